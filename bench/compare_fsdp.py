@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Time meshard-gpt2 beside PyTorch FSDP2 on Gloo, and check both against plain transformers.
+
+Needs Open MPI, and: pip install -r bench/requirements.txt
+Prepare the folder with examples/gpt2/fetch.py.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+PEER = [sys.executable, str(ROOT / "bench" / "torch_gpt2.py")]
+WARM_UP_STEPS = 2
+CHECKED_STEPS = 5
+LOSS_TOLERANCE = 1e-3
+SAMPLE_SECONDS = 0.02
+
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
+# By default glibc maps and unmaps each large tensor, which costs PyTorch a page fault per 4 KiB.
+KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+@dataclass
+class Run:
+    losses: list[float] = field(default_factory=list)
+    step_ends: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    def step_seconds(self) -> list[float]:
+        return [end - start for start, end in pairwise(self.step_ends[WARM_UP_STEPS - 1 :])]
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    is_peer: bool = True
+    step_seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+    loss_error: float = 0.0
+
+    @property
+    def step(self) -> float:
+        return statistics.median(self.step_seconds)
+
+
+def sample_memory(launcher: psutil.Process, run: Run, done: threading.Event) -> None:
+    """Keep the highest sum of PSS over the ranks, which are the launcher's children."""
+    while not done.wait(SAMPLE_SECONDS):
+        with contextlib.suppress(psutil.Error):
+            total = sum(rank.memory_full_info().pss for rank in launcher.children())
+            run.peak_bytes = max(run.peak_bytes, total)
+
+
+def train(command: list[str], environment: dict[str, str], *, watch_memory: bool = False) -> Run:
+    """Run a trainer, and time its steps from outside, by their lines."""
+    run = Run()
+    done = threading.Event()
+    env = os.environ | ENVIRONMENT | environment
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as job:
+        if watch_memory:
+            arguments = (psutil.Process(job.pid), run, done)
+            threading.Thread(target=sample_memory, args=arguments, daemon=True).start()
+        for line in job.stdout or []:
+            if line.startswith("step "):
+                run.step_ends.append(time.perf_counter())
+                run.losses.append(float(line.split()[3]))
+    done.set()
+    if job.returncode != 0:
+        sys.exit(f"error: this failed with status {job.returncode}: {command}")
+    return run
+
+
+def measure(contender: Contender, launch: list[str], reference: Run, *, memory: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        rendezvous = ["--rendezvous", f"{scratch}/ranks"] if contender.is_peer else []
+        command = [*launch, *contender.command, *rendezvous]
+        run = train(command, contender.environment, watch_memory=memory)
+    # Reading PSS walks the ranks' page tables and slows them, so such runs are not timed.
+    if memory:
+        contender.peak_bytes = run.peak_bytes
+    else:
+        contender.step_seconds += run.step_seconds()
+    for loss, expected in zip(run.losses[:CHECKED_STEPS], reference.losses, strict=True):
+        if not abs(loss - expected) <= LOSS_TOLERANCE:
+            sys.exit(f"error: {contender.name} has the loss {loss}, but transformers {expected}")
+        contender.loss_error = max(contender.loss_error, abs(loss - expected))
+
+
+def report(ours: Contender, peers: list[Contender]) -> None:
+    print(f"{'':34}{'step, s':>9}{'range':>15}{'peak PSS, GiB':>15}{'loss error':>12}")
+    for each in [ours, *peers]:
+        spread = f"{min(each.step_seconds):.2f} to {max(each.step_seconds):.2f}"
+        gibibytes = each.peak_bytes / 2**30
+        print(f"{each.name:34}{each.step:9.3f}{spread:>15}{gibibytes:15.2f}{each.loss_error:12.1e}")
+    for peer in peers:
+        speed, memory = peer.step / ours.step, ours.peak_bytes / peer.peak_bytes
+        print(f"against {peer.name}: {speed:.2f}x as fast, in {memory:.2f}x the memory")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a model and tokens.bin, from fetch.py")
+    parser.add_argument("--trainer", type=Path, default=ROOT / "build" / "bin" / "meshard-gpt2")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--seq", type=int, default=64)
+    parser.add_argument("--steps", type=int, default=8, help="in each run")
+    parser.add_argument("--rounds", type=int, default=2, help="timed runs of each, taken in turn")
+    args = parser.parse_args()
+    if args.steps < CHECKED_STEPS or args.rounds < 1:
+        parser.error(f"--steps must be at least {CHECKED_STEPS}, and --rounds at least 1")
+
+    job = ["--weights", str(args.folder), "--tokens", str(args.folder / "tokens.bin")]
+    job += ["--batch", str(args.batch), "--seq", str(args.seq)]
+    job += ["--lr", "5e-5", "--weight-decay", "0.1", "--clip", "1"]
+    reference = train([*PEER, *job, "--steps", str(CHECKED_STEPS)], {})
+    print("transformers on one process:", *(f"{loss:.6f}" for loss in reference.losses), flush=True)
+
+    job += ["--steps", str(args.steps)]
+    fused = [*PEER, *job, "--optimizer", "fused"]
+    ours = Contender("meshard", [str(args.trainer), *job], is_peer=False)
+    peers = [
+        Contender("FSDP2, defaults", [*PEER, *job]),
+        Contender("FSDP2, fused AdamW", fused),
+        Contender("FSDP2, fused AdamW, heap kept", fused, KEEP_HEAP),
+    ]
+    launch = ["mpirun", "-np", str(args.ranks)]
+    for memory in [False] * args.rounds + [True]:
+        for contender in [ours, *peers]:
+            measure(contender, launch, reference, memory=memory)
+    report(ours, peers)
+
+
+if __name__ == "__main__":
+    main()

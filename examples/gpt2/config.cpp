@@ -1,0 +1,114 @@
+#include "config.hpp"
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <system_error>
+
+#include "bad_input.hpp"
+#include "input_file.hpp"
+
+namespace gpt2 {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kLargestSize = 1 << 24;
+constexpr int kMostLayers = 4096;
+
+/// The keys of a config.json. As in transformers, one that is left out has GPT-2's own value.
+class Fields {
+ public:
+  explicit Fields(const std::filesystem::path& path) : path_(path.string()) {
+    std::ifstream file = open_input(path);
+    try {
+      json_ = Json::parse(file);
+    } catch (const Json::exception& error) {
+      const std::string_view cause = error.what();
+      bad_input("{} has broken JSON: {:.200}", path_, cause.substr(cause.find("] ") + 2));
+    }
+    if (!json_.is_object()) bad_input("{} has JSON that is not an object", path_);
+  }
+
+  [[nodiscard]] int size(const char* key, int fallback, int largest = kLargestSize) const {
+    const Json* value = find(key);
+    if (value == nullptr) return fallback;
+    if (!value->is_number_integer() || *value < 1 || *value > largest) {
+      reject(key, fmt::format("a whole number from 1 to {}", largest));
+    }
+    return value->get<int>();
+  }
+
+  [[nodiscard]] float positive(const char* key, float fallback) const {
+    const Json* value = find(key);
+    if (value == nullptr) return fallback;
+    if (!value->is_number() || *value <= 0) reject(key, "a number above 0");
+    return value->get<float>();
+  }
+
+  [[nodiscard]] bool flag(const char* key, bool fallback) const {
+    const Json* value = find(key);
+    if (value == nullptr) return fallback;
+    if (!value->is_boolean()) reject(key, "true or false");
+    return value->get<bool>();
+  }
+
+  /// For keys whose other values would be another model, which must not train in silence.
+  void require(const char* key, const Json& allowed) const {
+    const Json* value = find(key);
+    if (value != nullptr && std::find(allowed.begin(), allowed.end(), *value) == allowed.end()) {
+      reject(key, allowed.front().dump() + " for this trainer");
+    }
+  }
+
+ private:
+  [[nodiscard]] const Json* find(const char* key) const {
+    const auto found = json_.find(key);
+    return found == json_.end() || found->is_null() ? nullptr : &*found;
+  }
+
+  [[noreturn]] void reject(const char* key, const std::string& expected) const {
+    const Json& value = json_.at(key);
+    bad_input("{}: {} is {:.100}, but must be {}", path_, key,
+              value.is_structured() ? std::string("an ") + value.type_name() : value.dump(),
+              expected);
+  }
+
+  std::string path_;
+  Json json_;
+};
+
+}  // namespace
+
+Config read_config(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(folder, error)) {
+    bad_input("--weights {}: {}; give a folder with config.json and model.safetensors",
+              folder.string(), error ? error.message() : "this is not a folder");
+  }
+  const std::filesystem::path path = folder / "config.json";
+  const Fields fields(path);
+  fields.require("model_type", Json::array({"gpt2"}));
+  fields.require("activation_function",
+                 Json::array({"gelu_new", "gelu_pytorch_tanh", "gelu_fast"}));
+  fields.require("add_cross_attention", Json::array({false}));
+
+  const int width = fields.size("n_embd", 768);
+  const Config config{
+      .vocabulary = fields.size("vocab_size", 50257),
+      .positions = fields.size("n_positions", 1024),
+      .width = width,
+      .hidden = fields.size("n_inner", 4 * width),
+      .heads = fields.size("n_head", 12),
+      .layers = fields.size("n_layer", 12, kMostLayers),
+      .norm_epsilon = fields.positive("layer_norm_epsilon", 1e-5F),
+      .scale_attention = fields.flag("scale_attn_weights", true),
+      .scale_attention_by_layer = fields.flag("scale_attn_by_inverse_layer_idx", false),
+      .tied_head = fields.flag("tie_word_embeddings", true)};
+  if (config.width % config.heads != 0) {
+    bad_input("{}: n_embd {} cannot be divided among n_head {}", path.string(), config.width,
+              config.heads);
+  }
+  return config;
+}
+
+}  // namespace gpt2

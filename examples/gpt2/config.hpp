@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+namespace gpt2 {
+
+/// A GPT-2's architecture. The defaults are the small built-in model, whose tokens are bytes.
+struct Config {
+  int vocabulary = 256;
+  int positions = 64;
+  int width = 96;
+  int hidden = 384;  ///< The MLP's width.
+  int heads = 4;
+  int layers = 3;
+  float norm_epsilon = 1e-5F;
+  bool scale_attention = true;
+  bool scale_attention_by_layer = false;
+  bool tied_head = true;
+};
+
+/// Reads config.json in a Hugging Face folder.
+Config read_config(const std::filesystem::path& folder);
+
+}  // namespace gpt2

@@ -1,0 +1,21 @@
+#include "matrix.hpp"
+
+#include <cblas.h>
+
+#include <cstdlib>
+
+namespace gpt2 {
+
+void multiply(ConstMatrix left, ConstMatrix right, Matrix out, const Product& product) {
+  cblas_sgemm(CblasRowMajor, product.transpose_left ? CblasTrans : CblasNoTrans,
+              product.transpose_right ? CblasTrans : CblasNoTrans, out.rows, out.columns,
+              product.transpose_left ? left.rows : left.columns, product.scale, left.data,
+              left.stride, right.data, right.stride, product.add ? 1.0F : 0.0F, out.data,
+              out.stride);
+}
+
+void choose_blas_threads() {
+  if (std::getenv("OPENBLAS_NUM_THREADS") == nullptr) openblas_set_num_threads(1);
+}
+
+}  // namespace gpt2

@@ -1,0 +1,135 @@
+#include "options.hpp"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <limits>
+#include <string>
+
+#include "bad_input.hpp"
+
+namespace gpt2 {
+namespace {
+
+constexpr int kDefaultRows = 8;
+constexpr int kDefaultSeq = 64;
+
+// BLAS counts rows in an int.
+constexpr std::int64_t kMostTokensPerRank = std::int64_t{1} << 30;
+
+/// Decimal only: left to itself, CLI11 reads 010 as 8.
+CLI::Validator whole_number(int least) {
+  const auto check = [least](std::string& text) -> std::string {
+    const bool digits = !text.empty() && text.size() <= 9 &&
+                        text.find_first_not_of("0123456789") == std::string::npos;
+    if (!digits || std::stoi(text) < least) {
+      return fmt::format("\"{}\" is not a whole number from {} to 999999999", text, least);
+    }
+    text = std::to_string(std::stoi(text));
+    return {};
+  };
+  return {check, ""};
+}
+
+CLI::Validator not_negative() {
+  const auto check = [](const std::string& text) -> std::string {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    if (!text.empty() && *end == '\0' && value >= 0 && std::isfinite(value)) return {};
+    return fmt::format("\"{}\" is not a number of 0 or more, written like 0.5 or 1e-4", text);
+  };
+  return {check, ""};
+}
+
+CLI::Validator not_empty() {
+  return {[](const std::string& text) { return text.empty() ? "the path is empty" : ""; }, ""};
+}
+
+std::vector<meshard::Axis> parse_mesh(const std::string& text) {
+  std::vector<meshard::Axis> axes = meshard::parse_axes(text);
+  for (const meshard::Axis& axis : axes) {
+    if (axis.name != "dp") {
+      bad_input("--mesh has the unknown axis \"{}\"; the trainer's only axis is dp", axis.name);
+    }
+  }
+  return axes;
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context) {
+  Options options;
+  std::string weights;
+  std::string tokens;
+  std::string text;
+  std::optional<int> steps;
+  std::optional<double> learning_rate;
+  std::string mesh = "dp";
+  std::string dtype = "f32";
+
+  CLI::App app("Trains GPT-2 with meshard's FSDP. Start it with mpirun, or alone for one rank.",
+               "meshard-gpt2");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.add_option("--weights", weights, "A Hugging Face GPT-2 folder [a small random model]")
+      ->type_name("DIR")
+      ->check(not_empty());
+  CLI::Option* tokens_flag = app.add_option("--tokens", tokens, "Token ids, little-endian uint16")
+                                 ->type_name("FILE")
+                                 ->check(not_empty());
+  app.add_option("--text", text, "Any file, with its bytes as tokens [a built-in text]")
+      ->type_name("FILE")
+      ->check(not_empty())
+      ->excludes(tokens_flag);
+  app.add_option("--steps", steps, "The step to stop after [200; with --weights, 20]")
+      ->transform(whole_number(0));
+  app.add_option("--batch", options.batch, "Rows for all ranks together [8, rounded up to divide]")
+      ->transform(whole_number(1));
+  app.add_option("--seq", options.seq, "Tokens in a row [64, or the model's limit]")
+      ->transform(whole_number(1));
+  app.add_option("--lr", learning_rate, "AdamW's learning rate [3e-3; with --weights, 5e-5]")
+      ->check(not_negative());
+  app.add_option("--weight-decay", options.weight_decay, "Applies to matrices only [0.1]")
+      ->check(not_negative());
+  app.add_option("--clip", options.clip, "The largest gradient norm; 0 for no limit [1]")
+      ->check(not_negative());
+  app.add_option("--mesh", mesh, "As in dp=2 [all ranks on dp]");
+  app.add_option("--param-dtype", dtype, "What parameters and gradients travel in [f32]")
+      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    if (context.rank() == 0) std::fputs(app.help().c_str(), stdout);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    bad_input("{}; see --help", error.what());
+  }
+
+  if (!weights.empty()) options.weights = weights;
+  if (!tokens.empty()) options.tokens = tokens;
+  if (!text.empty()) options.text = text;
+  options.steps = steps.value_or(options.weights ? 20 : 200);
+  options.learning_rate = learning_rate.value_or(options.weights ? 5e-5 : 3e-3);
+  if (options.clip == 0) options.clip = std::numeric_limits<double>::infinity();
+  options.mesh = parse_mesh(mesh);
+  options.param_dtype = meshard::parse_dtype(dtype);
+  return options;
+}
+
+BatchShape choose_batch_shape(const Options& options, const Config& config, int ranks) {
+  const int rows = options.batch.value_or((kDefaultRows + ranks - 1) / ranks * ranks);
+  const int seq = options.seq.value_or(std::min(kDefaultSeq, config.positions));
+  if (rows % ranks != 0) {
+    bad_input("--batch {} cannot be divided among {} ranks; use a multiple of {}", rows, ranks,
+              ranks);
+  }
+  if (seq > config.positions) {
+    bad_input("--seq {} is longer than the model's {} positions", seq, config.positions);
+  }
+  if (std::int64_t{rows / ranks} * seq > kMostTokensPerRank) {
+    bad_input("--batch {} with --seq {} is too many tokens for one step", rows, seq);
+  }
+  return {.global_rows = rows, .rows = rows / ranks, .seq = seq};
+}
+
+}  // namespace gpt2

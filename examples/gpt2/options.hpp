@@ -1,0 +1,35 @@
+#pragma once
+
+#include <meshard/meshard.hpp>
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "batch.hpp"
+#include "config.hpp"
+
+namespace gpt2 {
+
+/// The command line.
+struct Options {
+  std::optional<std::filesystem::path> weights;
+  std::optional<std::filesystem::path> tokens;
+  std::optional<std::filesystem::path> text;
+  int steps = 0;
+  std::optional<int> batch;
+  std::optional<int> seq;
+  double learning_rate = 0;
+  double weight_decay = 0.1;
+  double clip = 1.0;
+  std::vector<meshard::Axis> mesh;
+  meshard::DType param_dtype = meshard::DType::f32;
+};
+
+/// Nothing if the user asked for help, which rank 0 has then printed.
+std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context);
+
+/// Fills in the batch's defaults, and checks it against the model and the number of ranks.
+BatchShape choose_batch_shape(const Options& options, const Config& config, int ranks);
+
+}  // namespace gpt2

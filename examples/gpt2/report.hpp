@@ -1,0 +1,41 @@
+#pragma once
+
+#include <meshard/meshard.hpp>
+
+#include <chrono>
+
+#include "batch.hpp"
+#include "options.hpp"
+
+namespace gpt2 {
+
+/// All that the trainer prints. Every rank calls it, and rank 0 writes.
+class Report {
+ public:
+  Report(const meshard::Context& context, const Options& options, BatchShape shape)
+      : context_(context), options_(options), shape_(shape) {}
+
+  /// Collective. Starts the clock when all ranks are ready.
+  void start(const meshard::Fsdp& fsdp);
+
+  void step(int step, double loss, double norm);
+  [[noreturn]] void diverged(int step, double loss, double norm) const;
+
+  /// Collective.
+  void finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
+
+  void print(const std::string& line) const;
+
+  const meshard::Context& context_;
+  const Options& options_;
+  BatchShape shape_;
+  Clock::time_point started_;
+  Clock::time_point last_step_;
+  Seconds waited_before_{};
+};
+
+}  // namespace gpt2

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "meshard/group.hpp"
+#include "meshard/options.hpp"
+#include "meshard/stream.hpp"
+
+namespace meshard {
+
+namespace detail {
+struct Access;
+class Runtime;
+}  // namespace detail
+
+/// The library's state for one set of ranks. Making and destroying one is collective.
+///
+/// It may be destroyed after MPI_Finalize. When it ends, or MPI does, so do its buffers; its
+/// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
+/// destructor does not communicate and leaves MPI running.
+class Context {
+ public:
+  /// Works on a duplicate of `comm`. MPI must be running, at any thread level.
+  explicit Context(MPI_Comm comm, const ContextOptions& options = {});
+
+  /// Works on all ranks, or on a world of one without mpirun. If MPI is not running yet, this
+  /// starts it and the destructor ends it.
+  Context(int& argc, char**& argv, const ContextOptions& options = {});
+
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  [[nodiscard]] Group world() const;
+
+  /// Nodes are sets of ranks that share memory, numbered from 0 in the order of their first ranks.
+  [[nodiscard]] int node_count() const;
+  [[nodiscard]] int node_of(int rank) const;
+
+  /// This rank's place among the ranks of its node, and their number.
+  [[nodiscard]] int local_rank() const;
+  [[nodiscard]] int local_size() const;
+
+  /// Both are local.
+  [[nodiscard]] Stream make_stream(const std::string& name) const;
+  [[nodiscard]] Event make_event() const;
+
+  /// The time that this rank's own threads have spent blocked in collectives and on streams.
+  [[nodiscard]] std::chrono::duration<double> time_waited() const;
+
+  /// Ends the whole job with status 1, and prints one message for all ranks to stderr.
+  /// Any number of ranks may call it. Ranks that wait inside meshard get a peer_failed error;
+  /// ranks that have not called it a few seconds later are ended by MPI_Abort.
+  [[noreturn]] void abort(const std::exception& error) const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::Runtime> state_;
+};
+
+/// The body of a `main`: starts MPI, calls `program` with a context of all ranks, ends MPI and
+/// returns 0. An exception on any rank ends the job as Context::abort does.
+int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
+        const ContextOptions& options = {});
+
+}  // namespace meshard

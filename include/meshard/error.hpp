@@ -1,0 +1,32 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace meshard {
+
+enum class ErrorCode {
+  invalid_argument,  ///< The call was refused before it did anything.
+  misuse,            ///< The call is not allowed at this point.
+  mismatch,          ///< Ranks disagree on what they are doing.
+  timeout,           ///< A rank did not arrive before the deadline.
+  peer_failed,       ///< Another rank gave up; its error is the cause.
+  cancelled,         ///< Enqueued work was dropped because its stream failed or was unwound.
+  out_of_memory,
+  io,        ///< A file could not be opened or read.
+  bad_file,  ///< A file was read, but does not hold what it must.
+  mpi,       ///< An MPI call failed.
+};
+
+/// The one exception type that meshard throws, besides std::bad_alloc.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace meshard

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include "meshard/buffer.hpp"
+#include "meshard/stream.hpp"
+#include "meshard/view.hpp"
+
+namespace meshard {
+
+namespace detail {
+struct Access;
+class GroupState;
+}  // namespace detail
+
+enum class Op : std::uint8_t { sum, avg };
+
+struct GatherOptions {
+  Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
+};
+
+struct ReduceOptions {
+  Op op = Op::sum;
+  Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
+};
+
+struct ReduceScatterOptions {
+  Op op = Op::sum;
+  bool accumulate = false;  ///< Add the result to the output's old value. Not in place.
+  Stream stream{};          ///< With a stream the call is enqueued; without, it is done on return.
+};
+
+/// Ranks that communicate together. Comes from a Context or a Mesh; copies name the same group.
+///
+/// Every rank of the group makes the same collective calls in the same order, whatever their
+/// streams, with the same counts, dtypes and op.
+/// Input and output may have different float dtypes: the cast happens on the way.
+/// They must not overlap, except in the in-place form of each call, which needs one dtype.
+/// One thread at a time may use a group.
+///
+/// A call that is refused with invalid_argument has done nothing. After any other error, each
+/// collective on the group throws that first error again.
+class Group {
+ public:
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+
+  /// The context rank of each member, in group order.
+  [[nodiscard]] const std::vector<int>& ranks() const;
+
+  /// Puts rank r's input into slice r of every rank's output, which is size() times as long.
+  /// In place, the input is slice rank() of the output.
+  void all_gather(ConstView input, View output, const GatherOptions& options = {},
+                  std::source_location caller = std::source_location::current()) const;
+
+  /// Reduces slice r of all inputs into rank r's output. The input is size() times as long.
+  /// In place, the output is slice rank() of the input.
+  void reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options = {},
+                      std::source_location caller = std::source_location::current()) const;
+
+  /// Reduces all inputs into every rank's output, with the same bits on each.
+  /// In place, input and output are the same view.
+  void all_reduce(ConstView input, View output, const ReduceOptions& options = {},
+                  std::source_location caller = std::source_location::current()) const;
+
+  /// Collective and blocking. Ranks may ask for different counts.
+  /// The buffer is read in place by any group whose ranks on this node all belong to this one.
+  [[nodiscard]] Buffer allocate(std::size_t count, DType dtype) const;
+
+ private:
+  friend struct detail::Access;
+  Group() = default;
+  std::shared_ptr<detail::GroupState> state_;
+};
+
+}  // namespace meshard

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "meshard/axis.hpp"
+#include "meshard/context.hpp"
+#include "meshard/group.hpp"
+
+namespace meshard {
+
+namespace detail {
+struct MeshState;
+}  // namespace detail
+
+struct MeshOptions {
+  /// The context rank at each position, row-major: each rank once. Empty means 0, 1, 2, ...
+  std::vector<int> rank_order{};
+};
+
+/// Ranks laid out on named axes, row-major: the last axis varies fastest.
+/// Copies name the same mesh, and so do meshes made with the same arguments.
+class Mesh {
+ public:
+  /// Collective over the context; all ranks give the same arguments. The sizes multiply to the
+  /// number of ranks, and one of them may be kRest.
+  Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options = {});
+
+  /// The axes, with kRest resolved.
+  [[nodiscard]] const std::vector<Axis>& axes() const;
+
+  /// The context rank at each position, row-major.
+  [[nodiscard]] const std::vector<int>& ranks() const;
+
+  [[nodiscard]] int size() const;
+  [[nodiscard]] int size(std::string_view axis) const;
+
+  /// This rank's place along an axis.
+  [[nodiscard]] int coordinate(std::string_view axis) const;
+
+  /// The ranks that differ from this one only along `axis`. Local.
+  [[nodiscard]] Group group(std::string_view axis) const;
+
+  /// The same for several axes, row-major in the order given. The first request for a list of
+  /// axes is collective over the group.
+  [[nodiscard]] Group group(const std::vector<std::string>& axes) const;
+  [[nodiscard]] Group group(std::initializer_list<std::string> axes) const {
+    return group(std::vector<std::string>(axes));
+  }
+
+  /// The slice through this rank that keeps only `axes`, in the order given. Local.
+  [[nodiscard]] Mesh submesh(const std::vector<std::string>& axes) const;
+  [[nodiscard]] Mesh submesh(std::initializer_list<std::string> axes) const {
+    return submesh(std::vector<std::string>(axes));
+  }
+
+ private:
+  friend struct detail::Access;
+  Mesh() = default;
+  std::shared_ptr<const detail::MeshState> state_;
+};
+
+}  // namespace meshard

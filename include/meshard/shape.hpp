@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace meshard {
+
+/// A tensor's size in each dimension, row-major. The empty shape is a scalar.
+using Shape = std::vector<std::int64_t>;
+
+/// A rectangular part of a tensor.
+struct Box {
+  std::vector<std::int64_t> offset;
+  Shape shape;
+
+  friend bool operator==(const Box&, const Box&) = default;
+};
+
+/// Throws if a size is negative, or if the tensor's bytes could not be counted in 63 bits.
+[[nodiscard]] std::int64_t element_count(const Shape& shape);
+
+}  // namespace meshard

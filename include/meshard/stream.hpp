@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace meshard {
+
+namespace detail {
+struct Access;
+class DeviceEvent;
+class DeviceStream;
+}  // namespace detail
+
+/// A point in a stream's work. Made by Context::make_event; copies name the same event.
+/// An event that was never recorded counts as reached.
+class Event {
+ public:
+  Event() = default;
+
+  /// Whether the work before the latest record is done. Does not block. Throws if it failed.
+  [[nodiscard]] bool reached() const;
+
+  /// Blocks until that work is done. Throws if it failed.
+  void synchronize() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::DeviceEvent> state_;
+};
+
+/// A queue of work that runs in order, while the caller goes on. Made by Context::make_stream;
+/// copies name the same stream. A default-made Stream names none: a call given it blocks.
+///
+/// The buffers of enqueued work must stay alive and untouched until the stream has passed it.
+/// If work fails, the rest is dropped and every later use of the stream throws that error.
+/// Destroying the last copy waits for the work, or drops it if an exception is unwinding.
+class Stream {
+ public:
+  Stream() = default;
+
+  /// The name that errors and logs use.
+  [[nodiscard]] const std::string& name() const;
+
+  /// Sets `event` to the end of the work enqueued so far.
+  void record(const Event& event) const;
+
+  /// Holds later work back until the event's present record is reached. Does not block.
+  void wait(const Event& event) const;
+
+  /// Blocks until all work enqueued so far is done.
+  void synchronize() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::DeviceStream> state_;
+};
+
+}  // namespace meshard

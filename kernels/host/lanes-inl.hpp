@@ -1,0 +1,201 @@
+// Loads and stores between any float format in memory and f32 or f64 lanes.
+// Highway compiles this once per SIMD target, hence the toggling guard.
+
+#if defined(MESHARD_KERNELS_LANES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MESHARD_KERNELS_LANES_INL
+#undef MESHARD_KERNELS_LANES_INL
+#else
+#define MESHARD_KERNELS_LANES_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "meshard/dtype.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace meshard::kernels::host::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Highway's emulation of f16 loses infinities and truncates, as does its bf16 in older versions.
+// So only the F16C instructions are taken from it, and the rest is done on the bits.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+inline constexpr bool kHardwareF16 = true;
+#else
+inline constexpr bool kHardwareF16 = false;
+#endif
+
+inline constexpr std::int32_t kF32Infinity = 0x7F800000;
+inline constexpr std::int32_t kF16Infinity = 0x7C00;
+inline constexpr std::int32_t kF16Rebias = (127 - 15) << 23;
+
+/// f16 bits in i32 lanes, as f32.
+template <class D, class Bits>
+HWY_INLINE hn::Vec<D> widen_f16(D d, Bits half) {
+  const hn::RebindToSigned<D> di;
+  const auto magnitude = hn::And(half, hn::Set(di, 0x7FFF));
+  const auto rebias = hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, kF16Infinity)),
+                                     hn::Set(di, kF16Rebias), hn::Set(di, 2 * kF16Rebias));
+  const auto normal = hn::Add(hn::ShiftLeft<13>(magnitude), rebias);
+  const auto subnormal = hn::Mul(hn::ConvertTo(d, magnitude), hn::Set(d, 0x1p-24F));
+  const auto bits =
+      hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, 0x400)), hn::BitCast(di, subnormal), normal);
+  return hn::BitCast(d, hn::Or(bits, hn::ShiftLeft<16>(hn::Xor(half, magnitude))));
+}
+
+/// Drops the low kBits, to nearest even. A carry runs on into the exponent, as it should.
+template <int kBits, class DU>
+HWY_INLINE hn::Vec<DU> round_off(DU du, hn::Vec<DU> bits) {
+  const auto odd = hn::And(hn::ShiftRight<kBits>(bits), hn::Set(du, 1));
+  return hn::ShiftRight<kBits>(hn::Add(hn::Add(bits, odd), hn::Set(du, (1U << (kBits - 1)) - 1)));
+}
+
+/// f32 as f16 bits in i32 lanes.
+template <class D>
+HWY_INLINE auto narrow_f16(D d, hn::Vec<D> value) {
+  const hn::RebindToSigned<D> di;
+  const hn::RebindToUnsigned<D> du;
+  const auto magnitude = hn::BitCast(di, hn::Abs(value));
+  const auto rebiased = hn::BitCast(du, hn::Sub(magnitude, hn::Set(di, kF16Rebias)));
+  const auto normal =
+      hn::Min(hn::BitCast(di, round_off<13>(du, rebiased)), hn::Set(di, kF16Infinity));
+  // One ulp of 0.5 is f16's smallest subnormal, so the addition does the rounding.
+  const auto half = hn::Set(d, 0.5F);
+  const auto subnormal =
+      hn::Sub(hn::BitCast(di, hn::Add(hn::Abs(value), half)), hn::BitCast(di, half));
+  auto bits =
+      hn::IfThenElse(hn::Lt(magnitude, hn::Set(di, kF16Rebias + (1 << 23))), subnormal, normal);
+  bits = hn::IfThenElse(hn::Gt(magnitude, hn::Set(di, kF32Infinity)), hn::Set(di, 0x7FFF), bits);
+  return hn::Or(bits, hn::And(hn::ShiftRight<16>(hn::BitCast(di, value)), hn::Set(di, 0x8000)));
+}
+
+/// f32 as bf16 bits in i32 lanes.
+template <class D>
+HWY_INLINE auto narrow_bf16(D /*d*/, hn::Vec<D> value) {
+  const hn::RebindToSigned<D> di;
+  const hn::RebindToUnsigned<D> du;
+  const auto rounded = hn::BitCast(di, round_off<16>(du, hn::BitCast(du, value)));
+  return hn::IfThenElse(hn::RebindMask(di, hn::Eq(value, value)), rounded, hn::Set(di, 0x7FFF));
+}
+
+/// Keeps 13 significant bits of an f64, and sets the last if any was dropped. That is exact in f32
+/// wherever a 16-bit format tells values apart, so the way through f32 still rounds only once.
+template <class D>
+HWY_INLINE hn::Vec<D> round_to_odd(D d, hn::Vec<D> value) {
+  const hn::RebindToUnsigned<D> du;
+  const auto dropped = hn::Set(du, (std::uint64_t{1} << 40) - 1);
+  const auto bits = hn::BitCast(du, value);
+  const auto sticky = hn::Add(hn::And(bits, dropped), dropped);
+  return hn::BitCast(d, hn::AndNot(dropped, hn::Or(bits, sticky)));
+}
+
+template <class D>
+HWY_INLINE auto narrow_f32(D d, hn::Vec<D> value) {
+  const hn::Rebind<float, D> df;
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // On these targets Highway saturates where the result must be infinite.
+  std::array<double, 2> wide{};
+  hn::StoreU(value, d, wide.data());
+  const std::array narrow = {static_cast<float>(wide[0]), static_cast<float>(wide[1])};
+  return hn::LoadU(df, narrow.data());
+#else
+  static_cast<void>(d);
+  return hn::DemoteTo(df, value);
+#endif
+}
+
+template <class T, class D>
+HWY_INLINE hn::Vec<D> load_vector(D d, const void* from) {
+  using Lane = hn::TFromD<D>;
+  if constexpr (std::is_same_v<T, Lane>) {
+    return hn::LoadU(d, static_cast<const T*>(from));
+  } else if constexpr (std::is_same_v<Lane, double>) {
+    return hn::PromoteTo(d, load_vector<T>(hn::Rebind<float, D>(), from));
+  } else if constexpr (std::is_same_v<T, Float16> && kHardwareF16) {
+    const hn::Rebind<hwy::float16_t, D> dh;
+    return hn::PromoteTo(d, hn::LoadU(dh, static_cast<const hwy::float16_t*>(from)));
+  } else {
+    const hn::Rebind<std::uint16_t, D> dh;
+    const auto bits = hn::PromoteTo(hn::RebindToSigned<D>(),
+                                    hn::LoadU(dh, static_cast<const std::uint16_t*>(from)));
+    if constexpr (std::is_same_v<T, Float16>) {
+      return widen_f16(d, bits);
+    } else {
+      return hn::BitCast(d, hn::ShiftLeft<16>(bits));
+    }
+  }
+}
+
+template <class T, class D>
+HWY_INLINE void store_vector(D d, hn::Vec<D> value, void* to) {
+  using Lane = hn::TFromD<D>;
+  if constexpr (std::is_same_v<T, Lane>) {
+    hn::StoreU(value, d, static_cast<T*>(to));
+  } else if constexpr (std::is_same_v<Lane, double>) {
+    if constexpr (sizeof(T) == 2) value = round_to_odd(d, value);
+    store_vector<T>(hn::Rebind<float, D>(), narrow_f32(d, value), to);
+  } else if constexpr (std::is_same_v<T, Float16> && kHardwareF16) {
+    const hn::Rebind<hwy::float16_t, D> dh;
+    hn::StoreU(hn::DemoteTo(dh, value), dh, static_cast<hwy::float16_t*>(to));
+  } else {
+    const hn::Rebind<std::uint16_t, D> dh;
+    const auto bits = std::is_same_v<T, Float16> ? narrow_f16(d, value) : narrow_bf16(d, value);
+    hn::StoreU(hn::DemoteTo(dh, bits), dh, static_cast<std::uint16_t*>(to));
+  }
+}
+
+/// One whole vector of a buffer's elements.
+struct Whole {
+  std::size_t index;
+
+  template <class T, class D>
+  HWY_INLINE hn::Vec<D> load(D d, const void* buffer) const {
+    return load_vector<T>(d, static_cast<const std::byte*>(buffer) + (index * sizeof(T)));
+  }
+  template <class T, class D>
+  HWY_INLINE void store(D d, hn::Vec<D> value, void* buffer) const {
+    store_vector<T>(d, value, static_cast<std::byte*>(buffer) + (index * sizeof(T)));
+  }
+};
+
+/// The elements after the last whole vector. They go through the same arithmetic, padded with
+/// zeros, so that no result depends on where in a buffer its element lies.
+struct Tail {
+  std::size_t index;
+  std::size_t count;
+
+  template <class T, class D>
+  HWY_INLINE hn::Vec<D> load(D d, const void* buffer) const {
+    alignas(8) std::array<std::byte, HWY_MAX_BYTES> padded{};
+    std::memcpy(padded.data(), static_cast<const std::byte*>(buffer) + (index * sizeof(T)),
+                count * sizeof(T));
+    return load_vector<T>(d, padded.data());
+  }
+  template <class T, class D>
+  HWY_INLINE void store(D d, hn::Vec<D> value, void* buffer) const {
+    alignas(8) std::array<std::byte, HWY_MAX_BYTES> padded{};
+    store_vector<T>(d, value, padded.data());
+    std::memcpy(static_cast<std::byte*>(buffer) + (index * sizeof(T)), padded.data(),
+                count * sizeof(T));
+  }
+};
+
+/// Calls body(d, part) for each Whole and then the Tail of `count` elements. The body is a copy,
+/// so the compiler knows that stores do not change it, and keeps its fields in registers.
+template <class D, class Body>
+HWY_INLINE void for_each_vector(D d, std::size_t count, const Body body) {
+  const std::size_t lanes = hn::Lanes(d);
+  const std::size_t whole = count - (count % lanes);
+  for (std::size_t index = 0; index < whole; index += lanes) body(d, Whole{index});
+  if (whole < count) body(d, Tail{.index = whole, .count = count - whole});
+}
+
+}  // namespace meshard::kernels::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

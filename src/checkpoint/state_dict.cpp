@@ -1,0 +1,25 @@
+#include "meshard/state_dict.hpp"
+
+#include <utility>
+
+#include "checkpoint/sections.hpp"
+#include "core/access.hpp"
+#include "core/text.hpp"
+
+namespace meshard {
+
+StateDict::StateDict(Group group)
+    : state_(std::make_shared<State>(State{.group = std::move(group), .sections = {}})) {}
+
+void StateDict::add(const std::string& section, Stateful& owner) {
+  State& state = detail::Access::state(*this);
+  if (!detail::is_identifier(section)) {
+    detail::refuse("\"{}\" cannot name a section: use letters, digits and underscores", section);
+  }
+  for (const State::Section& existing : state.sections) {
+    if (existing.name == section) detail::refuse("the state has two sections \"{}\"", section);
+  }
+  state.sections.push_back({.name = section, .owner = &owner});
+}
+
+}  // namespace meshard

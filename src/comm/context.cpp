@@ -1,0 +1,93 @@
+#include "meshard/context.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "comm/mpi/check.hpp"
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+
+namespace meshard {
+
+using detail::Access;
+
+namespace {
+
+/// Says whether this call started MPI.
+bool start_mpi(int& argc, char**& argv) {
+  if (detail::mpi_started()) return false;
+  int granted = 0;
+  detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &granted),
+                    "MPI_Init_thread");
+  return true;
+}
+
+}  // namespace
+
+Context::Context(MPI_Comm comm, const ContextOptions& options)
+    : state_(detail::Runtime::start(comm, options, /*owns_mpi=*/false)) {}
+
+Context::Context(int& argc, char**& argv, const ContextOptions& options)
+    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(argc, argv))) {}
+
+Context::~Context() { state_->close(); }
+
+int Context::rank() const { return state_->topology().rank; }
+int Context::size() const { return static_cast<int>(state_->topology().node_of.size()); }
+Group Context::world() const { return state_->handle(state_->world()); }
+int Context::node_count() const { return state_->topology().node_count; }
+int Context::local_rank() const { return state_->topology().local_rank_of[rank()]; }
+int Context::local_size() const { return state_->topology().local_size; }
+
+int Context::node_of(int rank) const {
+  if (rank < 0 || rank >= size()) {
+    detail::refuse("there is no rank {}: ranks run from 0 to {}", rank, size() - 1);
+  }
+  return state_->topology().node_of[rank];
+}
+
+Stream Context::make_stream(const std::string& name) const {
+  if (name.empty()) detail::refuse("a stream needs a name, for errors and logs to use");
+  return Access::make<Stream>(state_->device().make_stream(name));
+}
+
+Event Context::make_event() const { return Access::make<Event>(state_->device().make_event()); }
+
+std::chrono::duration<double> Context::time_waited() const {
+  const detail::Engine::Visit visit(state_->engine());
+  return state_->engine().time_waited();
+}
+
+void Context::abort(const std::exception& error) const { state_->abort(error); }
+
+int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
+        const ContextOptions& options) {
+  const bool started = start_mpi(argc, argv);
+  std::optional<Context> context;
+  try {
+    context.emplace(MPI_COMM_WORLD, options);
+  } catch (const Error& error) {
+    // There is no context to choose a speaker yet, but all ranks share an error in the settings.
+    const bool shared =
+        error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::mismatch;
+    int rank = 0;
+    if (shared && !detail::mpi_ended()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (rank == 0) detail::print_error(error.what());
+    if (shared && started) MPI_Finalize();
+    return EXIT_FAILURE;
+  }
+  try {
+    program(*context);
+    Access::state(*context).finish();
+  } catch (const std::exception& error) {
+    context->abort(error);
+  } catch (...) {
+    context->abort(detail::current_error());
+  }
+  context.reset();
+  if (started && !detail::mpi_ended()) MPI_Finalize();
+  return EXIT_SUCCESS;
+}
+
+}  // namespace meshard

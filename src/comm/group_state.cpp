@@ -1,0 +1,48 @@
+#include "comm/group_state.hpp"
+
+#include <utility>
+
+#include "comm/host/host_transport.hpp"
+#include "comm/runtime.hpp"
+#include "core/fail.hpp"
+
+namespace meshard::detail {
+
+GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
+    : runtime_(runtime),
+      members_(std::move(members)),
+      setup_(comm, members_.ranks, members_.describe(), runtime.waiter()) {}
+
+void GroupState::connect() {
+  if (!transport_) transport_ = std::make_unique<HostTransport>(runtime_, members_, setup_);
+}
+
+SetupChannel& GroupState::setup() {
+  runtime_.check_running();
+  return setup_;
+}
+
+Transport& GroupState::transport() {
+  runtime_.check_running();
+  return *transport_;
+}
+
+void GroupState::submit(Call call, DeviceStream& stream) {
+  if (const Error* cause = transport().failure()) throw Error(*cause);
+  if (&stream != &runtime_.device().caller_stream()) call.stream = stream.name();
+  try {
+    check_arguments(call, members_.self, members_.size());
+    if (!transport_->accepts(stream)) refuse("the stream comes from another context");
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", members_.describe(call), error.what());
+  }
+  call.number = ++calls_;
+  if (const Log& log = runtime_.log(); log.shows(LogLevel::debug)) {
+    log.write(LogLevel::debug, "call {} on {}, stream \"{}\": {}{}{}", call.number,
+              members_.describe(), stream.name(), describe(call.signature()),
+              call.subject.empty() ? "" : " for ", call.subject);
+  }
+  transport_->launch(call, stream);
+}
+
+}  // namespace meshard::detail

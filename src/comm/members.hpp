@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/call.hpp"
+
+namespace meshard::detail {
+
+/// Where the ranks of a context run.
+struct Topology {
+  int rank = 0;
+  std::vector<int> node_of;        ///< By context rank.
+  std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
+  int node_count = 1;
+  int local_size = 1;
+  int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
+  int cores_on_machine = 1;  ///< That any of those ranks may use.
+};
+
+/// Who is in a group, and where. A "member" is a rank in the group's own numbering.
+struct Members {
+  Members(std::string group_name, std::vector<int> context_ranks, const Topology& topology);
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+  [[nodiscard]] const std::vector<int>& neighbours() const { return nodes[node_of[self]]; }
+
+  /// `group "dp" (3 ranks)`.
+  [[nodiscard]] std::string describe() const;
+
+  /// The start of every error about a call: who, what, on which group and stream, and from where.
+  [[nodiscard]] std::string describe(const Call& call) const;
+
+  std::string name;
+  std::vector<int> ranks;  ///< By member: its context rank.
+  int self = 0;
+  std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.
+  std::vector<int> node_of;             ///< By member: an index into `nodes`.
+  std::vector<int> neighbour_places;    ///< For each of neighbours(): its place on this node.
+  int neighbour_index = 0;              ///< This rank's index in neighbours().
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,115 @@
+#include "meshard/mesh.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+#include "core/text.hpp"
+#include "layout/mesh_shape.hpp"
+
+namespace meshard {
+
+namespace detail {
+
+struct MeshState {
+  std::shared_ptr<Runtime> runtime;
+  /// Tells the groups of different meshes apart. A sub-mesh has its parent's, and so its groups.
+  std::string identity;
+  MeshShape shape;
+  std::vector<int> ranks;
+  int position = 0;
+
+  [[nodiscard]] std::vector<int> ranks_along(const std::vector<std::string>& axes) const {
+    std::vector<int> slice = shape.slice(position, axes);
+    for (int& entry : slice) entry = ranks[entry];
+    return slice;
+  }
+};
+
+}  // namespace detail
+
+using detail::Access;
+using detail::MeshState;
+
+namespace {
+
+std::vector<int> checked_order(std::vector<int> order, int size) {
+  if (order.empty()) {
+    order.resize(size);
+    std::iota(order.begin(), order.end(), 0);
+  }
+  if (std::ssize(order) != size) {
+    detail::refuse("the mesh's rank order lists {}, but the world has {}",
+                   detail::counted(order.size(), "rank"), size);
+  }
+  std::vector<bool> seen(size);
+  for (const int rank : order) {
+    if (rank < 0 || rank >= size) {
+      detail::refuse("the mesh's rank order lists rank {}, but ranks run from 0 to {}", rank,
+                     size - 1);
+    }
+    if (seen[rank]) detail::refuse("the mesh's rank order lists rank {} twice", rank);
+    seen[rank] = true;
+  }
+  return order;
+}
+
+std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> runtime,
+                                            std::string identity, detail::MeshShape shape,
+                                            std::vector<int> ranks) {
+  const auto own = std::find(ranks.begin(), ranks.end(), runtime->topology().rank);
+  const auto position = static_cast<int>(own - ranks.begin());
+  return std::make_shared<const MeshState>(MeshState{.runtime = std::move(runtime),
+                                                     .identity = std::move(identity),
+                                                     .shape = std::move(shape),
+                                                     .ranks = std::move(ranks),
+                                                     .position = position});
+}
+
+}  // namespace
+
+Mesh::Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options) {
+  const std::shared_ptr<detail::Runtime>& runtime = Access::pointer(context);
+  runtime->world().setup().agree(
+      "making a mesh", fmt::format("axes {}\nrank order [{}]", detail::describe_axes(axes),
+                                   detail::join(options.rank_order)));
+  detail::MeshShape shape(axes, context.size());
+  std::vector<int> ranks = checked_order(options.rank_order, context.size());
+  std::string identity = fmt::format("{} {}", detail::describe_axes(shape.axes()),
+                                     detail::fingerprint(detail::join(ranks)));
+  state_ = make_state(runtime, std::move(identity), std::move(shape), std::move(ranks));
+  // Made now, while all ranks are here, so that asking for one later needs no one else.
+  for (const Axis& axis : axes) static_cast<void>(group(axis.name));
+}
+
+const std::vector<Axis>& Mesh::axes() const { return Access::state(*this).shape.axes(); }
+const std::vector<int>& Mesh::ranks() const { return Access::state(*this).ranks; }
+int Mesh::size() const { return static_cast<int>(ranks().size()); }
+int Mesh::size(std::string_view axis) const { return Access::state(*this).shape.size(axis); }
+
+int Mesh::coordinate(std::string_view axis) const {
+  const MeshState& state = Access::state(*this);
+  return state.shape.coordinate(state.position, axis);
+}
+
+Group Mesh::group(std::string_view axis) const { return group({std::string(axis)}); }
+
+Group Mesh::group(const std::vector<std::string>& axes) const {
+  const MeshState& state = Access::state(*this);
+  return state.runtime->handle(
+      state.runtime->group(state.identity, detail::join(axes, "+"), state.ranks_along(axes)));
+}
+
+Mesh Mesh::submesh(const std::vector<std::string>& axes) const {
+  const MeshState& state = Access::state(*this);
+  std::vector<int> kept_ranks = state.ranks_along(axes);
+  std::vector<Axis> kept_axes;
+  kept_axes.reserve(axes.size());
+  for (const std::string& axis : axes) kept_axes.push_back({.name = axis, .size = size(axis)});
+  detail::MeshShape shape(std::move(kept_axes), static_cast<int>(kept_ranks.size()));
+  return Access::make<Mesh>(
+      make_state(state.runtime, state.identity, std::move(shape), std::move(kept_ranks)));
+}
+
+}  // namespace meshard

@@ -1,0 +1,110 @@
+#include "comm/mpi/failure_board.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <thread>
+
+#include "comm/mpi/check.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// How long the speaker waits for the other ranks before it ends them by force.
+constexpr Seconds kGrace{3.0};
+
+bool is_consequence(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr && ours->code() == ErrorCode::peer_failed;
+}
+
+bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_WORLD); }
+
+}  // namespace
+
+void print_error(std::string_view message) {
+  std::fflush(stdout);
+  const std::string line = fmt::format("error: {}\n", message);
+  std::fputs(line.c_str(), stderr);
+}
+
+void FailureBoard::throw_if_posted() {
+  read_notices();
+  if (!notices_.empty()) {
+    fail(ErrorCode::peer_failed, "the job is ending: {}", notices_.back().text.data());
+  }
+}
+
+void FailureBoard::abort(const std::exception& error) {
+  const int rank = rank_in(comm_);
+  const int size = ranks_in(comm_);
+  std::string message = error.what();
+  if (size > 1 && !message.starts_with("rank "))
+    message = fmt::format("rank {}: {}", rank, message);
+
+  Notice own{.precedence = rank + (is_consequence(error) ? std::int64_t{size} : 0)};
+  message.copy(own.text.data(), own.text.size() - 1);
+  spread(own);
+
+  speaker_ = own.precedence;
+  MPI_Request election = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, &speaker_, 1, MPI_INT64_T, MPI_MIN, comm_, &election);
+  bool all_came = wait(election, kGrace);
+  // The speaker will end this rank; the second wait runs out only if it cannot.
+  if (!all_came && notices_.back().precedence != own.precedence) {
+    all_came = wait(election, 3 * kGrace);
+  }
+  const bool speaks = !all_came || speaker_ == own.precedence;
+  if (speaks) print_error(message);
+
+  if (all_came && spans_the_job(comm_)) {
+    MPI_Finalize();
+    std::exit(EXIT_FAILURE);
+  }
+  // The pause lets mpirun pass the message on before it tears the job down.
+  std::this_thread::sleep_for(speaks ? kGrace / 20 : kGrace);
+  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  std::_Exit(EXIT_FAILURE);
+}
+
+void FailureBoard::read_notices() {
+  for (;;) {
+    int found = 0;
+    MPI_Status status;
+    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, 0, comm_, &found, &status), "MPI_Iprobe");
+    if (found == 0) return;
+    Notice notice;
+    check_mpi(
+        MPI_Recv(&notice, sizeof(Notice), MPI_BYTE, status.MPI_SOURCE, 0, comm_, MPI_STATUS_IGNORE),
+        "MPI_Recv");
+    spread(notice);
+  }
+}
+
+// Each rank passes news to the ranks at distances 1, 2, 4, ... on both sides: few messages a
+// rank, and many ways around those that do not listen.
+void FailureBoard::spread(const Notice& notice) {
+  if (!notices_.empty() && notices_.back().precedence <= notice.precedence) return;
+  notices_.push_back(notice);
+  const int rank = rank_in(comm_);
+  const int size = ranks_in(comm_);
+  for (int distance = 1; distance < size; distance *= 2) {
+    for (const int peer : {(rank + distance) % size, (rank + size - distance) % size}) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      MPI_Isend(&notices_.back(), sizeof(Notice), MPI_BYTE, peer, 0, comm_, &request);
+      MPI_Request_free(&request);
+    }
+  }
+}
+
+bool FailureBoard::wait(MPI_Request& request, Seconds limit) {
+  Deadline deadline(limit);
+  while (!test(request)) {
+    read_notices();
+    if (deadline.expired()) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <string_view>
+
+#include "core/deadline.hpp"
+
+namespace meshard::detail {
+
+/// Writes "error: ..." to stderr.
+void print_error(std::string_view message);
+
+/// Spreads the news that a rank is ending the job, and chooses one rank to say why.
+/// Neither relies on any other rank answering. Only the application's threads use it.
+class FailureBoard {
+ public:
+  /// `comm` holds all ranks of the context, and serves nothing else.
+  void open(MPI_Comm comm) { comm_ = comm; }
+
+  /// Throws peer_failed once the news has reached this rank. Lets MPI progress.
+  void throw_if_posted();
+
+  [[noreturn]] void abort(const std::exception& error);
+
+ private:
+  struct Notice {
+    /// The lowest speaks: causes come before consequences, then low ranks before high.
+    std::int64_t precedence = 0;
+    std::array<char, 1016> text{};
+  };
+
+  void read_notices();
+  void spread(const Notice& notice);
+  bool wait(MPI_Request& request, Seconds limit);
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  /// Each has precedence over those before it. They stay, because sends are never waited for.
+  std::deque<Notice> notices_;
+  std::int64_t speaker_ = 0;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "comm/group_state.hpp"
+#include "comm/members.hpp"
+#include "comm/mpi/failure_board.hpp"
+#include "comm/mpi/waiter.hpp"
+#include "comm/shm/windows.hpp"
+#include "core/log.hpp"
+#include "device/host/host_device.hpp"
+#include "meshard/options.hpp"
+
+namespace meshard::detail {
+
+/// A context's state, and the owner of all its MPI objects: freeing those is collective, so it
+/// happens at one point that all ranks reach. Handles keep the object alive, but not running.
+class Runtime : public std::enable_shared_from_this<Runtime> {
+ public:
+  /// Collective over `comm`.
+  static std::shared_ptr<Runtime> start(MPI_Comm comm, const ContextOptions& options,
+                                        bool owns_mpi);
+
+  [[nodiscard]] const ContextOptions& settings() const { return settings_; }
+  [[nodiscard]] const Topology& topology() const { return topology_; }
+  [[nodiscard]] const Log& log() const { return log_; }
+  [[nodiscard]] bool mpi_from_any_thread() const { return mpi_from_any_thread_; }
+  Device& device() { return device_; }
+  Engine& engine() { return device_.engine(); }
+  Waiter waiter() { return {engine(), settings_.timeout}; }
+  Windows& windows() { return windows_; }
+  GroupState& world() { return *world_; }
+
+  void check_running() const;
+
+  /// Finds a group of a mesh, or makes it, which is collective over `ranks`.
+  GroupState& group(const std::string& mesh, const std::string& name, std::vector<int> ranks);
+  Group handle(GroupState& group);
+
+  /// Takes over a new communicator, to free it at the end.
+  MPI_Comm keep(MPI_Comm comm);
+
+  /// Finishes pending work and waits for all ranks to do so. Throws if one fails or stays away.
+  void finish();
+
+  /// Ends the runtime, and MPI if it is ours. While unwinding, it does not communicate.
+  void close() noexcept;
+
+  [[noreturn]] void abort(const std::exception& error);
+
+ private:
+  void connect(MPI_Comm comm, const ContextOptions& options);
+  void check_progress_mode() const;
+  void watch_finalize();
+  [[nodiscard]] bool has_failed_group() const;
+  /// Says whether all ranks came to the end.
+  bool end(bool communicate) noexcept;
+
+  ContextOptions settings_;
+  Topology topology_;
+  Log log_;
+  HostDevice device_;
+  Windows windows_;
+  std::optional<SetupChannel> bootstrap_;
+  FailureBoard board_;
+  std::vector<MPI_Comm> communicators_;
+  MPI_Comm parent_ = MPI_COMM_NULL;
+  std::map<std::string, GroupState> groups_;
+  GroupState* world_ = nullptr;
+  int finalize_key_ = MPI_KEYVAL_INVALID;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+  bool mpi_from_any_thread_ = false;
+  bool owns_mpi_ = false;
+  bool all_finished_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace meshard::detail

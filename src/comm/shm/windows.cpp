@@ -1,0 +1,196 @@
+#include "comm/shm/windows.hpp"
+
+#include <sys/mman.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <limits>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kWhat = "making a shared window";
+
+// Open MPI's own segments are sparse files of this size, which it fills later without a check.
+constexpr std::size_t kMpiReservePerRank = std::size_t{4} << 20;
+
+std::size_t free_shared_memory() {
+  struct statvfs status{};
+  if (statvfs("/dev/shm", &status) != 0) return std::numeric_limits<std::size_t>::max();
+  return status.f_bavail * status.f_frsize;
+}
+
+std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+/// Backs the pages from this rank's NUMA node, and zeroes them. Says whether there was room:
+/// a plain first touch of a full tmpfs would be a SIGBUS.
+bool touch(std::byte* begin, std::size_t bytes) {
+  if (bytes == 0) return true;
+#ifdef MADV_POPULATE_WRITE
+  const std::size_t lead = address(begin) % sysconf(_SC_PAGESIZE);
+  // Linux before 5.14 does not know the advice.
+  if (madvise(begin - lead, lead + bytes, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
+    return false;
+#endif
+  std::memset(begin, 0, bytes);
+  return true;
+}
+
+bool is_unified(MPI_Win window) {
+  int* model = nullptr;
+  int found = 0;
+  check_mpi(MPI_Win_get_attr(window, MPI_WIN_MODEL, static_cast<void*>(&model), &found),
+            "MPI_Win_get_attr");
+  return found != 0 && *model == MPI_WIN_UNIFIED;
+}
+
+void free_window(MPI_Win& window) {
+  MPI_Win_unlock_all(window);
+  MPI_Win_free(&window);
+}
+
+}  // namespace
+
+void Windows::configure(Engine& engine, const Topology& topology, std::size_t limit,
+                        const Log& log) {
+  engine_ = &engine;
+  topology_ = &topology;
+  allowance_ = limit;
+  log_ = log;
+}
+
+const Window* Windows::make(const Neighbourhood& group, std::size_t own_bytes) {
+  return make(group, round_up(own_bytes, kPage), Use::own_parts);
+}
+
+const Window* Windows::make_node_copy(const Neighbourhood& group, std::size_t bytes) {
+  return make(group, round_up(ceil_div(bytes, group.members.neighbours().size()), kPage),
+              Use::node_copy);
+}
+
+const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use use) {
+  const Members& members = group.members;
+  const bool alone = members.neighbours().size() == 1;
+  const std::vector<std::uint64_t> shares = group.setup.gather(kWhat, share);
+  std::size_t node_bytes = 0;
+  for (const int member : members.neighbours()) {
+    node_bytes = std::min<std::size_t>(node_bytes + shares[member], kMaxCount);
+  }
+  // Agreed first, because MPI leaves the other ranks waiting if one fails to make the file.
+  if (!group.setup.all(kWhat, alone || has_room(members, share, node_bytes))) {
+    return decline(members, node_bytes);
+  }
+  const std::vector<std::uint64_t> ids = group.setup.gather(kWhat, last_id_);
+  last_id_ = *std::max_element(ids.begin(), ids.end()) + 1;
+
+  Window window;
+  bool usable = true;
+  if (!alone && use == Use::own_parts) {
+    window = map(group, share);
+    usable = is_unified(window.handle) && touch(window.own, share);
+  } else if (!alone) {
+    // The first rank's part is the buffer, but each rank touches the share that it will write.
+    window = map(group, members.neighbour_index == 0 ? node_bytes : 0);
+    window.node_copy = window.parts[members.neighbour_places[0]];
+    usable = is_unified(window.handle) &&
+             touch(window.node_copy + (members.neighbour_index * share), share);
+  }
+  if (!group.setup.all(kWhat, usable)) {
+    group.setup.guard(kWhat);
+    if (!alone) free_window(window.handle);
+    return decline(members, node_bytes);
+  }
+  if (alone) return nullptr;
+  allowance_ -= share;
+  const Engine::Visit visit(*engine_);
+  return &windows_.emplace_back(std::move(window));
+}
+
+bool Windows::has_room(const Members& members, std::size_t own_share,
+                       std::size_t node_bytes) const {
+  // The other groups of a mesh axis make their windows at the same moment.
+  const auto ranks = static_cast<double>(topology_->ranks_on_machine);
+  const double all_groups =
+      static_cast<double>(node_bytes) * ranks / static_cast<double>(members.neighbours().size());
+  const double needed = (1.06 * all_groups) + (ranks * kMpiReservePerRank);
+  return own_share <= allowance_ && needed <= static_cast<double>(free_shared_memory());
+}
+
+Window Windows::map(const Neighbourhood& group, std::size_t own_bytes) const {
+  Window window{.id = last_id_, .parts = std::vector<std::byte*>(topology_->local_size)};
+  MPI_Info info = MPI_INFO_NULL;
+  MPI_Info_create(&info);
+  MPI_Info_set(info, "alloc_shared_noncontig", "true");
+  void* base = nullptr;
+  // A page more, because MPI aligns the parts to less.
+  const int status = MPI_Win_allocate_shared(static_cast<MPI_Aint>(own_bytes + kPage), 1, info,
+                                             group.comm, static_cast<void*>(&base), &window.handle);
+  MPI_Info_free(&info);
+  check_mpi(status, "MPI_Win_allocate_shared");
+  check_mpi(MPI_Win_set_errhandler(window.handle, MPI_ERRORS_RETURN), "MPI_Win_set_errhandler");
+  // Loads and stores belong inside an epoch. This one lasts the window's life.
+  check_mpi(MPI_Win_lock_all(MPI_MODE_NOCHECK, window.handle), "MPI_Win_lock_all");
+
+  const std::vector<int>& places = group.members.neighbour_places;
+  for (int index = 0; index < std::ssize(places); ++index) {
+    MPI_Aint bytes = 0;
+    int unit = 0;
+    check_mpi(MPI_Win_shared_query(window.handle, index, &bytes, &unit, static_cast<void*>(&base)),
+              "MPI_Win_shared_query");
+    window.parts[places[index]] =
+        static_cast<std::byte*>(base) + (round_up(address(base), kPage) - address(base));
+  }
+  window.own = window.parts[places[group.members.neighbour_index]];
+  window.own_bytes = own_bytes;
+  return window;
+}
+
+const Window* Windows::decline(const Members& members, std::size_t node_bytes) {
+  if (!std::exchange(warned_, true) && members.self == 0) {
+    log_.write(LogLevel::warn,
+               "{} gets no {} of shared memory and takes a slower path; give /dev/shm more room "
+               "(in Docker, --shm-size) or raise MESHARD_SHM_BYTES",
+               members.describe(), describe_bytes(node_bytes));
+  }
+  return nullptr;
+}
+
+Location Windows::locate(ConstView view, const std::vector<int>& reader_places) const {
+  for (const Window& window : windows_) {
+    const std::uintptr_t offset = address(view.data()) - address(window.own);
+    if (offset >= window.own_bytes || view.bytes() > window.own_bytes - offset) continue;
+    const bool all_can_read = std::all_of(reader_places.begin(), reader_places.end(),
+                                          [&](int place) { return window.parts[place]; });
+    return all_can_read ? Location{.window = window.id, .offset = offset} : Location{};
+  }
+  return {};
+}
+
+const std::byte* Windows::follow(Location location, int place) const {
+  const auto window =
+      std::partition_point(windows_.begin(), windows_.end(),
+                           [&](const Window& each) { return each.id < location.window; });
+  return window->parts[place] + location.offset;
+}
+
+bool Windows::is_node_copy(const void* buffer) const {
+  return std::any_of(windows_.begin(), windows_.end(), [&](const Window& window) {
+    return window.node_copy != nullptr && window.node_copy == buffer;
+  });
+}
+
+void Windows::close(bool free) noexcept {
+  // Relaxed: the flag only turns a late use of a buffer into an error.
+  closed_.store(true, std::memory_order_relaxed);
+  if (!free) return;
+  for (Window& window : windows_) free_window(window.handle);
+  windows_.clear();
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+
+namespace meshard::detail {
+
+inline constexpr std::size_t kCacheLine = 64;
+inline constexpr std::size_t kPage = 4096;
+
+/// The most elements in a view or tensor, so that its bytes fit 63 bits with room for padding.
+inline constexpr std::size_t kMaxCount = std::size_t{1} << 58;
+
+constexpr std::size_t ceil_div(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
+constexpr std::size_t round_up(std::size_t value, std::size_t to) {
+  return ceil_div(value, to) * to;
+}
+constexpr std::size_t round_down(std::size_t value, std::size_t to) { return value / to * to; }
+
+}  // namespace meshard::detail

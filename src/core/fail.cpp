@@ -1,0 +1,21 @@
+#include "core/fail.hpp"
+
+#include <new>
+
+namespace meshard::detail {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::out_of_memory, "out of memory"};
+  } catch (const std::exception& error) {
+    return {ErrorCode::cancelled, error.what()};
+  } catch (...) {
+    return {ErrorCode::cancelled, "an exception that is no std::exception"};
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "meshard/view.hpp"
+
+namespace meshard::detail {
+
+bool overlap(ConstView first, ConstView second);
+
+/// Whether both name the same elements in the same dtype.
+bool identical(ConstView first, ConstView second);
+
+/// Refuses a view that cannot be memory. `role` names it in the error.
+void check_view(ConstView view, std::string_view role);
+
+/// Refuses a pair of dtypes that no kernel converts between.
+void check_castable(DType from, DType to);
+
+}  // namespace meshard::detail

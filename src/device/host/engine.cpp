@@ -1,0 +1,110 @@
+#include "device/host/engine.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "core/fail.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// The progress thread may share its core with compute, so it naps where a caller would spin.
+constexpr std::chrono::microseconds kShortestNap{50};
+constexpr std::chrono::microseconds kLongestNap{2000};
+
+}  // namespace
+
+Engine::Visit::Visit(Engine& engine) : engine_(engine) {
+  // Counted before locking, so that a busy progress thread sees the visitor and lets go.
+  // Relaxed: the count is only a hint, and the lock orders all data.
+  engine_.visitors_.fetch_add(1, std::memory_order_relaxed);
+  lock_ = std::unique_lock(engine_.mutex_);
+}
+
+Engine::Visit::~Visit() {
+  const bool last = engine_.visitors_.fetch_sub(1, std::memory_order_relaxed) == 1;
+  const bool work_left = last && !engine_.idle();
+  lock_.unlock();
+  if (work_left) engine_.wake_.notify_one();
+}
+
+void Engine::Visit::pause(Backoff& backoff) {
+  if (!backoff.spinning() && engine_.options_.while_waiting) engine_.options_.while_waiting();
+  lock_.unlock();
+  backoff.pause();
+  lock_.lock();
+}
+
+void Engine::stop() noexcept {
+  {
+    const Visit visit(*this);
+    stopped_ = true;
+    options_ = {};
+    for (TaskQueue* queue : queues_) {
+      queue->cancel(Error(ErrorCode::cancelled, "the context ended before this work was done"));
+    }
+  }
+  wake_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Engine::attach(TaskQueue& queue) {
+  check_running();
+  if (options_.progress_thread && !thread_.joinable()) start_thread();
+  queues_.push_back(&queue);
+}
+
+void Engine::detach(TaskQueue& queue) { std::erase(queues_, &queue); }
+
+void Engine::check_running() const {
+  if (stopped_) fail(ErrorCode::misuse, "the context has ended, or MPI was finalized");
+}
+
+bool Engine::advance(Poller poller) {
+  bool changed = false;
+  for (TaskQueue* queue : queues_) changed = queue->advance(poller) || changed;
+  return changed;
+}
+
+bool Engine::idle() const {
+  return std::all_of(queues_.begin(), queues_.end(),
+                     [](const TaskQueue* queue) { return queue->idle(); });
+}
+
+void Engine::start_thread() {
+  // A new thread inherits the mask, and the application's signals are not ours to take.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  try {
+    thread_ = std::thread([this] { serve(); });
+  } catch (const std::system_error& error) {
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    fail(ErrorCode::out_of_memory,
+         "cannot start the progress thread: {}; MESHARD_PROGRESS=caller runs without it",
+         error.what());
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_setname_np(thread_.native_handle(), "meshard");
+}
+
+void Engine::serve() {
+  std::unique_lock lock(mutex_);
+  std::chrono::microseconds nap = kShortestNap;
+  while (!stopped_) {
+    if (visitors_.load(std::memory_order_relaxed) > 0 || idle()) {
+      wake_.wait(lock);
+      nap = kShortestNap;
+    } else if (advance(Poller::background)) {
+      nap = kShortestNap;
+    } else {
+      wake_.wait_for(lock, nap);
+      nap = std::min(nap * 2, kLongestNap);
+    }
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "core/deadline.hpp"
+#include "device/host/backoff.hpp"
+#include "device/host/task_queue.hpp"
+
+namespace meshard::detail {
+
+/// Advances all host streams of a context: from the application's threads while they wait in the
+/// library, and from a progress thread while none does. One lock guards all queues and tasks.
+class Engine {
+ public:
+  struct Options {
+    bool progress_thread = false;
+    bool may_spin = false;
+    /// Called from waits that outlast their spin. It may throw, which ends the wait.
+    std::function<void()> while_waiting{};
+  };
+
+  /// An application thread's stay in the engine. It holds the lock, and the progress thread
+  /// stands aside until the last visit ends.
+  class Visit {
+   public:
+    explicit Visit(Engine& engine);
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit();
+
+    /// Polls until `poll` returns Progress::done, and advances all streams in between.
+    template <class Poll>
+    void wait(Poll poll) {
+      Progress progress = poll();
+      if (progress == Progress::done) return;
+      const Clock::time_point start = Clock::now();
+      Backoff backoff(engine_.options_.may_spin);
+      for (; progress != Progress::done; progress = poll()) {
+        if (engine_.advance(Poller::caller) || progress == Progress::advanced) {
+          backoff.reset();
+        } else {
+          pause(backoff);
+        }
+      }
+      engine_.time_waited_ += Clock::now() - start;
+    }
+
+   private:
+    void pause(Backoff& backoff);
+
+    Engine& engine_;
+    std::unique_lock<std::mutex> lock_;
+  };
+
+  Engine() = default;
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { stop(); }
+
+  /// Drops pending work, ends the progress thread, and refuses new work from now on.
+  void stop() noexcept;
+
+  // The rest needs a Visit.
+
+  void configure(Options options) { options_ = std::move(options); }
+  void attach(TaskQueue& queue);
+  void detach(TaskQueue& queue);
+  void check_running() const;
+
+  /// Polls each stream once, and says whether anything changed.
+  bool advance(Poller poller);
+
+  [[nodiscard]] bool idle() const;
+  [[nodiscard]] Seconds time_waited() const { return time_waited_; }
+
+ private:
+  void start_thread();
+  void serve();
+
+  Options options_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::atomic<int> visitors_ = 0;
+  std::vector<TaskQueue*> queues_;
+  Clock::duration time_waited_{};
+  bool stopped_ = false;
+  std::thread thread_;
+};
+
+}  // namespace meshard::detail

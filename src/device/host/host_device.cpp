@@ -1,0 +1,54 @@
+#include "device/host/host_device.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+class PrivatePages final : public Allocation {
+ public:
+  PrivatePages(std::size_t count, DType dtype)
+      : bytes_(std::max<std::size_t>(count * size_of(dtype), 1)) {
+    void* pages = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) {
+      fail(ErrorCode::out_of_memory, "out of memory: cannot allocate {}", describe_bytes(bytes_));
+    }
+    // Only advice: kernels stream through this memory, and huge pages spare them TLB misses.
+    madvise(pages, bytes_, MADV_HUGEPAGE);
+    // Touching puts the pages on this rank's NUMA node, and takes their faults out of step 1.
+    std::memset(pages, 0, bytes_);
+    view_ = View(pages, count, dtype);
+  }
+
+  PrivatePages(const PrivatePages&) = delete;
+  PrivatePages& operator=(const PrivatePages&) = delete;
+  ~PrivatePages() override { munmap(view_.data(), bytes_); }
+
+  [[nodiscard]] View view() const override { return view_; }
+
+ private:
+  std::size_t bytes_;
+  View view_;
+};
+
+}  // namespace
+
+std::shared_ptr<Allocation> HostDevice::allocate(std::size_t count, DType dtype) {
+  return std::make_shared<PrivatePages>(count, dtype);
+}
+
+std::shared_ptr<DeviceStream> HostDevice::make_stream(const std::string& name) {
+  return std::make_shared<HostStream>(engine_, name, HostStream::Kind::queued);
+}
+
+std::shared_ptr<DeviceEvent> HostDevice::make_event() {
+  return std::make_shared<HostEvent>(engine_);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,93 @@
+#include "device/host/host_stream.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// It needs no deadline, because the work that it waits for has one.
+class WaitTask final : public Task {
+ public:
+  explicit WaitTask(StreamMark mark) : mark_(std::move(mark)) {}
+  Progress poll(Poller /*poller*/) override { return mark_.poll(); }
+
+ private:
+  StreamMark mark_;
+};
+
+}  // namespace
+
+bool HostEvent::reached() {
+  const Engine::Visit visit(*engine_);
+  // A loop around this call must finish even where there is no progress thread.
+  if (mark_.poll() != Progress::done) engine_->advance(Poller::caller);
+  return mark_.poll() == Progress::done;
+}
+
+void HostEvent::synchronize() {
+  Engine::Visit visit(*engine_);
+  visit.wait([mark = mark_] { return mark.poll(); });
+}
+
+HostStream::HostStream(std::shared_ptr<Engine> engine, std::string name, Kind kind)
+    : DeviceStream(std::move(name)), engine_(std::move(engine)) {
+  if (kind == Kind::caller) return;
+  queue_ = std::make_shared<TaskQueue>();
+  const Engine::Visit visit(*engine_);
+  engine_->attach(*queue_);
+}
+
+HostStream::~HostStream() {
+  if (!queue_) return;
+  try {
+    if (std::uncaught_exceptions() <= exceptions_at_birth_) synchronize();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the work's group keeps the error.
+  }
+  abandon();
+  const Engine::Visit visit(*engine_);
+  engine_->detach(*queue_);
+}
+
+void HostStream::record(DeviceEvent& event) {
+  const Engine::Visit visit(*engine_);
+  if (queue_) queue_->throw_if_failed();
+  own(event).mark_ = end();
+}
+
+void HostStream::wait(DeviceEvent& event) {
+  StreamMark mark;
+  {
+    const Engine::Visit visit(*engine_);
+    mark = own(event).mark_;
+  }
+  submit(WaitTask(std::move(mark)));
+}
+
+void HostStream::synchronize() {
+  Engine::Visit visit(*engine_);
+  visit.wait([mark = end()] { return mark.poll(); });
+}
+
+void HostStream::reserve(std::size_t operations) {
+  const Engine::Visit visit(*engine_);
+  if (queue_) queue_->reserve(operations);
+}
+
+void HostStream::abandon() noexcept {
+  const Engine::Visit visit(*engine_);
+  if (!queue_ || queue_->idle()) return;
+  queue_->cancel(Error(ErrorCode::cancelled, "the work on stream \"" + name() +
+                                                 "\" was dropped because of an exception"));
+}
+
+HostEvent& HostStream::own(DeviceEvent& event) const {
+  auto& host_event = static_cast<HostEvent&>(event);
+  if (host_event.engine_ != engine_) {
+    refuse("the event and stream \"{}\" come from different contexts", name());
+  }
+  return host_event;
+}
+
+StreamMark HostStream::end() const {
+  return {.queue = queue_, .position = queue_ ? queue_->mark() : 0};
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "core/fail.hpp"
+#include "device/device.hpp"
+#include "device/host/engine.hpp"
+
+namespace meshard::detail {
+
+/// A point in a stream's work. Without a queue it is reached.
+struct StreamMark {
+  std::shared_ptr<const TaskQueue> queue;
+  std::uint64_t position = 0;
+
+  [[nodiscard]] Progress poll() const {
+    return !queue || queue->reached(position) ? Progress::done : Progress::blocked;
+  }
+};
+
+class HostEvent final : public DeviceEvent {
+ public:
+  explicit HostEvent(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+  [[nodiscard]] bool reached() override;
+  void synchronize() override;
+
+ private:
+  friend class HostStream;
+
+  std::shared_ptr<Engine> engine_;
+  StreamMark mark_;
+};
+
+class HostStream final : public DeviceStream {
+ public:
+  enum class Kind {
+    queued,
+    /// The application's own thread: a task is done when submit returns.
+    caller,
+  };
+
+  HostStream(std::shared_ptr<Engine> engine, std::string name, Kind kind);
+  HostStream(const HostStream&) = delete;
+  HostStream& operator=(const HostStream&) = delete;
+  ~HostStream() override;
+
+  /// Streams of other devices do not exist in a host-only build.
+  static HostStream& of(DeviceStream& stream) { return static_cast<HostStream&>(stream); }
+
+  [[nodiscard]] const Engine& engine() const { return *engine_; }
+  [[nodiscard]] bool is_caller() const { return !queue_; }
+
+  /// A task that is not accepted, or does not finish, is cancelled.
+  template <class T>
+  void submit(T task) {
+    Engine::Visit visit(*engine_);
+    engine_->check_running();
+    try {
+      if (queue_) {
+        queue_->push(task);
+      } else {
+        visit.wait([&] { return task.poll(Poller::caller); });
+      }
+    } catch (...) {
+      task.cancel(current_error());
+      throw;
+    }
+  }
+
+  void record(DeviceEvent& event) override;
+  void wait(DeviceEvent& event) override;
+  void synchronize() override;
+  void reserve(std::size_t operations) override;
+  void abandon() noexcept override;
+
+ private:
+  [[nodiscard]] HostEvent& own(DeviceEvent& event) const;
+  [[nodiscard]] StreamMark end() const;
+
+  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<TaskQueue> queue_;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+}  // namespace meshard::detail

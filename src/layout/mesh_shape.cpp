@@ -1,0 +1,120 @@
+#include "layout/mesh_shape.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace meshard {
+
+std::vector<Axis> parse_axes(std::string_view text) {
+  std::vector<Axis> axes;
+  for (const std::string_view entry : detail::split(text, ',')) {
+    const std::vector<std::string_view> parts = detail::split(entry, '=');
+    const auto size = parts.size() == 1 ? kRest : detail::parse_number<int>(parts[1]);
+    if (parts.size() > 2 || parts[0].empty() || !size) {
+      detail::refuse(R"(the mesh "{}" has the entry "{}"; write each axis as in "dp=4,tp=2")", text,
+                     entry);
+    }
+    axes.push_back({.name = std::string(parts[0]), .size = *size});
+  }
+  return axes;
+}
+
+namespace detail {
+namespace {
+
+void check_axes(const std::vector<Axis>& axes) {
+  if (axes.empty()) refuse("a mesh needs at least one axis");
+  std::set<std::string_view> seen;
+  int inferred = 0;
+  for (const Axis& axis : axes) {
+    if (!is_identifier(axis.name)) {
+      refuse("\"{}\" cannot name an axis: use letters, digits and underscores", axis.name);
+    }
+    if (!seen.insert(axis.name).second) {
+      refuse("the mesh {} has the axis \"{}\" twice", describe_axes(axes), axis.name);
+    }
+    if (axis.size < 1 && axis.size != kRest) {
+      refuse("the mesh axis \"{}\" has size {}, but must have at least 1", axis.name, axis.size);
+    }
+    if (axis.size == kRest && ++inferred > 1) {
+      refuse("the mesh {} leaves two sizes open, but only one can be inferred",
+             describe_axes(axes));
+    }
+  }
+}
+
+}  // namespace
+
+std::string describe_axes(const std::vector<Axis>& axes) {
+  std::vector<std::string> entries;
+  entries.reserve(axes.size());
+  for (const Axis& axis : axes) {
+    entries.push_back(axis.size == kRest ? axis.name : fmt::format("{}={}", axis.name, axis.size));
+  }
+  return join(entries, ",");
+}
+
+MeshShape::MeshShape(std::vector<Axis> axes, int positions) : axes_(std::move(axes)) {
+  check_axes(axes_);
+  std::int64_t fixed = 1;
+  Axis* inferred = nullptr;
+  for (Axis& axis : axes_) {
+    if (axis.size == kRest) {
+      inferred = &axis;
+    } else if ((fixed *= axis.size) > std::numeric_limits<int>::max()) {
+      refuse("the mesh {} needs more ranks than MPI can count", describe_axes(axes_));
+    }
+  }
+  if (inferred != nullptr ? positions % fixed != 0 : positions != fixed) {
+    refuse("the mesh {} needs {}{}, but the world has {}; change the mesh or mpirun's -np",
+           describe_axes(axes_), inferred != nullptr ? "a multiple of " : "",
+           counted(fixed, "rank"), positions);
+  }
+  if (inferred != nullptr) inferred->size = static_cast<int>(positions / fixed);
+}
+
+int MeshShape::coordinate(int position, std::string_view axis) const {
+  return position / stride(axis) % size(axis);
+}
+
+std::vector<int> MeshShape::slice(int position, const std::vector<std::string>& axes) const {
+  if (axes.empty()) refuse("name at least one axis of the mesh {}", describe_axes(axes_));
+  std::vector<int> positions = {position};
+  for (const std::string& axis : axes) {
+    const int step = stride(axis);
+    const int own = coordinate(position, axis);
+    const int length = size(axis);
+    if (std::count(axes.begin(), axes.end(), axis) > 1) {
+      refuse("the axis \"{}\" is named twice in [{}]", axis, join(axes));
+    }
+    std::vector<int> widened;
+    for (const int base : positions) {
+      for (int index = 0; index < length; ++index) widened.push_back(base + ((index - own) * step));
+    }
+    positions = std::move(widened);
+  }
+  return positions;
+}
+
+std::size_t MeshShape::index_of(std::string_view axis) const {
+  for (std::size_t index = 0; index < axes_.size(); ++index) {
+    if (axes_[index].name == axis) return index;
+  }
+  refuse("unknown axis \"{}\": the mesh is {}", axis, describe_axes(axes_));
+}
+
+int MeshShape::stride(std::string_view axis) const {
+  int step = 1;
+  for (std::size_t later = index_of(axis) + 1; later < axes_.size(); ++later) {
+    step *= axes_[later].size;
+  }
+  return step;
+}
+
+}  // namespace detail
+}  // namespace meshard
