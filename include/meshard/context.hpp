@@ -68,7 +68,8 @@ class Context {
 };
 
 /// The body of a `main`: starts MPI, calls `program` with a context of all ranks, ends MPI and
-/// returns 0. An exception on any rank ends the job as Context::abort does.
+/// returns 0. An exception on any rank, or a collective that failed, ends the job as
+/// Context::abort does.
 int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
         const ContextOptions& options = {});
 

@@ -79,7 +79,7 @@ int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
   }
   try {
     program(*context);
-    Access::state(*context).finish();
+    Access::state(*context).finish_or_throw();
   } catch (const std::exception& error) {
     context->abort(error);
   } catch (...) {

@@ -17,6 +17,11 @@ void GroupState::connect() {
   if (!transport_) transport_ = std::make_unique<HostTransport>(runtime_, members_, setup_);
 }
 
+const Error* GroupState::failure() const {
+  const Error* of_a_call = transport_ ? transport_->failure() : nullptr;
+  return of_a_call != nullptr ? of_a_call : setup_.failure();
+}
+
 SetupChannel& GroupState::setup() {
   runtime_.check_running();
   return setup_;

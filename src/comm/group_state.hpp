@@ -23,9 +23,9 @@ class GroupState {
 
   [[nodiscard]] const Members& members() const { return members_; }
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
-  [[nodiscard]] bool failed() const {
-    return !transport_ || transport_->failure() != nullptr || setup_.failed();
-  }
+
+  /// The error that has left the ranks out of step, if any.
+  [[nodiscard]] const Error* failure() const;
 
   /// Both throw once the context has ended.
   SetupChannel& setup();

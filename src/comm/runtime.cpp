@@ -136,15 +136,26 @@ MPI_Comm Runtime::keep(MPI_Comm comm) {
 
 bool Runtime::has_failed_group() const {
   return std::any_of(groups_.begin(), groups_.end(),
-                     [](const auto& entry) { return entry.second.failed(); });
+                     [](const auto& entry) { return entry.second.failure() != nullptr; });
+}
+
+void Runtime::drain() {
+  Engine::Visit visit(engine());
+  visit.wait([&] { return engine().idle() ? Progress::done : Progress::blocked; });
+}
+
+void Runtime::finish_or_throw() {
+  if (ended_) return;
+  drain();
+  for (const auto& [key, group] : groups_) {
+    if (const Error* cause = group.failure()) throw Error(*cause);
+  }
+  finish();
 }
 
 void Runtime::finish() {
-  if (ended_ || all_finished_) return;
-  {
-    Engine::Visit visit(engine());
-    visit.wait([&] { return engine().idle() ? Progress::done : Progress::blocked; });
-  }
+  if (all_finished_) return;
+  drain();
   const Seconds limit =
       has_failed_group() ? std::min(kPatienceAfterFailure, settings_.timeout) : settings_.timeout;
   guard(parent_, Waiter(engine(), limit), "ending the context");

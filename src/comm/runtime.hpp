@@ -47,8 +47,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Takes over a new communicator, to free it at the end.
   MPI_Comm keep(MPI_Comm comm);
 
-  /// Finishes pending work and waits for all ranks to do so. Throws if one fails or stays away.
-  void finish();
+  /// Finishes pending work and waits for all ranks to do so. Throws if one stays away, or if a
+  /// collective has failed: an enqueued one's error may not have reached anyone yet.
+  void finish_or_throw();
 
   /// Ends the runtime, and MPI if it is ours. While unwinding, it does not communicate.
   void close() noexcept;
@@ -59,6 +60,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void connect(MPI_Comm comm, const ContextOptions& options);
   void check_progress_mode() const;
   void watch_finalize();
+  void drain();
+  void finish();
   [[nodiscard]] bool has_failed_group() const;
   /// Says whether all ranks came to the end.
   bool end(bool communicate) noexcept;

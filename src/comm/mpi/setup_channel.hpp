@@ -22,8 +22,8 @@ class SetupChannel {
 
   [[nodiscard]] MPI_Comm comm() const { return comm_; }
 
-  /// Whether a wait was given up, which leaves the channel out of step.
-  [[nodiscard]] bool failed() const { return failure_.has_value(); }
+  /// The error of a wait that was given up, which leaves the channel out of step.
+  [[nodiscard]] const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
 
   /// Each member's value.
   std::vector<std::uint64_t> gather(std::string_view what, std::uint64_t value);

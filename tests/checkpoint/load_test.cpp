@@ -1,0 +1,178 @@
+#include <fstream>
+#include <numeric>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/ranks.hpp"
+#include "support/reference.hpp"
+
+namespace meshard::test {
+namespace {
+
+/// State that an application describes itself.
+class Entries final : public Stateful {
+ public:
+  explicit Entries(std::vector<StateEntry> entries) : entries_(std::move(entries)) {}
+  std::vector<StateEntry> state_entries() override { return entries_; }
+  void before_load() override { on_load(); }
+
+  std::function<void()> on_load = [] {};
+
+ private:
+  std::vector<StateEntry> entries_;
+};
+
+// Each rank writes its own copy of the files, so that a test can spoil one rank's.
+class Load : public WithContext {
+ protected:
+  LoadReport load_into(Stateful& owner, const LoadOptions& options = {}) {
+    StateDict state(world);
+    state.add("model", owner);
+    return load(state, folder.path(), options);
+  }
+
+  TensorValues tensor(const std::string& name, const Shape& shape, DType dtype) {
+    return {name, shape, dtype, random_values(random, dtype, element_count(shape))};
+  }
+
+  static std::size_t bytes_this_process_has_read() {
+    std::ifstream counters("/proc/thread-self/io");
+    std::string label;
+    std::size_t bytes = 0;
+    counters >> label >> bytes;
+    return bytes;
+  }
+
+  std::mt19937_64 random{3};
+  Scratch folder;
+  std::vector<float> pair = {-1, -1};
+  Entries whole_pair{{{"pair", {2}, {{{0}, {2}}}, pair}}};
+};
+
+TEST_F(Load, EachRankReadsOnlyItsShardsFromAnIndexAndCasts) {
+  const std::vector tensors = {
+      tensor("u.f32", {301, 299}, DType::f32), tensor("u.f16", {5, 3, 7}, DType::f16),
+      tensor("u.bf16", {300'007}, DType::bf16), tensor("u.scalar", {}, DType::f64),
+      tensor("u.empty", {0, 3}, DType::f32)};
+  folder.put("one.safetensors", safetensors({tensors[0], tensors[1]}));
+  folder.put("two.safetensors", safetensors({tensors[2], tensors[3], tensors[4]}));
+  folder.put("model.safetensors.index.json", R"({"weight_map": {
+      "u.f32": "one.safetensors", "u.f16": "one.safetensors", "u.bf16": "two.safetensors",
+      "u.scalar": "two.safetensors", "u.empty": "two.safetensors"}})");
+  Fsdp model(Mesh(context, {{"dp", kRest}}));
+  const Unit unit = model.add_unit("u");
+  for (const TensorValues& each : tensors) std::ignore = unit.add(each.name.substr(2), each.shape);
+  model.build();
+
+  const std::size_t before = bytes_this_process_has_read();
+  const LoadReport report = load_into(model);
+  const std::size_t read_in_all = bytes_this_process_has_read() - before;
+
+  std::size_t own_bytes = 0;
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    const Param param = model.params()[index];
+    const auto piece =
+        std::span(tensors[index].values).subspan(param.shard_offset(), param.shard().count());
+    std::vector<double> expected(piece.begin(), piece.end());
+    for (double& value : expected) value = round_to(DType::f32, value);
+    EXPECT_TRUE(holds(param.shard(), expected)) << param.name();
+    own_bytes += piece.size() * size_of(tensors[index].dtype);
+  }
+  EXPECT_EQ(report.bytes_read, own_bytes);
+  EXPECT_LT(read_in_all, own_bytes + 4096);
+}
+
+TEST_F(Load, AnyOwnerCanAskForAnyBoxes) {
+  std::vector<double> grid(48);
+  std::iota(grid.begin(), grid.end(), 0);
+  folder.put("model.safetensors", safetensors({{"grid", {4, 12}, DType::f32, grid}}));
+  std::vector<BFloat16> own(5);
+  const std::int64_t column = 2 * std::int64_t{rank};
+  Entries owner({{"grid", {4, 12}, {{{2, column}, {2, 2}}, {{0, 11}, {1, 1}}}, own}});
+  load_into(owner);
+  const auto first = static_cast<double>(column);
+  EXPECT_TRUE(holds(own, {24 + first, 25 + first, 36 + first, 37 + first, 11}));
+}
+
+TEST_F(Load, SectionsAreFilesOfOneFolder) {
+  folder.put("model.safetensors", safetensors({{"pair", {2}, DType::f16, {1, 2}}}));
+  const std::string extra =
+      folder.put("ema.safetensors", safetensors({{"pair", {2}, DType::f32, {3, 4}}}));
+  std::vector<float> averaged(2);
+  Entries ema({{"pair", {2}, {{{0}, {2}}}, averaged}});
+  StateDict state(world);
+  EXPECT_TRUE(refused({"no sections"}, [&] { load(state, folder.path()); }));
+  state.add("model", whole_pair);
+  state.add("ema", ema);
+  load(state, folder.path());
+  EXPECT_TRUE(holds(pair, {1, 2}));
+  EXPECT_TRUE(holds(averaged, {3, 4}));
+  EXPECT_TRUE(refused({"needs a folder"}, [&] { load(state, extra); }));
+  EXPECT_TRUE(refused({"two sections \"ema\""}, [&] { state.add("ema", ema); }));
+  EXPECT_TRUE(refused({"cannot name a section"}, [&] { state.add("../x", ema); }));
+}
+
+TEST_F(Load, StrayNamesAreListedOrRenamed) {
+  folder.put("model.safetensors",
+             safetensors({{"old.pair", {2}, DType::f32, {1, 2}}, {"mask", {1}, DType::f32, {0}}}));
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"it lacks pair", "nothing takes its mask, old.pair"},
+                    [&] { load_into(whole_pair); }));
+  const LoadReport report = load_into(whole_pair, {.strict = false});
+  EXPECT_EQ(report.missing, std::vector<std::string>{"pair"});
+  EXPECT_EQ(report.unexpected, (std::vector<std::string>{"mask", "old.pair"}));
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"both stand for \"pair\""}, [&] {
+    load_into(whole_pair, {.rename = [](std::string_view /*name*/) { return "pair"; }});
+  }));
+  EXPECT_TRUE(holds(pair, {-1, -1}));
+
+  load_into(whole_pair, {.rename = [](std::string_view name) -> std::optional<std::string> {
+              if (name == "mask") return std::nullopt;
+              return std::string(name.substr(4));
+            }});
+  EXPECT_TRUE(holds(pair, {1, 2}));
+}
+
+TEST_F(Load, OneRanksBadFileFailsAllBeforeAnyWrite) {
+  const std::string good = safetensors({{"pair", {2}, DType::f32, {1, 2}}});
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {good.substr(0, good.size() - 1), "is cut short"},
+      {std::string(kLfsPointer), "Git LFS pointer"},
+      {safetensors({{"pair", {1, 2}, DType::f32, {1, 2}}}), "shape [1, 2], but [2] is needed"},
+      {safetensors(R"({"pair":{"dtype":"I32","shape":[2],"data_offsets":[0,8]}})", "12345678"),
+       "as I32, which cannot be read as f32"}};
+  for (const auto& [bytes, cause] : cases) {
+    folder.put("model.safetensors", rank == size - 1 ? bytes : good);
+    EXPECT_TRUE(
+        fails(ErrorCode::bad_file, {"model.safetensors", cause}, [&] { load_into(whole_pair); }));
+    EXPECT_TRUE(holds(pair, {-1, -1}));
+  }
+}
+
+TEST_F(Load, AFileCutWhileLoadingSaysThatTheStateWasTouched) {
+  const std::string good = safetensors({{"pair", {2}, DType::f32, {1, 2}}});
+  folder.put("model.safetensors", good);
+  if (rank == size - 1) {
+    whole_pair.on_load = [&] { folder.put("model.safetensors", good.substr(0, good.size() - 3)); };
+  }
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"cut short", "partly overwritten"},
+                    [&] { load_into(whole_pair); }));
+}
+
+TEST_F(Load, AnOwnersMistakesAreRefused) {
+  folder.put("model.safetensors", safetensors({{"pair", {2}, DType::f32, {1, 2}}}));
+  const StateEntry entry = whole_pair.state_entries()[0];
+  Entries outside({{"pair", {2}, {{{1}, {2}}}, pair}});
+  Entries short_data({{"pair", {2}, {{{0}, {2}}}, View(pair).slice(0, 1)}});
+  Entries twice({entry, entry});
+  EXPECT_TRUE(refused({"\"pair\"", "not inside"}, [&] { load_into(outside); }));
+  EXPECT_TRUE(refused({"boxes of 2 elements, but data of 1"}, [&] { load_into(short_data); }));
+  EXPECT_TRUE(refused({"two entries \"pair\""}, [&] { load_into(twice); }));
+  if (size > 1) {
+    Entries uneven(std::vector(rank == 0 ? 1 : 0, entry));
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"model: pair [2]"},
+                      [&] { load_into(uneven, {.strict = false}); }));
+  }
+}
+
+}  // namespace
+}  // namespace meshard::test

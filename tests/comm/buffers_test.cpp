@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+#include "support/errors.hpp"
+#include "support/ranks.hpp"
+
+namespace meshard::test {
+namespace {
+
+class Buffers : public WithContext {
+ protected:
+  /// Whether all ranks would read this view in place.
+  bool is_lent(ConstView view) {
+    const detail::Members& members = detail::Access::state(world).members();
+    detail::Windows& windows = detail::Access::state(context).windows();
+    return static_cast<bool>(windows.locate(view, members.neighbour_places));
+  }
+};
+
+TEST_F(Buffers, AreZeroedAlignedAndOfAnyCount) {
+  for (int round = 0; round < 3; ++round) {
+    const Buffer buffer = world.allocate(1000 * static_cast<std::size_t>(rank), DType::i32);
+    const std::span<int> values = buffer.as<int>();
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(values.data()) % 4096, 0U);
+    EXPECT_EQ(std::count(values.begin(), values.end(), 0), 1000 * rank);
+    std::fill(values.begin(), values.end(), 7);
+  }
+}
+
+TEST_F(Buffers, LieWherePeersReadThemInPlace) {
+  NEEDS_RANKS(size > 1);
+  const Buffer buffer = world.allocate(5000, DType::f32);
+  const std::vector<float> plain(5000);
+  EXPECT_TRUE(is_lent(buffer));
+  EXPECT_TRUE(is_lent(buffer.view().slice(1234, 100)));
+  EXPECT_FALSE(is_lent(plain));
+}
+
+TEST_F(Buffers, GoBackToThePoolAndMerge) {
+  NEEDS_RANKS(size > 1);
+  constexpr std::size_t kQuarter = std::size_t{1} << 18;
+  std::vector<Buffer> quarters(4);
+  for (Buffer& quarter : quarters) quarter = world.allocate(kQuarter, DType::u8);
+  const void* first = quarters[0].view().data();
+  for (int index = 0; index < 4; ++index) quarters[((3 * index) + rank) % 4] = Buffer();
+  const Buffer whole = world.allocate(4 * kQuarter, DType::u8);
+  EXPECT_EQ(whole.view().data(), first);
+}
+
+TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
+  std::array buffers = {world.allocate(5000, DType::f32), world.allocate(300'000, DType::f32)};
+  std::vector<float> plain(5000);
+  const View view = rank % 2 == 0 ? buffers[0].view() : View(plain);
+  for (std::size_t i = 0; i < 5000; ++i) view.as<float>()[i] = static_cast<float>(i);
+  world.all_reduce(view, view);
+  EXPECT_EQ(view.as<float>()[4999], 4999 * size);
+
+  // Now some ranks have room in their pools and others have not.
+  buffers[rank % 2] = Buffer();
+  Buffer again = world.allocate(300'000, DType::f32);
+  again.as<float>().back() = 2;
+  world.all_reduce(again, again);
+  EXPECT_EQ(again.as<float>().back(), 2 * size);
+}
+
+TEST_F(Buffers, AnAbsurdCountIsAnError) {
+  const auto count = static_cast<std::size_t>(rank == size - 1 ? -5 : 5);
+  EXPECT_TRUE(refused({"rank " + std::to_string(size - 1), "negative"},
+                      [&] { std::ignore = world.allocate(count, DType::f32); }));
+  EXPECT_TRUE(fails(ErrorCode::out_of_memory, {"cannot allocate 4.0 PiB"},
+                    [&] { std::ignore = world.allocate(std::size_t{1} << 50, DType::f32); }));
+}
+
+class ScarceMemory : public WithContext {
+ protected:
+  ScarceMemory()
+      : WithContext({.timeout = kTimeout,
+                     .log = LogLevel::warn,
+                     .shm_bytes = world_rank() == 1 ? std::size_t{300'000} : SIZE_MAX}) {}
+};
+
+TEST_F(ScarceMemory, AllRanksTakeTheSlowerPathAndOneSaysSoOnce) {
+  NEEDS_RANKS(size > 1);
+  testing::internal::CaptureStderr();
+  const Buffer input = world.allocate(300'000, DType::i32);
+  Buffer output = world.allocate(300'000, DType::i32);
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), rank == 0 ? 1 : 0);
+  if (rank == 0) {
+    EXPECT_TRUE(mentions(log, {"slower path", "/dev/shm"}));
+  }
+  input.as<int>().back() = 3;
+  world.all_reduce(input, output);
+  EXPECT_EQ(output.as<int>().back(), 3 * size);
+}
+
+}  // namespace
+}  // namespace meshard::test

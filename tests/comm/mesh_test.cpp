@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <numeric>
+
+#include "support/errors.hpp"
+#include "support/ranks.hpp"
+
+namespace meshard::test {
+namespace {
+
+using Meshes = WithContext;
+
+/// Who really answers in a group.
+std::vector<int> roll_call(const Group& group) {
+  const int own = world_rank();
+  std::vector<int> ranks(group.size());
+  group.all_gather({&own, 1}, ranks);
+  EXPECT_EQ(ranks, group.ranks());
+  EXPECT_EQ(ranks[group.rank()], own);
+  return ranks;
+}
+
+TEST_F(Meshes, GroupsFollowTheAxes) {
+  NEEDS_RANKS(size == 6);
+  const Mesh mesh(context, {{"dp", kRest}, {"tp", 2}});
+  EXPECT_EQ(mesh.axes(), (std::vector<Axis>{{"dp", 3}, {"tp", 2}}));
+  EXPECT_EQ(mesh.coordinate("dp"), rank / 2);
+  EXPECT_EQ(mesh.coordinate("tp"), rank % 2);
+  const int tp = rank % 2;
+  EXPECT_EQ(roll_call(mesh.group("dp")), (std::vector{tp, tp + 2, tp + 4}));
+  EXPECT_EQ(roll_call(mesh.group("tp")), (std::vector{rank - tp, rank - tp + 1}));
+  EXPECT_EQ(roll_call(mesh.group({"dp", "tp"})), (std::vector{0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(roll_call(mesh.group({"tp", "dp"})), (std::vector{0, 2, 4, 1, 3, 5}));
+  EXPECT_EQ(mesh.group({"tp", "dp"}).name(), "tp+dp");
+}
+
+TEST_F(Meshes, ARankOrderPlacesTheRanks) {
+  NEEDS_RANKS(size == 4);
+  const Mesh mesh(context, {{"a", 2}, {"b", 2}}, {.rank_order = {2, 0, 3, 1}});
+  EXPECT_EQ(roll_call(mesh.group({"a", "b"})), (std::vector{2, 0, 3, 1}));
+  EXPECT_EQ(roll_call(mesh.group("a")), (rank >= 2 ? std::vector{2, 3} : std::vector{0, 1}));
+  EXPECT_EQ(mesh.coordinate("a"), rank % 2);
+}
+
+TEST_F(Meshes, SubMeshesAreSlicesThroughThisRank) {
+  NEEDS_RANKS(size % 2 == 0);
+  const Mesh mesh(context, {{"pp", 2}, {"dp", kRest}, {"tp", 1}});
+  const Mesh stage = mesh.submesh({"tp", "dp"});
+  std::vector<int> expected(size / 2);
+  std::iota(expected.begin(), expected.end(), mesh.coordinate("pp") * size / 2);
+  EXPECT_EQ(stage.ranks(), expected);
+  EXPECT_EQ(stage.size(), size / 2);
+  EXPECT_EQ(stage.coordinate("dp"), mesh.coordinate("dp"));
+  EXPECT_EQ(roll_call(stage.submesh({"dp"}).group("dp")), expected);
+  // Only one stage asks, so making the group must not need the other.
+  if (mesh.coordinate("pp") == 1) {
+    EXPECT_EQ(roll_call(stage.group({"tp", "dp"})), expected);
+  }
+  EXPECT_TRUE(refused({"unknown axis \"pp\""}, [&] { std::ignore = stage.group("pp"); }));
+}
+
+TEST_F(Meshes, OneRankCanLookUpAnAxisAlone) {
+  const Mesh mesh(context, {{"dp", kRest}});
+  if (rank == size - 1) {
+    EXPECT_EQ(mesh.group("dp").rank(), rank);
+  }
+}
+
+TEST_F(Meshes, BadMeshesAreRefusedAndTheContextLivesOn) {
+  const std::string have = "the world has " + std::to_string(size);
+  EXPECT_TRUE(refused({"dp=7 needs 7 ranks", have}, [&] { Mesh(context, {{"dp", 7}}); }));
+  const auto ordered = [&](const std::vector<int>& order) { Mesh(context, {{"dp"}}, {order}); };
+  EXPECT_TRUE(refused({"lists 9 ranks", have}, [&] { ordered(std::vector<int>(9)); }));
+  EXPECT_TRUE(refused({"lists rank -1"}, [&] { ordered(std::vector<int>(size, -1)); }));
+  if (size > 1) {
+    EXPECT_TRUE(refused({"rank 0 twice"}, [&] { ordered(std::vector<int>(size)); }));
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"rank 0 has 'axes dp'", "rank 1 has 'axes tp'"},
+                      [&] { Mesh(context, {{rank == 1 ? "tp" : "dp", kRest}}); }));
+  }
+  EXPECT_EQ(std::ssize(roll_call(Mesh(context, {{"dp", kRest}}).group("dp"))), size);
+}
+
+TEST(Context, KnowsWhichRanksShareANode) {
+  const int rank = world_rank();
+  const int size = world_size();
+  const Context whole(MPI_COMM_WORLD);
+  EXPECT_EQ(whole.node_count(), 1);
+  EXPECT_EQ(whole.local_rank(), rank);
+  EXPECT_EQ(whole.local_size(), size);
+
+  const Context halves(MPI_COMM_WORLD, {.pretend_nodes = {7, 3}});
+  EXPECT_EQ(halves.node_count(), std::min(size, 2));
+  EXPECT_EQ(halves.node_of(size - 1), (size - 1) % 2);
+  EXPECT_EQ(halves.local_rank(), rank / 2);
+  EXPECT_EQ(halves.local_size(), (size + 1 - (rank % 2)) / 2);
+  EXPECT_TRUE(refused({"no rank 99"}, [&] { std::ignore = halves.node_of(99); }));
+}
+
+TEST(Context, StandsOnAnyCommunicatorAndOutlivesIt) {
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, world_rank() % 2, -world_rank(), &half);
+  const Context context(half);
+  MPI_Comm_free(&half);
+  const int own = world_rank();
+  std::vector<int> ranks(context.size());
+  context.world().all_gather({&own, 1}, ranks);
+  EXPECT_EQ(ranks.back(), own % 2);
+  EXPECT_EQ(ranks[context.rank()], own);
+  EXPECT_TRUE(refused({"MPI_COMM_NULL"}, [] { Context{MPI_COMM_NULL}; }));
+}
+
+TEST(Context, BadSettingsOnOneRankReachAll) {
+  const bool last = world_rank() == world_size() - 1;
+  EXPECT_TRUE(refused({"chunk size", "3 bytes"},
+                      [&] { Context(MPI_COMM_WORLD, {.chunk_bytes = last ? 3U : 4096U}); }));
+  if (world_size() > 1) {
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"CHUNK_BYTES=4096", "CHUNK_BYTES=8192"},
+                      [&] { Context(MPI_COMM_WORLD, {.chunk_bytes = last ? 8192U : 4096U}); }));
+  }
+  if (!has_thread_multiple()) {
+    EXPECT_TRUE(refused({"needs MPI_THREAD_MULTIPLE"},
+                        [] { Context(MPI_COMM_WORLD, {.progress = ProgressMode::thread}); }));
+  }
+}
+
+TEST(Context, HandlesThatOutliveItThrow) {
+  auto context = std::make_unique<Context>(MPI_COMM_WORLD);
+  const Group world = context->world();
+  const Stream stream = context->make_stream("late");
+  const Buffer buffer = world.allocate(8, DType::f32);
+  context.reset();
+  std::vector<float> values(3);
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { world.all_reduce(values, values); }));
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { cast(values, values, {stream}); }));
+  if (world_size() > 1) {
+    EXPECT_TRUE(fails(ErrorCode::misuse, {"context ended"}, [&] { std::ignore = buffer.view(); }));
+  }
+}
+
+}  // namespace
+}  // namespace meshard::test

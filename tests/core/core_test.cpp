@@ -1,0 +1,105 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <numeric>
+
+#include "core/settings.hpp"
+#include "core/text.hpp"
+#include "meshard/cast.hpp"
+#include "meshard/shape.hpp"
+#include "support/errors.hpp"
+
+namespace meshard::test {
+namespace {
+
+static_assert(std::is_convertible_v<std::vector<float>&, View>);
+static_assert(std::is_convertible_v<std::span<BFloat16>, View>);
+static_assert(std::is_convertible_v<const std::vector<double>&, ConstView>);
+static_assert(std::is_convertible_v<View, ConstView>);
+static_assert(!std::is_convertible_v<ConstView, View>);
+static_assert(!std::is_convertible_v<const std::vector<float>&, View>);
+static_assert(!std::is_convertible_v<std::vector<float>, ConstView>, "a temporary would dangle");
+static_assert(!std::is_convertible_v<std::vector<std::uint16_t>&, View>, "f16 or bf16?");
+
+TEST(View, KnowsItsElements) {
+  std::vector<std::int64_t> values = {1, 2, 3, 4, 5};
+  const View view = values;
+  EXPECT_EQ(view.dtype(), DType::i64);
+  EXPECT_EQ(view.bytes(), 40U);
+  EXPECT_EQ(view.slice(3, 2).as<std::int64_t>()[1], 5);
+  EXPECT_EQ(view.slice(5, 0).count(), 0U);
+  EXPECT_TRUE(refused({"i64", "read as f64"}, [&] { std::ignore = view.as<double>(); }));
+  EXPECT_TRUE(refused({"3 elements from 3", "of 5"}, [&] { std::ignore = view.slice(3, 3); }));
+  EXPECT_TRUE(refused({"passes the end"}, [&] { std::ignore = view.slice(2, SIZE_MAX); }));
+}
+
+TEST(DType, NamesReadBack) {
+  for (int index = 0; index <= static_cast<int>(DType::u64); ++index) {
+    const auto dtype = static_cast<DType>(index);
+    EXPECT_EQ(parse_dtype(name_of(dtype)), dtype);
+    EXPECT_TRUE(name_of(dtype).ends_with(std::to_string(8 * size_of(dtype))));
+  }
+  EXPECT_TRUE(refused({"\"half\"", "f16, bf16"}, [] { std::ignore = parse_dtype("half"); }));
+}
+
+TEST(Shape, CountsOrRefuses) {
+  EXPECT_EQ(element_count({}), 1);
+  EXPECT_EQ(element_count({3, 0, 5}), 0);
+  EXPECT_EQ(element_count({1 << 20, 1 << 20}), std::int64_t{1} << 40);
+  EXPECT_TRUE(refused({"[3, -1]", "negative"}, [] { std::ignore = element_count({3, -1}); }));
+  EXPECT_TRUE(
+      refused({"too many"}, [] { std::ignore = element_count({0, 1LL << 40, 1LL << 40}); }));
+}
+
+TEST(Cast, RefusesBadArguments) {
+  std::vector<float> floats(8);
+  std::vector<int> integers(8);
+  const View view = floats;
+  EXPECT_TRUE(refused({"holds 8", "output 4"}, [&] { cast(view, view.slice(0, 4)); }));
+  EXPECT_TRUE(refused({"overlap"}, [&] { cast(view.slice(0, 4), view.slice(3, 4)); }));
+  EXPECT_TRUE(refused({"overlap"}, [&] { cast(view, View(floats.data(), 8, DType::f16)); }));
+  EXPECT_TRUE(refused({"f32 cannot be cast to i32"}, [&] { cast(floats, integers); }));
+  EXPECT_TRUE(refused({"null"}, [&] { cast(ConstView(nullptr, 8, DType::f32), view); }));
+}
+
+TEST(Text, FoldsRanksAndScalesBytes) {
+  EXPECT_EQ(detail::describe_ranks({3}), "rank 3");
+  EXPECT_EQ(detail::describe_ranks({7, 1, 0, 2, 5, 8}), "ranks 0-2, 5, 7-8");
+  EXPECT_EQ(detail::describe_bytes(1023), "1023 B");
+  EXPECT_EQ(detail::describe_bytes(std::size_t{3} << 19), "1.5 MiB");
+  EXPECT_EQ(detail::describe_bytes(SIZE_MAX), "16.0 EiB");
+}
+
+ContextOptions settings_with(const char* name, const char* value) {
+  const std::unique_ptr<const char, int (*)(const char*)> restore(name, unsetenv);
+  setenv(name, value, 1);
+  return detail::resolve_settings({.timeout = std::chrono::seconds(7)});
+}
+
+TEST(Settings, TheEnvironmentOverridesOptions) {
+  EXPECT_EQ(settings_with("MESHARD_TIMEOUT", "0.5").timeout.count(), 0.5);
+  EXPECT_EQ(settings_with("MESHARD_TIMEOUT", "").timeout.count(), 7);
+  EXPECT_EQ(settings_with("MESHARD_PROGRESS", "caller").progress, ProgressMode::caller);
+  EXPECT_EQ(settings_with("MESHARD_LOG", "debug").log, LogLevel::debug);
+  EXPECT_EQ(settings_with("MESHARD_CHUNK_BYTES", "4096").chunk_bytes, 4096U);
+  EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);
+  EXPECT_EQ(settings_with("MESHARD_PRETEND_NODES", "0, 0,1").pretend_nodes, (std::vector{0, 0, 1}));
+}
+
+TEST(Settings, BadValuesAreNamed) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"MESHARD_TIMEOUT", "10s", "a number of seconds"},
+      {"MESHARD_TIMEOUT", "0", "above 0"},
+      {"MESHARD_TIMEOUT", "nan", "above 0"},
+      {"MESHARD_PROGRESS", "on", "auto, thread"},
+      {"MESHARD_CHUNK_BYTES", "8", "from 64"},
+      {"MESHARD_SHM_BYTES", "-1", "bytes"},
+      {"MESHARD_PRETEND_NODES", "0,,1", "integers"}};
+  for (const auto& entry : cases) {
+    EXPECT_TRUE(
+        refused({entry[0], entry[1], entry[2]}, [&] { settings_with(entry[0], entry[1]); }));
+  }
+}
+
+}  // namespace
+}  // namespace meshard::test

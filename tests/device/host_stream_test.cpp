@@ -1,0 +1,160 @@
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <future>
+#include <numeric>
+
+#include "device/host/host_device.hpp"
+#include "kernels/launch.hpp"
+#include "support/errors.hpp"
+
+namespace meshard::test {
+namespace {
+
+using detail::HostStream;
+using detail::Poller;
+using detail::Progress;
+
+/// Is done when its function returns true.
+class Step final : public detail::Task {
+ public:
+  explicit Step(std::function<bool(Poller)> body) : body_(std::move(body)) {}
+  Progress poll(Poller poller) override {
+    return body_(poller) ? Progress::done : Progress::blocked;
+  }
+
+ private:
+  std::function<bool(Poller)> body_;
+};
+
+class HostStreams : public testing::Test {
+ protected:
+  void use_progress_thread() {
+    const detail::Engine::Visit visit(device.engine());
+    device.engine().configure({.progress_thread = true});
+  }
+
+  static void enqueue(detail::DeviceStream& stream, std::function<bool(Poller)> body) {
+    HostStream::of(stream).submit(Step(std::move(body)));
+  }
+
+  /// Adds the letter to `order` once `gate` is open.
+  void note(detail::DeviceStream& stream, char letter, const bool* gate = nullptr) {
+    enqueue(stream, [this, letter, gate](Poller /*poller*/) {
+      if (gate != nullptr && !*gate) return false;
+      order += letter;
+      return true;
+    });
+  }
+
+  detail::HostDevice device;
+  std::shared_ptr<detail::DeviceEvent> event = device.make_event();
+  std::string order;
+};
+
+TEST_F(HostStreams, AWaitBindsToTheRecordBeforeIt) {
+  const auto first = device.make_stream("first");
+  const auto second = device.make_stream("second");
+  bool early = false;
+  bool late = false;
+  EXPECT_TRUE(event->reached());
+  note(*first, 'a', &early);
+  first->record(*event);
+  second->wait(*event);
+  note(*second, 'b');
+  note(*first, 'c', &late);
+  first->record(*event);
+
+  for (int poll = 0; poll < 5; ++poll) EXPECT_FALSE(event->reached());
+  EXPECT_EQ(order, "");
+  early = true;
+  second->synchronize();
+  EXPECT_EQ(order, "ab");
+  late = true;
+  event->synchronize();
+  EXPECT_EQ(order, "abc");
+}
+
+TEST_F(HostStreams, ABlockingCallDoesItsOwnWorkAndAdvancesTheStreams) {
+  const auto side = device.make_stream("side");
+  note(*side, 'a');
+  enqueue(device.caller_stream(), [&, self = std::this_thread::get_id()](Poller poller) {
+    EXPECT_EQ(poller, Poller::caller);
+    EXPECT_EQ(std::this_thread::get_id(), self);
+    return order == "a";
+  });
+}
+
+TEST_F(HostStreams, TheProgressThreadFinishesWhatIsLeftBehind) {
+  use_progress_thread();
+  const auto side = device.make_stream("side");
+  for (int round = 0; round < 200; ++round) {
+    std::promise<Poller> ran;
+    enqueue(*side, [&ran, polls = 0](Poller poller) mutable {
+      if (++polls < 3) return false;
+      ran.set_value(poller);
+      return true;
+    });
+    ASSERT_EQ(ran.get_future().get(), Poller::background);
+    side->synchronize();
+  }
+}
+
+TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
+  const auto failing = device.make_stream("failing");
+  const auto waiting = device.make_stream("waiting");
+  const auto before = device.make_event();
+  note(*failing, 'a');
+  failing->record(*before);
+  enqueue(*failing, [](Poller /*poller*/) -> bool { throw Error(ErrorCode::io, "the cause"); });
+  note(*failing, 'b');
+  failing->record(*event);
+  waiting->wait(*event);
+  note(*waiting, 'c');
+
+  EXPECT_TRUE(fails(ErrorCode::io, {"the cause"}, [&] { waiting->synchronize(); }));
+  EXPECT_TRUE(fails(ErrorCode::io, {"the cause"}, [&] { event->synchronize(); }));
+  EXPECT_TRUE(fails(ErrorCode::io, {"the cause"}, [&] { note(*failing, 'd'); }));
+  EXPECT_TRUE(before->reached());
+  EXPECT_EQ(order, "a");
+}
+
+TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
+  note(*device.make_stream("waited for"), 'a');
+  EXPECT_TRUE(fails(ErrorCode::io, {"unwinding"}, [&] {
+    const auto stream = device.make_stream("doomed");
+    note(*stream, 'b');
+    stream->record(*event);
+    throw Error(ErrorCode::io, "unwinding");
+  }));
+  EXPECT_EQ(order, "a");
+  EXPECT_TRUE(fails(ErrorCode::cancelled, {"stream \"doomed\""}, [&] { event->synchronize(); }));
+}
+
+TEST_F(HostStreams, KernelsRunInPiecesAndInOrder) {
+  const auto side = device.make_stream("side");
+  std::vector<double> wide(200'001);
+  std::iota(wide.begin(), wide.end(), 0);
+  std::vector<float> narrow(wide.size());
+  double total = 5;
+  kernels::cast(*side, wide, narrow);
+  kernels::zero(*side, {&total, 1});
+  kernels::add_squares(*side, narrow, {&total, 1});
+  kernels::zero(*side, wide);
+  side->synchronize();
+  EXPECT_EQ(total, 200'000.0 * 200'001 * 400'001 / 6);
+  EXPECT_EQ(wide, std::vector<double>(wide.size()));
+}
+
+TEST(Deadline, CountsOnlyTimeThatWasPolled) {
+  detail::Deadline deadline(std::chrono::milliseconds(8));
+  EXPECT_FALSE(deadline.expired());
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  EXPECT_FALSE(deadline.expired());
+  while (!deadline.expired()) std::this_thread::yield();
+  deadline.restart();
+  EXPECT_FALSE(deadline.expired());
+}
+
+}  // namespace
+}  // namespace meshard::test

@@ -1,0 +1,152 @@
+// A program of its own, because it replaces the allocator's entry points. Every operator new and
+// every C allocation in the process passes through them, on any thread.
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+
+#include "fsdp/helpers.hpp"
+
+namespace {
+
+std::atomic<bool> counting = false;
+std::atomic<long> allocations = 0;
+
+bool is_mpi(void* code) {
+  Dl_info library{};
+  if (dladdr(code, &library) == 0 || library.dli_fname == nullptr) return false;
+  const std::string_view path = library.dli_fname;
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  for (const std::string_view prefix : {"libmpi", "libopen-", "libpmix", "libevent", "mca_"}) {
+    if (name.starts_with(prefix)) return true;
+  }
+  return false;
+}
+
+// MPI grows its own pools when it likes, which is beyond the library.
+void count(void* caller) {
+  if (counting && !is_mpi(caller)) ++allocations;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t items, std::size_t bytes);
+void* __libc_realloc(void* old, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) noexcept {
+  count(__builtin_return_address(0));
+  return __libc_malloc(bytes);
+}
+void* calloc(std::size_t items, std::size_t bytes) noexcept {
+  count(__builtin_return_address(0));
+  return __libc_calloc(items, bytes);
+}
+void* realloc(void* old, std::size_t bytes) noexcept {
+  count(__builtin_return_address(0));
+  return __libc_realloc(old, bytes);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
+  count(__builtin_return_address(0));
+  return __libc_memalign(alignment, bytes);
+}
+int posix_memalign(void** result, std::size_t alignment, std::size_t bytes) noexcept {
+  count(__builtin_return_address(0));
+  *result = __libc_memalign(alignment, bytes);
+  return *result == nullptr ? ENOMEM : 0;
+}
+void* mmap(void* place, std::size_t bytes, int protection, int flags, int file,
+           off_t offset) noexcept {
+  count(__builtin_return_address(0));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel returns an address as a number.
+  return reinterpret_cast<void*>(syscall(SYS_mmap, place, bytes, protection, flags, file, offset));
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+namespace meshard::test {
+namespace {
+
+template <class Action>
+long allocations_in(Action action) {
+  allocations = 0;
+  counting = true;
+  action();
+  counting = false;
+  return allocations;
+}
+
+using Allocations = Placed;
+
+TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
+  const Context context(MPI_COMM_SELF);
+  EXPECT_EQ(allocations_in([&] { std::ignore = context.make_event(); }), 1);
+  EXPECT_EQ(
+      allocations_in([] { munmap(mmap(nullptr, 1, 0, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1); }),
+      1);
+  std::atomic<int> stage = 0;
+  const std::jthread other([&] {
+    while (stage != 1) std::this_thread::yield();
+    std::ignore = context.make_event();
+    stage = 2;
+  });
+  EXPECT_GE(allocations_in([&] {
+              for (stage = 1; stage != 2;) std::this_thread::yield();
+            }),
+            1);
+}
+
+TEST_P(Allocations, NoneInAStepAfterTheFirst) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    Fsdp model(flat_mesh(context), {.precision = {dtype}});
+    std::vector<std::pair<Unit, Param>> layers;
+    for (int index = 0; index < 5; ++index) {
+      const Unit unit = model.add_unit("a layer with a long name, number " + std::to_string(index));
+      layers.emplace_back(unit, unit.add("weight", {30, 50 + index}));
+    }
+    const Param tied = layers[0].second;
+    layers.back().first.uses(tied);
+    model.build();
+    AdamW optimizer(model);
+    const std::vector<float> ones(2000, 1);
+    double norm = 0;
+
+    const auto step = [&](int number) {
+      for (const auto& layer : layers) {
+        layer.first.forward([&](const Pass& pass) { std::ignore = pass.value(layer.second); });
+      }
+      // Queues get longest when a rank is late, and that must not make them grow.
+      if (number == 3 && rank == 0) fall_behind();
+      for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+        layer->first.backward([&](const Pass& pass) {
+          if (layer == layers.rbegin()) std::ignore = pass.grad(tied);
+          const View grad = pass.grad(layer->second);
+          cast(ConstView(ones).slice(0, grad.count()), grad);
+        });
+      }
+      model.finish_backward();
+      norm = model.clip_grad_norm(1);
+      world.all_reduce({&norm, 1}, {&norm, 1}, {.op = Op::avg});
+      optimizer.step();
+      model.zero_grad();
+    };
+    step(1);
+    for (int number = 2; number <= 6; ++number) {
+      EXPECT_EQ(allocations_in([&] { step(number); }), 0) << "step " << number;
+    }
+    EXPECT_NEAR(norm * norm, 30 * 260, 1e-6);
+  }
+}
+
+RUN_IN_ALL_PLACEMENTS(Allocations);
+
+}  // namespace
+}  // namespace meshard::test

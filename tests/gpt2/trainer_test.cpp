@@ -1,0 +1,230 @@
+// Runs meshard-gpt2 as a user does.
+
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "checkpoint/safetensors.hpp"
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/process.hpp"
+#include "support/reference.hpp"
+
+namespace meshard::test {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Step {
+  double loss = 0;
+  double norm = 0;
+
+  friend bool operator==(const Step&, const Step&) = default;
+};
+
+std::vector<Step> steps_of(const Outcome& outcome) {
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  const std::regex format(
+      R"(step (\d+) loss (\d+\.\d{6}) grad_norm (\d+\.\d{6}) tokens/s [\d.]+ left \d+:\d\d:\d\d)");
+  std::vector<Step> steps;
+  for (const std::string& line : lines_starting(outcome.out, "step ")) {
+    std::smatch parts;
+    if (!std::regex_match(line, parts, format) || std::stoul(parts[1]) != steps.size() + 1) {
+      ADD_FAILURE() << "a malformed line: " << line;
+      break;
+    }
+    steps.push_back({.loss = std::stod(parts[2]), .norm = std::stod(parts[3])});
+  }
+  return steps;
+}
+
+/// The reference's run. Later flags override these.
+Arguments tiny_run(const std::filesystem::path& weights = kTinyGpt2) {
+  return Arguments{TRAINER, "--weights", weights, "--tokens", kTinyGpt2 / "tokens.bin"} +
+         Arguments{"--steps", "12", "--batch", "12", "--seq", "16"} +
+         Arguments{"--lr", "0.003", "--weight-decay", "0.1", "--clip", "1"};
+}
+
+void expect_reference(const Outcome& outcome, double loss_tolerance, double norm_tolerance) {
+  const Json expected = Json::parse(read_file(kTinyGpt2 / "expected.json"))["steps"];
+  const std::vector<Step> steps = steps_of(outcome);
+  ASSERT_EQ(steps.size(), 12U);
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const double norm = expected[index]["grad_norm"];
+    EXPECT_NEAR(steps[index].loss, expected[index]["loss"], loss_tolerance) << "step " << index + 1;
+    EXPECT_NEAR(steps[index].norm, norm, norm * norm_tolerance) << "step " << index + 1;
+  }
+}
+
+class AtRanks : public testing::TestWithParam<int> {};
+
+TEST_P(AtRanks, F32MatchesPyTorch) { expect_reference(launch(GetParam(), tiny_run()), 1e-4, 1e-3); }
+
+TEST_P(AtRanks, SixteenBitsStayClose) {
+  const Outcome bf16 = launch(GetParam(), tiny_run() + Arguments{"--param-dtype", "bf16"});
+  const Outcome f16 = launch(GetParam(), tiny_run() + Arguments{"--param-dtype", "f16"});
+  expect_reference(bf16, 5e-3, 2e-2);
+  expect_reference(f16, 5e-3, 2e-2);
+  EXPECT_NE(steps_of(bf16), steps_of(f16));
+}
+
+INSTANTIATE_TEST_SUITE_P(Trainer, AtRanks, testing::Values(1, 2, 3, 4, 6),
+                         testing::PrintToStringParamName());
+
+/// Has a copy of the tiny model to change.
+class Trainer : public testing::Test {
+ protected:
+  Trainer() {
+    configure({});
+    folder.put("model.safetensors", weights);
+  }
+
+  void configure(const Json& changes) {
+    Json config = Json::parse(read_file(kTinyGpt2 / "config.json"));
+    if (!changes.is_null()) config.update(changes);
+    folder.put("config.json", config.dump());
+  }
+
+  [[nodiscard]] std::vector<TensorValues> tensors() const {
+    std::vector<TensorValues> all;
+    for (const auto& [name, stored] : detail::read_header(kTinyGpt2 / "model.safetensors")) {
+      const ConstView data(&weights[stored.begin], element_count(stored.shape), DType::f32);
+      all.push_back({name, stored.shape, DType::f32, read(data)});
+    }
+    return all;
+  }
+
+  Outcome run(const Arguments& flags = {}, int ranks = 3) {
+    return launch(ranks, tiny_run(folder.path()) + flags);
+  }
+
+  testing::AssertionResult stops(const Arguments& flags, std::initializer_list<std::string> parts) {
+    const Outcome outcome = run(flags);
+    EXPECT_TRUE(lines_starting(outcome.out, "step ").empty());
+    return ends_in_one_error(outcome, parts);
+  }
+
+  Scratch folder;
+  std::string weights = read_file(kTinyGpt2 / "model.safetensors");
+};
+
+TEST_F(Trainer, RunsWithoutMpirunAndEndsWithASummary) {
+  const Outcome outcome = execute(tiny_run());
+  expect_reference(outcome, 1e-4, 1e-3);
+  EXPECT_TRUE(
+      mentions(outcome.out, {"ranks 1,", "memory per rank: ", "waiting for communication: "}));
+  EXPECT_EQ(outcome.err, "");
+}
+
+TEST_F(Trainer, MatchesAcrossNodes) {
+  const Outcome outcome =
+      launch(6, tiny_run() + Arguments{"--mesh", "dp=6"}, {"MESHARD_PRETEND_NODES=0,1,1,2"});
+  expect_reference(outcome, 1e-4, 1e-3);
+  EXPECT_TRUE(mentions(outcome.out, {"nodes 3"}));
+}
+
+TEST_F(Trainer, WithoutFlagsTheLossFallsAlikeOnAnyRanks) {
+  const std::vector<Step> steps = steps_of(launch(2, {TRAINER}));
+  ASSERT_EQ(steps.size(), 200U);
+  EXPECT_GT(steps.front().loss, 5.4);
+  EXPECT_LT(steps.back().loss, 2.3);
+  EXPECT_NEAR(steps_of(launch(4, {TRAINER, "--steps", "3"})).at(2).loss, steps[2].loss, 1e-4);
+  EXPECT_EQ(steps_of(launch(3, {TRAINER, "--steps", "1"})).size(), 1U);
+}
+
+TEST_F(Trainer, ReadsOldStyleFoldersWithAnIndex) {
+  std::array<std::vector<TensorValues>, 2> parts;
+  parts[0].push_back({"h.0.attn.bias", {1, 1, 2, 2}, DType::f16, {1, 0, 1, 1}});
+  parts[1].push_back({"transformer.h.1.attn.masked_bias", {}, DType::f32, {-1e4}});
+  for (TensorValues tensor : tensors()) {
+    tensor.name.erase(0, std::string_view("transformer.").size());
+    parts[tensor.shape.size() - 1].push_back(tensor);
+    if (tensor.name == "wte.weight")
+      parts[0].push_back({"lm_head.weight", tensor.shape, DType::f32, tensor.values});
+  }
+  Json index;
+  for (const int part : {0, 1}) {
+    const std::string file = "model-" + std::to_string(part) + ".safetensors";
+    folder.put(file, safetensors(parts[part]));
+    for (const TensorValues& tensor : parts[part]) index["weight_map"][tensor.name] = file;
+  }
+  std::filesystem::remove(folder.path() / "model.safetensors");
+  folder.put("model.safetensors.index.json", index.dump());
+  expect_reference(run(), 1e-4, 1e-3);
+}
+
+TEST_F(Trainer, BytesAreTokensAndTheDataRepeats) {
+  const std::string tokens = read_file(kTinyGpt2 / "tokens.bin");
+  std::string bytes;
+  for (std::size_t index = 0; index < 400; ++index) bytes += tokens[2 * index];
+  const std::vector<Step> steps =
+      steps_of(launch(2, {TRAINER, "--weights", kTinyGpt2, "--text", folder.put("text", bytes),
+                          "--batch", "12", "--seq", "16", "--lr", "0", "--steps", "3"}));
+  ASSERT_EQ(steps.size(), 3U);
+  EXPECT_NEAR(steps[0].loss, 4.748258, 1e-4);
+  EXPECT_NE(steps[1], steps[0]);
+  EXPECT_EQ(steps[2], steps[0]);
+}
+
+TEST_F(Trainer, PrintsHelpOnce) {
+  const Outcome outcome = launch(3, {TRAINER, "--help"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(lines_starting(outcome.out, "  --weights").size(), 1U);
+}
+
+TEST_F(Trainer, StopsAtBadFlags) {
+  EXPECT_TRUE(stops({"--mesh", "dp=2"}, {"dp=2 needs 2 ranks, but the world has 3"}));
+  EXPECT_TRUE(stops({"--mesh", "xp=3"}, {"unknown axis \"xp\""}));
+  EXPECT_TRUE(stops({"--batch", "10"}, {"--batch 10 cannot be divided among 3 ranks"}));
+  EXPECT_TRUE(stops({"--seq", "20"}, {"--seq 20", "19 positions"}));
+  EXPECT_TRUE(stops({"--steps", "-1"}, {"--steps", "whole number"}));
+  EXPECT_TRUE(stops({"--lr", "0,003"}, {"--lr", "\"0,003\""}));
+  EXPECT_TRUE(stops({"--param-dtype", "fp8"}, {"--param-dtype", "fp8"}));
+  EXPECT_TRUE(stops({"--wieghts", "x"}, {"--wieghts", "--help"}));
+}
+
+TEST_F(Trainer, StopsAtBadTokens) {
+  const std::string tokens = read_file(kTinyGpt2 / "tokens.bin");
+  const auto with = [&](const std::string& bytes) {
+    return Arguments{"--tokens", folder.put("t.bin", bytes)};
+  };
+  // Only the last rank reads the last token.
+  EXPECT_TRUE(stops(with(tokens + std::string{101, 0}), {"token 101 at position 2305", "of 101"}));
+  EXPECT_TRUE(stops(with(tokens.substr(1)), {"t.bin", "odd number"}));
+  EXPECT_TRUE(stops(with(tokens.substr(0, 384)), {"has 192 tokens", "needs 193"}));
+  EXPECT_TRUE(stops(with(std::string(kLfsPointer)), {"t.bin", "Git LFS pointer"}));
+  EXPECT_TRUE(stops({"--tokens", folder.path() / "none"}, {"none", "No such file"}));
+}
+
+TEST_F(Trainer, StopsAtBadWeights) {
+  EXPECT_TRUE(stops({"--weights", folder.path() / "none"}, {"none", "No such file"}));
+  folder.put("model.safetensors", weights.substr(0, weights.size() - 1000));
+  EXPECT_TRUE(stops({}, {"model.safetensors is cut short"}));
+  folder.put("model.safetensors", kLfsPointer);
+  EXPECT_TRUE(stops({}, {"model.safetensors is a Git LFS pointer"}));
+  std::filesystem::remove(folder.path() / "model.safetensors");
+  EXPECT_TRUE(stops({}, {"neither model.safetensors"}));
+
+  std::vector<TensorValues> poisoned = tensors();
+  poisoned[0].values[0] = std::nan("");
+  folder.put("model.safetensors", safetensors(poisoned));
+  EXPECT_TRUE(stops({}, {"diverged at step 1"}));
+}
+
+TEST_F(Trainer, StopsAtABadConfig) {
+  configure({{"n_layer", 4}});
+  EXPECT_TRUE(stops({}, {"lacks h.3.ln_1.weight"}));
+  configure({{"n_inner", 100}});
+  EXPECT_TRUE(stops({}, {"[36, 144], but [36, 100] is needed"}));
+  configure({{"activation_function", "relu"}});
+  EXPECT_TRUE(stops({}, {"activation_function is \"relu\""}));
+  configure({{"n_head", "6"}});
+  EXPECT_TRUE(stops({}, {"n_head is \"6\"", "whole number"}));
+  folder.put("config.json", "{\"n_layer\": 3,");
+  EXPECT_TRUE(stops({}, {"config.json has broken JSON"}));
+}
+
+}  // namespace
+}  // namespace meshard::test

@@ -1,0 +1,97 @@
+#include <gtest/gtest.h>
+
+#include "support/errors.hpp"
+#include "support/process.hpp"
+
+namespace meshard::test {
+namespace {
+
+Outcome scenario(const std::string& name, const Arguments& settings = {}) {
+  return launch(3, {SCENARIOS, name}, settings);
+}
+
+void expect_output(const Outcome& outcome, const std::string& out) {
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, out);
+  EXPECT_EQ(outcome.err, "");
+}
+
+TEST(Harness, AFailureOnOneRankFailsTheRun) {
+  const Outcome outcome = launch(3, {FAILS_ON_LAST_RANK, "--gtest_color=no"});
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_TRUE(mentions(outcome.out, {"rank 2: ", "[  FAILED  ] Harness.FailsOnTheLastRankOnly"}));
+}
+
+TEST(Guest, WithoutMpirunTheWorldIsOne) { expect_output(execute({SCENARIOS, "sum"}), "sum 1\n"); }
+
+TEST(Guest, EndsMpiOnlyIfItStartedIt) { expect_output(scenario("own_mpi"), "sum 6\nsum 6\n"); }
+
+TEST(Guest, SurvivesMpiFinalize) {
+  expect_output(scenario("outlive_mpi"),
+                "sum 6\nafterwards: the context has ended, or MPI was finalized\n");
+}
+
+TEST(Guest, SaysWhenMpiIsNotRunning) {
+  EXPECT_TRUE(mentions(execute({SCENARIOS, "before_mpi"}).out, {"call MPI_Init first"}));
+}
+
+TEST(OneError, ForABadSetting) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("sum", {"MESHARD_TIMEOUT=soon"}), {"MESHARD_TIMEOUT", "soon"}));
+}
+
+TEST(OneError, ForAWrongCountOnAllRanks) {
+  EXPECT_TRUE(ends_in_one_error(scenario("wrong_count_everywhere"),
+                                {"all_gather", "holds 20 elements, but 3 x 7 = 21 are needed"}));
+}
+
+TEST(OneError, WhileOtherRanksSitInMpi) {
+  EXPECT_TRUE(ends_in_one_error(scenario("throw_while_others_sit_in_mpi"),
+                                {"rank 1: the user's own error"}));
+}
+
+TEST(OneError, ForEnqueuedWorkThatNobodyWaitedFor) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("unheard_mismatch_on_a_stream"), {"stream \"side\"", "disagree"}));
+}
+
+TEST(Deadlines, BoundSetUpAndTeardown) {
+  const Arguments brief = {"MESHARD_TIMEOUT=2"};
+  const std::string late = "not all ranks arrived within 2";
+  EXPECT_TRUE(ends_in_one_error(scenario("absent_from_a_mesh", brief), {"making a mesh", late}));
+  EXPECT_TRUE(ends_in_one_error(scenario("absent_from_a_group", brief), {"group \"a+b\"", late}));
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("absent_from_the_end", brief), {"ending the context", late}));
+}
+
+/// The parameter is MESHARD_PRETEND_NODES.
+class OnNodes : public testing::TestWithParam<const char*> {
+ protected:
+  Arguments nodes = {std::string("MESHARD_PRETEND_NODES=") + GetParam()};
+};
+
+TEST_P(OnNodes, OneRanksRefusedCallEndsTheJob) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("overlap_on_one_rank", nodes), {"rank 2: all_reduce", "overlap"}));
+}
+
+TEST_P(OnNodes, DifferentCountsAreReportedOnce) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("different_counts", nodes), {"of 8 f32", "rank 2", "of 9 f32"}));
+}
+
+TEST_P(OnNodes, AnExceptionInAPassIsTheErrorShown) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("throw_in_a_pass", nodes), {"rank 2: the user's own error"}));
+}
+
+TEST_P(OnNodes, ADeadlineNamesTheAbsentRankAndTheStream) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("absent_from_a_stream", nodes + Arguments{"MESHARD_TIMEOUT=2"}),
+                        {"stream \"side\"", "rank 2 did not arrive at call 1 within 2"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Jobs, OnNodes, testing::Values("0", "0,1"));
+
+}  // namespace
+}  // namespace meshard::test

@@ -1,0 +1,149 @@
+// Whole programs that start, end or break a job. jobs_test.cpp runs each by its name.
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <stdexcept>
+#include <thread>
+
+#include "meshard/meshard.hpp"
+
+namespace {
+
+namespace ms = meshard;
+
+bool is_last(const ms::Context& context) { return context.rank() == context.size() - 1; }
+
+void stay_away() { std::this_thread::sleep_for(std::chrono::minutes(5)); }
+
+void reduce_on_a_stream(const ms::Context& context, std::size_t count) {
+  std::vector<float> values(count);
+  const ms::Stream side = context.make_stream("side");
+  context.world().all_reduce(values, values, {.stream = side});
+  side.synchronize();
+}
+
+void print_sum(const ms::Context& context) {
+  int sum = context.rank() + 1;
+  context.world().all_reduce({&sum, 1}, {&sum, 1});
+  if (context.rank() == 0) fmt::print("sum {}\n", sum);
+}
+
+void throw_in_a_pass(const ms::Context& context) {
+  ms::Fsdp model(ms::Mesh(context, {{"dp", ms::kRest}}));
+  std::vector<ms::Unit> units;
+  for (const char* name : {"a", "b", "c", "d"}) {
+    units.push_back(model.add_unit(name));
+    std::ignore = units.back().add("w", {100'000});
+  }
+  model.build();
+  for (const ms::Unit& unit : units) {
+    unit.backward([&](const ms::Pass& /*pass*/) {
+      if (is_last(context) && unit.name() == "b") throw std::runtime_error("the user's own error");
+    });
+  }
+  model.finish_backward();
+}
+
+/// These run inside meshard::run.
+std::map<std::string, std::function<void(ms::Context&)>> programs() {
+  return {
+      {"sum", print_sum},
+      {"throw_in_a_pass", throw_in_a_pass},
+      {"wrong_count_everywhere",
+       [](ms::Context& context) {
+         std::vector<float> input(7);
+         std::vector<float> output(20);
+         context.world().all_gather(input, output);
+       }},
+      {"overlap_on_one_rank",
+       [](ms::Context& context) {
+         std::vector<float> values(20);
+         const ms::View all = values;
+         context.world().all_reduce(all.slice(0, 8), all.slice(is_last(context) ? 4 : 8, 8));
+       }},
+      {"different_counts",
+       [](ms::Context& context) { reduce_on_a_stream(context, is_last(context) ? 9 : 8); }},
+      {"absent_from_a_stream",
+       [](ms::Context& context) {
+         if (is_last(context)) stay_away();
+         reduce_on_a_stream(context, 7);
+       }},
+      {"absent_from_a_mesh",
+       [](ms::Context& context) {
+         if (is_last(context)) stay_away();
+         ms::Mesh(context, {{"dp", ms::kRest}});
+       }},
+      {"absent_from_a_group",
+       [](ms::Context& context) {
+         const ms::Mesh mesh(context, {{"a", ms::kRest}, {"b", 1}});
+         if (is_last(context)) stay_away();
+         std::ignore = mesh.group({"a", "b"});
+       }},
+      {"absent_from_the_end",
+       [](ms::Context& context) {
+         if (is_last(context)) stay_away();
+       }},
+      {"throw_while_others_sit_in_mpi",
+       [](ms::Context& context) {
+         if (context.rank() > 0) throw std::runtime_error("the user's own error");
+         MPI_Barrier(MPI_COMM_WORLD);
+       }},
+      {"unheard_mismatch_on_a_stream",
+       [](ms::Context& context) {
+         std::vector<float> values(is_last(context) ? 9 : 8);
+         context.world().all_reduce(values, values, {.stream = context.make_stream("side")});
+       }},
+  };
+}
+
+void outlive_mpi(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  const ms::Context context(MPI_COMM_WORLD);
+  const ms::Stream stream = context.make_stream("side");
+  const ms::Buffer buffer = context.world().allocate(100, ms::DType::f32);
+  print_sum(context);
+  MPI_Finalize();
+  try {
+    print_sum(context);
+  } catch (const ms::Error& error) {
+    if (context.rank() == 0) fmt::print("afterwards: {}\n", error.what());
+  }
+}
+
+void own_mpi(int argc, char** argv) {
+  int ended = 0;
+  {
+    const ms::Context owner(argc, argv);
+    print_sum(ms::Context(argc, argv));
+    print_sum(owner);
+  }
+  MPI_Finalized(&ended);
+  if (ended == 0) std::abort();
+}
+
+void before_mpi() {
+  try {
+    ms::Context{MPI_COMM_WORLD};
+  } catch (const ms::Error& error) {
+    fmt::print("{}\n", error.what());
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string name = argc > 1 ? argv[1] : "";
+  if (name == "outlive_mpi") {
+    outlive_mpi(argc, argv);
+  } else if (name == "own_mpi") {
+    own_mpi(argc, argv);
+  } else if (name == "before_mpi") {
+    before_mpi();
+  } else {
+    return ms::run(argc, argv, programs().at(name));
+  }
+  return 0;
+}

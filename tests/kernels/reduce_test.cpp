@@ -1,0 +1,124 @@
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "kernels/targets.hpp"
+#include "support/reference.hpp"
+
+namespace meshard::test {
+namespace {
+
+class Reduce : public OnTarget {
+ protected:
+  testing::AssertionResult reduces_right(ReferenceReduction reference) {
+    std::vector<Guarded> inputs;
+    std::vector<const void*> pointers;
+    inputs.reserve(reference.inputs.size());
+    reference.nodes = {{}};
+    for (const std::vector<double>& values : reference.inputs) {
+      reference.nodes[0].push_back(static_cast<int>(inputs.size()));
+      inputs.emplace_back(values, reference.input_dtype, misalignment());
+      pointers.push_back(inputs.back().view().data());
+    }
+    Guarded output(reference.inputs[0].size(), reference.output_dtype, misalignment());
+    write(reference.added, output.view());
+    kernels::host::reduce({.inputs = pointers,
+                           .input_dtype = reference.input_dtype,
+                           .output = output.view(),
+                           .divisor = reference.divisor,
+                           .accumulate = !reference.added.empty()});
+    if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
+    return holds(output.view(), reference.result());
+  }
+
+  template <class T>
+  void check_integers() {
+    using Unsigned = std::make_unsigned_t<T>;
+    for (const std::size_t length : kLengths) {
+      std::array<std::vector<T>, 4> terms;
+      for (std::vector<T>& values : terms) {
+        values.resize(length);
+        for (T& value : values) value = static_cast<T>(random());
+      }
+      std::vector<T> expected(length);
+      for (std::size_t i = 0; i < length; ++i) {
+        const auto bits = [&](int term) { return static_cast<Unsigned>(terms[term][i]); };
+        const auto sum = static_cast<T>(bits(0) + bits(1) + bits(2));
+        expected[i] = static_cast<T>(static_cast<Unsigned>(sum / 3) + bits(3));
+      }
+      const std::array<const void*, 3> inputs = {terms[0].data(), terms[1].data(), terms[2].data()};
+      kernels::host::reduce({.inputs = inputs,
+                             .input_dtype = kDTypeOf<T>,
+                             .output = terms[3],
+                             .divisor = 3,
+                             .accumulate = true});
+      EXPECT_EQ(terms[3], expected) << name_of(kDTypeOf<T>);
+    }
+  }
+};
+
+TEST_P(Reduce, AllDTypesWaysAndLengths) {
+  for (const DType from : kFloatDTypes) {
+    for (const DType to : kFloatDTypes) {
+      for (const int ways : {1, 2, 3, 4, 7}) {
+        for (const std::size_t length : kLengths) {
+          ReferenceReduction reference{.inputs = {},
+                                       .nodes = {},
+                                       .input_dtype = from,
+                                       .output_dtype = to,
+                                       .divisor = random() % 2 == 0 ? 1.0 : ways};
+          for (int way = 0; way < ways; ++way) {
+            reference.inputs.push_back(random_values(random, from, length));
+          }
+          if (random() % 2 == 0) reference.added = random_values(random, to, length);
+          ASSERT_TRUE(reduces_right(reference)) << ways << " inputs of " << name_of(from);
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Reduce, AllSixteenBitValuesWithRandomPartners) {
+  std::vector<std::uint16_t> patterns(65536);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const std::vector<double> all = read({patterns.data(), patterns.size(), dtype});
+    std::vector<double> partners = all;
+    std::shuffle(partners.begin(), partners.end(), random);
+    for (const double divisor : {1.0, 2.0, 3.0}) {
+      EXPECT_TRUE(reduces_right({{all, partners}, {}, dtype, dtype, divisor}));
+    }
+  }
+}
+
+TEST_P(Reduce, SpecialValues) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::vector<double> left = {kInfinity, kInfinity, std::nan(""), -0.0, 0x1p-149, 0x1p127};
+  const std::vector<double> right = {-kInfinity, 1, 1, -0.0, 0x1p-148, 0x1p127};
+  for (const DType to : kFloatDTypes) {
+    EXPECT_TRUE(reduces_right({{left, right}, {}, DType::f32, to, 2}));
+  }
+}
+
+TEST_P(Reduce, TheOutputMayBeAnInput) {
+  std::vector<float> first(37);
+  std::vector<float> second(37, 100);
+  std::iota(first.begin(), first.end(), 0.0F);
+  const std::array<const void*, 3> inputs = {second.data(), first.data(), second.data()};
+  kernels::host::reduce({.inputs = inputs, .input_dtype = DType::f32, .output = first});
+  for (std::size_t i = 0; i < first.size(); ++i) EXPECT_EQ(first[i], 200 + i);
+}
+
+TEST_P(Reduce, IntegersWrapAndTruncate) {
+  check_integers<std::int8_t>();
+  check_integers<std::uint8_t>();
+  check_integers<std::int32_t>();
+  check_integers<std::uint32_t>();
+  check_integers<std::int64_t>();
+  check_integers<std::uint64_t>();
+}
+
+RUN_ON_ALL_TARGETS(Reduce);
+
+}  // namespace
+}  // namespace meshard::test

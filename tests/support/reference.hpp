@@ -1,0 +1,61 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "meshard/view.hpp"
+
+// Plain floating-point arithmetic on doubles, which shares no code or bit tricks with the kernels.
+
+namespace meshard::test {
+
+inline constexpr std::array kFloatDTypes = {DType::f64, DType::f32, DType::f16, DType::bf16};
+
+/// The nearest value of a float dtype, ties to even.
+double round_to(DType dtype, double value);
+
+/// The elements of a view of any float dtype and alignment.
+std::vector<double> read(ConstView view);
+
+/// Rounds the values into the view.
+void write(std::span<const double> values, View view);
+
+/// Values of the dtype, of both signs and so many magnitudes that their sums round.
+std::vector<double> random_values(std::mt19937_64& random, DType dtype, std::size_t count);
+
+/// Whether the view holds exactly these values. Zeros differ by sign, and all NaNs are equal.
+testing::AssertionResult holds(ConstView view, const std::vector<double>& expected);
+
+/// The documented result of a reduction. `nodes` lists the inputs of each node.
+struct ReferenceReduction {
+  std::vector<std::vector<double>> inputs;
+  std::vector<std::vector<int>> nodes;
+  DType input_dtype = DType::f32;
+  DType output_dtype = DType::f32;
+  double divisor = 1;
+  std::vector<double> added{};  ///< The output's old values, if it accumulates.
+
+  [[nodiscard]] std::vector<double> result() const;
+};
+
+/// Memory at a chosen misalignment, between guard bytes.
+class Guarded {
+ public:
+  Guarded(std::size_t count, DType dtype, std::size_t misalignment = 0);
+  Guarded(const std::vector<double>& values, DType dtype, std::size_t misalignment = 0);
+
+  [[nodiscard]] View view();
+  [[nodiscard]] bool guards_intact() const;
+
+ private:
+  std::size_t count_;
+  DType dtype_;
+  std::size_t begin_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace meshard::test
