@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts in this folder share. Sourcing it moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Installs those of the named Debian packages that are missing, and says so.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu, so these or their equivalents must be installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed$' ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  echo "Installing missing packages: ${missing[*]}"
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo >/dev/null || ! sudo true; then
+      echo "error: installing needs root, and sudo is not available. Have this run, then try again:" >&2
+      echo "  apt-get update && apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+  fi
+  # One unreachable source must not stop the install, which fails by itself if it needs that one.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  local packages=(g++ ninja-build pkg-config libcli11-dev libfmt-dev libgtest-dev libhwy-dev
+    libopenblas-dev nlohmann-json3-dev)
+  # A site's own CMake and MPI, from modules for instance, come before the distribution's.
+  command -v cmake >/dev/null || packages+=(cmake)
+  case "$(command -v mpicxx || true)" in
+    "" | /usr/bin/* | /bin/*) packages+=(libopenmpi-dev openmpi-bin) ;;
+  esac
+  install_packages "${packages[@]}"
+}
+
+# Takes further CMake options.
+configure() {
+  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
+}
+
+# Takes further options of `cmake --build`.
+build() {
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"
+}
