@@ -22,9 +22,13 @@ class Runtime;
 
 /// The library's state for one set of ranks. Making and destroying one is collective.
 ///
+/// Meshes, groups, buffers and models are made by one thread at a time, in the same order on all
+/// ranks.
+///
 /// It may be destroyed after MPI_Finalize. When it ends, or MPI does, so do its buffers; its
 /// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
-/// destructor does not communicate and leaves MPI running.
+/// destructor does not communicate and leaves MPI running. It also leaves MPI running if a rank
+/// stays away: beyond the timeout or, once a group has lost a rank, beyond two seconds.
 class Context {
  public:
   /// Works on a duplicate of `comm`. MPI must be running, at any thread level.

@@ -43,8 +43,8 @@ struct ReduceScatterOptions {
 /// They must not overlap, except in the in-place form of each call, which needs one dtype.
 /// One thread at a time may use a group.
 ///
-/// A call that is refused with invalid_argument has done nothing. After any other error, each
-/// collective on the group throws that first error again.
+/// A call that is refused has done nothing. After a mismatch, a timeout or dropped work, the ranks
+/// are out of step, and each collective on the group throws that first error again.
 class Group {
  public:
   [[nodiscard]] const std::string& name() const;

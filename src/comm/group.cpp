@@ -57,6 +57,7 @@ void Group::all_reduce(ConstView input, View output, const ReduceOptions& option
 
 Buffer Group::allocate(std::size_t count, DType dtype) const {
   detail::GroupState& state = Access::state(*this);
+  const detail::SetupTurn turn = state.runtime().take_setup_turn();
   state.setup().all_or_none("allocate", [&] {
     if (count > detail::kMaxCount) {
       detail::refuse("rank {}: cannot allocate {} elements on {}; was the count negative?",

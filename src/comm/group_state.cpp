@@ -14,7 +14,7 @@ GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
       setup_(comm, members_.ranks, members_.describe(), runtime.waiter()) {}
 
 void GroupState::connect() {
-  if (!transport_) transport_ = std::make_unique<HostTransport>(runtime_, members_, setup_);
+  transport_ = std::make_unique<HostTransport>(runtime_, members_, setup_);
 }
 
 const Error* GroupState::failure() const {
@@ -22,18 +22,27 @@ const Error* GroupState::failure() const {
   return of_a_call != nullptr ? of_a_call : setup_.failure();
 }
 
-SetupChannel& GroupState::setup() {
+void GroupState::close() noexcept {
+  if (transport_) transport_->close();
+}
+
+void GroupState::check_usable() const {
   runtime_.check_running();
+  if (const Error* cause = failure()) throw Error(*cause);
+}
+
+SetupChannel& GroupState::setup() {
+  check_usable();
   return setup_;
 }
 
 Transport& GroupState::transport() {
-  runtime_.check_running();
+  check_usable();
   return *transport_;
 }
 
 void GroupState::submit(Call call, DeviceStream& stream) {
-  if (const Error* cause = transport().failure()) throw Error(*cause);
+  check_usable();
   if (&stream != &runtime_.device().caller_stream()) call.stream = stream.name();
   try {
     check_arguments(call, members_.self, members_.size());

@@ -20,6 +20,8 @@ class GroupState {
   /// Collective. Apart from the constructor, because MPI may still write to a group that failed
   /// to connect.
   void connect();
+  [[nodiscard]] bool connected() const { return transport_ != nullptr; }
+  void close() noexcept;
 
   [[nodiscard]] const Members& members() const { return members_; }
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
@@ -27,7 +29,8 @@ class GroupState {
   /// The error that has left the ranks out of step, if any.
   [[nodiscard]] const Error* failure() const;
 
-  /// Both throw once the context has ended.
+  /// Both throw once the group has failed or the context has ended. Allocating needs the
+  /// runtime's set-up turn.
   SetupChannel& setup();
   Transport& transport();
 
@@ -35,6 +38,8 @@ class GroupState {
   void submit(Call call, DeviceStream& stream);
 
  private:
+  void check_usable() const;
+
   Runtime& runtime_;
   Members members_;
   SetupChannel setup_;

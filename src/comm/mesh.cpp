@@ -71,6 +71,7 @@ std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> run
 
 Mesh::Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options) {
   const std::shared_ptr<detail::Runtime>& runtime = Access::pointer(context);
+  const detail::SetupTurn turn = runtime->take_setup_turn();
   runtime->world().setup().agree(
       "making a mesh", fmt::format("axes {}\nrank order [{}]", detail::describe_axes(axes),
                                    detail::join(options.rank_order)));

@@ -58,7 +58,8 @@ void Runtime::connect(MPI_Comm comm, const ContextOptions& options) {
 
   parent_ = keep(duplicate(comm, waiter()));
   const std::vector<int> everyone = all_ranks(parent_);
-  SetupChannel& bootstrap = bootstrap_.emplace(parent_, everyone, "all ranks", waiter());
+  bootstrap_ = std::make_unique<SetupChannel>(parent_, everyone, "all ranks", waiter());
+  SetupChannel& bootstrap = *bootstrap_;
   bootstrap.all_or_none("reading the settings", [&] {
     if (bad_setting) std::rethrow_exception(bad_setting);
   });
@@ -114,14 +115,27 @@ GroupState& Runtime::group(const std::string& mesh, const std::string& name,
                            std::vector<int> ranks) {
   check_running();
   const std::string key = mesh + ": " + name;
-  auto found = groups_.find(key);
-  if (found == groups_.end()) {
+  std::unique_lock lock(groups_mutex_);
+  if (const auto found = groups_.find(key); found != groups_.end() && found->second.connected()) {
+    return found->second;
+  }
+  lock.unlock();
+
+  const SetupTurn turn = take_setup_turn();
+  // The messages of an attempt that was given up would be taken for those of the next.
+  if (group_making_failure_) throw Error(*group_making_failure_);
+  try {
     Members members(name, std::move(ranks), topology_);
     MPI_Comm comm = keep(make_communicator(parent_, members, key, waiter()));
-    found = groups_.try_emplace(key, *this, std::move(members), comm).first;
+    lock.lock();
+    GroupState& made = groups_.try_emplace(key, *this, std::move(members), comm).first->second;
+    lock.unlock();
+    made.connect();
+    return made;
+  } catch (...) {
+    group_making_failure_ = current_error();
+    throw;
   }
-  found->second.connect();
-  return found->second;
 }
 
 Group Runtime::handle(GroupState& group) {
@@ -134,9 +148,11 @@ MPI_Comm Runtime::keep(MPI_Comm comm) {
   return comm;
 }
 
-bool Runtime::has_failed_group() const {
-  return std::any_of(groups_.begin(), groups_.end(),
-                     [](const auto& entry) { return entry.second.failure() != nullptr; });
+const Error* Runtime::failure() const {
+  for (const auto& [key, group] : groups_) {
+    if (const Error* cause = group.failure()) return cause;
+  }
+  return group_making_failure_ ? &*group_making_failure_ : nullptr;
 }
 
 void Runtime::drain() {
@@ -147,18 +163,21 @@ void Runtime::drain() {
 void Runtime::finish_or_throw() {
   if (ended_) return;
   drain();
-  for (const auto& [key, group] : groups_) {
-    if (const Error* cause = group.failure()) throw Error(*cause);
-  }
+  if (const Error* cause = failure()) throw Error(*cause);
   finish();
 }
 
 void Runtime::finish() {
   if (all_finished_) return;
   drain();
-  const Seconds limit =
-      has_failed_group() ? std::min(kPatienceAfterFailure, settings_.timeout) : settings_.timeout;
-  guard(parent_, Waiter(engine(), limit), "ending the context");
+  // All ranks hear of a mismatch, and may well go on to end in good order.
+  const Error* cause = failure();
+  const bool ranks_may_be_lost = cause != nullptr && cause->code() != ErrorCode::mismatch;
+  const Seconds limit = settings_.timeout;
+  guard(parent_,
+        Waiter(engine(), ranks_may_be_lost ? std::min(kPatienceAfterFailure, limit) : limit),
+        "ending the context");
+  none_failed_ = bootstrap_->all("ending the context", cause == nullptr);
   all_finished_ = true;
 }
 
@@ -171,13 +190,15 @@ bool Runtime::end(bool communicate) noexcept {
   }
   ended_ = true;
   engine().stop();
-  windows_.close(/*free=*/all_finished_);
+  for (auto& [key, group] : groups_) group.close();
+  // After a failure on any rank, no rank frees anything: they may not hold the same windows, and a
+  // later communicator could get the id, and so the stray messages, of a freed one.
+  windows_.close(/*free=*/none_failed_);
   if (int key = finalize_key_; key != MPI_KEYVAL_INVALID) {
     MPI_Comm_delete_attr(MPI_COMM_SELF, key);
     MPI_Comm_free_keyval(&key);
   }
-  // A communicator with stray messages is kept too: a later one could get its id, and them.
-  if (all_finished_ && !has_failed_group()) {
+  if (none_failed_) {
     for (MPI_Comm& comm : communicators_) MPI_Comm_free(&comm);
   } else {
     keep_for_ever(shared_from_this());

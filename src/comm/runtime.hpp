@@ -5,6 +5,7 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "comm/members.hpp"
 #include "comm/mpi/failure_board.hpp"
 #include "comm/mpi/waiter.hpp"
+#include "comm/setup_turn.hpp"
 #include "comm/shm/windows.hpp"
 #include "core/log.hpp"
 #include "device/host/host_device.hpp"
@@ -39,6 +41,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   GroupState& world() { return *world_; }
 
   void check_running() const;
+  [[nodiscard]] SetupTurn take_setup_turn() { return SetupTurn(setup_mutex_); }
 
   /// Finds a group of a mesh, or makes it, which is collective over `ranks`.
   GroupState& group(const std::string& mesh, const std::string& name, std::vector<int> ranks);
@@ -62,7 +65,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void watch_finalize();
   void drain();
   void finish();
-  [[nodiscard]] bool has_failed_group() const;
+  [[nodiscard]] const Error* failure() const;
   /// Says whether all ranks came to the end.
   bool end(bool communicate) noexcept;
 
@@ -71,17 +74,21 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Log log_;
   HostDevice device_;
   Windows windows_;
-  std::optional<SetupChannel> bootstrap_;
+  std::unique_ptr<SetupChannel> bootstrap_;
   FailureBoard board_;
   std::vector<MPI_Comm> communicators_;
   MPI_Comm parent_ = MPI_COMM_NULL;
+  std::recursive_mutex setup_mutex_;
+  std::mutex groups_mutex_;  ///< Looking a group up is no set-up, so any thread may.
   std::map<std::string, GroupState> groups_;
+  std::optional<Error> group_making_failure_;
   GroupState* world_ = nullptr;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   int exceptions_at_birth_ = std::uncaught_exceptions();
   bool mpi_from_any_thread_ = false;
   bool owns_mpi_ = false;
   bool all_finished_ = false;
+  bool none_failed_ = false;
   bool ended_ = false;
 };
 

@@ -31,6 +31,9 @@ class Transport {
   /// only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
+  /// Local. The context is ending, no call is running, and MPI still works.
+  virtual void close() noexcept = 0;
+
   /// The first error of a launched call, after which the ranks are out of step for good.
   [[nodiscard]] const Error* failure() const {
     // Acquire pairs with set_failure, which the progress thread may have run.

@@ -32,7 +32,7 @@ Model::Scheduler& Model::between_passes(std::string_view call) {
   if (spoilt_) {
     fail(ErrorCode::misuse,
          "{} was called after the backward pass of {} threw, which left the gradients incomplete; "
-         "make a new model",
+         "end the job, or start again in a new context",
          call, label(pass_.unit));
   }
   return *scheduler_;
@@ -50,6 +50,7 @@ Shards& Model::between_steps(std::string_view call) {
 
 void Model::build() {
   GroupState& group = Access::state(group_);
+  const SetupTurn turn = group.runtime().take_setup_turn();
   group.setup().agree("building an FSDP model", before_build("Fsdp::build").describe());
   scheduler_ = std::make_unique<Scheduler>(blueprint_, group);
   if (const Log& log = group.runtime().log(); log.shows(LogLevel::info) && group_.rank() == 0) {

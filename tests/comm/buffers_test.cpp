@@ -64,12 +64,41 @@ TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
   EXPECT_EQ(again.as<float>().back(), 2 * size);
 }
 
+TEST_F(Buffers, CanBeLentToAPeerThatIsStillAllocating) {
+  const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
+  const Stream side = context.make_stream("side");
+  std::vector<Buffer> buffers;
+  for (int round = 1; round <= 12; ++round) {
+    std::vector<int> plain(1000 * static_cast<std::size_t>(size), round);
+    std::vector<int> sums(1000);
+    if (rank != 0) dp.reduce_scatter(plain, sums, {.stream = side});
+    // Each buffer is too large for what is left of the last window.
+    buffers.push_back(world.allocate(rank == 0 ? 200'000 : 0, DType::i32));
+    if (rank == 0) {
+      const View input = buffers.back().view().slice(0, plain.size());
+      cast(plain, input);
+      dp.reduce_scatter(input, sums);
+    }
+    side.synchronize();
+    EXPECT_EQ(sums, std::vector(1000, round * size));
+  }
+}
+
+TEST_F(Buffers, ASecondThreadMayNotAllocateMeanwhile) {
+  const detail::SetupTurn turn = detail::Access::state(context).take_setup_turn();
+  const std::jthread second([&] {
+    EXPECT_TRUE(fails(ErrorCode::misuse, {"two threads"},
+                      [&] { std::ignore = world.allocate(1, DType::f32); }));
+  });
+}
+
 TEST_F(Buffers, AnAbsurdCountIsAnError) {
   const auto count = static_cast<std::size_t>(rank == size - 1 ? -5 : 5);
   EXPECT_TRUE(refused({"rank " + std::to_string(size - 1), "negative"},
                       [&] { std::ignore = world.allocate(count, DType::f32); }));
-  EXPECT_TRUE(fails(ErrorCode::out_of_memory, {"cannot allocate 4.0 PiB"},
-                    [&] { std::ignore = world.allocate(std::size_t{1} << 50, DType::f32); }));
+  EXPECT_TRUE(fails(ErrorCode::out_of_memory, {"cannot allocate 4.0 PiB"}, [&] {
+    std::ignore = world.allocate(std::size_t{rank == 0 ? 1U : 0U} << 50, DType::f32);
+  }));
 }
 
 class ScarceMemory : public WithContext {

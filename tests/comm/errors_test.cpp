@@ -75,6 +75,8 @@ class Mismatches : public Placed {
     EXPECT_TRUE(fails(ErrorCode::mismatch, {"call 1", usual, theirs},
                       rank == size - 1 ? odd_call : usual_call));
     EXPECT_TRUE(fails(ErrorCode::mismatch, {"call 1", usual, theirs}, usual_call));
+    EXPECT_TRUE(
+        fails(ErrorCode::mismatch, {theirs}, [&] { std::ignore = world.allocate(1, DType::f32); }));
   }
 
   View first(std::size_t count) { return View(memory).slice(0, count); }
@@ -117,6 +119,9 @@ TEST_F(SetUpCalls, MustBeTheSameCall) {
     if (rank == 0) std::ignore = world.allocate(1, DType::f32);
     if (rank != 0) Mesh(context, {{"dp", kRest}});
   }));
+  std::vector<float> none;
+  EXPECT_TRUE(
+      fails(ErrorCode::mismatch, {"is in another call"}, [&] { world.all_reduce(none, none); }));
 }
 
 }  // namespace

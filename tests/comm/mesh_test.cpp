@@ -131,9 +131,7 @@ TEST(Context, HandlesThatOutliveItThrow) {
   std::vector<float> values(3);
   EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { world.all_reduce(values, values); }));
   EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { cast(values, values, {stream}); }));
-  if (world_size() > 1) {
-    EXPECT_TRUE(fails(ErrorCode::misuse, {"context ended"}, [&] { std::ignore = buffer.view(); }));
-  }
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"context ended"}, [&] { std::ignore = buffer.view(); }));
 }
 
 }  // namespace

@@ -119,6 +119,21 @@ TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
   EXPECT_EQ(order, "a");
 }
 
+TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
+  {
+    const detail::Engine::Visit visit(device.engine());
+    device.engine().configure(
+        {.while_waiting = [] { throw Error(ErrorCode::peer_failed, "news"); }});
+  }
+  const auto side = device.make_stream("side");
+  bool open = false;
+  note(*side, 'a', &open);
+  EXPECT_TRUE(fails(ErrorCode::peer_failed, {"news"}, [&] { side->synchronize(); }));
+  open = true;
+  EXPECT_TRUE(fails(ErrorCode::peer_failed, {"news"}, [&] { side->synchronize(); }));
+  EXPECT_EQ(order, "");
+}
+
 TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
   note(*device.make_stream("waited for"), 'a');
   EXPECT_TRUE(fails(ErrorCode::io, {"unwinding"}, [&] {

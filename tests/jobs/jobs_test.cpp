@@ -64,6 +64,20 @@ TEST(Deadlines, BoundSetUpAndTeardown) {
       ends_in_one_error(scenario("absent_from_the_end", brief), {"ending the context", late}));
 }
 
+TEST(Deadlines, ARetryFailsAgainInsteadOfHanging) {
+  const Outcome group = scenario("retry_a_group", {"MESHARD_TIMEOUT=2"});
+  EXPECT_TRUE(ends_in_one_error(group, {"making group \"a+b\""}));
+  EXPECT_EQ(lines_starting(group.out, "making group").size(), 2U);
+  EXPECT_TRUE(ends_in_one_error(scenario("retry_a_context", {"MESHARD_TIMEOUT=2"}),
+                                {"timed out on this communicator before"}));
+}
+
+TEST(Deadlines, OneThatWasHandledLetsTheJobEndInGoodOrder) {
+  const Outcome outcome = scenario("survive_a_timeout", {"MESHARD_TIMEOUT=2"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(mentions(outcome.out, {"allocate on group \"world\"", "not all ranks arrived"}));
+}
+
 /// The parameter is MESHARD_PRETEND_NODES.
 class OnNodes : public testing::TestWithParam<const char*> {
  protected:

@@ -47,6 +47,21 @@ void throw_in_a_pass(const ms::Context& context) {
   model.finish_backward();
 }
 
+/// The last rank comes only when the others have timed out and made their second attempt.
+void retry_after_a_timeout(const ms::Context& context, const std::function<void()>& attempt) {
+  MPI_Comm apart = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &apart);
+  for (int round = 0; round < 2 && !is_last(context); ++round) {
+    try {
+      attempt();
+    } catch (const ms::Error& error) {
+      if (context.rank() == 0) fmt::print("{}\n", error.what());
+    }
+  }
+  MPI_Barrier(apart);
+  attempt();
+}
+
 /// These run inside meshard::run.
 std::map<std::string, std::function<void(ms::Context&)>> programs() {
   return {
@@ -81,6 +96,15 @@ std::map<std::string, std::function<void(ms::Context&)>> programs() {
          const ms::Mesh mesh(context, {{"a", ms::kRest}, {"b", 1}});
          if (is_last(context)) stay_away();
          std::ignore = mesh.group({"a", "b"});
+       }},
+      {"retry_a_group",
+       [](ms::Context& context) {
+         const ms::Mesh mesh(context, {{"a", ms::kRest}, {"b", 1}});
+         retry_after_a_timeout(context, [&] { std::ignore = mesh.group({"a", "b"}); });
+       }},
+      {"retry_a_context",
+       [](ms::Context& context) {
+         retry_after_a_timeout(context, [] { ms::Context{MPI_COMM_WORLD}; });
        }},
       {"absent_from_the_end",
        [](ms::Context& context) {
@@ -124,6 +148,19 @@ void own_mpi(int argc, char** argv) {
   if (ended == 0) std::abort();
 }
 
+/// Rank 0 times out and the others then arrive, so only some ranks know of a failure at the end.
+void survive_a_timeout(int argc, char** argv) {
+  const ms::Context context(argc, argv);
+  if (context.rank() == 0) {
+    try {
+      std::ignore = context.world().allocate(1, ms::DType::f32);
+    } catch (const ms::Error& error) {
+      fmt::print("{}\n", error.what());
+    }
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 void before_mpi() {
   try {
     ms::Context{MPI_COMM_WORLD};
@@ -140,6 +177,8 @@ int main(int argc, char** argv) {
     outlive_mpi(argc, argv);
   } else if (name == "own_mpi") {
     own_mpi(argc, argv);
+  } else if (name == "survive_a_timeout") {
+    survive_a_timeout(argc, argv);
   } else if (name == "before_mpi") {
     before_mpi();
   } else {

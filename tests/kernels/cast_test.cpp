@@ -51,8 +51,8 @@ std::vector<T> with_neighbours_and_signs(const std::vector<double>& points) {
   std::vector<T> values;
   for (const double point : points) {
     const auto exact = static_cast<T>(point);
-    for (const T value :
-         {std::nextafter(exact, T{0}), exact, std::nextafter(exact, std::numeric_limits<T>::infinity())}) {
+    for (const T value : {std::nextafter(exact, T{0}), exact,
+                          std::nextafter(exact, std::numeric_limits<T>::infinity())}) {
       values.insert(values.end(), {value, -value});
     }
   }
@@ -61,7 +61,8 @@ std::vector<T> with_neighbours_and_signs(const std::vector<double>& points) {
 
 TEST(Reference, KnowsTheFormats) {
   const std::array<std::uint16_t, 5> patterns = {0x3C00, 0x0001, 0x7BFF, 0xFC00, 0x3F81};
-  EXPECT_EQ(read({patterns.data(), 4, DType::f16}), (std::vector{1.0, 0x1p-24, 65504., -kInfinity}));
+  EXPECT_EQ(read({patterns.data(), 4, DType::f16}),
+            (std::vector{1.0, 0x1p-24, 65504., -kInfinity}));
   EXPECT_EQ(read({&patterns[4], 1, DType::bf16})[0], 1 + 0x1p-7);
   EXPECT_EQ(round_to(DType::f16, 65519.9), 65504);
   EXPECT_EQ(round_to(DType::f16, 65520), kInfinity);

@@ -50,7 +50,7 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
     : runtime_(runtime),
       members_(members),
       neighbourhood_(find_neighbours(runtime, members, setup)),
-      pool_(neighbourhood_, runtime.windows(), runtime.weak_from_this()),
+      pool_(neighbourhood_, runtime.windows(), runtime.device(), runtime.weak_from_this()),
       rounds_(make_wire(runtime, neighbourhood_), members, runtime.windows(),
               runtime.settings().timeout),
       algorithms_(rounds_, members, runtime.windows()) {}
@@ -64,14 +64,14 @@ void HostTransport::launch(const Call& call, DeviceStream& stream) {
 }
 
 std::shared_ptr<Allocation> HostTransport::allocate(std::size_t count, DType dtype) {
-  std::shared_ptr<Allocation> shared = pool_.allocate(count, dtype);
-  return shared ? shared : runtime_.device().allocate(count, dtype);
+  return pool_.allocate(count, dtype);
 }
 
 std::shared_ptr<Allocation> HostTransport::allocate_node_copy(std::size_t count, DType dtype) {
-  std::shared_ptr<Allocation> shared = pool_.allocate_node_copy(count, dtype);
-  return shared ? shared : runtime_.device().allocate(count, dtype);
+  return pool_.allocate_node_copy(count, dtype);
 }
+
+void HostTransport::close() noexcept { rounds_.wire().close(); }
 
 Progress HostTransport::poll(const Call& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);

@@ -21,6 +21,7 @@ class HostTransport final : public Transport {
   void launch(const Call& call, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
+  void close() noexcept override;
 
  private:
   class CallTask;

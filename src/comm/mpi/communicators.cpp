@@ -30,6 +30,18 @@ void meet(MPI_Comm parent, const Members& members, int tag, const Waiter& waiter
   }
 }
 
+/// The attribute that marks a communicator on which one of our barriers is still open.
+int abandoned_key() {
+  static const int key = [] {
+    int made = MPI_KEYVAL_INVALID;
+    check_mpi(
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &made, nullptr),
+        "MPI_Comm_create_keyval");
+    return made;
+  }();
+  return key;
+}
+
 }  // namespace
 
 void check_usable(MPI_Comm comm) {
@@ -61,7 +73,20 @@ void guard(MPI_Comm comm, const Waiter& waiter, std::string_view what) {
 }
 
 MPI_Comm duplicate(MPI_Comm comm, const Waiter& waiter) {
-  guard(comm, waiter, "making a context");
+  void* unused = nullptr;
+  int abandoned = 0;
+  MPI_Comm_get_attr(comm, abandoned_key(), static_cast<void*>(&unused), &abandoned);
+  if (abandoned != 0) {
+    fail(ErrorCode::timeout,
+         "making a context has timed out on this communicator before, which left its ranks out of "
+         "step; end the job, and raise MESHARD_TIMEOUT");
+  }
+  try {
+    guard(comm, waiter, "making a context");
+  } catch (const Error&) {
+    MPI_Comm_set_attr(comm, abandoned_key(), nullptr);
+    throw;
+  }
   MPI_Comm copy = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(comm, &copy), "MPI_Comm_dup");
   return copy;

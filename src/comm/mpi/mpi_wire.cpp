@@ -91,6 +91,15 @@ std::vector<int> MpiWire::absent() {
   return members;
 }
 
+void MpiWire::close() noexcept {
+  for (int index = 0; index < std::ssize(requests_); ++index) {
+    if (requests_[index] == MPI_REQUEST_NULL) continue;
+    // Open MPI cannot cancel a send.
+    if (index < size_) MPI_Cancel(&requests_[index]);
+    MPI_Request_free(&requests_[index]);
+  }
+}
+
 std::size_t MpiWire::offset_of(int member) const { return member * (kHeader + capacity_); }
 
 std::byte* MpiWire::outgoing(Pattern pattern, int peer) {

@@ -25,6 +25,7 @@ class MpiWire final : public Wire {
   [[nodiscard]] const Note& note_from(int peer) const override;
   [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
   [[nodiscard]] std::vector<int> absent() override;
+  void close() noexcept override;
 
  private:
   [[nodiscard]] std::size_t offset_of(int member) const;

@@ -42,8 +42,10 @@ std::vector<std::uint64_t> SetupChannel::gather(std::string_view what, std::uint
   const auto stranger =
       first_member_where(words_, [&](const Word& word) { return word.what != own_word_.what; });
   if (stranger) {
-    fail(ErrorCode::mismatch, "{} on {}: rank {} is in another call; all must make the same calls",
-         what, scope_, ranks_[*stranger]);
+    throw Error(failure_.emplace(
+        ErrorCode::mismatch,
+        fmt::format("{} on {}: rank {} is in another call; all must make the same calls", what,
+                    scope_, ranks_[*stranger])));
   }
   std::vector<std::uint64_t> values(words_.size());
   std::transform(words_.begin(), words_.end(), values.begin(),

@@ -22,7 +22,7 @@ class SetupChannel {
 
   [[nodiscard]] MPI_Comm comm() const { return comm_; }
 
-  /// The error of a wait that was given up, which leaves the channel out of step.
+  /// The error that has left the members out of step, if any.
   [[nodiscard]] const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
 
   /// Each member's value.

@@ -55,9 +55,10 @@ std::shared_ptr<Allocation> Pool::allocate(std::size_t count, DType dtype) {
       if (wanted > bytes) free_.give(begin + bytes, wanted - bytes);
     }
   }
-  if (begin == nullptr) return nullptr;
-  return std::make_shared<Lease>(View(begin, count, dtype), windows_, owner_.lock(),
-                                 [this, begin, bytes] { free_.give(begin, bytes); });
+  if (begin == nullptr) return or_private(nullptr, count, dtype);
+  return or_private(std::make_shared<Lease>(View(begin, count, dtype), windows_, owner_.lock(),
+                                            [this, begin, bytes] { free_.give(begin, bytes); }),
+                    count, dtype);
 }
 
 std::shared_ptr<Allocation> Pool::allocate_node_copy(std::size_t count, DType dtype) {
@@ -74,11 +75,22 @@ std::shared_ptr<Allocation> Pool::allocate_node_copy(std::size_t count, DType dt
         {.begin = window != nullptr ? window->node_copy : nullptr, .bytes = bytes, .lease = {}});
     copy = node_copies_.end() - 1;
   }
-  if (copy->begin == nullptr) return nullptr;
+  if (copy->begin == nullptr) return or_private(nullptr, count, dtype);
   auto lease =
       std::make_shared<Lease>(View(copy->begin, count, dtype), windows_, owner_.lock(), [] {});
   copy->lease = lease;
-  return lease;
+  return or_private(lease, count, dtype);
+}
+
+// Collective, because one rank may be out of memory alone, and the others must not wait for it.
+std::shared_ptr<Allocation> Pool::or_private(std::shared_ptr<Allocation> shared, std::size_t count,
+                                             DType dtype) {
+  group_.setup.all_or_none(kWhat, [&] {
+    if (shared) return;
+    const std::shared_ptr<Allocation> pages = device_.allocate(count, dtype);
+    shared = std::make_shared<Lease>(pages->view(), windows_, owner_.lock(), [pages] {});
+  });
+  return shared;
 }
 
 }  // namespace meshard::detail

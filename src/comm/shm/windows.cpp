@@ -89,27 +89,35 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
   const std::vector<std::uint64_t> ids = group.setup.gather(kWhat, last_id_);
   last_id_ = *std::max_element(ids.begin(), ids.end()) + 1;
 
-  Window window;
+  Window* window = nullptr;
   bool usable = true;
-  if (!alone && use == Use::own_parts) {
-    window = map(group, share);
-    usable = is_unified(window.handle) && touch(window.own, share);
-  } else if (!alone) {
-    // The first rank's part is the buffer, but each rank touches the share that it will write.
-    window = map(group, members.neighbour_index == 0 ? node_bytes : 0);
-    window.node_copy = window.parts[members.neighbour_places[0]];
-    usable = is_unified(window.handle) &&
-             touch(window.node_copy + (members.neighbour_index * share), share);
+  if (!alone) {
+    // In a node copy the first rank's part is the buffer, but each touches the share it will write.
+    const bool is_copy = use == Use::node_copy;
+    const std::size_t copy_bytes = members.neighbour_index == 0 ? node_bytes : 0;
+    Window mapped = map(group, is_copy ? copy_bytes : share);
+    if (is_copy) mapped.node_copy = mapped.parts[members.neighbour_places[0]];
+    std::byte* own = is_copy ? mapped.node_copy + (members.neighbour_index * share) : mapped.own;
+    usable = is_unified(mapped.handle) && touch(own, share);
+    MPI_Win_sync(mapped.handle);
+    // Listed before the vote: a peer that is through it may lend from the window at once.
+    const Engine::Visit visit(*engine_);
+    window = &windows_.emplace_back(std::move(mapped));
   }
   if (!group.setup.all(kWhat, usable)) {
     group.setup.guard(kWhat);
-    if (!alone) free_window(window.handle);
+    if (window != nullptr) {
+      free_window(window->handle);
+      const Engine::Visit visit(*engine_);
+      windows_.pop_back();
+    }
     return decline(members, node_bytes);
   }
-  if (alone) return nullptr;
-  allowance_ -= share;
-  const Engine::Visit visit(*engine_);
-  return &windows_.emplace_back(std::move(window));
+  if (window != nullptr) {
+    MPI_Win_sync(window->handle);
+    allowance_ -= share;
+  }
+  return window;
 }
 
 bool Windows::has_room(const Members& members, std::size_t own_share,
@@ -176,6 +184,9 @@ const std::byte* Windows::follow(Location location, int place) const {
   const auto window =
       std::partition_point(windows_.begin(), windows_.end(),
                            [&](const Window& each) { return each.id < location.window; });
+  if (window == windows_.end() || window->id != location.window) {
+    fail(ErrorCode::mismatch, "a peer lent memory from a window that this rank has not made");
+  }
   return window->parts[place] + location.offset;
 }
 

@@ -35,7 +35,8 @@ struct Neighbourhood {
   MPI_Comm comm;
 };
 
-/// All shared windows of a context. Lookups need the engine's lock, or the thread that makes them.
+/// All shared windows of a context. Making one needs the set-up turn, and lookups the engine's
+/// lock.
 class Windows {
  public:
   void configure(Engine& engine, const Topology& topology, std::size_t limit, const Log& log);

@@ -31,7 +31,13 @@ Engine::Visit::~Visit() {
 }
 
 void Engine::Visit::pause(Backoff& backoff) {
-  if (!backoff.spinning() && engine_.options_.while_waiting) engine_.options_.while_waiting();
+  try {
+    if (!backoff.spinning() && engine_.options_.while_waiting) engine_.options_.while_waiting();
+  } catch (...) {
+    // The caller will take its wait for over, and may free the buffers of the work it waited for.
+    engine_.cancel_all(current_error());
+    throw;
+  }
   lock_.unlock();
   backoff.pause();
   lock_.lock();
@@ -42,12 +48,14 @@ void Engine::stop() noexcept {
     const Visit visit(*this);
     stopped_ = true;
     options_ = {};
-    for (TaskQueue* queue : queues_) {
-      queue->cancel(Error(ErrorCode::cancelled, "the context ended before this work was done"));
-    }
+    cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
   }
   wake_.notify_one();
   if (thread_.joinable()) thread_.join();
+}
+
+void Engine::cancel_all(const Error& cause) noexcept {
+  for (TaskQueue* queue : queues_) queue->cancel(cause);
 }
 
 void Engine::attach(TaskQueue& queue) {

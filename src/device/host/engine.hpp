@@ -20,7 +20,7 @@ class Engine {
   struct Options {
     bool progress_thread = false;
     bool may_spin = false;
-    /// Called from waits that outlast their spin. It may throw, which ends the wait.
+    /// Called from waits that outlast their spin. If it throws, all pending work is dropped.
     std::function<void()> while_waiting{};
   };
 
@@ -79,6 +79,7 @@ class Engine {
   [[nodiscard]] Seconds time_waited() const { return time_waited_; }
 
  private:
+  void cancel_all(const Error& cause) noexcept;
   void start_thread();
   void serve();
 
