@@ -25,16 +25,21 @@ class Buffer {
   ~Buffer() = default;
 
   /// Empty for a default-made or moved-from buffer. Throws once the context has ended.
-  [[nodiscard]] View view() const;
+  [[nodiscard]] View view() const&;
 
   operator View() & { return view(); }
   operator ConstView() const& { return view(); }
-  operator ConstView() && = delete;
 
   template <Element T>
-  [[nodiscard]] std::span<T> as() const {
+  [[nodiscard]] std::span<T> as() const& {
     return view().as<T>();
   }
+
+  // A temporary's memory would be back in the pool before it is used.
+  void view() && = delete;
+  operator ConstView() && = delete;
+  template <Element T>
+  void as() && = delete;
 
  private:
   friend struct detail::Access;

@@ -15,6 +15,7 @@ namespace meshard {
 /// exist only around their passes. The application computes; this moves, casts and reduces.
 ///
 /// All ranks of the shard group make the same calls in the same order, from one thread each.
+/// If an exception unwinds a model, its memory is freed by the next build(), or with the context.
 class Fsdp final : public Stateful {
  public:
   explicit Fsdp(const Mesh& mesh, const FsdpOptions& options = {});
@@ -36,7 +37,8 @@ class Fsdp final : public Stateful {
   void finish_backward();
 
   /// Returns the 2-norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
-  /// A norm that is not finite leaves them as they are; a max_norm of infinity only measures.
+  /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
+  /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
   double clip_grad_norm(double max_norm);
 
   void zero_grad();

@@ -32,6 +32,7 @@ class Event {
 /// copies name the same stream. A default-made Stream names none: a call given it blocks.
 ///
 /// The buffers of enqueued work must stay alive and untouched until the stream has passed it.
+/// So that an exception of yours cannot free them first, declare them before the stream.
 /// If work fails, the rest is dropped and every later use of the stream throws that error.
 /// Destroying the last copy waits for the work, or drops it if an exception is unwinding.
 class Stream {

@@ -93,7 +93,6 @@ class Unit {
 
   /// The same, and then starts to average the gradients and add them to the shards' gradients.
   /// If `body` throws, the gradients are incomplete, and the model refuses further work.
-  /// An exception that unwinds the model itself drops its pending work, which fails its group.
   template <class Body>
   void backward(Body&& body) const {
     run(/*backward=*/true, std::forward<Body>(body));

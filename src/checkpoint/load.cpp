@@ -113,10 +113,11 @@ void check_complete(const LoadReport& report, const std::filesystem::path& path)
   std::vector<std::string> faults;
   if (!report.missing.empty()) faults.push_back("it lacks " + list_names(report.missing));
   if (!report.unexpected.empty()) {
-    faults.push_back("nothing takes its " + list_names(report.unexpected));
+    faults.push_back("it has the unexpected " + list_names(report.unexpected));
   }
   if (!faults.empty()) {
-    fail(ErrorCode::bad_file, "{} does not fit the state: {}", path.string(), join(faults, "; "));
+    fail(ErrorCode::bad_file, "{} does not hold the expected tensors: {}", path.string(),
+         join(faults, "; "));
   }
 }
 

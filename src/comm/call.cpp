@@ -63,7 +63,7 @@ std::string_view name_of(Collective collective) {
     case Collective::all_reduce: return "all_reduce";
     case Collective::shared_gather: break;
   }
-  return "gather of parameters";
+  return "shared_gather";
 }
 
 std::string describe(const Signature& signature) {

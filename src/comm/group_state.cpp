@@ -42,13 +42,16 @@ Transport& GroupState::transport() {
 }
 
 void GroupState::submit(Call call, DeviceStream& stream) {
-  check_usable();
   if (&stream != &runtime_.device().caller_stream()) call.stream = stream.name();
   try {
+    check_usable();
     check_arguments(call, members_.self, members_.size());
     if (!transport_->accepts(stream)) refuse("the stream comes from another context");
   } catch (const Error& error) {
-    fail(error.code(), "{}: {}", members_.describe(call), error.what());
+    // Throwing from a visit rests the progress thread.
+    const Engine::Visit visit(runtime_.engine());
+    if (error.code() != ErrorCode::invalid_argument) throw;
+    refuse("{}: {}", members_.describe(call), error.what());
   }
   call.number = ++calls_;
   if (const Log& log = runtime_.log(); log.shows(LogLevel::debug)) {

@@ -148,6 +148,16 @@ MPI_Comm Runtime::keep(MPI_Comm comm) {
   return comm;
 }
 
+void Runtime::retire(std::shared_ptr<void> owner) {
+  const std::lock_guard lock(retired_mutex_);
+  if (!ended_) retired_.push_back(std::move(owner));
+}
+
+void Runtime::release_retired() {
+  const std::lock_guard lock(retired_mutex_);
+  retired_.clear();
+}
+
 const Error* Runtime::failure() const {
   for (const auto& [key, group] : groups_) {
     if (const Error* cause = group.failure()) return cause;
@@ -190,6 +200,7 @@ bool Runtime::end(bool communicate) noexcept {
   }
   ended_ = true;
   engine().stop();
+  release_retired();
   for (auto& [key, group] : groups_) group.close();
   // After a failure on any rank, no rank frees anything: they may not hold the same windows, and a
   // later communicator could get the id, and so the stray messages, of a freed one.

@@ -50,6 +50,11 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Takes over a new communicator, to free it at the end.
   MPI_Comm keep(MPI_Comm comm);
 
+  /// Takes over something with pending work of its own from a destructor that may not wait.
+  /// It is destroyed by release_retired, or at the end.
+  void retire(std::shared_ptr<void> owner);
+  void release_retired();
+
   /// Finishes pending work and waits for all ranks to do so. Throws if one stays away, or if a
   /// collective has failed: an enqueued one's error may not have reached anyone yet.
   void finish_or_throw();
@@ -81,6 +86,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::recursive_mutex setup_mutex_;
   std::mutex groups_mutex_;  ///< Looking a group up is no set-up, so any thread may.
   std::map<std::string, GroupState> groups_;
+  std::mutex retired_mutex_;
+  std::vector<std::shared_ptr<void>> retired_;
   std::optional<Error> group_making_failure_;
   GroupState* world_ = nullptr;
   int finalize_key_ = MPI_KEYVAL_INVALID;

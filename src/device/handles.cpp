@@ -17,6 +17,6 @@ void Stream::record(const Event& event) const { Access::state(*this).record(Acce
 void Stream::wait(const Event& event) const { Access::state(*this).wait(Access::state(event)); }
 void Stream::synchronize() const { Access::state(*this).synchronize(); }
 
-View Buffer::view() const { return state_ ? state_->view() : View(); }
+View Buffer::view() const& { return state_ ? state_->view() : View(); }
 
 }  // namespace meshard

@@ -25,7 +25,7 @@ namespace {
 
 void check_factor(std::string_view name, double value) {
   if (!(value >= 0 && value <= std::numeric_limits<float>::max())) {
-    detail::refuse("AdamW's {} is {}, but must be finite and not negative", name, value);
+    detail::refuse("AdamW's {} is {}, but must be from 0 to the largest f32", name, value);
   }
 }
 

@@ -21,7 +21,7 @@ Group shard_group(const Mesh& mesh, std::vector<std::string> axes) {
 }  // namespace
 
 Fsdp::Fsdp(const Mesh& mesh, const FsdpOptions& options)
-    : state_(std::make_shared<detail::Model>(shard_group(mesh, options.shard), options)) {}
+    : state_(detail::Model::make(shard_group(mesh, options.shard), options)) {}
 
 Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
   return {state_, Access::state(*this).before_build("Fsdp::add_unit").add_unit(name, options)};

@@ -1,6 +1,7 @@
 #include "fsdp/model.hpp"
 
 #include <cmath>
+#include <exception>
 
 #include "core/access.hpp"
 #include "kernels/launch.hpp"
@@ -12,6 +13,17 @@ Model::Scheduler::Scheduler(const Blueprint& blueprint, GroupState& group)
       squared_norm(shards.device.allocate(1, DType::f64)),
       gatherer(shards),
       reducer(shards) {}
+
+// An exception that unwinds a model must not wait for its prefetches. Dropping them would fail the
+// group, or not, by timing. They use only the model's own memory, so the runtime takes that over.
+std::shared_ptr<Model> Model::make(const Group& group, const FsdpOptions& options) {
+  auto model = std::make_shared<Model>(group, options);
+  return {model.get(), [model](Model* /*same*/) mutable {
+            Runtime& runtime = Access::state(model->group_).runtime();
+            if (std::uncaught_exceptions() > 0) runtime.retire(model);
+            model.reset();
+          }};
+}
 
 Blueprint& Model::before_build(std::string_view call) {
   if (scheduler_) fail(ErrorCode::misuse, "{} was called after Fsdp::build", call);
@@ -32,7 +44,7 @@ Model::Scheduler& Model::between_passes(std::string_view call) {
   if (spoilt_) {
     fail(ErrorCode::misuse,
          "{} was called after the backward pass of {} threw, which left the gradients incomplete; "
-         "end the job, or start again in a new context",
+         "make a new model",
          call, label(pass_.unit));
   }
   return *scheduler_;
@@ -52,6 +64,7 @@ void Model::build() {
   GroupState& group = Access::state(group_);
   const SetupTurn turn = group.runtime().take_setup_turn();
   group.setup().agree("building an FSDP model", before_build("Fsdp::build").describe());
+  group.runtime().release_retired();
   scheduler_ = std::make_unique<Scheduler>(blueprint_, group);
   if (const Log& log = group.runtime().log(); log.shows(LogLevel::info) && group_.rank() == 0) {
     log.write(LogLevel::info, "{}", scheduler_->shards.plan.describe(blueprint_));

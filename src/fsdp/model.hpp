@@ -15,6 +15,8 @@ class Model {
  public:
   Model(Group group, const FsdpOptions& options) : group_(std::move(group)), blueprint_(options) {}
 
+  static std::shared_ptr<Model> make(const Group& group, const FsdpOptions& options);
+
   [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
 
   // Each accessor throws unless the model is in the phase that it names. `call` is for the error.

@@ -115,7 +115,7 @@ TEST_F(Load, SectionsAreFilesOfOneFolder) {
 TEST_F(Load, StrayNamesAreListedOrRenamed) {
   folder.put("model.safetensors",
              safetensors({{"old.pair", {2}, DType::f32, {1, 2}}, {"mask", {1}, DType::f32, {0}}}));
-  EXPECT_TRUE(fails(ErrorCode::bad_file, {"it lacks pair", "nothing takes its mask, old.pair"},
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"it lacks pair", "the unexpected mask, old.pair"},
                     [&] { load_into(whole_pair); }));
   const LoadReport report = load_into(whole_pair, {.strict = false});
   EXPECT_EQ(report.missing, std::vector<std::string>{"pair"});

@@ -100,6 +100,24 @@ TEST_F(HostStreams, TheProgressThreadFinishesWhatIsLeftBehind) {
   }
 }
 
+TEST_F(HostStreams, AfterAnExceptionTheProgressThreadRestsUntilTheNextCall) {
+  use_progress_thread();
+  const auto side = device.make_stream("side");
+  std::atomic<bool> open = false;
+  std::promise<void> ran;
+  enqueue(*side, [&](Poller /*poller*/) { return open && (ran.set_value(), true); });
+  EXPECT_TRUE(fails(ErrorCode::io, {"the cause"}, [&] {
+    enqueue(device.caller_stream(),
+            [](Poller /*poller*/) -> bool { throw Error(ErrorCode::io, "the cause"); });
+  }));
+  open = true;
+  const std::future<void> done = ran.get_future();
+  EXPECT_EQ(done.wait_for(std::chrono::milliseconds(30)), std::future_status::timeout);
+  side->record(*event);
+  done.wait();
+  side->synchronize();
+}
+
 TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
   const auto failing = device.make_stream("failing");
   const auto waiting = device.make_stream("waiting");

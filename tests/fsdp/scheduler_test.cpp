@@ -220,7 +220,7 @@ TEST_P(Scheduler, RanksInDifferentUnitsGetAnErrorAndNoWrongWeights) {
   const int index = rank == 0 ? 0 : 3;
   EXPECT_TRUE(
       fails(ErrorCode::mismatch,
-            {"unit \"u" + std::to_string(index), "stream \"fsdp.gather\"", "something else"},
+            {"unit \"u" + std::to_string(index), "stream \"fsdp.gather\"", "passes in one order"},
             [&] { chain.units[index].forward([](const Pass& /*pass*/) {}); }));
 }
 

@@ -169,6 +169,20 @@ TEST_F(Misuse, OfPasses) {
   EXPECT_EQ(model.clip_grad_norm(1), 0);
 }
 
+TEST_F(Misuse, AnExceptionThatUnwindsAModelLeavesItsGroupWorking) {
+  EXPECT_TRUE(fails(ErrorCode::io, {"the user's"}, [&] {
+    Fsdp doomed(flat_mesh(context));
+    const std::array units = {doomed.add_unit("a"), doomed.add_unit("b")};
+    for (const Unit& unit : units) std::ignore = unit.add("w", {100'000});
+    doomed.build();
+    units[1].backward(nothing);
+    units[0].backward([](const Pass& /*pass*/) { throw Error(ErrorCode::io, "the user's"); });
+  }));
+  model.build();
+  backward(ramp(matrix, 0, 0), {3, 4, 0, 0, 0});
+  EXPECT_EQ(model.clip_grad_norm(1), 5);
+}
+
 TEST_F(Misuse, OnlyABackwardPassThatThrowsSpoilsTheModel) {
   model.build();
   const auto throwing = [](const Pass& /*pass*/) { throw Error(ErrorCode::io, "the user's"); };

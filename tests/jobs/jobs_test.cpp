@@ -45,6 +45,10 @@ TEST(OneError, ForAWrongCountOnAllRanks) {
                                 {"all_gather", "holds 20 elements, but 3 x 7 = 21 are needed"}));
 }
 
+TEST(OneError, WhenUnwindingFreesABufferBeforeItsStream) {
+  EXPECT_TRUE(ends_in_one_error(scenario("wrong_count_with_work_in_flight"), {"3 x 7 = 21"}));
+}
+
 TEST(OneError, WhileOtherRanksSitInMpi) {
   EXPECT_TRUE(ends_in_one_error(scenario("throw_while_others_sit_in_mpi"),
                                 {"rank 1: the user's own error"}));

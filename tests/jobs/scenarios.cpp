@@ -73,6 +73,15 @@ std::map<std::string, std::function<void(ms::Context&)>> programs() {
          std::vector<float> output(20);
          context.world().all_gather(input, output);
        }},
+      {"wrong_count_with_work_in_flight",
+       [](ms::Context& context) {
+         const ms::Stream side = context.make_stream("side");
+         std::vector<float> large(std::size_t{1} << 23);
+         std::vector<float> small(7);
+         context.world().all_reduce(large, large, {.stream = side});
+         std::this_thread::sleep_for(std::chrono::milliseconds(1));
+         context.world().all_gather(small, small);
+       }},
       {"overlap_on_one_rank",
        [](ms::Context& context) {
          std::vector<float> values(20);

@@ -78,7 +78,9 @@ void Rounds::report_mismatch() const {
   const Signature second = wire_->note_from(other).signature;
   fail(ErrorCode::mismatch, "the ranks disagree on call {}: {}, but {}{}", number_,
        describe_side(members_.ranks[0], first), describe_side(members_.ranks[other], second),
-       first.subject != second.subject ? ", and for something else" : "");
+       first.subject != second.subject
+           ? "; they are at different places in a model, but must run its passes in one order"
+           : "");
 }
 
 void Rounds::report_timeout() const {

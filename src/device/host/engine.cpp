@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <exception>
 
 #include "core/fail.hpp"
 
@@ -25,6 +26,7 @@ Engine::Visit::Visit(Engine& engine) : engine_(engine) {
 
 Engine::Visit::~Visit() {
   const bool last = engine_.visitors_.fetch_sub(1, std::memory_order_relaxed) == 1;
+  engine_.held_ = std::uncaught_exceptions() > 0;
   const bool work_left = last && !engine_.idle();
   lock_.unlock();
   if (work_left) engine_.wake_.notify_one();
@@ -103,7 +105,7 @@ void Engine::serve() {
   std::unique_lock lock(mutex_);
   std::chrono::microseconds nap = kShortestNap;
   while (!stopped_) {
-    if (visitors_.load(std::memory_order_relaxed) > 0 || idle()) {
+    if (visitors_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
       wake_.wait(lock);
       nap = kShortestNap;
     } else if (advance(Poller::background)) {

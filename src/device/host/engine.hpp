@@ -25,7 +25,8 @@ class Engine {
   };
 
   /// An application thread's stay in the engine. It holds the lock, and the progress thread
-  /// stands aside until the last visit ends.
+  /// stands aside until the last visit ends. If an exception ends it, that thread rests until the
+  /// next visit, because unwinding may free the buffers of pending work before their stream.
   class Visit {
    public:
     explicit Visit(Engine& engine);
@@ -89,6 +90,7 @@ class Engine {
   std::atomic<int> visitors_ = 0;
   std::vector<TaskQueue*> queues_;
   Clock::duration time_waited_{};
+  bool held_ = false;
   bool stopped_ = false;
   std::thread thread_;
 };
