@@ -38,6 +38,11 @@ class Fields {
     return value->get<int>();
   }
 
+  /// transformers knows some keys by a second name, which wins.
+  [[nodiscard]] const char* either(const char* key, const char* alias) const {
+    return find(alias) != nullptr ? alias : key;
+  }
+
   [[nodiscard]] float positive(const char* key, float fallback) const {
     const Json* value = find(key);
     if (value == nullptr) return fallback;
@@ -92,14 +97,14 @@ Config read_config(const std::filesystem::path& folder) {
                  Json::array({"gelu_new", "gelu_pytorch_tanh", "gelu_fast"}));
   fields.require("add_cross_attention", Json::array({false}));
 
-  const int width = fields.size("n_embd", 768);
+  const int width = fields.size(fields.either("n_embd", "hidden_size"), 768);
   const Config config{
       .vocabulary = fields.size("vocab_size", 50257),
-      .positions = fields.size("n_positions", 1024),
+      .positions = fields.size(fields.either("n_positions", "max_position_embeddings"), 1024),
       .width = width,
       .hidden = fields.size("n_inner", 4 * width),
-      .heads = fields.size("n_head", 12),
-      .layers = fields.size("n_layer", 12, kMostLayers),
+      .heads = fields.size(fields.either("n_head", "num_attention_heads"), 12),
+      .layers = fields.size(fields.either("n_layer", "num_hidden_layers"), 12, kMostLayers),
       .norm_epsilon = fields.positive("layer_norm_epsilon", 1e-5F),
       .scale_attention = fields.flag("scale_attn_weights", true),
       .scale_attention_by_layer = fields.flag("scale_attn_by_inverse_layer_idx", false),

@@ -87,10 +87,12 @@ void LayerNorm::backward(const Work& work, ConstMatrix d_out, Matrix d_in) const
                     [&](float* d_bias) { sum_rows(d_out, d_bias); });
 }
 
-Embedding::Embedding(const meshard::Unit& unit, int vocabulary, int positions, int width, int seq)
+Embedding::Embedding(const meshard::Unit& unit, int vocabulary, int positions, int width,
+                     BatchShape shape)
     : tokens_(unit.add("wte.weight", {vocabulary, width})),
       positions_(unit.add("wpe.weight", {positions, width})),
-      seq_(seq) {}
+      seq_(shape.seq),
+      by_word_(shape.tokens()) {}
 
 void Embedding::forward(const Work& work, const Batch& batch, Matrix out) const {
   const meshard::ConstView tokens = work.pass.value(tokens_);
@@ -104,13 +106,23 @@ void Embedding::forward(const Work& work, const Batch& batch, Matrix out) const 
 }
 
 // grad() starts as zero and is added to. For a tied table, it already holds the head's part.
-void Embedding::backward(const Work& work, const Batch& batch, ConstMatrix d_out) const {
+// All of a row's terms are added at once: rounding to 16 bits after each would lose the later ones.
+void Embedding::backward(const Work& work, const Batch& batch, ConstMatrix d_out) {
+  const int width = d_out.columns;
+  work.weights.update(rows_of(work.pass.grad(positions_), 0, seq_, width), [&](float* d_rows) {
+    for (int first = 0; first < d_out.rows; first += seq_) {
+      add(d_out.block(first, seq_, 0, width), {d_rows, seq_, width});
+    }
+  });
+
   const meshard::View d_tokens = work.pass.grad(tokens_);
-  const meshard::View d_positions = work.pass.grad(positions_);
-  for (int token = 0; token < d_out.rows; ++token) {
-    const auto add_row = [&](float* d_row) { add(d_out.row(token), d_row); };
-    work.weights.update(rows_of(d_tokens, batch.inputs[token], 1, d_out.columns), add_row);
-    work.weights.update(rows_of(d_positions, token % seq_, 1, d_out.columns), add_row);
+  for (int token = 0; token < d_out.rows; ++token) by_word_[token] = {batch.inputs[token], token};
+  std::sort(by_word_.begin(), by_word_.end());
+  for (auto use = by_word_.begin(); use != by_word_.end();) {
+    const int word = use->first;
+    work.weights.update(rows_of(d_tokens, word, 1, width), [&](float* d_row) {
+      for (; use != by_word_.end() && use->first == word; ++use) add(d_out.row(use->second), d_row);
+    });
   }
 }
 

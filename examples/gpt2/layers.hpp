@@ -3,6 +3,7 @@
 #include <meshard/meshard.hpp>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "as_f32.hpp"
@@ -55,17 +56,18 @@ class LayerNorm {
 /// Each token's row of one table, plus its position's row of another.
 class Embedding {
  public:
-  Embedding(const meshard::Unit& unit, int vocabulary, int positions, int width, int seq);
+  Embedding(const meshard::Unit& unit, int vocabulary, int positions, int width, BatchShape shape);
 
   [[nodiscard]] const meshard::Param& token_table() const { return tokens_; }
 
   void forward(const Work& work, const Batch& batch, Matrix out) const;
-  void backward(const Work& work, const Batch& batch, ConstMatrix d_out) const;
+  void backward(const Work& work, const Batch& batch, ConstMatrix d_out);
 
  private:
   meshard::Param tokens_;
   meshard::Param positions_;
   int seq_;
+  std::vector<std::pair<int, int>> by_word_;  ///< Each token's word, and its place in the batch.
 };
 
 /// Scores each token against a [vocabulary, width] table. The logits are stored transposed, a row

@@ -4,8 +4,10 @@
 #include <meshard/meshard.hpp>
 
 #include <cmath>
+#include <new>
 #include <optional>
 
+#include "bad_input.hpp"
 #include "config.hpp"
 #include "matrix.hpp"
 #include "model.hpp"
@@ -48,7 +50,7 @@ void train(const ms::Context& context, const Options& options) {
                        .decays = [](const ms::Param& param) { return param.shape().size() == 2; }});
 
   Report report(context, options, shape);
-  report.start(fsdp);
+  report.start(fsdp, tokens.describe());
   for (int step = 1; step <= options.steps; ++step) {
     const Batch& batch = tokens.batch(step);
 
@@ -73,17 +75,22 @@ void train(const ms::Context& context, const Options& options) {
   report.finish(fsdp, optimizer);
 }
 
+void start(const ms::Context& context, int argc, char** argv) {
+  const std::optional options = parse_options(argc, argv, context);
+  if (!options) return;
+  choose_blas_threads();
+  try {
+    train(context, *options);
+  } catch (const std::bad_alloc&) {
+    bad_input("out of memory for the activations; lower --batch or --seq");
+  }
+}
+
 }  // namespace
 }  // namespace gpt2
 
 int main(int argc, char** argv) {
   // run() starts and ends MPI. If any rank throws, it prints one message and ends the job.
-  return ms::run(argc, argv,
-                 [&](ms::Context& context) {
-                   const std::optional options = gpt2::parse_options(argc, argv, context);
-                   if (!options) return;
-                   gpt2::choose_blas_threads();
-                   gpt2::train(context, *options);
-                 },
+  return ms::run(argc, argv, [&](ms::Context& context) { gpt2::start(context, argc, argv); },
                  {.log = ms::LogLevel::warn});
 }

@@ -30,7 +30,7 @@ float attention_scale(const Config& config, int layer) {
 // Units are added in the order of forward, which is the order that meshard prefetches in.
 Model::Model(meshard::Fsdp& fsdp, const Config& config, BatchShape shape)
     : embedding_unit_(fsdp.add_unit("embedding", {.prefix = ""})),
-      embedding_(embedding_unit_, config.vocabulary, config.positions, config.width, shape.seq),
+      embedding_(embedding_unit_, config.vocabulary, config.positions, config.width, shape),
       layers_(add_layers(fsdp, config, shape)),
       head_unit_(fsdp.add_unit("head", {.prefix = ""})),
       final_norm_(head_unit_, "ln_f", shape.tokens(), config.width, config.norm_epsilon),

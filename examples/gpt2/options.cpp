@@ -50,7 +50,8 @@ std::vector<meshard::Axis> parse_mesh(const std::string& text) {
   std::vector<meshard::Axis> axes = meshard::parse_axes(text);
   for (const meshard::Axis& axis : axes) {
     if (axis.name != "dp") {
-      bad_input("--mesh has the unknown axis \"{}\"; the trainer's only axis is dp", axis.name);
+      bad_input("--mesh has the unknown axis \"{}\"; the trainer has only dp, as in dp=2",
+                axis.name);
     }
   }
   return axes;
@@ -68,8 +69,10 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   std::string mesh = "dp";
   std::string dtype = "f32";
 
-  CLI::App app("Trains GPT-2 with meshard's FSDP. Start it with mpirun, or alone for one rank.",
-               "meshard-gpt2");
+  CLI::App app(
+      "Trains GPT-2 with meshard's FSDP, without dropout. Start it with mpirun, or alone for one "
+      "rank.",
+      "meshard-gpt2");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.add_option("--weights", weights, "A Hugging Face GPT-2 folder [a small random model]")
       ->type_name("DIR")
@@ -96,6 +99,7 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   app.add_option("--mesh", mesh, "As in dp=2 [all ranks on dp]");
   app.add_option("--param-dtype", dtype, "What parameters and gradients travel in [f32]")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  app.allow_extras();
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -105,6 +109,7 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
     bad_input("{}; see --help", error.what());
   }
 
+  if (!app.remaining().empty()) bad_input("unknown argument {}; see --help", app.remaining()[0]);
   if (!weights.empty()) options.weights = weights;
   if (!tokens.empty()) options.tokens = tokens;
   if (!text.empty()) options.text = text;

@@ -46,7 +46,7 @@ double mean(const std::vector<double>& values) {
 
 }  // namespace
 
-void Report::start(const meshard::Fsdp& fsdp) {
+void Report::start(const meshard::Fsdp& fsdp, const std::string& data) {
   std::int64_t parameters = 0;
   for (const meshard::Param& param : fsdp.params()) {
     parameters += meshard::element_count(param.shape());
@@ -56,6 +56,7 @@ void Report::start(const meshard::Fsdp& fsdp) {
                     options_.weights ? options_.weights->string() : "built-in model", parameters,
                     context_.size(), context_.node_count(), shape_.global_rows, shape_.seq,
                     meshard::name_of(options_.param_dtype)));
+  print("data: " + data);
   waited_before_ = context_.time_waited();
   started_ = last_step_ = Clock::now();
 }
@@ -71,10 +72,12 @@ void Report::step(int step, double loss, double norm) {
 }
 
 void Report::diverged(int step, double loss, double norm) const {
-  bad_input("training diverged at step {}, with loss {} and gradient norm {}; {}", step, loss, norm,
-            options_.param_dtype == meshard::DType::f16
-                ? "f16 may have overflowed, so try --param-dtype bf16"
-                : "try a lower --lr, and check that the weights are finite");
+  bad_input(
+      "training diverged at step {}, with loss {} and gradient norm {}; try a lower --lr, and "
+      "check that the weights are finite{}",
+      step, loss, norm,
+      options_.param_dtype == meshard::DType::f16 ? ", or use bf16, since f16 overflows easily"
+                                                  : "");
 }
 
 void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer) const {

@@ -3,6 +3,7 @@
 #include <meshard/meshard.hpp>
 
 #include <chrono>
+#include <string>
 
 #include "batch.hpp"
 #include "options.hpp"
@@ -16,7 +17,7 @@ class Report {
       : context_(context), options_(options), shape_(shape) {}
 
   /// Collective. Starts the clock when all ranks are ready.
-  void start(const meshard::Fsdp& fsdp);
+  void start(const meshard::Fsdp& fsdp, const std::string& data);
 
   void step(int step, double loss, double norm);
   [[noreturn]] void diverged(int step, double loss, double norm) const;

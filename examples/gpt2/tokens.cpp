@@ -1,6 +1,8 @@
 #include "tokens.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <sstream>
 
 #include "bad_input.hpp"
@@ -13,6 +15,7 @@ Tokens::Tokens(const Options& options, const Config& config, BatchShape shape,
                const meshard::Group& dp)
     : vocabulary_(config.vocabulary), shape_(shape), rank_(dp.rank()) {
   open(options);
+  if (options.tokens) check_format();
   if (count_ <= shape.global_tokens()) {
     bad_input("{} has {} tokens, but a step of --batch {} and --seq {} needs {}", name_, count_,
               shape.global_rows, shape.seq, shape.global_tokens() + 1);
@@ -21,6 +24,13 @@ Tokens::Tokens(const Options& options, const Config& config, BatchShape shape,
   window_.resize(static_cast<std::size_t>(shape.tokens()) + 1);
   batch_ = {.inputs = std::span(window_).first(shape.tokens()),
             .targets = std::span(window_).subspan(1)};
+}
+
+std::string Tokens::describe() const {
+  if (token_bytes_ == 2) return fmt::format("{}, {} tokens", name_, count_);
+  return fmt::format(
+      "{}, {} bytes as tokens{}", name_, count_,
+      vocabulary_ > 256 ? "; this model has its own tokenizer, so use fetch.py and --tokens" : "");
 }
 
 const Batch& Tokens::batch(int step) {
@@ -45,6 +55,31 @@ void Tokens::open(const Options& options) {
               name_, bytes);
   }
   count_ = bytes / token_bytes_;
+}
+
+// With GPT-2's vocabulary almost any two bytes are a token, so the wrong kind of file would train.
+void Tokens::check_format() {
+  constexpr std::string_view kMend =
+      "write the ids raw, as numpy's astype('<u2').tofile(path) does";
+  std::string start(std::min<std::int64_t>(2 * count_, 4096), '\0');
+  source_->seekg(0).read(start.data(), std::ssize(start));
+  if (start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04")) {
+    bad_input("{} is a NumPy or PyTorch file; {}", name_, kMend);
+  }
+  std::vector<std::uint16_t> tokens(start.size() / 2);
+  read(0, tokens);
+  if (tokens.size() < 64) return;
+
+  std::array<std::size_t, 2> not_zero{};
+  for (std::size_t i = 0; i < tokens.size(); ++i) not_zero[i % 2] += tokens[i] != 0 ? 1 : 0;
+  if (not_zero[1] == 0 && not_zero[0] > tokens.size() / 8) {
+    bad_input("{} has 0 for every second token, so it holds 32 or 64-bit ids; {}", name_, kMend);
+  }
+  const auto is_control = [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; };
+  if (std::ranges::none_of(start, is_control) && start.find_first_of(" \n") != std::string::npos) {
+    bad_input("{} is text, not uint16 tokens; tokenize it with fetch.py, or give it to --text",
+              name_);
+  }
 }
 
 void Tokens::check_share(int ranks) {

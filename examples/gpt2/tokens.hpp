@@ -23,11 +23,15 @@ class Tokens {
   /// Each rank checks a share of all tokens against the vocabulary, so a bad one shows at once.
   Tokens(const Options& options, const Config& config, BatchShape shape, const meshard::Group& dp);
 
+  /// What the data is, for the user to read.
+  [[nodiscard]] std::string describe() const;
+
   /// Steps count from 1. The batch is valid until the next call.
   const Batch& batch(int step);
 
  private:
   void open(const Options& options);
+  void check_format();
   void check_share(int ranks);
   void read(std::int64_t first, std::span<std::uint16_t> into);
 

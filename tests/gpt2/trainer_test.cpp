@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdio>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <regex>
 
@@ -155,6 +155,40 @@ TEST_F(Trainer, ReadsOldStyleFoldersWithAnIndex) {
   expect_reference(run(), 1e-4, 1e-3);
 }
 
+TEST_F(Trainer, TakesTheHeadAsTheConfigSays) {
+  std::vector<TensorValues> all = tensors();
+  TensorValues table = all.back();
+  ASSERT_EQ(table.name, "transformer.wte.weight");
+  all.back().name = "lm_head.weight";
+  folder.put("model.safetensors", safetensors(all));
+  expect_reference(run(), 1e-4, 1e-3);
+
+  // A head of zeros gives every word the same score.
+  all.back().values.assign(table.values.size(), 0);
+  all.push_back(table);
+  folder.put("model.safetensors", safetensors(all));
+  EXPECT_TRUE(stops({}, {"lm_head.weight that differs", "tie_word_embeddings"}));
+  configure({{"tie_word_embeddings", false}});
+  EXPECT_NEAR(steps_of(run()).at(0).loss, std::log(101), 1e-5);
+}
+
+TEST_F(Trainer, KnowsTheConfigsOtherKeyNames) {
+  configure(
+      {{"n_head", nullptr}, {"num_attention_heads", 6}, {"n_embd", nullptr}, {"hidden_size", 36}});
+  expect_reference(run(), 1e-4, 1e-3);
+}
+
+TEST_F(Trainer, AFrequentTokenKeepsItsWholeGradientInBf16) {
+  std::string text;
+  while (text.size() <= 8192) text += "AAB";
+  const Arguments run = {TRAINER,   "--weights", kTinyGpt2, "--text", folder.put("text", text),
+                         "--batch", "512",       "--seq",   "16",     "--steps",
+                         "1"};
+  const double exact = steps_of(execute(run)).at(0).norm;
+  EXPECT_NEAR(steps_of(execute(run + Arguments{"--param-dtype", "bf16"})).at(0).norm, exact,
+              exact * 5e-3);
+}
+
 TEST_F(Trainer, BytesAreTokensAndTheDataRepeats) {
   const std::string tokens = read_file(kTinyGpt2 / "tokens.bin");
   std::string bytes;
@@ -196,6 +230,13 @@ TEST_F(Trainer, StopsAtBadTokens) {
   EXPECT_TRUE(stops(with(tokens.substr(0, 384)), {"has 192 tokens", "needs 193"}));
   EXPECT_TRUE(stops(with(std::string(kLfsPointer)), {"t.bin", "Git LFS pointer"}));
   EXPECT_TRUE(stops({"--tokens", folder.path() / "none"}, {"none", "No such file"}));
+
+  std::string wide;
+  for (std::size_t byte = 0; byte < tokens.size(); byte += 2) wide += {tokens[byte], 0, 0, 0};
+  EXPECT_TRUE(stops(with(wide), {"32 or 64-bit ids"}));
+  EXPECT_TRUE(stops(with("\x93NUMPY" + tokens), {"NumPy", "tofile"}));
+  configure({{"vocab_size", 50257}});
+  EXPECT_TRUE(stops(with(read_file(kTinyGpt2 / "config.json")), {"is text", "--text"}));
 }
 
 TEST_F(Trainer, StopsAtBadWeights) {
@@ -215,7 +256,7 @@ TEST_F(Trainer, StopsAtBadWeights) {
 
 TEST_F(Trainer, StopsAtABadConfig) {
   configure({{"n_layer", 4}});
-  EXPECT_TRUE(stops({}, {"lacks h.3.ln_1.weight"}));
+  EXPECT_TRUE(stops({}, {"config.json", "lacks h.3.ln_1.weight"}));
   configure({{"n_inner", 100}});
   EXPECT_TRUE(stops({}, {"[36, 144], but [36, 100] is needed"}));
   configure({{"activation_function", "relu"}});
