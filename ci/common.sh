@@ -47,7 +47,7 @@ configure() {
   CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
 }
 
-# Takes further options of `cmake --build`.
+# Takes the targets to build.
 build() {
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "$@"
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
 }

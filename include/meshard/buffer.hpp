@@ -27,7 +27,7 @@ class Buffer {
   /// Empty for a default-made or moved-from buffer. Throws once the context has ended.
   [[nodiscard]] View view() const&;
 
-  operator View() & { return view(); }
+  operator View() const& { return view(); }
   operator ConstView() const& { return view(); }
 
   template <Element T>
@@ -37,6 +37,7 @@ class Buffer {
 
   // A temporary's memory would be back in the pool before it is used.
   void view() && = delete;
+  operator View() && = delete;
   operator ConstView() && = delete;
   template <Element T>
   void as() && = delete;

@@ -53,17 +53,11 @@ concept Element = std::same_as<Plain, double> || std::same_as<Plain, float> ||
 
 template <Element T>
 inline constexpr DType kDTypeOf = [] {
-  if constexpr (std::floating_point<T>) {
-    return sizeof(T) == 8 ? DType::f64 : DType::f32;
-  } else if constexpr (sizeof(T) == 2) {
-    return std::same_as<const T, const Float16> ? DType::f16 : DType::bf16;
-  } else if constexpr (sizeof(T) == 1) {
-    return std::is_signed_v<T> ? DType::i8 : DType::u8;
-  } else if constexpr (sizeof(T) == 4) {
-    return std::is_signed_v<T> ? DType::i32 : DType::u32;
-  } else {
-    return std::is_signed_v<T> ? DType::i64 : DType::u64;
-  }
+  if (std::floating_point<T>) return sizeof(T) == 8 ? DType::f64 : DType::f32;
+  if (sizeof(T) == 2) return std::same_as<const T, const Float16> ? DType::f16 : DType::bf16;
+  if (sizeof(T) == 1) return std::is_signed_v<T> ? DType::i8 : DType::u8;
+  if (sizeof(T) == 4) return std::is_signed_v<T> ? DType::i32 : DType::u32;
+  return std::is_signed_v<T> ? DType::i64 : DType::u64;
 }();
 
 }  // namespace meshard

@@ -40,6 +40,9 @@ class StateDict {
  public:
   /// `group` holds the ranks that load together.
   explicit StateDict(Group group);
+  StateDict(const StateDict&) = delete;
+  StateDict& operator=(const StateDict&) = delete;
+  ~StateDict();
 
   /// In a folder, the section "model" is model.safetensors, or the files that
   /// model.safetensors.index.json lists. A name is made of letters, digits and underscores.
@@ -49,7 +52,7 @@ class StateDict {
  private:
   friend struct detail::Access;
   struct State;
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace meshard

@@ -3,16 +3,18 @@
 #include <utility>
 
 #include "checkpoint/sections.hpp"
-#include "core/access.hpp"
+#include "core/fail.hpp"
 #include "core/text.hpp"
 
 namespace meshard {
 
 StateDict::StateDict(Group group)
-    : state_(std::make_shared<State>(State{.group = std::move(group), .sections = {}})) {}
+    : state_(std::make_unique<State>(State{.group = std::move(group), .sections = {}})) {}
+
+StateDict::~StateDict() = default;
 
 void StateDict::add(const std::string& section, Stateful& owner) {
-  State& state = detail::Access::state(*this);
+  State& state = *state_;
   if (!detail::is_identifier(section)) {
     detail::refuse("\"{}\" cannot name a section: use letters, digits and underscores", section);
   }

@@ -125,10 +125,10 @@ GroupState& Runtime::group(const std::string& mesh, const std::string& name,
   // The messages of an attempt that was given up would be taken for those of the next.
   if (group_making_failure_) throw Error(*group_making_failure_);
   try {
-    Members members(name, std::move(ranks), topology_);
+    const Members members(name, std::move(ranks), topology_);
     MPI_Comm comm = keep(make_communicator(parent_, members, key, waiter()));
     lock.lock();
-    GroupState& made = groups_.try_emplace(key, *this, std::move(members), comm).first->second;
+    GroupState& made = groups_.try_emplace(key, *this, members, comm).first->second;
     lock.unlock();
     made.connect();
     return made;

@@ -14,7 +14,7 @@ struct Access {
   }
 
   template <class Handle>
-  static auto& state(const Handle& handle) {
+  static auto& state(Handle& handle) {
     if (!handle.state_) {
       fail(ErrorCode::misuse, "an empty handle was used: it was default-made or moved from");
     }

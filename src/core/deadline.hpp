@@ -17,7 +17,7 @@ class Deadline {
   /// Call after each poll that found nothing.
   [[nodiscard]] bool expired() {
     const Clock::time_point now = Clock::now();
-    if (polled_) waited_ += std::min<Seconds>(now - last_poll_, std::min(kLongestGap, limit_ / 4));
+    if (polled_) waited_ += std::min<Seconds>({now - last_poll_, kLongestGap, limit_ / 4});
     polled_ = true;
     last_poll_ = now;
     return waited_ > limit_;

@@ -64,9 +64,9 @@ MeshShape::MeshShape(std::vector<Axis> axes, int positions) : axes_(std::move(ax
   std::int64_t fixed = 1;
   Axis* inferred = nullptr;
   for (Axis& axis : axes_) {
-    if (axis.size == kRest) {
-      inferred = &axis;
-    } else if ((fixed *= axis.size) > std::numeric_limits<int>::max()) {
+    if (axis.size == kRest) inferred = &axis;
+    if (axis.size != kRest) fixed *= axis.size;
+    if (fixed > std::numeric_limits<int>::max()) {
       refuse("the mesh {} needs more ranks than MPI can count", describe_axes(axes_));
     }
   }

@@ -13,7 +13,7 @@ class Buffers : public WithContext {
   /// Whether all ranks would read this view in place.
   bool is_lent(ConstView view) {
     const detail::Members& members = detail::Access::state(world).members();
-    detail::Windows& windows = detail::Access::state(context).windows();
+    const detail::Windows& windows = detail::Access::state(context).windows();
     return static_cast<bool>(windows.locate(view, members.neighbour_places));
   }
 };
@@ -58,7 +58,7 @@ TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
 
   // Now some ranks have room in their pools and others have not.
   buffers[rank % 2] = Buffer();
-  Buffer again = world.allocate(300'000, DType::f32);
+  const Buffer again = world.allocate(300'000, DType::f32);
   again.as<float>().back() = 2;
   world.all_reduce(again, again);
   EXPECT_EQ(again.as<float>().back(), 2 * size);
@@ -113,7 +113,7 @@ TEST_F(ScarceMemory, AllRanksTakeTheSlowerPathAndOneSaysSoOnce) {
   NEEDS_RANKS(size > 1);
   testing::internal::CaptureStderr();
   const Buffer input = world.allocate(300'000, DType::i32);
-  Buffer output = world.allocate(300'000, DType::i32);
+  const Buffer output = world.allocate(300'000, DType::i32);
   const std::string log = testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), rank == 0 ? 1 : 0);
   if (rank == 0) {

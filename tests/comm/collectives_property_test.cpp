@@ -182,7 +182,7 @@ TEST_P(RandomCalls, BeyondOneDefaultChunk) {
     Trial trial = draw(0);
     trial.kind = kind;
     trial.accumulate = false;
-    trial.slice = 70'001 * (kind == Kind::all_reduce ? 3 : 1);
+    trial.slice = kind == Kind::all_reduce ? 210'003 : 70'001;
     trial.library = GetParam().options.chunk_bytes < 1024 ? 1 : trial.library;
     check(world, world, trial);
   }

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -22,10 +24,9 @@ bool is_mpi(void* code) {
   if (dladdr(code, &library) == 0 || library.dli_fname == nullptr) return false;
   const std::string_view path = library.dli_fname;
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  for (const std::string_view prefix : {"libmpi", "libopen-", "libpmix", "libevent", "mca_"}) {
-    if (name.starts_with(prefix)) return true;
-  }
-  return false;
+  constexpr std::array kPrefixes = {"libmpi", "libopen-", "libpmix", "libevent", "mca_"};
+  return std::ranges::any_of(kPrefixes,
+                             [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
 // MPI grows its own pools when it likes, which is beyond the library.

@@ -181,6 +181,7 @@ TEST_P(Scheduler, NoStaleCopySurvivesALoadAWriteOrAStep) {
   };
   Scratch folder;
   std::vector<TensorValues> twos;
+  twos.reserve(chain.params.size());
   for (const Param& param : chain.params) {
     twos.push_back({param.name(), param.shape(), DType::bf16, ramp(param, 2, 0)});
   }

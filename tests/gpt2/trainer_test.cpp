@@ -157,7 +157,7 @@ TEST_F(Trainer, ReadsOldStyleFoldersWithAnIndex) {
 
 TEST_F(Trainer, TakesTheHeadAsTheConfigSays) {
   std::vector<TensorValues> all = tensors();
-  TensorValues table = all.back();
+  const TensorValues table = all.back();
   ASSERT_EQ(table.name, "transformer.wte.weight");
   all.back().name = "lm_head.weight";
   folder.put("model.safetensors", safetensors(all));

@@ -16,7 +16,6 @@ namespace meshard::test {
 namespace {
 
 using Cast = OnTarget;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 testing::AssertionResult casts_right(ConstView input, DType to, std::size_t misalignment = 0) {
   Guarded output(input.count(), to, misalignment);

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "kernels/targets.hpp"
@@ -92,7 +91,6 @@ TEST_P(Reduce, AllSixteenBitValuesWithRandomPartners) {
 }
 
 TEST_P(Reduce, SpecialValues) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::vector<double> left = {kInfinity, kInfinity, std::nan(""), -0.0, 0x1p-149, 0x1p127};
   const std::vector<double> right = {-kInfinity, 1, 1, -0.0, 0x1p-148, 0x1p127};
   for (const DType to : kFloatDTypes) {

@@ -8,7 +8,6 @@
 namespace meshard::test {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::size_t kGuardBytes = 128;
 constexpr std::byte kGuard{0xA5};
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <limits>
 #include <random>
 #include <span>
 #include <vector>
@@ -13,6 +14,7 @@
 
 namespace meshard::test {
 
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kFloatDTypes = {DType::f64, DType::f32, DType::f16, DType::bf16};
 
 /// The nearest value of a float dtype, ties to even.

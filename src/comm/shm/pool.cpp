@@ -10,7 +10,7 @@
 namespace meshard::detail {
 namespace {
 
-constexpr std::string_view kWhat = "allocate";
+constexpr std::string_view kAllocating = "allocate";
 
 // Each window costs a communicator id, of which MPI has few, so small buffers share one.
 constexpr std::size_t kSmallestWindow = std::size_t{1} << 20;
@@ -46,7 +46,7 @@ std::shared_ptr<Allocation> Pool::allocate(std::size_t count, DType dtype) {
   std::byte* begin = free_.take(bytes);
   if (begin != nullptr) std::memset(begin, 0, bytes);
 
-  if (!group_.setup.all(kWhat, begin != nullptr || alone)) {
+  if (!group_.setup.all(kAllocating, begin != nullptr || alone)) {
     const std::size_t wanted = begin == nullptr ? std::max(bytes, kSmallestWindow) : 0;
     const Window* window = windows_.make(group_, wanted);
     if (window != nullptr && begin == nullptr) {
@@ -67,7 +67,7 @@ std::shared_ptr<Allocation> Pool::allocate_node_copy(std::size_t count, DType dt
   // An old copy serves again only when every rank has let go of it.
   auto copy = std::find_if(node_copies_.begin(), node_copies_.end(), [&](const NodeCopy& old) {
     return old.bytes >= bytes &&
-           group_.setup.all(kWhat, alone || (old.begin != nullptr && old.lease.expired()));
+           group_.setup.all(kAllocating, alone || (old.begin != nullptr && old.lease.expired()));
   });
   if (copy == node_copies_.end()) {
     const Window* window = windows_.make_node_copy(group_, bytes);
@@ -85,7 +85,7 @@ std::shared_ptr<Allocation> Pool::allocate_node_copy(std::size_t count, DType dt
 // Collective, because one rank may be out of memory alone, and the others must not wait for it.
 std::shared_ptr<Allocation> Pool::or_private(std::shared_ptr<Allocation> shared, std::size_t count,
                                              DType dtype) {
-  group_.setup.all_or_none(kWhat, [&] {
+  group_.setup.all_or_none(kAllocating, [&] {
     if (shared) return;
     const std::shared_ptr<Allocation> pages = device_.allocate(count, dtype);
     shared = std::make_shared<Lease>(pages->view(), windows_, owner_.lock(), [pages] {});

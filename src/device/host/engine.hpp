@@ -36,7 +36,7 @@ class Engine {
 
     /// Polls until `poll` returns Progress::done, and advances all streams in between.
     template <class Poll>
-    void wait(Poll poll) {
+    void wait(const Poll& poll) {
       Progress progress = poll();
       if (progress == Progress::done) return;
       const Clock::time_point start = Clock::now();
