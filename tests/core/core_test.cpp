@@ -1,7 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdlib>
-#include <numeric>
+#include <memory>
 
 #include "core/settings.hpp"
 #include "core/text.hpp"

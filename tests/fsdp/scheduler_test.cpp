@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstdio>
+#include <sstream>
 
 #include "fsdp/helpers.hpp"
 #include "support/errors.hpp"
