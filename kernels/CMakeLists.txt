@@ -1,6 +1,12 @@
 set(simd_sources host/adamw.cpp host/cast.cpp host/norm.cpp host/reduce.cpp)
-target_sources(meshard PRIVATE ${simd_sources} launch.cpp public_cast.cpp)
+meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp public_cast.cpp segment_table.cpp)
+target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
 
 # Highway has each of these include itself, once for every SIMD target.
-set_source_files_properties(${simd_sources} TARGET_DIRECTORY meshard
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(MESHARD_WITH_CUDA)
+  meshard_part(meshard-cuda-kernels cuda/adamw.cu cuda/cast.cu cuda/norm.cu cuda/reduce.cu)
+  meshard_part(meshard-cuda-launcher cuda/launcher.cpp cuda/loading.cpp)
+  target_link_libraries(meshard-cuda-launcher PRIVATE meshard-cuda-headers)
+endif()

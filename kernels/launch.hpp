@@ -1,24 +1,50 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "device/device.hpp"
 #include "kernels/adamw_step.hpp"
-
-// The kernels, in stream order, on the stream's device. Callers have checked the arguments.
-// Scalars that one kernel makes for another stay in device memory, so no step needs the host.
+#include "kernels/segment.hpp"
 
 namespace meshard::kernels {
 
-void cast(detail::DeviceStream& stream, ConstView input, View output);
+/// The kernels of one kind of device, in stream order. Callers have checked the arguments.
+/// Scalars that one kernel makes for another stay in device memory, so no step needs the host.
+class Launcher {
+ public:
+  using Stream = detail::DeviceStream;
 
-void zero(detail::DeviceStream& stream, View output);
+  /// One view may be the host's on any device, if the dtypes are equal.
+  virtual void cast(Stream& stream, ConstView input, View output) const = 0;
 
-/// Adds the squares of `input` to `total`, which is one f64.
-void add_squares(detail::DeviceStream& stream, ConstView input, View total);
+  virtual void zero(Stream& stream, View output) const = 0;
 
-/// Multiplies f32 `values` by min(1, max_norm / (norm + 1e-6)), where `squared_norm` is one f64.
-/// A norm that is not finite leaves them as they are.
-void clip(detail::DeviceStream& stream, View values, ConstView squared_norm, double max_norm);
+  /// `workspace` holds kSquaresWorkspace f64.
+  virtual void sum_squares(Stream& stream, ConstView values, ConstView segments,
+                           View workspace) const = 0;
 
-void adamw(detail::DeviceStream& stream, const AdamWTensors& tensors, const AdamWStep& step);
+  /// Multiplies f32 `values` by min(1, max_norm / (norm + 1e-6)), where `squared_norm` is one f64.
+  /// A norm that is not finite leaves them as they are.
+  virtual void clip(Stream& stream, View values, ConstView segments, ConstView squared_norm,
+                    double max_norm) const = 0;
+
+  virtual void adamw(Stream& stream, const AdamWTensors& tensors, ConstView segments,
+                     const AdamWStep& step) const = 0;
+
+ protected:
+  ~Launcher() = default;
+};
+
+const Launcher& host_launcher();
+const Launcher& cuda_launcher();
+
+inline const Launcher& launcher_for(const detail::DeviceStream& stream) {
+  return stream.device() == Device::cuda ? cuda_launcher() : host_launcher();
+}
+
+/// Sorts the segments, and puts those that are not empty on the device. Blocks.
+std::shared_ptr<detail::Allocation> make_table(detail::AnyDevice& device,
+                                               std::vector<Segment> segments);
 
 }  // namespace meshard::kernels

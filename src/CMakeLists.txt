@@ -1,4 +1,4 @@
-add_library(meshard
+meshard_part(meshard-base
   core/dtype.cpp
   core/fail.cpp
   core/settings.cpp
@@ -12,6 +12,30 @@ add_library(meshard
   device/host/host_device.cpp
   device/host/host_stream.cpp
   device/host/task_queue.cpp
+)
+set(local_parts meshard-base meshard-host-kernels)
+
+if(MESHARD_WITH_CUDA)
+  meshard_part(meshard-cuda-device
+    device/cuda/cuda_device.cpp
+    device/cuda/cuda_memory.cpp
+    device/cuda/cuda_stream.cpp
+    device/cuda/gpu_choice.cpp
+  )
+  target_link_libraries(meshard-cuda-device PRIVATE meshard-cuda-headers)
+  list(APPEND local_parts meshard-cuda-device meshard-cuda-launcher)
+
+  # All that needs no MPI, for the kernels' tests and benchmark.
+  meshard_library(meshard-local STATIC EXCLUDE_FROM_ALL PARTS ${local_parts} meshard-cuda-kernels)
+  target_link_libraries(meshard-local PUBLIC CUDA::cudart_static)
+endif()
+set(MESHARD_LOCAL_PARTS ${local_parts} PARENT_SCOPE)
+
+if(MESHARD_KERNELS_ONLY)
+  return()
+endif()
+
+meshard_part(meshard-distributed
   comm/call.cpp
   comm/context.cpp
   comm/group.cpp
@@ -39,6 +63,7 @@ add_library(meshard
   checkpoint/state_dict.cpp
   fsdp/adamw.cpp
   fsdp/blueprint.cpp
+  fsdp/clipper.cpp
   fsdp/fsdp.cpp
   fsdp/gatherer.cpp
   fsdp/model.cpp
@@ -46,16 +71,27 @@ add_library(meshard
   fsdp/reducer.cpp
   fsdp/unit.cpp
 )
-add_library(meshard::meshard ALIAS meshard)
+target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
 
-set_target_properties(meshard PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_features(meshard PUBLIC cxx_std_20)
-target_include_directories(meshard
-  PUBLIC ${PROJECT_SOURCE_DIR}/include
-  PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
-target_link_libraries(meshard
-  PUBLIC MPI::MPI_CXX
-  PRIVATE Threads::Threads fmt::fmt hwy::hwy nlohmann_json::nlohmann_json)
-# Results must not depend on the compiler's choice to fuse or reorder, whatever flags a user adds.
-target_compile_options(meshard PRIVATE -fno-fast-math -ffp-contract=off -fno-semantic-interposition)
-meshard_warnings(meshard)
+if(MESHARD_WITH_CUDA)
+  meshard_part(meshard-nccl
+    comm/nccl/arenas.cpp
+    comm/nccl/fleet.cpp
+    comm/nccl/interop.cpp
+    comm/nccl/launches.cpp
+    comm/nccl/native.cpp
+    comm/nccl/nccl_backend.cpp
+    comm/nccl/nccl_transport.cpp
+    comm/nccl/ordered.cpp
+    comm/nccl/routes.cpp
+  )
+  target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
+  meshard_library(meshard PARTS ${local_parts} meshard-distributed meshard-cuda-kernels meshard-nccl)
+  target_link_libraries(meshard PRIVATE CUDA::cudart_static ${NCCL_LIBRARY})
+else()
+  meshard_part(meshard-without-cuda without_cuda.cpp)
+  target_link_libraries(meshard-without-cuda PRIVATE MPI::MPI_CXX)
+  meshard_library(meshard PARTS ${local_parts} meshard-distributed meshard-without-cuda)
+endif()
+target_link_libraries(meshard PUBLIC MPI::MPI_CXX)
+add_library(meshard::meshard ALIAS meshard)

@@ -7,13 +7,19 @@
 
 namespace gpt2 {
 
-/// The CPU computes in f32, whatever dtype parameters and gradients travel in. This works on an
-/// f32 view where it lies, and on any other through a copy, which lasts until the next call.
+/// The CPU computes in f32, wherever parameters and gradients lie and whatever their dtype. This
+/// works on an f32 view of host memory in place, and on any other through a copy, which lasts until
+/// the next call.
 class AsF32 {
  public:
   const float* read(meshard::ConstView view) {
-    if (view.dtype() == meshard::DType::f32) return view.as<float>().data();
+    if (in_place(view)) return view.as<float>().data();
     const std::span<float> copy = room_for(view);
+    if (view.device() != meshard::Device::host) {
+      const meshard::View on_host = host_twin_of(view);
+      meshard::cast(view, on_host);
+      view = on_host;
+    }
     meshard::cast(view, copy);
     return copy.data();
   }
@@ -21,10 +27,13 @@ class AsF32 {
   /// Calls fill(float*), which writes every element.
   template <class Fill>
   void write(meshard::View view, Fill fill) {
-    if (view.dtype() == meshard::DType::f32) return fill(view.as<float>().data());
+    if (in_place(view)) return fill(view.as<float>().data());
     const std::span<float> copy = room_for(view);
     fill(copy.data());
-    meshard::cast(copy, view);
+    if (view.device() == meshard::Device::host) return meshard::cast(copy, view);
+    const meshard::View on_host = host_twin_of(view);
+    meshard::cast(copy, on_host);
+    meshard::cast(on_host, view);
   }
 
   /// Calls change(float*) on the present values.
@@ -35,12 +44,23 @@ class AsF32 {
   }
 
  private:
+  static bool in_place(meshard::ConstView view) {
+    return view.dtype() == meshard::DType::f32 && view.device() == meshard::Device::host;
+  }
+
+  // Between the host and a GPU, cast only copies.
+  meshard::View host_twin_of(meshard::ConstView view) {
+    if (twin_.size() < view.bytes()) twin_.resize(view.bytes());
+    return {twin_.data(), view.count(), view.dtype()};
+  }
+
   std::span<float> room_for(meshard::ConstView view) {
     if (copy_.size() < view.count()) copy_.resize(view.count());
     return {copy_.data(), view.count()};
   }
 
   std::vector<float> copy_;
+  std::vector<std::byte> twin_;
 };
 
 }  // namespace gpt2

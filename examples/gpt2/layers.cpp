@@ -99,7 +99,8 @@ void Embedding::forward(const Work& work, const Batch& batch, Matrix out) const 
   const meshard::ConstView positions = work.pass.value(positions_);
   for (int token = 0; token < out.rows; ++token) {
     const std::span<float> row = out.row(token);
-    meshard::cast(rows_of(tokens, batch.inputs[token], 1, out.columns), row);
+    std::copy_n(work.weights.read(rows_of(tokens, batch.inputs[token], 1, out.columns)), row.size(),
+                row.begin());
     add({work.weights.read(rows_of(positions, token % seq_, 1, out.columns)), row.size()},
         row.data());
   }

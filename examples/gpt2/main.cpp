@@ -60,7 +60,7 @@ void train(const ms::Context& context, const Options& options) {
     model.backward(batch);
     fsdp.finish_backward();
 
-    const double norm = fsdp.clip_grad_norm(options.clip);
+    const double norm = fsdp.clip_grad_norm(options.clip).get();
 
     // The same groups serve the application's own collectives. This one is in place, and blocking.
     const ms::View mean_loss(&loss, 1);
@@ -92,5 +92,5 @@ void start(const ms::Context& context, int argc, char** argv) {
 int main(int argc, char** argv) {
   // run() starts and ends MPI. If any rank throws, it prints one message and ends the job.
   return ms::run(argc, argv, [&](ms::Context& context) { gpt2::start(context, argc, argv); },
-                 {.log = ms::LogLevel::warn});
+                 {.device = gpt2::device_in(argc, argv), .log = ms::LogLevel::warn});
 }

@@ -59,6 +59,16 @@ std::vector<meshard::Axis> parse_mesh(const std::string& text) {
 
 }  // namespace
 
+meshard::Device device_in(int argc, char** argv) {
+  std::string_view device;
+  for (int index = 1; index < argc; ++index) {
+    const std::string_view argument = argv[index];
+    if (argument == "--device" && index + 1 < argc) device = argv[index + 1];
+    if (argument.starts_with("--device=")) device = argument.substr(argument.find('=') + 1);
+  }
+  return device == "cuda" ? meshard::Device::cuda : meshard::Device::host;
+}
+
 std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context) {
   Options options;
   std::string weights;
@@ -99,6 +109,9 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   app.add_option("--mesh", mesh, "As in dp=2 [all ranks on dp]");
   app.add_option("--param-dtype", dtype, "What parameters and gradients travel in [f32]")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  app.add_option("--device", "Where the shards and the optimizer are; the CPU computes [host]")
+      ->type_name("TEXT")
+      ->check(CLI::IsMember({"host", "cuda"}));
   app.allow_extras();
   try {
     app.parse(argc, argv);

@@ -26,6 +26,9 @@ struct Options {
   meshard::DType param_dtype = meshard::DType::f32;
 };
 
+/// What --device asks for, which the context must know before the rest is read and checked.
+meshard::Device device_in(int argc, char** argv);
+
 /// Nothing if the user asked for help, which rank 0 has then printed.
 std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context);
 

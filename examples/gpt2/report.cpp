@@ -91,9 +91,10 @@ void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer) 
   print(fmt::format("memory per rank: {} on average, {} at most (PSS)", mebibytes(mean(resident)),
                     mebibytes(*std::max_element(resident.begin(), resident.end()))));
   print(fmt::format(
-      "  shards {}, their gradients {}, optimizer {}, gradients of passes {}, gathered {} a node",
+      "  shards {}, their gradients {}, optimizer {}, gradients of passes {}, gathered {} {}",
       mebibytes(memory.shards), mebibytes(memory.shard_grads), mebibytes(optimizer.memory()),
-      mebibytes(memory.pass_grads), mebibytes(memory.gathered)));
+      mebibytes(memory.pass_grads), mebibytes(memory.gathered),
+      context_.gpu() ? "(all on its GPU)" : "a node"));
   print(fmt::format("waiting for communication: {:.1f}% of {:.2f} s on average, {:.1f}% at most",
                     mean(waiting), elapsed.count(),
                     *std::max_element(waiting.begin(), waiting.end())));

@@ -41,7 +41,8 @@ std::string_view without_prefix(std::string_view name) {
 void check_head_is_tied(meshard::Fsdp& fsdp, const std::filesystem::path& folder,
                         const meshard::Group& group) {
   meshard::StateEntry head = fsdp.state_entries().front();
-  const std::span<const float> table = head.data.as<float>();
+  std::vector<float> table(head.data.count());
+  meshard::cast(head.data, table);
   std::vector<float> values(table.size());
   head.name = kHead;
   head.data = values;
@@ -93,9 +94,11 @@ void randomize_weights(meshard::Fsdp& fsdp) {
     const float constant = param.name().ends_with(".weight") ? 1 : 0;
     std::mt19937 random(++seed);
     random.discard(param.shard_offset());
-    for (float& value : param.shard().as<float>()) {
+    std::vector<float> values(param.shard().count());
+    for (float& value : values) {
       value = is_matrix ? kRange * ((static_cast<float>(random()) * 0x1p-31F) - 1) : constant;
     }
+    meshard::cast(values, param.shard());
   }
   fsdp.invalidate();
 }

@@ -11,10 +11,10 @@ struct Access;
 class Allocation;
 }  // namespace detail
 
-/// Memory that the other ranks on a node can read in place, which saves collectives a copy.
-/// Made by Group::allocate, zeroed and page-aligned. Any slice of it has the same benefit.
+/// Zeroed memory from Group::allocate or Context::allocate, page-aligned on the host.
 ///
-/// Destroying a buffer is local, and returns it to a pool. Its memory ends with the context.
+/// Destroying a buffer is local and never waits. A group's buffer on the host goes back to a pool,
+/// and GPU or pinned memory is freed by the next allocation. All memory ends with the context.
 class Buffer {
  public:
   Buffer() = default;

@@ -13,6 +13,10 @@ struct CastOptions {
 ///
 /// Rounds once, to nearest even. Keeps subnormals and infinities; NaN stays NaN, with any payload.
 /// The views have one count, and are either the same view or apart.
+///
+/// Between the host and a GPU it only copies, so the dtypes must be equal. Such a copy is
+/// asynchronous only with pinned memory. Without a stream, GPU work runs on CUDA's legacy default
+/// stream, and needs a live context on that GPU.
 void cast(ConstView input, View output, const CastOptions& options = {});
 
 }  // namespace meshard

@@ -7,6 +7,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "meshard/group.hpp"
@@ -23,7 +24,7 @@ class Runtime;
 /// The library's state for one set of ranks. Making and destroying one is collective.
 ///
 /// Meshes, groups, buffers and models are made by one thread at a time, in the same order on all
-/// ranks.
+/// ranks. With Device::cuda, making a context leaves its GPU current on the calling thread.
 ///
 /// It may be destroyed after MPI_Finalize. When it ends, or MPI does, so do its buffers; its
 /// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
@@ -54,9 +55,23 @@ class Context {
   [[nodiscard]] int local_rank() const;
   [[nodiscard]] int local_size() const;
 
+  /// Where streams, buffers and models lie unless they are told otherwise.
+  [[nodiscard]] Device device() const;
+
+  /// This rank's GPU, as cudaSetDevice counts them. Nothing on the host.
+  [[nodiscard]] std::optional<int> gpu() const;
+
   /// Both are local.
-  [[nodiscard]] Stream make_stream(const std::string& name) const;
-  [[nodiscard]] Event make_event() const;
+  [[nodiscard]] Stream make_stream(const std::string& name,
+                                   const StreamOptions& options = {}) const;
+  [[nodiscard]] Event make_event(std::optional<Device> device = {}) const;
+
+  /// Memory of this rank alone, on the context's device. Local, but on a GPU it first waits for
+  /// all pending work, because allocating beside a running collective can deadlock.
+  [[nodiscard]] Buffer allocate(std::size_t count, DType dtype) const;
+
+  /// The same for host memory that the context's GPU, if it has one, copies to and from directly.
+  [[nodiscard]] Buffer allocate_pinned(std::size_t count, DType dtype) const;
 
   /// The time that this rank's own threads have spent blocked in collectives and on streams.
   [[nodiscard]] std::chrono::duration<double> time_waited() const;

@@ -13,9 +13,12 @@ enum class ErrorCode {
   peer_failed,       ///< Another rank gave up; its error is the cause.
   cancelled,         ///< Enqueued work was dropped because its stream failed or was unwound.
   out_of_memory,
-  io,        ///< A file could not be opened or read.
-  bad_file,  ///< A file was read, but does not hold what it must.
-  mpi,       ///< An MPI call failed.
+  io,           ///< A file could not be opened or read.
+  bad_file,     ///< A file was read, but does not hold what it must.
+  mpi,          ///< An MPI call failed.
+  unavailable,  ///< CUDA was asked for, but a rank has no GPU, driver or build for it.
+  cuda,         ///< A CUDA call failed, or earlier work on the GPU did.
+  nccl,         ///< NCCL reported an error.
 };
 
 /// The one exception type that meshard throws, besides std::bad_alloc.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "meshard/fsdp_options.hpp"
+#include "meshard/grad_norm.hpp"
 #include "meshard/mesh.hpp"
 #include "meshard/state_dict.hpp"
 #include "meshard/unit.hpp"
@@ -13,6 +14,9 @@ namespace meshard {
 
 /// A fully sharded data parallel model. Each rank keeps an f32 shard of every unit, and whole units
 /// exist only around their passes. The application computes; this moves, casts and reduces.
+///
+/// It lies on the context's device. On a GPU, the calls of a step only enqueue work, in the order
+/// of FsdpOptions::stream, and are refused while that stream is captured into a graph.
 ///
 /// All ranks of the shard group make the same calls in the same order, from one thread each.
 /// If an exception unwinds a model, its memory is freed by the next build(), or with the context.
@@ -32,14 +36,14 @@ class Fsdp final : public Stateful {
   /// Checks that all ranks describe the same model, and makes every buffer, stream and event.
   void build();
 
-  /// Ends a backward phase: returns when all its gradients are in the shards. A gradient that no
+  /// Ends a backward phase: what follows sees all its gradients in the shards. A gradient that no
   /// pass touched counts as zero. Shard gradients add up over phases until they are zeroed.
   void finish_backward();
 
   /// Returns the 2-norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
   /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
   /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
-  double clip_grad_norm(double max_norm);
+  GradNorm clip_grad_norm(double max_norm);
 
   void zero_grad();
 

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "meshard/dtype.hpp"
+#include "meshard/reduction.hpp"
+#include "meshard/stream.hpp"
 
 namespace meshard {
 
@@ -26,6 +28,13 @@ struct FsdpOptions {
 
   /// If false, each unit has memory of its own, and stays gathered from forward to backward.
   bool reshard_after_forward = true;
+
+  /// On a GPU, the stream that passes compute on, and the model and its optimizer too. By default
+  /// CUDA's legacy default stream. On the host, passes compute on the calling thread.
+  Stream stream{};
+
+  /// How GPUs add up the gradients.
+  SumOrder order = SumOrder::automatic;
 };
 
 struct UnitOptions {
@@ -37,7 +46,7 @@ struct UnitOptions {
 struct FsdpMemory {
   std::size_t shards = 0;
   std::size_t shard_grads = 0;
-  std::size_t gathered = 0;  ///< The ranks of a node share this one.
+  std::size_t gathered = 0;  ///< On the host, the ranks of a node share this one.
   std::size_t pass_grads = 0;
 };
 

@@ -3,7 +3,10 @@
 #include <chrono>
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <vector>
+
+#include "meshard/device.hpp"
 
 namespace meshard {
 
@@ -18,6 +21,13 @@ enum class LogLevel { off, warn, info, debug };
 
 /// The environment variable named beside a field overrides it, so a job can be tuned unbuilt.
 struct ContextOptions {
+  /// With Device::cuda, each rank takes a GPU. Collectives on host memory work beside it.
+  Device device = Device::host;
+
+  /// MESHARD_GPU. The GPU to take, among those that the rank sees. By default its place among the
+  /// ranks of its machine, modulo the number of those GPUs.
+  std::optional<int> gpu{};
+
   /// MESHARD_TIMEOUT, in seconds. The longest that a rank waits for another.
   std::chrono::duration<double> timeout{600};
 
@@ -29,6 +39,10 @@ struct ContextOptions {
 
   /// MESHARD_CHUNK_BYTES. The size of a staging slot; the same on all ranks.
   std::size_t chunk_bytes = std::size_t{128} * 1024;
+
+  /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which each group prepares and adds up the data of
+  /// its reductions; the same on all ranks.
+  std::size_t gpu_staging_bytes = std::size_t{32} * 1024 * 1024;
 
   /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the machine
   /// has no more, buffers are private and data moves through MPI: slower, with the same results.

@@ -15,7 +15,7 @@ struct StateEntry {
   std::string name;
   Shape shape;             ///< Of the whole tensor.
   std::vector<Box> boxes;  ///< May be empty, and may overlap those of other ranks.
-  View data;               ///< The boxes' elements: box after box, each row-major.
+  View data;               ///< The boxes' elements: box after box, each row-major. On any device.
 };
 
 /// Something with tensors to checkpoint. Fsdp is one; applications can write their own.
@@ -27,6 +27,7 @@ class Stateful {
   [[nodiscard]] virtual std::vector<StateEntry> state_entries() = 0;
 
   /// Called on all ranks when a load has passed its checks and is about to write the entries.
+  /// Pending GPU work on them must be done when it returns.
   virtual void before_load() {}
 
  protected:

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+
+#include "meshard/device.hpp"
 
 namespace meshard {
 
@@ -11,8 +15,16 @@ class DeviceEvent;
 class DeviceStream;
 }  // namespace detail
 
+enum class Priority : std::uint8_t { normal, high };
+
+struct StreamOptions {
+  /// A hint for a GPU, whose next free processors go to the streams of higher priority.
+  Priority priority = Priority::normal;
+  std::optional<Device> device{};  ///< By default the context's.
+};
+
 /// A point in a stream's work. Made by Context::make_event; copies name the same event.
-/// An event that was never recorded counts as reached.
+/// It serves the streams of one device. An event that was never recorded counts as reached.
 class Event {
  public:
   Event() = default;
@@ -35,12 +47,16 @@ class Event {
 /// So that an exception of yours cannot free them first, declare them before the stream.
 /// If work fails, the rest is dropped and every later use of the stream throws that error.
 /// Destroying the last copy waits for the work, or drops it if an exception is unwinding.
+///
+/// A GPU's streams are non-blocking: they are not ordered against CUDA's default stream.
 class Stream {
  public:
   Stream() = default;
 
   /// The name that errors and logs use.
   [[nodiscard]] const std::string& name() const;
+
+  [[nodiscard]] Device device() const;
 
   /// Sets `event` to the end of the work enqueued so far.
   void record(const Event& event) const;

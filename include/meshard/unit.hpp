@@ -43,14 +43,15 @@ class Param {
   int index_ = 0;
 };
 
-/// A unit's whole parameters, while its forward or backward function runs. The views end with it.
+/// A unit's whole parameters, while its forward or backward function runs. The views end with it:
+/// on a GPU, they serve the work that the function enqueues on the model's stream.
 class Pass {
  public:
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
 
-  /// In the policy's `param` dtype. Read-only, because the ranks of a node share one copy.
+  /// In the policy's `param` dtype. Read-only, because the ranks of a node may share one copy.
   [[nodiscard]] ConstView value(const Param& param) const;
 
   /// Backward only, in the policy's `grad` dtype. It starts as zero: add this rank's gradient.

@@ -22,12 +22,6 @@ struct Reduction {
   bool accumulate = false;
 };
 
-/// The dtype that a reduction adds in.
-constexpr DType accumulator_of(DType input, DType output) {
-  if (!is_float(input)) return input;
-  return input == DType::f64 || output == DType::f64 ? DType::f64 : DType::f32;
-}
-
 /// output = (inputs[0] + inputs[1] + ...) / divisor, plus the old output if it accumulates:
 /// in that order, in one pass, and rounded to the output's dtype once.
 /// Integers wrap, and their division truncates.

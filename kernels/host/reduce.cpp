@@ -5,7 +5,7 @@
 
 #include "kernels/host/float_mode.hpp"
 #include "kernels/host/kernels.hpp"
-#include "kernels/host/with_type.hpp"
+#include "kernels/with_type.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/host/reduce.cpp"

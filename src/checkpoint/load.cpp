@@ -7,12 +7,12 @@
 #include "checkpoint/catalog.hpp"
 #include "checkpoint/file.hpp"
 #include "checkpoint/sections.hpp"
-#include "comm/group_state.hpp"
+#include "comm/runtime.hpp"
 #include "core/access.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
-#include "kernels/host/kernels.hpp"
 #include "layout/boxes.hpp"
+#include "meshard/cast.hpp"
 
 namespace meshard {
 namespace detail {
@@ -20,6 +20,9 @@ namespace {
 
 // Data that needs a cast passes through this much memory, which stays in the cache.
 constexpr std::size_t kBounceBytes = std::size_t{256} * 1024;
+
+// Data for a GPU is put together in this much host memory, and then copied.
+constexpr std::size_t kUploadBytes = std::size_t{4} << 20;
 
 struct Transfer {
   StoredTensor source;
@@ -132,7 +135,19 @@ void read_into(const File& file, std::uint64_t offset, DType stored_dtype, View 
   for (std::size_t done = 0; done < target.count(); done += chunk) {
     const std::size_t count = std::min(chunk, target.count() - done);
     file.read(offset + (done * element), bounce.first(count * element));
-    kernels::host::cast(ConstView(bounce.data(), count, stored_dtype), target.slice(done, count));
+    cast(ConstView(bounce.data(), count, stored_dtype), target.slice(done, count));
+  }
+}
+
+void read_onto_gpu(const File& file, std::uint64_t offset, DType stored_dtype, View target,
+                   std::span<std::byte> bounce, std::vector<std::byte>& upload) {
+  upload.resize(kUploadBytes);
+  const std::size_t chunk = upload.size() / size_of(target.dtype());
+  for (std::size_t done = 0; done < target.count(); done += chunk) {
+    const View piece = clamp(target, done, chunk);
+    const View on_host(upload.data(), piece.count(), piece.dtype());
+    read_into(file, offset + (done * size_of(stored_dtype)), stored_dtype, on_host, bounce);
+    cast(on_host, piece);
   }
 }
 
@@ -144,6 +159,7 @@ std::size_t run_transfers(std::vector<Transfer>& transfers) {
            std::tie(right.source.file, right.source.begin);
   });
   std::vector<std::byte> bounce(kBounceBytes);
+  std::vector<std::byte> upload;
   std::unique_ptr<File> file;
   std::size_t bytes = 0;
   for (const Transfer& transfer : transfers) {
@@ -155,8 +171,13 @@ std::size_t run_transfers(std::vector<Transfer>& transfers) {
     const std::size_t element = size_of(transfer.source_dtype);
     std::size_t filled = 0;
     for_each_range(target.shape, target.boxes, [&](FlatRange range) {
-      read_into(*file, transfer.source.begin + (range.begin * element), transfer.source_dtype,
-                target.data.slice(filled, range.count), bounce);
+      const std::uint64_t offset = transfer.source.begin + (range.begin * element);
+      const View run = target.data.slice(filled, range.count);
+      if (run.device() == Device::host) {
+        read_into(*file, offset, transfer.source_dtype, run, bounce);
+      } else {
+        read_onto_gpu(*file, offset, transfer.source_dtype, run, bounce, upload);
+      }
       filled += range.count;
     });
     bytes += filled * element;
@@ -171,6 +192,7 @@ LoadReport load(const StateDict& state, const std::filesystem::path& path,
                 const LoadOptions& options) {
   const auto& contents = detail::Access::state(state);
   const auto& sections = contents.sections;
+  detail::Runtime& runtime = detail::Access::state(contents.group).runtime();
   detail::SetupChannel& setup = detail::Access::state(contents.group).setup();
 
   detail::LoadPlan plan;
@@ -183,6 +205,10 @@ LoadReport load(const StateDict& state, const std::filesystem::path& path,
     }
     for (const auto& section : sections) {
       detail::plan_section(section.name, *section.owner, path, options, plan);
+    }
+    for (const detail::Transfer& transfer : plan.transfers) {
+      const StateEntry& target = transfer.target;
+      runtime.check_place(target.data, fmt::format("data of \"{}\"", target.name));
     }
     if (options.strict) detail::check_complete(plan.report, path);
   });

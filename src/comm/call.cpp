@@ -53,7 +53,8 @@ Signature Call::signature() const {
           .collective = collective,
           .op = op,
           .input_dtype = input.dtype(),
-          .output_dtype = output.dtype()};
+          .output_dtype = output.dtype(),
+          .accumulate = accumulate};
 }
 
 std::string_view name_of(Collective collective) {
@@ -73,6 +74,7 @@ std::string describe(const Signature& signature) {
   if (signature.output_dtype != signature.input_dtype) {
     text += fmt::format(" into {}", name_of(signature.output_dtype));
   }
+  if (signature.accumulate) text += ", accumulating";
   return text;
 }
 
@@ -81,6 +83,11 @@ void check_arguments(const Call& call, int rank, int size) {
   check_view(call.output, "output");
   check_castable(call.input.dtype(), call.output.dtype());
   if (call.op != Op::sum && call.op != Op::avg) refuse("the op is unknown");
+  if (call.order > SumOrder::native) refuse("the order of the sum is unknown");
+  if (call.input.device() != call.output.device()) {
+    refuse("the input is {} memory, but the output {} memory; copy one of them with cast",
+           name_of(call.input.device()), name_of(call.output.device()));
+  }
 
   const Side input{.role = "input", .view = call.input};
   const Side output{.role = "output", .view = call.output};

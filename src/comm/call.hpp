@@ -26,11 +26,12 @@ struct Signature {
   Op op = Op::sum;
   DType input_dtype = DType::f32;
   DType output_dtype = DType::f32;
+  bool accumulate = false;
 
   [[nodiscard]] bool matches(const Signature& other) const {
     return input_count == other.input_count && subject == other.subject &&
            collective == other.collective && op == other.op && input_dtype == other.input_dtype &&
-           output_dtype == other.output_dtype;
+           output_dtype == other.output_dtype && accumulate == other.accumulate;
   }
 };
 
@@ -41,6 +42,9 @@ struct Call {
   View output;
   Op op = Op::sum;
   bool accumulate = false;
+  SumOrder order = SumOrder::automatic;
+  /// Set by a layer above that has no further use for the input.
+  bool may_overwrite_input = false;
   /// What a layer above makes the call for, such as a unit. It must outlive the call.
   std::string_view subject{};
   std::source_location caller{};

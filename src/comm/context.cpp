@@ -7,6 +7,7 @@
 #include "comm/mpi/check.hpp"
 #include "comm/runtime.hpp"
 #include "core/access.hpp"
+#include "core/arithmetic.hpp"
 
 namespace meshard {
 
@@ -21,6 +22,13 @@ bool start_mpi(int& argc, char**& argv) {
   detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &granted),
                     "MPI_Init_thread");
   return true;
+}
+
+void check_can_allocate(const detail::Runtime& runtime, std::size_t count) {
+  runtime.check_running();
+  if (count > detail::kMaxCount) {
+    detail::refuse("cannot allocate {} elements; was the count negative?", count);
+  }
 }
 
 }  // namespace
@@ -47,12 +55,30 @@ int Context::node_of(int rank) const {
   return state_->topology().node_of[rank];
 }
 
-Stream Context::make_stream(const std::string& name) const {
-  if (name.empty()) detail::refuse("a stream needs a name, for errors and logs to use");
-  return Access::make<Stream>(state_->device().make_stream(name));
+Device Context::device() const { return state_->settings().device; }
+
+std::optional<int> Context::gpu() const {
+  return state_->gpu() != nullptr ? std::optional(state_->gpu()->gpu()) : std::nullopt;
 }
 
-Event Context::make_event() const { return Access::make<Event>(state_->device().make_event()); }
+Stream Context::make_stream(const std::string& name, const StreamOptions& options) const {
+  detail::check_stream_name(name);
+  return Access::make<Stream>(state_->device(options.device).make_stream(name, options.priority));
+}
+
+Event Context::make_event(std::optional<Device> device) const {
+  return Access::make<Event>(state_->device(device).make_event());
+}
+
+Buffer Context::allocate(std::size_t count, DType dtype) const {
+  check_can_allocate(*state_, count);
+  return Access::make<Buffer>(state_->device().allocate(count, dtype));
+}
+
+Buffer Context::allocate_pinned(std::size_t count, DType dtype) const {
+  check_can_allocate(*state_, count);
+  return Access::make<Buffer>(state_->device().allocate_pinned(count, dtype));
+}
 
 std::chrono::duration<double> Context::time_waited() const {
   const detail::Engine::Visit visit(state_->engine());
@@ -69,8 +95,9 @@ int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
     context.emplace(MPI_COMM_WORLD, options);
   } catch (const Error& error) {
     // There is no context to choose a speaker yet, but all ranks share an error in the settings.
-    const bool shared =
-        error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::mismatch;
+    const bool shared = error.code() == ErrorCode::invalid_argument ||
+                        error.code() == ErrorCode::mismatch ||
+                        error.code() == ErrorCode::unavailable;
     int rank = 0;
     if (shared && !detail::mpi_ended()) MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (rank == 0) detail::print_error(error.what());

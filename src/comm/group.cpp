@@ -13,9 +13,7 @@ using detail::Collective;
 namespace {
 
 void submit(const Group& group, const detail::Call& call, const Stream& stream) {
-  detail::GroupState& state = Access::state(group);
-  const auto& chosen = Access::pointer(stream);
-  state.submit(call, chosen ? *chosen : state.runtime().device().caller_stream());
+  Access::state(group).submit(call, Access::pointer(stream).get());
 }
 
 }  // namespace
@@ -40,6 +38,7 @@ void Group::reduce_scatter(ConstView input, View output, const ReduceScatterOpti
           .output = output,
           .op = options.op,
           .accumulate = options.accumulate,
+          .order = options.order,
           .caller = caller},
          options.stream);
 }
@@ -51,11 +50,12 @@ void Group::all_reduce(ConstView input, View output, const ReduceOptions& option
           .input = input,
           .output = output,
           .op = options.op,
+          .order = options.order,
           .caller = caller},
          options.stream);
 }
 
-Buffer Group::allocate(std::size_t count, DType dtype) const {
+Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& options) const {
   detail::GroupState& state = Access::state(*this);
   const detail::SetupTurn turn = state.runtime().take_setup_turn();
   state.setup().all_or_none("allocate", [&] {
@@ -64,7 +64,12 @@ Buffer Group::allocate(std::size_t count, DType dtype) const {
                      ranks()[rank()], count, state.members().describe());
     }
   });
-  return Access::make<Buffer>(state.transport().allocate(count, dtype));
+  const Device device = options.device.value_or(state.runtime().settings().device);
+  state.setup().agree("allocate", fmt::format("{} memory\n{}", name_of(device),
+                                              options.symmetric ? fmt::format("symmetric, {} {}",
+                                                                              count, name_of(dtype))
+                                                                : "not symmetric"));
+  return Access::make<Buffer>(state.transport(device).allocate(count, dtype, options.symmetric));
 }
 
 }  // namespace meshard

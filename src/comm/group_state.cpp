@@ -14,16 +14,24 @@ GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
       setup_(comm, members_.ranks, members_.describe(), runtime.waiter()) {}
 
 void GroupState::connect() {
-  transport_ = std::make_unique<HostTransport>(runtime_, members_, setup_);
+  lane(Device::host).transport = std::make_unique<HostTransport>(runtime_, members_, setup_);
+  if (GpuBackend* gpu = runtime_.gpu())
+    lane(Device::cuda).transport = gpu->connect(members_, setup_);
+  connected_ = true;
 }
 
 const Error* GroupState::failure() const {
-  const Error* of_a_call = transport_ ? transport_->failure() : nullptr;
-  return of_a_call != nullptr ? of_a_call : setup_.failure();
+  for (const Lane& each : lanes_) {
+    if (const Error* cause = each.transport ? each.transport->failure() : nullptr) return cause;
+  }
+  // What a failed GPU has left in memory must not go on through the host's calls either.
+  if (const Error* cause = runtime_.gpu() != nullptr ? runtime_.gpu()->failure() : nullptr)
+    return cause;
+  return setup_.failure();
 }
 
-void GroupState::close() noexcept {
-  if (transport_) transport_->close();
+void GroupState::close(Device device, bool together) noexcept {
+  if (lane(device).transport) lane(device).transport->close(together);
 }
 
 void GroupState::check_usable() const {
@@ -36,30 +44,48 @@ SetupChannel& GroupState::setup() {
   return setup_;
 }
 
-Transport& GroupState::transport() {
+Transport& GroupState::transport(Device device) {
   check_usable();
-  return *transport_;
+  static_cast<void>(runtime_.device(device));
+  return *lane(device).transport;
 }
 
-void GroupState::submit(Call call, DeviceStream& stream) {
-  if (&stream != &runtime_.device().caller_stream()) call.stream = stream.name();
+void GroupState::check_places(const Call& call, const DeviceStream& stream) const {
+  const Device device = call.input.device();
+  if (stream.device() != device) {
+    refuse("the buffers are {} memory, but the stream is a {} stream", name_of(device),
+           name_of(stream.device()));
+  }
+  if (!runtime_.device(device).owns(stream)) refuse("the stream comes from another context");
+  stream.refuse_capture(name_of(call.collective));
+  runtime_.check_place(call.input, "input");
+  runtime_.check_place(call.output, "output");
+}
+
+void GroupState::submit(Call call, DeviceStream* stream) {
+  const bool blocking = stream == nullptr;
+  if (!blocking && stream != &runtime_.host().caller_stream()) call.stream = stream->name();
   try {
     check_usable();
     check_arguments(call, members_.self, members_.size());
-    if (!transport_->accepts(stream)) refuse("the stream comes from another context");
+    if (blocking) stream = &runtime_.device(call.input.device()).caller_stream();
+    check_places(call, *stream);
   } catch (const Error& error) {
     // Throwing from a visit rests the progress thread.
     const Engine::Visit visit(runtime_.engine());
     if (error.code() != ErrorCode::invalid_argument) throw;
     refuse("{}: {}", members_.describe(call), error.what());
   }
-  call.number = ++calls_;
+  Lane& own = lane(stream->device());
+  call.number = ++own.calls;
   if (const Log& log = runtime_.log(); log.shows(LogLevel::debug)) {
     log.write(LogLevel::debug, "call {} on {}, stream \"{}\": {}{}{}", call.number,
-              members_.describe(), stream.name(), describe(call.signature()),
+              members_.describe(), stream->name(), describe(call.signature()),
               call.subject.empty() ? "" : " for ", call.subject);
   }
-  transport_->launch(call, stream);
+  own.transport->launch(call, *stream);
+  // The host's caller stream has done the work already.
+  if (blocking && stream->device() != Device::host) stream->synchronize();
 }
 
 }  // namespace meshard::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "comm/members.hpp"
@@ -20,8 +21,8 @@ class GroupState {
   /// Collective. Apart from the constructor, because MPI may still write to a group that failed
   /// to connect.
   void connect();
-  [[nodiscard]] bool connected() const { return transport_ != nullptr; }
-  void close() noexcept;
+  [[nodiscard]] bool connected() const { return connected_; }
+  void close(Device device, bool together) noexcept;
 
   [[nodiscard]] const Members& members() const { return members_; }
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
@@ -32,19 +33,28 @@ class GroupState {
   /// Both throw once the group has failed or the context has ended. Allocating needs the
   /// runtime's set-up turn.
   SetupChannel& setup();
-  Transport& transport();
+  Transport& transport(Device device);
 
   /// The front door: every collective is checked, numbered and logged here, then launched.
-  void submit(Call call, DeviceStream& stream);
+  /// Without a stream, it is done on return.
+  void submit(Call call, DeviceStream* stream);
 
  private:
+  /// A group's calls on one device.
+  struct Lane {
+    std::unique_ptr<Transport> transport;
+    std::uint64_t calls = 0;
+  };
+
+  Lane& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
+  void check_places(const Call& call, const DeviceStream& stream) const;
 
   Runtime& runtime_;
   Members members_;
   SetupChannel setup_;
-  std::unique_ptr<Transport> transport_;
-  std::uint64_t calls_ = 0;
+  std::array<Lane, 2> lanes_;
+  bool connected_ = false;
 };
 
 }  // namespace meshard::detail

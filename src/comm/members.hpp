@@ -15,6 +15,7 @@ struct Topology {
   int node_count = 1;
   int local_size = 1;
   int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
+  int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
   int cores_on_machine = 1;  ///< That any of those ranks may use.
 };
 

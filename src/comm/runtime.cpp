@@ -77,6 +77,7 @@ void Runtime::connect(MPI_Comm comm, const ContextOptions& options) {
                         .may_spin = topology_.ranks_on_machine <= topology_.cores_on_machine,
                         .while_waiting = [this] { board_.throw_if_posted(); }});
   }
+  if (settings_.device == Device::cuda) gpu_ = open_gpu(*this, bootstrap);
   world_ = &group("", "world", everyone);
   watch_finalize();
   log_.write(LogLevel::info, "node {} of {}, {} on {}, SIMD target {}, MPI_THREAD_MULTIPLE {}",
@@ -105,6 +106,18 @@ void Runtime::watch_finalize() {
   check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &finalize_key_, nullptr),
             "MPI_Comm_create_keyval");
   check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this), "MPI_Comm_set_attr");
+}
+
+AnyDevice& Runtime::device(std::optional<Device> kind) {
+  if (kind.value_or(settings_.device) == Device::host) return host_;
+  if (!gpu_)
+    refuse("this needs a GPU, but the context was made without {{.device = Device::cuda}}");
+  return gpu_->device();
+}
+
+void Runtime::check_place(ConstView view, std::string_view role) {
+  // A GPU also knows its memory when a view says host.
+  device(gpu_ ? Device::cuda : view.device()).check_place(view, role);
 }
 
 void Runtime::check_running() const {
@@ -166,8 +179,12 @@ const Error* Runtime::failure() const {
 }
 
 void Runtime::drain() {
-  Engine::Visit visit(engine());
-  visit.wait([&] { return engine().idle() ? Progress::done : Progress::blocked; });
+  {
+    Engine::Visit visit(engine());
+    visit.wait([&] { return engine().idle() ? Progress::done : Progress::blocked; });
+  }
+  // After a failure, the peers of what is pending may never come.
+  if (gpu_ && failure() == nullptr) gpu_->drain();
 }
 
 void Runtime::finish_or_throw() {
@@ -199,9 +216,11 @@ bool Runtime::end(bool communicate) noexcept {
     log_.write(LogLevel::warn, "{}", error.what());
   }
   ended_ = true;
+  for (auto& [key, group] : groups_) group.close(Device::cuda, none_failed_);
+  if (gpu_) gpu_->close(none_failed_);
   engine().stop();
   release_retired();
-  for (auto& [key, group] : groups_) group.close();
+  for (auto& [key, group] : groups_) group.close(Device::host, none_failed_);
   // After a failure on any rank, no rank frees anything: they may not hold the same windows, and a
   // later communicator could get the id, and so the stray messages, of a freed one.
   windows_.close(/*free=*/none_failed_);

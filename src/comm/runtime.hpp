@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/gpu_backend.hpp"
 #include "comm/group_state.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/failure_board.hpp"
@@ -34,11 +35,18 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   [[nodiscard]] const Topology& topology() const { return topology_; }
   [[nodiscard]] const Log& log() const { return log_; }
   [[nodiscard]] bool mpi_from_any_thread() const { return mpi_from_any_thread_; }
-  Device& device() { return device_; }
-  Engine& engine() { return device_.engine(); }
+  HostDevice& host() { return host_; }
+  /// Null for a context on the host.
+  GpuBackend* gpu() { return gpu_.get(); }
+  /// By default the context's own. Throws if it has no such device.
+  AnyDevice& device(std::optional<Device> kind = {});
+  Engine& engine() { return host_.engine(); }
   Waiter waiter() { return {engine(), settings_.timeout}; }
   Windows& windows() { return windows_; }
   GroupState& world() { return *world_; }
+
+  /// Refuses a view that does not lie where it says, or lies on a device that the context lacks.
+  void check_place(ConstView view, std::string_view role);
 
   void check_running() const;
   [[nodiscard]] SetupTurn take_setup_turn() { return SetupTurn(setup_mutex_); }
@@ -77,7 +85,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   ContextOptions settings_;
   Topology topology_;
   Log log_;
-  HostDevice device_;
+  HostDevice host_;
+  std::unique_ptr<GpuBackend> gpu_;
   Windows windows_;
   std::unique_ptr<SetupChannel> bootstrap_;
   FailureBoard board_;

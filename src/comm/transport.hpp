@@ -18,21 +18,18 @@ class Transport {
   Transport& operator=(const Transport&) = delete;
   virtual ~Transport() = default;
 
-  /// Whether launch can take this stream.
-  [[nodiscard]] virtual bool accepts(DeviceStream& stream) const = 0;
-
   /// Runs a checked call in stream order, and in the order of call numbers among the group's calls.
   virtual void launch(const Call& call, DeviceStream& stream) = 0;
 
-  /// Collective. Zeroed memory that collectives are fastest on.
-  virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) = 0;
+  /// Collective. Zeroed memory that collectives are fastest on. See AllocateOptions.
+  virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) = 0;
 
   /// Collective, with one count. The output of a shared_gather: ranks may share its memory, so
   /// only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
-  /// Local. The context is ending, no call is running, and MPI still works.
-  virtual void close() noexcept = 0;
+  /// Local. The context is ending, and MPI still works. With `together`, all ranks are idle.
+  virtual void close(bool together) noexcept = 0;
 
   /// The first error of a launched call, after which the ranks are out of step for good.
   [[nodiscard]] const Error* failure() const {

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "meshard/dtype.hpp"
+
 namespace meshard::detail {
 
 inline constexpr std::size_t kCacheLine = 64;
@@ -15,5 +17,11 @@ constexpr std::size_t round_up(std::size_t value, std::size_t to) {
   return ceil_div(value, to) * to;
 }
 constexpr std::size_t round_down(std::size_t value, std::size_t to) { return value / to * to; }
+
+/// The dtype that a reduction adds in.
+constexpr DType accumulator_of(DType input, DType output) {
+  if (!is_float(input)) return input;
+  return input == DType::f64 || output == DType::f64 ? DType::f64 : DType::f32;
+}
 
 }  // namespace meshard::detail

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kMinChunkBytes = 64;
 constexpr std::size_t kMaxChunkBytes = std::size_t{1} << 28;
+constexpr std::size_t kMaxStagingBytes = std::size_t{1} << 36;
 
 class Variable {
  public:
@@ -74,6 +75,10 @@ void apply_environment(ContextOptions& options) {
   if (const Variable chunk{"MESHARD_CHUNK_BYTES"}) {
     options.chunk_bytes = chunk.number<std::size_t>("a number of bytes");
   }
+  if (const Variable gpu{"MESHARD_GPU"}) options.gpu = gpu.number<int>("the number of a GPU");
+  if (const Variable staging{"MESHARD_GPU_STAGING_BYTES"}) {
+    options.gpu_staging_bytes = staging.number<std::size_t>("a number of bytes");
+  }
   if (const Variable shm{"MESHARD_SHM_BYTES"}) {
     options.shm_bytes = shm.number<std::size_t>("a number of bytes");
   }
@@ -93,12 +98,20 @@ ContextOptions resolve_settings(ContextOptions options) {
     refuse("the chunk size (MESHARD_CHUNK_BYTES) is {} bytes, but must be from {} to {}",
            options.chunk_bytes, kMinChunkBytes, kMaxChunkBytes);
   }
+  if (options.gpu_staging_bytes > kMaxStagingBytes) {
+    refuse(
+        "the GPU's staging memory (MESHARD_GPU_STAGING_BYTES) is {} bytes, but must be at most {}",
+        options.gpu_staging_bytes, kMaxStagingBytes);
+  }
+  if (options.device > Device::cuda) refuse("the context's device is unknown");
   return options;
 }
 
 std::string describe_shared_settings(const ContextOptions& settings) {
-  return fmt::format("MESHARD_CHUNK_BYTES={}\nMESHARD_PRETEND_NODES={}", settings.chunk_bytes,
-                     join(settings.pretend_nodes, ","));
+  return fmt::format(
+      "device {}\nMESHARD_CHUNK_BYTES={}\nMESHARD_GPU_STAGING_BYTES={}\nMESHARD_PRETEND_NODES={}",
+      name_of(settings.device), settings.chunk_bytes, settings.gpu_staging_bytes,
+      join(settings.pretend_nodes, ","));
 }
 
 }  // namespace meshard::detail

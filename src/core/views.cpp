@@ -7,9 +7,13 @@
 
 namespace meshard::detail {
 
-void refuse_element_type(DType held, DType asked) {
-  refuse("a view of {} elements was read as {}; use cast to convert", name_of(held),
-         name_of(asked));
+void refuse_elements(DType held, Device place, DType asked) {
+  if (held != asked) {
+    refuse("a view of {} elements was read as {}; use cast to convert", name_of(held),
+           name_of(asked));
+  }
+  if (place == Device::host) refuse("a view of host memory was taken for GPU memory");
+  refuse("a view of GPU memory was read on the host; copy it with cast, or use cuda::data");
 }
 
 void refuse_slice(std::size_t held, std::size_t offset, std::size_t count) {
@@ -36,6 +40,12 @@ void check_view(ConstView view, std::string_view role) {
   }
   if (view.data() == nullptr && view.count() > 0) {
     refuse("the {} claims {} elements at a null pointer", role, view.count());
+  }
+  if (view.device() > Device::cuda) refuse("the {} has an unknown device", role);
+  if (view.device() == Device::cuda &&
+      reinterpret_cast<std::uintptr_t>(view.data()) % size_of(view.dtype()) != 0) {
+    refuse("the {} is misaligned: on a GPU, {} needs an address that is a multiple of {}", role,
+           name_of(view.dtype()), size_of(view.dtype()));
   }
 }
 

@@ -1,10 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "meshard/view.hpp"
 
 namespace meshard::detail {
+
+/// As much of a slice as lies inside the view.
+template <class AnyView>
+AnyView clamp(AnyView view, std::size_t offset, std::size_t count) {
+  offset = std::min(offset, view.count());
+  return view.slice(offset, std::min(count, view.count() - offset));
+}
 
 bool overlap(ConstView first, ConstView second);
 

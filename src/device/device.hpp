@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
+#include "meshard/stream.hpp"
 #include "meshard/view.hpp"
 
 // The seam between the layers above and a kind of processor. The scheduler sees only this.
@@ -29,6 +31,7 @@ class DeviceEvent {
   DeviceEvent& operator=(const DeviceEvent&) = delete;
   virtual ~DeviceEvent() = default;
 
+  [[nodiscard]] virtual Device device() const = 0;
   [[nodiscard]] virtual bool reached() = 0;
   virtual void synchronize() = 0;
 };
@@ -42,9 +45,14 @@ class DeviceStream {
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
+  [[nodiscard]] virtual Device device() const = 0;
+
   virtual void record(DeviceEvent& event) = 0;
   virtual void wait(DeviceEvent& event) = 0;
   virtual void synchronize() = 0;
+
+  /// Throws if work that `call` enqueues now would not run now, but be captured into a graph.
+  virtual void refuse_capture(std::string_view call) const = 0;
 
   /// Makes room for this much pending work, so that enqueuing it allocates nothing.
   virtual void reserve(std::size_t operations) = 0;
@@ -56,21 +64,34 @@ class DeviceStream {
   std::string name_;
 };
 
-class Device {
- public:
-  Device() = default;
-  Device(const Device&) = delete;
-  Device& operator=(const Device&) = delete;
-  virtual ~Device() = default;
+void check_stream_name(const std::string& name);
 
-  /// Zeroed, page-aligned, and seen by this rank alone.
+class AnyDevice {
+ public:
+  AnyDevice() = default;
+  AnyDevice(const AnyDevice&) = delete;
+  AnyDevice& operator=(const AnyDevice&) = delete;
+  virtual ~AnyDevice() = default;
+
+  /// Zeroed, and seen by this rank alone. It may be destroyed while GPU work on it is pending.
   virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) = 0;
 
-  virtual std::shared_ptr<DeviceStream> make_stream(const std::string& name) = 0;
+  /// The same for host memory that this device copies to and from without blocking.
+  virtual std::shared_ptr<Allocation> allocate_pinned(std::size_t count, DType dtype) = 0;
+
+  virtual std::shared_ptr<DeviceStream> make_stream(const std::string& name, Priority priority) = 0;
   virtual std::shared_ptr<DeviceEvent> make_event() = 0;
 
-  /// Where the application computes, and where calls without a stream run.
+  /// Where the application computes by default, and where calls without a stream run.
   virtual DeviceStream& caller_stream() = 0;
+
+  [[nodiscard]] virtual bool owns(const DeviceStream& stream) const = 0;
+
+  /// Refuses a view that does not lie where it says, as far as this device can tell.
+  virtual void check_place(ConstView view, std::string_view role) const = 0;
 };
+
+/// The GPU that holds this memory, for calls that have no context. Throws if no context has it.
+std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role);
 
 }  // namespace meshard::detail

@@ -6,7 +6,6 @@
 
 #include "core/access.hpp"
 #include "fsdp/model.hpp"
-#include "kernels/launch.hpp"
 
 namespace meshard {
 
@@ -15,7 +14,7 @@ using detail::Access;
 struct AdamW::State {
   std::shared_ptr<detail::Model> model;
   AdamWOptions options;
-  std::vector<bool> decays;  ///< By parameter.
+  std::shared_ptr<detail::Allocation> pieces;
   std::shared_ptr<detail::Allocation> mean;
   std::shared_ptr<detail::Allocation> variance;
   std::int64_t steps = 0;
@@ -61,9 +60,9 @@ AdamW::AdamW(Fsdp& model, const AdamWOptions& options) : state_(std::make_unique
   const detail::Shards& shards = Access::state(model).built("AdamW's constructor");
   state_->model = Access::pointer(model);
   state_->options = options;
-  for (const Param& param : model.params()) {
-    state_->decays.push_back(!options.decays || options.decays(param));
-  }
+  const std::vector<Param> params = model.params();
+  state_->pieces = shards.make_table(
+      [&](int param) { return !options.decays || options.decays(params[param]); });
   state_->mean = shards.device.allocate(shards.plan.shard_count, DType::f32);
   state_->variance = shards.device.allocate(shards.plan.shard_count, DType::f32);
 }
@@ -77,17 +76,12 @@ void AdamW::step() {
   const detail::Shards& shards = state.model->between_steps("AdamW::step");
   state.model->invalidate("AdamW::step");
 
-  const kernels::AdamWStep with_decay = constants_for(state.options, ++state.steps);
-  kernels::AdamWStep without_decay = with_decay;
-  without_decay.decay = 1;
-  for (int param = 0; param < std::ssize(state.decays); ++param) {
-    kernels::adamw(shards.compute,
-                   {.value = shards.of_param(*shards.values, param),
-                    .grad = shards.of_param(*shards.grads, param),
-                    .mean = shards.of_param(*state.mean, param),
-                    .variance = shards.of_param(*state.variance, param)},
-                   state.decays[param] ? with_decay : without_decay);
-  }
+  shards.kernels.adamw(shards.compute,
+                       {.value = shards.values->view(),
+                        .grad = shards.grads->view(),
+                        .mean = state.mean->view(),
+                        .variance = state.variance->view()},
+                       state.pieces->view(), constants_for(state.options, ++state.steps));
 }
 
 void AdamW::set_learning_rate(double rate) {

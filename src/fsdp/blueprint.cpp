@@ -19,6 +19,7 @@ void check_pass_dtype(DType dtype, std::string_view role) {
 Blueprint::Blueprint(const FsdpOptions& options) : options_(options) {
   check_pass_dtype(param_dtype(), "parameter");
   check_pass_dtype(grad_dtype(), "gradient");
+  if (options.order > SumOrder::native) refuse("the order of the sum is unknown");
   if (options.prefetch < 0) refuse("prefetch is {}, but must be 0 or more", options.prefetch);
 }
 
@@ -62,8 +63,10 @@ bool Blueprint::can_use(int unit, int param) const {
 
 std::string Blueprint::describe() const {
   std::string text = fmt::format(
-      "parameter dtype {}\ngradient dtype {}\nprefetch {}\nreshard_after_forward {}\n",
-      name_of(param_dtype()), name_of(grad_dtype()), prefetch(), reshard_after_forward());
+      "parameter dtype {}\ngradient dtype {}\nprefetch {}\nreshard_after_forward {}\nsum order "
+      "{}\n",
+      name_of(param_dtype()), name_of(grad_dtype()), prefetch(), reshard_after_forward(),
+      name_of(order()));
   for (const Unit& unit : units_) {
     text += unit.label + "\n";
     for (const int param : unit.params) {

@@ -39,6 +39,7 @@ class Blueprint {
 
   [[nodiscard]] DType param_dtype() const { return options_.precision.param; }
   [[nodiscard]] DType grad_dtype() const { return options_.precision.grad.value_or(param_dtype()); }
+  [[nodiscard]] SumOrder order() const { return options_.order; }
   [[nodiscard]] int prefetch() const { return options_.prefetch; }
   [[nodiscard]] bool reshard_after_forward() const { return options_.reshard_after_forward; }
 

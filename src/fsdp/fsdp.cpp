@@ -2,7 +2,6 @@
 
 #include "core/access.hpp"
 #include "fsdp/model.hpp"
-#include "kernels/launch.hpp"
 #include "layout/boxes.hpp"
 
 namespace meshard {
@@ -30,15 +29,28 @@ Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
 void Fsdp::build() { Access::state(*this).build(); }
 void Fsdp::finish_backward() { Access::state(*this).finish_backward(); }
 void Fsdp::invalidate() { Access::state(*this).invalidate("Fsdp::invalidate"); }
-void Fsdp::before_load() { Access::state(*this).invalidate("load"); }
 
-double Fsdp::clip_grad_norm(double max_norm) {
-  return Access::state(*this).clip_grad_norm(max_norm);
+void Fsdp::before_load() {
+  Access::state(*this).invalidate("load");
+  // A load writes from another stream than the model's.
+  state_->built("load").compute.synchronize();
+}
+
+GradNorm Fsdp::clip_grad_norm(double max_norm) {
+  return {state_, Access::state(*this).clip_grad_norm(max_norm)};
+}
+
+double GradNorm::get() const {
+  if (!model_) {
+    detail::fail(ErrorCode::misuse,
+                 "an empty GradNorm was read; they come from Fsdp::clip_grad_norm");
+  }
+  return model_->grad_norm(number_);
 }
 
 void Fsdp::zero_grad() {
   const detail::Shards& shards = Access::state(*this).between_steps("Fsdp::zero_grad");
-  kernels::zero(shards.compute, shards.grads->view());
+  shards.kernels.zero(shards.compute, shards.grads->view());
 }
 
 std::vector<Param> Fsdp::params() const {

@@ -11,9 +11,9 @@ Gatherer::Gatherer(Shards& shards)
       stream_(shards, "fsdp.gather", unit_in_.size()) {
   wanted_.reserve(slot_of_.size());
   for (const std::size_t count : shards.plan.gather_slots.counts) {
-    slots_.push_back({.memory = shards.group.transport().allocate_node_copy(
-                          count, shards.blueprint.param_dtype()),
-                      .done = shards.device.make_event()});
+    slots_.push_back(
+        {.memory = shards.transport().allocate_node_copy(count, shards.blueprint.param_dtype()),
+         .done = shards.device.make_event()});
   }
 }
 
@@ -36,7 +36,8 @@ void Gatherer::prepare(int unit, int direction) {
 }
 
 ConstView Gatherer::gathered(int unit) const {
-  if (slot_of_[unit] == kNone) return {nullptr, 0, shards_.blueprint.param_dtype()};
+  if (slot_of_[unit] == kNone)
+    return {nullptr, 0, shards_.blueprint.param_dtype(), shards_.compute.device()};
   return slots_[slot_of_[unit]].memory->view().slice(0, shards_.plan.flat_count(unit));
 }
 

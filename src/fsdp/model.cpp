@@ -1,18 +1,27 @@
 #include "fsdp/model.hpp"
 
-#include <cmath>
 #include <exception>
 
 #include "core/access.hpp"
-#include "kernels/launch.hpp"
 
 namespace meshard::detail {
 
-Model::Scheduler::Scheduler(const Blueprint& blueprint, GroupState& group)
-    : shards(blueprint, group),
-      squared_norm(shards.device.allocate(1, DType::f64)),
-      gatherer(shards),
-      reducer(shards) {}
+Model::Scheduler::Scheduler(const Blueprint& blueprint, GroupState& group, DeviceStream& compute)
+    : shards(blueprint, group, compute), clipper(shards), gatherer(shards), reducer(shards) {}
+
+Model::Model(Group group, const FsdpOptions& options)
+    : group_(std::move(group)), stream_(Access::pointer(options.stream)), blueprint_(options) {
+  if (!stream_) return;
+  if (stream_->device() == Device::host) {
+    refuse(
+        "the model's stream \"{}\" is a host stream, but passes on the host compute on the calling "
+        "thread; leave FsdpOptions::stream out",
+        stream_->name());
+  }
+  if (!Access::state(group_).runtime().device().owns(*stream_)) {
+    refuse("the model's stream \"{}\" comes from another context", stream_->name());
+  }
+}
 
 // An exception that unwinds a model must not wait for its prefetches. Dropping them would fail the
 // group, or not, by timing. They use only the model's own memory, so the runtime takes that over.
@@ -37,6 +46,7 @@ Shards& Model::built(std::string_view call) {
 
 Model::Scheduler& Model::between_passes(std::string_view call) {
   built(call).group.runtime().check_running();
+  scheduler_->shards.compute.refuse_capture(call);
   if (in_pass_) {
     fail(ErrorCode::misuse, "{} was called inside a pass of {}; call it after that pass", call,
          label(pass_.unit));
@@ -63,9 +73,11 @@ Shards& Model::between_steps(std::string_view call) {
 void Model::build() {
   GroupState& group = Access::state(group_);
   const SetupTurn turn = group.runtime().take_setup_turn();
+  DeviceStream& compute = stream_ ? *stream_ : group.runtime().device().caller_stream();
+  compute.refuse_capture("Fsdp::build");
   group.setup().agree("building an FSDP model", before_build("Fsdp::build").describe());
   group.runtime().release_retired();
-  scheduler_ = std::make_unique<Scheduler>(blueprint_, group);
+  scheduler_ = std::make_unique<Scheduler>(blueprint_, group, compute);
   if (const Log& log = group.runtime().log(); log.shows(LogLevel::info) && group_.rank() == 0) {
     log.write(LogLevel::info, "{}", scheduler_->shards.plan.describe(blueprint_));
   }
@@ -83,6 +95,8 @@ void Model::begin_pass(int unit, bool backward) {
 }
 
 void Model::end_pass() {
+  // The reduction would be captured. If this throws, the pass counts as dropped.
+  scheduler_->shards.compute.refuse_capture("the end of a pass");
   in_pass_ = false;
   if (pass_.backward) scheduler_->reducer.after_pass(pass_.unit);
 }
@@ -122,6 +136,10 @@ View Model::grad(int param, bool overwrite) {
          "Pass::grad and add to it",
          label(pass_.unit), name);
   }
+  // Its zeroing would be captured, and replayed with every launch of the graph.
+  if (!overwrite && !scheduler_->reducer.touched(param)) {
+    scheduler_->shards.compute.refuse_capture("Pass::grad");
+  }
   return scheduler_->reducer.grad(param, /*zero=*/!overwrite);
 }
 
@@ -132,25 +150,10 @@ void Model::finish_backward() {
   in_backward_ = false;
 }
 
-double Model::clip_grad_norm(double max_norm) {
-  Shards& shards = between_steps("Fsdp::clip_grad_norm");
+std::uint64_t Model::clip_grad_norm(double max_norm) {
+  static_cast<void>(between_steps("Fsdp::clip_grad_norm"));
   if (!(max_norm > 0)) refuse("the gradients' max_norm is {}, but must be above 0", max_norm);
-  const View total = scheduler_->squared_norm->view();
-  const auto params = static_cast<int>(blueprint_.params().size());
-
-  kernels::zero(shards.compute, total);
-  for (int param = 0; param < params; ++param) {
-    kernels::add_squares(shards.compute, shards.of_param(*shards.grads, param), total);
-  }
-  shards.group.submit({.collective = Collective::all_reduce,
-                       .input = total,
-                       .output = total,
-                       .subject = "the gradient norm"},
-                      shards.compute);
-  for (int param = 0; param < params; ++param) {
-    kernels::clip(shards.compute, shards.of_param(*shards.grads, param), total, max_norm);
-  }
-  return std::sqrt(total.as<double>()[0]);
+  return scheduler_->clipper.clip(max_norm);
 }
 
 void Model::invalidate(std::string_view call) { between_passes(call).gatherer.expire(); }

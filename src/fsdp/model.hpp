@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "fsdp/clipper.hpp"
 #include "fsdp/gatherer.hpp"
 #include "fsdp/reducer.hpp"
 #include "meshard/group.hpp"
@@ -13,7 +14,7 @@ namespace meshard::detail {
 /// do not belong there, and leaves the scheduling to the gatherer and the reducer.
 class Model {
  public:
-  Model(Group group, const FsdpOptions& options) : group_(std::move(group)), blueprint_(options) {}
+  Model(Group group, const FsdpOptions& options);
 
   static std::shared_ptr<Model> make(const Group& group, const FsdpOptions& options);
 
@@ -34,15 +35,19 @@ class Model {
   [[nodiscard]] View grad(int param, bool overwrite);
 
   void finish_backward();
-  double clip_grad_norm(double max_norm);
+  /// Returns the norm's number.
+  std::uint64_t clip_grad_norm(double max_norm);
+  [[nodiscard]] double grad_norm(std::uint64_t number) const {
+    return scheduler_->clipper.norm(number);
+  }
   void invalidate(std::string_view call);
 
  private:
   struct Scheduler {
-    Scheduler(const Blueprint& blueprint, GroupState& group);
+    Scheduler(const Blueprint& blueprint, GroupState& group, DeviceStream& compute);
 
     Shards shards;
-    std::shared_ptr<Allocation> squared_norm;
+    Clipper clipper;
     Gatherer gatherer;
     Reducer reducer;
   };
@@ -57,6 +62,7 @@ class Model {
   [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }
 
   Group group_;
+  std::shared_ptr<DeviceStream> stream_;  ///< Null for the caller's.
   Blueprint blueprint_;
   std::unique_ptr<Scheduler> scheduler_;
   bool in_pass_ = false;

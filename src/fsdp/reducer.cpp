@@ -1,6 +1,6 @@
 #include "fsdp/reducer.hpp"
 
-#include "kernels/launch.hpp"
+#include <algorithm>
 
 namespace meshard::detail {
 
@@ -10,9 +10,9 @@ Reducer::Reducer(Shards& shards)
       touched_(shards.plan.params.size()),
       stream_(shards, "fsdp.reduce", shards.plan.grad_slots.counts.size()) {
   for (const std::size_t count : shards.plan.grad_slots.counts) {
-    slots_.push_back(
-        {.memory = shards.group.transport().allocate(count, shards.blueprint.grad_dtype()),
-         .done = shards.device.make_event()});
+    slots_.push_back({.memory = shards.transport().allocate(count, shards.blueprint.grad_dtype(),
+                                                            /*symmetric=*/true),
+                      .done = shards.device.make_event()});
   }
 }
 
@@ -32,9 +32,10 @@ void Reducer::after_pass(int unit) {
 
 View Reducer::grad(int param, bool zero) {
   const Plan::Param& place = shards_.plan.params[param];
-  if (place.count == 0) return {nullptr, 0, shards_.blueprint.grad_dtype()};
+  if (place.count == 0)
+    return {nullptr, 0, shards_.blueprint.grad_dtype(), shards_.compute.device()};
   const View view = flat(shards_.blueprint.params()[param].unit).slice(place.offset, place.count);
-  if (zero && !touched_[param]) kernels::zero(shards_.compute, view);
+  if (zero && !touched_[param]) shards_.kernels.zero(shards_.compute, view);
   touched_[param] = true;
   return view;
 }
@@ -56,20 +57,34 @@ void Reducer::open(int unit) {
 }
 
 void Reducer::close(int unit) {
-  // What no pass touched still holds the slot's last user's values. So does the padding, which is
-  // reduced too, but lies outside every piece and is never read.
-  for (const int param : shards_.blueprint.units()[unit].params) {
-    static_cast<void>(grad(param, /*zero=*/true));
-    touched_[param] = false;
-  }
+  zero_untouched(unit);
   stream_.launch({.collective = Collective::reduce_scatter,
                   .input = flat(unit),
                   .output = shards_.of_unit(*shards_.grads, unit),
                   .op = Op::avg,
                   .accumulate = true,
+                  .order = shards_.blueprint.order(),
+                  .may_overwrite_input = true,
                   .subject = shards_.blueprint.units()[unit].label},
                  slots_[gradients_[unit].slot]);
   gradients_[unit].slot = kClosed;
+}
+
+// What no pass touched still holds the slot's last user's values. So does the padding, which is
+// reduced too, but lies outside every piece and is never read. Neighbours are zeroed in one launch.
+void Reducer::zero_untouched(int unit) {
+  const std::vector<int>& params = shards_.blueprint.units()[unit].params;
+  const auto is_touched = [&](int param) { return touched(param); };
+  for (auto first = std::find_if_not(params.begin(), params.end(), is_touched);
+       first != params.end();) {
+    const auto end = std::find_if(first, params.end(), is_touched);
+    const std::size_t begin = shards_.plan.params[*first].offset;
+    const Plan::Param& last = shards_.plan.params[*(end - 1)];
+    shards_.kernels.zero(shards_.compute,
+                         flat(unit).slice(begin, last.offset + last.count - begin));
+    first = std::find_if_not(end, params.end(), is_touched);
+  }
+  for (const int param : params) touched_[param] = false;
 }
 
 View Reducer::flat(int unit) const {

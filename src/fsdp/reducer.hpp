@@ -33,6 +33,7 @@ class Reducer {
 
   void open(int unit);
   void close(int unit);
+  void zero_untouched(int unit);
   [[nodiscard]] View flat(int unit) const;
 
   Shards& shards_;

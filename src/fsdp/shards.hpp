@@ -1,21 +1,24 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "comm/group_state.hpp"
 #include "comm/runtime.hpp"
 #include "fsdp/plan.hpp"
+#include "kernels/launch.hpp"
 
 namespace meshard::detail {
 
 /// What a built model's parts have in common: the plan, the group and this rank's shards.
 struct Shards {
-  Shards(const Blueprint& model, GroupState& shard_group)
+  Shards(const Blueprint& model, GroupState& shard_group, DeviceStream& passes)
       : blueprint(model),
         plan(model, shard_group.members().size()),
         group(shard_group),
         device(shard_group.runtime().device()),
-        compute(device.caller_stream()) {
+        compute(passes),
+        kernels(kernels::launcher_for(passes)) {
     // One rank may be out of memory alone, and the others must not wait for it.
     group.setup().all_or_none("allocating shards", [&] {
       values = device.allocate(plan.shard_count, DType::f32);
@@ -37,12 +40,27 @@ struct Shards {
     return all.view().slice(own.shard_offset, own.count);
   }
 
+  /// The pieces as segments, for kernels that work on all at once. Calls decays(param).
+  template <class Decays>
+  [[nodiscard]] std::shared_ptr<Allocation> make_table(const Decays& decays) const {
+    std::vector<kernels::Segment> segments;
+    for (int param = 0; param < std::ssize(plan.params); ++param) {
+      const Plan::Piece own = piece(param);
+      segments.push_back(
+          {.begin = own.shard_offset, .count = own.count, .decays = decays(param) ? 1U : 0U});
+    }
+    return kernels::make_table(device, std::move(segments));
+  }
+
+  [[nodiscard]] Transport& transport() const { return group.transport(compute.device()); }
+
   const Blueprint& blueprint;
   Plan plan;
   GroupState& group;
-  Device& device;
+  AnyDevice& device;
   /// The stream of the application's passes.
   DeviceStream& compute;
+  const kernels::Launcher& kernels;
   std::shared_ptr<Allocation> values;
   std::shared_ptr<Allocation> grads;
 };

@@ -22,7 +22,7 @@ class SideStream {
   SideStream(Shards& shards, const std::string& name, std::size_t slots)
       : shards_(shards),
         computed_(shards.device.make_event()),
-        stream_(shards.device.make_stream(name)) {
+        stream_(shards.device.make_stream(name, Priority::high)) {
     // A wait and a call for each slot, and as many again for prefetches that were not needed.
     stream_->reserve(4 * (slots + 1));
   }
@@ -30,7 +30,7 @@ class SideStream {
   void launch(const Call& call, Slot& slot) {
     shards_.compute.record(*computed_);
     stream_->wait(*computed_);
-    shards_.group.submit(call, *stream_);
+    shards_.group.submit(call, stream_.get());
     stream_->record(*slot.done);
     slot.busy = true;
   }

@@ -56,8 +56,8 @@ Pass::~Pass() {
 }
 
 void Pass::finish() {
-  finished_ = true;
   model_->end_pass();
+  finished_ = true;
 }
 
 ConstView Pass::value(const Param& param) const {

@@ -2,7 +2,7 @@
 // each draws its own buffer kinds and streams from another.
 
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 #include <map>
 
 #include "support/ranks.hpp"
@@ -18,33 +18,38 @@ class Operand {
  public:
   static constexpr std::size_t kMargin = 64;
 
-  Operand(const Group& owner, std::size_t count, DType dtype, bool in_library, std::size_t shift)
-      : buffer_(
-            owner.allocate(in_library ? (count * size_of(dtype)) + (3 * kMargin) : 0, DType::u8)),
-        private_(in_library ? 0 : (count * size_of(dtype)) + (3 * kMargin)),
-        bytes_(in_library ? buffer_.as<std::uint8_t>() : std::span(private_)),
-        begin_(kMargin + shift),
-        view_(&bytes_[begin_], count, dtype) {
-    std::fill(bytes_.begin(), bytes_.end(), kGuard);
+  static std::size_t bytes_for(std::size_t count, DType dtype) {
+    return (count * size_of(dtype)) + (3 * kMargin);
+  }
+
+  /// A GPU needs the dtype's alignment.
+  Operand(Buffer buffer, std::size_t count, DType dtype, std::size_t shift)
+      : buffer_(std::move(buffer)),
+        begin_(kMargin + (on_gpu() ? shift - (shift % size_of(dtype)) : shift)),
+        view_(buffer_.view().slice(begin_, 0).data(), count, dtype, tested_device()) {
+    const std::vector guards(bytes_for(count, dtype), kGuard);
+    cast(guards, buffer_);
   }
 
   [[nodiscard]] View view() const { return view_; }
 
   [[nodiscard]] bool guards_intact() const {
+    std::vector<std::uint8_t> bytes(buffer_.view().count());
+    cast(buffer_, bytes);
     const auto is_guard = [](std::uint8_t byte) { return byte == kGuard; };
-    return std::ranges::all_of(bytes_.first(begin_), is_guard) &&
-           std::ranges::all_of(bytes_.subspan(begin_ + view_.bytes()), is_guard);
+    return std::ranges::all_of(std::span(bytes).first(begin_), is_guard) &&
+           std::ranges::all_of(std::span(bytes).subspan(begin_ + view_.bytes()), is_guard);
   }
 
  private:
   static constexpr std::uint8_t kGuard = 0x5A;
 
   Buffer buffer_;
-  std::vector<std::uint8_t> private_;
-  std::span<std::uint8_t> bytes_;
   std::size_t begin_;
   View view_;
 };
+
+enum class Memory { own, library, mixed, symmetric };
 
 class RandomCalls : public Placed {
  protected:
@@ -56,9 +61,14 @@ class RandomCalls : public Placed {
     Op op;
     bool in_place;
     bool accumulate;
-    /// 0: no rank uses library buffers; 1: all do; 2: each draws for each buffer.
-    int library;
+    Memory memory;
+    SumOrder order;
   };
+
+  /// Symmetric buffers are used alike on all ranks.
+  std::mt19937_64& chooser(const Trial& trial) {
+    return trial.memory == Memory::symmetric ? shared : own;
+  }
 
   Trial draw(std::size_t longest) {
     Trial trial{.kind = static_cast<Kind>(shared() % 3),
@@ -68,16 +78,38 @@ class RandomCalls : public Placed {
                 .op = shared() % 2 == 0 ? Op::sum : Op::avg,
                 .in_place = false,
                 .accumulate = false,
-                .library = static_cast<int>(shared() % 3)};
+                .memory = static_cast<Memory>(shared() % 4),
+                .order = static_cast<SumOrder>(shared() % 3)};
     if (shared() % 2 == 0) trial.to = trial.from;
-    trial.in_place = trial.from == trial.to && own() % 2 == 0;
-    trial.accumulate = trial.kind == Kind::reduce_scatter && !trial.in_place && own() % 2 == 0;
+    // Whole slices for all ranks take paths of their own.
+    if (shared() % 4 == 0) trial.slice -= trial.slice % (64 * static_cast<std::size_t>(size));
+    trial.accumulate = trial.kind == Kind::reduce_scatter && shared() % 3 == 0;
+    trial.in_place = trial.from == trial.to && !trial.accumulate && chooser(trial)() % 2 == 0;
     return trial;
   }
 
   Operand operand(const Group& owner, const Trial& trial, std::size_t count, DType dtype) {
-    const bool in_library = trial.library == 2 ? own() % 2 == 0 : trial.library == 1;
-    return {owner, count, dtype, in_library, own() % Operand::kMargin};
+    const bool in_library =
+        trial.memory == Memory::mixed ? own() % 2 == 0 : trial.memory != Memory::own;
+    const std::size_t bytes = Operand::bytes_for(count, dtype);
+    Buffer buffer = owner.allocate(in_library ? bytes : 0, DType::u8,
+                                   {.symmetric = trial.memory == Memory::symmetric});
+    if (!in_library) buffer = context.allocate(bytes, DType::u8);
+    return {std::move(buffer), count, dtype, chooser(trial)() % Operand::kMargin};
+  }
+
+  /// Where NCCL may choose the order, the values are whole numbers whose sums do not round.
+  std::vector<double> draw_input(std::mt19937_64& random, const Group& group, const Trial& trial,
+                                 std::size_t count) {
+    const bool ordered = trial.order == SumOrder::ordered ||
+                         (trial.order == SumOrder::automatic && size_of(trial.from) == 2 &&
+                          nodes_of(group).size() == 1);
+    if (!on_gpu() || ordered || trial.kind == Kind::all_gather) {
+      return random_values(random, trial.from, count);
+    }
+    std::vector<double> values(count);
+    for (double& value : values) value = static_cast<double>(random() % 81) - 40;
+    return values;
   }
 
   [[nodiscard]] std::vector<std::vector<int>> nodes_of(const Group& group) const {
@@ -119,9 +151,9 @@ class RandomCalls : public Placed {
     if (trial.kind == Kind::all_gather) {
       group.all_gather(input, output, {stream});
     } else if (trial.kind == Kind::reduce_scatter) {
-      group.reduce_scatter(input, output, {trial.op, trial.accumulate, stream});
+      group.reduce_scatter(input, output, {trial.op, trial.accumulate, stream, trial.order});
     } else {
-      group.all_reduce(input, output, {trial.op, stream});
+      group.all_reduce(input, output, {trial.op, stream, trial.order});
     }
     side.synchronize();
   }
@@ -133,7 +165,7 @@ class RandomCalls : public Placed {
     const std::size_t out_count = trial.kind == Kind::all_gather ? whole : trial.slice;
     std::mt19937_64 values(shared());
     std::vector<std::vector<double>> inputs(group.size());
-    for (std::vector<double>& each : inputs) each = random_values(values, trial.from, in_count);
+    for (std::vector<double>& each : inputs) each = draw_input(values, group, trial, in_count);
 
     const Operand first = operand(owner, trial, in_count, trial.from);
     const Operand second = operand(owner, trial, out_count, trial.to);
@@ -152,7 +184,7 @@ class RandomCalls : public Placed {
     if (!trial.in_place) {
       EXPECT_TRUE(holds(input, inputs[group.rank()]));
       // The buffer is the caller's again at once: a peer that still read it would get this.
-      std::memset(input.data(), 0xFF, input.bytes());
+      write(std::vector(in_count, std::nan("")), input);
     }
     EXPECT_TRUE(holds(output, expected(group, trial, inputs, old)));
     EXPECT_TRUE(first.guards_intact() && second.guards_intact());
@@ -161,16 +193,17 @@ class RandomCalls : public Placed {
   void run(const Group& group, const Group& owner, int trials, std::size_t longest) {
     for (int number = 0; number < trials; ++number) {
       const Trial trial = draw(longest);
-      SCOPED_TRACE(testing::Message() << group.name() << " trial " << number << ": kind "
-                                      << static_cast<int>(trial.kind) << ", " << trial.slice
-                                      << " of " << name_of(trial.from) << ", in place "
-                                      << trial.in_place << ", library " << trial.library);
+      SCOPED_TRACE(testing::Message()
+                   << group.name() << " trial " << number << ": kind "
+                   << static_cast<int>(trial.kind) << ", " << trial.slice << " of "
+                   << name_of(trial.from) << ", in place " << trial.in_place << ", memory "
+                   << static_cast<int>(trial.memory) << ", " << name_of(trial.order));
       check(group, owner, trial);
     }
   }
 
-  std::mt19937_64 shared{static_cast<std::uint64_t>(100 + size)};
-  std::mt19937_64 own{static_cast<std::uint64_t>(rank)};
+  std::mt19937_64 shared{(test_seed() * 1000) + 100 + size};
+  std::mt19937_64 own{(test_seed() * 1000) + rank};
   Stream side = context.make_stream("side");
 };
 
@@ -178,12 +211,13 @@ TEST_P(RandomCalls, OnAllRanks) { run(world, world, 100, 3000); }
 
 TEST_P(RandomCalls, BeyondOneDefaultChunk) {
   NEEDS_RANKS(size <= 3);
+  if (is_simulated()) GTEST_SKIP() << "its staging memory is small, and the other tests pass it";
   for (const Kind kind : {Kind::all_gather, Kind::reduce_scatter, Kind::all_reduce}) {
     Trial trial = draw(0);
     trial.kind = kind;
     trial.accumulate = false;
     trial.slice = kind == Kind::all_reduce ? 210'003 : 70'001;
-    trial.library = GetParam().options.chunk_bytes < 1024 ? 1 : trial.library;
+    if (GetParam().options.chunk_bytes < 1024) trial.memory = Memory::library;
     check(world, world, trial);
   }
 }

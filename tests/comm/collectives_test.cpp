@@ -2,6 +2,7 @@
 #include <climits>
 #include <numeric>
 
+#include "support/array.hpp"
 #include "support/ranks.hpp"
 #include "support/reference.hpp"
 
@@ -10,18 +11,25 @@ namespace {
 
 class Collectives : public Placed {
  protected:
-  double average(double value, DType from, DType to) {
-    Guarded input(std::vector{value}, from);
-    Guarded output(1, to);
-    world.all_reduce(input.view(), output.view(), {.op = Op::avg});
-    return read(output.view())[0];
+  double reduce_one(double value, DType from, DType to, const ReduceOptions& options) {
+    const Buffer input = context.allocate(1, from);
+    const Buffer output = context.allocate(1, to);
+    write(std::vector{value}, input);
+    world.all_reduce(input, output, options);
+    return read(output)[0];
+  }
+
+  double average(double value, DType from, DType to, SumOrder order = SumOrder::automatic) {
+    return reduce_one(value, from, to, {.op = Op::avg, .order = order});
   }
 
   [[nodiscard]] int rank_sum() const { return size * (size - 1) / 2; }
 };
 
+constexpr std::array kOrders = {SumOrder::automatic, SumOrder::ordered, SumOrder::native};
+
 TEST_P(Collectives, NothingToMoveIsFine) {
-  std::vector<float> none;
+  const Array<float> none(context, 0);
   world.all_gather(none, none);
   world.reduce_scatter(none, none);
   world.all_reduce(none, none);
@@ -29,10 +37,21 @@ TEST_P(Collectives, NothingToMoveIsFine) {
 }
 
 TEST_P(Collectives, AveragesDivideOnceAndLast) {
-  EXPECT_EQ(average(60000, DType::f16, DType::f16), 60000);
-  EXPECT_EQ(average(3, DType::f32, DType::f32), 3);
-  if (size == 2) {
-    EXPECT_EQ(average(rank == 0 ? 256 : 1, DType::bf16, DType::f32), 128.5);
+  for (const SumOrder order : kOrders) {
+    EXPECT_EQ(average(60000, DType::f16, DType::f16, order), 60000);
+    EXPECT_EQ(average(3, DType::f32, DType::f32, order), 3);
+    EXPECT_EQ(average(3, DType::bf16, DType::bf16, order), 3);
+    if (size == 2) {
+      EXPECT_EQ(average(rank == 0 ? 256 : 1, DType::bf16, DType::f32, order), 128.5);
+    }
+  }
+}
+
+// In bf16, 256 + 1 is 256: a sum that rounded on the way would lose the ones.
+TEST_P(Collectives, SixteenBitsAddUpInF32ByDefault) {
+  for (int large = 0; large < size; ++large) {
+    EXPECT_EQ(reduce_one(rank == large ? 256 : 1, DType::bf16, DType::bf16, {}),
+              round_to(DType::bf16, 255 + size));
   }
 }
 
@@ -44,71 +63,87 @@ TEST_P(Collectives, IntegersWrapAtEveryCount) {
       values[i] = INT_MAX - i;
       expected[i] = static_cast<int>(static_cast<unsigned>(values[i]) * size);
     }
-    world.all_reduce(values, values);
-    EXPECT_EQ(values, expected);
+    const Array sums(context, values);
+    world.all_reduce(sums, sums, {.order = kOrders[count / 3 % 3]});
+    EXPECT_EQ(sums.get(), expected);
   }
-  std::int64_t value = rank == 0 ? -7 : 0;
-  world.all_reduce({&value, 1}, {&value, 1}, {.op = Op::avg});
-  EXPECT_EQ(value, -7 / size);
+  for (const SumOrder order : kOrders) {
+    const Array<std::int64_t> value(context, 1, rank == 0 ? -7 : 0);
+    world.all_reduce(value, value, {.op = Op::avg, .order = order});
+    EXPECT_EQ(value.get()[0], -7 / size);
+  }
 }
 
 TEST_P(Collectives, OneBufferOrSevenGiveTheSameBits) {
   std::mt19937_64 random(rank);
-  Guarded input(random_values(random, DType::f32, 7000), DType::f32);
-  std::vector<float> whole(7000);
-  std::vector<float> parts(7000);
-  world.all_reduce(input.view(), whole);
+  const Array<float> input(context, 7000);
+  const Array<float> whole(context, 7000);
+  const Array<float> parts(context, 7000);
+  write(random_values(random, DType::f32, 7000), input);
+  const ReduceOptions ordered = {.order = SumOrder::ordered};
+  world.all_reduce(input, whole, ordered);
   std::size_t begin = 0;
   for (const std::size_t count : {1, 7, 92, 400, 1000, 2500, 3000}) {
-    world.all_reduce(input.view().slice(begin, count), View(parts).slice(begin, count));
+    world.all_reduce(input.slice(begin, count), parts.slice(begin, count), ordered);
     begin += count;
   }
-  EXPECT_EQ(whole, parts);
+  EXPECT_EQ(whole.get(), parts.get());
+
+  const std::vector<float> on_host = input.get();
+  std::vector<float> of_host(7000);
+  world.all_reduce(on_host, of_host);
+  EXPECT_EQ(whole.get(), of_host);
 }
 
 TEST_P(Collectives, EnqueuingNeverWaitsForAPeer) {
-  std::vector<double> values(300, rank);
+  // CUDA's queue has an end.
+  const std::size_t calls = on_gpu() ? 40 : 300;
+  const Array<double> values(context, calls, rank);
   const Stream side = context.make_stream("side");
   // The other ranks start only when rank 0 has enqueued everything.
   if (rank != 0) MPI_Barrier(MPI_COMM_WORLD);
-  for (double& value : values) world.all_reduce({&value, 1}, {&value, 1}, {.stream = side});
+  for (std::size_t call = 0; call < calls; ++call) {
+    world.all_reduce(values.slice(call, 1), values.slice(call, 1), {.stream = side});
+  }
   if (rank == 0) MPI_Barrier(MPI_COMM_WORLD);
   side.synchronize();
-  EXPECT_EQ(values, std::vector<double>(300, rank_sum()));
+  EXPECT_EQ(values.get(), std::vector<double>(calls, rank_sum()));
 }
 
 TEST_P(Collectives, CallsMatchInIssueOrderWhateverTheirStreams) {
-  std::vector<std::vector<int>> values;
+  std::vector<Array<int>> values;
   values.reserve(12);
+  for (int call = 0; call < 12; ++call) values.emplace_back(context, 1500, (100 * call) + rank);
   const std::array streams = {context.make_stream("a"), context.make_stream("b"), Stream()};
   for (int call = 0; call < 12; ++call) {
-    values.emplace_back(1500, (100 * call) + rank);
-    world.all_reduce(values.back(), values.back(), {.stream = streams[(call + rank) % 3]});
+    world.all_reduce(values[call], values[call],
+                     {.stream = streams[(call + rank) % 3], .order = kOrders[call % 2]});
   }
   streams[0].synchronize();
   streams[1].synchronize();
   for (int call = 0; call < 12; ++call) {
-    EXPECT_EQ(values[call], std::vector(1500, (100 * call * size) + rank_sum()));
+    EXPECT_EQ(values[call].get(), std::vector(1500, (100 * call * size) + rank_sum()));
   }
 }
 
-TEST_P(Collectives, GroupsOverTheSameRanksHaveTheirOwnOrder) {
+TEST_P(Collectives, GroupsOverTheSameRanksWorkSideBySide) {
   const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
-  std::array values = {1, 1000};
-  const Stream first = context.make_stream("first");
-  const Stream second = context.make_stream("second");
+  const Array values(context, std::vector{1, 1000});
+  const std::array streams = {context.make_stream("first"), context.make_stream("second")};
   const std::array groups = {world, dp};
-  const int lead = rank % 2;
-  groups[lead].all_reduce({&values[lead], 1}, {&values[lead], 1}, {.stream = first});
-  groups[1 - lead].all_reduce({&values[1 - lead], 1}, {&values[1 - lead], 1}, {.stream = second});
-  first.synchronize();
-  second.synchronize();
-  EXPECT_EQ(values, (std::array{size, 1000 * size}));
+  // Only on the host has each group an order of its own.
+  const int lead = on_gpu() ? 0 : rank % 2;
+  for (const int index : {lead, 1 - lead}) {
+    const View value = values.slice(index, 1);
+    groups[index].all_reduce(value, value, {.stream = streams[(index + rank) % 2]});
+  }
+  for (const Stream& stream : streams) stream.synchronize();
+  EXPECT_EQ(values.get(), (std::vector{size, 1000 * size}));
 }
 
 TEST_P(Collectives, EventsChainWorkAcrossStreams) {
-  std::vector<float> sums(5000, static_cast<float>(rank));
-  std::vector<double> copies(sums.size());
+  const Array sums(context, 5000, static_cast<float>(rank));
+  const Array<double> copies(context, 5000);
   const Stream reducing = context.make_stream("reducing");
   const Stream casting = context.make_stream("casting");
   const Event reduced = context.make_event();
@@ -119,21 +154,22 @@ TEST_P(Collectives, EventsChainWorkAcrossStreams) {
   cast(sums, copies, {.stream = casting});
   casting.synchronize();
   EXPECT_TRUE(reduced.reached());
-  EXPECT_EQ(copies, std::vector<double>(sums.size(), rank_sum()));
+  EXPECT_EQ(copies.get(), std::vector<double>(5000, rank_sum()));
 }
 
 TEST_P(Collectives, EnqueuedWorkFinishesWhileTheCallerIsInMpi) {
   const ContextOptions& options = GetParam().options;
   const bool uses_mpi = context.node_count() > 1 || options.shm_bytes == 0;
-  NEEDS_RANKS(size >= 2 && options.progress != ProgressMode::caller);
-  NEEDS_RANKS(has_thread_multiple() || !uses_mpi);
-  std::vector<int> values(3000, rank);
+  NEEDS_RANKS(size >= 2);
+  NEEDS_RANKS(on_gpu() || options.progress != ProgressMode::caller);
+  NEEDS_RANKS(on_gpu() || has_thread_multiple() || !uses_mpi);
+  const Array values(context, 3000, rank);
   const Stream side = context.make_stream("side");
   world.all_reduce(values, values, {.stream = rank == 0 ? side : Stream()});
   if (rank == 0) MPI_Recv(nullptr, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   if (rank == 1) MPI_Send(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
   side.synchronize();
-  EXPECT_EQ(values, std::vector(3000, rank_sum()));
+  EXPECT_EQ(values.get(), std::vector(3000, rank_sum()));
 }
 
 TEST_P(Collectives, WaitingAdvancesTheApplicationsMessages) {
@@ -156,6 +192,7 @@ TEST_P(Collectives, WaitingAdvancesTheApplicationsMessages) {
 }
 
 TEST_P(Collectives, ThreadsCanUseDifferentGroups) {
+  NEEDS_HOST("on GPUs, all groups share one order");
   NEEDS_RANKS(has_thread_multiple());
   const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
   const auto count_up = [this](const Group& group, int base) {

@@ -101,6 +101,12 @@ TEST_P(Mismatches, OfDType) {
   expect_mismatch("all_reduce (sum) of 6 f32 into f64", [&] { world.all_reduce(first(6), wide); });
 }
 
+TEST_P(Mismatches, OfAccumulation) {
+  const View output = View(memory).slice(size, 1);
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"f32, accumulating"},
+                    [&] { world.reduce_scatter(first(size), output, {.accumulate = rank == 0}); }));
+}
+
 TEST_P(Mismatches, OfCollectiveOnAStream) {
   expect_mismatch("all_gather of 6 f32", [&] {
     const Stream side = context.make_stream("side");

@@ -1,23 +1,23 @@
-#include <algorithm>
 #include <numeric>
 
+#include "support/array.hpp"
 #include "support/errors.hpp"
 #include "support/ranks.hpp"
 
 namespace meshard::test {
 namespace {
 
-using Meshes = WithContext;
-
-/// Who really answers in a group.
-std::vector<int> roll_call(const Group& group) {
-  const int own = world_rank();
-  std::vector<int> ranks(group.size());
-  group.all_gather({&own, 1}, ranks);
-  EXPECT_EQ(ranks, group.ranks());
-  EXPECT_EQ(ranks[group.rank()], own);
-  return ranks;
-}
+class Meshes : public WithContext {
+ protected:
+  /// Who really answers in a group.
+  std::vector<int> roll_call(const Group& group) {
+    const Array<int> answers(context, group.size(), rank);
+    group.all_gather(answers.slice(group.rank(), 1), answers);
+    EXPECT_EQ(answers.get(), group.ranks());
+    EXPECT_EQ(group.ranks()[group.rank()], rank);
+    return answers.get();
+  }
+};
 
 TEST_F(Meshes, GroupsFollowTheAxes) {
   NEEDS_RANKS(size == 6);
@@ -77,61 +77,6 @@ TEST_F(Meshes, BadMeshesAreRefusedAndTheContextLivesOn) {
                       [&] { Mesh(context, {{rank == 1 ? "tp" : "dp", kRest}}); }));
   }
   EXPECT_EQ(std::ssize(roll_call(Mesh(context, {{"dp", kRest}}).group("dp"))), size);
-}
-
-TEST(Context, KnowsWhichRanksShareANode) {
-  const int rank = world_rank();
-  const int size = world_size();
-  const Context whole(MPI_COMM_WORLD);
-  EXPECT_EQ(whole.node_count(), 1);
-  EXPECT_EQ(whole.local_rank(), rank);
-  EXPECT_EQ(whole.local_size(), size);
-
-  const Context halves(MPI_COMM_WORLD, {.pretend_nodes = {7, 3}});
-  EXPECT_EQ(halves.node_count(), std::min(size, 2));
-  EXPECT_EQ(halves.node_of(size - 1), (size - 1) % 2);
-  EXPECT_EQ(halves.local_rank(), rank / 2);
-  EXPECT_EQ(halves.local_size(), (size + 1 - (rank % 2)) / 2);
-  EXPECT_TRUE(refused({"no rank 99"}, [&] { std::ignore = halves.node_of(99); }));
-}
-
-TEST(Context, StandsOnAnyCommunicatorAndOutlivesIt) {
-  MPI_Comm half = MPI_COMM_NULL;
-  MPI_Comm_split(MPI_COMM_WORLD, world_rank() % 2, -world_rank(), &half);
-  const Context context(half);
-  MPI_Comm_free(&half);
-  const int own = world_rank();
-  std::vector<int> ranks(context.size());
-  context.world().all_gather({&own, 1}, ranks);
-  EXPECT_EQ(ranks.back(), own % 2);
-  EXPECT_EQ(ranks[context.rank()], own);
-  EXPECT_TRUE(refused({"MPI_COMM_NULL"}, [] { Context{MPI_COMM_NULL}; }));
-}
-
-TEST(Context, BadSettingsOnOneRankReachAll) {
-  const bool last = world_rank() == world_size() - 1;
-  EXPECT_TRUE(refused({"chunk size", "3 bytes"},
-                      [&] { Context(MPI_COMM_WORLD, {.chunk_bytes = last ? 3U : 4096U}); }));
-  if (world_size() > 1) {
-    EXPECT_TRUE(fails(ErrorCode::mismatch, {"CHUNK_BYTES=4096", "CHUNK_BYTES=8192"},
-                      [&] { Context(MPI_COMM_WORLD, {.chunk_bytes = last ? 8192U : 4096U}); }));
-  }
-  if (!has_thread_multiple()) {
-    EXPECT_TRUE(refused({"needs MPI_THREAD_MULTIPLE"},
-                        [] { Context(MPI_COMM_WORLD, {.progress = ProgressMode::thread}); }));
-  }
-}
-
-TEST(Context, HandlesThatOutliveItThrow) {
-  auto context = std::make_unique<Context>(MPI_COMM_WORLD);
-  const Group world = context->world();
-  const Stream stream = context->make_stream("late");
-  const Buffer buffer = world.allocate(8, DType::f32);
-  context.reset();
-  std::vector<float> values(3);
-  EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { world.all_reduce(values, values); }));
-  EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { cast(values, values, {stream}); }));
-  EXPECT_TRUE(fails(ErrorCode::misuse, {"context ended"}, [&] { std::ignore = buffer.view(); }));
 }
 
 }  // namespace

@@ -34,6 +34,10 @@ class HostStreams : public testing::Test {
     device.engine().configure({.progress_thread = true});
   }
 
+  std::shared_ptr<detail::DeviceStream> make_stream(const std::string& name) {
+    return device.make_stream(name, Priority::normal);
+  }
+
   static void enqueue(detail::DeviceStream& stream, std::function<bool(Poller)> body) {
     HostStream::of(stream).submit(Step(std::move(body)));
   }
@@ -53,8 +57,8 @@ class HostStreams : public testing::Test {
 };
 
 TEST_F(HostStreams, AWaitBindsToTheRecordBeforeIt) {
-  const auto first = device.make_stream("first");
-  const auto second = device.make_stream("second");
+  const auto first = make_stream("first");
+  const auto second = make_stream("second");
   bool early = false;
   bool late = false;
   EXPECT_TRUE(event->reached());
@@ -76,7 +80,7 @@ TEST_F(HostStreams, AWaitBindsToTheRecordBeforeIt) {
 }
 
 TEST_F(HostStreams, ABlockingCallDoesItsOwnWorkAndAdvancesTheStreams) {
-  const auto side = device.make_stream("side");
+  const auto side = make_stream("side");
   note(*side, 'a');
   enqueue(device.caller_stream(), [&, self = std::this_thread::get_id()](Poller poller) {
     EXPECT_EQ(poller, Poller::caller);
@@ -87,7 +91,7 @@ TEST_F(HostStreams, ABlockingCallDoesItsOwnWorkAndAdvancesTheStreams) {
 
 TEST_F(HostStreams, TheProgressThreadFinishesWhatIsLeftBehind) {
   use_progress_thread();
-  const auto side = device.make_stream("side");
+  const auto side = make_stream("side");
   for (int round = 0; round < 200; ++round) {
     std::promise<Poller> ran;
     enqueue(*side, [&ran, polls = 0](Poller poller) mutable {
@@ -102,7 +106,7 @@ TEST_F(HostStreams, TheProgressThreadFinishesWhatIsLeftBehind) {
 
 TEST_F(HostStreams, AfterAnExceptionTheProgressThreadRestsUntilTheNextCall) {
   use_progress_thread();
-  const auto side = device.make_stream("side");
+  const auto side = make_stream("side");
   std::atomic<bool> open = false;
   std::promise<void> ran;
   enqueue(*side, [&](Poller /*poller*/) { return open && (ran.set_value(), true); });
@@ -119,8 +123,8 @@ TEST_F(HostStreams, AfterAnExceptionTheProgressThreadRestsUntilTheNextCall) {
 }
 
 TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
-  const auto failing = device.make_stream("failing");
-  const auto waiting = device.make_stream("waiting");
+  const auto failing = make_stream("failing");
+  const auto waiting = make_stream("waiting");
   const auto before = device.make_event();
   note(*failing, 'a');
   failing->record(*before);
@@ -143,7 +147,7 @@ TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
     device.engine().configure(
         {.while_waiting = [] { throw Error(ErrorCode::peer_failed, "news"); }});
   }
-  const auto side = device.make_stream("side");
+  const auto side = make_stream("side");
   bool open = false;
   note(*side, 'a', &open);
   EXPECT_TRUE(fails(ErrorCode::peer_failed, {"news"}, [&] { side->synchronize(); }));
@@ -153,9 +157,9 @@ TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
 }
 
 TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
-  note(*device.make_stream("waited for"), 'a');
+  note(*make_stream("waited for"), 'a');
   EXPECT_TRUE(fails(ErrorCode::io, {"unwinding"}, [&] {
-    const auto stream = device.make_stream("doomed");
+    const auto stream = make_stream("doomed");
     note(*stream, 'b');
     stream->record(*event);
     throw Error(ErrorCode::io, "unwinding");
@@ -165,17 +169,18 @@ TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
 }
 
 TEST_F(HostStreams, KernelsRunInPiecesAndInOrder) {
-  const auto side = device.make_stream("side");
+  const auto side = make_stream("side");
   std::vector<double> wide(200'001);
   std::iota(wide.begin(), wide.end(), 0);
   std::vector<float> narrow(wide.size());
-  double total = 5;
-  kernels::cast(*side, wide, narrow);
-  kernels::zero(*side, {&total, 1});
-  kernels::add_squares(*side, narrow, {&total, 1});
-  kernels::zero(*side, wide);
+  std::vector<double> workspace(kernels::kSquaresWorkspace, 5);
+  const auto table = kernels::make_table(device, {{.begin = 3, .count = 199'998}, {0, 2}});
+  const kernels::Launcher& launcher = kernels::host_launcher();
+  launcher.cast(*side, wide, narrow);
+  launcher.sum_squares(*side, narrow, table->view(), workspace);
+  launcher.zero(*side, wide);
   side->synchronize();
-  EXPECT_EQ(total, 200'000.0 * 200'001 * 400'001 / 6);
+  EXPECT_EQ(workspace[0], (200'000.0 * 200'001 * 400'001 / 6) - 4);
   EXPECT_EQ(wide, std::vector<double>(wide.size()));
 }
 

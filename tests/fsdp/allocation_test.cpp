@@ -13,25 +13,27 @@
 #include <cstdlib>
 
 #include "fsdp/helpers.hpp"
+#include "support/array.hpp"
 
 namespace {
 
 std::atomic<bool> counting = false;
 std::atomic<long> allocations = 0;
 
-bool is_mpi(void* code) {
+bool is_a_dependency(void* code) {
   Dl_info library{};
   if (dladdr(code, &library) == 0 || library.dli_fname == nullptr) return false;
   const std::string_view path = library.dli_fname;
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  constexpr std::array kPrefixes = {"libmpi", "libopen-", "libpmix", "libevent", "mca_"};
+  constexpr std::array kPrefixes = {"libmpi", "libopen-", "libpmix", "libevent",
+                                    "mca_",   "libcuda",  "libnccl"};
   return std::ranges::any_of(kPrefixes,
                              [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
-// MPI grows its own pools when it likes, which is beyond the library.
+// MPI, CUDA and NCCL grow their own pools when they like, which is beyond the library.
 void count(void* caller) {
-  if (counting && !is_mpi(caller)) ++allocations;
+  if (counting && !meshard::test::inside_simulator() && !is_a_dependency(caller)) ++allocations;
 }
 
 }  // namespace
@@ -117,7 +119,7 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
     layers.back().first.uses(tied);
     model.build();
     AdamW optimizer(model);
-    const std::vector<float> ones(2000, 1);
+    const Array<float> ones(context, 2000, 1);
     double norm = 0;
 
     const auto step = [&](int number) {
@@ -130,11 +132,11 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
         layer->first.backward([&](const Pass& pass) {
           if (layer == layers.rbegin()) std::ignore = pass.grad(tied);
           const View grad = pass.grad(layer->second);
-          cast(ConstView(ones).slice(0, grad.count()), grad);
+          cast(ones.slice(0, grad.count()), grad);
         });
       }
       model.finish_backward();
-      norm = model.clip_grad_norm(1);
+      norm = model.clip_grad_norm(1).get();
       world.all_reduce({&norm, 1}, {&norm, 1}, {.op = Op::avg});
       optimizer.step();
       model.zero_grad();

@@ -65,14 +65,17 @@ TEST_P(Scheduler, ASlowRankKeepsItsWeightsAndEachUnitItsGradient) {
 }
 
 TEST_P(Scheduler, AnyOrderOfPassesIsRightUnderAnyPolicy) {
-  std::mt19937 random(5);
+  std::mt19937_64 random(5 + test_seed());
   const std::array policies = {Precision{}, Precision{DType::bf16}, Precision{DType::f16},
                                Precision{DType::bf16, DType::f32}};
   for (int trial = 0; trial < 4; ++trial) {
-    Chain chain(
-        context,
-        {.precision = policies[trial], .prefetch = trial % 3, .reshard_after_forward = trial < 3},
-        5);
+    const auto order = static_cast<SumOrder>(random() % 3);
+    Chain chain(context,
+                {.precision = policies[trial],
+                 .prefetch = trial % 3,
+                 .reshard_after_forward = trial < 3,
+                 .order = order},
+                5);
     std::array<double, 5> sums{};
     for (int turn = 0; turn < 25; ++turn) {
       const auto index = static_cast<int>(random() % 5);
@@ -159,13 +162,12 @@ TEST_P(Scheduler, ScalarsAndEmptyThingsWork) {
   hollow.backward([&](const Pass& pass) {
     EXPECT_EQ(pass.value(empty).count() + pass.grad(empty).count(), 0U);
   });
-  unit.backward(
-      [&](const Pass& pass) { pass.grad(scalar).as<float>()[0] = static_cast<float>(rank + 1); });
+  unit.backward([&](const Pass& pass) { write(std::vector{rank + 1.0}, pass.grad(scalar)); });
   model.finish_backward();
   EXPECT_TRUE(scalar.shape().empty());
   EXPECT_EQ(scalar.shard().count(), rank == 0 ? 1U : 0U);
   EXPECT_TRUE(has_grad(scalar, {(size + 1) / 2.0}));
-  EXPECT_EQ(model.clip_grad_norm(100), (size + 1) / 2.0);
+  EXPECT_EQ(model.clip_grad_norm(100).get(), (size + 1) / 2.0);
 }
 
 TEST_P(Scheduler, NoStaleCopySurvivesALoadAWriteOrAStep) {
@@ -217,6 +219,7 @@ TEST_P(Scheduler, ModelsOnOtherAxesAreIndependent) {
 }
 
 TEST_P(Scheduler, RanksInDifferentUnitsGetAnErrorAndNoWrongWeights) {
+  NEEDS_HOST("NCCL does not compare the ranks' calls");
   NEEDS_RANKS(size > 1);
   Chain chain(context, {.prefetch = 0}, 4);
   // Units 0 and 3 have the same size.
@@ -269,6 +272,7 @@ TEST_F(Schedule, PrefetchesAndReshardsAsAsked) {
 using NodeCopies = WithContext;
 
 TEST_F(NodeCopies, RanksOfANodeReadOneCopyAndLaterModelsReuseIt) {
+  NEEDS_HOST("each GPU has a copy of its own");
   NEEDS_RANKS(size > 1);
   std::array<const void*, 2> places{};
   for (const void*& place : places) {

@@ -47,20 +47,35 @@ TEST_F(Step, TheNormCountsEachElementOnceAndNoPadding) {
   of_matrix.back() = 3;
   backward(of_matrix, {0, -4, 0, 0, 0});
 
-  EXPECT_EQ(model.clip_grad_norm(6), 5);
-  EXPECT_EQ(model.clip_grad_norm(std::numeric_limits<double>::infinity()), 5);
+  EXPECT_EQ(model.clip_grad_norm(6).get(), 5);
+  EXPECT_EQ(model.clip_grad_norm(std::numeric_limits<double>::infinity()).get(), 5);
   EXPECT_TRUE(has_grad(matrix, of_matrix));
-  EXPECT_EQ(model.clip_grad_norm(1), 5);
+  EXPECT_EQ(model.clip_grad_norm(1).get(), 5);
   expect_near(vector, vector.shard_grad(), {0, -4 / (5 + 1e-6), 0, 0, 0});
-  EXPECT_NEAR(model.clip_grad_norm(2), 1, 1e-6);
+  EXPECT_NEAR(model.clip_grad_norm(2).get(), 1, 1e-6);
   EXPECT_TRUE(refused({"max_norm is 0"}, [&] { model.clip_grad_norm(0); }));
 }
 
 TEST_F(Step, ANormThatIsNotFiniteChangesNothing) {
   model.build();
   backward(ramp(matrix, 1), {HUGE_VAL, 1, 1, 1, 1});
-  EXPECT_EQ(model.clip_grad_norm(1), HUGE_VAL);
+  EXPECT_EQ(model.clip_grad_norm(1).get(), HUGE_VAL);
   EXPECT_TRUE(has_grad(matrix, ramp(matrix, 1)));
+}
+
+TEST_F(Step, NormsCanBeReadManyStepsLater) {
+  model.build();
+  std::vector<GradNorm> norms;
+  for (std::uint64_t step = 0; step <= GradNorm::kKept; ++step) {
+    backward(ramp(matrix, 0, 0), {3, 4, 0, 0, 0});
+    norms.push_back(model.clip_grad_norm(kInfinity));
+  }
+  for (std::size_t step = 1; step < norms.size(); ++step) {
+    EXPECT_EQ(norms[step].get(), 5 * (step + 1));
+  }
+  EXPECT_TRUE(
+      fails(ErrorCode::misuse, {"only the last 64"}, [&] { std::ignore = norms[0].get(); }));
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"empty GradNorm"}, [] { std::ignore = GradNorm().get(); }));
 }
 
 /// AdamW as the paper gives it, in f64 and on whole tensors.
@@ -122,6 +137,8 @@ TEST_F(Misuse, OfTheDescription) {
   EXPECT_TRUE(
       refused({"parameter dtype is f64"}, [&] { Fsdp(mesh, {.precision = {DType::f64}}); }));
   EXPECT_TRUE(refused({"prefetch is -1"}, [&] { Fsdp(mesh, {.prefetch = -1}); }));
+  const Stream on_host = context.make_stream("mine", {.device = Device::host});
+  EXPECT_TRUE(refused({"\"mine\" is a host stream"}, [&] { Fsdp(mesh, {.stream = on_host}); }));
   EXPECT_TRUE(refused({"has a unit \"first\""}, [&] { std::ignore = model.add_unit("first"); }));
   EXPECT_TRUE(refused({"\"first.matrix\"", "Unit::uses"},
                       [&] { std::ignore = second.add("first.matrix", {1}); }));
@@ -166,7 +183,7 @@ TEST_F(Misuse, OfPasses) {
   EXPECT_TRUE(misused({"finish_backward"}, [&] { model.clip_grad_norm(1); }));
   EXPECT_TRUE(misused({"finish_backward"}, [&] { std::ignore = matrix.shard_grad(); }));
   model.finish_backward();
-  EXPECT_EQ(model.clip_grad_norm(1), 0);
+  EXPECT_EQ(model.clip_grad_norm(1).get(), 0);
 }
 
 TEST_F(Misuse, AnExceptionThatUnwindsAModelLeavesItsGroupWorking) {
@@ -180,7 +197,7 @@ TEST_F(Misuse, AnExceptionThatUnwindsAModelLeavesItsGroupWorking) {
   }));
   model.build();
   backward(ramp(matrix, 0, 0), {3, 4, 0, 0, 0});
-  EXPECT_EQ(model.clip_grad_norm(1), 5);
+  EXPECT_EQ(model.clip_grad_norm(1).get(), 5);
 }
 
 TEST_F(Misuse, OnlyABackwardPassThatThrowsSpoilsTheModel) {

@@ -15,16 +15,17 @@
 namespace meshard::test {
 namespace {
 
-using Cast = OnTarget;
-
-testing::AssertionResult casts_right(ConstView input, DType to, std::size_t misalignment = 0) {
-  Guarded output(input.count(), to, misalignment);
-  kernels::host::cast(input, output.view());
-  if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
-  std::vector<double> expected = read(input);
-  for (double& value : expected) value = round_to(to, value);
-  return holds(output.view(), expected) << " (from " << name_of(input.dtype()) << ")";
-}
+class Cast : public OnTarget {
+ protected:
+  testing::AssertionResult casts_right(ConstView input, DType to, std::size_t shift = 0) {
+    Guarded output(input.count(), to, shift);
+    target.cast(input, output.view());
+    if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
+    std::vector<double> expected = read(input);
+    for (double& value : expected) value = round_to(to, value);
+    return holds(output.view(), expected) << " (from " << name_of(input.dtype()) << ")";
+  }
+};
 
 std::vector<std::uint16_t> all_patterns() {
   std::vector<std::uint16_t> patterns(65536);
@@ -94,7 +95,7 @@ TEST_P(Cast, EveryTieAndItsNeighbours) {
 TEST_P(Cast, F64RoundsOnce) {
   const double value = 1 + 0x1p-8 + 0x1p-40;
   BFloat16 result{};
-  kernels::host::cast({&value, 1}, {&result, 1});
+  target.cast({&value, 1}, {&result, 1});
   EXPECT_EQ(result.bits, 0x3F81);
 }
 
@@ -134,6 +135,7 @@ TEST_P(Cast, OddLengthsAndMisalignedPointers) {
 }
 
 TEST_P(Cast, IgnoresAndKeepsTheCallersFloatMode) {
+  if (target.simd == 0) GTEST_SKIP() << "a GPU has no such mode";
   const std::array input = {0x1p-130, 1 + 0x1p-30};
   std::array<float, 2> output{};
   std::fenv_t before;
@@ -142,7 +144,7 @@ TEST_P(Cast, IgnoresAndKeepsTheCallersFloatMode) {
 #if defined(__x86_64__)
   _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON);
 #endif
-  kernels::host::cast(input, output);
+  target.cast(input, output);
   const volatile double probe = input[1];
   const volatile auto rounded_afterwards = static_cast<float>(probe);
   std::fesetenv(&before);

@@ -22,11 +22,11 @@ class Reduce : public OnTarget {
     }
     Guarded output(reference.inputs[0].size(), reference.output_dtype, misalignment());
     write(reference.added, output.view());
-    kernels::host::reduce({.inputs = pointers,
-                           .input_dtype = reference.input_dtype,
-                           .output = output.view(),
-                           .divisor = reference.divisor,
-                           .accumulate = !reference.added.empty()});
+    target.reduce({.inputs = pointers,
+                   .input_dtype = reference.input_dtype,
+                   .output = output.view(),
+                   .divisor = reference.divisor,
+                   .accumulate = !reference.added.empty()});
     if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
     return holds(output.view(), reference.result());
   }
@@ -47,11 +47,11 @@ class Reduce : public OnTarget {
         expected[i] = static_cast<T>(static_cast<Unsigned>(sum / 3) + bits(3));
       }
       const std::array<const void*, 3> inputs = {terms[0].data(), terms[1].data(), terms[2].data()};
-      kernels::host::reduce({.inputs = inputs,
-                             .input_dtype = kDTypeOf<T>,
-                             .output = terms[3],
-                             .divisor = 3,
-                             .accumulate = true});
+      target.reduce({.inputs = inputs,
+                     .input_dtype = kDTypeOf<T>,
+                     .output = terms[3],
+                     .divisor = 3,
+                     .accumulate = true});
       EXPECT_EQ(terms[3], expected) << name_of(kDTypeOf<T>);
     }
   }
@@ -104,7 +104,7 @@ TEST_P(Reduce, TheOutputMayBeAnInput) {
   std::vector<float> second(37, 100);
   std::iota(first.begin(), first.end(), 0.0F);
   const std::array<const void*, 3> inputs = {second.data(), first.data(), second.data()};
-  kernels::host::reduce({.inputs = inputs, .input_dtype = DType::f32, .output = first});
+  target.reduce({.inputs = inputs, .input_dtype = DType::f32, .output = first});
   for (std::size_t i = 0; i < first.size(); ++i) EXPECT_EQ(first[i], 200 + i);
 }
 

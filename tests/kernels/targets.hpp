@@ -1,10 +1,11 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <array>
 #include <cstdint>
+#include <memory>
+#include <ostream>
 #include <random>
 #include <string>
 
@@ -12,26 +13,41 @@
 
 namespace meshard::test {
 
-/// Around every vector width, and beyond one tile.
+/// Around every vector width, and beyond one tile or block.
 inline constexpr std::array<std::size_t, 16> kLengths = {0,  1,  2,  3,  5,  7,  8,   9,
                                                          15, 16, 17, 31, 33, 67, 129, 2051};
 
-/// Runs a test on one SIMD target.
-class OnTarget : public testing::TestWithParam<std::int64_t> {
- protected:
-  void SetUp() override {
-    hwy::SetSupportedTargetsForTest(GetParam());
-    ASSERT_STREQ(kernels::host::simd_target(), hwy::TargetName(GetParam()));
+/// A processor's kernels, with the host's signatures and on host memory.
+struct Target {
+  std::string name;
+  std::int64_t simd = 0;  ///< Highway's number, or 0 for a GPU.
+  void (*select)(const Target& target) = nullptr;
+  decltype(&kernels::host::cast) cast = nullptr;
+  decltype(&kernels::host::reduce) reduce = nullptr;
+  decltype(&kernels::host::sum_of_squares) sum_of_squares = nullptr;
+  decltype(&kernels::host::scale) scale = nullptr;
+  decltype(&kernels::host::adamw) adamw = nullptr;
+
+  friend std::ostream& operator<<(std::ostream& out, const Target& target) {
+    return out << target.name;
   }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+/// A program links simd_targets.cpp or gpu_target.cpp.
+std::vector<Target> targets();
+
+class OnTarget : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override { target.select(target); }
 
   std::size_t misalignment() { return random() % 64; }
 
+  const Target& target = GetParam();
   std::mt19937_64 random{1};
 };
 
 }  // namespace meshard::test
 
-#define RUN_ON_ALL_TARGETS(suite)                                                           \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), \
-                           [](const auto& target) { return hwy::TargetName(target.param); })
+#define RUN_ON_ALL_TARGETS(suite)                                                  \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::meshard::test::targets()), \
+                           testing::PrintToStringParamName())

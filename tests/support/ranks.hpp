@@ -2,13 +2,16 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <ostream>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "meshard/meshard.hpp"
+#include "support/machine.hpp"
 
 namespace meshard::test {
 
@@ -46,8 +49,32 @@ struct Placement {
   }
 };
 
+/// TEST_SEED picks other random calls, and another order of the simulator's work.
+inline std::uint64_t test_seed() {
+  const char* seed = std::getenv("TEST_SEED");
+  return seed != nullptr ? std::stoull(seed) : 0;
+}
+
+/// The simulator would take seconds to warm up the default.
+inline constexpr std::size_t kSmallStaging = std::size_t{64} * 1024;
+
+inline std::vector<Placement> gpu_placements() {
+  const auto on = [](std::vector<int> nodes, std::size_t staging = kSmallStaging) {
+    return ContextOptions{
+        .timeout = kTimeout, .gpu_staging_bytes = staging, .pretend_nodes = std::move(nodes)};
+  };
+  return {{"OneNode", {.timeout = kTimeout}},
+          {"LeastStaging", on({}, 0)},
+          {"NoThread", {.timeout = kTimeout, .progress = ProgressMode::caller}},
+          {"RoundRobinNodes", on({0, 1}, 8192)},
+          {"PairedNodes", on({0, 0, 1, 1, 2, 2})},
+          {"UnevenNodes", on({0, 0, 1, 2, 1, 0}, 16384)},
+          {"NodePerRank", on({0, 1, 2, 3, 4, 5})}};
+}
+
 /// Small chunks take small inputs down the chunked paths.
 inline std::vector<Placement> placements() {
+  if (on_gpu()) return gpu_placements();
   return {
       {"OneNode", {.timeout = kTimeout}},
       {"SmallChunks", {.timeout = kTimeout, .chunk_bytes = 640}},
@@ -60,11 +87,22 @@ inline std::vector<Placement> placements() {
   };
 }
 
-/// A test with a context of all ranks.
+/// For the next context of this test. Each test and rank gives the simulator another seed.
+inline ContextOptions on_tested_device(ContextOptions options = {.timeout = kTimeout}) {
+  const std::string test = testing::UnitTest::GetInstance()->current_test_info()->name();
+  reseed_machine(std::hash<std::string>()(test) + (test_seed() * 1000) + world_rank());
+  options.device = tested_device();
+  if (is_simulated()) {
+    options.gpu_staging_bytes = std::min(options.gpu_staging_bytes, kSmallStaging);
+  }
+  return options;
+}
+
+/// A test with a context of all ranks, on the tested device.
 class WithContext : public testing::Test {
  protected:
   explicit WithContext(const ContextOptions& options = {.timeout = kTimeout})
-      : context(MPI_COMM_WORLD, options) {}
+      : context(MPI_COMM_WORLD, on_tested_device(options)) {}
 
   Context context;
   Group world = context.world();
@@ -83,6 +121,9 @@ class Placed : public testing::WithParamInterface<Placement>, public WithContext
 #define RUN_IN_ALL_PLACEMENTS(suite)                                                  \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::meshard::test::placements()), \
                            testing::PrintToStringParamName())
+
+#define NEEDS_HOST(why) \
+  if (::meshard::test::on_gpu()) GTEST_SKIP() << (why)
 
 #define NEEDS_RANKS(condition) \
   if (!(condition)) GTEST_SKIP() << "needs " #condition

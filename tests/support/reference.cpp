@@ -5,6 +5,8 @@
 #include <cstring>
 #include <limits>
 
+#include "meshard/cast.hpp"
+
 namespace meshard::test {
 namespace {
 
@@ -76,6 +78,12 @@ double round_to(DType dtype, double value) {
 }
 
 std::vector<double> read(ConstView view) {
+  std::vector<std::byte> copy(view.device() == Device::host ? 0 : view.bytes());
+  if (!copy.empty()) {
+    const View on_host(copy.data(), view.count(), view.dtype());
+    cast(view, on_host);
+    view = on_host;
+  }
   std::vector<double> values(view.count());
   for (std::size_t index = 0; index < values.size(); ++index) {
     if (view.dtype() == DType::f64) {
@@ -90,16 +98,19 @@ std::vector<double> read(ConstView view) {
 }
 
 void write(std::span<const double> values, View view) {
+  std::vector<std::byte> copy(view.device() == Device::host ? 0 : view.bytes());
+  const View on_host = copy.empty() ? view : View(copy.data(), values.size(), view.dtype());
   for (std::size_t index = 0; index < values.size(); ++index) {
     const double value = round_to(view.dtype(), values[index]);
     if (view.dtype() == DType::f64) {
-      store(value, view, index);
+      store(value, on_host, index);
     } else if (view.dtype() == DType::f32) {
-      store(static_cast<float>(value), view, index);
+      store(static_cast<float>(value), on_host, index);
     } else {
-      store(encode(format_of(view.dtype()), value), view, index);
+      store(encode(format_of(view.dtype()), value), on_host, index);
     }
   }
+  if (!copy.empty()) cast(on_host, view.slice(0, values.size()));
 }
 
 std::vector<double> random_values(std::mt19937_64& random, DType dtype, std::size_t count) {

@@ -20,7 +20,7 @@ inline constexpr std::array kFloatDTypes = {DType::f64, DType::f32, DType::f16, 
 /// The nearest value of a float dtype, ties to even.
 double round_to(DType dtype, double value);
 
-/// The elements of a view of any float dtype and alignment.
+/// The elements of a view of any float dtype, alignment and device.
 std::vector<double> read(ConstView view);
 
 /// Rounds the values into the view.

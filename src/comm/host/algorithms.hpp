@@ -6,6 +6,7 @@
 #include "comm/host/rounds.hpp"
 #include "comm/host/routine.hpp"
 #include "comm/host/summation.hpp"
+#include "core/views.hpp"
 
 namespace meshard::detail {
 
@@ -35,12 +36,6 @@ class Algorithms {
       return of(whole, member, 0, length);
     }
   };
-
-  template <class AnyView>
-  static AnyView clamp(AnyView view, std::size_t offset, std::size_t count) {
-    offset = std::min(offset, view.count());
-    return view.slice(offset, std::min(count, view.count() - offset));
-  }
 
   Routine gather_slices(ConstView input, Slices slices, View output, bool into_node_copy);
   Routine reduce_slices(const Call& call, ConstView input, Slices slices, View output);

@@ -47,23 +47,19 @@ class HostTransport::CallTask final : public Task {
 };
 
 HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChannel& setup)
-    : runtime_(runtime),
-      members_(members),
+    : members_(members),
       neighbourhood_(find_neighbours(runtime, members, setup)),
-      pool_(neighbourhood_, runtime.windows(), runtime.device(), runtime.weak_from_this()),
+      pool_(neighbourhood_, runtime.windows(), runtime.host(), runtime.weak_from_this()),
       rounds_(make_wire(runtime, neighbourhood_), members, runtime.windows(),
               runtime.settings().timeout),
       algorithms_(rounds_, members, runtime.windows()) {}
-
-bool HostTransport::accepts(DeviceStream& stream) const {
-  return &HostStream::of(stream).engine() == &runtime_.engine();
-}
 
 void HostTransport::launch(const Call& call, DeviceStream& stream) {
   HostStream::of(stream).submit(CallTask(*this, call));
 }
 
-std::shared_ptr<Allocation> HostTransport::allocate(std::size_t count, DType dtype) {
+std::shared_ptr<Allocation> HostTransport::allocate(std::size_t count, DType dtype,
+                                                    bool /*symmetric*/) {
   return pool_.allocate(count, dtype);
 }
 
@@ -71,7 +67,7 @@ std::shared_ptr<Allocation> HostTransport::allocate_node_copy(std::size_t count,
   return pool_.allocate_node_copy(count, dtype);
 }
 
-void HostTransport::close() noexcept { rounds_.wire().close(); }
+void HostTransport::close(bool /*together*/) noexcept { rounds_.wire().close(); }
 
 Progress HostTransport::poll(const Call& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);

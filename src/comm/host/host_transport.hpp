@@ -17,11 +17,10 @@ class HostTransport final : public Transport {
   /// Collective.
   HostTransport(Runtime& runtime, const Members& members, SetupChannel& setup);
 
-  [[nodiscard]] bool accepts(DeviceStream& stream) const override;
   void launch(const Call& call, DeviceStream& stream) override;
-  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
+  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
-  void close() noexcept override;
+  void close(bool together) noexcept override;
 
  private:
   class CallTask;
@@ -29,7 +28,6 @@ class HostTransport final : public Transport {
   Progress poll(const Call& call, Poller poller);
   void cancel(const Error& cause) noexcept;
 
-  Runtime& runtime_;
   const Members& members_;
   Neighbourhood neighbourhood_;
   Pool pool_;

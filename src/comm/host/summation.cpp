@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/arithmetic.hpp"
+
 namespace meshard::detail {
 namespace {
 
@@ -29,7 +31,7 @@ void Summation::run(const kernels::host::Reduction& reduction) {
 
 void Summation::run_tile(const kernels::host::Reduction& reduction, std::size_t first,
                          std::size_t count) {
-  const DType wide = kernels::host::accumulator_of(reduction.input_dtype, reduction.output.dtype());
+  const DType wide = accumulator_of(reduction.input_dtype, reduction.output.dtype());
   const auto partial = [&](std::size_t node) {
     return View(&partials_[node * kTile], count, wide);
   };

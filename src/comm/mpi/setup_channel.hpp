@@ -28,6 +28,9 @@ class SetupChannel {
   /// Each member's value.
   std::vector<std::uint64_t> gather(std::string_view what, std::uint64_t value);
 
+  /// The root's bytes.
+  std::string broadcast(std::string_view what, std::string_view text, int root);
+
   /// Whether the condition holds on all members.
   bool all(std::string_view what, bool condition);
 
@@ -46,7 +49,6 @@ class SetupChannel {
     std::uint64_t value = 0;
   };
 
-  std::string broadcast(std::string_view what, std::string_view text, int root);
   void wait(MPI_Request& request, std::string_view what);
 
   MPI_Comm comm_;

@@ -2,9 +2,12 @@
 
 #include <sched.h>
 
+#include <cstdlib>
 #include <map>
 #include <thread>
 #include <utility>
+
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -20,6 +23,18 @@ int count_cores(MPI_Comm machine) {
   return count > 0 ? count : static_cast<int>(std::thread::hardware_concurrency());
 }
 
+/// Contexts on different parts of a job must not count from 0 each, and pick the same GPU. Only the
+/// launcher knows of the ranks outside this one.
+int find_place(MPI_Comm context, MPI_Comm machine) {
+  if (ranks_in(context) == ranks_in(MPI_COMM_WORLD)) return rank_in(machine);
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                           "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
+    const char* value = std::getenv(name);
+    if (const auto place = parse_number<int>(value != nullptr ? value : "")) return *place;
+  }
+  return rank_in(machine);
+}
+
 }  // namespace
 
 Topology discover_topology(SetupChannel& everyone, const std::vector<int>& pretend_nodes) {
@@ -29,12 +44,13 @@ Topology discover_topology(SetupChannel& everyone, const std::vector<int>& prete
 
   everyone.guard(kWhat);
   MPI_Comm machine = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split_type(everyone.comm(), MPI_COMM_TYPE_SHARED, topology.rank, MPI_INFO_NULL,
-                                &machine),
+  check_mpi(MPI_Comm_split_type(everyone.comm(), MPI_COMM_TYPE_SHARED, rank_in(MPI_COMM_WORLD),
+                                MPI_INFO_NULL, &machine),
             "MPI_Comm_split_type");
   int first_on_machine = topology.rank;
   check_mpi(MPI_Bcast(&first_on_machine, 1, MPI_INT, 0, machine), "MPI_Bcast");
   topology.ranks_on_machine = ranks_in(machine);
+  topology.place_on_machine = find_place(everyone.comm(), machine);
   topology.cores_on_machine = count_cores(machine);
   MPI_Comm_free(&machine);
 

@@ -14,7 +14,7 @@ namespace meshard::detail {
 class Pool {
  public:
   /// The buffers keep `owner` alive, which must keep this pool and the windows alive.
-  Pool(Neighbourhood group, Windows& windows, Device& device, std::weak_ptr<void> owner)
+  Pool(Neighbourhood group, Windows& windows, AnyDevice& device, std::weak_ptr<void> owner)
       : group_(group), windows_(windows), device_(device), owner_(std::move(owner)) {}
 
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype);
@@ -32,7 +32,7 @@ class Pool {
 
   Neighbourhood group_;
   Windows& windows_;
-  Device& device_;
+  AnyDevice& device_;
   std::weak_ptr<void> owner_;
   FreeList free_;
   /// The same sizes on all members; `begin` is null on one that got no window.

@@ -1,12 +1,10 @@
 #include "device/host/engine.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
 #include <exception>
 
 #include "core/fail.hpp"
+#include "core/quiet_thread.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -62,7 +60,9 @@ void Engine::cancel_all(const Error& cause) noexcept {
 
 void Engine::attach(TaskQueue& queue) {
   check_running();
-  if (options_.progress_thread && !thread_.joinable()) start_thread();
+  if (options_.progress_thread && !thread_.joinable()) {
+    thread_ = start_quiet_thread("meshard", [this] { serve(); });
+  }
   queues_.push_back(&queue);
 }
 
@@ -81,24 +81,6 @@ bool Engine::advance(Poller poller) {
 bool Engine::idle() const {
   return std::all_of(queues_.begin(), queues_.end(),
                      [](const TaskQueue* queue) { return queue->idle(); });
-}
-
-void Engine::start_thread() {
-  // A new thread inherits the mask, and the application's signals are not ours to take.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  try {
-    thread_ = std::thread([this] { serve(); });
-  } catch (const std::system_error& error) {
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    fail(ErrorCode::out_of_memory,
-         "cannot start the progress thread: {}; MESHARD_PROGRESS=caller runs without it",
-         error.what());
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  pthread_setname_np(thread_.native_handle(), "meshard");
 }
 
 void Engine::serve() {

@@ -81,7 +81,6 @@ class Engine {
 
  private:
   void cancel_all(const Error& cause) noexcept;
-  void start_thread();
   void serve();
 
   Options options_;

@@ -43,12 +43,18 @@ std::shared_ptr<Allocation> HostDevice::allocate(std::size_t count, DType dtype)
   return std::make_shared<PrivatePages>(count, dtype);
 }
 
-std::shared_ptr<DeviceStream> HostDevice::make_stream(const std::string& name) {
+std::shared_ptr<DeviceStream> HostDevice::make_stream(const std::string& name,
+                                                      Priority /*priority*/) {
   return std::make_shared<HostStream>(engine_, name, HostStream::Kind::queued);
 }
 
 std::shared_ptr<DeviceEvent> HostDevice::make_event() {
   return std::make_shared<HostEvent>(engine_);
+}
+
+bool HostDevice::owns(const DeviceStream& stream) const {
+  return stream.device() == Device::host &&
+         &static_cast<const HostStream&>(stream).engine() == engine_.get();
 }
 
 }  // namespace meshard::detail

@@ -7,14 +7,20 @@
 
 namespace meshard::detail {
 
-class HostDevice final : public Device {
+class HostDevice final : public AnyDevice {
  public:
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
-  std::shared_ptr<DeviceStream> make_stream(const std::string& name) override;
+  std::shared_ptr<Allocation> allocate_pinned(std::size_t count, DType dtype) override {
+    return allocate(count, dtype);
+  }
+  std::shared_ptr<DeviceStream> make_stream(const std::string& name, Priority priority) override;
   std::shared_ptr<DeviceEvent> make_event() override;
   DeviceStream& caller_stream() override { return caller_; }
+  [[nodiscard]] bool owns(const DeviceStream& stream) const override;
+  void check_place(ConstView /*view*/, std::string_view /*role*/) const override {}
 
   Engine& engine() { return *engine_; }
+  [[nodiscard]] const std::shared_ptr<Engine>& shared_engine() const { return engine_; }
 
  private:
   std::shared_ptr<Engine> engine_ = std::make_shared<Engine>();

@@ -25,6 +25,7 @@ class HostEvent final : public DeviceEvent {
  public:
   explicit HostEvent(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
 
+  [[nodiscard]] Device device() const override { return Device::host; }
   [[nodiscard]] bool reached() override;
   void synchronize() override;
 
@@ -48,7 +49,7 @@ class HostStream final : public DeviceStream {
   HostStream& operator=(const HostStream&) = delete;
   ~HostStream() override;
 
-  /// Streams of other devices do not exist in a host-only build.
+  /// The caller has checked the stream's device.
   static HostStream& of(DeviceStream& stream) { return static_cast<HostStream&>(stream); }
 
   [[nodiscard]] const Engine& engine() const { return *engine_; }
@@ -71,6 +72,8 @@ class HostStream final : public DeviceStream {
     }
   }
 
+  [[nodiscard]] Device device() const override { return Device::host; }
+  void refuse_capture(std::string_view /*call*/) const override {}
   void record(DeviceEvent& event) override;
   void wait(DeviceEvent& event) override;
   void synchronize() override;

@@ -5,7 +5,7 @@
 
 #include "meshard/dtype.hpp"
 
-namespace meshard::kernels::host {
+namespace meshard::kernels {
 
 /// Calls body(T{}) for the C++ type of a float dtype.
 template <class Body>
@@ -36,4 +36,4 @@ template <class In, class Out>
 using LaneFor =
     std::conditional_t<std::is_same_v<In, double> || std::is_same_v<Out, double>, double, float>;
 
-}  // namespace meshard::kernels::host
+}  // namespace meshard::kernels

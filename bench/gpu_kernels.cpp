@@ -1,0 +1,242 @@
+// The GPU's kernels beside a device-to-device copy, on one GPU and without MPI. Each is checked
+// against the host's kernel before it is timed. Bytes are those read plus those written.
+
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <functional>
+#include <random>
+#include <vector>
+
+#include "device/cuda/check.hpp"
+#include "device/cuda/gpu_choice.hpp"
+#include "kernels/cuda/kernels.hpp"
+#include "kernels/cuda/loading.hpp"
+#include "kernels/host/kernels.hpp"
+
+namespace meshard {
+namespace {
+
+using detail::check_cuda;
+namespace gpu = kernels::cuda;
+namespace host = kernels::host;
+
+// Between two events, so that the gap before the first launch is a small share.
+constexpr int kLaunchesPerTiming = 10;
+
+void copy_bytes(void* to, const void* from, std::size_t bytes) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, nullptr), "cudaMemcpyAsync");
+}
+
+void wait_for_gpu() { check_cuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
+
+/// The same elements on the host and on the GPU.
+class Twins {
+ public:
+  explicit Twins(ConstView values) : bytes_(values.bytes()) {
+    void* memory = nullptr;
+    check_cuda(cudaMalloc(&memory, bytes_.size()), "cudaMalloc");
+    on_host = View(bytes_.data(), values.count(), values.dtype());
+    on_gpu = View(memory, values.count(), values.dtype(), Device::cuda);
+    host::cast(values, on_host);
+    upload();
+  }
+
+  /// Random values from 0 to 1.
+  Twins(std::size_t count, DType dtype)
+      : Twins(ConstView(random_bytes(count, dtype).data(), count, dtype)) {}
+
+  Twins(const Twins&) = delete;
+  Twins& operator=(const Twins&) = delete;
+  ~Twins() { static_cast<void>(cudaFree(on_gpu.data())); }
+
+  [[nodiscard]] std::vector<std::byte> download() const {
+    std::vector<std::byte> copy(bytes_.size());
+    copy_bytes(copy.data(), on_gpu.data(), copy.size());
+    wait_for_gpu();
+    return copy;
+  }
+
+  [[nodiscard]] bool agree() const { return download() == bytes_; }
+
+  View on_host;
+  View on_gpu;
+
+ private:
+  static std::vector<std::byte> random_bytes(std::size_t count, DType dtype) {
+    static std::minstd_rand random;
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(random()) * 0x1p-31F;
+    std::vector<std::byte> bytes(count * size_of(dtype));
+    host::cast(values, {bytes.data(), count, dtype});
+    return bytes;
+  }
+
+  void upload() const {
+    copy_bytes(on_gpu.data(), bytes_.data(), bytes_.size());
+    wait_for_gpu();
+  }
+
+  std::vector<std::byte> bytes_;
+};
+
+/// A table of one segment.
+Twins whole_table(std::size_t count) {
+  const kernels::Segment segment{.begin = 0, .count = count};
+  return Twins(ConstView(&segment, kernels::kWordsPerSegment, DType::u64));
+}
+
+double seconds_for(const std::function<void()>& launch) {
+  std::array<cudaEvent_t, 2> events{};
+  for (cudaEvent_t& event : events) {
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDefault), "cudaEventCreateWithFlags");
+  }
+  check_cuda(cudaEventRecord(events[0], nullptr), "cudaEventRecord");
+  for (int turn = 0; turn < kLaunchesPerTiming; ++turn) launch();
+  check_cuda(cudaEventRecord(events[1], nullptr), "cudaEventRecord");
+  wait_for_gpu();
+  float milliseconds = 0;
+  check_cuda(cudaEventElapsedTime(&milliseconds, events[0], events[1]), "cudaEventElapsedTime");
+  for (cudaEvent_t event : events) check_cuda(cudaEventDestroy(event), "cudaEventDestroy");
+  return milliseconds / 1e3 / kLaunchesPerTiming;
+}
+
+/// Times `launch` in turn with a copy that moves as many bytes.
+void measure(benchmark::State& state, std::size_t bytes, const std::function<void()>& launch,
+             const std::function<bool()>& is_right) {
+  launch();
+  if (!is_right()) detail::fail(ErrorCode::mismatch, "the GPU's result differs from the host's");
+  const Twins from(bytes / 2 / sizeof(float), DType::f32);
+  const Twins to(from.on_host);
+  const auto copy = [&] { copy_bytes(to.on_gpu.data(), from.on_gpu.data(), to.on_gpu.bytes()); };
+  double seconds = 0;
+  double copy_seconds = 0;
+  while (state.KeepRunning()) {
+    const double taken = seconds_for(launch);
+    state.SetIterationTime(taken);
+    seconds += taken;
+    copy_seconds += seconds_for(copy);
+  }
+  const double gigabytes =
+      static_cast<double>(bytes) * static_cast<double>(state.iterations()) / 1e9;
+  state.counters["GB/s"] = gigabytes / seconds;
+  state.counters["copy GB/s"] = gigabytes / copy_seconds;
+  state.counters["of copy"] = copy_seconds / seconds;
+}
+
+void time_cast(benchmark::State& state, DType from, DType to) {
+  const Twins input(state.range(), from);
+  const Twins output(state.range(), to);
+  host::cast(input.on_host, output.on_host);
+  measure(
+      state, input.on_gpu.bytes() + output.on_gpu.bytes(),
+      [&] { gpu::cast(nullptr, input.on_gpu, output.on_gpu); }, [&] { return output.agree(); });
+}
+
+/// What FSDP's reduction does: averages the terms into an f32 shard. The range counts all terms.
+void time_reduce(benchmark::State& state, DType dtype, int terms) {
+  const std::size_t count = state.range() / terms;
+  const Twins input(count * terms, dtype);
+  const Twins output(count, DType::f32);
+  std::vector<const void*> places(terms);
+  for (int term = 0; term < terms; ++term)
+    places[term] = input.on_host.slice(term * count, 0).data();
+  const double divisor = terms;
+  host::reduce({places, dtype, output.on_host, divisor, /*accumulate=*/true});
+  measure(
+      state, input.on_gpu.bytes() + (2 * output.on_gpu.bytes()),
+      [&] {
+        gpu::reduce(nullptr, {input.on_gpu.slice(0, count), terms, count, output.on_gpu, divisor,
+                              /*accumulate=*/true});
+      },
+      [&] { return output.agree(); });
+}
+
+void time_sum_squares(benchmark::State& state) {
+  const Twins values(state.range(), DType::f32);
+  const Twins table = whole_table(state.range());
+  const Twins workspace(kernels::kSquaresWorkspace, DType::f64);
+  measure(
+      state, values.on_gpu.bytes(),
+      [&] { gpu::sum_squares(nullptr, values.on_gpu, table.on_gpu, workspace.on_gpu); },
+      [&] {
+        double sum = 0;
+        std::memcpy(&sum, workspace.download().data(), sizeof(sum));
+        return std::abs((sum / host::sum_of_squares(values.on_host)) - 1) < 1e-9;
+      });
+}
+
+void time_clip(benchmark::State& state) {
+  const Twins values(state.range(), DType::f32);
+  const Twins table = whole_table(state.range());
+  const double one = 1;
+  const Twins squared_norm({&one, 1});
+  host::scale(values.on_host, static_cast<float>(1 / (1 + 1e-6)));
+  measure(
+      state, 2 * values.on_gpu.bytes(),
+      [&] { gpu::clip(nullptr, values.on_gpu, table.on_gpu, squared_norm.on_gpu, 1); },
+      [&] { return values.agree(); });
+}
+
+void time_adamw(benchmark::State& state) {
+  const std::size_t count = state.range();
+  const std::array all = {Twins(count, DType::f32), Twins(count, DType::f32),
+                          Twins(count, DType::f32), Twins(count, DType::f32)};
+  const Twins table = whole_table(count);
+  // The kernel zeroes the gradients. Betas of 1 keep the moments from fading to subnormals.
+  const kernels::AdamWStep step = {1, 0.1F, 1, 0.001F, 1, 1e-4F, 1.5F, 1e-8F};
+  host::adamw({all[0].on_host, all[1].on_host, all[2].on_host, all[3].on_host}, step);
+  measure(
+      state, 8 * all[0].on_gpu.bytes(),
+      [&] {
+        gpu::adamw(nullptr, {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu},
+                   table.on_gpu, step);
+      },
+      [&] { return std::ranges::all_of(all, &Twins::agree); });
+}
+
+template <class... Arguments>
+void add(const char* name, void (*body)(benchmark::State&, Arguments...), Arguments... arguments) {
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers.
+  benchmark::RegisterBenchmark(name, body, arguments...)
+      ->Arg(1 << 12)  // The cost of a launch.
+      ->Arg(1 << 20)  // In the cache.
+      ->Arg(1 << 27)  // Far beyond it.
+      ->UseManualTime()
+      ->Unit(benchmark::kMicrosecond);
+}
+
+void run_benchmarks() {
+  benchmark::AddCustomContext("GPU", detail::choose_gpu(std::nullopt, 0).name);
+  gpu::preload();
+  add("cast/f32/f32", time_cast, DType::f32, DType::f32);
+  add("cast/f32/bf16", time_cast, DType::f32, DType::bf16);
+  add("cast/f32/f16", time_cast, DType::f32, DType::f16);
+  add("cast/bf16/f32", time_cast, DType::bf16, DType::f32);
+  add("reduce/f32/1 term", time_reduce, DType::f32, 1);
+  add("reduce/bf16/2 terms", time_reduce, DType::bf16, 2);
+  add("reduce/bf16/8 terms", time_reduce, DType::bf16, 8);
+  add("sum_squares", time_sum_squares);
+  add("clip", time_clip);
+  add("adamw", time_adamw);
+  benchmark::RunSpecifiedBenchmarks();
+}
+
+}  // namespace
+}  // namespace meshard
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  try {
+    meshard::run_benchmarks();
+  } catch (const meshard::Error& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+
+#include "meshard/view.hpp"
+
+// What a launch is made of, on a GPU and in its simulator.
+
+namespace meshard::kernels::cuda {
+
+inline constexpr unsigned kBlockThreads = 256;
+inline constexpr unsigned kWarpThreads = 32;
+
+struct Grid {
+  unsigned blocks = 1;
+  unsigned rows = 1;
+};
+
+/// What a kernel's body knows of its place.
+struct Thread {
+  std::size_t index;  ///< In its row of the grid.
+  std::size_t count;  ///< Of threads in that row.
+  unsigned block;
+  unsigned row;
+};
+
+/// Memory that a kernel touches.
+struct Footprint {
+  const void* begin;
+  std::size_t bytes;
+  bool writes;
+};
+
+using Footprints = std::initializer_list<Footprint>;
+
+inline Footprint reads(ConstView view) { return {view.data(), view.bytes(), false}; }
+
+/// The kernel may read it too.
+inline Footprint writes(ConstView view) { return {view.data(), view.bytes(), true}; }
+
+}  // namespace meshard::kernels::cuda

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/adamw_step.hpp"
+#include "kernels/segment.hpp"
+#include "meshard/view.hpp"
+
+// The GPU's kernels, on a stream of the current GPU. They give the bits of the host's, apart from
+// NaN payloads and the sum of squares. Pointers need the alignment of their dtype.
+
+namespace meshard::kernels::cuda {
+
+/// Rows of one length, which lie a pitch of elements apart.
+struct Rows {
+  std::size_t count = 1;
+  std::size_t input_pitch = 0;
+  std::size_t output_pitch = 0;
+};
+
+/// The views are the first rows. They are identical or apart.
+void cast(cudaStream_t stream, ConstView input, View output, Rows rows = {});
+
+/// Terms of the output's count, which lie a pitch of elements apart.
+struct Reduction {
+  ConstView first;
+  int terms = 1;
+  std::size_t pitch = 0;
+  View output;
+  double divisor = 1;
+  bool accumulate = false;
+  /// One term may lie elsewhere, which spares a rank the copy of its own. It may be the output.
+  int elsewhere = -1;
+  const void* other_place = nullptr;
+};
+
+/// As the host's reduce. A single term may be the output.
+void reduce(cudaStream_t stream, const Reduction& reduction);
+
+/// The same in a binary tree, adjacent pairs first. The terms are in the dtype that the reduction
+/// adds in, none lies elsewhere, and they are overwritten.
+void reduce_as_tree(cudaStream_t stream, Reduction reduction);
+
+/// Summed in f64, in an order that depends only on the count and the alignment. Any float dtype.
+void sum_squares(cudaStream_t stream, ConstView values, ConstView segments, View workspace);
+
+void clip(cudaStream_t stream, View values, ConstView segments, ConstView squared_norm,
+          double max_norm);
+
+void adamw(cudaStream_t stream, const AdamWTensors& tensors, ConstView segments,
+           const AdamWStep& step);
+
+/// From the first of `rows` rows to the end of the last.
+inline ConstView spanning(ConstView first, std::size_t rows, std::size_t pitch) {
+  return {first.data(), ((rows - 1) * pitch) + first.count(), first.dtype(), first.device()};
+}
+
+}  // namespace meshard::kernels::cuda

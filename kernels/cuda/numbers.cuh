@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "meshard/dtype.hpp"
+
+namespace meshard::kernels::cuda {
+
+/// Exact, since `Lane` is at least as wide as T.
+template <class Lane, class T>
+__device__ Lane widen(T value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return __half2float(__half_raw{value.bits});
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return __bfloat162float(__nv_bfloat16_raw{value.bits});
+  } else {
+    return value;
+  }
+}
+
+/// Rounds once, to nearest even: an f64 does not pass through f32.
+template <class T, class Lane>
+__device__ T narrow(Lane value) {
+  constexpr bool kFromDouble = std::is_same_v<Lane, double>;
+  if constexpr (std::is_same_v<T, Float16> && kFromDouble) {
+    return {__half_raw(__double2half(value)).x};
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return {__half_raw(__float2half_rn(value)).x};
+  } else if constexpr (std::is_same_v<T, BFloat16> && kFromDouble) {
+    return {__nv_bfloat16_raw(__double2bfloat16(value)).x};
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return {__nv_bfloat16_raw(__float2bfloat16_rn(value)).x};
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+}  // namespace meshard::kernels::cuda

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/members.hpp"
+#include "comm/mpi/setup_channel.hpp"
+#include "comm/transport.hpp"
+
+namespace meshard::detail {
+
+class Runtime;
+
+/// All that a context knows of its GPU and NCCL.
+class GpuBackend {
+ public:
+  GpuBackend() = default;
+  GpuBackend(const GpuBackend&) = delete;
+  GpuBackend& operator=(const GpuBackend&) = delete;
+  virtual ~GpuBackend() = default;
+
+  [[nodiscard]] virtual int gpu() const = 0;
+  virtual AnyDevice& device() = 0;
+
+  /// Collective over the members.
+  virtual std::unique_ptr<Transport> connect(const Members& members, SetupChannel& setup) = 0;
+
+  /// Waits until all collectives have finished or failed.
+  virtual void drain() noexcept = 0;
+
+  /// The error that has failed the GPU, and all groups with it.
+  [[nodiscard]] virtual const Error* failure() const = 0;
+
+  /// With `together`, all ranks are here and idle. Without, it does not wait for them.
+  virtual void close(bool together) noexcept = 0;
+};
+
+/// Collective. If any rank has no GPU of its own, all throw the same error.
+std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone);
+
+}  // namespace meshard::detail

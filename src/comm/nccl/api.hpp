@@ -1,0 +1,55 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <string>
+
+#include "core/fail.hpp"
+#include "meshard/dtype.hpp"
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 19, 0), "meshard needs NCCL 2.19 or newer");
+
+namespace meshard::detail {
+
+/// Of the library that was loaded, which may be older than the header.
+inline int nccl_version() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
+
+inline std::string describe_nccl_version() {
+  const int version = nccl_version();
+  return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+/// The kind of error, and NCCL's last warning, which usually gives the cause.
+inline std::string describe_nccl_error(ncclResult_t status) {
+  const char* detail = ncclGetLastError(nullptr);
+  const bool has_detail = detail != nullptr && *detail != '\0';
+  return fmt::format("{}{}{}", ncclGetErrorString(status), has_detail ? ": " : "",
+                     has_detail ? detail : "");
+}
+
+/// Whether a call to a non-blocking communicator was accepted.
+inline bool accepted(ncclResult_t status) {
+  return status == ncclSuccess || status == ncclInProgress;
+}
+
+inline ncclDataType_t nccl_type(DType dtype) {
+  switch (dtype) {
+    case DType::f64: return ncclFloat64;
+    case DType::f32: return ncclFloat32;
+    case DType::f16: return ncclFloat16;
+    case DType::bf16: return ncclBfloat16;
+    case DType::i8: return ncclInt8;
+    case DType::u8: return ncclUint8;
+    case DType::i32: return ncclInt32;
+    case DType::u32: return ncclUint32;
+    case DType::i64: return ncclInt64;
+    case DType::u64: break;
+  }
+  return ncclUint64;
+}
+
+}  // namespace meshard::detail

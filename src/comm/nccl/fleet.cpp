@@ -1,0 +1,175 @@
+#include "comm/nccl/fleet.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/quiet_thread.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr Seconds kLongestWatchNap{0.1};
+
+// NCCL's abort can itself wait for the other ranks of the node.
+constexpr Seconds kPatienceForAborts{2.0};
+
+ncclResult_t state_of(const Communicator& communicator) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t status = ncclCommGetAsyncError(communicator.handle, &state);
+  return status == ncclSuccess ? state : status;
+}
+
+}  // namespace
+
+Fleet::Fleet(CudaDevice& device, const Log& log, bool watchdog)
+    : device_(device), log_(log), launches_(device.timeout()) {
+  if (watchdog) watchdog_ = start_quiet_thread("meshard-watch", [this] { keep_watch(); });
+  device_.watch(*this);
+}
+
+Fleet::~Fleet() { close(/*together=*/false); }
+
+Communicator& Fleet::connect(const ncclUniqueId& id, int size, int rank, std::string label) {
+  std::unique_lock lock(mutex_);
+  Communicator& made = communicators_.emplace_back(nullptr, std::move(label));
+  lock.unlock();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  issue(made, "starting NCCL",
+        [&] { return ncclCommInitRankConfig(&made.handle, size, id, rank, &config); });
+  return made;
+}
+
+bool Fleet::settled(const Communicator& communicator, std::string_view what, ncclResult_t status) {
+  if (!accepted(status)) {
+    fail(ErrorCode::nccl, "{}: {} failed: {}", communicator.label, what,
+         describe_nccl_error(status));
+  }
+  return status == ncclSuccess;
+}
+
+void Fleet::await(Communicator& communicator, std::string_view what) {
+  Deadline deadline(device_.timeout());
+  device_.spin([&] {
+    const std::lock_guard lock(mutex_);
+    const OnGpu current = device_.use();
+    if (settled(communicator, what, state_of(communicator))) return true;
+    if (deadline.expired()) {
+      fail(ErrorCode::timeout,
+           "{}: {} did not finish within {} s; NCCL_DEBUG=INFO shows how far it came, and "
+           "MESHARD_TIMEOUT sets the limit",
+           communicator.label, what, deadline.limit().count());
+    }
+    return false;
+  });
+}
+
+void Fleet::track(const Members& members, const Call& call, cudaStream_t stream) {
+  const std::lock_guard lock(mutex_);
+  launches_.add(members, call, stream);
+}
+
+bool Fleet::poll() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (device_.failure() != nullptr) return false;
+  try {
+    const OnGpu current(device_.gpu());
+    launches_.retire();
+    check_errors();
+    launches_.check_deadline();
+    return !launches_.empty();
+  } catch (...) {
+    const Error cause = current_error();
+    // Before the abort, which makes pending work look finished.
+    device_.set_failure(cause);
+    log_.write(LogLevel::warn, "aborting NCCL: {}", cause.what());
+    abort_all();
+    return false;
+  }
+}
+
+void Fleet::check_errors() const {
+  for (const Communicator& communicator : communicators_) {
+    const ncclResult_t state =
+        communicator.handle != nullptr ? state_of(communicator) : ncclSuccess;
+    if (accepted(state)) continue;
+    if (launches_.empty()) {
+      fail(ErrorCode::nccl, "{}: NCCL failed: {}", communicator.label, describe_nccl_error(state));
+    }
+    fail(ErrorCode::nccl, "{} was pending when NCCL failed: {}", launches_.describe_oldest(),
+         describe_nccl_error(state));
+  }
+}
+
+void Fleet::cancel(const Error& cause) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    device_.set_failure(cause);
+    abort_all();
+  }
+  await_aborts();
+}
+
+// A thread each, because an abort waits for the whole GPU, and so for the other aborts.
+void Fleet::abort_all() noexcept {
+  for (Communicator& communicator : communicators_) {
+    if (communicator.handle == nullptr) continue;
+    ++*aborting_;
+    const auto abort = [handle = std::exchange(communicator.handle, nullptr), gpu = device_.gpu(),
+                        aborting = aborting_] {
+      static_cast<void>(cudaSetDevice(gpu));
+      ncclCommAbort(handle);
+      --*aborting;
+    };
+    try {
+      start_quiet_thread("meshard-abort", abort).detach();
+    } catch (...) {
+      abort();
+    }
+  }
+}
+
+void Fleet::await_aborts() const noexcept {
+  Deadline deadline(kPatienceForAborts);
+  while (*aborting_ > 0 && !deadline.expired()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void Fleet::close(bool together) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+  }
+  closing_.notify_one();
+  if (watchdog_.joinable()) watchdog_.join();
+  try {
+    // In the order of their making, which all ranks share.
+    for (Communicator& each : communicators_) {
+      if (!together) break;
+      issue(each, "ending NCCL", [&] { return ncclCommFinalize(each.handle); });
+      const OnGpu current = device_.use();
+      ncclCommDestroy(std::exchange(each.handle, nullptr));
+    }
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::warn, "{}", error.what());
+  }
+  abort_all();
+  await_aborts();
+}
+
+void Fleet::keep_watch() {
+  static_cast<void>(cudaSetDevice(device_.gpu()));
+  // Or its queries would spoil a graph that the application captures meanwhile.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
+  const Seconds nap = std::min(kLongestWatchNap, device_.timeout() / 8);
+  std::unique_lock lock(mutex_);
+  while (!closing_.wait_for(lock, nap, [this] { return closed_; })) {
+    lock.unlock();
+    poll();
+    lock.lock();
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "comm/nccl/fleet.hpp"
+
+namespace meshard::detail {
+
+/// The sends and receives of one NCCL group. Empty ones are left out, on both sides.
+class Exchange {
+ public:
+  Exchange(ncclComm_t comm, cudaStream_t stream) : comm_(comm), stream_(stream) {}
+
+  void send(ConstView data, int peer) {
+    if (data.count() == 0 || !accepted(status_)) return;
+    status_ = ncclSend(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
+  }
+
+  void receive(View data, int peer) {
+    if (data.count() == 0 || !accepted(status_)) return;
+    status_ = ncclRecv(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
+  }
+
+  [[nodiscard]] ncclResult_t status() const { return status_; }
+
+ private:
+  ncclComm_t comm_;
+  cudaStream_t stream_;
+  ncclResult_t status_ = ncclSuccess;
+};
+
+/// NCCL's operations on one communicator and stream. The views of a call have one dtype.
+struct Link {
+  Fleet& fleet;
+  Communicator& communicator;
+  cudaStream_t stream;
+
+  /// In place.
+  void all_gather(ConstView own, View whole) const {
+    fleet.issue(communicator, "ncclAllGather", [&] {
+      return ncclAllGather(own.data(), whole.data(), own.count(), nccl_type(own.dtype()),
+                           communicator.handle, stream);
+    });
+  }
+
+  void sum_scatter(ConstView whole, View own) const {
+    fleet.issue(communicator, "ncclReduceScatter", [&] {
+      return ncclReduceScatter(whole.data(), own.data(), own.count(), nccl_type(own.dtype()),
+                               ncclSum, communicator.handle, stream);
+    });
+  }
+
+  void sum(ConstView input, View output) const {
+    fleet.issue(communicator, "ncclAllReduce", [&] {
+      return ncclAllReduce(input.data(), output.data(), input.count(), nccl_type(input.dtype()),
+                           ncclSum, communicator.handle, stream);
+    });
+  }
+
+  /// Calls transfers(Exchange&), which must not throw, inside one NCCL group.
+  template <class Transfers>
+  void exchange(const Transfers& transfers) const {
+    fleet.issue(communicator, "a group of ncclSend and ncclRecv", [&]() noexcept {
+      if (const ncclResult_t status = ncclGroupStart(); !accepted(status)) return status;
+      Exchange exchange(communicator.handle, stream);
+      transfers(exchange);
+      const ncclResult_t status = ncclGroupEnd();
+      return accepted(exchange.status()) ? status : exchange.status();
+    });
+  }
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,127 @@
+// Opening a context's GPU, on all ranks or on none.
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "comm/gpu_backend.hpp"
+#include "comm/nccl/nccl_transport.hpp"
+#include "comm/runtime.hpp"
+#include "core/text.hpp"
+#include "device/cuda/gpu_choice.hpp"
+#include "kernels/cuda/loading.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kOpening = "opening the GPUs";
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+ChosenGpu take_gpu(const Runtime& runtime) {
+  try {
+    ChosenGpu gpu = choose_gpu(runtime.settings().gpu, runtime.topology().place_on_machine);
+    if (nccl_version() < NCCL_VERSION(2, 19, 0)) {
+      fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
+           describe_nccl_version());
+    }
+    kernels::cuda::preload();
+    return gpu;
+  } catch (const Error& error) {
+    fail(error.code() == ErrorCode::invalid_argument ? error.code() : ErrorCode::unavailable,
+         "rank {} (host {}) was asked to use CUDA, but {}", runtime.topology().rank, host_name(),
+         error.what());
+  }
+}
+
+void refuse_shared_gpus(const ChosenGpu& gpu, int rank, SetupChannel& everyone) {
+  // NCCL takes ranks with different host ids for different machines, which lets tests share a GPU.
+  const std::vector<std::uint64_t> gpus =
+      everyone.gather(kOpening, fingerprint(gpu.uuid + std::string(environment("NCCL_HOSTID"))));
+  everyone.all_or_none(kOpening, [&] {
+    if (environment("NCCL_MULTI_RANK_GPU_ENABLE") == "1" &&
+        nccl_version() >= NCCL_VERSION(2, 30, 0)) {
+      return;
+    }
+    for (int other = 0; other < rank; ++other) {
+      if (gpus[other] != gpus[rank]) continue;
+      refuse(
+          "ranks {} and {} are on one GPU ({} on host {}, where rank {} sees {}); NCCL needs a GPU "
+          "for each rank, so start fewer ranks there, or check CUDA_VISIBLE_DEVICES and "
+          "MESHARD_GPU",
+          other, rank, gpu.name, host_name(), rank, counted(gpu.visible, "GPU"));
+    }
+  });
+}
+
+class NcclBackend final : public GpuBackend {
+ public:
+  NcclBackend(Runtime& runtime, int gpu, bool implicit_order)
+      : device_(CudaDevice::open(gpu, runtime.host().shared_engine(), runtime.settings().timeout)),
+        fleet_(*device_, runtime.log(), runtime.settings().progress != ProgressMode::caller),
+        context_{.device = *device_,
+                 .fleet = fleet_,
+                 .staging_bytes = runtime.settings().gpu_staging_bytes,
+                 .implicit_order = implicit_order} {}
+  NcclBackend(const NcclBackend&) = delete;
+  NcclBackend& operator=(const NcclBackend&) = delete;
+  ~NcclBackend() override { close(/*together=*/false); }
+
+  [[nodiscard]] int gpu() const override { return device_->gpu(); }
+  AnyDevice& device() override { return *device_; }
+  [[nodiscard]] const Error* failure() const override { return device_->failure(); }
+
+  std::unique_ptr<Transport> connect(const Members& members, SetupChannel& setup) override {
+    const OnGpu current = device_->use();
+    return std::make_unique<NcclTransport>(context_, members, setup);
+  }
+
+  void drain() noexcept override {
+    try {
+      device_->drain();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+    }
+  }
+
+  void close(bool together) noexcept override {
+    fleet_.close(together);
+    device_->close();
+  }
+
+ private:
+  std::shared_ptr<CudaDevice> device_;
+  Fleet fleet_;
+  NcclContext context_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone) {
+  ChosenGpu gpu;
+  everyone.all_or_none(kOpening, [&] { gpu = take_gpu(runtime); });
+  everyone.agree(kOpening, describe_nccl_version());
+  refuse_shared_gpus(gpu, runtime.topology().rank, everyone);
+  const bool implicit_order =
+      everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
+                                 nccl_version() >= NCCL_VERSION(2, 26, 0));
+  std::unique_ptr<GpuBackend> backend;
+  everyone.all_or_none(kOpening, [&] {
+    backend = std::make_unique<NcclBackend>(runtime, gpu.index, implicit_order);
+  });
+  runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}", gpu.index,
+                      gpu.visible, gpu.name, describe_nccl_version(),
+                      implicit_order ? "NCCL" : "events");
+  return backend;
+}
+
+}  // namespace meshard::detail

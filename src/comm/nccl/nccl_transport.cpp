@@ -1,0 +1,176 @@
+#include "comm/nccl/nccl_transport.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/arithmetic.hpp"
+#include "device/cuda/cuda_stream.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kConnecting = "starting NCCL";
+
+/// A new id, which one member makes and all learn.
+ncclUniqueId share_id(SetupChannel& setup, const Members& members, int maker) {
+  ncclUniqueId id{};
+  setup.all_or_none(kConnecting, [&] {
+    const ncclResult_t status = members.self == maker ? ncclGetUniqueId(&id) : ncclSuccess;
+    if (status != ncclSuccess) {
+      fail(ErrorCode::nccl, "rank {}: ncclGetUniqueId failed: {}", members.ranks[maker],
+           describe_nccl_error(status));
+    }
+  });
+  const std::string bytes = setup.broadcast(kConnecting, {id.internal, sizeof(id)}, maker);
+  std::memcpy(id.internal, bytes.data(), sizeof(id));
+  return id;
+}
+
+std::string label_of(const Members& members) {
+  return fmt::format("rank {}: {}", members.ranks[members.self], members.describe());
+}
+
+/// NCCL adds 16-bit floats in their own dtype only where nothing wider is asked for, and where no
+/// sum can overflow whose average would not.
+DType native_dtype(const Call& call) {
+  const DType input = call.input.dtype();
+  const bool stays = input == call.output.dtype() && (input != DType::f16 || call.op == Op::sum);
+  return stays ? input : accumulator_of(input, call.output.dtype());
+}
+
+}  // namespace
+
+NcclTransport::NcclTransport(NcclContext context, const Members& members, SetupChannel& setup)
+    : context_(context),
+      members_(members),
+      routes_(members),
+      group_(connect_group(setup)),
+      rail_(connect_rail(setup)),
+      arenas_(context.device, context.fleet, group_, setup) {
+  if (group_ == nullptr) return;
+  staging_ =
+      arenas_.allocate(std::max(context.staging_bytes, least_staging_bytes(members, routes_)),
+                       DType::u8, /*symmetric=*/true);
+  warm_up(setup);
+}
+
+Communicator* NcclTransport::connect_group(SetupChannel& setup) {
+  if (members_.size() == 1) return nullptr;
+  // NCCL allocates while it starts, which must not happen beside a pending collective.
+  context_.device.drain();
+  return &context_.fleet.connect(share_id(setup, members_, 0), members_.size(), members_.self,
+                                 label_of(members_));
+}
+
+Communicator* NcclTransport::connect_rail(SetupChannel& setup) {
+  const std::vector<int>& makers = members_.nodes[0];
+  if (!routes_.even || members_.nodes.size() == 1 || makers.size() == 1) return nullptr;
+  std::vector<ncclUniqueId> ids;
+  ids.reserve(makers.size());
+  for (const int maker : makers) ids.push_back(share_id(setup, members_, maker));
+  return &context_.fleet.connect(ids[members_.neighbour_index],
+                                 static_cast<int>(members_.nodes.size()),
+                                 members_.node_of[members_.self], label_of(members_));
+}
+
+// NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile.
+void NcclTransport::warm_up(SetupChannel& setup) {
+  const std::size_t size = members_.size();
+  const std::size_t longest = round_down(staging_->view().bytes() / 4 / size, kRowAlignment);
+  std::shared_ptr<Allocation> memory;
+  setup.all_or_none(kConnecting,
+                    [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
+  DeviceStream& stream = context_.device.caller_stream();
+  for (const std::size_t count : {kRowAlignment, longest}) {
+    const View whole = memory->view().slice(0, count * size);
+    const View own = whole.slice(members_.self * count, count);
+    const auto run = [&](Collective collective, ConstView input, View output, SumOrder order) {
+      launch({.collective = collective,
+              .input = input,
+              .output = output,
+              .order = order,
+              .subject = "its warm-up"},
+             stream);
+    };
+    run(Collective::all_gather, own, whole, SumOrder::native);
+    run(Collective::all_reduce, whole, whole, SumOrder::native);
+    run(Collective::reduce_scatter, whole, own, SumOrder::native);
+    run(Collective::reduce_scatter, whole, own, SumOrder::automatic);
+  }
+  stream.synchronize();
+}
+
+void NcclTransport::launch(const Call& call, DeviceStream& stream) {
+  if (call.input.count() == 0) return;
+  const OnGpu current = context_.device.use();
+  cudaStream_t native = CudaStream::of(stream).native();
+  try {
+    if (group_ != nullptr) {
+      communicate(call, native);
+    } else {
+      kernels::cuda::reduce(
+          native, {.first = call.input, .output = call.output, .accumulate = call.accumulate});
+    }
+  } catch (...) {
+    // Part of the call may be enqueued, and the peers go on with all of it.
+    context_.fleet.cancel(current_error());
+    throw;
+  }
+}
+
+void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
+  const bool gathers =
+      call.collective == Collective::all_gather || call.collective == Collective::shared_gather;
+  const std::size_t count = call.input.count();
+  const View own = gathers ? call.output.slice(members_.self * count, count) : View();
+  // Before the wait below, so that it overlaps the collective before.
+  if (gathers) kernels::cuda::cast(stream, call.input, own);
+
+  LaunchOrder& order = context_.device.launch_order();
+  const std::lock_guard lock(order.mutex);
+  // A group's own calls stay in order even so, because they share the staging memory.
+  Marker& last = context_.implicit_order ? last_call_ : order.last;
+  last.hold_back(stream);
+  const Link group{.fleet = context_.fleet, .communicator = *group_, .stream = stream};
+  if (gathers) {
+    group.all_gather(own, call.output);
+  } else {
+    reduce({.call = call, .members = members_, .group = group, .staging = staging_->view()});
+  }
+  if (context_.implicit_order) last_call_.record(stream);
+  order.last.record(stream);
+  context_.fleet.track(members_, call, stream);
+}
+
+void NcclTransport::reduce(const GpuReduction& reduction) {
+  const Call& call = reduction.call;
+  const DType input = call.input.dtype();
+  const bool sixteen_bits = input == DType::f16 || input == DType::bf16;
+  if (call.order == SumOrder::ordered) {
+    reduce_in_order(reduction, routes_, /*rail=*/nullptr);
+  } else if (call.order == SumOrder::native || !sixteen_bits) {
+    reduce_natively(reduction, native_dtype(call));
+  } else if (std::ssize(members_.nodes) == members_.size()) {
+    reduce_natively(reduction, accumulator_of(input, call.output.dtype()));
+  } else {
+    reduce_in_order(reduction, routes_, rail_);
+  }
+}
+
+std::shared_ptr<Allocation> NcclTransport::allocate(std::size_t count, DType dtype,
+                                                    bool symmetric) {
+  return arenas_.allocate(count, dtype, symmetric);
+}
+
+std::shared_ptr<Allocation> NcclTransport::allocate_node_copy(std::size_t count, DType dtype) {
+  return arenas_.allocate(count, dtype, /*symmetric=*/true);
+}
+
+void NcclTransport::close(bool together) noexcept {
+  try {
+    if (together) arenas_.deregister_all();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the fleet has aborted, which deregisters too.
+  }
+}
+
+}  // namespace meshard::detail

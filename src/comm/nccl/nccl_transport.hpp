@@ -1,0 +1,47 @@
+#pragma once
+
+#include "comm/nccl/arenas.hpp"
+#include "comm/nccl/reductions.hpp"
+#include "comm/transport.hpp"
+
+namespace meshard::detail {
+
+/// What the transports of one context share.
+struct NcclContext {
+  CudaDevice& device;
+  Fleet& fleet;
+  std::size_t staging_bytes;
+  /// Whether NCCL keeps the launches of all communicators in order by itself, on all ranks.
+  bool implicit_order;
+};
+
+/// A group's collectives on GPUs. It only enqueues: each call comes after the rank's last one, on
+/// whatever stream, because communicators that run freely beside each other can deadlock.
+class NcclTransport final : public Transport {
+ public:
+  /// Collective.
+  NcclTransport(NcclContext context, const Members& members, SetupChannel& setup);
+
+  void launch(const Call& call, DeviceStream& stream) override;
+  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
+  std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
+  void close(bool together) noexcept override;
+
+ private:
+  Communicator* connect_group(SetupChannel& setup);
+  Communicator* connect_rail(SetupChannel& setup);
+  void warm_up(SetupChannel& setup);
+  void communicate(const Call& call, cudaStream_t stream);
+  void reduce(const GpuReduction& reduction);
+
+  NcclContext context_;
+  const Members& members_;
+  Routes routes_;
+  Communicator* group_;  ///< Null for a group of one.
+  Communicator* rail_;  ///< Null unless there are several nodes, of several members each, all even.
+  Arenas arenas_;
+  std::shared_ptr<Allocation> staging_;
+  Marker last_call_;
+};
+
+}  // namespace meshard::detail

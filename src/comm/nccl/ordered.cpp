@@ -1,0 +1,185 @@
+#include "comm/nccl/reductions.hpp"
+#include "core/arithmetic.hpp"
+#include "core/views.hpp"
+
+namespace meshard::detail {
+namespace {
+
+/// Where each part of the staging memory begins, in bytes for each element of a row.
+struct StagingPlan {
+  StagingPlan(const Members& members, const Routes& routes, DType input, DType output, bool gathers)
+      : partials(routes.most_terms * size_of(input)) {
+    const std::size_t wide = members.nodes.size() > 1 ? size_of(accumulator_of(input, output)) : 0;
+    of_nodes = partials + (routes.most_carried * wide);
+    results = of_nodes + (members.nodes.size() * wide);
+    end = results + (gathers ? members.size() * size_of(output) : 0);
+  }
+
+  // The terms from this node's members come first.
+  std::size_t partials;      ///< Their sums, for the slices that this rank carries.
+  std::size_t of_nodes = 0;  ///< Each node's partial sum of this rank's slice.
+  std::size_t results = 0;   ///< Of an all_reduce whose slices are not all as long.
+  std::size_t end = 0;
+};
+
+/// A piece of each member's slice of the input. The last ones may be short or empty.
+struct Pieces {
+  ConstView input;
+  std::size_t pitch;
+  std::size_t length;
+
+  [[nodiscard]] ConstView of(int slice) const { return clamp(input, slice * pitch, length); }
+  /// The pitch in the staging memory.
+  [[nodiscard]] std::size_t row() const { return round_up(length, kRowAlignment); }
+};
+
+class OrderedSum {
+ public:
+  OrderedSum(const GpuReduction& reduction, const Routes& routes, Communicator* rail)
+      : reduction_(reduction),
+        call_(reduction.call),
+        members_(reduction.members),
+        group_(reduction.group),
+        routes_(routes),
+        rail_(rail),
+        node_(members_.node_of[members_.self]),
+        wide_(accumulator_of(call_.input.dtype(), call_.output.dtype())),
+        plan_(members_, routes, call_.input.dtype(), call_.output.dtype(),
+              call_.collective == Collective::all_reduce),
+        longest_(round_down(reduction.staging.bytes() / plan_.end, kRowAlignment)) {}
+
+  void reduce_scatter() const {
+    const std::size_t count = call_.output.count();
+    for (std::size_t done = 0; done < count; done += longest_) {
+      const View output = clamp(call_.output, done, longest_);
+      add_up({.input = call_.input.slice(done, call_.input.count() - done),
+              .pitch = count,
+              .length = output.count()},
+             output);
+    }
+  }
+
+  void all_reduce() const {
+    const std::size_t size = members_.size();
+    for (std::size_t done = 0; done < call_.input.count(); done += size * longest_) {
+      const View output = clamp(call_.output, done, size * longest_);
+      const std::size_t length = round_up(ceil_div(output.count(), size), kRowAlignment);
+      const Pieces pieces{
+          .input = call_.input.slice(done, output.count()), .pitch = length, .length = length};
+      // NCCL gathers equal slices only.
+      const View whole =
+          size * length == output.count()
+              ? output
+              : reduction_.stage(plan_.results * length, size * length, output.dtype());
+      const View own = whole.slice(members_.self * length, length);
+      add_up(pieces, own.slice(0, pieces.of(members_.self).count()));
+      group_.all_gather(own, whole);
+      kernels::cuda::cast(group_.stream, whole.slice(0, output.count()), output);
+    }
+  }
+
+ private:
+  void add_up(const Pieces& pieces, View output) const {
+    const bool one_node = members_.nodes.size() == 1;
+    const std::size_t stretch = routes_.carried.size() * pieces.row();
+    const auto neighbours = static_cast<int>(members_.neighbours().size());
+    const View terms = reduction_.stage(0, neighbours * stretch, call_.input.dtype());
+    collect_terms(pieces, terms, /*own_too=*/!one_node);
+
+    if (one_node) {
+      kernels::cuda::Reduction sum = reduction_.ending(terms.slice(0, output.count()), output);
+      sum.terms = neighbours;
+      sum.pitch = stretch;
+      sum.elsewhere = members_.self;
+      sum.other_place = pieces.of(members_.self).data();
+      kernels::cuda::reduce(group_.stream, sum);
+      return;
+    }
+    const View partials = reduction_.stage(plan_.partials * pieces.row(), stretch, wide_);
+    kernels::cuda::reduce(group_.stream, {.first = terms.slice(0, stretch),
+                                          .terms = neighbours,
+                                          .pitch = stretch,
+                                          .output = partials});
+    if (rail_ != nullptr) {
+      add_nodes_natively(pieces, partials, output);
+    } else {
+      add_nodes_as_tree(pieces, partials, output);
+    }
+  }
+
+  /// The all-to-all inside the node. `terms` gets, for each neighbour, a row for each carried
+  /// slice.
+  void collect_terms(const Pieces& pieces, View terms, bool own_too) const {
+    group_.exchange([&](Exchange& exchange) {
+      for (const int slice : routes_.slices) {
+        const int carrier = routes_.carrier(node_, slice);
+        if (own_too || carrier != members_.self) exchange.send(pieces.of(slice), carrier);
+      }
+      std::size_t offset = 0;
+      for (const int neighbour : members_.neighbours()) {
+        for (const int slice : routes_.carried) {
+          if (own_too || neighbour != members_.self) {
+            exchange.receive(terms.slice(offset, pieces.of(slice).count()), neighbour);
+          }
+          offset += pieces.row();
+        }
+      }
+    });
+  }
+
+  void add_nodes_natively(const Pieces& pieces, View partials, View output) const {
+    const View own = partials.slice(node_ * pieces.row(), pieces.row());
+    Link{.fleet = group_.fleet, .communicator = *rail_, .stream = group_.stream}.sum_scatter(
+        partials, own);
+    kernels::cuda::reduce(group_.stream, reduction_.ending(own.slice(0, output.count()), output));
+  }
+
+  void add_nodes_as_tree(const Pieces& pieces, View partials, View output) const {
+    const std::size_t row = pieces.row();
+    const auto nodes = static_cast<int>(members_.nodes.size());
+    const View of_nodes = reduction_.stage(plan_.of_nodes * row, nodes * row, wide_);
+    group_.exchange([&](Exchange& exchange) {
+      std::size_t offset = 0;
+      for (const int slice : routes_.carried) {
+        exchange.send(partials.slice(offset, pieces.of(slice).count()), slice);
+        offset += row;
+      }
+      for (int node = 0; node < nodes; ++node) {
+        exchange.receive(of_nodes.slice(node * row, output.count()),
+                         routes_.carrier(node, members_.self));
+      }
+    });
+    kernels::cuda::Reduction sum = reduction_.ending(of_nodes.slice(0, output.count()), output);
+    sum.terms = nodes;
+    sum.pitch = row;
+    kernels::cuda::reduce_as_tree(group_.stream, sum);
+  }
+
+  const GpuReduction& reduction_;
+  const Call& call_;
+  const Members& members_;
+  const Link& group_;
+  const Routes& routes_;
+  Communicator* rail_;
+  int node_;
+  DType wide_;
+  StagingPlan plan_;
+  std::size_t longest_;  ///< The longest piece that the staging memory has room for.
+};
+
+}  // namespace
+
+void reduce_in_order(const GpuReduction& reduction, const Routes& routes, Communicator* rail) {
+  const OrderedSum sum(reduction, routes, rail);
+  if (reduction.call.collective == Collective::all_reduce) {
+    sum.all_reduce();
+  } else {
+    sum.reduce_scatter();
+  }
+}
+
+std::size_t least_staging_bytes(const Members& members, const Routes& routes) {
+  return StagingPlan(members, routes, DType::f64, DType::f64, /*gathers=*/true).end * kRowAlignment;
+}
+
+}  // namespace meshard::detail

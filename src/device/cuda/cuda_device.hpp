@@ -1,0 +1,143 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "core/deadline.hpp"
+#include "device/cuda/cuda_memory.hpp"
+#include "device/cuda/marker.hpp"
+#include "device/device.hpp"
+#include "device/host/engine.hpp"
+
+namespace meshard::detail {
+
+class CudaStream;
+
+/// The work on a GPU that waits for other ranks. Any thread may call these.
+class RemoteWork {
+ public:
+  /// Looks for errors and missed deadlines, which fail the device. Says whether any is pending.
+  virtual bool poll() noexcept = 0;
+
+  /// Fails the device, and makes the GPU let go of the work.
+  virtual void cancel(const Error& cause) noexcept = 0;
+
+ protected:
+  ~RemoteWork() = default;
+};
+
+/// Shared by all contexts of a process on one GPU.
+struct LaunchOrder {
+  /// Held while a collective is enqueued, and while the GPU is synchronised.
+  std::mutex mutex;
+  /// The end of the last collective.
+  Marker last;
+};
+
+/// A context's GPU. It fails as a whole: once a collective is given up, what follows it on any
+/// stream has read garbage. Streams and events keep it alive.
+class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<CudaDevice> {
+ public:
+  /// Waits advance the engine's streams, and MPI.
+  static std::shared_ptr<CudaDevice> open(int gpu, std::shared_ptr<Engine> engine, Seconds timeout);
+
+  CudaDevice(int gpu, std::shared_ptr<Engine> engine, Seconds timeout);
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override;
+
+  /// Frees the memory and refuses all further work. Local.
+  void close() noexcept;
+
+  [[nodiscard]] int gpu() const { return gpu_; }
+  [[nodiscard]] Seconds timeout() const { return timeout_; }
+  [[nodiscard]] LaunchOrder& launch_order() const { return *order_; }
+
+  /// `remote` must live until close.
+  void watch(RemoteWork& remote) { remote_ = &remote; }
+
+  std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
+  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
+  std::shared_ptr<Allocation> allocate_pinned(std::size_t count, DType dtype) override;
+  std::shared_ptr<DeviceStream> make_stream(const std::string& name, Priority priority) override;
+  std::shared_ptr<DeviceStream> wrap(cudaStream_t stream, const std::string& name);
+  std::shared_ptr<DeviceEvent> make_event() override;
+  DeviceStream& caller_stream() override;
+  [[nodiscard]] bool owns(const DeviceStream& stream) const override;
+  void check_place(ConstView view, std::string_view role) const override;
+
+  /// Throws if the device has failed or is closed. Otherwise the GPU is current for a scope.
+  [[nodiscard]] OnGpu use() const;
+
+  [[nodiscard]] const Error* failure() const;
+  /// Keeps the first cause.
+  void set_failure(const Error& cause) noexcept;
+
+  /// Gives up all collectives, if any is pending.
+  void abandon(const Error& cause) noexcept;
+
+  /// Polls for a state of the GPU's work. Aborted collectives look finished, so the answer is
+  /// given only after a look for errors.
+  template <class Done>
+  bool poll(const Done& done, bool* remote_pending = nullptr) {
+    const OnGpu current = use();
+    const bool result = done();
+    const bool pending = remote_ != nullptr && remote_->poll();
+    if (remote_pending != nullptr) *remote_pending = pending;
+    check_usable();
+    return result;
+  }
+
+  /// Polls until `done`. Collectives have deadlines of their own, and this has one for the rest.
+  template <class Done>
+  void wait(std::string_view what, const Done& done) {
+    Deadline deadline(timeout_);
+    spin([&] {
+      bool remote_pending = false;
+      if (poll(done, &remote_pending)) return true;
+      if (remote_pending) deadline.restart();
+      if (deadline.expired()) report_timeout(what);
+      return false;
+    });
+  }
+
+  /// Calls `done` until it says so, and lets the host's work advance. An error fails the device,
+  /// since the caller will take the work for over.
+  template <class Done>
+  void spin(const Done& done) {
+    check_usable();
+    try {
+      Engine::Visit visit(*engine_);
+      visit.wait([&] { return done() ? Progress::done : Progress::blocked; });
+    } catch (...) {
+      give_up(current_error());
+      throw;
+    }
+  }
+
+  /// Waits for all collectives of this context.
+  void drain();
+
+ private:
+  void check_usable() const;
+  void give_up(const Error& cause) noexcept;
+  [[noreturn]] void report_timeout(std::string_view what) const;
+
+  int gpu_;
+  std::shared_ptr<Engine> engine_;
+  Seconds timeout_;
+  std::shared_ptr<LaunchOrder> order_;
+  std::unique_ptr<CudaStream> caller_;
+  CudaMemory memory_;  ///< Guarded by the launch order's mutex.
+  RemoteWork* remote_ = nullptr;
+  std::once_flag failing_;
+  std::optional<Error> failure_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> closed_ = false;
+
+  friend std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role);
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,88 @@
+#include "device/cuda/cuda_memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/text.hpp"
+#include "device/cuda/check.hpp"
+
+namespace meshard::detail {
+namespace {
+
+template <cudaError_t (*kTake)(void**, std::size_t)>
+void* take_cuda_memory(std::size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = kTake(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    take_error(status);
+    return nullptr;
+  }
+  check_cuda(status, "allocating CUDA memory");
+  return memory;
+}
+
+}  // namespace
+
+const MemorySource kGpuMemory = {
+    .take = take_cuda_memory<cudaMalloc>,
+    .give_back = [](void* memory) { static_cast<void>(cudaFree(memory)); },
+    .place = Device::cuda};
+
+const MemorySource kPinnedMemory = {
+    .take = take_cuda_memory<cudaMallocHost>,
+    .give_back = [](void* memory) { static_cast<void>(cudaFreeHost(memory)); },
+    .place = Device::host};
+
+class CudaMemory::Lease final : public Allocation {
+ public:
+  explicit Lease(View view) : view_(view) {}
+
+  [[nodiscard]] View view() const override {
+    if (ended_) {
+      fail(ErrorCode::misuse, "a buffer was used after its context ended, or after MPI_Finalize");
+    }
+    return view_;
+  }
+
+  void end() { ended_ = true; }
+
+ private:
+  View view_;
+  bool ended_ = false;
+};
+
+std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std::size_t count,
+                                                 DType dtype) {
+  blocks_.remove_if([](const Block& block) {
+    const bool unused = block.lease.expired();
+    if (unused) block.source->give_back(block.data);
+    return unused;
+  });
+
+  const std::size_t bytes = std::max<std::size_t>(count * size_of(dtype), 1);
+  void* data = source.take(bytes);
+  if (data == nullptr) {
+    fail(ErrorCode::out_of_memory, "out of {} memory: cannot allocate {}",
+         source.place == Device::cuda ? "GPU" : "pinned", describe_bytes(bytes));
+  }
+  auto lease = std::make_shared<Lease>(View(data, count, dtype, source.place));
+  blocks_.push_back({.data = data, .source = &source, .lease = lease});
+  if (source.place == Device::host) {
+    std::memset(data, 0, bytes);
+  } else {
+    // Non-blocking streams would not wait for the zeros.
+    check_cuda(cudaMemsetAsync(data, 0, bytes, cudaStreamLegacy), "cudaMemsetAsync");
+    check_cuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+  }
+  return lease;
+}
+
+void CudaMemory::close(bool free) noexcept {
+  for (const Block& block : blocks_) {
+    if (const std::shared_ptr<Lease> lease = block.lease.lock()) lease->end();
+    if (free) block.source->give_back(block.data);
+  }
+  blocks_.clear();
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "device/device.hpp"
+
+namespace meshard::detail {
+
+/// Where a kind of CUDA memory comes from. `take` returns null if there is not enough.
+struct MemorySource {
+  void* (*take)(std::size_t bytes);
+  void (*give_back)(void* memory);
+  Device place;
+};
+
+extern const MemorySource kGpuMemory;
+extern const MemorySource kPinnedMemory;
+
+/// All CUDA memory of a context. Freeing synchronises the GPU, which can deadlock beside a
+/// collective, so a destructor only marks its block, and the owner picks the time to free it.
+/// Both calls need the GPU current and idle, and one thread at a time.
+class CudaMemory {
+ public:
+  /// Frees the marked blocks, then takes and zeroes a new one.
+  std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
+
+  /// Ends all allocations. Without `free` their memory stays, for a GPU that never became idle.
+  void close(bool free) noexcept;
+
+ private:
+  class Lease;
+
+  struct Block {
+    void* data;
+    const MemorySource* source;
+    std::weak_ptr<Lease> lease;
+  };
+
+  std::list<Block> blocks_;
+};
+
+}  // namespace meshard::detail

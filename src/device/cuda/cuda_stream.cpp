@@ -1,0 +1,94 @@
+#include "device/cuda/cuda_stream.hpp"
+
+namespace meshard::detail {
+namespace {
+
+cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
+  const OnGpu current = device.use();
+  int lowest = 0;
+  int highest = 0;
+  check_cuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest),
+             "cudaDeviceGetStreamPriorityRange");
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                          priority == Priority::high ? highest : lowest),
+             "cudaStreamCreateWithPriority");
+  return stream;
+}
+
+}  // namespace
+
+bool CudaEvent::reached() {
+  return owner_->poll([&] { return marker_.reached(); });
+}
+
+void CudaEvent::synchronize() {
+  owner_->wait("the work before an event", [&] { return marker_.reached(); });
+}
+
+CudaStream::CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t native)
+    : DeviceStream(name), owner_(owner), native_(native), label_("stream \"" + name + "\"") {}
+
+void CudaStream::record(DeviceEvent& event) {
+  const OnGpu current = owner_.use();
+  marker_of(event).record(native_);
+}
+
+void CudaStream::wait(DeviceEvent& event) {
+  const OnGpu current = owner_.use();
+  marker_of(event).hold_back(native_);
+}
+
+void CudaStream::synchronize() {
+  refuse_capture("Stream::synchronize");
+  owner_.wait(label_, [&] { return is_done(cudaStreamQuery(native_)); });
+}
+
+void CudaStream::refuse_capture(std::string_view call) const {
+  const OnGpu current = owner_.use();
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cudaStreamIsCapturing(native_, &capture);
+  // The legacy stream gives this while a stream that it is ordered against is captured.
+  if (status == cudaErrorStreamCaptureImplicit) {
+    take_error(status);
+  } else {
+    check_cuda(status, "cudaStreamIsCapturing");
+    if (capture == cudaStreamCaptureStatusNone) return;
+  }
+  fail(ErrorCode::misuse,
+       "{} was called while {} is captured into a CUDA graph, which meshard does not support; "
+       "capture only your own work, between its calls",
+       call, label_);
+}
+
+void CudaStream::abandon() noexcept {
+  if (cudaStreamQuery(native_) == cudaSuccess) return;
+  owner_.abandon(Error(ErrorCode::cancelled,
+                       "the work on " + label_ + " was dropped because of an exception"));
+}
+
+Marker& CudaStream::marker_of(DeviceEvent& event) const {
+  auto& cuda_event = static_cast<CudaEvent&>(event);
+  if (cuda_event.owner_.get() != &owner_) {
+    refuse("the event and {} come from different contexts", label_);
+  }
+  return cuda_event.marker_;
+}
+
+OwnedCudaStream::OwnedCudaStream(std::shared_ptr<CudaDevice> owner, const std::string& name,
+                                 Priority priority)
+    : CudaStream(*owner, name, create_stream(*owner, priority)), kept_owner_(std::move(owner)) {}
+
+OwnedCudaStream::~OwnedCudaStream() {
+  try {
+    if (std::uncaught_exceptions() > exceptions_at_birth_) {
+      abandon();
+    } else {
+      synchronize();
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+  }
+  static_cast<void>(cudaStreamDestroy(native()));
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "device/cuda/cuda_device.hpp"
+
+namespace meshard::detail {
+
+class CudaEvent final : public DeviceEvent {
+ public:
+  explicit CudaEvent(std::shared_ptr<CudaDevice> owner) : owner_(std::move(owner)) {}
+
+  [[nodiscard]] Device device() const override { return Device::cuda; }
+  [[nodiscard]] bool reached() override;
+  void synchronize() override;
+
+ private:
+  friend class CudaStream;
+
+  std::shared_ptr<CudaDevice> owner_;
+  Marker marker_;
+};
+
+/// A stream that someone else has made.
+class CudaStream : public DeviceStream {
+ public:
+  CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t native);
+
+  /// The caller has checked the stream's device.
+  static CudaStream& of(DeviceStream& stream) { return static_cast<CudaStream&>(stream); }
+
+  [[nodiscard]] CudaDevice& owner() const { return owner_; }
+  [[nodiscard]] cudaStream_t native() const { return native_; }
+
+  [[nodiscard]] Device device() const override { return Device::cuda; }
+  void record(DeviceEvent& event) override;
+  void wait(DeviceEvent& event) override;
+  void synchronize() override;
+  void refuse_capture(std::string_view call) const override;
+  void reserve(std::size_t /*operations*/) override {}
+  void abandon() noexcept override;
+
+ private:
+  [[nodiscard]] Marker& marker_of(DeviceEvent& event) const;
+
+  CudaDevice& owner_;
+  cudaStream_t native_;
+  std::string label_;
+};
+
+class OwnedCudaStream final : public CudaStream {
+ public:
+  OwnedCudaStream(std::shared_ptr<CudaDevice> owner, const std::string& name, Priority priority);
+  OwnedCudaStream(const OwnedCudaStream&) = delete;
+  OwnedCudaStream& operator=(const OwnedCudaStream&) = delete;
+  ~OwnedCudaStream() override;
+
+ private:
+  std::shared_ptr<CudaDevice> kept_owner_;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+}  // namespace meshard::detail

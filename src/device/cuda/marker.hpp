@@ -1,0 +1,35 @@
+#pragma once
+
+#include "device/cuda/check.hpp"
+
+namespace meshard::detail {
+
+/// A CUDA event without timing. Until its first record it is reached, and nothing waits for it.
+/// Its GPU must be current for all calls.
+class Marker {
+ public:
+  Marker() {
+    check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming),
+               "cudaEventCreateWithFlags");
+  }
+  Marker(const Marker&) = delete;
+  Marker& operator=(const Marker&) = delete;
+  ~Marker() { static_cast<void>(cudaEventDestroy(event_)); }
+
+  void record(cudaStream_t stream) {
+    check_cuda(cudaEventRecord(event_, stream), "cudaEventRecord");
+    recorded_ = true;
+  }
+
+  void hold_back(cudaStream_t stream) const {
+    if (recorded_) check_cuda(cudaStreamWaitEvent(stream, event_, 0), "cudaStreamWaitEvent");
+  }
+
+  [[nodiscard]] bool reached() const { return !recorded_ || is_done(cudaEventQuery(event_)); }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+  bool recorded_ = false;
+};
+
+}  // namespace meshard::detail

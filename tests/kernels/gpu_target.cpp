@@ -1,0 +1,82 @@
+// The GPU's kernels behind the host's signatures, so that both take the same tests.
+
+#include <cmath>
+
+#include "device/cuda/gpu_choice.hpp"
+#include "kernels/cuda/kernels.hpp"
+#include "kernels/cuda/loading.hpp"
+#include "kernels/mirror.hpp"
+#include "kernels/targets.hpp"
+
+namespace meshard::test {
+namespace {
+
+Mirror table_of_one(std::size_t count) {
+  return Mirror(std::vector<kernels::Segment>{{.begin = 0, .count = count}});
+}
+
+void select_gpu(const Target& /*target*/) {
+  detail::choose_gpu(std::nullopt, 0);
+  kernels::cuda::preload();
+}
+
+void cast_on_gpu(ConstView input, View output) {
+  kernels::cuda::cast(nullptr, Mirror(input).view(), Mirror(output).view());
+}
+
+void reduce_on_gpu(const kernels::host::Reduction& reduction) {
+  const std::size_t count = reduction.output.count();
+  const std::size_t element = size_of(reduction.input_dtype);
+  const auto terms = static_cast<int>(reduction.inputs.size());
+  // The terms' misalignments differ, unless this happens to be a whole vector.
+  const std::size_t pitch = count + (terms % 3);
+  std::vector<std::byte> rows(terms * pitch * element);
+  const Mirror output(reduction.output);
+  kernels::cuda::Reduction on_gpu{.first = {},
+                                  .terms = terms,
+                                  .pitch = pitch,
+                                  .output = output.view(),
+                                  .divisor = reduction.divisor,
+                                  .accumulate = reduction.accumulate};
+  for (int term = 0; term < terms; ++term) {
+    if (reduction.inputs[term] == reduction.output.data() && count > 0) {
+      on_gpu.elsewhere = term;
+      on_gpu.other_place = output.view().data();
+    } else {
+      std::copy_n(static_cast<const std::byte*>(reduction.inputs[term]), count * element,
+                  rows.data() + (term * pitch * element));
+    }
+  }
+  const Mirror inputs(ConstView(rows.data(), terms * pitch, reduction.input_dtype));
+  on_gpu.first = inputs.view().slice(0, count);
+  kernels::cuda::reduce(nullptr, on_gpu);
+}
+
+double sum_of_squares_on_gpu(ConstView input) {
+  std::vector<double> workspace(kernels::kSquaresWorkspace, std::nan(""));
+  kernels::cuda::sum_squares(nullptr, Mirror(input).view(), table_of_one(input.count()).view(),
+                             Mirror(View(workspace)).view());
+  return workspace[0];
+}
+
+void scale_on_gpu(View values, float factor) {
+  const double squared_norm = 1;
+  kernels::cuda::clip(nullptr, Mirror(values).view(), table_of_one(values.count()).view(),
+                      Mirror(ConstView(&squared_norm, 1)).view(), factor * (1 + 1e-6));
+}
+
+void adamw_on_gpu(const kernels::AdamWTensors& tensors, const kernels::AdamWStep& step) {
+  kernels::cuda::adamw(nullptr,
+                       {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
+                        Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
+                       table_of_one(tensors.value.count()).view(), step);
+}
+
+}  // namespace
+
+std::vector<Target> targets() {
+  return {{"Gpu", 0, select_gpu, cast_on_gpu, reduce_on_gpu, sum_of_squares_on_gpu, scale_on_gpu,
+           adamw_on_gpu}};
+}
+
+}  // namespace meshard::test

@@ -1,0 +1,93 @@
+# How tests are compiled, linked and given to ctest. Their code is compiled once, apart from any
+# meshard, so that it can be linked both to the real one and to the one on the GPU simulator.
+
+# Open MPI refuses root and more ranks than cores unless told, and needs no ssh or network here.
+# It also waits a second between signals when it ends a job, which the fault tests can spare.
+set(test_environment
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_plm=^rsh OMPI_MCA_odls_base_sigkill_timeout=0
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader)
+
+set(test_rank_counts 1 2 3 4 6)
+set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds that suites run with in the GPU simulator")
+
+# Takes the arguments of add_library.
+function(meshard_test_code target)
+  add_library(${target} ${ARGN})
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE GTest::gtest fmt::fmt
+    $<TARGET_NAME_IF_EXISTS:MPI::MPI_CXX> $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
+  target_compile_definitions(${target} PRIVATE
+    TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  # Tests take longer to compile than to run. Their references must not fuse operations.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> -ffp-contract=off)
+  meshard_warnings(${target})
+endfunction()
+
+# Takes what to link.
+function(meshard_test_program target)
+  add_executable(${target})
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+function(meshard_register name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" TIMEOUT 600)
+endfunction()
+
+# A GoogleTest program that runs as one process. Takes its sources, and after LINK what else it needs.
+function(meshard_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINK")
+  meshard_test_code(${name}-tests OBJECT ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name}-tests PRIVATE ${arg_LINK})
+  meshard_test_program(test-${name}
+    ${name}-tests ${arg_LINK} test-support meshard GTest::gtest_main)
+  meshard_register(${name} COMMAND test-${name} --gtest_brief=1)
+endfunction()
+
+# Takes pairs of a macro and a program, whose path such a test then finds in the macro.
+function(meshard_test_runs name)
+  while(ARGN)
+    list(POP_FRONT ARGN macro program)
+    target_compile_definitions(${name}-tests PRIVATE ${macro}="$<TARGET_FILE:${program}>")
+    add_dependencies(test-${name} ${program})
+  endwhile()
+endfunction()
+
+# Runs test-<name> at each rank count, and once more below MPI_THREAD_MULTIPLE.
+function(meshard_register_ranks name seeds)
+  set(program $<TARGET_FILE:test-${name}> --gtest_brief=1)
+  foreach(ranks IN LISTS test_rank_counts)
+    foreach(seed IN LISTS seeds)
+      meshard_register(${name}-np${ranks}-seed${seed}
+        COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} ${program} ENVIRONMENT TEST_SEED=${seed})
+    endforeach()
+  endforeach()
+  meshard_register(${name}-np3-plain-init COMMAND ${MPIEXEC_EXECUTABLE} -n 3 ${program}
+    ENVIRONMENT TEST_PLAIN_MPI_INIT=1)
+endfunction()
+
+# One that runs under mpirun: on the HOST, in the SIMULATOR, or by ci/gpu on a real GPU.
+function(meshard_mpi_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST;SIMULATOR;GPU" "" "LINK")
+  meshard_test_code(${name}-tests OBJECT ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name}-tests PRIVATE ${arg_LINK})
+  set(parts ${name}-tests ${arg_LINK} test-mpi-main test-support)
+  if(arg_HOST OR arg_GPU)
+    meshard_test_program(test-${name} ${parts} test-machine-real meshard)
+  endif()
+  if(arg_HOST)
+    meshard_register_ranks(${name} 1)
+  endif()
+  if(arg_SIMULATOR AND MESHARD_WITH_CUDA)
+    meshard_test_program(test-${name}-simulated ${parts} test-machine-simulated meshard-simulated)
+    meshard_register_ranks(${name}-simulated "${MESHARD_TEST_SEEDS}")
+  endif()
+endfunction()

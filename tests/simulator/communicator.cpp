@@ -1,0 +1,132 @@
+#include "simulator/communicator.hpp"
+
+#include <cstdlib>
+
+namespace meshard::sim {
+namespace {
+
+struct LastLaunch {
+  WorkPtr work;
+  const Communicator* on = nullptr;
+};
+
+void check_launch_order(const Communicator& communicator, const WorkPtr& work) {
+  const char* implicit = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  const LastLaunch before = std::exchange(immortal<LastLaunch>(), {work, &communicator});
+  if (implicit != nullptr && implicit == std::string_view("1")) return;
+  require(!before.work || before.on == &communicator || !before.on->mailbox ||
+              work->follows(*before.work),
+          "{} is in no order with the last launch on another communicator", work->name);
+}
+
+}  // namespace
+
+Meeting Communicator::with_all(const std::string& terms) const {
+  Meeting meeting;
+  for (int peer = 0; peer < size; ++peer) meeting.terms[peer] = terms;
+  return meeting;
+}
+
+bool Communicator::attend(Meeting& meeting) {
+  if (!mailbox) return true;
+  for (const auto& [peer, terms] : meeting.terms) {
+    if (error != ncclSuccess || meeting.sent.contains(peer)) continue;
+    if (mailbox->send(peer, terms + '\0' + meeting.data_for(peer))) {
+      meeting.sent.insert(peer);
+    } else if (started) {
+      error = ncclRemoteError;
+    }
+  }
+  for (const auto& [peer, terms] : meeting.terms) {
+    if (error != ncclSuccess || meeting.received.contains(peer)) continue;
+    const std::optional<std::string> message = mailbox->take(peer);
+    if (!message) continue;
+    const std::string theirs = message->substr(0, message->find('\0'));
+    if (!require(theirs == terms, "ranks disagree: rank {} has '{}', but rank {} has '{}'", rank,
+                 terms, peer, theirs)) {
+      error = ncclInternalError;
+    }
+    meeting.received[peer] = message->substr(theirs.size() + 1);
+  }
+  const std::size_t peers = meeting.terms.size();
+  if (error != ncclSuccess || meeting.sent.size() < peers || meeting.received.size() < peers) {
+    return false;
+  }
+  meeting.finish(meeting.received);
+  return true;
+}
+
+void Communicator::check_ready(std::string_view call) const {
+  require(mailbox != nullptr, "{} on a communicator that has ended", call);
+  require(!in_progress, "{} on a communicator that is still in progress", call);
+  require(!finalized || call == "ncclCommDestroy", "{} after ncclCommFinalize", call);
+}
+
+ncclResult_t Communicator::start(std::function<bool()> step) {
+  in_progress = std::move(step);
+  // Both answers are allowed, so callers must handle both.
+  return state().random() % 2 == 0 ? ncclInProgress : poll();
+}
+
+ncclResult_t Communicator::poll() {
+  if (in_progress && in_progress()) in_progress = nullptr;
+  return error == ncclSuccess && in_progress ? ncclInProgress : error;
+}
+
+ncclResult_t Communicator::launch(const std::string& name, cudaStream_t handle,
+                                  const std::vector<Footprint>& footprints,
+                                  const Meeting& meeting) {
+  check_ready(name);
+  Stream& stream = stream_of(handle);
+  require(stream.gpu == gpu, "{} on another GPU's stream", name);
+  stream.nccl_in_progress = true;
+  // It also runs if the communicator is aborted first, to let go of the stream.
+  return start([=, this, &stream] {
+    stream.nccl_in_progress = false;
+    if (!mailbox) return true;
+    const WorkPtr before = last;
+    last =
+        enqueue(stream, name, footprints, [this, own = meeting]() mutable { return attend(own); });
+    // NCCL runs a communicator's work in order, but meshard must not count on that for its memory.
+    if (before && !before->done) last->after.push_back(before);
+    last->awaited = [this, before] {
+      return mailbox && (!before || before->done) && mailbox->has_mail();
+    };
+    last->needs_peers = [this] { return mailbox != nullptr; };
+    check_launch_order(*this, last);
+    if (mailbox->has_mail()) poke();
+    return true;
+  });
+}
+
+std::string Communicator::describe(const void* buffer, bool with_place) const {
+  const auto* byte = static_cast<const std::byte*>(buffer);
+  for (const Registration& each : registrations) {
+    if (byte < each.begin || byte >= each.begin + each.bytes) continue;
+    return with_place ? fmt::format("registered {} + {}", each.window, byte - each.begin)
+                      : "registered";
+  }
+  return "unregistered";
+}
+
+void Communicator::connect(const std::string& route) {
+  if (routes.insert(route).second) ++state().counts.host_waits;
+}
+
+void Communicator::close() {
+  for (const Registration& each : registrations) {
+    --each.region->registrations;
+    --(each.window != 0 ? state().counts.windows : state().counts.registrations);
+  }
+  registrations.clear();
+  mailbox.reset();
+  poll();
+  --state().counts.live_communicators;
+}
+
+void break_network() {
+  const Locked locked;
+  for (Communicator& communicator : communicators()) communicator.error = ncclRemoteError;
+}
+
+}  // namespace meshard::sim

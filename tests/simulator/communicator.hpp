@@ -1,0 +1,90 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <list>
+#include <map>
+#include <set>
+
+#include "simulator/mailbox.hpp"
+#include "simulator/memory.hpp"
+#include "simulator/streams.hpp"
+
+namespace meshard::sim {
+
+/// A communicator's operation as one rank sees it: a message to, and one from, each of its peers.
+struct Meeting {
+  /// By peer: what the two do together. They must say the same.
+  std::map<int, std::string> terms;
+  std::function<std::string(int peer)> data_for = [](int /*peer*/) { return ""; };
+  std::function<void(std::map<int, std::string>& data_from)> finish = [](auto& /*data*/) {};
+
+  std::set<int> sent{};
+  std::map<int, std::string> received{};
+};
+
+struct Registration {
+  Region* region;
+  const std::byte* begin;
+  std::size_t bytes;
+  int window;  ///< Its number among the communicator's windows, or 0 if it is local.
+};
+
+struct Communicator {
+  /// Terms that all ranks share, this one included.
+  [[nodiscard]] Meeting with_all(const std::string& terms) const;
+
+  /// Takes the meeting as far as it goes, and says whether it is over.
+  bool attend(Meeting& meeting);
+
+  /// Reports a call that may not be made now.
+  void check_ready(std::string_view call) const;
+
+  /// The communicator is in progress until `step` says that it is done.
+  ncclResult_t start(std::function<bool()> step);
+  ncclResult_t poll();
+
+  /// Starts to put a meeting on a stream.
+  ncclResult_t launch(const std::string& name, cudaStream_t handle,
+                      const std::vector<Footprint>& footprints, const Meeting& meeting);
+
+  /// How NCCL would see a buffer: registered or not, and if asked, where in which window.
+  [[nodiscard]] std::string describe(const void* buffer, bool with_place) const;
+
+  /// The first operation of a kind, or with a peer, blocks the host.
+  void connect(const std::string& route);
+
+  void close();
+
+  std::string id;
+  int rank = 0;
+  int size = 0;
+  int gpu = 0;
+  std::unique_ptr<Mailbox> mailbox{};  ///< Null once it is destroyed or aborted.
+  ncclResult_t error = ncclSuccess;
+  std::function<bool()> in_progress{};
+  bool started = false;
+  bool finalized = false;
+  WorkPtr last{};
+  std::uint64_t sums = 0;
+  int windows_made = 0;
+  std::list<Registration> registrations{};
+  std::set<std::string> routes{};
+};
+
+/// They stay for ever, so that a use after the end is found.
+inline std::list<Communicator>& communicators() { return immortal<std::list<Communicator>>(); }
+
+inline Communicator& communicator_of(ncclComm_t handle) {
+  return *reinterpret_cast<Communicator*>(handle);
+}
+
+/// Runs the body of an NCCL call, unless an error is injected.
+template <class Body>
+ncclResult_t nccl_call(std::string_view name, const Body& body) {
+  const Locked locked;
+  const int status = injected(name);
+  return status != 0 ? static_cast<ncclResult_t>(status) : body();
+}
+
+}  // namespace meshard::sim

@@ -1,0 +1,262 @@
+// The calls of the CUDA runtime that meshard and its tests make.
+
+#include <algorithm>
+#include <cstring>
+
+#include "simulator/memory.hpp"
+#include "simulator/streams.hpp"
+
+struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
+  int gpu;
+  meshard::sim::WorkPtr record;
+};
+
+namespace meshard::sim {
+namespace {
+
+constexpr int kHighestPriority = -5;
+
+thread_local cudaError_t last_error = cudaSuccess;
+
+/// `body` returns a status, or nothing for success.
+template <class Body>
+cudaError_t cuda_call(std::string_view name, const Body& body) {
+  const Locked locked;
+  auto status = static_cast<cudaError_t>(injected(name));
+  if (state().machine.driver / 1000 < CUDART_VERSION / 1000) status = cudaErrorInsufficientDriver;
+  if (status == cudaSuccess) {
+    if constexpr (std::is_void_v<decltype(body())>) {
+      body();
+    } else {
+      status = body();
+    }
+  }
+  if (status != cudaSuccess && status != cudaErrorNotReady) last_error = status;
+  return status;
+}
+
+cudaError_t answer(bool done) { return done ? cudaSuccess : cudaErrorNotReady; }
+
+cudaError_t allocate_as(void** result, std::size_t bytes, Kind kind) {
+  *result = allocate(bytes, kind);
+  return *result != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  std::vector<Footprint> footprints;
+  if (region_of(from) != nullptr) footprints.push_back({from, bytes, false});
+  if (region_of(to) != nullptr) footprints.push_back({to, bytes, true});
+  // With pageable memory it may block, and is counted so. Or it may not, and here it does not.
+  if (footprints.size() < 2) ++state().counts.host_waits;
+  require(std::abs(static_cast<std::byte*>(to) - static_cast<const std::byte*>(from)) >=
+              static_cast<std::ptrdiff_t>(bytes),
+          "the two sides of a copy overlap");
+  enqueue(stream_of(stream), "a copy", footprints, [=] {
+    std::memcpy(bytes_at(to), bytes_at(from), bytes);
+    return true;
+  });
+}
+
+void enqueue_wait(Stream& stream, const CUevent_st& event) {
+  if (!require(event.record != nullptr, "a stream waits for an event that was never recorded")) {
+    return;
+  }
+  if (state().drops && state().drops(stream.number, event.record->stream)) return;
+  enqueue(stream, "a wait", {}, nullptr, event.record);
+}
+
+}  // namespace
+}  // namespace meshard::sim
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+using namespace meshard::sim;
+
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+const char* cudaGetErrorName(cudaError_t /*status*/) { return "cudaErrorSimulated"; }
+const char* cudaGetErrorString(cudaError_t status) {
+  return status == cudaErrorIllegalAddress ? "an illegal memory access" : "a simulated error";
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = state().machine.driver;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  return cuda_call(__func__, [&] {
+    if (visible_gpus().empty()) return cudaErrorNoDevice;
+    *count = static_cast<int>(visible_gpus().size());
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  return cuda_call("cudaGetDeviceProperties", [&] {
+    *properties = {};
+    std::string_view("simulated GPU").copy(properties->name, sizeof(properties->name));
+    properties->uuid.bytes[0] = static_cast<char>(visible_gpus().at(gpu));
+  });
+}
+
+cudaError_t cudaGetDevice(int* gpu) {
+  return cuda_call(__func__, [&] { *gpu = current_gpu(); });
+}
+
+cudaError_t cudaSetDevice(int gpu) {
+  return cuda_call(__func__, [&] {
+    if (gpu < 0 || gpu >= std::ssize(visible_gpus())) return cudaErrorInvalidDevice;
+    current_gpu() = gpu;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  return cuda_call(__func__, [] {
+    refuse_beside_nccl("cudaDeviceSynchronize");
+    finish_all();
+  });
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  return cuda_call(__func__, [&] { return allocate_as(memory, bytes, Kind::gpu); });
+}
+
+cudaError_t cudaMallocHost(void** memory, size_t bytes) {
+  return cuda_call(__func__, [&] { return allocate_as(memory, bytes, Kind::pinned); });
+}
+
+cudaError_t cudaFree(void* memory) {
+  return cuda_call(__func__, [&] { release(memory, Kind::gpu); });
+}
+
+cudaError_t cudaFreeHost(void* memory) {
+  return cuda_call(__func__, [&] { release(memory, Kind::pinned); });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* place, const void* address) {
+  return cuda_call(__func__, [&] {
+    *place = {};
+    if (const Region* region = region_of(address)) {
+      place->type = region->kind == Kind::pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+      place->device = region->gpu;
+    }
+  });
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    require(kind == cudaMemcpyDefault, "only cudaMemcpyDefault is simulated");
+    enqueue_copy(to, from, bytes, stream);
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    enqueue(stream_of(stream), "a memset", {{memory, bytes, true}}, [=] {
+      std::memset(bytes_at(memory), value, bytes);
+      return true;
+    });
+  });
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  return cuda_call(__func__, [&] {
+    *lowest = 0;
+    *highest = kHighestPriority;
+  });
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  return cuda_call(__func__, [&] {
+    *stream =
+        make_stream(flags != cudaStreamNonBlocking, std::clamp(priority, kHighestPriority, 0));
+  });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
+  return cuda_call(__func__, [&] { *priority = stream_of(stream).priority; });
+}
+
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  return cuda_call(__func__,
+                   [&] { *flags = stream_of(stream).blocking ? 0 : cudaStreamNonBlocking; });
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  return cuda_call(__func__, [&] { stream_of(stream).alive = false; });
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    require(!stream_of(stream).capturing, "a stream was queried while it is captured");
+    return answer(query(stream_of(stream).last));
+  });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return cuda_call(__func__, [&] { enqueue_wait(stream_of(stream), *event); });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  return cuda_call(__func__, [&] { stream_of(stream).capturing = true; });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = nullptr;
+  return cuda_call(__func__, [&] { stream_of(stream).capturing = false; });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t /*graph*/) { return cudaSuccess; }
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return cuda_call("cudaStreamIsCapturing", [&] {
+    if (stream_of(stream).number == 0 && a_blocking_stream_captures()) {
+      return cudaErrorStreamCaptureImplicit;
+    }
+    *status =
+        stream_of(stream).capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return cuda_call(__func__, [&] {
+    ++state().counts.allocations;
+    *event = new CUevent_st{current_gpu(), nullptr};
+  });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  const Locked locked;
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    require(event->gpu == stream_of(stream).gpu, "an event was recorded on another GPU's stream");
+    event->record = enqueue(stream_of(stream), "a record", {}, nullptr);
+  });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return cuda_call(__func__, [&] { return answer(query(event->record)); });
+}
+
+// There is no time here. This only lets a benchmark run through.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  *milliseconds = 1e6F;
+  return cuda_call("cudaEventElapsedTime", [&] {
+    if (!start->record || !end->record) return cudaErrorInvalidResourceHandle;
+    return answer(start->record->done && end->record->done);
+  });
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+#include "kernels/cuda/grid.hpp"
+
+// Runs a kernel's body on the CPU, one thread after another.
+
+namespace meshard::sim {
+
+cudaError_t start_kernel(cudaStream_t stream, const char* name, bool loaded,
+                         kernels::cuda::Grid grid, kernels::cuda::Footprints footprints,
+                         const std::function<void(kernels::cuda::Thread)>& body);
+
+/// The bytes for an access of the running kernel, which must be aligned and in its footprints.
+void* reach(const void* address, std::size_t bytes, std::size_t alignment, bool writes);
+
+/// Takes each thread's value in turn, and stores their sum when it has the block's last.
+void add_to_block_sum(double* place, double value);
+
+}  // namespace meshard::sim

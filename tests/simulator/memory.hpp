@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cuda/grid.hpp"
+#include "simulator/state.hpp"
+
+// GPU memory has addresses that the host cannot touch. Its bytes lie elsewhere.
+
+namespace meshard::sim {
+
+enum class Kind { gpu, nccl, pinned };
+
+struct Region {
+  std::byte* address = nullptr;
+  std::size_t size = 0;
+  Kind kind = Kind::gpu;
+  int gpu = 0;
+  std::vector<std::byte> bytes;
+  int registrations = 0;
+
+  struct Access {
+    Launch by;
+    std::size_t begin;
+    std::size_t end;
+    bool writes;
+  };
+  std::vector<Access> accesses{};
+};
+
+/// Poisoned. Null if the machine has not that much.
+void* allocate(std::size_t bytes, Kind kind);
+void release(void* address, Kind kind);
+
+/// Null for pageable host memory.
+Region* region_of(const void* address);
+
+/// Where the bytes at an address of any kind are.
+std::byte* bytes_at(const void* address);
+
+/// Checks work that is being enqueued against the bounds, and against all work before it.
+void note_access(const Launch& work, const kernels::cuda::Footprint& footprint);
+
+}  // namespace meshard::sim

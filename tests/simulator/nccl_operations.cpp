@@ -1,0 +1,237 @@
+// NCCL's collectives, sends and receives.
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "comm/nccl/api.hpp"
+#include "kernels/cuda/numbers.cuh"
+#include "kernels/with_type.hpp"
+#include "simulator/communicator.hpp"
+
+namespace meshard::sim {
+namespace {
+
+struct Elements {
+  Elements(const void* buffer, std::size_t elements, ncclDataType_t type)
+      : begin(static_cast<const std::byte*>(buffer)), count(elements) {
+    while (detail::nccl_type(dtype) != type && dtype != DType::u64) {
+      dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
+    }
+    require(reinterpret_cast<std::uintptr_t>(buffer) % size_of(dtype) == 0,
+            "NCCL was given a misaligned buffer");
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return count * size_of(dtype); }
+  [[nodiscard]] std::string text() const { return fmt::format("{} {}", count, name_of(dtype)); }
+  [[nodiscard]] std::string read(int slice = 0) const {
+    return {reinterpret_cast<const char*>(bytes_at(begin + (slice * bytes()))), bytes()};
+  }
+  void write(std::string_view data, int slice = 0) const {
+    std::memcpy(bytes_at(begin + (slice * bytes())), data.data(), bytes());
+  }
+
+  const std::byte* begin;
+  std::size_t count;
+  DType dtype = DType::f64;
+};
+
+/// Rounds to T after each addition, as NCCL's ring and tree do.
+template <class T>
+void add_as(std::string& sums, const std::string& terms) {
+  for (std::size_t offset = 0; offset < sums.size(); offset += sizeof(T)) {
+    T sum;
+    T term;
+    std::memcpy(&sum, &sums[offset], sizeof(T));
+    std::memcpy(&term, &terms[offset], sizeof(T));
+    if constexpr (std::is_integral_v<T>) {
+      sum = static_cast<T>(static_cast<std::uint64_t>(sum) + static_cast<std::uint64_t>(term));
+    } else {
+      using Lane = kernels::LaneFor<T, T>;
+      sum = kernels::cuda::narrow<T>(kernels::cuda::widen<Lane>(sum) +
+                                     kernels::cuda::widen<Lane>(term));
+    }
+    std::memcpy(&sums[offset], &sum, sizeof(T));
+  }
+}
+
+/// Adds in an order that changes from call to call, but is the same on all ranks.
+void finish_with_sum(Communicator& communicator, Meeting& meeting, Elements output) {
+  std::vector<int> order(communicator.size);
+  std::iota(order.begin(), order.end(), 0);
+  const std::uint64_t seed = std::stoull(communicator.id.substr(communicator.id.find(' ')));
+  std::shuffle(order.begin(), order.end(), std::mt19937_64(seed + ++communicator.sums));
+  meeting.finish = [=](std::map<int, std::string>& terms) {
+    std::string& sums = terms[order[0]];
+    for (std::size_t turn = 1; turn < order.size(); ++turn) {
+      const auto add = [&]<class T>(T) { add_as<T>(sums, terms[order[turn]]); };
+      if (is_float(output.dtype)) {
+        kernels::with_float_type(output.dtype, add);
+      } else {
+        kernels::with_integer_type(output.dtype, add);
+      }
+    }
+    output.write(sums);
+  };
+}
+
+struct Transfer {
+  Elements data;
+  int peer;
+  bool sends;
+};
+
+struct OpenGroup {
+  int depth = 0;
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Transfer> transfers;
+};
+
+thread_local OpenGroup open_group;
+
+enum class Shape { gather, scatter, same };
+
+ncclResult_t run_collective(const std::string& name, Shape shape, Elements input, Elements output,
+                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  Communicator& communicator = communicator_of(comm);
+  require(open_group.depth == 0, "{} inside a group is not simulated", name);
+  require(op == ncclSum, "{} with another op than ncclSum", name);
+  if (input.count == 0) return ncclSuccess;
+  const std::size_t slice = input.bytes();
+  const Footprint from{input.begin, slice * (shape == Shape::scatter ? communicator.size : 1),
+                       false};
+  const Footprint to{output.begin, slice * (shape == Shape::gather ? communicator.size : 1), true};
+  const std::size_t own = communicator.rank * slice;
+  require(input.begin + from.bytes <= output.begin || output.begin + to.bytes <= input.begin ||
+              input.begin + (shape == Shape::scatter ? own : 0) ==
+                  output.begin + (shape == Shape::gather ? own : 0),
+          "the buffers of {} overlap, but not as a call in place needs", name);
+
+  Meeting meeting = communicator.with_all(
+      fmt::format("{} of {}, from {} to {}", name, input.text(),
+                  communicator.describe(input.begin, shape != Shape::gather),
+                  communicator.describe(output.begin, shape != Shape::scatter)));
+  meeting.data_for = [=](int peer) { return input.read(shape == Shape::scatter ? peer : 0); };
+  if (shape == Shape::gather) {
+    meeting.finish = [=](std::map<int, std::string>& slices) {
+      for (const auto& [peer, data] : slices) output.write(data, peer);
+    };
+  } else {
+    finish_with_sum(communicator, meeting, output);
+  }
+  communicator.connect(name);
+  return communicator.launch(name, stream, {from, to}, meeting);
+}
+
+ncclResult_t add_transfer(const Transfer& transfer, ncclComm_t comm, cudaStream_t stream) {
+  require(open_group.depth > 0, "a send or receive outside a group is not simulated");
+  require(open_group.transfers.empty() || (open_group.comm == comm && open_group.stream == stream),
+          "a group of several communicators or streams is not simulated");
+  if (transfer.peer < 0 || transfer.peer >= communicator_of(comm).size) return ncclInvalidArgument;
+  open_group.comm = comm;
+  open_group.stream = stream;
+  open_group.transfers.push_back(transfer);
+  return ncclSuccess;
+}
+
+/// Both ends list what goes up, from the lower rank to the higher, and what goes down.
+std::string describe_transfers(const std::vector<Transfer>& transfers, int rank, int peer) {
+  std::string up;
+  std::string down;
+  for (const Transfer& each : transfers) {
+    if (each.peer == peer) (each.sends == (rank <= peer) ? up : down) += each.data.text() + "; ";
+  }
+  require(peer != rank || up == down, "sends to oneself lack their receives in the group");
+  return fmt::format("transfers up: {}down: {}", up, down);
+}
+
+ncclResult_t run_transfers(const OpenGroup& group) {
+  Communicator& communicator = communicator_of(group.comm);
+  const std::vector<Transfer>& transfers = group.transfers;
+  Meeting meeting;
+  std::vector<Footprint> footprints;
+  for (const Transfer& each : transfers) {
+    for (const Footprint& other : footprints) {
+      const auto* begin = static_cast<const std::byte*>(other.begin);
+      require((each.sends && !other.writes) || each.data.begin >= begin + other.bytes ||
+                  begin >= each.data.begin + each.data.bytes(),
+              "the buffers of a group's transfers overlap");
+    }
+    footprints.push_back({each.data.begin, each.data.bytes(), !each.sends});
+    meeting.terms[each.peer] = describe_transfers(transfers, communicator.rank, each.peer);
+    communicator.connect(fmt::format("{} {}", each.sends ? "to" : "from", each.peer));
+  }
+  meeting.data_for = [transfers](int peer) {
+    std::string data;
+    for (const Transfer& each : transfers) {
+      if (each.sends && each.peer == peer) data += each.data.read();
+    }
+    return data;
+  };
+  meeting.finish = [transfers](std::map<int, std::string>& data) {
+    for (const Transfer& each : transfers) {
+      if (each.sends) continue;
+      each.data.write(data[each.peer]);
+      data[each.peer].erase(0, each.data.bytes());
+    }
+  };
+  return communicator.launch("ncclSend/ncclRecv", group.stream, footprints, meeting);
+}
+
+}  // namespace
+}  // namespace meshard::sim
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+using namespace meshard::sim;
+
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    return run_collective("ncclAllGather", Shape::gather, {from, count, type}, {to, count, type},
+                          ncclSum, comm, stream);
+  });
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    return run_collective("ncclReduceScatter", Shape::scatter, {from, count, type},
+                          {to, count, type}, op, comm, stream);
+  });
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    return run_collective("ncclAllReduce", Shape::same, {from, count, type}, {to, count, type}, op,
+                          comm, stream);
+  });
+}
+
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__,
+                   [&] { return add_transfer({{from, count, type}, peer, true}, comm, stream); });
+}
+
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return nccl_call(__func__,
+                   [&] { return add_transfer({{to, count, type}, peer, false}, comm, stream); });
+}
+
+ncclResult_t ncclGroupStart() {
+  return nccl_call(__func__, [] {
+    ++open_group.depth;
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclGroupEnd() {
+  const Locked locked;
+  if (open_group.depth == 0) return ncclInvalidUsage;
+  if (--open_group.depth > 0 || open_group.transfers.empty()) return ncclSuccess;
+  return run_transfers(std::exchange(open_group, {}));
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

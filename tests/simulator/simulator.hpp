@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+// A GPU that links in place of the CUDA runtime and NCCL. This is what tests can ask of it.
+// docs/gpu-testing.md lists the rules that it enforces.
+
+namespace meshard::sim {
+
+struct Machine {
+  std::uint64_t seed = 1;       ///< For the order among streams, and of NCCL's sums.
+  int gpus = 8;                 ///< Before CUDA_VISIBLE_DEVICES, which is read too.
+  int driver = CUDART_VERSION;  ///< 0 for none.
+  int nccl = 0;                 ///< 0 for the header's.
+};
+
+/// Also ends the injections and drops below.
+void configure(const Machine& machine);
+
+/// A broken rule ends the process, unless one of these is alive to collect it.
+class Findings {
+ public:
+  Findings();
+  Findings(const Findings&) = delete;
+  Findings& operator=(const Findings&) = delete;
+  ~Findings();
+
+  /// A line for each.
+  [[nodiscard]] std::string text() const;
+
+ private:
+  std::string text_;
+};
+
+struct Counts {
+  int allocations = 0;  ///< Of memory, streams and events.
+  int host_waits = 0;   ///< Calls in which the application's thread waits for the GPU, or asks it.
+  int kernels = 0;
+  int live_allocations = 0;  ///< Of memory.
+  int live_communicators = 0;
+  int windows = 0;        ///< Live symmetric registrations.
+  int registrations = 0;  ///< Live local ones.
+  int aborts = 0;
+};
+
+Counts counts();
+
+/// Whether this thread is in the simulator, whose use of the heap is not the library's.
+bool inside();
+
+/// The next `times` calls whose names start so do nothing, and return the status.
+void inject(const std::string& calls, int status, int times = 1);
+
+/// Gives all communicators an asynchronous error, after which their work never ends.
+void break_network();
+
+/// Streams are numbered in the order of their making. The legacy stream is 0.
+int number_of(cudaStream_t stream);
+int streams_made();
+
+/// cudaStreamWaitEvent does nothing where this says so.
+void drop_waits(std::function<bool(int waiting_stream, int recording_stream)> which);
+
+/// A kernel, copy or NCCL operation.
+struct Launch {
+  std::string name;
+  int stream = 0;
+  std::vector<std::uint32_t> clock;  ///< By stream: how much of its work must be done first.
+
+  [[nodiscard]] bool follows(const Launch& other) const {
+    return other.stream < std::ssize(clock) && clock[other.stream] >= other.clock[other.stream];
+  }
+};
+
+/// What `action` enqueues.
+std::vector<Launch> launches_of(const std::function<void()>& action);
+
+}  // namespace meshard::sim

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "meshard/device.hpp"
+
+// What a suite runs on. A program links machine_real.cpp or machine_simulated.cpp.
+
+namespace meshard::test {
+
+/// Always CUDA in the simulator. On a real machine, TEST_DEVICE=cuda asks for it.
+Device tested_device();
+
+inline bool on_gpu() { return tested_device() == Device::cuda; }
+
+bool is_simulated();
+
+/// Whether this thread is in the simulator's own code.
+bool inside_simulator();
+
+/// Starts a simulated GPU afresh.
+void reseed_machine(std::uint64_t seed);
+
+}  // namespace meshard::test
