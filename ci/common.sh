@@ -32,14 +32,20 @@ install_packages() {
 }
 
 install_build_packages() {
-  local packages=(g++ ninja-build pkg-config libcli11-dev libfmt-dev libgtest-dev libhwy-dev
-    libopenblas-dev nlohmann-json3-dev)
+  local packages=(g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libfmt-dev libgtest-dev
+    libhwy-dev libopenblas-dev nlohmann-json3-dev)
   # A site's own CMake and MPI, from modules for instance, come before the distribution's.
   command -v cmake >/dev/null || packages+=(cmake)
   case "$(command -v mpicxx || true)" in
     "" | /usr/bin/* | /bin/*) packages+=(libopenmpi-dev openmpi-bin) ;;
   esac
   install_packages "${packages[@]}"
+}
+
+# Open MPI refuses root, and more ranks than cores, unless told.
+allow_any_mpirun() {
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
 # Takes further CMake options.

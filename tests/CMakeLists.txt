@@ -42,7 +42,20 @@ if(MESHARD_WITH_CUDA)
   meshard_test_program(test-gpu-kernels-simulated gpu-kernel-tests kernel-tests
     test-machine-simulated test-support meshard-simulated GTest::gtest_main)
   meshard_register(gpu-kernels-simulated COMMAND test-gpu-kernels-simulated --gtest_brief=1)
-  #GPUTESTS
+  meshard_mpi_test(cuda GPU SIMULATOR device/cuda_test.cpp)
+
+  # These ask the simulator what happened, or have it fail.
+  meshard_mpi_test(nccl SIMULATOR
+    comm/nccl/bootstrap_test.cpp comm/nccl/launches_test.cpp fsdp/gpu_schedule_test.cpp)
+  meshard_test_code(gpu-fault-tests OBJECT comm/nccl/faults_test.cpp)
+  meshard_test_program(test-gpu-faults-simulated gpu-fault-tests test-mpi-main
+    test-machine-simulated test-support meshard-simulated)
+  meshard_register(gpu-faults-simulated
+    COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-gpu-faults-simulated> --gtest_brief=1)
+  meshard_test_code(simulator-tests OBJECT simulator/simulator_test.cpp)
+  meshard_test_program(test-simulator
+    simulator-tests test-support meshard-simulated GTest::gtest_main)
+  meshard_register(simulator COMMAND test-simulator --gtest_brief=1)
 endif()
 
 # Whole jobs.
@@ -64,4 +77,24 @@ if(MESHARD_BUILD_EXAMPLES)
   meshard_mpi_test(gpt2 HOST SIMULATOR gpt2/model_test.cpp LINK gpt2-objects)
   meshard_test(trainer gpt2/trainer_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(trainer TRAINER meshard-gpt2)
+  if(MESHARD_WITH_CUDA)
+    meshard_test_program(gpt2-simulated $<TARGET_OBJECTS:meshard-gpt2> gpt2-objects meshard-simulated)
+    meshard_test_runs(trainer SIMULATED_TRAINER gpt2-simulated)
+  endif()
+endif()
+
+# The programs for GPUs, from their own objects. Each checks its results, and fails if they are wrong.
+if(TARGET meshard-cuda-mlp)
+  meshard_test_code(simulated-cublas OBJECT examples/simulated_cublas.cpp)
+  meshard_test_program(cuda-mlp-simulated
+    $<TARGET_OBJECTS:meshard-cuda-mlp> simulated-cublas meshard-simulated)
+  meshard_register(cuda-mlp-simulated
+    COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:cuda-mlp-simulated>
+    ENVIRONMENT MESHARD_GPU_STAGING_BYTES=65536)
+endif()
+if(TARGET meshard-gpu-microbench)
+  find_package(benchmark REQUIRED)
+  meshard_test_program(gpu-microbench-simulated
+    $<TARGET_OBJECTS:meshard-gpu-microbench> benchmark::benchmark meshard-simulated)
+  meshard_register(gpu-microbench-simulated COMMAND gpu-microbench-simulated --benchmark_filter=/4096/)
 endif()

@@ -27,9 +27,12 @@ function(meshard_test_code target)
   meshard_warnings(${target})
 endfunction()
 
-# Takes what to link.
+# Takes what to link: libraries, and the objects of other targets.
 function(meshard_test_program target)
-  add_executable(${target})
+  set(objects ${ARGN})
+  list(FILTER objects INCLUDE REGEX TARGET_OBJECTS)
+  list(FILTER ARGN EXCLUDE REGEX TARGET_OBJECTS)
+  add_executable(${target} ${objects})
   target_link_libraries(${target} PRIVATE ${ARGN})
   set_target_properties(${target} PROPERTIES
     LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

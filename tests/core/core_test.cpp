@@ -9,6 +9,7 @@
 #include "meshard/cast.hpp"
 #include "meshard/shape.hpp"
 #include "support/errors.hpp"
+#include "support/variable.hpp"
 
 namespace meshard::test {
 namespace {
@@ -72,8 +73,7 @@ TEST(Text, FoldsRanksAndScalesBytes) {
 }
 
 ContextOptions settings_with(const char* name, const char* value) {
-  const std::unique_ptr<const char, int (*)(const char*)> restore(name, unsetenv);
-  setenv(name, value, 1);
+  const Variable variable(name, value);
   return detail::resolve_settings({.timeout = std::chrono::seconds(7)});
 }
 
@@ -83,6 +83,8 @@ TEST(Settings, TheEnvironmentOverridesOptions) {
   EXPECT_EQ(settings_with("MESHARD_PROGRESS", "caller").progress, ProgressMode::caller);
   EXPECT_EQ(settings_with("MESHARD_LOG", "debug").log, LogLevel::debug);
   EXPECT_EQ(settings_with("MESHARD_CHUNK_BYTES", "4096").chunk_bytes, 4096U);
+  EXPECT_EQ(settings_with("MESHARD_GPU", "3").gpu, 3);
+  EXPECT_EQ(settings_with("MESHARD_GPU_STAGING_BYTES", "4096").gpu_staging_bytes, 4096U);
   EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);
   EXPECT_EQ(settings_with("MESHARD_PRETEND_NODES", "0, 0,1").pretend_nodes, (std::vector{0, 0, 1}));
 }
@@ -94,6 +96,8 @@ TEST(Settings, BadValuesAreNamed) {
       {"MESHARD_TIMEOUT", "nan", "above 0"},
       {"MESHARD_PROGRESS", "on", "auto, thread"},
       {"MESHARD_CHUNK_BYTES", "8", "from 64"},
+      {"MESHARD_GPU", "cuda:0", "the number of a GPU"},
+      {"MESHARD_GPU_STAGING_BYTES", "999999999999", "at most"},
       {"MESHARD_SHM_BYTES", "-1", "bytes"},
       {"MESHARD_PRETEND_NODES", "0,,1", "integers"}};
   for (const auto& entry : cases) {

@@ -125,6 +125,24 @@ TEST_F(Trainer, MatchesAcrossNodes) {
   EXPECT_TRUE(mentions(outcome.out, {"nodes 3"}));
 }
 
+#ifdef SIMULATED_TRAINER
+TEST_F(Trainer, MatchesWithItsShardsOnGpus) {
+  Arguments command = tiny_run() + Arguments{"--device", "cuda"};
+  command[0] = SIMULATED_TRAINER;
+  const Outcome outcome = launch(3, command, {"MESHARD_GPU_STAGING_BYTES=65536"});
+  expect_reference(outcome, 1e-4, 1e-3);
+  EXPECT_TRUE(mentions(outcome.out, {"on its GPU"}));
+}
+#endif
+
+// Without a driver, with one that shows no GPU, or in a build without CUDA.
+TEST_F(Trainer, SaysOnceWhyItHasNoGpu) {
+  EXPECT_TRUE(ends_in_one_error(
+      launch(2, tiny_run() + Arguments{"--device=cuda"}, {"CUDA_VISIBLE_DEVICES=-1"}),
+      {"CUDA", "asked", ", but "}));
+  EXPECT_TRUE(stops({"--device", "gpu"}, {"--device", "cuda"}));
+}
+
 TEST_F(Trainer, WithoutFlagsTheLossFallsAlikeOnAnyRanks) {
   const std::vector<Step> steps = steps_of(launch(2, {TRAINER}));
   ASSERT_EQ(steps.size(), 200U);

@@ -1,0 +1,153 @@
+// Errors of CUDA and NCCL, and ranks that stay away. Some tests wait for a deadline.
+
+#include <cmath>
+
+#include "comm/nccl/api.hpp"
+#include "meshard/cuda.hpp"
+#include "simulator/simulator.hpp"
+#include "support/array.hpp"
+#include "support/errors.hpp"
+#include "support/ranks.hpp"
+
+namespace meshard::test {
+namespace {
+
+constexpr std::chrono::seconds kBrief{2};
+
+/// Whatever happens, no communicator may stay behind.
+class GpuFaults : public testing::Test {
+ protected:
+  void TearDown() override { EXPECT_EQ(sim::counts().live_communicators, 0); }
+
+  static Context start(ProgressMode progress = ProgressMode::automatic) {
+    return Context(MPI_COMM_WORLD, on_tested_device({.timeout = kBrief, .progress = progress}));
+  }
+
+  bool is_last = world_rank() == world_size() - 1;
+};
+
+TEST_F(GpuFaults, AFailedCallFailsEveryLaterOne) {
+  struct Fault {
+    std::string call;
+    int status;
+    ErrorCode code;
+    std::string text;
+  };
+  const std::vector<Fault> faults = {
+      {"cudaLaunchKernel", cudaErrorLaunchFailure, ErrorCode::cuda, "launching the kernel cast"},
+      {"cudaStreamWaitEvent", cudaErrorUnknown, ErrorCode::cuda, "cudaStreamWaitEvent failed"},
+      {"cudaEventRecord", cudaErrorUnknown, ErrorCode::cuda, "cudaEventRecord failed"},
+      {"cudaStreamQuery", cudaErrorIllegalAddress, ErrorCode::cuda, "an illegal memory access"},
+      {"ncclAllGather", ncclSystemError, ErrorCode::nccl, "(3 ranks): ncclAllGather failed"},
+      {"ncclSend", ncclInternalError, ErrorCode::nccl, "ncclSend and ncclRecv failed"}};
+  for (const Fault& fault : faults) {
+    SCOPED_TRACE(fault.call);
+    // Without a watchdog, which could see a peer's abort before this rank's own fault.
+    const Context context = start(ProgressMode::caller);
+    const Group world = context.world();
+    const Array<float> shard(context, 64);
+    const Array<BFloat16> whole(context, std::size_t{64} * context.size());
+    const Stream side = context.make_stream("side");
+    sim::inject(fault.call, fault.status);
+    const auto call = [&] {
+      fault.call == "ncclSend" ? world.reduce_scatter(whole, shard)
+                               : world.all_gather(shard, whole);
+    };
+    EXPECT_TRUE(fails(fault.code, {fault.text}, call));
+    std::vector<float> on_host(1);
+    EXPECT_TRUE(fails(fault.code, {fault.text}, call));
+    EXPECT_TRUE(fails(fault.code, {fault.text}, [&] { side.synchronize(); }));
+    EXPECT_TRUE(fails(fault.code, {fault.text}, [&] { std::ignore = shard.get(); }));
+    EXPECT_TRUE(fails(fault.code, {fault.text}, [&] { world.all_reduce(on_host, on_host); }));
+  }
+}
+
+TEST_F(GpuFaults, AnAsynchronousErrorNamesThePendingCallAndAbortsAllGroups) {
+  const Context context = start();
+  const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
+  const Array<float> values(context, 7);
+  const Stream side = context.make_stream("side");
+  const int aborts = sim::counts().aborts;
+  dp.all_reduce(values, values, {.stream = side});
+  context.world().all_reduce(values, values, {.stream = side});
+  MPI_Barrier(MPI_COMM_WORLD);
+  sim::break_network();
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT_TRUE(fails(ErrorCode::nccl,
+                    {"all_reduce on group \"dp\"", "stream \"side\", at faults_test.cpp",
+                     "call 1, all_reduce (sum) of 7 f32, was pending", "a peer has gone"},
+                    [&] { side.synchronize(); }));
+  EXPECT_EQ(sim::counts().aborts, aborts + 2);
+}
+
+// With more ranks, the first to abort could give the others an error before their deadlines.
+TEST_F(GpuFaults, AnAbsentRankIsATimeout) {
+  const Context context = start(ProgressMode::caller);
+  const Array<float> values(context, 7);
+  if (context.rank() == 0) {
+    EXPECT_TRUE(fails(ErrorCode::timeout, {"group \"world\"", "not finish on the GPU within 2 s"},
+                      [&] { context.world().all_reduce(values, values); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(GpuFaults, TheWatchdogFreesAThreadThatWaitsInCuda) {
+  const Context context = start();
+  const Array<float> values(context, 7);
+  const Stream side = context.make_stream("side");
+  if (context.rank() == 0) {
+    context.world().all_reduce(values, values, {.stream = side});
+    while (cudaStreamQuery(cuda::native(side)) == cudaErrorNotReady) fall_behind();
+    EXPECT_TRUE(fails(ErrorCode::timeout, {"stream \"side\""}, [&] { side.synchronize(); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(GpuFaults, StartingNcclHasADeadline) {
+  const ContextOptions options = on_tested_device({.timeout = kBrief});
+  if (is_last) sim::inject("ncclCommInitRankConfig", ncclSystemError);
+  EXPECT_TRUE(fails(is_last ? ErrorCode::nccl : ErrorCode::timeout,
+                    {is_last ? "starting NCCL failed" : "starting NCCL did not finish within 2 s"},
+                    [&] { Context(MPI_COMM_WORLD, options); }));
+}
+
+TEST_F(GpuFaults, AllHearOfAnIdThatCouldNotBeMade) {
+  const ContextOptions options = on_tested_device();
+  sim::inject("ncclGetUniqueId", ncclSystemError);
+  EXPECT_TRUE(fails(ErrorCode::nccl, {"rank 0: ncclGetUniqueId failed"},
+                    [&] { Context(MPI_COMM_WORLD, options); }));
+}
+
+TEST_F(GpuFaults, OneRankOutOfMemoryFailsABuildOnAllAndItCanBeTriedAgain) {
+  const Context context = start();
+  Fsdp model(Mesh(context, {{"dp", kRest}}));
+  const Unit unit = model.add_unit("u");
+  const Param w = unit.add("w", {1000});
+  for (const std::string call : {"cudaMalloc", "cudaMallocHost", "ncclMemAlloc"}) {
+    if (is_last) sim::inject(call, cudaErrorMemoryAllocation);
+    EXPECT_TRUE(fails(ErrorCode::out_of_memory, {"cannot allocate"}, [&] { model.build(); }));
+  }
+  model.build();
+  const Array<float> ones(context, 1000, 1);
+  unit.backward([&](const Pass& pass) { cast(ones, pass.grad(w)); });
+  model.finish_backward();
+  EXPECT_NEAR(model.clip_grad_norm(100).get(), std::sqrt(1000), 1e-9);
+}
+
+TEST_F(GpuFaults, AnExceptionDropsWorkThatWouldWaitForEver) {
+  const Context context = start();
+  const Array<float> values(context, 7);
+  if (is_last) {
+    EXPECT_TRUE(fails(ErrorCode::io, {"the user's"}, [&] {
+      const Stream side = context.make_stream("side");
+      context.world().all_reduce(values, values, {.stream = side});
+      throw Error(ErrorCode::io, "the user's");
+    }));
+    EXPECT_TRUE(fails(ErrorCode::cancelled, {"stream \"side\" was dropped"},
+                      [&] { std::ignore = values.get(); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+}  // namespace
+}  // namespace meshard::test
