@@ -199,30 +199,29 @@ void time_adamw(benchmark::State& state) {
       [&] { return std::ranges::all_of(all, &Twins::agree); });
 }
 
-template <class... Arguments>
-void add(const char* name, void (*body)(benchmark::State&, Arguments...), Arguments... arguments) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers.
-  benchmark::RegisterBenchmark(name, body, arguments...)
-      ->Arg(1 << 12)  // The cost of a launch.
+void sizes(benchmark::internal::Benchmark* job) {
+  job->Arg(1 << 12)   // The cost of a launch.
       ->Arg(1 << 20)  // In the cache.
       ->Arg(1 << 27)  // Far beyond it.
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
 }
 
+using enum DType;
+BENCHMARK_CAPTURE(time_cast, f32_to_f32, f32, f32)->Apply(sizes);
+BENCHMARK_CAPTURE(time_cast, f32_to_bf16, f32, bf16)->Apply(sizes);
+BENCHMARK_CAPTURE(time_cast, f32_to_f16, f32, f16)->Apply(sizes);
+BENCHMARK_CAPTURE(time_cast, bf16_to_f32, bf16, f32)->Apply(sizes);
+BENCHMARK_CAPTURE(time_reduce, one_f32, f32, 1)->Apply(sizes);
+BENCHMARK_CAPTURE(time_reduce, two_bf16, bf16, 2)->Apply(sizes);
+BENCHMARK_CAPTURE(time_reduce, eight_bf16, bf16, 8)->Apply(sizes);
+BENCHMARK(time_sum_squares)->Apply(sizes);
+BENCHMARK(time_clip)->Apply(sizes);
+BENCHMARK(time_adamw)->Apply(sizes);
+
 void run_benchmarks() {
   benchmark::AddCustomContext("GPU", detail::choose_gpu(std::nullopt, 0).name);
   gpu::preload();
-  add("cast/f32/f32", time_cast, DType::f32, DType::f32);
-  add("cast/f32/bf16", time_cast, DType::f32, DType::bf16);
-  add("cast/f32/f16", time_cast, DType::f32, DType::f16);
-  add("cast/bf16/f32", time_cast, DType::bf16, DType::f32);
-  add("reduce/f32/1 term", time_reduce, DType::f32, 1);
-  add("reduce/bf16/2 terms", time_reduce, DType::bf16, 2);
-  add("reduce/bf16/8 terms", time_reduce, DType::bf16, 8);
-  add("sum_squares", time_sum_squares);
-  add("clip", time_clip);
-  add("adamw", time_adamw);
   benchmark::RunSpecifiedBenchmarks();
 }
 

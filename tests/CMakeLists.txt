@@ -31,10 +31,10 @@ meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
 
 # On both devices.
-meshard_mpi_test(collectives HOST SIMULATOR
+meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
-meshard_mpi_test(fsdp HOST SIMULATOR fsdp/scheduler_test.cpp fsdp/step_test.cpp)
+meshard_mpi_test(fsdp HOST SIMULATOR RANDOM fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
 
 # On GPUs alone.
@@ -61,10 +61,14 @@ endif()
 # Whole jobs.
 meshard_test_code(scenario-code OBJECT jobs/scenarios.cpp)
 meshard_test_code(failing-test OBJECT support/fails_on_last_rank.cpp)
-meshard_test_program(scenarios scenario-code meshard)
+meshard_test_program(scenarios scenario-code test-machine-real meshard)
 meshard_test_program(fails-on-last-rank failing-test test-mpi-main meshard)
 meshard_test(jobs jobs/jobs_test.cpp)
 meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank)
+if(MESHARD_WITH_CUDA)
+  meshard_test_program(scenarios-simulated scenario-code test-machine-simulated meshard-simulated)
+  meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
+endif()
 
 if(MESHARD_BUILD_EXAMPLES)
   # Its objects, not its library, which would bring the real meshard into the simulator.

@@ -10,7 +10,7 @@ set(test_environment
   OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader)
 
 set(test_rank_counts 1 2 3 4 6)
-set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds that suites run with in the GPU simulator")
+set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")
 
 # Takes the arguments of add_library.
 function(meshard_test_code target)
@@ -78,15 +78,18 @@ function(meshard_register_ranks name seeds)
 endfunction()
 
 # One that runs under mpirun: on the HOST, in the SIMULATOR, or by ci/gpu on a real GPU.
+# The simulator takes all seeds, and so does the host for a suite that draws RANDOM calls.
 function(meshard_mpi_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST;SIMULATOR;GPU" "" "LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST;SIMULATOR;GPU;RANDOM" "" "LINK")
   meshard_test_code(${name}-tests OBJECT ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name}-tests PRIVATE ${arg_LINK})
   set(parts ${name}-tests ${arg_LINK} test-mpi-main test-support)
   if(arg_HOST OR arg_GPU)
     meshard_test_program(test-${name} ${parts} test-machine-real meshard)
   endif()
-  if(arg_HOST)
+  if(arg_HOST AND arg_RANDOM)
+    meshard_register_ranks(${name} "${MESHARD_TEST_SEEDS}")
+  elseif(arg_HOST)
     meshard_register_ranks(${name} 1)
   endif()
   if(arg_SIMULATOR AND MESHARD_WITH_CUDA)

@@ -1,5 +1,6 @@
 // Trains a small network to give back its input: FSDP in bf16, on the program's own CUDA stream,
-// with cuBLAS. Start one rank for each GPU:  mpirun -np 8 build/bin/meshard-cuda-mlp
+// with cuBLAS. Start one rank for each GPU:
+//   mpirun -np 8 --bind-to none build/bin/meshard-cuda-mlp
 
 #include <cublas_v2.h>
 
@@ -73,43 +74,10 @@ double mean_square(const ms::Group& group, ms::ConstView errors, const ms::Strea
   return mean;
 }
 
-void train(const ms::Context& context, cudaStream_t own_stream, cublasHandle_t blas) {
-  const ms::Stream stream = ms::cuda::wrap(context, own_stream, "compute");
-  ms::Fsdp model(ms::Mesh(context, {{"dp", ms::kRest}}),
-                 {.precision = {.param = ms::DType::bf16}, .stream = stream});
-  std::vector<ms::Unit> units;
-  std::vector<ms::Param> weights;
-  for (int layer = 0; layer < kLayers; ++layer) {
-    units.push_back(model.add_unit("layer" + std::to_string(layer)));
-    weights.push_back(units.back().add("weight", {kWidth, kWidth}));
-  }
-  model.build();
-  ms::AdamW optimizer(model, {.learning_rate = 1e-2});
-
-  // Layer l reads activations[l]. The last of them holds the errors, which are also a gradient.
-  std::vector<ms::Buffer> activations(kLayers + 1);
-  std::vector<ms::Buffer> gradients(kLayers);
-  for (ms::Buffer& buffer : activations) buffer = context.allocate(kCount, ms::DType::bf16);
-  for (ms::Buffer& buffer : gradients) buffer = context.allocate(kCount, ms::DType::bf16);
-
-  for (int layer = 0; layer < kLayers; ++layer) {
-    const ms::View shard = weights[layer].shard();
-    const std::vector values = uniform(shard.count(), 0.2F, layer, weights[layer].shard_offset());
-    ms::cast(values, shard);
-  }
-  const std::vector batch = uniform(kCount, 1, kLayers + context.rank());
-  std::vector<ms::BFloat16> rounded(kCount);
-  ms::cast(batch, rounded);
-  ms::cast(rounded, activations[0]);
-
-  const auto gate_with = [&](ms::View values, ms::ConstView gates) {
-    check(gate(own_stream, ms::cuda::data<Bf16>(values), ms::cuda::data<Bf16>(gates), kCount),
-          "gate");
-  };
-  std::vector<double> losses;
-  for (int step = 1; step <= kSteps; ++step) {
-    // Nothing in a step waits for the GPU: gathers and reductions run on the model's side streams,
-    // and events order them against this one.
+/// Nothing in a pass waits for the GPU: gathers and reductions run on the model's side streams, and
+/// events order them against the program's.
+struct Network {
+  void forward() const {
     ms::cast(activations[0], activations[kLayers], {.stream = stream});
     for (int layer = 0; layer < kLayers; ++layer) {
       units[layer].forward([&](const ms::Pass& pass) {
@@ -120,6 +88,9 @@ void train(const ms::Context& context, cudaStream_t own_stream, cublasHandle_t b
         if (!last) gate_with(out, out);
       });
     }
+  }
+
+  void backward() const {
     for (int layer = kLayers - 1; layer >= 0; --layer) {
       units[layer].backward([&](const ms::Pass& pass) {
         const ms::View d_out = layer == kLayers - 1 ? activations[kLayers] : gradients[layer + 1];
@@ -130,12 +101,56 @@ void train(const ms::Context& context, cudaStream_t own_stream, cublasHandle_t b
         gate_with(gradients[layer], activations[layer]);
       });
     }
+  }
+
+  void gate_with(ms::View values, ms::ConstView gates) const {
+    check(gate(ms::cuda::native(stream), ms::cuda::data<Bf16>(values), ms::cuda::data<Bf16>(gates),
+               kCount),
+          "gate");
+  }
+
+  ms::Stream stream;
+  cublasHandle_t blas;
+  std::vector<ms::Unit> units{};
+  std::vector<ms::Param> weights{};
+  /// Layer l reads activations[l]. The last of them holds the errors, which are also a gradient.
+  std::vector<ms::Buffer> activations = std::vector<ms::Buffer>(kLayers + 1);
+  std::vector<ms::Buffer> gradients = std::vector<ms::Buffer>(kLayers);
+};
+
+void train(const ms::Context& context, cudaStream_t own_stream, cublasHandle_t blas) {
+  Network network{.stream = ms::cuda::wrap(context, own_stream, "compute"), .blas = blas};
+  ms::Fsdp model(ms::Mesh(context, {{"dp", ms::kRest}}),
+                 {.precision = {.param = ms::DType::bf16}, .stream = network.stream});
+  for (int layer = 0; layer < kLayers; ++layer) {
+    network.units.push_back(model.add_unit("layer" + std::to_string(layer)));
+    network.weights.push_back(network.units.back().add("weight", {kWidth, kWidth}));
+  }
+  model.build();
+  ms::AdamW optimizer(model, {.learning_rate = 1e-2});
+  for (ms::Buffer& each : network.activations) each = context.allocate(kCount, ms::DType::bf16);
+  for (ms::Buffer& each : network.gradients) each = context.allocate(kCount, ms::DType::bf16);
+
+  for (int layer = 0; layer < kLayers; ++layer) {
+    const ms::Param& weight = network.weights[layer];
+    const std::vector values = uniform(weight.shard().count(), 0.2F, layer, weight.shard_offset());
+    ms::cast(values, weight.shard());
+  }
+  const std::vector batch = uniform(kCount, 1, kLayers + context.rank());
+  std::vector<ms::BFloat16> rounded(kCount);
+  ms::cast(batch, rounded);
+  ms::cast(rounded, network.activations[0]);
+
+  std::vector<double> losses;
+  for (int step = 1; step <= kSteps; ++step) {
+    network.forward();
+    network.backward();
     model.finish_backward();
     const ms::GradNorm norm = model.clip_grad_norm(1.0);
     optimizer.step();
 
     if (step != 1 && step % 20 != 0) continue;
-    losses.push_back(mean_square(context.world(), activations[kLayers], stream));
+    losses.push_back(mean_square(context.world(), network.activations[kLayers], network.stream));
     if (context.rank() == 0) {
       std::printf("step %d loss %.6f grad_norm %.6f\n", step, losses.back(), norm.get());
     }

@@ -27,11 +27,14 @@ class AsF32 {
   /// Calls fill(float*), which writes every element.
   template <class Fill>
   void write(meshard::View view, Fill fill) {
-    if (in_place(view)) return fill(view.as<float>().data());
+    if (in_place(view)) {
+      fill(view.as<float>().data());
+      return;
+    }
     const std::span<float> copy = room_for(view);
     fill(copy.data());
-    if (view.device() == meshard::Device::host) return meshard::cast(copy, view);
-    const meshard::View on_host = host_twin_of(view);
+    const meshard::View on_host =
+        view.device() == meshard::Device::host ? view : host_twin_of(view);
     meshard::cast(copy, on_host);
     meshard::cast(on_host, view);
   }

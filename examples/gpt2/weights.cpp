@@ -87,6 +87,7 @@ void load_weights(meshard::Fsdp& fsdp, const Config& config, const std::filesyst
 
 // Outside a pass, a parameter offers this rank's piece, and where that lies in the whole tensor.
 void randomize_weights(meshard::Fsdp& fsdp) {
+  fsdp.invalidate();
   constexpr float kRange = 0.035F;  // Uniform, with GPT-2's standard deviation of 0.02.
   std::uint32_t seed = 0;
   for (const meshard::Param& param : fsdp.params()) {
@@ -100,7 +101,6 @@ void randomize_weights(meshard::Fsdp& fsdp) {
     }
     meshard::cast(values, param.shard());
   }
-  fsdp.invalidate();
 }
 
 }  // namespace gpt2

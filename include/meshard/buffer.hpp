@@ -14,7 +14,8 @@ class Allocation;
 /// Zeroed memory from Group::allocate or Context::allocate, page-aligned on the host.
 ///
 /// Destroying a buffer is local and never waits. A group's buffer on the host goes back to a pool,
-/// and GPU or pinned memory is freed by the next allocation. All memory ends with the context.
+/// and GPU or pinned memory is freed by the next allocation: a symmetric buffer by its group's
+/// next, once all ranks have let go. All memory ends with the context.
 class Buffer {
  public:
   Buffer() = default;

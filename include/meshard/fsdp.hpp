@@ -47,7 +47,7 @@ class Fsdp final : public Stateful {
 
   void zero_grad();
 
-  /// Forgets all gathered copies, so that the next passes see what was written to the shards.
+  /// Forgets all gathered copies, so that the shards can be written, and the next passes see that.
   /// finish_backward, AdamW::step and load do this too.
   void invalidate();
 

@@ -57,6 +57,7 @@ struct AllocateOptions {
 ///
 /// A call that is refused has done nothing. After a mismatch, a timeout or dropped work, the ranks
 /// are out of step, and each collective on the group throws that first error again.
+/// Calls on GPUs are compared only when the context ends.
 class Group {
  public:
   [[nodiscard]] const std::string& name() const;

@@ -49,6 +49,7 @@ class Event {
 /// Destroying the last copy waits for the work, or drops it if an exception is unwinding.
 ///
 /// A GPU's streams are non-blocking: they are not ordered against CUDA's default stream.
+/// Dropping their work fails the context, so an exception first gives it a second to finish.
 class Stream {
  public:
   Stream() = default;

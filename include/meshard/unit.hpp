@@ -24,7 +24,7 @@ class Param {
 
   /// After build(): this rank's f32 piece of the values, and of the averaged gradient. A piece is
   /// a run of the flattened tensor, may be empty, and keeps its address for life.
-  /// When writing values between passes, also call Fsdp::invalidate. The gradient can be asked for
+  /// Before writing values between passes, call Fsdp::invalidate. The gradient can be asked for
   /// only outside passes, and not before a backward phase is finished.
   [[nodiscard]] View shard() const;
   [[nodiscard]] View shard_grad() const;

@@ -135,7 +135,7 @@ void read_into(const File& file, std::uint64_t offset, DType stored_dtype, View 
   for (std::size_t done = 0; done < target.count(); done += chunk) {
     const std::size_t count = std::min(chunk, target.count() - done);
     file.read(offset + (done * element), bounce.first(count * element));
-    cast(ConstView(bounce.data(), count, stored_dtype), target.slice(done, count));
+    meshard::cast(ConstView(bounce.data(), count, stored_dtype), target.slice(done, count));
   }
 }
 
@@ -147,7 +147,7 @@ void read_onto_gpu(const File& file, std::uint64_t offset, DType stored_dtype, V
     const View piece = clamp(target, done, chunk);
     const View on_host(upload.data(), piece.count(), piece.dtype());
     read_into(file, offset + (done * size_of(stored_dtype)), stored_dtype, on_host, bounce);
-    cast(on_host, piece);
+    meshard::cast(on_host, piece);
   }
 }
 

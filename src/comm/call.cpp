@@ -1,5 +1,6 @@
 #include "comm/call.hpp"
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
@@ -55,6 +56,16 @@ Signature Call::signature() const {
           .input_dtype = input.dtype(),
           .output_dtype = output.dtype(),
           .accumulate = accumulate};
+}
+
+std::uint64_t Call::hash(std::uint64_t before) const {
+  const auto word = [](auto field) { return static_cast<std::uint64_t>(field); };
+  for (const std::uint64_t field :
+       {input.count(), fingerprint(subject), word(collective), word(op), word(input.dtype()),
+        word(output.dtype()), word(accumulate), word(order)}) {
+    before = mix(before, field);
+  }
+  return before;
 }
 
 std::string_view name_of(Collective collective) {

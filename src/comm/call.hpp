@@ -54,6 +54,9 @@ struct Call {
   std::string_view stream{};
 
   [[nodiscard]] Signature signature() const;
+
+  /// Folds what the ranks must agree on into the hash of the calls before.
+  [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
 };
 
 using meshard::name_of;

@@ -1,5 +1,7 @@
 #include "comm/group_state.hpp"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "comm/host/host_transport.hpp"
@@ -27,7 +29,7 @@ const Error* GroupState::failure() const {
   // What a failed GPU has left in memory must not go on through the host's calls either.
   if (const Error* cause = runtime_.gpu() != nullptr ? runtime_.gpu()->failure() : nullptr)
     return cause;
-  return setup_.failure();
+  return gpu_mismatch_ ? &*gpu_mismatch_ : setup_.failure();
 }
 
 void GroupState::close(Device device, bool together) noexcept {
@@ -48,6 +50,17 @@ Transport& GroupState::transport(Device device) {
   check_usable();
   static_cast<void>(runtime_.device(device));
   return *lane(device).transport;
+}
+
+void GroupState::compare_gpu_calls() {
+  const std::vector<std::uint64_t> all = setup_.gather("ending the context", gpu_history_);
+  const auto other = std::adjacent_find(all.begin(), all.end(), std::not_equal_to());
+  if (other == all.end()) return;
+  gpu_mismatch_.emplace(
+      ErrorCode::mismatch,
+      fmt::format("ranks {} and {} made different calls on their GPUs in {}, so its results cannot "
+                  "be trusted; MESHARD_LOG=debug lists the calls",
+                  members_.ranks[0], members_.ranks[other - all.begin() + 1], members_.describe()));
 }
 
 void GroupState::check_places(const Call& call, const DeviceStream& stream) const {
@@ -83,6 +96,7 @@ void GroupState::submit(Call call, DeviceStream* stream) {
               members_.describe(), stream->name(), describe(call.signature()),
               call.subject.empty() ? "" : " for ", call.subject);
   }
+  if (stream->device() == Device::cuda) gpu_history_ = call.hash(gpu_history_);
   own.transport->launch(call, *stream);
   // The host's caller stream has done the work already.
   if (blocking && stream->device() != Device::host) stream->synchronize();

@@ -35,6 +35,10 @@ class GroupState {
   SetupChannel& setup();
   Transport& transport(Device device);
 
+  /// Collective, at the context's end. NCCL compares nothing, so this says whether the members
+  /// made the same calls on their GPUs. If not, the group has failed.
+  void compare_gpu_calls();
+
   /// The front door: every collective is checked, numbered and logged here, then launched.
   /// Without a stream, it is done on return.
   void submit(Call call, DeviceStream* stream);
@@ -54,6 +58,8 @@ class GroupState {
   Members members_;
   SetupChannel setup_;
   std::array<Lane, 2> lanes_;
+  std::uint64_t gpu_history_ = 0;  ///< A hash of all calls on the GPU.
+  std::optional<Error> gpu_mismatch_;
   bool connected_ = false;
 };
 

@@ -192,6 +192,7 @@ void Runtime::finish_or_throw() {
   drain();
   if (const Error* cause = failure()) throw Error(*cause);
   finish();
+  if (const Error* cause = failure()) throw Error(*cause);
 }
 
 void Runtime::finish() {
@@ -205,6 +206,12 @@ void Runtime::finish() {
         Waiter(engine(), ranks_may_be_lost ? std::min(kPatienceAfterFailure, limit) : limit),
         "ending the context");
   none_failed_ = bootstrap_->all("ending the context", cause == nullptr);
+  if (gpu_ && none_failed_) {
+    // All ranks go through their groups in the order of the keys.
+    for (auto& [key, group] : groups_) group.compare_gpu_calls();
+    if (const Error* mismatch = failure()) log_.write(LogLevel::warn, "{}", mismatch->what());
+    none_failed_ = bootstrap_->all("ending the context", failure() == nullptr);
+  }
   all_finished_ = true;
 }
 

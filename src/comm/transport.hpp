@@ -28,6 +28,9 @@ class Transport {
   /// only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
+  /// Collective. Does now what the first sum in that order would block for.
+  virtual void prepare(SumOrder /*order*/) {}
+
   /// Local. The context is ending, and MPI still works. With `together`, all ranks are idle.
   virtual void close(bool together) noexcept = 0;
 

@@ -18,6 +18,12 @@ constexpr std::size_t round_up(std::size_t value, std::size_t to) {
 }
 constexpr std::size_t round_down(std::size_t value, std::size_t to) { return value / to * to; }
 
+/// Folds a word into a hash.
+constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
+  hash = (hash ^ (hash >> 32) ^ word) * 0x9E3779B97F4A7C15;
+  return hash + 1;
+}
+
 /// The dtype that a reduction adds in.
 constexpr DType accumulator_of(DType input, DType output) {
   if (!is_float(input)) return input;

@@ -9,6 +9,7 @@ Reducer::Reducer(Shards& shards)
       gradients_(shards.plan.units.size()),
       touched_(shards.plan.params.size()),
       stream_(shards, "fsdp.reduce", shards.plan.grad_slots.counts.size()) {
+  shards.transport().prepare(shards.blueprint.order());
   for (const std::size_t count : shards.plan.grad_slots.counts) {
     slots_.push_back({.memory = shards.transport().allocate(count, shards.blueprint.grad_dtype(),
                                                             /*symmetric=*/true),

@@ -108,7 +108,7 @@ class RandomCalls : public Placed {
       return random_values(random, trial.from, count);
     }
     std::vector<double> values(count);
-    for (double& value : values) value = static_cast<double>(random() % 81) - 40;
+    for (double& value : values) value = static_cast<double>(random() % 61) - 30;
     return values;
   }
 

@@ -20,20 +20,19 @@ namespace {
 std::atomic<bool> counting = false;
 std::atomic<long> allocations = 0;
 
-bool is_a_dependency(void* code) {
+bool is_mpi(void* code) {
   Dl_info library{};
   if (dladdr(code, &library) == 0 || library.dli_fname == nullptr) return false;
   const std::string_view path = library.dli_fname;
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  constexpr std::array kPrefixes = {"libmpi", "libopen-", "libpmix", "libevent",
-                                    "mca_",   "libcuda",  "libnccl"};
+  constexpr std::array kPrefixes = {"libmpi", "libopen-", "libpmix", "libevent", "mca_"};
   return std::ranges::any_of(kPrefixes,
                              [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
-// MPI, CUDA and NCCL grow their own pools when they like, which is beyond the library.
+// MPI grows its own pools when it likes, which is beyond the library.
 void count(void* caller) {
-  if (counting && !meshard::test::inside_simulator() && !is_a_dependency(caller)) ++allocations;
+  if (counting && !meshard::test::inside_simulator() && !is_mpi(caller)) ++allocations;
 }
 
 }  // namespace

@@ -101,8 +101,9 @@ bool overlap(const sim::Launch& first, const sim::Launch& second) {
 using GpuSteps = Placed;
 
 TEST_P(GpuSteps, NeitherAllocateNorWaitFromTheFirstOn) {
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    Network network(context, {.precision = {dtype}});
+  for (const FsdpOptions& options :
+       {FsdpOptions{}, {.precision = {DType::bf16}}, {.order = SumOrder::ordered}}) {
+    Network network(context, options);
     network.with_own_collective = true;
     const sim::Counts before = sim::counts();
     for (int step = 0; step < 3; ++step) network.step();

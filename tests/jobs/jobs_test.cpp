@@ -59,6 +59,25 @@ TEST(OneError, ForEnqueuedWorkThatNobodyWaitedFor) {
       ends_in_one_error(scenario("unheard_mismatch_on_a_stream"), {"stream \"side\"", "disagree"}));
 }
 
+#ifdef SIMULATED_SCENARIOS
+Outcome on_gpus(const std::string& name) {
+  return launch(3, {SIMULATED_SCENARIOS, name}, {"MESHARD_GPU_STAGING_BYTES=65536"});
+}
+
+TEST(OneError, OnGpusIsTheCauseAndNotNcclsEcho) {
+  for (int turn = 0; turn < 3; ++turn) {
+    EXPECT_TRUE(ends_in_one_error(on_gpus("throw_with_work_on_the_device"),
+                                  {"rank 2: the user's own error"}));
+  }
+  EXPECT_TRUE(ends_in_one_error(on_gpus("throw_in_a_pass"), {"rank 2: the user's own error"}));
+}
+
+TEST(OneError, OnGpusForCallsThatNcclCannotTellApart) {
+  EXPECT_TRUE(ends_in_one_error(on_gpus("different_ops_on_the_device"),
+                                {"ranks 0 and 2 made different calls", "group \"world\""}));
+}
+#endif
+
 TEST(Deadlines, BoundSetUpAndTeardown) {
   const Arguments brief = {"MESHARD_TIMEOUT=2"};
   const std::string late = "not all ranks arrived within 2";

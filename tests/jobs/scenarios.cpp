@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "meshard/meshard.hpp"
+#include "support/machine.hpp"
 
 namespace {
 
@@ -124,6 +125,19 @@ std::map<std::string, std::function<void(ms::Context&)>> programs() {
          if (context.rank() > 0) throw std::runtime_error("the user's own error");
          MPI_Barrier(MPI_COMM_WORLD);
        }},
+      {"throw_with_work_on_the_device",
+       [](ms::Context& context) {
+         const ms::Buffer values = context.allocate(8, ms::DType::f32);
+         const ms::Stream side = context.make_stream("side");
+         if (is_last(context)) throw std::runtime_error("the user's own error");
+         context.world().all_reduce(values, values, {.stream = side});
+         side.synchronize();
+       }},
+      {"different_ops_on_the_device",
+       [](ms::Context& context) {
+         const ms::Buffer values = context.allocate(8, ms::DType::f32);
+         context.world().all_reduce(values, values, {is_last(context) ? ms::Op::avg : ms::Op::sum});
+       }},
       {"unheard_mismatch_on_a_stream",
        [](ms::Context& context) {
          std::vector<float> values(is_last(context) ? 9 : 8);
@@ -191,7 +205,7 @@ int main(int argc, char** argv) {
   } else if (name == "before_mpi") {
     before_mpi();
   } else {
-    return ms::run(argc, argv, programs().at(name));
+    return ms::run(argc, argv, programs().at(name), {.device = ms::test::tested_device()});
   }
   return 0;
 }

@@ -63,6 +63,9 @@ void Communicator::check_ready(std::string_view call) const {
 }
 
 ncclResult_t Communicator::start(std::function<bool()> step) {
+  require(unfinished_call() == nullptr || unfinished_call() == this || !unfinished_call()->mailbox,
+          "before 2.26, NCCL crashes if a polled call is followed by one on another communicator");
+  if (simulated_nccl() < NCCL_VERSION(2, 26, 0)) unfinished_call() = this;
   in_progress = std::move(step);
   // Both answers are allowed, so callers must handle both.
   return state().random() % 2 == 0 ? ncclInProgress : poll();

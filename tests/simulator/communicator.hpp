@@ -72,6 +72,16 @@ struct Communicator {
   std::set<std::string> routes{};
 };
 
+inline int simulated_nccl() {
+  return state().machine.nccl != 0 ? state().machine.nccl : NCCL_VERSION_CODE;
+}
+
+/// The communicator of which this thread's last call has left state behind.
+inline const Communicator*& unfinished_call() {
+  thread_local const Communicator* communicator = nullptr;
+  return communicator;
+}
+
 /// They stay for ever, so that a use after the end is found.
 inline std::list<Communicator>& communicators() { return immortal<std::list<Communicator>>(); }
 

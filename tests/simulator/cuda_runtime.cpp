@@ -23,6 +23,8 @@ template <class Body>
 cudaError_t cuda_call(std::string_view name, const Body& body) {
   const Locked locked;
   auto status = static_cast<cudaError_t>(injected(name));
+  if (status == cudaErrorIllegalAddress) state().spoilt = true;
+  if (state().spoilt) status = cudaErrorIllegalAddress;
   if (state().machine.driver / 1000 < CUDART_VERSION / 1000) status = cudaErrorInsufficientDriver;
   if (status == cudaSuccess) {
     if constexpr (std::is_void_v<decltype(body())>) {
@@ -51,7 +53,14 @@ void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaStream_t st
   require(std::abs(static_cast<std::byte*>(to) - static_cast<const std::byte*>(from)) >=
               static_cast<std::ptrdiff_t>(bytes),
           "the two sides of a copy overlap");
+  // The host may neither change what a pending copy reads, nor read what it writes.
+  const std::string source = is_pinned_and_idle(from, bytes)
+                                 ? std::string(static_cast<const char*>(from), bytes)
+                                 : std::string();
+  if (is_pinned_and_idle(to, bytes)) std::memset(to, static_cast<int>(kPoison), bytes);
   enqueue(stream_of(stream), "a copy", footprints, [=] {
+    require(source.empty() || std::memcmp(source.data(), from, bytes) == 0,
+            "the host changed pinned memory under a copy");
     std::memcpy(bytes_at(to), bytes_at(from), bytes);
     return true;
   });
@@ -212,7 +221,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t /*graph*/) { return cudaSuccess; }
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode());
   return cudaSuccess;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <map>
@@ -15,9 +16,6 @@ namespace {
 constexpr std::size_t kAddresses = std::size_t{1} << 38;
 constexpr std::size_t kLargest = std::size_t{1} << 33;
 constexpr std::size_t kPageBytes = 4096;
-
-// NaN in every float dtype.
-constexpr std::byte kPoison{0xFF};
 
 std::byte* first_address = nullptr;
 struct sigaction fault_action_before;
@@ -99,6 +97,15 @@ std::byte* bytes_at(const void* address) {
   auto* byte = static_cast<std::byte*>(const_cast<void*>(address));
   Region* region = region_of(address);
   return region == nullptr ? byte : &region->bytes[byte - region->address];
+}
+
+bool is_pinned_and_idle(const void* address, std::size_t bytes) {
+  const Region* region = region_of(address);
+  if (region == nullptr || region->kind != Kind::pinned) return false;
+  const std::size_t begin = static_cast<const std::byte*>(address) - region->address;
+  return std::ranges::none_of(region->accesses, [&](const Region::Access& access) {
+    return access.begin < begin + bytes && begin < access.end && !host_knows(access.by);
+  });
 }
 
 void note_access(const Launch& work, const Footprint& footprint) {

@@ -9,6 +9,9 @@
 
 namespace meshard::sim {
 
+/// NaN in every float dtype.
+inline constexpr std::byte kPoison{0xFF};
+
 enum class Kind { gpu, nccl, pinned };
 
 struct Region {
@@ -37,6 +40,9 @@ Region* region_of(const void* address);
 
 /// Where the bytes at an address of any kind are.
 std::byte* bytes_at(const void* address);
+
+/// Whether this is pinned memory on which no work is pending.
+bool is_pinned_and_idle(const void* address, std::size_t bytes);
 
 /// Checks work that is being enqueued against the bounds, and against all work before it.
 void note_access(const Launch& work, const kernels::cuda::Footprint& footprint);

@@ -136,11 +136,16 @@ ncclResult_t add_transfer(const Transfer& transfer, ncclComm_t comm, cudaStream_
 }
 
 /// Both ends list what goes up, from the lower rank to the higher, and what goes down.
-std::string describe_transfers(const std::vector<Transfer>& transfers, int rank, int peer) {
+std::string describe_transfers(const std::vector<Transfer>& transfers,
+                               const Communicator& communicator, int peer) {
+  const int rank = communicator.rank;
   std::string up;
   std::string down;
   for (const Transfer& each : transfers) {
-    if (each.peer == peer) (each.sends == (rank <= peer) ? up : down) += each.data.text() + "; ";
+    if (each.peer != peer) continue;
+    (each.sends == (rank <= peer) ? up : down) +=
+        fmt::format("{} {}; ", each.data.text(),
+                    peer == rank ? "" : communicator.describe(each.data.begin, false));
   }
   require(peer != rank || up == down, "sends to oneself lack their receives in the group");
   return fmt::format("transfers up: {}down: {}", up, down);
@@ -159,7 +164,7 @@ ncclResult_t run_transfers(const OpenGroup& group) {
               "the buffers of a group's transfers overlap");
     }
     footprints.push_back({each.data.begin, each.data.bytes(), !each.sends});
-    meeting.terms[each.peer] = describe_transfers(transfers, communicator.rank, each.peer);
+    meeting.terms[each.peer] = describe_transfers(transfers, communicator, each.peer);
     communicator.connect(fmt::format("{} {}", each.sends ? "to" : "from", each.peer));
   }
   meeting.data_for = [transfers](int peer) {

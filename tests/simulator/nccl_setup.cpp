@@ -10,10 +10,6 @@
 namespace meshard::sim {
 namespace {
 
-int simulated_nccl() {
-  return state().machine.nccl != 0 ? state().machine.nccl : NCCL_VERSION_CODE;
-}
-
 /// A collective set-up call, which the host itself attends.
 ncclResult_t meet(Communicator& communicator, Meeting meeting) {
   require(!communicator.last || communicator.last->done, "'{}' while a collective is pending",
@@ -118,6 +114,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
   return nccl_call(__func__, [&] {
     require(communicator_of(comm).mailbox != nullptr, "a communicator was polled after its end");
     *status = communicator_of(comm).poll();
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
+  return nccl_call(__func__, [&] {
+    if (unfinished_call() == &communicator_of(comm)) unfinished_call() = nullptr;
+    *size = communicator_of(comm).size;
     return ncclSuccess;
   });
 }

@@ -140,6 +140,25 @@ TEST_F(Simulator, AKernelIsHeldToAlignmentAndToItsFootprints) {
   EXPECT_TRUE(mentions(findings_of([&] { launch(nullptr, writing(33)); }), {"passes the end"}));
 }
 
+TEST_F(Simulator, PinnedMemoryIsTheCopysUntilItEnds) {
+  unsigned char* pinned = nullptr;
+  cudaMallocHost(reinterpret_cast<void**>(&pinned), 1);
+  *pinned = 7;
+  cudaMemcpyAsync(memory, pinned, 1, cudaMemcpyDefault, nullptr);
+  EXPECT_TRUE(mentions(findings_of([&] { *pinned = 8; }), {"changed pinned memory"}));
+  cudaMemcpyAsync(pinned, memory, 1, cudaMemcpyDefault, nullptr);
+  EXPECT_EQ(*pinned, 0xFF);
+  cudaDeviceSynchronize();
+  EXPECT_EQ(*pinned, 8);
+}
+
+TEST_F(Simulator, AnIllegalAddressFailsAllLaterCalls) {
+  sim::inject("cudaStreamQuery", cudaErrorIllegalAddress);
+  EXPECT_EQ(cudaStreamQuery(nullptr), cudaErrorIllegalAddress);
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+  sim::configure({});
+}
+
 TEST_F(Simulator, MemoryMustOutliveItsWork) {
   launch(streams[0], writing());
   EXPECT_TRUE(mentions(findings_of([&] { cudaFree(memory); }), {"freed under probe"}));

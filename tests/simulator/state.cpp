@@ -9,6 +9,7 @@ namespace meshard::sim {
 namespace {
 
 thread_local int depth_inside = 0;
+thread_local int gpu_of_thread = 0;
 
 }  // namespace
 
@@ -22,6 +23,7 @@ void configure(const Machine& machine) {
   state().random.seed(machine.seed);
   state().drops = nullptr;
   state().injected_times = 0;
+  state().spoilt = false;
 }
 
 Findings::Findings() {
@@ -89,10 +91,7 @@ std::vector<Launch> launches_of(const std::function<void()>& action) {
   return launches;
 }
 
-int& current_gpu() {
-  thread_local int gpu = 0;
-  return gpu;
-}
+int& current_gpu() { return gpu_of_thread; }
 
 std::vector<int> visible_gpus() {
   std::vector<int> gpus;

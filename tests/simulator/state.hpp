@@ -24,6 +24,7 @@ struct State {
   std::string injected_calls;
   int injected_status = 0;
   int injected_times = 0;
+  bool spoilt = false;  ///< By an illegal address, which fails all later calls.
 };
 
 /// Never destroyed, since its threads outlive main.

@@ -26,9 +26,6 @@ struct Doorbell {
 
 Queues& queues() { return immortal<Queues>(); }
 
-// A thread that never names a stream is a watchdog. What it sees orders nothing for the others.
-thread_local bool uses_streams = false;
-
 void join(Clock& clock, const Clock& other) {
   clock.resize(std::max(clock.size(), other.size()));
   for (std::size_t i = 0; i < other.size(); ++i) clock[i] = std::max(clock[i], other[i]);
@@ -71,7 +68,6 @@ cudaStream_t make_stream(bool blocking, int priority) {
 }
 
 Stream& stream_of(cudaStream_t handle) {
-  uses_streams = true;
   if (handle == nullptr || handle == cudaStreamLegacy) {
     queues().streams[0].gpu = current_gpu();
     return queues().streams[0];
@@ -89,6 +85,11 @@ int number_of(cudaStream_t stream) {
 int streams_made() {
   const Locked locked;
   return static_cast<int>(queues().streams.size());
+}
+
+cudaStreamCaptureMode& capture_mode() {
+  thread_local cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
+  return mode;
 }
 
 bool a_blocking_stream_captures() {
@@ -127,14 +128,16 @@ WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footp
 }
 
 bool query(const WorkPtr& work) {
-  if (uses_streams) ++state().counts.host_waits;
+  // meshard watches its collectives in this mode. What it happens to see must order nothing.
+  const bool watching = capture_mode() == cudaStreamCaptureModeRelaxed;
+  if (!watching) ++state().counts.host_waits;
   if (!work) return true;
   // The first answer is no, for code that would take its luck for a rule.
   if (!work->done && ++work->queries > 1) {
     want(work);
     advance();
   }
-  if (work->done && uses_streams) join(queues().host, work->clock);
+  if (work->done && !watching) join(queues().host, work->clock);
   return work->done;
 }
 

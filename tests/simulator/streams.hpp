@@ -43,6 +43,9 @@ cudaStream_t make_stream(bool blocking, int priority);
 Stream& stream_of(cudaStream_t handle);
 bool a_blocking_stream_captures();
 
+/// This thread's.
+cudaStreamCaptureMode& capture_mode();
+
 /// Adds work that starts after the stream's last, and after `also`.
 WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footprint>& footprints,
                 std::function<bool()> run, const WorkPtr& also = nullptr);

@@ -13,9 +13,12 @@ namespace {
 // How long the speaker waits for the other ranks before it ends them by force.
 constexpr Seconds kGrace{3.0};
 
-bool is_consequence(const std::exception& error) {
+/// 0 for a cause of its own. An error of NCCL's is often the echo of a peer's abort.
+std::int64_t distance_from_the_cause(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
-  return ours != nullptr && ours->code() == ErrorCode::peer_failed;
+  if (ours == nullptr) return 0;
+  if (ours->code() == ErrorCode::peer_failed) return 2;
+  return ours->code() == ErrorCode::nccl ? 1 : 0;
 }
 
 bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_WORLD); }
@@ -42,7 +45,7 @@ void FailureBoard::abort(const std::exception& error) {
   if (size > 1 && !message.starts_with("rank "))
     message = fmt::format("rank {}: {}", rank, message);
 
-  Notice own{.precedence = rank + (is_consequence(error) ? std::int64_t{size} : 0)};
+  Notice own{.precedence = rank + (distance_from_the_cause(error) * size)};
   message.copy(own.text.data(), own.text.size() - 1);
   spread(own);
 

@@ -13,6 +13,18 @@ constexpr Seconds kLongestWatchNap{0.1};
 // NCCL's abort can itself wait for the other ranks of the node.
 constexpr Seconds kPatienceForAborts{2.0};
 
+/// Keeps this thread's queries from spoiling a graph that the application is capturing.
+class OutsideCapture {
+ public:
+  OutsideCapture() { static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 ncclResult_t state_of(const Communicator& communicator) {
   ncclResult_t state = ncclSuccess;
   const ncclResult_t status = ncclCommGetAsyncError(communicator.handle, &state);
@@ -45,12 +57,21 @@ bool Fleet::settled(const Communicator& communicator, std::string_view what, ncc
     fail(ErrorCode::nccl, "{}: {} failed: {}", communicator.label, what,
          describe_nccl_error(status));
   }
-  return status == ncclSuccess;
+  if (status != ncclSuccess) return false;
+  // Before 2.26, polling leaves this thread's state of the call behind, and a call on another
+  // communicator crashes on it. Any other call on this one clears it.
+  if (nccl_version() < NCCL_VERSION(2, 26, 0)) {
+    int size = 0;
+    ncclCommCount(communicator.handle, &size);
+  }
+  return true;
 }
 
 void Fleet::await(Communicator& communicator, std::string_view what) {
   Deadline deadline(device_.timeout());
   device_.spin([&] {
+    // NCCL does the work on a thread that may share this core.
+    std::this_thread::yield();
     const std::lock_guard lock(mutex_);
     const OnGpu current = device_.use();
     if (settled(communicator, what, state_of(communicator))) return true;
@@ -74,6 +95,7 @@ bool Fleet::poll() noexcept {
   if (device_.failure() != nullptr) return false;
   try {
     const OnGpu current(device_.gpu());
+    const OutsideCapture outside;
     launches_.retire();
     check_errors();
     launches_.check_deadline();
@@ -160,9 +182,6 @@ void Fleet::close(bool together) noexcept {
 
 void Fleet::keep_watch() {
   static_cast<void>(cudaSetDevice(device_.gpu()));
-  // Or its queries would spoil a graph that the application captures meanwhile.
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
   const Seconds nap = std::min(kLongestWatchNap, device_.timeout() / 8);
   std::unique_lock lock(mutex_);
   while (!closing_.wait_for(lock, nap, [this] { return closed_; })) {

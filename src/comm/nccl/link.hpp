@@ -27,10 +27,11 @@ class Exchange {
   ncclResult_t status_ = ncclSuccess;
 };
 
-/// NCCL's operations on one communicator and stream. The views of a call have one dtype.
+/// NCCL's operations among some ranks, on one stream. The views of a call have one dtype.
 struct Link {
   Fleet& fleet;
   Communicator& communicator;
+  Communicator& pairs;  ///< For sends and receives.
   cudaStream_t stream;
 
   /// In place.
@@ -58,9 +59,9 @@ struct Link {
   /// Calls transfers(Exchange&), which must not throw, inside one NCCL group.
   template <class Transfers>
   void exchange(const Transfers& transfers) const {
-    fleet.issue(communicator, "a group of ncclSend and ncclRecv", [&]() noexcept {
+    fleet.issue(pairs, "a group of ncclSend and ncclRecv", [&]() noexcept {
       if (const ncclResult_t status = ncclGroupStart(); !accepted(status)) return status;
-      Exchange exchange(communicator.handle, stream);
+      Exchange exchange(pairs.handle, stream);
       transfers(exchange);
       const ncclResult_t status = ncclGroupEnd();
       return accepted(exchange.status()) ? status : exchange.status();

@@ -121,6 +121,11 @@ std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone) {
   runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}", gpu.index,
                       gpu.visible, gpu.name, describe_nccl_version(),
                       implicit_order ? "NCCL" : "events");
+  if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && runtime.topology().rank == 0) {
+    runtime.log().write(LogLevel::warn,
+                        "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "
+                        "or newer");
+  }
   return backend;
 }
 

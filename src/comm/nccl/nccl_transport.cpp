@@ -43,21 +43,28 @@ DType native_dtype(const Call& call) {
 NcclTransport::NcclTransport(NcclContext context, const Members& members, SetupChannel& setup)
     : context_(context),
       members_(members),
+      setup_(setup),
       routes_(members),
       group_(connect_group(setup)),
+      pairs_(connect_group(setup)),
       rail_(connect_rail(setup)),
       arenas_(context.device, context.fleet, group_, setup) {
   if (group_ == nullptr) return;
   staging_ =
       arenas_.allocate(std::max(context.staging_bytes, least_staging_bytes(members, routes_)),
                        DType::u8, /*symmetric=*/true);
-  warm_up(setup);
+  warm_up({SumOrder::native, SumOrder::automatic});
+}
+
+// Not for every group, since this order connects each rank to one on every other node.
+void NcclTransport::prepare(SumOrder order) {
+  if (order == SumOrder::ordered && members_.nodes.size() > 1) warm_up({order});
 }
 
 Communicator* NcclTransport::connect_group(SetupChannel& setup) {
   if (members_.size() == 1) return nullptr;
   // NCCL allocates while it starts, which must not happen beside a pending collective.
-  context_.device.drain();
+  context_.device.await_collectives();
   return &context_.fleet.connect(share_id(setup, members_, 0), members_.size(), members_.self,
                                  label_of(members_));
 }
@@ -74,12 +81,12 @@ Communicator* NcclTransport::connect_rail(SetupChannel& setup) {
 }
 
 // NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile.
-void NcclTransport::warm_up(SetupChannel& setup) {
+void NcclTransport::warm_up(std::initializer_list<SumOrder> orders) {
   const std::size_t size = members_.size();
   const std::size_t longest = round_down(staging_->view().bytes() / 4 / size, kRowAlignment);
   std::shared_ptr<Allocation> memory;
-  setup.all_or_none(kConnecting,
-                    [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
+  setup_.all_or_none(kConnecting,
+                     [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
   DeviceStream& stream = context_.device.caller_stream();
   for (const std::size_t count : {kRowAlignment, longest}) {
     const View whole = memory->view().slice(0, count * size);
@@ -94,8 +101,7 @@ void NcclTransport::warm_up(SetupChannel& setup) {
     };
     run(Collective::all_gather, own, whole, SumOrder::native);
     run(Collective::all_reduce, whole, whole, SumOrder::native);
-    run(Collective::reduce_scatter, whole, own, SumOrder::native);
-    run(Collective::reduce_scatter, whole, own, SumOrder::automatic);
+    for (const SumOrder order : orders) run(Collective::reduce_scatter, whole, own, order);
   }
   stream.synchronize();
 }
@@ -129,9 +135,10 @@ void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
   LaunchOrder& order = context_.device.launch_order();
   const std::lock_guard lock(order.mutex);
   // A group's own calls stay in order even so, because they share the staging memory.
-  Marker& last = context_.implicit_order ? last_call_ : order.last;
+  const Marker& last = context_.implicit_order ? last_call_ : order.last;
   last.hold_back(stream);
-  const Link group{.fleet = context_.fleet, .communicator = *group_, .stream = stream};
+  const Link group{
+      .fleet = context_.fleet, .communicator = *group_, .pairs = *pairs_, .stream = stream};
   if (gathers) {
     group.all_gather(own, call.output);
   } else {

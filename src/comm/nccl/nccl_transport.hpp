@@ -25,19 +25,24 @@ class NcclTransport final : public Transport {
   void launch(const Call& call, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
+  void prepare(SumOrder order) override;
   void close(bool together) noexcept override;
 
  private:
   Communicator* connect_group(SetupChannel& setup);
   Communicator* connect_rail(SetupChannel& setup);
-  void warm_up(SetupChannel& setup);
+  void warm_up(std::initializer_list<SumOrder> orders);
   void communicate(const Call& call, cudaStream_t stream);
   void reduce(const GpuReduction& reduction);
 
   NcclContext context_;
   const Members& members_;
+  SetupChannel& setup_;
   Routes routes_;
   Communicator* group_;  ///< Null for a group of one.
+  /// The same ranks again, for sends and receives. NCCL garbles one whose two ends are not both
+  /// registered or both unregistered, and nothing is registered with this communicator.
+  Communicator* pairs_;
   Communicator* rail_;  ///< Null unless there are several nodes, of several members each, all even.
   Arenas arenas_;
   std::shared_ptr<Allocation> staging_;

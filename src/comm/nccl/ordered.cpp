@@ -129,8 +129,7 @@ class OrderedSum {
 
   void add_nodes_natively(const Pieces& pieces, View partials, View output) const {
     const View own = partials.slice(node_ * pieces.row(), pieces.row());
-    Link{.fleet = group_.fleet, .communicator = *rail_, .stream = group_.stream}.sum_scatter(
-        partials, own);
+    Link{group_.fleet, *rail_, group_.pairs, group_.stream}.sum_scatter(partials, own);
     kernels::cuda::reduce(group_.stream, reduction_.ending(own.slice(0, output.count()), output));
   }
 

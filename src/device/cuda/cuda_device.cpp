@@ -55,7 +55,12 @@ std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role) {
   for (const std::weak_ptr<CudaDevice>& entry : devices.list) {
     const std::shared_ptr<CudaDevice> device = entry.lock();
     if (!device || device->closed_) continue;
-    if (!found || device->gpu_ == locate(view.data()).device) found = device;
+    // A context that has failed answers for its own memory, but not for another's.
+    if (device->failure() != nullptr && device->memory_.holds(view.data())) return device;
+    if (!found || (device->gpu_ == locate(view.data()).device &&
+                   (device->failure() == nullptr || found->gpu_ != device->gpu_))) {
+      found = device;
+    }
   }
   if (!found) refuse("the {} lies on a GPU, but there is no context with Device::cuda", role);
   return found;
@@ -90,8 +95,7 @@ std::shared_ptr<Allocation> CudaDevice::allocate(const MemorySource& source, std
   const OnGpu current = use();
   const std::lock_guard lock(order_->mutex);
   // CUDA's own wait has no deadline, so it comes only when nothing waits for another rank.
-  drain();
-  wait("a collective of another context", [&] { return order_->last.reached(); });
+  wait_for_last_launch();
   check_cuda(cudaDeviceSynchronize(), "work on the GPU");
   return memory_.allocate(source, count, dtype);
 }
@@ -177,6 +181,16 @@ void CudaDevice::abandon(const Error& cause) noexcept {
 
 void CudaDevice::drain() {
   wait("a collective", [&] { return remote_ == nullptr || !remote_->poll(); });
+}
+
+void CudaDevice::await_collectives() {
+  const std::lock_guard lock(order_->mutex);
+  wait_for_last_launch();
+}
+
+void CudaDevice::wait_for_last_launch() {
+  drain();
+  wait("a collective of another context", [&] { return order_->last.reached(); });
 }
 
 void CudaDevice::report_timeout(std::string_view what) const {

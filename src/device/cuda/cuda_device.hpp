@@ -120,8 +120,12 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   /// Waits for all collectives of this context.
   void drain();
 
+  /// The same for those of all contexts on this GPU.
+  void await_collectives();
+
  private:
   void check_usable() const;
+  void wait_for_last_launch();
   void give_up(const Error& cause) noexcept;
   [[noreturn]] void report_timeout(std::string_view what) const;
 

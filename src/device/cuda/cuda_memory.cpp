@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "device/cuda/check.hpp"
 
 namespace meshard::detail {
@@ -66,7 +67,7 @@ std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std
          source.place == Device::cuda ? "GPU" : "pinned", describe_bytes(bytes));
   }
   auto lease = std::make_shared<Lease>(View(data, count, dtype, source.place));
-  blocks_.push_back({.data = data, .source = &source, .lease = lease});
+  blocks_.push_back({.data = data, .bytes = bytes, .source = &source, .lease = lease});
   if (source.place == Device::host) {
     std::memset(data, 0, bytes);
   } else {
@@ -75,6 +76,12 @@ std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std
     check_cuda(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
   }
   return lease;
+}
+
+bool CudaMemory::holds(const void* address) const {
+  return std::any_of(blocks_.begin(), blocks_.end(), [&](const Block& block) {
+    return overlap({block.data, block.bytes, DType::u8}, {address, 1, DType::u8});
+  });
 }
 
 void CudaMemory::close(bool free) noexcept {

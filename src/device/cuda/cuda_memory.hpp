@@ -19,11 +19,13 @@ extern const MemorySource kPinnedMemory;
 
 /// All CUDA memory of a context. Freeing synchronises the GPU, which can deadlock beside a
 /// collective, so a destructor only marks its block, and the owner picks the time to free it.
-/// Both calls need the GPU current and idle, and one thread at a time.
+/// Allocating and closing need the GPU current and idle, and one thread at a time.
 class CudaMemory {
  public:
   /// Frees the marked blocks, then takes and zeroes a new one.
   std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
+
+  [[nodiscard]] bool holds(const void* address) const;
 
   /// Ends all allocations. Without `free` their memory stays, for a GPU that never became idle.
   void close(bool free) noexcept;
@@ -33,6 +35,7 @@ class CudaMemory {
 
   struct Block {
     void* data;
+    std::size_t bytes;
     const MemorySource* source;
     std::weak_ptr<Lease> lease;
   };

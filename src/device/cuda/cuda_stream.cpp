@@ -1,7 +1,11 @@
 #include "device/cuda/cuda_stream.hpp"
 
+#include <thread>
+
 namespace meshard::detail {
 namespace {
+
+constexpr Seconds kPatienceWhileUnwinding{1.0};
 
 cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
   const OnGpu current = device.use();
@@ -61,10 +65,23 @@ void CudaStream::refuse_capture(std::string_view call) const {
        call, label_);
 }
 
+// A GPU's work cannot be taken back, and only an abort of all communicators frees a stream that
+// waits for a peer. So the work gets a moment to finish. The engine stays still meanwhile, because
+// unwinding may have freed the buffers of its work.
 void CudaStream::abandon() noexcept {
-  if (cudaStreamQuery(native_) == cudaSuccess) return;
-  owner_.abandon(Error(ErrorCode::cancelled,
-                       "the work on " + label_ + " was dropped because of an exception"));
+  try {
+    refuse_capture("dropping a stream");
+    Deadline patience(kPatienceWhileUnwinding);
+    Deadline deadline(owner_.timeout());
+    while (!owner_.poll([&] { return is_done(cudaStreamQuery(native_)); }) && !deadline.expired()) {
+      if (patience.expired()) {
+        owner_.abandon(Error(ErrorCode::cancelled,
+                             "the work on " + label_ + " was dropped because of an exception"));
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+  }
 }
 
 Marker& CudaStream::marker_of(DeviceEvent& event) const {

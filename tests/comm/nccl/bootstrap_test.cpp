@@ -166,7 +166,7 @@ TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
     const Unit unit = model.add_unit("u");
     std::ignore = unit.add("w", {1000});
     model.build();
-    EXPECT_EQ(sim::counts().live_communicators - before.live_communicators, size > 1 ? 2 : 0);
+    EXPECT_EQ(sim::counts().live_communicators - before.live_communicators, size > 1 ? 4 : 0);
     EXPECT_EQ(sim::counts().windows - before.windows, size > 1 ? 4 : 0);
     unit.backward([](const Pass& /*pass*/) {});
   }
@@ -175,6 +175,17 @@ TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
   EXPECT_EQ(after.live_communicators, before.live_communicators);
   EXPECT_EQ(after.windows, before.windows);
   EXPECT_EQ(after.aborts, before.aborts);
+}
+
+TEST_F(Bootstrap, WaitsForAnotherContextsCollectives) {
+  const Variable no_watchdog("MESHARD_PROGRESS", "caller");
+  const Context first = start();
+  const Array one(first, 1, 1);
+  const Stream side = first.make_stream("side");
+  first.world().all_reduce(one, one, {.stream = side});
+  EXPECT_EQ(gpu_of(start()), rank);
+  side.synchronize();
+  EXPECT_EQ(one.get()[0], size);
 }
 
 TEST_F(Bootstrap, DroppedBuffersDoNotPileUp) {

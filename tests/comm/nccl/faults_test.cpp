@@ -77,7 +77,7 @@ TEST_F(GpuFaults, AnAsynchronousErrorNamesThePendingCallAndAbortsAllGroups) {
                     {"all_reduce on group \"dp\"", "stream \"side\", at faults_test.cpp",
                      "call 1, all_reduce (sum) of 7 f32, was pending", "a peer has gone"},
                     [&] { side.synchronize(); }));
-  EXPECT_EQ(sim::counts().aborts, aborts + 2);
+  EXPECT_EQ(sim::counts().aborts, aborts + 4);
 }
 
 // With more ranks, the first to abort could give the others an error before their deadlines.
@@ -132,6 +132,37 @@ TEST_F(GpuFaults, OneRankOutOfMemoryFailsABuildOnAllAndItCanBeTriedAgain) {
   unit.backward([&](const Pass& pass) { cast(ones, pass.grad(w)); });
   model.finish_backward();
   EXPECT_NEAR(model.clip_grad_norm(100).get(), std::sqrt(1000), 1e-9);
+}
+
+TEST_F(GpuFaults, AFailedContextLeavesAnotherOnesMemoryUsable) {
+  const Context healthy = start();
+  const Array kept(healthy, 1, 5);
+  const Context failing = start();
+  const Array lost(failing, 1, 6);
+  sim::inject("ncclAllReduce", ncclSystemError);
+  EXPECT_TRUE(fails(ErrorCode::nccl, {"failed"}, [&] { failing.world().all_reduce(lost, lost); }));
+  EXPECT_TRUE(fails(ErrorCode::nccl, {"failed"}, [&] { std::ignore = lost.get(); }));
+  EXPECT_EQ(kept.get()[0], 5);
+}
+
+TEST_F(GpuFaults, AnExceptionLetsLocalWorkFinishAndHarmsNoCollective) {
+  const Context context = start();
+  const Array sum(context, 1, 1);
+  const Array loaded(context, 1, 0);
+  const Stream side = context.make_stream("side");
+  if (is_last) MPI_Barrier(MPI_COMM_WORLD);
+  context.world().all_reduce(sum, sum, {.stream = side});
+  std::vector<int> values = {7};
+  EXPECT_TRUE(fails(ErrorCode::io, {"the user's"}, [&] {
+    const Stream loader = context.make_stream("loader");
+    cast(values, loaded, {.stream = loader});
+    throw Error(ErrorCode::io, "the user's");
+  }));
+  values[0] = 0;
+  if (!is_last) MPI_Barrier(MPI_COMM_WORLD);
+  side.synchronize();
+  EXPECT_EQ(loaded.get()[0], 7);
+  EXPECT_EQ(sum.get()[0], context.size());
 }
 
 TEST_F(GpuFaults, AnExceptionDropsWorkThatWouldWaitForEver) {

@@ -117,6 +117,21 @@ TEST_F(Launches, NativeSumsChangeTheirOrderButAllRanksAgree) {
   EXPECT_GT(results.size(), 1U);
 }
 
+TEST_F(Launches, WaitingForAnotherStreamHidesNoRace) {
+  const sim::Findings findings;
+  const Context context(MPI_COMM_WORLD, on_tested_device());
+  const Array<float> sums(context, 5);
+  const Array<double> copies(context, 5);
+  const std::array streams = {context.make_stream("a"), context.make_stream("b")};
+  context.world().all_reduce(sums, sums, {.stream = streams[0]});
+  for (int turn = 0; turn < 5; ++turn) {
+    streams[1].synchronize();
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+  cast(sums, copies, {.stream = streams[1]});
+  EXPECT_TRUE(mentions(findings.text(), {"a race: cast"}));
+}
+
 TEST_F(Launches, RanksThatDisagreeAreCaught) {
   NEEDS_RANKS(size == 2);
   using Call = std::function<void(const Group&, const Buffer&)>;
