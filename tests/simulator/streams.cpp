@@ -24,6 +24,8 @@ struct Doorbell {
   std::once_flag started;
 };
 
+thread_local cudaStreamCaptureMode mode_of_thread = cudaStreamCaptureModeGlobal;
+
 Queues& queues() { return immortal<Queues>(); }
 
 void join(Clock& clock, const Clock& other) {
@@ -87,10 +89,7 @@ int streams_made() {
   return static_cast<int>(queues().streams.size());
 }
 
-cudaStreamCaptureMode& capture_mode() {
-  thread_local cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
-  return mode;
-}
+cudaStreamCaptureMode& capture_mode() { return mode_of_thread; }
 
 bool a_blocking_stream_captures() {
   return std::ranges::any_of(queues().streams,
