@@ -76,7 +76,7 @@ endfunction()
 
 add_subdirectory(kernels)
 add_subdirectory(src)
-if(MESHARD_BUILD_BENCHMARKS AND MESHARD_WITH_CUDA)
+if(MESHARD_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()
 if(MESHARD_BUILD_EXAMPLES AND NOT MESHARD_KERNELS_ONLY)

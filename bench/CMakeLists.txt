@@ -1,12 +1,33 @@
-find_package(benchmark QUIET)
-if(NOT benchmark_FOUND)
-  message(NOTICE "meshard-gpu-microbench is left out, because Google Benchmark was not found.")
-  return()
+# The benchmarks use the library's kernels directly, and so its private headers.
+function(meshard_benchmark name)
+  add_executable(${name} ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE fmt::fmt)
+  target_compile_options(${name} PRIVATE -ffp-contract=off)
+  meshard_warnings(${name})
+endfunction()
+
+if(NOT MESHARD_KERNELS_ONLY)
+  find_package(CLI11 2 REQUIRED)
+  meshard_benchmark(meshard-bench
+    collectives/job.cpp collectives/main.cpp collectives/mpi_peer.cpp collectives/options.cpp
+    collectives/pattern.cpp collectives/peer.cpp collectives/report.cpp
+    collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
+  target_compile_definitions(meshard-bench PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(meshard-bench PRIVATE meshard CLI11::CLI11 nlohmann_json::nlohmann_json
+    $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
 endif()
 
-add_executable(meshard-gpu-microbench gpu_kernels.cpp)
-target_include_directories(meshard-gpu-microbench PRIVATE
-  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
-target_link_libraries(meshard-gpu-microbench PRIVATE meshard-local benchmark::benchmark fmt::fmt)
-target_compile_options(meshard-gpu-microbench PRIVATE -ffp-contract=off)
-meshard_warnings(meshard-gpu-microbench)
+find_package(benchmark QUIET)
+if(NOT benchmark_FOUND)
+  message(NOTICE "The kernels' benchmarks are left out, because Google Benchmark was not found.")
+  return()
+endif()
+if(NOT MESHARD_KERNELS_ONLY)
+  meshard_benchmark(meshard-microbench host_kernels.cpp)
+  target_link_libraries(meshard-microbench PRIVATE meshard benchmark::benchmark)
+endif()
+if(MESHARD_WITH_CUDA)
+  meshard_benchmark(meshard-gpu-microbench gpu_kernels.cpp)
+  target_link_libraries(meshard-gpu-microbench PRIVATE meshard-local benchmark::benchmark)
+endif()

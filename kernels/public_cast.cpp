@@ -55,7 +55,7 @@ void cast(ConstView input, View output, const CastOptions& options) {
   } else if (on_a_gpu) {
     cast_on_a_gpu_now(input, output);
   } else {
-    kernels::host::cast(input, output);
+    kernels::host::cast(input, output, kernels::host::stores_for(output.bytes()));
   }
 }
 

@@ -36,25 +36,37 @@ if(MESHARD_KERNELS_ONLY)
 endif()
 
 meshard_part(meshard-distributed
+  comm/arguments.cpp
   comm/call.cpp
   comm/context.cpp
   comm/group.cpp
   comm/group_state.cpp
-  comm/host/algorithms.cpp
+  comm/host/crossings.cpp
   comm/host/host_transport.cpp
+  comm/host/messages.cpp
+  comm/host/messenger.cpp
+  comm/host/node_collectives.cpp
+  comm/host/node_moves.cpp
+  comm/host/node_reductions.cpp
+  comm/host/opening.cpp
+  comm/host/pipeline.cpp
   comm/host/rounds.cpp
   comm/host/routine.cpp
-  comm/host/summation.cpp
   comm/members.cpp
   comm/mesh.cpp
   comm/mpi/communicators.cpp
   comm/mpi/failure_board.cpp
+  comm/mpi/mpi_pipe.cpp
   comm/mpi/mpi_wire.cpp
   comm/mpi/setup_channel.cpp
   comm/mpi/topology.cpp
+  comm/routes.cpp
   comm/runtime.cpp
+  comm/shm/loans.cpp
   comm/shm/pool.cpp
+  comm/shm/shm_pipe.cpp
   comm/shm/shm_wire.cpp
+  comm/shm/single_copy.cpp
   comm/shm/windows.cpp
   checkpoint/catalog.cpp
   checkpoint/file.cpp
@@ -79,11 +91,11 @@ if(MESHARD_WITH_CUDA)
     comm/nccl/fleet.cpp
     comm/nccl/interop.cpp
     comm/nccl/launches.cpp
+    comm/nccl/moves.cpp
     comm/nccl/native.cpp
     comm/nccl/nccl_backend.cpp
     comm/nccl/nccl_transport.cpp
     comm/nccl/ordered.cpp
-    comm/nccl/routes.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
   meshard_library(meshard PARTS ${local_parts} meshard-distributed meshard-cuda-kernels meshard-nccl)

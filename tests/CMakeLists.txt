@@ -25,14 +25,15 @@ endif()
 
 # On the host alone.
 meshard_test(local
-  checkpoint/safetensors_test.cpp core/core_test.cpp device/host_stream_test.cpp fsdp/plan_test.cpp
-  layout/layout_test.cpp)
+  checkpoint/safetensors_test.cpp comm/scaling_test.cpp core/core_test.cpp
+  device/host_stream_test.cpp fsdp/plan_test.cpp layout/layout_test.cpp)
 meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
 
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
-  comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp)
+  comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp
+  comm/messages_test.cpp comm/trial.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})

@@ -9,7 +9,7 @@ struct CastOptions {
   Stream stream{};  ///< With a stream the cast is enqueued; without, it is done on return.
 };
 
-/// Converts between any two float dtypes, or copies within one dtype. Local.
+/// Converts between any two float or complex dtypes, or copies within one dtype. Local.
 ///
 /// Rounds once, to nearest even. Keeps subnormals and infinities; NaN stays NaN, with any payload.
 /// The views have one count, and are either the same view or apart.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <complex>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -8,56 +10,89 @@
 
 namespace meshard {
 
-enum class DType : std::uint8_t { f64, f32, f16, bf16, i8, u8, i32, u32, i64, u64 };
+/// c64 and c128 are complex numbers of two f32 or f64, which can be summed and averaged.
+/// The dtypes after them can only be moved.
+enum class DType : std::uint8_t {
+  f64,
+  f32,
+  f16,
+  bf16,
+  i8,
+  u8,
+  i32,
+  u32,
+  i64,
+  u64,
+  c64,
+  c128,
+  i16,
+  u16,
+  boolean,
+  f8_e4m3,
+  f8_e5m2,
+};
 
-/// Storage for the 16-bit formats. They have no arithmetic: convert with `cast`.
+/// Storage for the narrow formats. They have no arithmetic: convert the 16-bit ones with `cast`.
 struct Float16 {
   std::uint16_t bits;
 };
 struct BFloat16 {
   std::uint16_t bits;
 };
+struct Float8E4M3 {
+  std::uint8_t bits;
+};
+struct Float8E5M2 {
+  std::uint8_t bits;
+};
+
+namespace detail {
+
+inline constexpr std::array<std::uint8_t, 17> kSizes = {8, 4, 2,  2, 1, 1, 4, 4, 8,
+                                                        8, 8, 16, 2, 2, 1, 1, 1};
+
+template <class T, class... Types>
+concept OneOf = (std::same_as<std::remove_const_t<T>, Types> || ...);
+
+}  // namespace detail
 
 [[nodiscard]] constexpr std::size_t size_of(DType dtype) noexcept {
-  switch (dtype) {
-    case DType::i8:
-    case DType::u8: return 1;
-    case DType::f16:
-    case DType::bf16: return 2;
-    case DType::f32:
-    case DType::i32:
-    case DType::u32: return 4;
-    case DType::f64:
-    case DType::i64:
-    case DType::u64: break;
-  }
-  return 8;
+  const auto index = static_cast<std::size_t>(dtype);
+  return index < detail::kSizes.size() ? detail::kSizes[index] : 1;
 }
 
-[[nodiscard]] constexpr bool is_float(DType dtype) noexcept {
-  return dtype == DType::f64 || dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
+/// f64, f32, f16 and bf16: the real dtypes that are cast into each other.
+[[nodiscard]] constexpr bool is_float(DType dtype) noexcept { return dtype <= DType::bf16; }
+
+[[nodiscard]] constexpr bool is_complex(DType dtype) noexcept {
+  return dtype == DType::c64 || dtype == DType::c128;
 }
 
-/// The enumerator's own name, such as "bf16".
+/// The enumerator's own name, such as "bf16", but "bool" for DType::boolean.
 [[nodiscard]] std::string_view name_of(DType dtype) noexcept;
 
 /// The reverse of name_of. Throws for any other text.
 [[nodiscard]] DType parse_dtype(std::string_view name);
 
 /// A C++ type that has a dtype.
-template <class T, class Plain = std::remove_const_t<T>>
-concept Element = std::same_as<Plain, double> || std::same_as<Plain, float> ||
-                  std::same_as<Plain, Float16> || std::same_as<Plain, BFloat16> ||
-                  (std::integral<Plain> && !std::same_as<Plain, bool> &&
-                   (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8));
+template <class T>
+concept Element = detail::OneOf<T, double, float, Float16, BFloat16, Float8E4M3, Float8E5M2,
+                                std::complex<float>, std::complex<double>> ||
+                  (std::integral<T> && sizeof(T) <= 8);
 
 template <Element T>
 inline constexpr DType kDTypeOf = [] {
+  using detail::OneOf;
   if (std::floating_point<T>) return sizeof(T) == 8 ? DType::f64 : DType::f32;
-  if (sizeof(T) == 2) return std::same_as<const T, const Float16> ? DType::f16 : DType::bf16;
-  if (sizeof(T) == 1) return std::is_signed_v<T> ? DType::i8 : DType::u8;
-  if (sizeof(T) == 4) return std::is_signed_v<T> ? DType::i32 : DType::u32;
-  return std::is_signed_v<T> ? DType::i64 : DType::u64;
+  if (OneOf<T, Float16>) return DType::f16;
+  if (OneOf<T, BFloat16>) return DType::bf16;
+  if (OneOf<T, Float8E4M3>) return DType::f8_e4m3;
+  if (OneOf<T, Float8E5M2>) return DType::f8_e5m2;
+  if (OneOf<T, bool>) return DType::boolean;
+  if (!std::integral<T>) return sizeof(T) == 8 ? DType::c64 : DType::c128;
+  constexpr std::array kSigned = {DType::i8, DType::i16, DType::i32, DType::i64};
+  constexpr std::array kUnsigned = {DType::u8, DType::u16, DType::u32, DType::u64};
+  return (std::is_signed_v<T> ? kSigned : kUnsigned)[sizeof(T) >= 8 ? 3 : sizeof(T) / 2];
 }();
 
 }  // namespace meshard

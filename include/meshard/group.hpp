@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <source_location>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,7 +21,13 @@ struct Access;
 class GroupState;
 }  // namespace detail
 
-struct GatherOptions {
+/// As a peer: that half of the call is left out, as at the edge of a grid.
+inline constexpr int kNobody = std::numeric_limits<int>::min();
+
+/// The length of each rank's slice, in group order. A call copies it.
+using Counts = std::span<const std::size_t>;
+
+struct MoveOptions {
   Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
 };
 
@@ -31,7 +39,7 @@ struct ReduceOptions {
 
 struct ReduceScatterOptions {
   Op op = Op::sum;
-  bool accumulate = false;  ///< Add the result to the output's old value. Not in place.
+  bool accumulate = false;  ///< Add a sum or average to the output's old value. Not in place.
   Stream stream{};          ///< With a stream the call is enqueued; without, it is done on return.
   SumOrder order = SumOrder::automatic;
 };
@@ -50,7 +58,7 @@ struct AllocateOptions {
 /// streams, with the same counts, dtypes, device and options, apart from the stream.
 /// Input and output may have different float dtypes: the cast happens on the way.
 /// They must not overlap, except in the in-place form of each call, which needs one dtype.
-/// One thread at a time may use a group.
+/// Roots and peers are ranks of the group. One thread at a time may use a group.
 ///
 /// The views say which device a call runs on. On GPUs, ranks also keep one order among the calls of
 /// all their groups, and a call without a stream runs on CUDA's legacy default stream.
@@ -59,6 +67,8 @@ struct AllocateOptions {
 /// are out of step, and each collective on the group throws that first error again.
 /// Calls on GPUs are compared only when the context ends.
 class Group {
+  using Caller = std::source_location;
+
  public:
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] int rank() const;
@@ -67,20 +77,71 @@ class Group {
   /// The context rank of each member, in group order.
   [[nodiscard]] const std::vector<int>& ranks() const;
 
-  /// Puts rank r's input into slice r of every rank's output, which is size() times as long.
-  /// In place, the input is slice rank() of the output.
-  void all_gather(ConstView input, View output, const GatherOptions& options = {},
-                  std::source_location caller = std::source_location::current()) const;
+  /// Reduces all inputs into every rank's output, with the same bits on each.
+  /// In place, input and output are the same view.
+  void all_reduce(ConstView input, View output, const ReduceOptions& options = {},
+                  Caller caller = Caller::current()) const;
+
+  /// The same into the root's output alone. Other ranks' outputs are untouched and may be empty,
+  /// but where the root's is f64 or c128 and the input is not, theirs need that dtype too.
+  void reduce(ConstView input, View output, int root, const ReduceOptions& options = {},
+              Caller caller = Caller::current()) const;
 
   /// Reduces slice r of all inputs into rank r's output. The input is size() times as long.
   /// In place, the output is slice rank() of the input.
   void reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options = {},
-                      std::source_location caller = std::source_location::current()) const;
+                      Caller caller = Caller::current()) const;
 
-  /// Reduces all inputs into every rank's output, with the same bits on each.
+  /// The same with slices of any lengths, which lie side by side.
+  void reduce_scatter_v(ConstView input, View output, Counts counts,
+                        const ReduceScatterOptions& options = {},
+                        Caller caller = Caller::current()) const;
+
+  /// Puts rank r's input into slice r of every rank's output, which is size() times as long.
+  /// In place, the input is slice rank() of the output.
+  void all_gather(ConstView input, View output, const MoveOptions& options = {},
+                  Caller caller = Caller::current()) const;
+
+  /// The same with slices of any lengths, which lie side by side.
+  void all_gather_v(ConstView input, View output, Counts counts, const MoveOptions& options = {},
+                    Caller caller = Caller::current()) const;
+
+  /// An all_gather into the root's output alone. Other ranks' outputs are ignored.
+  void gather(ConstView input, View output, int root, const MoveOptions& options = {},
+              Caller caller = Caller::current()) const;
+
+  /// Puts the root's input into every rank's output. Other ranks' inputs are ignored.
   /// In place, input and output are the same view.
-  void all_reduce(ConstView input, View output, const ReduceOptions& options = {},
-                  std::source_location caller = std::source_location::current()) const;
+  void broadcast(ConstView input, View output, int root, const MoveOptions& options = {},
+                 Caller caller = Caller::current()) const;
+
+  /// Puts slice r of the root's input into rank r's output. Other ranks' inputs are ignored.
+  /// In place, the root's output is its slice of the input.
+  void scatter(ConstView input, View output, int root, const MoveOptions& options = {},
+               Caller caller = Caller::current()) const;
+
+  /// Puts slice s of rank r's input into slice r of rank s's output. Never in place.
+  void all_to_all(ConstView input, View output, const MoveOptions& options = {},
+                  Caller caller = Caller::current()) const;
+
+  /// The same with slices of any lengths, which lie side by side. Each rank has counts of its own:
+  /// rank r's input_counts[s] is rank s's output_counts[r].
+  void all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
+                    const MoveOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// No rank passes it before all have reached it. Without a stream it waits for no GPU.
+  void barrier(const MoveOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// A message, which involves only its two ranks. Both give one count and dtype. Messages from one
+  /// rank to another match in their order of issue. A send may wait for its recv.
+  void send(ConstView input, int to, const MoveOptions& options = {},
+            Caller caller = Caller::current()) const;
+  void recv(View output, int from, const MoveOptions& options = {},
+            Caller caller = Caller::current()) const;
+
+  /// A send and a recv side by side, so that pairs and rings of ranks cannot deadlock.
+  void exchange(ConstView input, int to, View output, int from, const MoveOptions& options = {},
+                Caller caller = Caller::current()) const;
 
   /// Collective and blocking. Ranks may ask for different counts.
   /// On the host, any group whose ranks on this node all belong to this one reads the buffer, or a

@@ -38,7 +38,7 @@ struct ContextOptions {
   LogLevel log = LogLevel::off;
 
   /// MESHARD_CHUNK_BYTES. The size of a staging slot; the same on all ranks.
-  std::size_t chunk_bytes = std::size_t{128} * 1024;
+  std::size_t chunk_bytes = std::size_t{64} * 1024;
 
   /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which each group prepares and adds up the data of
   /// its reductions; the same on all ranks.
@@ -47,6 +47,10 @@ struct ContextOptions {
   /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the machine
   /// has no more, buffers are private and data moves through MPI: slower, with the same results.
   std::size_t shm_bytes = std::numeric_limits<std::size_t>::max();
+
+  /// MESHARD_SINGLE_COPY: on or off. Whether a rank may read a large buffer from a peer's own
+  /// memory, with process_vm_readv. If one rank may not, or the machine refuses it, none does.
+  bool single_copy = true;
 
   /// MESHARD_PRETEND_NODES, such as "0,0,1"; the same on all ranks. Splits a machine for tests:
   /// rank r has label r of this list, which repeats, and only equal labels share a node.

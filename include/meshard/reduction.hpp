@@ -1,14 +1,21 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
 namespace meshard {
 
-enum class Op : std::uint8_t { sum, avg };
+/// Integers wrap, and their average truncates. min and max give NaN if any input is NaN.
+enum class Op : std::uint8_t { sum, avg, prod, min, max };
+
+[[nodiscard]] constexpr std::string_view name_of(Op op) noexcept {
+  constexpr std::array<std::string_view, 5> kOps = {"sum", "avg", "prod", "min", "max"};
+  return op <= Op::max ? kOps[static_cast<std::size_t>(op)] : "an unknown op";
+}
 
 /// Who adds, on GPUs. The host's sums are always ordered. An average is never ncclAvg: meshard's
-/// kernel divides the sum.
+/// kernel divides the sum. The min and max of floats are always ordered, since NCCL's drop NaN.
 enum class SumOrder : std::uint8_t {
   /// For 16-bit floats: ordered inside a node, then native in f32 between nodes. Otherwise native.
   automatic,

@@ -16,7 +16,7 @@ struct Box {
   friend bool operator==(const Box&, const Box&) = default;
 };
 
-/// Throws if a size is negative, or if the tensor's bytes could not be counted in 63 bits.
+/// Throws if a size is negative, or if the tensor has more than 2^54 elements.
 [[nodiscard]] std::int64_t element_count(const Shape& shape);
 
 }  // namespace meshard

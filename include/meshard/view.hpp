@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <ranges>
@@ -40,7 +41,7 @@ class BasicView {
 
   /// `count` is in elements. `data` needs no alignment on the host, and its dtype's on a GPU.
   BasicView(Void* data, std::size_t count, DType dtype, Device device = Device::host) noexcept
-      : data_(data), count_(count), dtype_(dtype), device_(device) {}
+      : data_(data), facts_(pack(count, dtype, device)) {}
 
   template <Element T>
     requires std::is_convertible_v<T*, Void*>
@@ -53,34 +54,46 @@ class BasicView {
 
   template <class Other>
     requires(std::is_const_v<Void> && !std::is_const_v<Other>)
-  BasicView(BasicView<Other> other) noexcept
-      : BasicView(other.data(), other.count(), other.dtype(), other.device()) {}
+  BasicView(BasicView<Other> other) noexcept : data_(other.data_), facts_(other.facts_) {}
 
   [[nodiscard]] Void* data() const noexcept { return data_; }
-  [[nodiscard]] std::size_t count() const noexcept { return count_; }
-  [[nodiscard]] std::size_t bytes() const noexcept { return count_ * size_of(dtype_); }
-  [[nodiscard]] DType dtype() const noexcept { return dtype_; }
-  [[nodiscard]] Device device() const noexcept { return device_; }
+  [[nodiscard]] std::size_t count() const noexcept { return static_cast<std::size_t>(facts_ >> 8); }
+  [[nodiscard]] std::size_t bytes() const noexcept { return count() * size_of(dtype()); }
+  [[nodiscard]] DType dtype() const noexcept { return static_cast<DType>(facts_ & 63); }
+  [[nodiscard]] Device device() const noexcept { return static_cast<Device>((facts_ >> 6) & 3); }
 
   /// The elements as T. Throws if T is not the view's dtype, or if they lie on a GPU.
   template <Element T>
   [[nodiscard]] std::span<Qualified<T>> as() const {
-    detail::check_elements(dtype_, device_, kDTypeOf<T>, Device::host);
-    return {static_cast<Qualified<T>*>(data_), count_};
+    detail::check_elements(dtype(), device(), kDTypeOf<T>, Device::host);
+    return {static_cast<Qualified<T>*>(data_), count()};
   }
 
-  /// `count` elements from `offset` on. Throws if they pass the end.
-  [[nodiscard]] BasicView slice(std::size_t offset, std::size_t count) const {
-    if (offset > count_ || count > count_ - offset) detail::refuse_slice(count_, offset, count);
-    Void* first = static_cast<Qualified<std::byte>*>(data_) + (offset * size_of(dtype_));
-    return {first, count, dtype_, device_};
+  /// `length` elements from `offset` on. Throws if they pass the end.
+  [[nodiscard]] BasicView slice(std::size_t offset, std::size_t length) const {
+    if (offset > count() || length > count() - offset)
+      detail::refuse_slice(count(), offset, length);
+    BasicView part;
+    part.data_ = static_cast<Qualified<std::byte>*>(data_) + (offset * size_of(dtype()));
+    part.facts_ = static_cast<std::int64_t>(length << 8) | (facts_ & 255);
+    return part;
   }
 
  private:
+  template <class Other>
+  friend class BasicView;
+
+  // A view of two words is passed in registers, which takes a fifth off a short collective.
+  // What does not fit, and so cannot be right, stays a value that every call refuses.
+  static constexpr std::int64_t pack(std::size_t count, DType dtype, Device device) noexcept {
+    const auto shifted = static_cast<std::int64_t>(count << 8);
+    const std::int64_t high = static_cast<std::size_t>(shifted >> 8) == count ? shifted : -256;
+    return high | (std::min(static_cast<int>(device), 3) << 6) |
+           std::min(static_cast<int>(dtype), 63);
+  }
+
   Void* data_ = nullptr;
-  std::size_t count_ = 0;
-  DType dtype_ = DType::f32;
-  Device device_ = Device::host;
+  std::int64_t facts_ = pack(0, DType::f32, Device::host);
 };
 
 using View = BasicView<void>;

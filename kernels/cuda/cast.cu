@@ -1,3 +1,4 @@
+#include "core/views.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/numbers.cuh"
@@ -66,6 +67,11 @@ void copy(cudaStream_t stream, ConstView input, View output, Rows rows) {
 
 void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
   if (input.count() == 0 || input.data() == output.data()) return;
+  if (is_complex(input.dtype())) {
+    input = detail::as_real(input);
+    output = detail::as_real(output);
+    rows = {rows.count, 2 * rows.input_pitch, 2 * rows.output_pitch};
+  }
   if (input.dtype() == output.dtype()) {
     copy(stream, input, output, rows);
     return;

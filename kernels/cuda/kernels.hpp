@@ -4,6 +4,7 @@
 
 #include "kernels/adamw_step.hpp"
 #include "kernels/segment.hpp"
+#include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
 // The GPU's kernels, on a stream of the current GPU. They give the bits of the host's, apart from
@@ -32,10 +33,11 @@ struct Reduction {
   /// One term may lie elsewhere, which spares a rank the copy of its own. It may be the output.
   int elsewhere = -1;
   const void* other_place = nullptr;
+  Op op = Op::sum;
 };
 
 /// As the host's reduce. A single term may be the output.
-void reduce(cudaStream_t stream, const Reduction& reduction);
+void reduce(cudaStream_t stream, Reduction reduction);
 
 /// The same in a binary tree, adjacent pairs first. The terms are in the dtype that the reduction
 /// adds in, none lies elsewhere, and they are overwritten.

@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "core/views.hpp"
 #include "kernels/host/float_mode.hpp"
 #include "kernels/host/kernels.hpp"
 #include "kernels/with_type.hpp"
@@ -26,17 +27,27 @@ struct Convert {
 };
 
 template <class In, class Out>
-HWY_NOINLINE void convert_as(ConstView input, View output) {
-  for_each_vector(hn::ScalableTag<LaneFor<In, Out>>(), input.count(),
-                  Convert<In, Out>{input.data(), output.data()});
+HWY_NOINLINE void convert_as(ConstView input, View output, Stores stores) {
+  for_each_vector<Out>(hn::ScalableTag<LaneFor<In, Out>>(), input.count(), output.data(),
+                       stores == Stores::streaming, Convert<In, Out>{input.data(), output.data()});
 }
 
-void convert(ConstView input, View output) {
+void convert(ConstView input, View output, Stores stores) {
   with_float_type(input.dtype(), [&]<class In>(In) {
     with_float_type(output.dtype(), [&]<class Out>(Out) {
-      if constexpr (!std::is_same_v<In, Out>) convert_as<In, Out>(input, output);
+      if constexpr (!std::is_same_v<In, Out>) convert_as<In, Out>(input, output, stores);
     });
   });
+}
+
+// memcpy decides by the size of one call, and a collective makes many small ones.
+void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
+  const std::size_t head = std::min(bytes, (64 - (reinterpret_cast<std::uintptr_t>(to) % 64)) % 64);
+  const std::size_t end = bytes - ((bytes - head) % 64);
+  std::memcpy(to, from, head);
+  stream_lines(from + head, to + head, end - head);
+  std::memcpy(to + end, from + end, bytes - end);
+  hwy::FlushStream();
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -49,14 +60,17 @@ HWY_AFTER_NAMESPACE();
 namespace meshard::kernels::host {
 
 HWY_EXPORT(convert);
+HWY_EXPORT(copy_streaming);
 HWY_EXPORT(target_name);
 
-void cast(ConstView input, View output) {
+void cast_in_lanes(ConstView input, View output, Stores stores) {
   if (input.dtype() != output.dtype()) {
     const StandardFloatMode mode;
-    HWY_DYNAMIC_DISPATCH(convert)(input, output);
-  } else if (input.count() > 0 && input.data() != output.data()) {
-    std::memcpy(output.data(), input.data(), input.bytes());
+    HWY_DYNAMIC_DISPATCH(convert)(detail::as_real(input), detail::as_real(output), stores);
+  } else {
+    const auto copy = HWY_DYNAMIC_DISPATCH(copy_streaming);
+    copy(static_cast<const std::byte*>(input.data()), static_cast<std::byte*>(output.data()),
+         input.bytes());
   }
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstring>
 #include <span>
 
 #include "kernels/adamw_step.hpp"
+#include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
 // The host's kernels. They run at once, on the widest SIMD target that the CPU has, and every
@@ -10,8 +12,29 @@
 
 namespace meshard::kernels::host {
 
+enum class Stores : bool {
+  cached,
+  /// Past the cache, which spares the memory a read of each line before it is written.
+  streaming,
+};
+
+/// For a job that writes this much in all: more than is likely to stay in the cache.
+constexpr Stores stores_for(std::size_t bytes) {
+  return bytes >= std::size_t{8} << 20 ? Stores::streaming : Stores::cached;
+}
+
+/// What cast does where memcpy will not do.
+void cast_in_lanes(ConstView input, View output, Stores stores);
+
 /// Rounds once, to nearest even. The views have one count, and are identical or apart.
-void cast(ConstView input, View output);
+inline void cast(ConstView input, View output, Stores stores = Stores::cached) {
+  if (input.count() == 0 || input.data() == output.data()) return;
+  if (input.dtype() == output.dtype() && stores == Stores::cached) {
+    std::memcpy(output.data(), input.data(), input.bytes());
+  } else {
+    cast_in_lanes(input, output, stores);
+  }
+}
 
 struct Reduction {
   /// At least one. Each has the output's count; one may be the output itself.
@@ -20,11 +43,14 @@ struct Reduction {
   View output;
   double divisor = 1;
   bool accumulate = false;
+  Op op = Op::sum;  ///< An average is a sum with a divisor.
+  Stores stores = Stores::cached;
 };
 
 /// output = (inputs[0] + inputs[1] + ...) / divisor, plus the old output if it accumulates:
 /// in that order, in one pass, and rounded to the output's dtype once.
-/// Integers wrap, and their division truncates.
+/// Integers wrap, and their division truncates. Other ops neither divide nor accumulate;
+/// min and max pass NaN on, and put -0 below +0.
 void reduce(const Reduction& reduction);
 
 /// Summed in f64. Any float dtype.

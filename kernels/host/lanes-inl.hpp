@@ -8,8 +8,10 @@
 #define MESHARD_KERNELS_LANES_INL
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -163,6 +165,16 @@ struct Whole {
   }
 };
 
+/// The same, but stored into a cache line that is being put together.
+struct InLine : Whole {
+  std::byte* place;
+
+  template <class T, class D>
+  HWY_INLINE void store(D d, hn::Vec<D> value, void* /*buffer*/) const {
+    store_vector<T>(d, value, place);
+  }
+};
+
 /// The elements after the last whole vector. They go through the same arithmetic, padded with
 /// zeros, so that no result depends on where in a buffer its element lies.
 struct Tail {
@@ -193,6 +205,42 @@ HWY_INLINE void for_each_vector(D d, std::size_t count, const Body body) {
   const std::size_t whole = count - (count % lanes);
   for (std::size_t index = 0; index < whole; index += lanes) body(d, Whole{index});
   if (whole < count) body(d, Tail{.index = whole, .count = count - whole});
+}
+
+/// Copies whole cache lines past the cache. `to` is aligned to them.
+HWY_INLINE void stream_lines(const std::byte* from, std::byte* to, std::size_t bytes) {
+  const hn::CappedTag<std::uint32_t, 16> d;
+  for (std::size_t done = 0; done < bytes; done += hn::Lanes(d) * sizeof(std::uint32_t)) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const std::uint32_t*>(from + done)), d,
+               reinterpret_cast<std::uint32_t*>(to + done));
+  }
+}
+
+/// Calls body(d, part) as for_each_vector does. The body stores T to `output`, once for each part.
+template <class T, class D, class Body>
+HWY_INLINE void for_each_vector(D d, std::size_t count, void* output, bool streaming,
+                                const Body body) {
+  constexpr std::size_t kPerLine = 64 / sizeof(T);
+  const std::size_t lanes = hn::Lanes(d);
+  const auto address = reinterpret_cast<std::uintptr_t>(output);
+  std::size_t index = 0;
+  if (streaming && address % sizeof(T) == 0 && count >= 2 * kPerLine && kPerLine % lanes == 0) {
+    for (const std::size_t head = (64 - (address % 64)) % 64 / sizeof(T); index < head;) {
+      const Tail part{.index = index, .count = std::min(lanes, head - index)};
+      body(d, part);
+      index += part.count;
+    }
+    for (; index + kPerLine <= count; index += kPerLine) {
+      alignas(64) std::array<std::byte, 64> line;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+      for (std::size_t lane = 0; lane < kPerLine; lane += lanes) {
+        body(d, InLine{{index + lane}, &line[lane * sizeof(T)]});
+      }
+      stream_lines(line.data(), static_cast<std::byte*>(output) + (index * sizeof(T)), 64);
+    }
+    hwy::FlushStream();
+  }
+  for (; index + lanes <= count; index += lanes) body(d, Whole{index});
+  if (index < count) body(d, Tail{.index = index, .count = count - index});
 }
 
 }  // namespace meshard::kernels::host::HWY_NAMESPACE

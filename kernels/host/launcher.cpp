@@ -62,7 +62,8 @@ class HostLauncher final : public Launcher {
  public:
   void cast(Stream& stream, ConstView input, View output) const override {
     launch(stream, input.count(), [=](std::size_t offset, std::size_t count) {
-      host::cast(input.slice(offset, count), output.slice(offset, count));
+      host::cast(input.slice(offset, count), output.slice(offset, count),
+                 host::stores_for(output.bytes()));
     });
   }
 

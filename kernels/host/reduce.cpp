@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstring>
 
+#include "core/views.hpp"
 #include "kernels/host/float_mode.hpp"
 #include "kernels/host/kernels.hpp"
+#include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -43,54 +45,109 @@ template <class In, class Out, class Inputs>
 HWY_NOINLINE void sum_floats(Inputs inputs, const Reduction& reduction) {
   using Lane = LaneFor<In, Out>;
   const auto divisor = static_cast<Lane>(reduction.divisor);
-  int exponent = 0;
-  const bool power_of_two = std::frexp(divisor, &exponent) == Lane{0.5};
-  for_each_vector(hn::ScalableTag<Lane>(), reduction.output.count(),
-                  SumFloats<In, Out, Inputs>{.inputs = inputs,
-                                             .output = reduction.output.data(),
-                                             .operand = power_of_two ? 1 / divisor : divisor,
-                                             .divide = !power_of_two,
-                                             .accumulate = reduction.accumulate});
+  const auto whole = static_cast<std::uint64_t>(reduction.divisor);
+  const bool power_of_two =
+      static_cast<double>(whole) == reduction.divisor && std::has_single_bit(whole);
+  void* const output = reduction.output.data();
+  for_each_vector<Out>(hn::ScalableTag<Lane>(), reduction.output.count(), output,
+                       reduction.stores == Stores::streaming,
+                       SumFloats<In, Out, Inputs>{.inputs = inputs,
+                                                  .output = output,
+                                                  .operand = power_of_two ? 1 / divisor : divisor,
+                                                  .divide = !power_of_two,
+                                                  .accumulate = reduction.accumulate});
+}
+
+/// Products, minima and maxima.
+template <class In, class Out>
+struct CombineFloats {
+  std::span<const void* const> inputs;
+  void* output;
+  Op op;
+
+  // The CPU's own minimum and maximum drop NaN, and take the two zeros for equal.
+  template <class Vector>
+  [[nodiscard]] HWY_INLINE Vector combine(Vector left, Vector right) const {
+    if (op == Op::prod) return hn::Mul(left, right);
+    const auto left_wins = op == Op::min ? hn::Lt(left, right) : hn::Gt(left, right);
+    const auto of_equals = op == Op::min ? hn::Or(left, right) : hn::And(left, right);
+    const auto chosen =
+        hn::IfThenElse(left_wins, left, hn::IfThenElse(hn::Eq(left, right), of_equals, right));
+    return hn::IfThenElse(hn::Eq(left, left), chosen, left);
+  }
+
+  template <class D, class Part>
+  HWY_INLINE void operator()(D d, Part part) const {
+    auto result = part.template load<In>(d, inputs[0]);
+    for (const void* input : inputs.subspan(1)) {
+      result = combine(result, part.template load<In>(d, input));
+    }
+    part.template store<Out>(d, result, output);
+  }
+};
+
+template <class In, class Out>
+HWY_NOINLINE void combine_floats(const Reduction& reduction) {
+  for_each_vector(hn::ScalableTag<LaneFor<In, Out>>(), reduction.output.count(),
+                  CombineFloats<In, Out>{reduction.inputs, reduction.output.data(), reduction.op});
 }
 
 // Plain loops over a tile in the first-level cache, which the compiler vectorises per target.
-template <class T>
-HWY_NOINLINE void sum_integers(const Reduction& reduction) {
-  using Wrapping = std::make_unsigned_t<T>;
-  using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-  constexpr std::size_t kTile = 2048 / sizeof(T);
-  const auto divisor = static_cast<Wide>(reduction.divisor);
-  std::array<Wrapping, kTile> sums;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-
-  for (std::size_t first = 0; first < reduction.output.count(); first += kTile) {
-    const std::size_t count = std::min(kTile, reduction.output.count() - first);
-    const auto add = [&](const void* buffer) {
-      const std::byte* from = static_cast<const std::byte*>(buffer) + (first * sizeof(T));
-      for (std::size_t index = 0; index < count; ++index) {
-        Wrapping term = 0;
-        std::memcpy(&term, from + (index * sizeof(T)), sizeof(T));
-        sums[index] = static_cast<Wrapping>(sums[index] + term);
-      }
-    };
-    std::fill_n(sums.begin(), count, 0);
-    for (const void* input : reduction.inputs) add(input);
-    for (std::size_t index = 0; divisor != 1 && index < count; ++index) {
-      sums[index] = static_cast<Wrapping>(static_cast<T>(sums[index]) / divisor);
-    }
-    if (reduction.accumulate) add(reduction.output.data());
-    std::memcpy(reduction.output.slice(first, count).data(), sums.data(), count * sizeof(T));
+template <class T, Op kOp>
+HWY_INLINE void combine_tile(T* results, const void* buffer, std::size_t first, std::size_t count) {
+  const std::byte* from = static_cast<const std::byte*>(buffer) + (first * sizeof(T));
+  for (std::size_t index = 0; index < count; ++index) {
+    T term = 0;
+    std::memcpy(&term, from + (index * sizeof(T)), sizeof(T));
+    results[index] = combine_integers(kOp, results[index], term);
   }
 }
 
-void sum(const Reduction& reduction) {
+template <class T, Op kOp>
+HWY_NOINLINE void reduce_integers(const Reduction& reduction) {
+  using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+  constexpr std::size_t kTile = 2048 / sizeof(T);
+  const auto divisor = static_cast<Wide>(reduction.divisor);
+  std::array<T, kTile> results;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+
+  for (std::size_t first = 0; first < reduction.output.count(); first += kTile) {
+    const View output = detail::clamp(reduction.output, first, kTile);
+    const std::size_t count = output.count();
+    std::memcpy(results.data(),
+                static_cast<const std::byte*>(reduction.inputs[0]) + (first * sizeof(T)),
+                output.bytes());
+    for (const void* input : reduction.inputs.subspan(1)) {
+      combine_tile<T, kOp>(results.data(), input, first, count);
+    }
+    for (std::size_t index = 0; divisor != 1 && index < count; ++index) {
+      results[index] = static_cast<T>(results[index] / divisor);
+    }
+    if (reduction.accumulate) combine_tile<T, kOp>(results.data(), output.data(), 0, count);
+    std::memcpy(output.data(), results.data(), output.bytes());
+  }
+}
+
+template <class T>
+void reduce_integers(const Reduction& reduction) {
+  switch (reduction.op) {
+    case Op::prod: reduce_integers<T, Op::prod>(reduction); break;
+    case Op::min: reduce_integers<T, Op::min>(reduction); break;
+    case Op::max: reduce_integers<T, Op::max>(reduction); break;
+    default: reduce_integers<T, Op::sum>(reduction);
+  }
+}
+
+void reduce_reals(const Reduction& reduction) {
   if (!is_float(reduction.input_dtype)) {
-    with_integer_type(reduction.input_dtype, [&]<class T>(T) { sum_integers<T>(reduction); });
+    with_integer_type(reduction.input_dtype, [&]<class T>(T) { reduce_integers<T>(reduction); });
     return;
   }
   with_float_type(reduction.input_dtype, [&]<class In>(In) {
     with_float_type(reduction.output.dtype(), [&]<class Out>(Out) {
-      // With few inputs, a loop over them would cost as much as the additions.
-      if (reduction.inputs.size() == 2) {
+      if (!detail::adds(reduction.op)) {
+        combine_floats<In, Out>(reduction);
+      } else if (reduction.inputs.size() == 2) {
+        // With few inputs, a loop over them would cost as much as the additions.
         sum_floats<In, Out>(std::array{reduction.inputs[0], reduction.inputs[1]}, reduction);
       } else {
         sum_floats<In, Out>(reduction.inputs, reduction);
@@ -106,11 +163,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace meshard::kernels::host {
 
-HWY_EXPORT(sum);
+HWY_EXPORT(reduce_reals);
 
 void reduce(const Reduction& reduction) {
   const StandardFloatMode mode;
-  HWY_DYNAMIC_DISPATCH(sum)(reduction);
+  Reduction real = reduction;
+  real.input_dtype = detail::as_real(ConstView(nullptr, 0, real.input_dtype)).dtype();
+  real.output = detail::as_real(real.output);
+  HWY_DYNAMIC_DISPATCH(reduce_reals)(real);
 }
 
 }  // namespace meshard::kernels::host

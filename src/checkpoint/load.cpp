@@ -67,7 +67,7 @@ Transfer match(const std::string& stored_name, const StoredTensor& source, State
          source.file.string(), stored_name, join(source.shape), join(target.shape));
   }
   const DType wanted = target.data.dtype();
-  if (!source.dtype || (source.dtype != wanted && !(is_float(*source.dtype) && is_float(wanted)))) {
+  if (!source.dtype || !castable(*source.dtype, wanted)) {
     fail(ErrorCode::bad_file, "{} holds \"{}\" as {}, which cannot be read as {}",
          source.file.string(), stored_name, source.dtype_name, name_of(wanted));
   }

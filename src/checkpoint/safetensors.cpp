@@ -21,27 +21,25 @@ constexpr int kDeepestJson = 32;
 
 struct Format {
   std::string_view name;
-  std::size_t bytes;
-  std::optional<DType> dtype;
+  DType dtype;
 };
 
-// Formats without a dtype are known so that files which also hold them can be checked and read.
-constexpr std::array<Format, 16> kFormats = {{{"F64", 8, DType::f64},
-                                              {"F32", 4, DType::f32},
-                                              {"F16", 2, DType::f16},
-                                              {"BF16", 2, DType::bf16},
-                                              {"I8", 1, DType::i8},
-                                              {"U8", 1, DType::u8},
-                                              {"I32", 4, DType::i32},
-                                              {"U32", 4, DType::u32},
-                                              {"I64", 8, DType::i64},
-                                              {"U64", 8, DType::u64},
-                                              {"BOOL", 1, {}},
-                                              {"I16", 2, {}},
-                                              {"U16", 2, {}},
-                                              {"F8_E4M3", 1, {}},
-                                              {"F8_E5M2", 1, {}},
-                                              {"C64", 8, {}}}};
+constexpr std::array<Format, 16> kFormats = {{{"F64", DType::f64},
+                                              {"F32", DType::f32},
+                                              {"F16", DType::f16},
+                                              {"BF16", DType::bf16},
+                                              {"I8", DType::i8},
+                                              {"U8", DType::u8},
+                                              {"I16", DType::i16},
+                                              {"U16", DType::u16},
+                                              {"I32", DType::i32},
+                                              {"U32", DType::u32},
+                                              {"I64", DType::i64},
+                                              {"U64", DType::u64},
+                                              {"BOOL", DType::boolean},
+                                              {"F8_E4M3", DType::f8_e4m3},
+                                              {"F8_E5M2", DType::f8_e5m2},
+                                              {"C64", DType::c64}}};
 
 template <class... Args>
 [[noreturn]] void reject(const File& file, fmt::format_string<Args...> text, Args&&... args) {
@@ -133,9 +131,9 @@ StoredTensor parse_entry(const File& file, const std::string& name, const Json& 
   for (const Format& format : kFormats) {
     if (format.name != tensor.dtype_name) continue;
     tensor.dtype = format.dtype;
-    if (count * format.bytes != tensor.bytes) {
+    if (count * size_of(format.dtype) != tensor.bytes) {
       reject(file, "gives \"{}\" {} bytes, but [{}] of {} takes {}", name, tensor.bytes,
-             join(tensor.shape), format.name, count * format.bytes);
+             join(tensor.shape), format.name, count * size_of(format.dtype));
     }
   }
   return tensor;

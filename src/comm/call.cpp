@@ -1,116 +1,119 @@
 #include "comm/call.hpp"
 
+#include <array>
+
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "core/views.hpp"
 
 namespace meshard::detail {
 namespace {
 
-bool reduces(Collective collective) {
-  return collective == Collective::reduce_scatter || collective == Collective::all_reduce;
+std::string describe_side(int rank, const Signature& signature) {
+  std::string text = fmt::format("rank {} calls {}", rank, describe(signature));
+  if (signature.line != 0) text += fmt::format(" (line {})", signature.line);
+  return text;
 }
 
-struct Side {
-  std::string_view role;
-  ConstView view;
-};
-
-/// For a call where each rank has one slice of a whole.
-void check_slices(const Side& slice, const Side& whole, std::size_t rank, std::size_t size) {
-  const std::size_t count = slice.view.count();
-  if (whole.view.count() % size != 0 || whole.view.count() / size != count) {
-    refuse("the {} holds {} elements, but {} x {} = {} are needed", whole.role, whole.view.count(),
-           size, count, size * count);
+std::string_view hint_for(const Signature& first, const Signature& second) {
+  if (first.subject == second.subject || first.collective != second.collective) return "";
+  if (first.collective == Collective::all_gather_v ||
+      first.collective == Collective::reduce_scatter_v) {
+    return "; their lists of counts differ";
   }
-  if (overlap(slice.view, whole.view) &&
-      !identical(slice.view, whole.view.slice(rank * count, count))) {
-    refuse(
-        "the input and the output overlap; keep them apart, or for a call in place give both one "
-        "dtype and start the {} at element {} of the {}",
-        slice.role, rank * count, whole.role);
-  }
+  return "; they are at different places in a model, but must run its passes in one order";
 }
 
-void check_pair(ConstView input, ConstView output) {
-  if (input.count() != output.count()) {
-    refuse("the output holds {} elements, but {} are needed, as in the input", output.count(),
-           input.count());
-  }
-  if (overlap(input, output) && !identical(input, output)) {
-    refuse(
-        "the input and the output overlap; keep them apart, or for a call in place pass the same "
-        "view as both");
-  }
+std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
+  std::uint64_t hash = 0;
+  for (int member = 1; member <= size; ++member) hash = mix(hash, starts[member]);
+  return static_cast<std::uint32_t>(hash >> 32);
 }
 
 }  // namespace
 
-Signature Call::signature() const {
-  return {.input_count = input.count(),
-          .subject = static_cast<std::uint32_t>(fingerprint(subject)),
-          .line = caller.line(),
-          .collective = collective,
-          .op = op,
-          .input_dtype = input.dtype(),
-          .output_dtype = output.dtype(),
-          .accumulate = accumulate};
+void Call::sign(int size) {
+  signature = {.count = input.count(),
+               .subject = subject.empty() ? 0 : static_cast<std::uint32_t>(fingerprint(subject)),
+               .root = root,
+               .collective = collective,
+               .op = op,
+               .accumulate = accumulate,
+               .input_dtype = input.dtype(),
+               .output_dtype = output.dtype(),
+               .line = static_cast<std::uint16_t>(caller.line() <= UINT16_MAX ? caller.line() : 0)};
+  // What only some ranks know is left out.
+  switch (collective) {
+    case Collective::broadcast:
+    case Collective::scatter:
+    case Collective::recv:
+      signature.count = output.count();
+      signature.input_dtype = output.dtype();
+      break;
+    case Collective::gather:
+    case Collective::send:
+    case Collective::exchange: signature.output_dtype = input.dtype(); break;
+    case Collective::reduce:
+      signature.output_dtype = accumulator_of(input.dtype(), output.dtype());
+      break;
+    case Collective::all_gather_v:
+      signature.count = output.count();
+      signature.subject ^= hash_of_starts(output_starts, size);
+      break;
+    case Collective::reduce_scatter_v:
+      signature.subject ^= hash_of_starts(input_starts, size);
+      break;
+    case Collective::all_to_all_v: signature.count = 0; break;
+    default: break;
+  }
 }
 
 std::uint64_t Call::hash(std::uint64_t before) const {
   const auto word = [](auto field) { return static_cast<std::uint64_t>(field); };
   for (const std::uint64_t field :
-       {input.count(), fingerprint(subject), word(collective), word(op), word(input.dtype()),
-        word(output.dtype()), word(accumulate), word(order)}) {
+       {signature.count, word(signature.subject), word(root), word(collective), word(op),
+        word(signature.input_dtype), word(signature.output_dtype), word(accumulate), word(order)}) {
     before = mix(before, field);
   }
   return before;
 }
 
 std::string_view name_of(Collective collective) {
-  switch (collective) {
-    case Collective::all_gather: return "all_gather";
-    case Collective::reduce_scatter: return "reduce_scatter";
-    case Collective::all_reduce: return "all_reduce";
-    case Collective::shared_gather: break;
-  }
-  return "shared_gather";
+  constexpr std::array<std::string_view, 16> kCollectives = {
+      "all_reduce",    "reduce", "reduce_scatter", "reduce_scatter_v", "all_gather", "all_gather_v",
+      "shared_gather", "gather", "broadcast",      "scatter",          "all_to_all", "all_to_all_v",
+      "barrier",       "send",   "recv",           "exchange"};
+  static_assert(kCollectives.size() == static_cast<std::size_t>(Collective::exchange) + 1);
+  return kCollectives.at(static_cast<std::size_t>(collective));
 }
 
 std::string describe(const Signature& signature) {
   std::string text(name_of(signature.collective));
-  if (reduces(signature.collective)) text += signature.op == Op::avg ? " (avg)" : " (sum)";
-  text += fmt::format(" of {} {}", signature.input_count, name_of(signature.input_dtype));
+  if (signature.collective == Collective::barrier) return text;
+  if (reduces(signature.collective)) text += fmt::format(" ({})", name_of(signature.op));
+  text += " of ";
+  if (signature.collective != Collective::all_to_all_v) text += fmt::format("{} ", signature.count);
+  text += name_of(signature.input_dtype);
   if (signature.output_dtype != signature.input_dtype) {
-    text += fmt::format(" into {}", name_of(signature.output_dtype));
+    text += fmt::format(signature.collective == Collective::reduce ? fmt::runtime(" in {}")
+                                                                   : fmt::runtime(" into {}"),
+                        name_of(signature.output_dtype));
   }
   if (signature.accumulate) text += ", accumulating";
+  if (signature.root != kNobody) text += fmt::format(", root {}", signature.root);
   return text;
 }
 
-void check_arguments(const Call& call, int rank, int size) {
-  check_view(call.input, "input");
-  check_view(call.output, "output");
-  check_castable(call.input.dtype(), call.output.dtype());
-  if (call.op != Op::sum && call.op != Op::avg) refuse("the op is unknown");
-  if (call.order > SumOrder::native) refuse("the order of the sum is unknown");
-  if (call.input.device() != call.output.device()) {
-    refuse("the input is {} memory, but the output {} memory; copy one of them with cast",
-           name_of(call.input.device()), name_of(call.output.device()));
-  }
+void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,
+                     const Signature& second) {
+  fail(ErrorCode::mismatch, "the ranks disagree{}: {}, but {}{}",
+       number != 0 ? fmt::format(" on call {}", number) : "", describe_side(first_rank, first),
+       describe_side(second_rank, second), hint_for(first, second));
+}
 
-  const Side input{.role = "input", .view = call.input};
-  const Side output{.role = "output", .view = call.output};
-  switch (call.collective) {
-    case Collective::all_gather:
-    case Collective::shared_gather: check_slices(input, output, rank, size); break;
-    case Collective::reduce_scatter: check_slices(output, input, rank, size); break;
-    case Collective::all_reduce: check_pair(call.input, call.output); break;
-  }
-  if (call.accumulate && overlap(call.input, call.output)) {
-    refuse("a call in place cannot accumulate: the output's old value is already an input");
-  }
+void report_unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected) {
+  fail(ErrorCode::mismatch, "the ranks disagree: rank {} sends {} to rank {}, which expects {}",
+       sender, counted(sent, "element"), receiver, expected);
 }
 
 }  // namespace meshard::detail

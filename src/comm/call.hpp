@@ -1,59 +1,117 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <source_location>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "comm/slices.hpp"
 #include "meshard/group.hpp"
 
 namespace meshard::detail {
 
 enum class Collective : std::uint8_t {
-  all_gather,
-  reduce_scatter,
   all_reduce,
+  reduce,
+  reduce_scatter,
+  reduce_scatter_v,
+  all_gather,
+  all_gather_v,
   /// An all_gather into memory from allocate_node_copy. Issuing it releases the old contents.
   shared_gather,
+  gather,
+  broadcast,
+  scatter,
+  all_to_all,
+  all_to_all_v,
+  barrier,
+  // These involve only the ranks that they name.
+  send,
+  recv,
+  exchange,
 };
+
+constexpr bool reduces(Collective each) { return each <= Collective::reduce_scatter_v; }
+constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
 
 /// What the ranks of a call must agree on, and the caller's line. It travels with the data.
 struct Signature {
-  std::uint64_t input_count = 0;
-  std::uint32_t subject = 0;
-  std::uint32_t line = 0;
-  Collective collective = Collective::all_gather;
+  std::uint64_t count = 0;
+  std::uint32_t subject = 0;  ///< A hash of it, and of the counts of uneven slices.
+  std::int32_t root = kNobody;
+  Collective collective = Collective::barrier;
   Op op = Op::sum;
+  bool accumulate = false;
   DType input_dtype = DType::f32;
   DType output_dtype = DType::f32;
-  bool accumulate = false;
+  std::uint16_t line = 0;  ///< 0 if it is unknown, or too large.
 
   [[nodiscard]] bool matches(const Signature& other) const {
-    return input_count == other.input_count && subject == other.subject &&
-           collective == other.collective && op == other.op && input_dtype == other.input_dtype &&
-           output_dtype == other.output_dtype && accumulate == other.accumulate;
+    return count == other.count && subject == other.subject && root == other.root &&
+           collective == other.collective && op == other.op && accumulate == other.accumulate &&
+           input_dtype == other.input_dtype && output_dtype == other.output_dtype;
   }
 };
 
-/// One collective call, as the front door hands it to a transport.
+/// One call, as the front door hands it to a transport. A view that a rank has no use for is empty.
 struct Call {
-  Collective collective = Collective::all_gather;
-  ConstView input;
-  View output;
+  Collective collective = Collective::barrier;
+  ConstView input{};
+  View output{};
   Op op = Op::sum;
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
   /// Set by a layer above that has no further use for the input.
   bool may_overwrite_input = false;
+  int root = kNobody;
+  int to = kNobody;
+  int from = kNobody;
   /// What a layer above makes the call for, such as a unit. It must outlive the call.
   std::string_view subject{};
   std::source_location caller{};
 
   // The front door fills these in.
-  std::uint64_t number = 0;
+  std::uint64_t number = 0;  ///< Among the group's collectives; 0 for a pairwise call.
   std::string_view stream{};
+  /// Where the uneven slices of each view begin, and what keeps that for an enqueued call.
+  const std::size_t* input_starts = nullptr;
+  const std::size_t* output_starts = nullptr;
+  std::shared_ptr<const std::vector<std::size_t>> kept_starts{};
+  Signature signature{};
 
-  [[nodiscard]] Signature signature() const;
+  /// For a call that cuts this view into slices, on a group of `size`. Ranks that lack the view
+  /// know its slices too.
+  [[nodiscard]] Slices input_slices(int size) const {
+    if (input_starts != nullptr) return Slices::listed(input_starts, size);
+    return even_slices(output.count(), size);
+  }
+
+  [[nodiscard]] Slices output_slices(int size) const {
+    if (output_starts != nullptr) return Slices::listed(output_starts, size);
+    if (collective == Collective::broadcast || collective == Collective::scatter) {
+      return Slices::only(root, output.count());
+    }
+    return even_slices(input.count(), size);
+  }
+
+  /// `count` is the other view's.
+  [[nodiscard]] Slices even_slices(std::size_t count, int size) const {
+    if (collective == Collective::all_to_all) return Slices::even(count / size, count);
+    return Slices::even(count, count * size);
+  }
+
+  /// The dtype in which a call that does not reduce moves its data: the narrower one, if all ranks
+  /// know both.
+  [[nodiscard]] DType wire_dtype() const {
+    const DType from_dtype = signature.input_dtype;
+    return size_of(from_dtype) < size_of(signature.output_dtype) ? from_dtype
+                                                                 : signature.output_dtype;
+  }
+
+  /// Works out the signature from the rest.
+  void sign(int size);
 
   /// Folds what the ranks must agree on into the hash of the calls before.
   [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
@@ -65,7 +123,12 @@ std::string_view name_of(Collective collective);
 /// "all_reduce (sum) of 8 f32 into bf16".
 std::string describe(const Signature& signature);
 
-/// Refuses arguments that make no sense for this rank of a group.
-void check_arguments(const Call& call, int rank, int size);
+/// Throws the error for two ranks whose signatures differ.
+[[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
+                                  int second_rank, const Signature& second);
+
+/// The same for an all_to_all_v, whose counts must agree in pairs.
+[[noreturn]] void report_unequal_counts(int sender, std::size_t sent, int receiver,
+                                        std::size_t expected);
 
 }  // namespace meshard::detail

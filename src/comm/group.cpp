@@ -12,8 +12,39 @@ using detail::Collective;
 
 namespace {
 
-void submit(const Group& group, const detail::Call& call, const Stream& stream) {
-  Access::state(group).submit(call, Access::pointer(stream).get());
+void submit(const Group& group, detail::Call&& call, const Stream& stream,
+            const detail::UnevenCounts& counts = {}) {
+  Access::state(group).submit(std::move(call), Access::pointer(stream).get(), counts);
+}
+
+// Field by field, since GCC would clear a braced one with an instruction that is slow to start.
+detail::Call moving(Collective collective, ConstView input, View output,
+                    std::source_location caller, int root = kNobody) {
+  detail::Call call;
+  call.collective = collective;
+  call.input = input;
+  call.output = output;
+  call.root = root;
+  call.caller = caller;
+  return call;
+}
+
+template <class Options>
+detail::Call reducing(Collective collective, ConstView input, View output, const Options& options,
+                      std::source_location caller, int root = kNobody) {
+  detail::Call call = moving(collective, input, output, caller, root);
+  call.op = options.op;
+  call.order = options.order;
+  if constexpr (requires { options.accumulate; }) call.accumulate = options.accumulate;
+  return call;
+}
+
+detail::Call pairing(Collective collective, ConstView input, int to, View output, int from,
+                     std::source_location caller) {
+  detail::Call call = moving(collective, input, output, caller);
+  call.to = to;
+  call.from = from;
+  return call;
 }
 
 }  // namespace
@@ -23,36 +54,83 @@ int Group::rank() const { return Access::state(*this).members().self; }
 int Group::size() const { return Access::state(*this).members().size(); }
 const std::vector<int>& Group::ranks() const { return Access::state(*this).members().ranks; }
 
-void Group::all_gather(ConstView input, View output, const GatherOptions& options,
-                       std::source_location caller) const {
-  submit(*this,
-         {.collective = Collective::all_gather, .input = input, .output = output, .caller = caller},
-         options.stream);
+void Group::all_reduce(ConstView input, View output, const ReduceOptions& options,
+                       Caller caller) const {
+  submit(*this, reducing(Collective::all_reduce, input, output, options, caller), options.stream);
+}
+
+void Group::reduce(ConstView input, View output, int root, const ReduceOptions& options,
+                   Caller caller) const {
+  submit(*this, reducing(Collective::reduce, input, output, options, caller, root), options.stream);
 }
 
 void Group::reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
-                           std::source_location caller) const {
-  submit(*this,
-         {.collective = Collective::reduce_scatter,
-          .input = input,
-          .output = output,
-          .op = options.op,
-          .accumulate = options.accumulate,
-          .order = options.order,
-          .caller = caller},
+                           Caller caller) const {
+  submit(*this, reducing(Collective::reduce_scatter, input, output, options, caller),
          options.stream);
 }
 
-void Group::all_reduce(ConstView input, View output, const ReduceOptions& options,
-                       std::source_location caller) const {
-  submit(*this,
-         {.collective = Collective::all_reduce,
-          .input = input,
-          .output = output,
-          .op = options.op,
-          .order = options.order,
-          .caller = caller},
-         options.stream);
+void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
+                             const ReduceScatterOptions& options, Caller caller) const {
+  submit(*this, reducing(Collective::reduce_scatter_v, input, output, options, caller),
+         options.stream, {.of_input = counts});
+}
+
+void Group::all_gather(ConstView input, View output, const MoveOptions& options,
+                       Caller caller) const {
+  submit(*this, moving(Collective::all_gather, input, output, caller), options.stream);
+}
+
+void Group::all_gather_v(ConstView input, View output, Counts counts, const MoveOptions& options,
+                         Caller caller) const {
+  submit(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
+         {.of_output = counts});
+}
+
+void Group::gather(ConstView input, View output, int root, const MoveOptions& options,
+                   Caller caller) const {
+  submit(*this, moving(Collective::gather, input, output, caller, root), options.stream);
+}
+
+void Group::broadcast(ConstView input, View output, int root, const MoveOptions& options,
+                      Caller caller) const {
+  submit(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
+}
+
+void Group::scatter(ConstView input, View output, int root, const MoveOptions& options,
+                    Caller caller) const {
+  submit(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
+}
+
+void Group::all_to_all(ConstView input, View output, const MoveOptions& options,
+                       Caller caller) const {
+  submit(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
+}
+
+void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
+                         const MoveOptions& options, Caller caller) const {
+  submit(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
+         {input_counts, output_counts});
+}
+
+void Group::barrier(const MoveOptions& options, Caller caller) const {
+  const auto& stream = Access::pointer(options.stream);
+  const View none(nullptr, 0, DType::u8, stream ? stream->device() : Device::host);
+  submit(*this, moving(Collective::barrier, none, none, caller), options.stream);
+}
+
+void Group::send(ConstView input, int to, const MoveOptions& options, Caller caller) const {
+  const View none(nullptr, 0, input.dtype(), input.device());
+  submit(*this, pairing(Collective::send, input, to, none, kNobody, caller), options.stream);
+}
+
+void Group::recv(View output, int from, const MoveOptions& options, Caller caller) const {
+  submit(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
+}
+
+void Group::exchange(ConstView input, int to, View output, int from, const MoveOptions& options,
+                     Caller caller) const {
+  submit(*this, pairing(Collective::exchange, input, to, output, from, caller), options.stream);
 }
 
 Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& options) const {

@@ -13,7 +13,8 @@ namespace meshard::detail {
 GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
     : runtime_(runtime),
       members_(std::move(members)),
-      setup_(comm, members_.ranks, members_.describe(), runtime.waiter()) {}
+      setup_(comm, members_.ranks, members_.describe(), runtime.waiter()),
+      starts_(2 * (members_.ranks.size() + 1)) {}
 
 void GroupState::connect() {
   lane(Device::host).transport = std::make_unique<HostTransport>(runtime_, members_, setup_);
@@ -29,7 +30,7 @@ const Error* GroupState::failure() const {
   // What a failed GPU has left in memory must not go on through the host's calls either.
   if (const Error* cause = runtime_.gpu() != nullptr ? runtime_.gpu()->failure() : nullptr)
     return cause;
-  return gpu_mismatch_ ? &*gpu_mismatch_ : setup_.failure();
+  return late_mismatch_ ? &*late_mismatch_ : setup_.failure();
 }
 
 void GroupState::close(Device device, bool together) noexcept {
@@ -52,11 +53,17 @@ Transport& GroupState::transport(Device device) {
   return *lane(device).transport;
 }
 
-void GroupState::compare_gpu_calls() {
+void GroupState::compare_calls() {
+  try {
+    lane(Device::host).transport->compare_calls();
+  } catch (const Error& error) {
+    late_mismatch_.emplace(error.code(), fmt::format("{}: {}", members_.describe(), error.what()));
+  }
+  if (runtime_.gpu() == nullptr) return;
   const std::vector<std::uint64_t> all = setup_.gather("ending the context", gpu_history_);
   const auto other = std::adjacent_find(all.begin(), all.end(), std::not_equal_to());
   if (other == all.end()) return;
-  gpu_mismatch_.emplace(
+  late_mismatch_.emplace(
       ErrorCode::mismatch,
       fmt::format("ranks {} and {} made different calls on their GPUs in {}, so its results cannot "
                   "be trusted; MESHARD_LOG=debug lists the calls",
@@ -75,31 +82,47 @@ void GroupState::check_places(const Call& call, const DeviceStream& stream) cons
   runtime_.check_place(call.output, "output");
 }
 
-void GroupState::submit(Call call, DeviceStream* stream) {
+void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts) {
   const bool blocking = stream == nullptr;
   if (!blocking && stream != &runtime_.host().caller_stream()) call.stream = stream->name();
   try {
     check_usable();
-    check_arguments(call, members_.self, members_.size());
-    if (blocking) stream = &runtime_.device(call.input.device()).caller_stream();
-    check_places(call, *stream);
+    std::vector<std::size_t>* starts = &starts_;
+    if (!blocking && counts.of_input.size() + counts.of_output.size() > 0) {
+      auto own = std::make_shared<std::vector<std::size_t>>(starts_.size());
+      starts = own.get();
+      call.kept_starts = std::move(own);
+    }
+    check_arguments(call, counts, *starts, members_.self, members_.size());
+    if (blocking && call.input.device() == Device::host && runtime_.gpu() == nullptr) {
+      stream = &runtime_.host().caller_stream();
+    } else {
+      if (blocking) stream = &runtime_.device(call.input.device()).caller_stream();
+      check_places(call, *stream);
+    }
   } catch (const Error& error) {
     // Throwing from a visit rests the progress thread.
     const Engine::Visit visit(runtime_.engine());
     if (error.code() != ErrorCode::invalid_argument) throw;
     refuse("{}: {}", members_.describe(call), error.what());
   }
-  Lane& own = lane(stream->device());
-  call.number = ++own.calls;
-  if (const Log& log = runtime_.log(); log.shows(LogLevel::debug)) {
-    log.write(LogLevel::debug, "call {} on {}, stream \"{}\": {}{}{}", call.number,
-              members_.describe(), stream->name(), describe(call.signature()),
-              call.subject.empty() ? "" : " for ", call.subject);
+  const Device device = call.input.device();
+  call.sign(members_.size());
+  if (!is_pairwise(call.collective)) {
+    call.number = ++lane(device).calls;
+    if (device == Device::cuda) gpu_history_ = call.hash(gpu_history_);
   }
-  if (stream->device() == Device::cuda) gpu_history_ = call.hash(gpu_history_);
-  own.transport->launch(call, *stream);
+  if (runtime_.log().shows(LogLevel::debug)) log(call, *stream);
+  lane(device).transport->launch(call, *stream);
   // The host's caller stream has done the work already.
-  if (blocking && stream->device() != Device::host) stream->synchronize();
+  if (blocking && device != Device::host) stream->synchronize();
+}
+
+void GroupState::log(const Call& call, const DeviceStream& stream) const {
+  runtime_.log().write(LogLevel::debug, "{} on {}, stream \"{}\": {}{}{}",
+                       call.number != 0 ? fmt::format("call {}", call.number) : "a message",
+                       members_.describe(), stream.name(), describe(call.signature),
+                       call.subject.empty() ? "" : " for ", call.subject);
 }
 
 }  // namespace meshard::detail

@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 
+#include "comm/arguments.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
 #include "comm/transport.hpp"
@@ -35,13 +36,13 @@ class GroupState {
   SetupChannel& setup();
   Transport& transport(Device device);
 
-  /// Collective, at the context's end. NCCL compares nothing, so this says whether the members
-  /// made the same calls on their GPUs. If not, the group has failed.
-  void compare_gpu_calls();
+  /// Collective, at the context's end. NCCL compares nothing, and on the host a rank that only
+  /// sends compares late. If the members made different calls, the group has now failed.
+  void compare_calls();
 
   /// The front door: every collective is checked, numbered and logged here, then launched.
   /// Without a stream, it is done on return.
-  void submit(Call call, DeviceStream* stream);
+  void submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts = {});
 
  private:
   /// A group's calls on one device.
@@ -52,14 +53,16 @@ class GroupState {
 
   Lane& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
+  void log(const Call& call, const DeviceStream& stream) const;
   void check_places(const Call& call, const DeviceStream& stream) const;
 
   Runtime& runtime_;
   Members members_;
   SetupChannel setup_;
   std::array<Lane, 2> lanes_;
-  std::uint64_t gpu_history_ = 0;  ///< A hash of all calls on the GPU.
-  std::optional<Error> gpu_mismatch_;
+  std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
+  std::uint64_t gpu_history_ = 0;    ///< A hash of all collectives on the GPU.
+  std::optional<Error> late_mismatch_;
   bool connected_ = false;
 };
 

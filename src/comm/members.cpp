@@ -34,6 +34,8 @@ std::string Members::describe() const {
 std::string Members::describe(const Call& call) const {
   std::string text =
       fmt::format("rank {}: {} on {}", ranks[self], name_of(call.collective), describe());
+  if (call.to != kNobody) text += fmt::format(", to its rank {}", call.to);
+  if (call.from != kNobody) text += fmt::format(", from its rank {}", call.from);
   if (!call.subject.empty()) text += fmt::format(" for {}", call.subject);
   if (!call.stream.empty()) text += fmt::format(", stream \"{}\"", call.stream);
   if (call.caller.line() != 0) {

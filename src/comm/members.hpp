@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Topology {
   int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
   int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
   int cores_on_machine = 1;  ///< That any of those ranks may use.
+
+  [[nodiscard]] bool has_a_core_each() const { return ranks_on_machine <= cores_on_machine; }
 };
 
 /// Who is in a group, and where. A "member" is a rank in the group's own numbering.
@@ -25,6 +28,14 @@ struct Members {
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
   [[nodiscard]] const std::vector<int>& neighbours() const { return nodes[node_of[self]]; }
+
+  /// The context rank of a neighbour, by its index in neighbours().
+  [[nodiscard]] int rank_of_neighbour(int index) const { return ranks[neighbours()[index]]; }
+
+  /// The index in neighbours() of a member on this node.
+  [[nodiscard]] int index_on_node(int member) const {
+    return static_cast<int>(std::ranges::lower_bound(neighbours(), member) - neighbours().begin());
+  }
 
   /// `group "dp" (3 ranks)`.
   [[nodiscard]] std::string describe() const;

@@ -68,13 +68,14 @@ void Runtime::connect(MPI_Comm comm, const ContextOptions& options) {
   topology_ = discover_topology(bootstrap, settings_.pretend_nodes);
   log_ = Log(settings_.log, topology_.rank);
   windows_.configure(engine(), topology_, settings_.shm_bytes, log_);
+  single_copy_.probe(bootstrap, topology_, settings_.single_copy, log_);
   board_.open(keep(duplicate(parent_, waiter())));
   {
     const Engine::Visit visit(engine());
     // Looking at the board also lets MPI advance the application's own messages, for which a
     // peer may be waiting before it joins us.
     engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
-                        .may_spin = topology_.ranks_on_machine <= topology_.cores_on_machine,
+                        .may_spin = topology_.has_a_core_each(),
                         .while_waiting = [this] { board_.throw_if_posted(); }});
   }
   if (settings_.device == Device::cuda) gpu_ = open_gpu(*this, bootstrap);
@@ -206,9 +207,9 @@ void Runtime::finish() {
         Waiter(engine(), ranks_may_be_lost ? std::min(kPatienceAfterFailure, limit) : limit),
         "ending the context");
   none_failed_ = bootstrap_->all("ending the context", cause == nullptr);
-  if (gpu_ && none_failed_) {
+  if (none_failed_) {
     // All ranks go through their groups in the order of the keys.
-    for (auto& [key, group] : groups_) group.compare_gpu_calls();
+    for (auto& [key, group] : groups_) group.compare_calls();
     if (const Error* mismatch = failure()) log_.write(LogLevel::warn, "{}", mismatch->what());
     none_failed_ = bootstrap_->all("ending the context", failure() == nullptr);
   }

@@ -16,6 +16,7 @@
 #include "comm/mpi/failure_board.hpp"
 #include "comm/mpi/waiter.hpp"
 #include "comm/setup_turn.hpp"
+#include "comm/shm/single_copy.hpp"
 #include "comm/shm/windows.hpp"
 #include "core/log.hpp"
 #include "device/host/host_device.hpp"
@@ -43,6 +44,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Engine& engine() { return host_.engine(); }
   Waiter waiter() { return {engine(), settings_.timeout}; }
   Windows& windows() { return windows_; }
+  [[nodiscard]] const SingleCopy& single_copy() const { return single_copy_; }
   GroupState& world() { return *world_; }
 
   /// Refuses a view that does not lie where it says, or lies on a device that the context lacks.
@@ -88,6 +90,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   HostDevice host_;
   std::unique_ptr<GpuBackend> gpu_;
   Windows windows_;
+  SingleCopy single_copy_;
   std::unique_ptr<SetupChannel> bootstrap_;
   FailureBoard board_;
   std::vector<MPI_Comm> communicators_;

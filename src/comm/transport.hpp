@@ -31,6 +31,9 @@ class Transport {
   /// Collective. Does now what the first sum in that order would block for.
   virtual void prepare(SumOrder /*order*/) {}
 
+  /// Local, when all members are idle. Throws if calls that were not compared yet differ.
+  virtual void compare_calls() {}
+
   /// Local. The context is ending, and MPI still works. With `together`, all ranks are idle.
   virtual void close(bool together) noexcept = 0;
 

@@ -1,16 +1,18 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 
 #include "meshard/dtype.hpp"
+#include "meshard/reduction.hpp"
 
 namespace meshard::detail {
 
 inline constexpr std::size_t kCacheLine = 64;
 inline constexpr std::size_t kPage = 4096;
 
-/// The most elements in a view or tensor, so that its bytes fit 63 bits with room for padding.
-inline constexpr std::size_t kMaxCount = std::size_t{1} << 58;
+/// The most elements in a view or tensor, well within what a view can count.
+inline constexpr std::size_t kMaxCount = std::size_t{1} << 54;
 
 constexpr std::size_t ceil_div(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
 constexpr std::size_t round_up(std::size_t value, std::size_t to) {
@@ -24,8 +26,16 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
   return hash + 1;
 }
 
+/// A shift, because sizes are powers of two and a division shows in a short call's time.
+constexpr std::size_t elements_in(std::size_t bytes, DType dtype) {
+  return bytes >> std::countr_zero(size_of(dtype));
+}
+
+constexpr bool adds(Op op) { return op == Op::sum || op == Op::avg; }
+
 /// The dtype that a reduction adds in.
 constexpr DType accumulator_of(DType input, DType output) {
+  if (is_complex(input)) return output == DType::c128 ? output : input;
   if (!is_float(input)) return input;
   return input == DType::f64 || output == DType::f64 ? DType::f64 : DType::f32;
 }

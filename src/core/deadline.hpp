@@ -15,12 +15,12 @@ class Deadline {
   explicit Deadline(Seconds limit) : limit_(limit) {}
 
   /// Call after each poll that found nothing.
-  [[nodiscard]] bool expired() {
+  [[nodiscard]] bool expired(Seconds grace = {}) {
     const Clock::time_point now = Clock::now();
     if (polled_) waited_ += std::min<Seconds>({now - last_poll_, kLongestGap, limit_ / 4});
     polled_ = true;
     last_poll_ = now;
-    return waited_ > limit_;
+    return waited_ > limit_ + grace;
   }
 
   void restart() {

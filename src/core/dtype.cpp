@@ -8,9 +8,10 @@
 namespace meshard {
 namespace {
 
-constexpr std::array<std::string_view, 10> kNames = {"f64", "f32", "f16", "bf16", "i8",
-                                                     "u8",  "i32", "u32", "i64",  "u64"};
-static_assert(kNames.size() == static_cast<std::size_t>(DType::u64) + 1);
+constexpr std::array<std::string_view, 17> kNames = {
+    "f64", "f32", "f16",  "bf16", "i8",  "u8",   "i32",     "u32",    "i64",
+    "u64", "c64", "c128", "i16",  "u16", "bool", "f8_e4m3", "f8_e5m2"};
+static_assert(kNames.size() == detail::kSizes.size());
 
 }  // namespace
 

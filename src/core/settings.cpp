@@ -82,6 +82,9 @@ void apply_environment(ContextOptions& options) {
   if (const Variable shm{"MESHARD_SHM_BYTES"}) {
     options.shm_bytes = shm.number<std::size_t>("a number of bytes");
   }
+  if (const Variable single{"MESHARD_SINGLE_COPY"}) {
+    options.single_copy = single.choice<bool>({"off", "on"});
+  }
   if (const Variable nodes{"MESHARD_PRETEND_NODES"}) options.pretend_nodes = nodes.integers();
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 
 namespace meshard::detail {
@@ -20,20 +19,8 @@ void refuse_slice(std::size_t held, std::size_t offset, std::size_t count) {
   refuse("a slice of {} elements from {} passes the end of a view of {}", count, offset, held);
 }
 
-bool overlap(ConstView first, ConstView second) {
-  const auto first_begin = reinterpret_cast<std::uintptr_t>(first.data());
-  const auto second_begin = reinterpret_cast<std::uintptr_t>(second.data());
-  return first.count() > 0 && second.count() > 0 && first_begin < second_begin + second.bytes() &&
-         second_begin < first_begin + first.bytes();
-}
-
-bool identical(ConstView first, ConstView second) {
-  return first.data() == second.data() && first.count() == second.count() &&
-         first.dtype() == second.dtype();
-}
-
-void check_view(ConstView view, std::string_view role) {
-  if (view.dtype() > DType::u64) refuse("the {} has an unknown dtype", role);
+void check_unusual_view(ConstView view, std::string_view role) {
+  if (view.dtype() > DType::f8_e5m2) refuse("the {} has an unknown dtype", role);
   if (view.count() > kMaxCount) {
     refuse("the {} claims {} elements, more than any memory holds; was its count negative?", role,
            view.count());
@@ -42,18 +29,19 @@ void check_view(ConstView view, std::string_view role) {
     refuse("the {} claims {} elements at a null pointer", role, view.count());
   }
   if (view.device() > Device::cuda) refuse("the {} has an unknown device", role);
+  const std::size_t alignment = size_of(as_real(view).dtype());
   if (view.device() == Device::cuda &&
-      reinterpret_cast<std::uintptr_t>(view.data()) % size_of(view.dtype()) != 0) {
+      reinterpret_cast<std::uintptr_t>(view.data()) % alignment != 0) {
     refuse("the {} is misaligned: on a GPU, {} needs an address that is a multiple of {}", role,
-           name_of(view.dtype()), size_of(view.dtype()));
+           name_of(view.dtype()), alignment);
   }
 }
 
-void check_castable(DType from, DType to) {
-  if (from != to && !(is_float(from) && is_float(to))) {
-    refuse("{} cannot be cast to {}: only float dtypes convert, so give both the same dtype",
-           name_of(from), name_of(to));
-  }
+void refuse_cast(DType from, DType to) {
+  refuse(
+      "{} cannot be cast to {}: only floats of 16 bits or more convert, and complex numbers, so "
+      "give both the same dtype",
+      name_of(from), name_of(to));
 }
 
 }  // namespace meshard::detail

@@ -1,9 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 
+#include "core/arithmetic.hpp"
 #include "meshard/view.hpp"
+
+// The checks are inline, because a small collective takes little longer than they do.
 
 namespace meshard::detail {
 
@@ -14,15 +18,44 @@ AnyView clamp(AnyView view, std::size_t offset, std::size_t count) {
   return view.slice(offset, std::min(count, view.count() - offset));
 }
 
-bool overlap(ConstView first, ConstView second);
+/// Complex numbers as twice as many real ones. Any other view stays as it is.
+template <class AnyView>
+AnyView as_real(AnyView view) {
+  if (!is_complex(view.dtype())) return view;
+  return {view.data(), 2 * view.count(), view.dtype() == DType::c64 ? DType::f32 : DType::f64,
+          view.device()};
+}
+
+inline bool overlap(ConstView first, ConstView second) {
+  const auto first_begin = reinterpret_cast<std::uintptr_t>(first.data());
+  const auto second_begin = reinterpret_cast<std::uintptr_t>(second.data());
+  return first.count() > 0 && second.count() > 0 && first_begin < second_begin + second.bytes() &&
+         second_begin < first_begin + first.bytes();
+}
 
 /// Whether both name the same elements in the same dtype.
-bool identical(ConstView first, ConstView second);
+inline bool identical(ConstView first, ConstView second) {
+  return first.data() == second.data() && first.count() == second.count() &&
+         first.dtype() == second.dtype();
+}
+
+constexpr bool castable(DType from, DType to) {
+  return from == to || (is_float(from) && is_float(to)) || (is_complex(from) && is_complex(to));
+}
+
+void check_unusual_view(ConstView view, std::string_view role);
+[[noreturn]] void refuse_cast(DType from, DType to);
 
 /// Refuses a view that cannot be memory. `role` names it in the error.
-void check_view(ConstView view, std::string_view role);
+inline void check_view(ConstView view, std::string_view role) {
+  const bool usual = view.device() == Device::host && view.dtype() <= DType::f8_e5m2 &&
+                     view.count() <= (view.data() != nullptr ? kMaxCount : 0);
+  if (!usual) check_unusual_view(view, role);
+}
 
 /// Refuses a pair of dtypes that no kernel converts between.
-void check_castable(DType from, DType to);
+inline void check_castable(DType from, DType to) {
+  if (!castable(from, to)) refuse_cast(from, to);
+}
 
 }  // namespace meshard::detail

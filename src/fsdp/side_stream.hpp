@@ -27,10 +27,10 @@ class SideStream {
     stream_->reserve(4 * (slots + 1));
   }
 
-  void launch(const Call& call, Slot& slot) {
+  void launch(Call&& call, Slot& slot) {
     shards_.compute.record(*computed_);
     stream_->wait(*computed_);
-    shards_.group.submit(call, stream_.get());
+    shards_.group.submit(std::move(call), stream_.get());
     stream_->record(*slot.done);
     slot.busy = true;
   }

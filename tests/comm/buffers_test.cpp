@@ -106,7 +106,7 @@ class ScarceMemory : public WithContext {
   ScarceMemory()
       : WithContext({.timeout = kTimeout,
                      .log = LogLevel::warn,
-                     .shm_bytes = world_rank() == 1 ? std::size_t{300'000} : SIZE_MAX}) {}
+                     .shm_bytes = world_rank() == 1 ? std::size_t{900'000} : SIZE_MAX}) {}
 };
 
 TEST_F(ScarceMemory, AllRanksTakeTheSlowerPathAndOneSaysSoOnce) {

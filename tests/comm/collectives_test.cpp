@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <climits>
+#include <cmath>
 #include <numeric>
 
 #include "support/array.hpp"
@@ -33,6 +34,15 @@ TEST_P(Collectives, NothingToMoveIsFine) {
   world.all_gather(none, none);
   world.reduce_scatter(none, none);
   world.all_reduce(none, none);
+  world.all_to_all(none, none);
+  world.broadcast(none, none, size - 1);
+  world.reduce(none, none, 0);
+  world.gather(none, none, 0);
+  world.scatter(none, none, 0);
+  const std::vector<std::size_t> zeros(size);
+  world.all_gather_v(none, none, zeros);
+  world.reduce_scatter_v(none, none, zeros);
+  world.all_to_all_v(none, none, zeros, zeros);
   EXPECT_EQ(average(5, DType::f32, DType::f32), 5);
 }
 
@@ -72,6 +82,55 @@ TEST_P(Collectives, IntegersWrapAtEveryCount) {
     world.all_reduce(value, value, {.op = Op::avg, .order = order});
     EXPECT_EQ(value.get()[0], -7 / size);
   }
+}
+
+TEST_P(Collectives, UnsignedIntegersCompareUnsigned) {
+  for (const SumOrder order : kOrders) {
+    const Array<std::uint64_t> value(context, 1, rank == size - 1 ? 0 : UINT64_MAX);
+    world.all_reduce(value, value, {.op = Op::min, .order = order});
+    EXPECT_EQ(value.get()[0], 0U);
+  }
+}
+
+TEST_P(Collectives, MinAndMaxPassOnAnyRanksNaN) {
+  for (int holder = 0; holder < size; ++holder) {
+    const double value = rank == holder ? std::nan("") : rank;
+    const SumOrder order = kOrders[holder % 3];
+    EXPECT_TRUE(std::isnan(reduce_one(value, DType::f32, DType::f32, {Op::min, {}, order})));
+    EXPECT_TRUE(std::isnan(reduce_one(value, DType::bf16, DType::bf16, {Op::max, {}, order})));
+  }
+}
+
+TEST_P(Collectives, TheSumOfTwoF16IsCorrectlyRoundedOverTheWholeRange) {
+  NEEDS_RANKS(size == 2);
+  std::mt19937_64 random(test_seed());
+  std::array<std::vector<Float16>, 2> terms;
+  for (std::vector<Float16>& values : terms) {
+    for (int index = 0; index < 20'000; ++index)
+      values.push_back({static_cast<std::uint16_t>(random())});
+  }
+  std::vector<double> expected = read(terms[0]);
+  const std::vector<double> second = read(terms[1]);
+  for (std::size_t i = 0; i < second.size(); ++i)
+    expected[i] = round_to(DType::f16, expected[i] + second[i]);
+  const Array sums(context, terms[rank]);
+  world.all_reduce(sums, sums);
+  EXPECT_TRUE(holds(sums, expected));
+}
+
+TEST_P(Collectives, OtherRanksMayLeaveOutTheRootsViewOrPassOne) {
+  const int root = size - 1;
+  const Array own(context, 3, static_cast<float>(rank));
+  const Array<double> all(context, std::size_t{3} * size, -1);
+  const Array<BFloat16> sums(context, 3);
+  world.gather(own, rank == root || rank == 0 ? View(all) : View(), root);
+  EXPECT_EQ(all.get().back(), rank == root ? root : -1);
+  world.reduce(own, rank == root ? View(sums) : View(), root);
+  EXPECT_TRUE(holds(sums, std::vector<double>(3, rank == root ? rank_sum() : 0)));
+  world.scatter(rank == root ? View(all) : View(), sums, root);
+  EXPECT_TRUE(holds(sums, std::vector<double>(3, rank)));
+  world.broadcast(rank == root || rank == 0 ? View(own) : View(), sums, root);
+  EXPECT_TRUE(holds(sums, std::vector<double>(3, root)));
 }
 
 TEST_P(Collectives, OneBufferOrSevenGiveTheSameBits) {
@@ -175,16 +234,16 @@ TEST_P(Collectives, EnqueuedWorkFinishesWhileTheCallerIsInMpi) {
 TEST_P(Collectives, WaitingAdvancesTheApplicationsMessages) {
   NEEDS_RANKS(size >= 2);
   // Every other byte, because a contiguous message can be fetched without the sender's help.
-  constexpr int kCount = 1 << 20;
-  std::vector<char> message(rank < 2 ? 2 * kCount : 0, rank == 0 ? 'x' : ' ');
+  const int count = GetParam().name == "OneNode" ? 16 << 20 : 1 << 20;
+  std::vector<char> message(rank < 2 ? 2 * count : 0, rank == 0 ? 'x' : ' ');
   MPI_Datatype strided = MPI_DATATYPE_NULL;
-  MPI_Type_vector(kCount, 1, 2, MPI_CHAR, &strided);
+  MPI_Type_vector(count, 1, 2, MPI_CHAR, &strided);
   MPI_Type_commit(&strided);
   MPI_Request request = MPI_REQUEST_NULL;
   if (rank == 0) MPI_Isend(message.data(), 1, strided, 1, 0, MPI_COMM_WORLD, &request);
   if (rank == 1) {
     MPI_Recv(message.data(), 1, strided, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    EXPECT_EQ(std::count(message.begin(), message.end(), 'x'), kCount);
+    EXPECT_EQ(std::count(message.begin(), message.end(), 'x'), count);
   }
   EXPECT_EQ(average(4, DType::f32, DType::f32), 4);
   if (rank == 0) MPI_Wait(&request, MPI_STATUS_IGNORE);

@@ -52,6 +52,55 @@ TEST_F(Refusals, NameTheCallAndLeaveTheGroupUsable) {
   EXPECT_EQ(integers, std::vector(7, size));
 }
 
+TEST_F(Refusals, OfRootsPeersOpsAndCounts) {
+  std::vector<float> memory(200);
+  const auto floats = [&](std::size_t offset, int count) {
+    return View(memory).slice(offset, count);
+  };
+  const View in = floats(0, size);
+  const View out = floats(100, size);
+  const std::string range = "ranks run from 0 to " + std::to_string(size - 1);
+  EXPECT_TRUE(
+      refused({"broadcast", "the root is -1", range}, [&] { world.broadcast(in, out, -1); }));
+  EXPECT_TRUE(refused({"reduce on", "the root is"}, [&] { world.reduce(in, out, size); }));
+  EXPECT_TRUE(refused({"the receiver is -1", range}, [&] { world.send(in, -1); }));
+  EXPECT_TRUE(refused({"the sender is 99"}, [&] { world.recv(out, 99); }));
+  EXPECT_TRUE(refused({"reach itself only by an exchange"}, [&] { world.send(in, rank); }));
+  EXPECT_TRUE(refused({"no form in place"}, [&] { world.exchange(in, rank, in, rank); }));
+  EXPECT_TRUE(refused({"no form in place"}, [&] { world.all_to_all(in, in); }));
+  EXPECT_TRUE(refused({"gather", "are needed"}, [&] { world.gather(in, floats(100, 99), rank); }));
+  EXPECT_TRUE(
+      refused({"scatter", "are needed"}, [&] { world.scatter(floats(100, 99), in, rank); }));
+  if (size > 1) {
+    EXPECT_TRUE(refused({"7 elements cannot be cut into"},
+                        [&] { world.all_to_all(floats(0, 7), floats(100, 7)); }));
+  }
+
+  std::vector<std::size_t> counts(size, 1);
+  EXPECT_TRUE(refused({"list 0 slices"}, [&] { world.all_gather_v(in, out, {}); }));
+  EXPECT_TRUE(refused({"holds 50 elements, but its counts add up to"},
+                      [&] { world.reduce_scatter_v(floats(0, 50), floats(100, 1), counts); }));
+  EXPECT_TRUE(refused({"holds 2 elements, but the counts give this rank 1"},
+                      [&] { world.all_gather_v(floats(0, 2), out, counts); }));
+  std::vector<std::size_t> more = counts;
+  ++more[rank];
+  EXPECT_TRUE(refused({"sends itself 1 elements, but expects 2"},
+                      [&] { world.all_to_all_v(in, floats(100, size + 1), counts, more); }));
+  counts[0] = static_cast<std::size_t>(-3);
+  EXPECT_TRUE(refused({"slice 0", "negative"}, [&] { world.all_gather_v(in, out, counts); }));
+
+  std::vector<std::int16_t> shorts(2);
+  std::vector<std::complex<float>> complex(2);
+  EXPECT_TRUE(
+      refused({"i16 can be moved, but not reduced"}, [&] { world.all_reduce(shorts, shorts); }));
+  EXPECT_TRUE(refused({"have no max"}, [&] { world.all_reduce(complex, complex, {Op::max}); }));
+  EXPECT_TRUE(
+      refused({"c64 cannot be cast to f32"}, [&] { world.all_reduce(complex, floats(0, 2)); }));
+  EXPECT_TRUE(refused({"only a sum or an average can accumulate"},
+                      [&] { world.reduce_scatter(in, floats(100, 1), {Op::min, true}); }));
+  world.barrier();
+}
+
 TEST_F(Refusals, StreamsAndEventsBelongToOneContext) {
   const Context other(MPI_COMM_WORLD);
   const Stream foreign = other.make_stream("foreign");
@@ -113,6 +162,36 @@ TEST_P(Mismatches, OfCollectiveOnAStream) {
     world.all_gather(first(6), View(memory).slice(6, 6 * static_cast<std::size_t>(size)), {side});
     side.synchronize();
   });
+}
+
+// Each rank takes itself for the root and only sends, so it may learn of that at its next call.
+TEST_P(Mismatches, OfRoot) {
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"call 1", "broadcast of 6 f32, root 0"}, [&] {
+    world.broadcast(first(6), first(6), rank);
+    world.barrier();
+  }));
+}
+
+TEST_P(Mismatches, OfUnevenCounts) {
+  std::vector<std::size_t> counts(size, 1);
+  counts[rank == 0 ? 0 : 1] = 2;
+  const View own = View(memory).slice(100, counts[rank]);
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"all_gather_v", "their lists of counts differ"},
+                    [&] { world.all_gather_v(own, first(size + 1), counts); }));
+}
+
+TEST_P(Mismatches, OfOnePairsCounts) {
+  NEEDS_RANKS(size == 2);
+  const std::vector<std::size_t> sent = {1, 1};
+  const std::vector<std::size_t> expected = {rank == 1 ? 3U : 1U, 1};
+  const auto call = [&] {
+    world.all_to_all_v(first(2), View(memory).slice(10, expected[0] + 1), sent, expected);
+  };
+  if (rank == 0) call();
+  if (rank == 1) {
+    EXPECT_TRUE(
+        fails(ErrorCode::mismatch, {"rank 0 sends 1 element to rank 1, which expects 3"}, call));
+  }
 }
 
 RUN_IN_ALL_PLACEMENTS(Mismatches);

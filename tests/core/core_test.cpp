@@ -21,7 +21,11 @@ static_assert(std::is_convertible_v<View, ConstView>);
 static_assert(!std::is_convertible_v<ConstView, View>);
 static_assert(!std::is_convertible_v<const std::vector<float>&, View>);
 static_assert(!std::is_convertible_v<std::vector<float>, ConstView>, "a temporary would dangle");
-static_assert(!std::is_convertible_v<std::vector<std::uint16_t>&, View>, "f16 or bf16?");
+static_assert(kDTypeOf<std::uint16_t> == DType::u16 && kDTypeOf<short> == DType::i16);
+static_assert(kDTypeOf<const bool> == DType::boolean && kDTypeOf<long long> == DType::i64);
+static_assert(kDTypeOf<std::complex<float>> == DType::c64 && kDTypeOf<unsigned> == DType::u32);
+static_assert(kDTypeOf<std::complex<double>> == DType::c128 && kDTypeOf<signed char> == DType::i8);
+static_assert(kDTypeOf<Float8E4M3> == DType::f8_e4m3 && kDTypeOf<Float8E5M2> == DType::f8_e5m2);
 
 TEST(View, KnowsItsElements) {
   std::vector<std::int64_t> values = {1, 2, 3, 4, 5};
@@ -36,10 +40,11 @@ TEST(View, KnowsItsElements) {
 }
 
 TEST(DType, NamesReadBack) {
-  for (int index = 0; index <= static_cast<int>(DType::u64); ++index) {
+  for (int index = 0; index <= static_cast<int>(DType::f8_e5m2); ++index) {
     const auto dtype = static_cast<DType>(index);
     EXPECT_EQ(parse_dtype(name_of(dtype)), dtype);
-    EXPECT_TRUE(name_of(dtype).ends_with(std::to_string(8 * size_of(dtype))));
+    const std::string_view name = dtype == DType::boolean ? "8" : name_of(dtype);
+    EXPECT_TRUE(name.substr(0, name.find('_')).ends_with(std::to_string(8 * size_of(dtype))));
   }
   EXPECT_TRUE(refused({"\"half\"", "f16, bf16"}, [] { std::ignore = parse_dtype("half"); }));
 }
@@ -83,6 +88,7 @@ TEST(Settings, TheEnvironmentOverridesOptions) {
   EXPECT_EQ(settings_with("MESHARD_PROGRESS", "caller").progress, ProgressMode::caller);
   EXPECT_EQ(settings_with("MESHARD_LOG", "debug").log, LogLevel::debug);
   EXPECT_EQ(settings_with("MESHARD_CHUNK_BYTES", "4096").chunk_bytes, 4096U);
+  EXPECT_FALSE(settings_with("MESHARD_SINGLE_COPY", "off").single_copy);
   EXPECT_EQ(settings_with("MESHARD_GPU", "3").gpu, 3);
   EXPECT_EQ(settings_with("MESHARD_GPU_STAGING_BYTES", "4096").gpu_staging_bytes, 4096U);
   EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);

@@ -148,6 +148,26 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
   }
 }
 
+TEST_P(Allocations, NoneInABlockingCallAfterTheFirst) {
+  const std::vector<std::size_t> counts(size, 3000);
+  const Array<float> whole(context, std::size_t{3000} * size);
+  const Array<float> other(context, std::size_t{3000} * size);
+  const View slice = other.slice(0, 3000);
+  const auto calls = [&] {
+    world.broadcast(whole, whole, 0);
+    world.reduce(whole, other, 0);
+    world.gather(slice, whole, 0);
+    world.scatter(whole, slice, 0);
+    world.all_gather_v(slice, whole, counts);
+    world.reduce_scatter_v(whole, slice, counts);
+    world.all_to_all_v(whole, other, counts, counts);
+    world.exchange(whole, (rank + 1) % size, other, (rank + size - 1) % size);
+    world.barrier();
+  };
+  calls();
+  EXPECT_EQ(allocations_in(calls), 0);
+}
+
 RUN_IN_ALL_PLACEMENTS(Allocations);
 
 }  // namespace

@@ -19,7 +19,7 @@ class Cast : public OnTarget {
  protected:
   testing::AssertionResult casts_right(ConstView input, DType to, std::size_t shift = 0) {
     Guarded output(input.count(), to, shift);
-    target.cast(input, output.view());
+    target.cast(input, output.view(), any_stores());
     if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
     std::vector<double> expected = read(input);
     for (double& value : expected) value = round_to(to, value);

@@ -20,7 +20,7 @@ void select_gpu(const Target& /*target*/) {
   kernels::cuda::preload();
 }
 
-void cast_on_gpu(ConstView input, View output) {
+void cast_on_gpu(ConstView input, View output, kernels::host::Stores /*stores*/) {
   kernels::cuda::cast(nullptr, Mirror(input).view(), Mirror(output).view());
 }
 
@@ -37,7 +37,8 @@ void reduce_on_gpu(const kernels::host::Reduction& reduction) {
                                   .pitch = pitch,
                                   .output = output.view(),
                                   .divisor = reduction.divisor,
-                                  .accumulate = reduction.accumulate};
+                                  .accumulate = reduction.accumulate,
+                                  .op = reduction.op};
   for (int term = 0; term < terms; ++term) {
     if (reduction.inputs[term] == reduction.output.data() && count > 0) {
       on_gpu.elsewhere = term;

@@ -26,7 +26,9 @@ class Reduce : public OnTarget {
                    .input_dtype = reference.input_dtype,
                    .output = output.view(),
                    .divisor = reference.divisor,
-                   .accumulate = !reference.added.empty()});
+                   .accumulate = !reference.added.empty(),
+                   .op = reference.op,
+                   .stores = any_stores()});
     if (!output.guards_intact()) return testing::AssertionFailure() << "wrote out of bounds";
     return holds(output.view(), reference.result());
   }
@@ -53,6 +55,18 @@ class Reduce : public OnTarget {
                      .divisor = 3,
                      .accumulate = true});
       EXPECT_EQ(terms[3], expected) << name_of(kDTypeOf<T>);
+
+      for (const Op op : {Op::prod, Op::min, Op::max}) {
+        for (std::size_t i = 0; i < length; ++i) {
+          const std::pair<T, T> ends = std::minmax({terms[0][i], terms[1][i], terms[2][i]});
+          expected[i] = op == Op::min ? ends.first : ends.second;
+          if (op != Op::prod) continue;
+          __builtin_mul_overflow(terms[0][i], terms[1][i], &expected[i]);
+          __builtin_mul_overflow(expected[i], terms[2][i], &expected[i]);
+        }
+        target.reduce({.inputs = inputs, .input_dtype = kDTypeOf<T>, .output = terms[3], .op = op});
+        EXPECT_EQ(terms[3], expected) << name_of(op) << " of " << name_of(kDTypeOf<T>);
+      }
     }
   }
 };
@@ -97,6 +111,26 @@ TEST_P(Reduce, SpecialValues) {
   for (const DType to : kFloatDTypes) {
     EXPECT_TRUE(reduces_right({{left, right}, {}, DType::f32, to, 2}));
   }
+}
+
+TEST_P(Reduce, ProductsMinimaAndMaxima) {
+  const double nan = std::nan("");
+  const std::vector<double> left = {nan, 1, 0.0, -0.0, -0.0, kInfinity, -kInfinity, 0, 3};
+  const std::vector<double> right = {1, nan, -0.0, 0.0, -0.0, 2, nan, kInfinity, 3};
+  for (const Op op : {Op::prod, Op::min, Op::max}) {
+    for (const DType from : kFloatDTypes) {
+      for (const DType to : kFloatDTypes) {
+        EXPECT_TRUE(reduces_right({{left, right, left}, {}, from, to, 1, {}, op})) << name_of(op);
+        const auto draw = [&] { return random_values(random, from, 131); };
+        EXPECT_TRUE(reduces_right({{draw(), draw(), draw()}, {}, from, to, 1, {}, op}));
+      }
+    }
+  }
+  std::vector<float> lowest(1);
+  const std::array terms = {-0.0F, 0.0F};
+  const std::array<const void*, 2> inputs = {&terms[1], terms.data()};
+  target.reduce({.inputs = inputs, .output = lowest, .op = Op::min});
+  EXPECT_TRUE(holds(lowest, {-0.0}));
 }
 
 TEST_P(Reduce, TheOutputMayBeAnInput) {

@@ -22,11 +22,15 @@ struct Target {
   std::string name;
   std::int64_t simd = 0;  ///< Highway's number, or 0 for a GPU.
   void (*select)(const Target& target) = nullptr;
-  decltype(&kernels::host::cast) cast = nullptr;
+  decltype(&kernels::host::cast) cast_with = nullptr;
   decltype(&kernels::host::reduce) reduce = nullptr;
   decltype(&kernels::host::sum_of_squares) sum_of_squares = nullptr;
   decltype(&kernels::host::scale) scale = nullptr;
   decltype(&kernels::host::adamw) adamw = nullptr;
+
+  void cast(ConstView input, View output, kernels::host::Stores stores = {}) const {
+    cast_with(input, output, stores);
+  }
 
   friend std::ostream& operator<<(std::ostream& out, const Target& target) {
     return out << target.name;
@@ -40,7 +44,9 @@ class OnTarget : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override { target.select(target); }
 
-  std::size_t misalignment() { return random() % 64; }
+  std::size_t misalignment() { return random() % 2 == 0 ? random() % 64 : random() % 8 * 8; }
+
+  kernels::host::Stores any_stores() { return static_cast<kernels::host::Stores>(random() % 2); }
 
   const Target& target = GetParam();
   std::mt19937_64 random{1};

@@ -1,11 +1,13 @@
 // NCCL's collectives, sends and receives.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "comm/nccl/api.hpp"
 #include "kernels/cuda/numbers.cuh"
+#include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"
 #include "simulator/communicator.hpp"
 
@@ -36,27 +38,36 @@ struct Elements {
   DType dtype = DType::f64;
 };
 
-/// Rounds to T after each addition, as NCCL's ring and tree do.
+template <class Lane>
+Lane combine_floats(ncclRedOp_t op, Lane left, Lane right) {
+  if (op == ncclMin) return std::fmin(left, right);
+  if (op == ncclMax) return std::fmax(left, right);
+  return op == ncclProd ? left * right : left + right;
+}
+
+/// Rounds to T after each step, as NCCL's ring and tree do. Like them, min and max drop NaN.
 template <class T>
-void add_as(std::string& sums, const std::string& terms) {
+void add_as(ncclRedOp_t op, std::string& sums, const std::string& terms) {
   for (std::size_t offset = 0; offset < sums.size(); offset += sizeof(T)) {
     T sum;
     T term;
     std::memcpy(&sum, &sums[offset], sizeof(T));
     std::memcpy(&term, &terms[offset], sizeof(T));
     if constexpr (std::is_integral_v<T>) {
-      sum = static_cast<T>(static_cast<std::uint64_t>(sum) + static_cast<std::uint64_t>(term));
+      constexpr std::array kOps = {Op::sum, Op::prod, Op::max, Op::min};
+      sum = kernels::combine_integers(kOps.at(op), sum, term);
     } else {
       using Lane = kernels::LaneFor<T, T>;
-      sum = kernels::cuda::narrow<T>(kernels::cuda::widen<Lane>(sum) +
-                                     kernels::cuda::widen<Lane>(term));
+      sum = kernels::cuda::narrow<T>(
+          combine_floats(op, kernels::cuda::widen<Lane>(sum), kernels::cuda::widen<Lane>(term)));
     }
     std::memcpy(&sums[offset], &sum, sizeof(T));
   }
 }
 
 /// Adds in an order that changes from call to call, but is the same on all ranks.
-void finish_with_sum(Communicator& communicator, Meeting& meeting, Elements output) {
+void finish_with_sum(Communicator& communicator, Meeting& meeting, Elements output,
+                     ncclRedOp_t op) {
   std::vector<int> order(communicator.size);
   std::iota(order.begin(), order.end(), 0);
   const std::uint64_t seed = std::stoull(communicator.id.substr(communicator.id.find(' ')));
@@ -64,7 +75,7 @@ void finish_with_sum(Communicator& communicator, Meeting& meeting, Elements outp
   meeting.finish = [=](std::map<int, std::string>& terms) {
     std::string& sums = terms[order[0]];
     for (std::size_t turn = 1; turn < order.size(); ++turn) {
-      const auto add = [&]<class T>(T) { add_as<T>(sums, terms[order[turn]]); };
+      const auto add = [&]<class T>(T) { add_as<T>(op, sums, terms[order[turn]]); };
       if (is_float(output.dtype)) {
         kernels::with_float_type(output.dtype, add);
       } else {
@@ -90,13 +101,14 @@ struct OpenGroup {
 
 thread_local OpenGroup open_group;
 
-enum class Shape { gather, scatter, same };
+enum class Shape { gather, scatter, same, to_root, from_root };
 
 ncclResult_t run_collective(const std::string& name, Shape shape, Elements input, Elements output,
-                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream, int root = 0) {
   Communicator& communicator = communicator_of(comm);
   require(open_group.depth == 0, "{} inside a group is not simulated", name);
-  require(op == ncclSum, "{} with another op than ncclSum", name);
+  require(op != ncclAvg, "{} with ncclAvg, which is biased in 16 bits", name);
+  if (root < 0 || root >= communicator.size) return ncclInvalidArgument;
   if (input.count == 0) return ncclSuccess;
   const std::size_t slice = input.bytes();
   const Footprint from{input.begin, slice * (shape == Shape::scatter ? communicator.size : 1),
@@ -108,17 +120,21 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
                   output.begin + (shape == Shape::gather ? own : 0),
           "the buffers of {} overlap, but not as a call in place needs", name);
 
-  Meeting meeting = communicator.with_all(
-      fmt::format("{} of {}, from {} to {}", name, input.text(),
-                  communicator.describe(input.begin, shape != Shape::gather),
-                  communicator.describe(output.begin, shape != Shape::scatter)));
+  Meeting meeting = communicator.with_all(fmt::format(
+      "{} of {}, op {}, root {}, from {} to {}", name, input.text(), static_cast<int>(op), root,
+      communicator.describe(input.begin, shape != Shape::gather),
+      communicator.describe(output.begin, shape != Shape::scatter)));
   meeting.data_for = [=](int peer) { return input.read(shape == Shape::scatter ? peer : 0); };
   if (shape == Shape::gather) {
     meeting.finish = [=](std::map<int, std::string>& slices) {
       for (const auto& [peer, data] : slices) output.write(data, peer);
     };
+  } else if (shape == Shape::from_root) {
+    meeting.finish = [=](std::map<int, std::string>& data) { output.write(data[root]); };
   } else {
-    finish_with_sum(communicator, meeting, output);
+    finish_with_sum(communicator, meeting, output, op);
+    if (shape == Shape::to_root && communicator.rank != root)
+      meeting.finish = [](auto& /*data*/) {};
   }
   communicator.connect(name);
   return communicator.launch(name, stream, {from, to}, meeting);
@@ -211,6 +227,22 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   return nccl_call(__func__, [&] {
     return run_collective("ncclAllReduce", Shape::same, {from, count, type}, {to, count, type}, op,
                           comm, stream);
+  });
+}
+
+ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    return run_collective("ncclReduce", Shape::to_root, {from, count, type}, {to, count, type}, op,
+                          comm, stream, root);
+  });
+}
+
+ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return nccl_call(__func__, [&] {
+    return run_collective("ncclBroadcast", Shape::from_root, {from, count, type}, {to, count, type},
+                          ncclSum, comm, stream, root);
   });
 }
 

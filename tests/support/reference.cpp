@@ -67,6 +67,13 @@ void store(T value, View view, std::size_t index) {
   std::memcpy(view.slice(index, 1).data(), &value, sizeof(T));
 }
 
+double combine(Op op, double left, double right) {
+  if (op == Op::prod) return left * right;
+  if (op <= Op::avg || std::isnan(left) || std::isnan(right)) return left + right;
+  const bool less = std::pair(left, !std::signbit(left)) < std::pair(right, !std::signbit(right));
+  return less == (op == Op::min) ? left : right;
+}
+
 }  // namespace
 
 double round_to(DType dtype, double value) {
@@ -139,8 +146,8 @@ testing::AssertionResult holds(ConstView view, const std::vector<double>& expect
   return testing::AssertionSuccess();
 }
 
-// An f32 sum or quotient that is worked out in f64 and then rounded is the correctly rounded one,
-// because f64 has more than twice the digits.
+// An f32 sum, product or quotient that is worked out in f64 and then rounded is the correctly
+// rounded one, because f64 has more than twice the digits.
 std::vector<double> ReferenceReduction::result() const {
   const DType wide =
       input_dtype == DType::f64 || output_dtype == DType::f64 ? DType::f64 : DType::f32;
@@ -151,13 +158,14 @@ std::vector<double> ReferenceReduction::result() const {
     for (const std::vector<int>& node : nodes) {
       level.push_back(inputs[node[0]][index]);
       for (std::size_t next = 1; next < node.size(); ++next) {
-        level.back() = round_to(wide, level.back() + inputs[node[next]][index]);
+        level.back() = round_to(wide, combine(op, level.back(), inputs[node[next]][index]));
       }
     }
     while (level.size() > 1) {
       for (std::size_t left = 0; left < level.size(); left += 2) {
-        level[left / 2] =
-            left + 1 < level.size() ? round_to(wide, level[left] + level[left + 1]) : level[left];
+        level[left / 2] = left + 1 < level.size()
+                              ? round_to(wide, combine(op, level[left], level[left + 1]))
+                              : level[left];
       }
       level.resize((level.size() + 1) / 2);
     }

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
 // Plain floating-point arithmetic on doubles, which shares no code or bit tricks with the kernels.
@@ -40,6 +41,7 @@ struct ReferenceReduction {
   DType output_dtype = DType::f32;
   double divisor = 1;
   std::vector<double> added{};  ///< The output's old values, if it accumulates.
+  Op op = Op::sum;
 
   [[nodiscard]] std::vector<double> result() const;
 };

@@ -4,58 +4,137 @@
 #include "comm/mpi/mpi_wire.hpp"
 #include "comm/runtime.hpp"
 #include "comm/shm/shm_wire.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
 
+constexpr std::string_view kMakingAGroup = "making a group";
+
 Neighbourhood find_neighbours(Runtime& runtime, const Members& members, SetupChannel& setup) {
   if (members.nodes.size() == 1) return {.members = members, .setup = setup, .comm = setup.comm()};
-  setup.guard("making a group");
+  setup.guard(kMakingAGroup);
   return {.members = members,
           .setup = setup,
           .comm = runtime.keep(split_by_node(setup.comm(), members))};
 }
 
-std::unique_ptr<Wire> make_wire(Runtime& runtime, const Neighbourhood& group) {
+/// Each neighbour's shared memory: its part of the wire, and then its ends of the pipes.
+std::vector<std::byte*> map_parts(Runtime& runtime, const Neighbourhood& group) {
   const Members& members = group.members;
+  if (std::ssize(members.nodes) == members.size()) return {};
   const std::size_t chunk_bytes = runtime.settings().chunk_bytes;
-  const Window* window = nullptr;
-  if (members.nodes.size() == 1 && members.size() > 1) {
-    window = runtime.windows().make(group, ShmWire::part_bytes(chunk_bytes, members.size()));
-  }
-  if (members.self == 0 && members.size() > 1) {
-    runtime.log().write(LogLevel::info, "{} communicates through {}", members.describe(),
+  const std::size_t neighbours = members.neighbours().size();
+  const Window* window = runtime.windows().make(
+      group, neighbours == 1 ? 0
+                             : ShmWire::part_bytes(chunk_bytes, neighbours) +
+                                   Messenger::part_bytes(chunk_bytes, neighbours));
+  if (members.self == 0 && neighbours > 1) {
+    runtime.log().write(LogLevel::info, "{} on {} communicates inside a node through {}",
+                        members.describe(), counted(members.nodes.size(), "node"),
                         window != nullptr ? "shared memory" : "MPI");
   }
-  if (window != nullptr) return std::make_unique<ShmWire>(*window, members, chunk_bytes);
-  return std::make_unique<MpiWire>(group.setup.comm(), members, chunk_bytes,
-                                   runtime.mpi_from_any_thread());
+  std::vector<std::byte*> parts;
+  for (std::size_t index = 0; window != nullptr && index < neighbours; ++index) {
+    parts.push_back(window->parts[members.neighbour_places[index]]);
+  }
+  return parts;
+}
+
+std::unique_ptr<Wire> make_wire(const std::vector<std::byte*>& parts, const Neighbourhood& group,
+                                std::size_t chunk_bytes) {
+  if (parts.empty()) return std::make_unique<MpiWire>(group.comm, chunk_bytes);
+  return std::make_unique<ShmWire>(parts, group.members, chunk_bytes);
+}
+
+/// About a microsecond, in which a peer that is on time arrives. Leaving the routine and coming
+/// back would add a third to a short call.
+int spins_of(const Runtime& runtime) { return runtime.topology().has_a_core_each() ? 256 : 0; }
+
+std::vector<std::byte*> after_the_wire(std::vector<std::byte*> parts, std::size_t chunk_bytes) {
+  for (std::byte*& part : parts) part += ShmWire::part_bytes(chunk_bytes, parts.size());
+  return parts;
 }
 
 }  // namespace
 
-class HostTransport::CallTask final : public Task {
+// An enqueued task stores a Call, and a blocking one a reference to it.
+template <class StoredCall>
+class HostTransport::CollectiveTask final : public Task {
  public:
-  CallTask(HostTransport& transport, const Call& call) : transport_(&transport), call_(call) {}
+  CollectiveTask(HostTransport& transport, const Call& call)
+      : transport_(&transport), call_(call) {}
 
   Progress poll(Poller poller) override { return transport_->poll(call_, poller); }
   void cancel(const Error& cause) noexcept override { transport_->cancel(cause); }
 
  private:
   HostTransport* transport_;
-  Call call_;
+  StoredCall call_;
 };
+
+template <class StoredCall>
+class HostTransport::PairwiseTask final : public Task {
+ public:
+  PairwiseTask(HostTransport& transport, const Call& call)
+      : transport_(&transport), call_(call), patience_(transport.timeout_) {
+    transport.messenger_.enrol(call, transfer_);
+  }
+
+  Progress poll(Poller poller) override {
+    return transport_->poll(call_, transfer_, patience_, poller);
+  }
+  void cancel(const Error& cause) noexcept override { transport_->cancel(cause); }
+
+ private:
+  HostTransport* transport_;
+  StoredCall call_;
+  Messenger::Transfer transfer_;
+  Patience patience_;
+};
+
+bool HostTransport::Patience::is_over(int relays) {
+  constexpr int kUntimedPolls = 32;
+  if (polls < kUntimedPolls) {
+    if (++polls == kUntimedPolls) deadline.restart();
+    return false;
+  }
+  // A rank that waits for the absent one itself should be the first to speak.
+  return deadline.expired(relays * std::min(Seconds(0.2), deadline.limit() / 8));
+}
 
 HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChannel& setup)
     : members_(members),
+      windows_(runtime.windows()),
+      timeout_(runtime.settings().timeout),
       neighbourhood_(find_neighbours(runtime, members, setup)),
       pool_(neighbourhood_, runtime.windows(), runtime.host(), runtime.weak_from_this()),
-      rounds_(make_wire(runtime, neighbourhood_), members, runtime.windows(),
-              runtime.settings().timeout),
-      algorithms_(rounds_, members, runtime.windows()) {}
+      parts_(map_parts(runtime, neighbourhood_)),
+      rounds_(make_wire(parts_, neighbourhood_, runtime.settings().chunk_bytes), members,
+              spins_of(runtime)),
+      loans_(members, windows_, runtime.single_copy(), runtime.settings().chunk_bytes),
+      node_(rounds_, members, loans_),
+      messenger_(members, after_the_wire(parts_, runtime.settings().chunk_bytes), rounds_.wire(),
+                 loans_, setup.comm(), runtime.settings().chunk_bytes, spins_of(runtime)),
+      mpi_from_any_thread_(runtime.mpi_from_any_thread()),
+      needs_mpi_(members.nodes.size() > 1 || (parts_.empty() && members.size() > 1)),
+      patience_(timeout_) {
+  if (members.nodes.size() == 1) return;
+  const std::vector<std::uint64_t> capacities =
+      setup.gather(kMakingAGroup, rounds_.wire().capacity(Wire::Pattern::broadcast));
+  across_.emplace(rounds_, node_, members, setup.comm(), runtime.settings().chunk_bytes,
+                  std::ranges::min(capacities));
+}
 
 void HostTransport::launch(const Call& call, DeviceStream& stream) {
-  HostStream::of(stream).submit(CallTask(*this, call));
+  HostStream& host = HostStream::of(stream);
+  if (is_pairwise(call.collective)) {
+    host.is_caller() ? host.run(PairwiseTask<const Call&>(*this, call))
+                     : host.submit(PairwiseTask<Call>(*this, call));
+  } else {
+    host.is_caller() ? host.run(CollectiveTask<const Call&>(*this, call))
+                     : host.submit(CollectiveTask<Call>(*this, call));
+  }
 }
 
 std::shared_ptr<Allocation> HostTransport::allocate(std::size_t count, DType dtype,
@@ -67,15 +146,32 @@ std::shared_ptr<Allocation> HostTransport::allocate_node_copy(std::size_t count,
   return pool_.allocate_node_copy(count, dtype);
 }
 
-void HostTransport::close(bool /*together*/) noexcept { rounds_.wire().close(); }
+void HostTransport::close(bool /*together*/) noexcept {
+  rounds_.wire().close();
+  messenger_.close();
+  if (across_) across_->close();
+}
+
+Routine HostTransport::start(const Call& call) {
+  const bool into_node_copy =
+      call.collective == Collective::shared_gather && windows_.is_node_copy(call.output.data());
+  return across_ ? across_->run(call, into_node_copy) : node_.run(call, into_node_copy);
+}
 
 Progress HostTransport::poll(const Call& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
   // The call before this one has its own deadline.
   if (call.number != calls_done_ + 1) return Progress::blocked;
+  if (needs_mpi_ && poller == Poller::background && !mpi_from_any_thread_) return Progress::blocked;
   try {
-    if (!runner_.busy()) runner_.start([&] { return algorithms_.run(call); });
-    if (!rounds_.poll(poller)) return Progress::blocked;
+    if (!runner_.busy()) runner_.start([&] { return start(call); });
+    if (const Until& until = runner_.awaited();
+        until.obstacle != nullptr && !until.obstacle->passed()) {
+      if (patience_.is_over(until.relays))
+        report_timeout(call, until.obstacle->absent(), until.relays);
+      return Progress::blocked;
+    }
+    patience_.restart();
     if (!runner_.resume()) return Progress::advanced;
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", members_.describe(call), error.what());
@@ -84,11 +180,46 @@ Progress HostTransport::poll(const Call& call, Poller poller) {
   return Progress::done;
 }
 
+Progress HostTransport::poll(const Call& call, Messenger::Transfer& transfer, Patience& patience,
+                             Poller poller) {
+  if (const Error* cause = failure()) throw Error(*cause);
+  if (poller == Poller::background && !mpi_from_any_thread_ && messenger_.needs_mpi(call)) {
+    return Progress::blocked;
+  }
+  try {
+    const Progress progress = messenger_.poll(call, transfer);
+    // The transfer before this one has its own deadline.
+    if (progress != Progress::blocked || !transfer.waits_for_a_peer()) {
+      patience.restart();
+    } else if (patience.is_over(0)) {
+      report_timeout(call, messenger_.absent(call, transfer), 0);
+    }
+    return progress;
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", members_.describe(call), error.what());
+  }
+}
+
 // A call that is dropped leaves a gap in the order, so the whole group fails with it.
 void HostTransport::cancel(const Error& cause) noexcept {
   set_failure(cause);
   runner_.reset();
   rounds_.wire().give_up();
+}
+
+void HostTransport::report_timeout(const Call& call, const std::vector<int>& absent,
+                                   int relays) const {
+  const std::string who = absent.empty() ? "a rank" : describe_ranks(absent);
+  if (is_pairwise(call.collective)) {
+    fail(ErrorCode::timeout,
+         "{} did not make the matching call within {} s; a send may wait for its recv, so ranks "
+         "that send to each other use exchange, and MESHARD_TIMEOUT sets the limit",
+         who, timeout_.count());
+  }
+  fail(ErrorCode::timeout,
+       "{}{} did not arrive at call {} within {} s; all ranks of a group must make the same calls, "
+       "and MESHARD_TIMEOUT sets the limit",
+       who, relays > 0 ? ", or a rank that it waits for," : "", call.number, timeout_.count());
 }
 
 }  // namespace meshard::detail

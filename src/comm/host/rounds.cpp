@@ -1,95 +1,82 @@
 #include "comm/host/rounds.hpp"
 
-#include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
-#include "core/text.hpp"
-
 namespace meshard::detail {
-namespace {
 
-// Below this, a copy costs less than the round that gives lent memory back.
-constexpr std::size_t kShortestLoan = 2048;
-
-std::string describe_side(int rank, const Signature& signature) {
-  std::string text = fmt::format("rank {} calls {}", rank, describe(signature));
-  if (signature.line != 0) text += fmt::format(" (line {})", signature.line);
-  return text;
-}
-
-}  // namespace
-
-Rounds::Rounds(std::unique_ptr<Wire> wire, const Members& members, const Windows& windows,
-               Seconds timeout)
+Rounds::Rounds(std::unique_ptr<Wire> wire, const Members& members, int spins)
     : wire_(std::move(wire)),
       members_(members),
-      windows_(windows),
-      deadline_(timeout),
-      lent_(members.size()) {}
+      self_(members.neighbour_index),
+      size_(static_cast<int>(members.neighbours().size())),
+      spins_(wire_->shares_memory() ? spins : 0),
+      lead_(wire_->lead()),
+      peers_(size_) {}
 
-void Rounds::begin(const Call& call) {
-  signature_ = call.signature();
-  number_ = call.number;
-  any_lent_ = false;
+void Rounds::post(Wire::Pattern pattern, Note::Form form, std::size_t bytes, DType dtype) {
+  wire_->post({.signature = call_.signature,
+               .bytes = static_cast<std::uint32_t>(bytes),
+               .form = form,
+               .dtype = dtype},
+              pattern);
+  peers_[self_].seen = ++round_;
+  recent_[round_ % recent_.size()] = call_;
 }
 
-Location Rounds::offer(ConstView view) const {
-  if (!wire_->shares_memory()) return {};
-  if (view.bytes() < std::min(kShortestLoan, wire_->capacity(Wire::Pattern::scatter))) return {};
-  return windows_.locate(view, members_.neighbour_places);
+Until Rounds::sent() {
+  if (lead_ == 0) return all();
+  // Now, while the message is on its way, rather than before the next one.
+  await(0, size_, round_ - 1);
+  spins_left_ = 0;
+  passed();
+  return await(0, 0, 0);
 }
 
-void Rounds::post(Wire::Pattern pattern, std::size_t bytes, Location lent, DType dtype) {
-  wire_->post({.signature = signature_, .lent = lent, .dtype = dtype}, pattern, bytes);
-  deadline_.restart();
-  open_ = true;
+void Rounds::catch_up() {
+  for (int peer = 0; peer < size_; ++peer) has_posted(peer, round_);
 }
 
-bool Rounds::poll(Poller poller) {
-  if (!open_) return true;
-  if (!wire_->allows(poller)) return false;
-  if (!wire_->poll()) {
-    if (deadline_.expired()) report_timeout();
-    return false;
+bool Rounds::passed() {
+  if (awaited_.round <= seen_of_all_) return true;
+  for (; awaited_.first < awaited_.end; ++awaited_.first) {
+    for (; !has_posted(awaited_.first, awaited_.round); --spins_left_) {
+      if (spins_left_ == 0) return false;
+    }
   }
-  open_ = false;
-  read_notes();
+  if (awaited_.all) seen_of_all_ = awaited_.round;
   return true;
 }
 
-void Rounds::read_notes() {
-  all_lent_ = true;
-  for (int member = 0; member < members_.size(); ++member) {
-    const Note& note = wire_->note_from(member);
-    if (!note.signature.matches(signature_)) report_mismatch();
-    lent_[member] =
-        note.lent ? windows_.follow(note.lent, members_.neighbour_places[member]) : nullptr;
-    all_lent_ = all_lent_ && note.lent;
-    any_lent_ = any_lent_ || note.lent;
+std::vector<int> Rounds::absent() {
+  std::vector<int> ranks;
+  for (int peer = awaited_.first; peer < awaited_.end; ++peer) {
+    if (!has_posted(peer, awaited_.round)) ranks.push_back(members_.rank_of_neighbour(peer));
   }
+  return ranks;
 }
 
-// Every member sees all notes, so all of them fail, and name the same two ranks.
-void Rounds::report_mismatch() const {
-  const Signature first = wire_->note_from(0).signature;
-  int other = 1;
-  while (wire_->note_from(other).signature.matches(first)) ++other;
-  const Signature second = wire_->note_from(other).signature;
-  fail(ErrorCode::mismatch, "the ranks disagree on call {}: {}, but {}{}", number_,
-       describe_side(members_.ranks[0], first), describe_side(members_.ranks[other], second),
-       first.subject != second.subject
-           ? "; they are at different places in a model, but must run its passes in one order"
-           : "");
+bool Rounds::has_posted(int peer, std::uint64_t round) {
+  for (Peer& state = peers_[peer]; state.seen < round; ++state.seen) {
+    const Note* note = wire_->note_from(peer, state.seen + 1);
+    if (note == nullptr) return false;
+    state.note = note;
+    if (!note->signature.matches(recent_[(state.seen + 1) % recent_.size()].signature)) {
+      report_difference(peer, state.seen + 1);
+    }
+  }
+  return true;
 }
 
-void Rounds::report_timeout() const {
-  std::vector<int> absent = wire_->absent();
-  for (int& member : absent) member = members_.ranks[member];
-  fail(ErrorCode::timeout,
-       "{} did not arrive at call {} within {} s; all ranks of a group must make the same calls, "
-       "and MESHARD_TIMEOUT sets the limit",
-       absent.empty() ? "a rank" : describe_ranks(absent), number_, deadline_.limit().count());
+// Where it can, it compares with the first member, so that all members name the same two ranks.
+void Rounds::report_difference(int peer, std::uint64_t round) const {
+  const Purpose& own = recent_[round % recent_.size()];
+  const bool first_stands_in = self_ != 0 && peers_[0].seen == round;
+  std::pair ours(first_stands_in ? 0 : self_,
+                 first_stands_in ? note_from(0).signature : own.signature);
+  std::pair theirs(peer, note_from(peer).signature);
+  if (theirs.first < ours.first) std::swap(ours, theirs);
+  report_mismatch(own.number, members_.rank_of_neighbour(ours.first), ours.second,
+                  members_.rank_of_neighbour(theirs.first), theirs.second);
 }
 
 }  // namespace meshard::detail

@@ -1,60 +1,92 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
+#include "comm/host/routine.hpp"
 #include "comm/members.hpp"
-#include "comm/shm/windows.hpp"
 #include "comm/wire.hpp"
-#include "core/deadline.hpp"
 
 namespace meshard::detail {
 
-/// One call's rounds on a wire. It gives each a deadline, checks that all members are in the same
-/// call, and finds the memory that they lend.
-class Rounds {
+/// A group's rounds on its node's wire. A member waits only for the peers that it needs, but sooner
+/// or later compares each peer's note of each round with its own.
+///
+/// A round goes: `co_await room()`, fill the outbox, post, then await all(), from() or sent().
+class Rounds final : public Obstacle {
  public:
-  Rounds(std::unique_ptr<Wire> wire, const Members& members, const Windows& windows,
-         Seconds timeout);
+  /// A wait starts with up to `spins` looks at the wire, before it pauses its routine.
+  Rounds(std::unique_ptr<Wire> wire, const Members& members, int spins);
 
   [[nodiscard]] Wire& wire() const { return *wire_; }
+  [[nodiscard]] int self() const { return self_; }
+  [[nodiscard]] int size() const { return size_; }
 
-  void begin(const Call& call);
+  /// What the next rounds belong to.
+  void begin(const Signature& signature, std::uint64_t number) { call_ = {signature, number}; }
 
-  /// Where peers could read the view in place, if that is possible and worth it.
-  [[nodiscard]] Location offer(ConstView view) const;
+  [[nodiscard]] Until room() { return await(0, size_, round_ - std::min(round_, lead_)); }
 
-  /// Starts a round. The routine must pause before it reads what the round brings.
-  void post(Wire::Pattern pattern, std::size_t bytes, Location lent, DType dtype);
+  void post(Wire::Pattern pattern, Note::Form form, std::size_t bytes, DType dtype);
+  void post_nothing() { post(Wire::Pattern::broadcast, Note::Form::nothing, 0, DType::u8); }
 
-  /// Starts a round without data, which is a barrier.
-  void post_empty() { post(Wire::Pattern::broadcast, 0, {}, DType::u8); }
+  [[nodiscard]] Until all() { return await(0, size_, round_); }
 
-  /// Says whether no round is open any more. Throws on a timeout or a mismatch.
-  bool poll(Poller poller);
+  [[nodiscard]] Until from(int peer, int relays = 0) {
+    return lead_ == 0 ? await(0, size_, round_, relays) : await(peer, peer + 1, round_, relays);
+  }
 
-  /// What the last round said: where a peer's data lies, or null if it is staged.
-  [[nodiscard]] const std::byte* lent_by(int peer) const { return lent_[peer]; }
-  [[nodiscard]] bool all_lent() const { return all_lent_; }
+  /// For a member that reads nothing in this round.
+  [[nodiscard]] Until sent();
 
-  /// Whether anyone lent memory in this call, and so must hear that it is free again.
-  [[nodiscard]] bool any_lent() const { return any_lent_; }
+  /// Of a peer that this round has waited for.
+  [[nodiscard]] const Note& note_from(int peer) const { return *peers_[peer].note; }
+
+  /// Compares whatever has arrived.
+  void catch_up();
+
+  bool passed() override;
+  std::vector<int> absent() override;
 
  private:
-  void read_notes();
-  [[noreturn]] void report_mismatch() const;
-  [[noreturn]] void report_timeout() const;
+  struct Purpose {
+    Signature signature;
+    std::uint64_t number = 0;
+  };
+
+  struct Peer {
+    std::uint64_t seen = 0;
+    const Note* note = nullptr;
+  };
+
+  Until await(int first, int end, std::uint64_t round, int relays = 0) {
+    awaited_ = {.first = first, .end = end, .round = round, .all = end - first == size_};
+    spins_left_ = spins_;
+    return {*this, relays};
+  }
+
+  bool has_posted(int peer, std::uint64_t round);
+  [[noreturn]] void report_difference(int peer, std::uint64_t round) const;
 
   std::unique_ptr<Wire> wire_;
   const Members& members_;
-  const Windows& windows_;
-  Deadline deadline_;
-  Signature signature_;
-  std::uint64_t number_ = 0;
-  std::vector<const std::byte*> lent_;
-  bool open_ = false;
-  bool all_lent_ = false;
-  bool any_lent_ = false;
+  int self_;
+  int size_;
+  int spins_;
+  int spins_left_ = 0;
+  std::uint64_t lead_;
+  std::uint64_t round_ = 0;
+  std::uint64_t seen_of_all_ = 0;
+  Purpose call_;
+  std::array<Purpose, 4> recent_;  ///< A ring, of the rounds that may not be compared yet.
+  std::vector<Peer> peers_;
+  struct {
+    int first = 0;
+    int end = 0;
+    std::uint64_t round = 0;
+    bool all = false;
+  } awaited_;
 };
 
 }  // namespace meshard::detail

@@ -36,11 +36,16 @@ void Routine::await_suspend(std::coroutine_handle<> /*parent*/) const {
   active_runner->push(handle_);
 }
 
+void Until::await_suspend(std::coroutine_handle<> /*routine*/) const {
+  active_runner->awaited_ = *this;
+}
+
 void Runner::activate() { active_runner = this; }
 
 // A loop, since handing over from coroutine to coroutine grows the stack in unoptimised builds.
 bool Runner::resume() {
   activate();
+  awaited_ = {};
   while (busy()) {
     const std::size_t depth = depth_;
     const std::coroutine_handle<> innermost = awaiting_[depth - 1];
@@ -58,6 +63,7 @@ bool Runner::resume() {
 void Runner::reset() noexcept {
   root_ = Routine();
   depth_ = 0;
+  awaited_ = {};
 }
 
 }  // namespace meshard::detail

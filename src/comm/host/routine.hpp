@@ -4,8 +4,35 @@
 #include <coroutine>
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 namespace meshard::detail {
+
+/// Something that other ranks must do before a routine can go on.
+class Obstacle {
+ public:
+  /// Does not block.
+  virtual bool passed() = 0;
+
+  /// The context ranks that it still waits for.
+  virtual std::vector<int> absent() = 0;
+
+ protected:
+  ~Obstacle() = default;
+};
+
+/// `co_await` pauses a routine until the obstacle is passed.
+struct Until {
+  Until() = default;
+  Until(Obstacle& awaited, int relays_between) : obstacle(&awaited), relays(relays_between) {}
+
+  [[nodiscard]] bool await_ready() const { return obstacle->passed(); }
+  void await_suspend(std::coroutine_handle<> routine) const;
+  void await_resume() const noexcept {}
+
+  Obstacle* obstacle = nullptr;
+  int relays = 0;  ///< How many other waits may lie between this one and an absent rank.
+};
 
 /// A coroutine, so that an algorithm which must never block still reads top to bottom.
 /// It starts when a Runner or another Routine awaits it. `co_await kPause` returns to the poller.
@@ -68,6 +95,9 @@ class Runner {
     push(root_.handle_);
   }
 
+  /// What must be passed before the next resume, if anything.
+  [[nodiscard]] const Until& awaited() const { return awaited_; }
+
   /// Runs up to the next pause, and says whether the routine has ended.
   bool resume();
 
@@ -76,14 +106,16 @@ class Runner {
 
  private:
   friend class Routine;
+  friend struct Until;
 
   void activate();
   void push(std::coroutine_handle<> handle) { awaiting_.at(depth_++) = handle; }
 
   alignas(std::max_align_t) std::array<std::byte, 8192> frames_{};
   std::size_t frames_end_ = 0;
-  std::array<std::coroutine_handle<>, 4> awaiting_{};
+  std::array<std::coroutine_handle<>, 6> awaiting_{};
   std::size_t depth_ = 0;
+  Until awaited_;
   Routine root_;
 };
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "meshard/dtype.hpp"
+#include "core/views.hpp"
 
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 19, 0), "meshard needs NCCL 2.19 or newer");
 
@@ -47,9 +47,27 @@ inline ncclDataType_t nccl_type(DType dtype) {
     case DType::i32: return ncclInt32;
     case DType::u32: return ncclUint32;
     case DType::i64: return ncclInt64;
-    case DType::u64: break;
+    case DType::u64: return ncclUint64;
+    default: return ncclUint8;
   }
-  return ncclUint64;
+}
+
+/// A view in a dtype that NCCL has: complex numbers as pairs of reals, and other formats as bytes.
+template <class AnyView>
+AnyView for_nccl(AnyView view) {
+  view = as_real(view);
+  if (view.dtype() <= DType::u64) return view;
+  return {view.data(), view.bytes(), DType::u8, view.device()};
+}
+
+/// An average is a sum here.
+inline ncclRedOp_t nccl_op(Op op) {
+  switch (op) {
+    case Op::prod: return ncclProd;
+    case Op::min: return ncclMin;
+    case Op::max: return ncclMax;
+    default: return ncclSum;
+  }
 }
 
 }  // namespace meshard::detail

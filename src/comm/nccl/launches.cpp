@@ -42,8 +42,10 @@ void Launches::check_deadline() {
 
 std::string Launches::describe_oldest() const {
   const Launch& launch = pending_.front();
-  return fmt::format("{}: call {}, {},", launch.members->describe(launch.call), launch.call.number,
-                     describe(launch.call.signature()));
+  const std::uint64_t number = launch.call.number;
+  return fmt::format("{}: {}{},", launch.members->describe(launch.call),
+                     number != 0 ? fmt::format("call {}, ", number) : "",
+                     describe(launch.call.signature));
 }
 
 }  // namespace meshard::detail

@@ -11,11 +11,13 @@ class Exchange {
 
   void send(ConstView data, int peer) {
     if (data.count() == 0 || !accepted(status_)) return;
+    data = for_nccl(data);
     status_ = ncclSend(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
   }
 
   void receive(View data, int peer) {
     if (data.count() == 0 || !accepted(status_)) return;
+    data = for_nccl(data);
     status_ = ncclRecv(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
   }
 
@@ -36,23 +38,39 @@ struct Link {
 
   /// In place.
   void all_gather(ConstView own, View whole) const {
+    own = for_nccl(own);
     fleet.issue(communicator, "ncclAllGather", [&] {
       return ncclAllGather(own.data(), whole.data(), own.count(), nccl_type(own.dtype()),
                            communicator.handle, stream);
     });
   }
 
-  void sum_scatter(ConstView whole, View own) const {
-    fleet.issue(communicator, "ncclReduceScatter", [&] {
-      return ncclReduceScatter(whole.data(), own.data(), own.count(), nccl_type(own.dtype()),
-                               ncclSum, communicator.handle, stream);
+  /// In place.
+  void broadcast(View data, int root) const {
+    data = for_nccl(data);
+    fleet.issue(communicator, "ncclBroadcast", [&] {
+      return ncclBroadcast(data.data(), data.data(), data.count(), nccl_type(data.dtype()), root,
+                           communicator.handle, stream);
     });
   }
 
-  void sum(ConstView input, View output) const {
-    fleet.issue(communicator, "ncclAllReduce", [&] {
-      return ncclAllReduce(input.data(), output.data(), input.count(), nccl_type(input.dtype()),
-                           ncclSum, communicator.handle, stream);
+  void reduce_scatter(ConstView whole, View own, Op op) const {
+    own = for_nccl(own);
+    fleet.issue(communicator, "ncclReduceScatter", [&] {
+      return ncclReduceScatter(whole.data(), own.data(), own.count(), nccl_type(own.dtype()),
+                               nccl_op(op), communicator.handle, stream);
+    });
+  }
+
+  /// Into the root's output, or with kNobody into all.
+  void reduce(ConstView input, View output, Op op, int root) const {
+    input = for_nccl(input);
+    const ncclDataType_t type = nccl_type(input.dtype());
+    fleet.issue(communicator, root == kNobody ? "ncclAllReduce" : "ncclReduce", [&] {
+      return root == kNobody ? ncclAllReduce(input.data(), output.data(), input.count(), type,
+                                             nccl_op(op), communicator.handle, stream)
+                             : ncclReduce(input.data(), output.data(), input.count(), type,
+                                          nccl_op(op), root, communicator.handle, stream);
     });
   }
 

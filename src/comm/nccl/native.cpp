@@ -1,44 +1,39 @@
 #include <optional>
 
-#include "comm/nccl/reductions.hpp"
+#include "comm/nccl/gpu_call.hpp"
 #include "core/arithmetic.hpp"
 #include "core/views.hpp"
 
 namespace meshard::detail {
 namespace {
 
-/// The longest row of which the staging memory holds `rows`.
-std::size_t longest_row(const GpuReduction& reduction, std::size_t rows, DType dtype) {
-  return round_down(reduction.staging.bytes() / size_of(dtype) / rows, kRowAlignment);
-}
-
 /// `sum` has the dtype that NCCL adds in, and may be the output.
-void all_reduce_through(const GpuReduction& reduction, ConstView input, View sum, View output) {
+void reduce_through(const GpuCall& reduction, ConstView input, View sum, View output) {
   const Link& group = reduction.group;
   if (input.dtype() != sum.dtype()) {
     kernels::cuda::cast(group.stream, input, sum);
     input = sum;
   }
-  group.sum(input, sum);
-  kernels::cuda::reduce(group.stream, reduction.ending(sum, output));
+  group.reduce(input, sum, reduction.call.op, reduction.call.root);
+  kernels::cuda::reduce(group.stream, reduction.ending(sum.slice(0, output.count()), output));
 }
 
-void all_reduce_natively(const GpuReduction& reduction, DType dtype) {
+void reduce_whole_natively(const GpuCall& reduction, DType dtype) {
   const Call& call = reduction.call;
-  if (call.output.dtype() == dtype) {
-    all_reduce_through(reduction, call.input, call.output, call.output);
+  if (call.root == kNobody && call.output.dtype() == dtype) {
+    reduce_through(reduction, call.input, call.output, call.output);
     return;
   }
-  const std::size_t piece = longest_row(reduction, 1, dtype);
+  const std::size_t piece = reduction.longest_row(1, dtype);
   for (std::size_t done = 0; done < call.input.count(); done += piece) {
-    const View output = clamp(call.output, done, piece);
-    all_reduce_through(reduction, clamp(call.input, done, piece),
-                       reduction.stage(0, output.count(), dtype), output);
+    const ConstView input = clamp(call.input, done, piece);
+    reduce_through(reduction, input, reduction.stage(0, input.count(), dtype),
+                   clamp(call.output, done, piece));
   }
 }
 
 /// Where NCCL can put this rank's whole sum, if it can read the input as it lies.
-std::optional<View> place_for_sum(const GpuReduction& reduction, DType dtype) {
+std::optional<View> place_for_sum(const GpuCall& reduction, DType dtype) {
   const Call& call = reduction.call;
   const std::size_t count = call.output.count();
   if (call.input.dtype() != dtype) return std::nullopt;
@@ -47,21 +42,21 @@ std::optional<View> place_for_sum(const GpuReduction& reduction, DType dtype) {
     return View(const_cast<void*>(own.data()), count, dtype, Device::cuda);
   }
   if (call.output.dtype() == dtype && !call.accumulate) return call.output;
-  if (count <= longest_row(reduction, 1, dtype)) return reduction.stage(0, count, dtype);
+  if (count <= reduction.longest_row(1, dtype)) return reduction.stage(0, count, dtype);
   return std::nullopt;
 }
 
-void reduce_scatter_natively(const GpuReduction& reduction, DType dtype) {
+void reduce_scatter_natively(const GpuCall& reduction, DType dtype) {
   const Call& call = reduction.call;
   const Link& group = reduction.group;
   if (const std::optional<View> sum = place_for_sum(reduction, dtype)) {
-    group.sum_scatter(call.input, *sum);
+    group.reduce_scatter(call.input, *sum, call.op);
     kernels::cuda::reduce(group.stream, reduction.ending(*sum, call.output));
     return;
   }
   // NCCL wants the slices side by side, so the cast also packs a piece of each.
   const std::size_t rows = reduction.members.size();
-  const std::size_t piece = longest_row(reduction, rows, dtype);
+  const std::size_t piece = reduction.longest_row(rows, dtype);
   for (std::size_t done = 0; done < call.output.count(); done += piece) {
     const View output = clamp(call.output, done, piece);
     const std::size_t count = output.count();
@@ -70,16 +65,16 @@ void reduce_scatter_natively(const GpuReduction& reduction, DType dtype) {
     const View own = packed.slice(reduction.members.self * pitch, pitch);
     kernels::cuda::cast(group.stream, call.input.slice(done, count), packed.slice(0, count),
                         {.count = rows, .input_pitch = call.output.count(), .output_pitch = pitch});
-    group.sum_scatter(packed, own);
+    group.reduce_scatter(packed, own, call.op);
     kernels::cuda::reduce(group.stream, reduction.ending(own.slice(0, count), output));
   }
 }
 
 }  // namespace
 
-void reduce_natively(const GpuReduction& reduction, DType dtype) {
-  if (reduction.call.collective == Collective::all_reduce) {
-    all_reduce_natively(reduction, dtype);
+void reduce_natively(const GpuCall& reduction, DType dtype) {
+  if (reduction.call.collective <= Collective::reduce) {
+    reduce_whole_natively(reduction, dtype);
   } else {
     reduce_scatter_natively(reduction, dtype);
   }

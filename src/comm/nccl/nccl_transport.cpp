@@ -34,8 +34,15 @@ std::string label_of(const Members& members) {
 /// sum can overflow whose average would not.
 DType native_dtype(const Call& call) {
   const DType input = call.input.dtype();
-  const bool stays = input == call.output.dtype() && (input != DType::f16 || call.op == Op::sum);
-  return stays ? input : accumulator_of(input, call.output.dtype());
+  const DType output = call.signature.output_dtype;
+  const bool stays = input == output && (input != DType::f16 || call.op != Op::avg);
+  return stays ? input : accumulator_of(input, output);
+}
+
+/// All members give the same answer, but for the calls that go in pairs.
+bool has_nothing_to_do(const Call& call) {
+  if (call.collective == Collective::barrier) return false;
+  return call.signature.count == 0 && call.input.count() == 0 && call.output.count() == 0;
 }
 
 }  // namespace
@@ -92,12 +99,13 @@ void NcclTransport::warm_up(std::initializer_list<SumOrder> orders) {
     const View whole = memory->view().slice(0, count * size);
     const View own = whole.slice(members_.self * count, count);
     const auto run = [&](Collective collective, ConstView input, View output, SumOrder order) {
-      launch({.collective = collective,
-              .input = input,
-              .output = output,
-              .order = order,
-              .subject = "its warm-up"},
-             stream);
+      Call call{.collective = collective,
+                .input = input,
+                .output = output,
+                .order = order,
+                .subject = "its warm-up"};
+      call.sign(members_.size());
+      launch(call, stream);
     };
     run(Collective::all_gather, own, whole, SumOrder::native);
     run(Collective::all_reduce, whole, whole, SumOrder::native);
@@ -107,7 +115,7 @@ void NcclTransport::warm_up(std::initializer_list<SumOrder> orders) {
 }
 
 void NcclTransport::launch(const Call& call, DeviceStream& stream) {
-  if (call.input.count() == 0) return;
+  if (has_nothing_to_do(call)) return;
   const OnGpu current = context_.device.use();
   cudaStream_t native = CudaStream::of(stream).native();
   try {
@@ -125,12 +133,11 @@ void NcclTransport::launch(const Call& call, DeviceStream& stream) {
 }
 
 void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
-  const bool gathers =
-      call.collective == Collective::all_gather || call.collective == Collective::shared_gather;
-  const std::size_t count = call.input.count();
-  const View own = gathers ? call.output.slice(members_.self * count, count) : View();
   // Before the wait below, so that it overlaps the collective before.
-  if (gathers) kernels::cuda::cast(stream, call.input, own);
+  if (casts_into_its_slice(call)) {
+    kernels::cuda::cast(stream, call.input,
+                        call.output_slices(members_.size()).of(call.output, members_.self));
+  }
 
   LaunchOrder& order = context_.device.launch_order();
   const std::lock_guard lock(order.mutex);
@@ -139,25 +146,25 @@ void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
   last.hold_back(stream);
   const Link group{
       .fleet = context_.fleet, .communicator = *group_, .pairs = *pairs_, .stream = stream};
-  if (gathers) {
-    group.all_gather(own, call.output);
-  } else {
-    reduce({.call = call, .members = members_, .group = group, .staging = staging_->view()});
-  }
+  const GpuCall work{
+      .call = call, .members = members_, .group = group, .staging = staging_->view()};
+  reduces(call.collective) ? reduce(work) : move_data(work);
   if (context_.implicit_order) last_call_.record(stream);
   order.last.record(stream);
   context_.fleet.track(members_, call, stream);
 }
 
-void NcclTransport::reduce(const GpuReduction& reduction) {
+void NcclTransport::reduce(const GpuCall& reduction) {
   const Call& call = reduction.call;
   const DType input = call.input.dtype();
   const bool sixteen_bits = input == DType::f16 || input == DType::bf16;
-  if (call.order == SumOrder::ordered) {
+  const bool compares_floats = is_float(input) && (call.op == Op::min || call.op == Op::max);
+  const bool uneven = call.collective == Collective::reduce_scatter_v;
+  if (call.order == SumOrder::ordered || compares_floats) {
     reduce_in_order(reduction, routes_, /*rail=*/nullptr);
-  } else if (call.order == SumOrder::native || !sixteen_bits) {
+  } else if (!uneven && (call.order == SumOrder::native || !sixteen_bits)) {
     reduce_natively(reduction, native_dtype(call));
-  } else if (std::ssize(members_.nodes) == members_.size()) {
+  } else if (!uneven && std::ssize(members_.nodes) == members_.size()) {
     reduce_natively(reduction, accumulator_of(input, call.output.dtype()));
   } else {
     reduce_in_order(reduction, routes_, rail_);

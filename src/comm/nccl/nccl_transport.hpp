@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/nccl/arenas.hpp"
-#include "comm/nccl/reductions.hpp"
+#include "comm/nccl/gpu_call.hpp"
 #include "comm/transport.hpp"
 
 namespace meshard::detail {
@@ -33,7 +33,7 @@ class NcclTransport final : public Transport {
   Communicator* connect_rail(SetupChannel& setup);
   void warm_up(std::initializer_list<SumOrder> orders);
   void communicate(const Call& call, cudaStream_t stream);
-  void reduce(const GpuReduction& reduction);
+  void reduce(const GpuCall& reduction);
 
   NcclContext context_;
   const Members& members_;

@@ -1,4 +1,4 @@
-#include "comm/nccl/reductions.hpp"
+#include "comm/nccl/gpu_call.hpp"
 #include "core/arithmetic.hpp"
 #include "core/views.hpp"
 
@@ -22,20 +22,21 @@ struct StagingPlan {
   std::size_t end = 0;
 };
 
-/// A piece of each member's slice of the input. The last ones may be short or empty.
+/// A piece of each member's slice of the input. Any may be short or empty.
 struct Pieces {
   ConstView input;
-  std::size_t pitch;
+  Slices slices;
+  std::size_t offset;
   std::size_t length;
 
-  [[nodiscard]] ConstView of(int slice) const { return clamp(input, slice * pitch, length); }
+  [[nodiscard]] ConstView of(int slice) const { return slices.of(input, slice, offset, length); }
   /// The pitch in the staging memory.
   [[nodiscard]] std::size_t row() const { return round_up(length, kRowAlignment); }
 };
 
 class OrderedSum {
  public:
-  OrderedSum(const GpuReduction& reduction, const Routes& routes, Communicator* rail)
+  OrderedSum(const GpuCall& reduction, const Routes& routes, Communicator* rail)
       : reduction_(reduction),
         call_(reduction.call),
         members_(reduction.members),
@@ -44,44 +45,55 @@ class OrderedSum {
         rail_(rail),
         node_(members_.node_of[members_.self]),
         wide_(accumulator_of(call_.input.dtype(), call_.output.dtype())),
-        plan_(members_, routes, call_.input.dtype(), call_.output.dtype(),
-              call_.collective == Collective::all_reduce),
+        plan_(members_, routes, call_.input.dtype(), call_.signature.output_dtype,
+              call_.collective <= Collective::reduce),
         longest_(round_down(reduction.staging.bytes() / plan_.end, kRowAlignment)) {}
 
   void reduce_scatter() const {
-    const std::size_t count = call_.output.count();
-    for (std::size_t done = 0; done < count; done += longest_) {
-      const View output = clamp(call_.output, done, longest_);
-      add_up({.input = call_.input.slice(done, call_.input.count() - done),
-              .pitch = count,
-              .length = output.count()},
-             output);
+    const Slices slices = call_.input_slices(members_.size());
+    for (std::size_t done = 0; done < slices.longest(); done += longest_) {
+      add_up({call_.input, slices, done, std::min(longest_, slices.longest() - done)},
+             clamp(call_.output, done, longest_));
     }
   }
 
-  void all_reduce() const {
+  /// all_reduce and reduce.
+  void reduce_whole() const {
     const std::size_t size = members_.size();
     for (std::size_t done = 0; done < call_.input.count(); done += size * longest_) {
+      const ConstView input = clamp(call_.input, done, size * longest_);
       const View output = clamp(call_.output, done, size * longest_);
-      const std::size_t length = round_up(ceil_div(output.count(), size), kRowAlignment);
-      const Pieces pieces{
-          .input = call_.input.slice(done, output.count()), .pitch = length, .length = length};
+      const std::size_t length = round_up(ceil_div(input.count(), size), kRowAlignment);
+      const Slices slices = Slices::even(length, input.count());
       // NCCL gathers equal slices only.
-      const View whole =
-          size * length == output.count()
-              ? output
-              : reduction_.stage(plan_.results * length, size * length, output.dtype());
-      const View own = whole.slice(members_.self * length, length);
-      add_up(pieces, own.slice(0, pieces.of(members_.self).count()));
-      group_.all_gather(own, whole);
+      const View whole = size * length == output.count() && call_.root == kNobody
+                             ? output
+                             : reduction_.stage(plan_.results * length, size * length,
+                                                call_.signature.output_dtype);
+      add_up({input, slices, 0, length}, slices.of(whole, members_.self));
+      if (call_.root == kNobody) {
+        group_.all_gather(whole.slice(members_.self * length, length), whole);
+      } else {
+        gather_at_the_root(slices, whole);
+      }
       kernels::cuda::cast(group_.stream, whole.slice(0, output.count()), output);
     }
   }
 
  private:
+  void gather_at_the_root(const Slices& slices, View whole) const {
+    group_.exchange([&](Exchange& exchange) {
+      for (int member = 0; member < members_.size(); ++member) {
+        if (member == call_.root) continue;
+        if (members_.self == member) exchange.send(slices.of(whole, member), call_.root);
+        if (members_.self == call_.root) exchange.receive(slices.of(whole, member), member);
+      }
+    });
+  }
+
   void add_up(const Pieces& pieces, View output) const {
     const bool one_node = members_.nodes.size() == 1;
-    const std::size_t stretch = routes_.carried.size() * pieces.row();
+    const std::size_t stretch = routes_.carried().size() * pieces.row();
     const auto neighbours = static_cast<int>(members_.neighbours().size());
     const View terms = reduction_.stage(0, neighbours * stretch, call_.input.dtype());
     collect_terms(pieces, terms, /*own_too=*/!one_node);
@@ -99,7 +111,8 @@ class OrderedSum {
     kernels::cuda::reduce(group_.stream, {.first = terms.slice(0, stretch),
                                           .terms = neighbours,
                                           .pitch = stretch,
-                                          .output = partials});
+                                          .output = partials,
+                                          .op = call_.op});
     if (rail_ != nullptr) {
       add_nodes_natively(pieces, partials, output);
     } else {
@@ -117,7 +130,7 @@ class OrderedSum {
       }
       std::size_t offset = 0;
       for (const int neighbour : members_.neighbours()) {
-        for (const int slice : routes_.carried) {
+        for (const int slice : routes_.carried()) {
           if (own_too || neighbour != members_.self) {
             exchange.receive(terms.slice(offset, pieces.of(slice).count()), neighbour);
           }
@@ -129,7 +142,7 @@ class OrderedSum {
 
   void add_nodes_natively(const Pieces& pieces, View partials, View output) const {
     const View own = partials.slice(node_ * pieces.row(), pieces.row());
-    Link{group_.fleet, *rail_, group_.pairs, group_.stream}.sum_scatter(partials, own);
+    Link{group_.fleet, *rail_, group_.pairs, group_.stream}.reduce_scatter(partials, own, call_.op);
     kernels::cuda::reduce(group_.stream, reduction_.ending(own.slice(0, output.count()), output));
   }
 
@@ -139,7 +152,7 @@ class OrderedSum {
     const View of_nodes = reduction_.stage(plan_.of_nodes * row, nodes * row, wide_);
     group_.exchange([&](Exchange& exchange) {
       std::size_t offset = 0;
-      for (const int slice : routes_.carried) {
+      for (const int slice : routes_.carried()) {
         exchange.send(partials.slice(offset, pieces.of(slice).count()), slice);
         offset += row;
       }
@@ -154,7 +167,7 @@ class OrderedSum {
     kernels::cuda::reduce_as_tree(group_.stream, sum);
   }
 
-  const GpuReduction& reduction_;
+  const GpuCall& reduction_;
   const Call& call_;
   const Members& members_;
   const Link& group_;
@@ -168,17 +181,18 @@ class OrderedSum {
 
 }  // namespace
 
-void reduce_in_order(const GpuReduction& reduction, const Routes& routes, Communicator* rail) {
+void reduce_in_order(const GpuCall& reduction, const Routes& routes, Communicator* rail) {
   const OrderedSum sum(reduction, routes, rail);
-  if (reduction.call.collective == Collective::all_reduce) {
-    sum.all_reduce();
+  if (reduction.call.collective <= Collective::reduce) {
+    sum.reduce_whole();
   } else {
     sum.reduce_scatter();
   }
 }
 
 std::size_t least_staging_bytes(const Members& members, const Routes& routes) {
-  return StagingPlan(members, routes, DType::f64, DType::f64, /*gathers=*/true).end * kRowAlignment;
+  return StagingPlan(members, routes, DType::c128, DType::c128, /*gathers=*/true).end *
+         kRowAlignment;
 }
 
 }  // namespace meshard::detail

@@ -4,50 +4,51 @@
 #include <vector>
 
 #include "comm/members.hpp"
-#include "comm/shm/windows.hpp"
-#include "comm/wire.hpp"
+#include "comm/shm/line.hpp"
 
 namespace meshard::detail {
 
-/// Rounds through a shared window, for a group on one node. Each member writes only its own part:
-/// two slots, used in turn, each a cache line with the round's number and note, then the data.
+/// Rounds through shared memory. Each member writes only its own part: a ring of lines, and a ring
+/// of slots for messages that are too long for a line.
 ///
-/// No slot needs an acknowledgement. A member refills a slot two rounds later, so it has seen all
-/// peers post the round between, and a peer posts only when it has done reading.
+/// No slot needs an acknowledgement. A peer posts only when it has done reading the round before,
+/// so a member that has seen all peers post round r may refill the slots up to round r - 1. A peer
+/// may compare a note later than that, and so there are twice as many lines.
 class ShmWire final : public Wire {
  public:
-  /// The size of each member's part of the window, which starts out zeroed.
-  static std::size_t part_bytes(std::size_t chunk_bytes, int size);
+  /// The size of each member's part, which starts out zeroed.
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
 
-  ShmWire(const Window& window, const Members& members, std::size_t chunk_bytes);
+  /// `parts` is by neighbour.
+  ShmWire(std::vector<std::byte*> parts, const Members& members, std::size_t chunk_bytes);
 
   [[nodiscard]] std::size_t capacity(Pattern pattern) const override;
   [[nodiscard]] bool shares_memory() const override { return true; }
-  [[nodiscard]] std::byte* outbox(Pattern pattern, int peer) override;
-  void post(const Note& note, Pattern pattern, std::size_t bytes) override;
-  bool poll() override;
-  [[nodiscard]] bool allows(Poller /*poller*/) const override { return true; }
-  [[nodiscard]] const Note& note_from(int peer) const override;
+  [[nodiscard]] int lead() const override { return kSlots - 2; }
+  [[nodiscard]] std::byte* outbox(Pattern pattern, int peer, std::size_t bytes) override;
+  void post(const Note& note, Pattern pattern) override;
+  [[nodiscard]] const Note* note_from(int peer, std::uint64_t round) override;
   [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
-  [[nodiscard]] std::vector<int> absent() override;
   void give_up() noexcept override;
-  void check_peers() const override;
+  void check_peer(int peer) const override;
 
  private:
-  struct Header;
+  static constexpr int kSlots = 4;
+  struct Head;
 
-  [[nodiscard]] Header& header(int member, std::uint64_t round) const;
-  [[nodiscard]] std::byte* message(Pattern pattern, int from, int to, std::uint64_t round) const;
-  [[nodiscard]] bool has_posted(int member) const;
-  [[nodiscard]] bool has_given_up(int member) const;
-  [[noreturn]] void report_given_up(int member) const;
+  [[nodiscard]] Head& head(int neighbour) const;
+  [[nodiscard]] Line& line(int neighbour, std::uint64_t round) const;
+  [[nodiscard]] std::byte* message(Pattern pattern, int from, int to, std::uint64_t round,
+                                   std::size_t bytes) const;
+  [[nodiscard]] bool has_given_up(int peer) const;
+  [[noreturn]] void report_given_up(int peer) const;
 
+  std::vector<std::byte*> parts_;
   const Members& members_;
+  int self_;
   std::size_t slot_bytes_;
   std::size_t piece_bytes_;
-  std::vector<std::byte*> parts_;
   std::uint64_t round_ = 0;
-  int first_unseen_ = 0;
 };
 
 }  // namespace meshard::detail

@@ -9,11 +9,18 @@
 
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
-#include "comm/wire.hpp"
 #include "core/log.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
+
+/// A place in a rank's part of a shared window. Offsets, because each rank maps it elsewhere.
+struct Location {
+  std::uint64_t window = 0;  ///< 0 for memory that peers cannot read.
+  std::uint64_t offset = 0;
+
+  explicit operator bool() const { return window != 0; }
+};
 
 /// An MPI shared window over the members of a group that are on this node.
 struct Window {

@@ -15,15 +15,18 @@ constexpr std::chrono::microseconds kLongestNap{2000};
 
 }  // namespace
 
-Engine::Visit::Visit(Engine& engine) : engine_(engine) {
-  // Counted before locking, so that a busy progress thread sees the visitor and lets go.
-  // Relaxed: the count is only a hint, and the lock orders all data.
-  engine_.visitors_.fetch_add(1, std::memory_order_relaxed);
-  lock_ = std::unique_lock(engine_.mutex_);
+Engine::Visit::Visit(Engine& engine) : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
+  if (!lock_) {
+    // So that a busy progress thread lets go. Relaxed: it is a hint, and the lock orders all data.
+    engine_.knocking_.fetch_add(1, std::memory_order_relaxed);
+    lock_.lock();
+    engine_.knocking_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  ++engine_.visitors_;
 }
 
 Engine::Visit::~Visit() {
-  const bool last = engine_.visitors_.fetch_sub(1, std::memory_order_relaxed) == 1;
+  const bool last = --engine_.visitors_ == 0;
   engine_.held_ = std::uncaught_exceptions() > 0;
   const bool work_left = last && !engine_.idle();
   lock_.unlock();
@@ -87,7 +90,7 @@ void Engine::serve() {
   std::unique_lock lock(mutex_);
   std::chrono::microseconds nap = kShortestNap;
   while (!stopped_) {
-    if (visitors_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
+    if (visitors_ > 0 || knocking_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
       wake_.wait(lock);
       nap = kShortestNap;
     } else if (advance(Poller::background)) {

@@ -86,7 +86,8 @@ class Engine {
   Options options_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::atomic<int> visitors_ = 0;
+  int visitors_ = 0;
+  std::atomic<int> knocking_ = 0;  ///< Threads that wait for the lock to begin a visit.
   std::vector<TaskQueue*> queues_;
   Clock::duration time_waited_{};
   bool held_ = false;

@@ -58,14 +58,27 @@ class HostStream final : public DeviceStream {
   /// A task that is not accepted, or does not finish, is cancelled.
   template <class T>
   void submit(T task) {
+    if (!queue_) {
+      run(task);
+      return;
+    }
+    const Engine::Visit visit(*engine_);
+    engine_->check_running();
+    try {
+      queue_->push(task);
+    } catch (...) {
+      task.cancel(current_error());
+      throw;
+    }
+  }
+
+  /// The same on the calling thread, whatever the stream.
+  template <class T>
+  void run(T&& task) {
     Engine::Visit visit(*engine_);
     engine_->check_running();
     try {
-      if (queue_) {
-        queue_->push(task);
-      } else {
-        visit.wait([&] { return task.poll(Poller::caller); });
-      }
+      visit.wait([&] { return task.poll(Poller::caller); });
     } catch (...) {
       task.cancel(current_error());
       throw;

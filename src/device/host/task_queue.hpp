@@ -50,7 +50,7 @@ class TaskQueue {
   void throw_if_failed() const;
 
  private:
-  static constexpr std::size_t kCellBytes = 224;
+  static constexpr std::size_t kCellBytes = 448;
 
   struct Cell {
     alignas(std::max_align_t) std::array<std::byte, kCellBytes> storage{};

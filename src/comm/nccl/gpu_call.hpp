@@ -1,19 +1,19 @@
 #pragma once
 
 #include "comm/nccl/link.hpp"
-#include "comm/nccl/routes.hpp"
+#include "comm/routes.hpp"
 #include "kernels/cuda/kernels.hpp"
 
-// The two ways in which GPUs reduce. How they cut a call into pieces follows only from what all
-// ranks agree on, never from a buffer's place or kind.
+// The ways in which GPUs move and reduce. How they cut a call into pieces follows only from what
+// all ranks agree on, never from a buffer's place or kind.
 
 namespace meshard::detail {
 
 /// Rows of the staging memory are multiples of this many elements, which keeps them aligned.
 inline constexpr std::size_t kRowAlignment = 64;
 
-/// One reduce_scatter or all_reduce of a group of several ranks, and what it works with.
-struct GpuReduction {
+/// One call of a group of several ranks, and what it works with.
+struct GpuCall {
   const Call& call;
   const Members& members;
   Link group;
@@ -29,16 +29,28 @@ struct GpuReduction {
     return {.first = sum,
             .output = output,
             .divisor = call.op == Op::avg ? members.size() : 1.0,
-            .accumulate = call.accumulate};
+            .accumulate = call.accumulate,
+            .op = call.op};
+  }
+
+  /// The longest row of which the staging memory holds `rows`.
+  [[nodiscard]] std::size_t longest_row(std::size_t rows, DType dtype) const {
+    return round_down(staging.bytes() / size_of(dtype) / rows, kRowAlignment);
   }
 };
 
-/// NCCL adds, in `dtype`.
-void reduce_natively(const GpuReduction& reduction, DType dtype);
+/// Whether a rank first casts its input into its slice of the output, on which NCCL works in place.
+bool casts_into_its_slice(const Call& call);
+
+/// The rest of any call that does not reduce.
+void move_data(const GpuCall& moving);
+
+/// NCCL adds, in `dtype`. The slices of a reduce_scatter are even.
+void reduce_natively(const GpuCall& reduction, DType dtype);
 
 /// meshard's kernel adds inside a node. Between nodes it does too, unless there is a `rail`: the
 /// communicator of the members that have this rank's place on their nodes.
-void reduce_in_order(const GpuReduction& reduction, const Routes& routes, Communicator* rail);
+void reduce_in_order(const GpuCall& reduction, const Routes& routes, Communicator* rail);
 
 /// The staging bytes without which some reduction could not work on one row.
 std::size_t least_staging_bytes(const Members& members, const Routes& routes);

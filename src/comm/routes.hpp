@@ -7,18 +7,23 @@
 
 namespace meshard::detail {
 
-/// Who adds what in an ordered reduction. Slice s of the result is member s's. On each node, one
-/// member carries it: adds that node's terms, and sends the partial sum to its owner.
+/// Who does what in a collective across nodes. Slice s of the data is member s's. On each node, one
+/// member carries it: adds that node's terms for its owner, or takes the owner's data in.
 class Routes {
  public:
   explicit Routes(const Members& members);
 
   [[nodiscard]] int carrier(int node, int slice) const;
 
+  /// By this rank.
+  [[nodiscard]] const std::vector<int>& carried() const {
+    return carried_by[members_.neighbour_index];
+  }
+
   /// All slices, node by node. Messages between two members go in this order.
   std::vector<int> slices;
-  /// Those of them that this rank carries.
-  std::vector<int> carried;
+  /// By neighbour: those of them that it carries.
+  std::vector<std::vector<int>> carried_by;
 
   /// The most that any member carries, and the most terms that any receives for them.
   std::size_t most_carried = 0;

@@ -1,4 +1,4 @@
-#include "comm/nccl/routes.hpp"
+#include "comm/routes.hpp"
 
 #include <algorithm>
 
@@ -6,7 +6,8 @@
 
 namespace meshard::detail {
 
-Routes::Routes(const Members& members) : members_(members), place_(members.size()) {
+Routes::Routes(const Members& members)
+    : carried_by(members.neighbours().size()), members_(members), place_(members.size()) {
   for (const std::vector<int>& node : members.nodes) {
     even = even && node.size() == members.nodes[0].size();
     for (const int member : node) {
@@ -19,7 +20,8 @@ Routes::Routes(const Members& members) : members_(members), place_(members.size(
     most_terms = std::max(most_terms, share * node.size());
   }
   for (const int slice : slices) {
-    if (carrier(members.node_of[members.self], slice) == members.self) carried.push_back(slice);
+    carried_by[members.index_on_node(carrier(members.node_of[members.self], slice))].push_back(
+        slice);
   }
 }
 

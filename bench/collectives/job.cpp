@@ -1,0 +1,120 @@
+#include "job.hpp"
+
+#include <numeric>
+
+namespace meshard::bench {
+namespace {
+
+using enum Collective;
+
+bool is_uneven(Collective each) {
+  return each == all_gather_v || each == reduce_scatter_v || each == all_to_all_v;
+}
+
+bool is_sliced(Collective each) {
+  return each != all_reduce && each != reduce && each != broadcast && each < barrier;
+}
+
+std::size_t start_of(const std::vector<std::size_t>& counts, int rank) {
+  return std::accumulate(counts.begin(), counts.begin() + rank, std::size_t{0});
+}
+
+}  // namespace
+
+Job::Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int ranks)
+    : options(all_options), collective(options.collective), rank(own_rank), size(ranks) {
+  const std::size_t element = std::max(size_of(options.dtype), size_of(options.out_dtype));
+  slice = collective == barrier ? 0 : wanted_bytes / element / (is_sliced(collective) ? size : 1);
+  whole = slice * (is_sliced(collective) ? size : 1);
+  bytes = whole * element;
+  counts = counts_at(rank);
+  const bool gathers =
+      collective == all_gather || collective == all_gather_v || collective == gather;
+  const bool scatters =
+      collective == reduce_scatter || collective == reduce_scatter_v || collective == scatter;
+  input_count = gathers ? counts[rank] : whole;
+  output_count = scatters ? counts[rank] : whole;
+  if (rank != options.root && (collective == broadcast || collective == scatter)) input_count = 0;
+  if (rank != options.root && (collective == reduce || collective == gather)) output_count = 0;
+  if (collective == exchange) {
+    to = (rank + 1) % size;
+    from = (rank + size - 1) % size;
+  }
+  if (collective == send) {
+    // From each rank of the first half to one of the second, which is on another node if any is.
+    const int half = size / 2;
+    if (rank < half) to = rank + half;
+    if (rank >= half && rank < 2 * half) from = rank - half;
+    if (to == kNobody) input_count = 0;
+    if (from == kNobody) output_count = 0;
+  }
+}
+
+// Uneven slices run from half of the mean to one and a half times it.
+std::vector<std::size_t> Job::counts_at(int holder) const {
+  std::vector<std::size_t> all(size, slice);
+  const int turned = collective == all_to_all_v ? holder : 0;
+  for (int low = 0; is_uneven(collective) && low < size / 2; ++low) {
+    const std::size_t shift =
+        slice * (size - 1 - (2 * low)) / (2 * static_cast<std::size_t>(size - 1));
+    all[(low + size - turned) % size] -= shift;
+    all[((2 * size) - 1 - low - turned) % size] += shift;
+  }
+  return all;
+}
+
+std::vector<Job::Source> Job::sources() const {
+  if (output_count == 0) return {};
+  if (reduces(collective)) {
+    return {{0, output_count, kNobody, is_sliced(collective) ? own_start() : 0}};
+  }
+  if (is_pairwise(collective)) return {{0, output_count, from, 0}};
+  if (collective == broadcast || collective == scatter) {
+    return {{0, output_count, options.root, collective == scatter ? own_start() : 0}};
+  }
+  std::vector<Source> all;
+  std::size_t start = 0;
+  for (int peer = 0; peer < size; start += counts[peer++]) {
+    const bool deals = collective == all_to_all || collective == all_to_all_v;
+    all.push_back({start, counts[peer], peer, deals ? start_of(counts_at(peer), rank) : 0});
+  }
+  return all;
+}
+
+double Job::bus_factor() const {
+  const double others = (size - 1.0) / size;
+  if (collective == all_reduce) return 2 * others;
+  return is_sliced(collective) ? others : 1;
+}
+
+bool Job::has_root() const {
+  return collective == reduce || collective == gather || collective == broadcast ||
+         collective == scatter;
+}
+
+bool Job::has_form_in_place() const {
+  return collective < all_to_all && options.dtype == options.out_dtype;
+}
+
+std::size_t Job::own_start() const { return is_sliced(collective) ? start_of(counts, rank) : 0; }
+
+void Job::run(const Group& group, ConstView input, View output) const {
+  const Op op = options.op;
+  switch (collective) {
+    case all_reduce: group.all_reduce(input, output, {op}); break;
+    case reduce: group.reduce(input, output, options.root, {op}); break;
+    case reduce_scatter: group.reduce_scatter(input, output, {op}); break;
+    case reduce_scatter_v: group.reduce_scatter_v(input, output, counts, {op}); break;
+    case all_gather: group.all_gather(input, output); break;
+    case all_gather_v: group.all_gather_v(input, output, counts); break;
+    case gather: group.gather(input, output, options.root); break;
+    case broadcast: group.broadcast(input, output, options.root); break;
+    case scatter: group.scatter(input, output, options.root); break;
+    case all_to_all: group.all_to_all(input, output); break;
+    case all_to_all_v: group.all_to_all_v(input, output, counts, counts); break;
+    case barrier: group.barrier(); break;
+    default: group.exchange(input, to, output, from);
+  }
+}
+
+}  // namespace meshard::bench

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "options.hpp"
+
+namespace meshard::bench {
+
+/// One operation at one size, as one rank sees it.
+struct Job {
+  /// `wanted_bytes` is rounded down to whole slices.
+  Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int ranks);
+
+  /// A run of the output, and the elements of a rank's input that it must hold.
+  struct Source {
+    std::size_t in_output;
+    std::size_t count;
+    int rank;  ///< kNobody for the reduction of all ranks.
+    std::size_t in_input;
+  };
+
+  [[nodiscard]] std::vector<Source> sources() const;
+
+  /// nccl-tests' factor from the algorithm's bandwidth to the bus's.
+  [[nodiscard]] double bus_factor() const;
+
+  [[nodiscard]] bool has_root() const;
+  [[nodiscard]] bool has_form_in_place() const;
+
+  /// For a call in place: where the shorter view starts in the longer.
+  [[nodiscard]] std::size_t own_start() const;
+
+  void run(const Group& group, ConstView input, View output) const;
+
+  const Options& options;
+  Collective collective;
+  int rank;
+  int size;
+  std::size_t whole = 0;  ///< Elements, as the size counts them.
+  std::size_t bytes = 0;
+  std::size_t slice = 0;  ///< The same as `whole` for an operation without slices.
+  std::size_t input_count = 0;
+  std::size_t output_count = 0;
+  /// By rank. An all_to_all_v sends and receives the same counts.
+  std::vector<std::size_t> counts;
+  int to = kNobody;
+  int from = kNobody;
+
+ private:
+  [[nodiscard]] std::vector<std::size_t> counts_at(int holder) const;
+};
+
+}  // namespace meshard::bench

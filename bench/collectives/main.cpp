@@ -1,0 +1,179 @@
+// meshard-bench: times an operation over a range of sizes, alone or in turn with MPI or NCCL.
+
+#include <algorithm>
+#include <functional>
+
+#include "core/deadline.hpp"
+#include "core/fail.hpp"
+#include "pattern.hpp"
+#include "peer.hpp"
+#include "report.hpp"
+
+namespace meshard::bench {
+namespace {
+
+/// An input and an output for the largest size.
+class Buffers {
+ public:
+  Buffers(const Context& context, const Job& largest, bool from_the_library) {
+    const auto make = [&](std::vector<std::byte>& plain, Buffer& buffer, DType dtype) -> View {
+      if (from_the_library) {
+        // A symmetric buffer is used alike on all ranks, which a rooted or uneven call does not do.
+        const bool symmetric = largest.collective == Collective::all_reduce ||
+                               largest.collective == Collective::all_gather ||
+                               largest.collective == Collective::reduce_scatter;
+        buffer = context.world().allocate(largest.whole, dtype, {.symmetric = symmetric});
+      } else if (context.gpu()) {
+        buffer = context.allocate(largest.whole, dtype);
+      } else {
+        plain.resize(largest.whole * size_of(dtype));
+        return {plain.data(), largest.whole, dtype};
+      }
+      return buffer;
+    };
+    input = make(plain_[0], buffers_[0], largest.options.dtype);
+    output = make(plain_[1], buffers_[1], largest.options.out_dtype);
+  }
+
+  View input;
+  View output;
+
+ private:
+  std::array<std::vector<std::byte>, 2> plain_;
+  std::array<Buffer, 2> buffers_;
+};
+
+/// One way to do a job, and its times.
+struct Contestant {
+  View input;
+  View output;
+  std::function<void(ConstView, View)> run;
+  std::vector<double> microseconds{};
+  std::uint64_t wrong = 0;
+
+  [[nodiscard]] Timing timing(const Group& world) {
+    world.all_reduce(microseconds, microseconds, {Op::max});
+    world.all_reduce({&wrong, 1}, {&wrong, 1});
+    std::ranges::sort(microseconds);
+    const std::size_t count = microseconds.size();
+    return {(microseconds[(count - 1) / 2] + microseconds[count / 2]) / 2, wrong};
+  }
+};
+
+class Bench {
+ public:
+  Bench(const Context& context, const Options& options, const Job& largest)
+      : context_(context),
+        world_(context.world()),
+        options_(options),
+        pattern_(options, context.rank(), context.size()),
+        ours_(context, largest, options.library_buffers) {
+    if (options.compare.empty()) return;
+    peer_ = options.compare == "mpi" ? make_mpi_peer() : make_nccl_peer(context);
+    theirs_.emplace(context, largest, /*from_the_library=*/false);
+  }
+
+  [[nodiscard]] std::string peer_version() const { return peer_ ? peer_->version() : ""; }
+
+  Result measure(const Job& job) {
+    const auto run_ours = [&](ConstView input, View output) { job.run(world_, input, output); };
+    std::vector contestants = {apart(ours_, job, run_ours)};
+    std::optional<PeerJob> peer_job;
+    if (peer_ && peer_->prepare(job)) {
+      const PeerJob& compared = peer_job.emplace(context_, *peer_, job);
+      contestants.push_back(
+          apart(*theirs_, job, [&](ConstView input, View output) { compared.run(input, output); }));
+    }
+    race(job, contestants);
+    Result result{.ours = contestants[0].timing(world_)};
+    if (peer_job) result.peer = contestants[1].timing(world_);
+    if (!job.has_form_in_place()) return result;
+
+    const auto place_of = [&](std::size_t count) {
+      return ours_.input.slice(count < job.whole ? std::min(job.own_start(), job.whole - count) : 0,
+                               count);
+    };
+    contestants = {{place_of(job.input_count), place_of(job.output_count), run_ours}};
+    race(job, contestants);
+    result.in_place = contestants[0].timing(world_);
+    return result;
+  }
+
+ private:
+  static Contestant apart(const Buffers& buffers, const Job& job,
+                          std::function<void(ConstView, View)> run) {
+    return {buffers.input.slice(0, job.input_count), buffers.output.slice(0, job.output_count),
+            std::move(run)};
+  }
+
+  // New inputs for each call, since unchanged ones would stay in the readers' caches.
+  void race(const Job& job, std::vector<Contestant>& contestants) {
+    for (int call = -options_.warm_ups; call < options_.iterations; ++call) {
+      for (Contestant& each : contestants) {
+        pattern_.fill(each.input, ++turn_);
+        // The ranks leave the second closer together, since they come to it together.
+        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Barrier(MPI_COMM_WORLD);
+        const detail::Clock::time_point start = detail::Clock::now();
+        each.run(each.input, each.output);
+        const std::chrono::duration<double, std::micro> taken = detail::Clock::now() - start;
+        if (call >= 0) each.microseconds.push_back(taken.count());
+        // Or a rank that is done would take a core from one that is still timed.
+        MPI_Barrier(MPI_COMM_WORLD);
+        each.wrong += pattern_.check(job, each.output, turn_);
+      }
+    }
+  }
+
+  const Context& context_;
+  Group world_;
+  const Options& options_;
+  Pattern pattern_;
+  Buffers ours_;
+  std::optional<Buffers> theirs_;
+  std::unique_ptr<Peer> peer_;
+  std::size_t turn_ = 0;
+};
+
+std::vector<Job> list_jobs(const Context& context, const Options& options) {
+  std::vector<Job> jobs;
+  for (std::size_t bytes = options.min_bytes; bytes <= options.max_bytes;
+       bytes = std::max<std::size_t>(bytes * options.factor, 1)) {
+    const Job job(options, bytes, context.rank(), context.size());
+    const bool repeats = !jobs.empty() && jobs.back().bytes == job.bytes;
+    const bool too_small = job.bytes == 0 && bytes > 0 && job.collective != Collective::barrier;
+    if (!repeats && !too_small) jobs.push_back(job);
+  }
+  if (jobs.empty()) detail::refuse("no size up to -e gives each rank an element; raise -e");
+  return jobs;
+}
+
+void run_bench(const Context& context, int argc, char** argv) {
+  const std::optional options = parse_options(argc, argv, context);
+  if (!options) return;
+  const std::vector<Job> jobs = list_jobs(context, *options);
+  try {
+    Bench bench(context, *options, jobs.back());
+    Report report(context, *options, bench.peer_version());
+    // The others would wait in MPI's barrier, and not hear of a file that rank 0 cannot write.
+    context.world().barrier();
+    for (const Job& job : jobs) report.add(job, bench.measure(job));
+    report.finish();
+  } catch (const std::bad_alloc&) {
+    detail::fail(ErrorCode::out_of_memory, "out of memory for the buffers; lower -e");
+  }
+}
+
+}  // namespace
+}  // namespace meshard::bench
+
+int main(int argc, char** argv) {
+  namespace ms = meshard;
+  // The thread level at which MPI is fastest.
+  MPI_Init(&argc, &argv);
+  const int status =
+      ms::run(argc, argv, [&](ms::Context& context) { ms::bench::run_bench(context, argc, argv); },
+              {.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn});
+  MPI_Finalize();
+  return status;
+}

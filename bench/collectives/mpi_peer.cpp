@@ -1,0 +1,117 @@
+#include <climits>
+#include <numeric>
+
+#include "comm/mpi/check.hpp"
+#include "kernels/host/kernels.hpp"
+#include "peer.hpp"
+
+namespace meshard::bench {
+namespace {
+
+MPI_Datatype mpi_type(DType dtype) {
+  switch (dtype) {
+    case DType::f64: return MPI_DOUBLE;
+    case DType::f32: return MPI_FLOAT;
+    case DType::i8: return MPI_INT8_T;
+    case DType::i32: return MPI_INT32_T;
+    case DType::u32: return MPI_UINT32_T;
+    case DType::i64: return MPI_INT64_T;
+    case DType::u64: return MPI_UINT64_T;
+    case DType::c64: return MPI_C_FLOAT_COMPLEX;
+    case DType::c128: return MPI_C_DOUBLE_COMPLEX;
+    default: return size_of(dtype) == 2 ? MPI_UINT16_T : MPI_UINT8_T;
+  }
+}
+
+MPI_Op mpi_op(Op op) {
+  switch (op) {
+    case Op::prod: return MPI_PROD;
+    case Op::min: return MPI_MIN;
+    case Op::max: return MPI_MAX;
+    default: return MPI_SUM;
+  }
+}
+
+class MpiPeer final : public Peer {
+ public:
+  [[nodiscard]] std::string version() const override { return ""; }
+  [[nodiscard]] bool adds_sixteen_bits() const override { return false; }
+
+  bool prepare(const Job& job) override {
+    if (job.whole > INT_MAX) return false;
+    counts_.assign(job.counts.begin(), job.counts.end());
+    starts_.resize(counts_.size());
+    if (job.slice < job.whole)
+      std::exclusive_scan(counts_.begin(), counts_.end(), starts_.begin(), 0);
+    return true;
+  }
+
+  void run(const Job& job, ConstView input, View output) override {
+    detail::check_mpi(call(job, input, output), name_of(job.collective));
+  }
+
+  void convert(ConstView input, View output, int divisor) override {
+    const std::array terms = {input.data()};
+    if (divisor == 1) {
+      cast(input, output);
+    } else {
+      kernels::host::reduce({terms, input.dtype(), output, static_cast<double>(divisor)});
+    }
+  }
+
+ private:
+  [[nodiscard]] int call(const Job& job, ConstView input, View output) const {
+    MPI_Comm all = MPI_COMM_WORLD;
+    MPI_Datatype type = mpi_type(input.dtype());
+    MPI_Op op = mpi_op(job.options.op);
+    const bool in_place = detail::overlap(input, output);
+    const void* from = in_place ? MPI_IN_PLACE : input.data();
+    void* to = output.data();
+    const auto count = static_cast<int>(job.slice);
+    const int root = job.options.root;
+    const int* counts = counts_.data();
+    const int* starts = starts_.data();
+    switch (job.collective) {
+      using enum Collective;
+      case all_reduce: return MPI_Allreduce(from, to, count, type, op, all);
+      case reduce: return MPI_Reduce(from, to, count, type, op, root, all);
+      case reduce_scatter: return MPI_Reduce_scatter_block(from, to, count, type, op, all);
+      case reduce_scatter_v: return MPI_Reduce_scatter(from, to, counts, type, op, all);
+      case all_gather: return MPI_Allgather(from, count, type, to, count, type, all);
+      case all_gather_v:
+        return MPI_Allgatherv(from, counts[job.rank], type, to, counts, starts, type, all);
+      case gather: return MPI_Gather(from, count, type, to, count, type, root, all);
+      case broadcast: return broadcast_from(input, output, type, root);
+      case scatter: return MPI_Scatter(from, count, type, to, count, type, root, all);
+      case all_to_all: return MPI_Alltoall(from, count, type, to, count, type, all);
+      case all_to_all_v:
+        return MPI_Alltoallv(from, counts, starts, type, to, counts, starts, type, all);
+      case barrier: return MPI_Barrier(all);
+      case exchange:
+        return MPI_Sendrecv(from, count, type, job.to, 0, to, count, type, job.from, 0, all,
+                            MPI_STATUS_IGNORE);
+      default:
+        if (job.to != kNobody) return MPI_Send(from, count, type, job.to, 0, all);
+        if (job.from == kNobody) return MPI_SUCCESS;
+        return MPI_Recv(to, count, type, job.from, 0, all, MPI_STATUS_IGNORE);
+    }
+  }
+
+  // MPI's works in place only. The root copies afterwards, so that no rank waits for that.
+  static int broadcast_from(ConstView input, View output, MPI_Datatype type, int root) {
+    void* data = input.count() > 0 ? const_cast<void*>(input.data()) : output.data();
+    const int status =
+        MPI_Bcast(data, static_cast<int>(output.count()), type, root, MPI_COMM_WORLD);
+    kernels::host::cast(input, output.slice(0, input.count()));
+    return status;
+  }
+
+  std::vector<int> counts_;
+  std::vector<int> starts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Peer> make_mpi_peer() { return std::make_unique<MpiPeer>(); }
+
+}  // namespace meshard::bench

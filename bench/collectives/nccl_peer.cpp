@@ -1,0 +1,118 @@
+// NCCL as nccl-tests calls it, on a communicator of its own and the default stream.
+
+#include "comm/nccl/link.hpp"
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+#include "kernels/cuda/kernels.hpp"
+#include "peer.hpp"
+
+namespace meshard::bench {
+namespace {
+
+using detail::for_nccl;
+using detail::nccl_type;
+
+class NcclPeer final : public Peer {
+ public:
+  explicit NcclPeer(const Context& context)
+      : stream_(detail::Access::state(context).device().caller_stream()) {
+    ncclUniqueId id{};
+    if (context.rank() == 0) check(ncclGetUniqueId(&id));
+    MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, MPI_COMM_WORLD);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 1;
+    check(ncclCommInitRankConfig(&comm_, context.size(), id, context.rank(), &config));
+  }
+
+  NcclPeer(const NcclPeer&) = delete;
+  NcclPeer& operator=(const NcclPeer&) = delete;
+
+  ~NcclPeer() override {
+    if (std::uncaught_exceptions() > 0) return;
+    ncclCommFinalize(comm_);
+    ncclCommDestroy(comm_);
+  }
+
+  [[nodiscard]] std::string version() const override { return detail::describe_nccl_version(); }
+  [[nodiscard]] bool adds_sixteen_bits() const override { return true; }
+
+  bool prepare(const Job& job) override {
+    return job.collective != Collective::reduce_scatter_v && job.collective != Collective::barrier;
+  }
+
+  void run(const Job& job, ConstView input, View output) override {
+    const ConstView from = for_nccl(input);
+    const View to = for_nccl(output);
+    const ncclDataType_t type = nccl_type(from.dtype());
+    const ncclRedOp_t op = detail::nccl_op(job.options.op);
+    const int root = job.options.root;
+    switch (job.collective) {
+      using enum Collective;
+      case all_reduce:
+        check(ncclAllReduce(from.data(), to.data(), from.count(), type, op, comm_, nullptr));
+        break;
+      case reduce:
+        check(ncclReduce(from.data(), to.data(), from.count(), type, op, root, comm_, nullptr));
+        break;
+      case reduce_scatter:
+        check(ncclReduceScatter(from.data(), to.data(), to.count(), type, op, comm_, nullptr));
+        break;
+      case all_gather:
+        check(ncclAllGather(from.data(), to.data(), from.count(), type, comm_, nullptr));
+        break;
+      case broadcast:
+        check(ncclBroadcast(job.rank == root ? from.data() : to.data(), to.data(), to.count(), type,
+                            root, comm_, nullptr));
+        break;
+      default: send_and_receive(job, input, output);
+    }
+  }
+
+  void convert(ConstView input, View output, int divisor) override {
+    kernels::cuda::reduce(
+        nullptr, {.first = input, .output = output, .divisor = static_cast<double>(divisor)});
+  }
+
+  void wait() override { stream_.synchronize(); }
+
+ private:
+  static void check(ncclResult_t status) {
+    if (status == ncclSuccess) return;
+    detail::fail(ErrorCode::nccl, "the compared NCCL failed: {}",
+                 detail::describe_nccl_error(status));
+  }
+
+  void send_and_receive(const Job& job, ConstView input, View output) const {
+    using enum Collective;
+    check(ncclGroupStart());
+    detail::Exchange transfers(comm_, nullptr);
+    const bool in_place = detail::overlap(input, output);
+    const bool deals = job.collective == scatter || job.collective >= all_to_all;
+    std::size_t start = 0;
+    for (int peer = 0; peer < job.size; start += job.counts[peer++]) {
+      if (peer == job.rank && in_place) continue;
+      if (is_pairwise(job.collective)) {
+        if (peer == job.to) transfers.send(input, peer);
+      } else if (job.collective != gather || peer == job.options.root) {
+        transfers.send(deals ? detail::clamp(input, start, job.counts[peer]) : input, peer);
+      }
+    }
+    for (const Job::Source& source : job.sources()) {
+      if (source.rank == job.rank && in_place) continue;
+      transfers.receive(output.slice(source.in_output, source.count), source.rank);
+    }
+    check(ncclGroupEnd());
+    check(transfers.status());
+  }
+
+  detail::DeviceStream& stream_;
+  ncclComm_t comm_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Peer> make_nccl_peer(const Context& context) {
+  return std::make_unique<NcclPeer>(context);
+}
+
+}  // namespace meshard::bench

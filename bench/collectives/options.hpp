@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "comm/call.hpp"
+#include "meshard/meshard.hpp"
+
+namespace meshard::bench {
+
+using detail::Collective;
+
+struct Options {
+  Collective collective = Collective::all_reduce;
+  std::size_t min_bytes = 8;
+  std::size_t max_bytes = std::size_t{32} << 20;
+  std::size_t factor = 2;
+  int iterations = 20;
+  int warm_ups = 5;
+  DType dtype = DType::f32;
+  DType out_dtype = DType::f32;
+  Op op = Op::sum;
+  int root = 0;
+  bool library_buffers = false;
+  std::string compare;  ///< "mpi", "nccl" or nothing.
+  std::string json;
+};
+
+/// The one flag that is needed before there is a context.
+Device device_in(int argc, char** argv);
+
+/// Nothing after --help.
+std::optional<Options> parse_options(int argc, char** argv, const Context& context);
+
+}  // namespace meshard::bench

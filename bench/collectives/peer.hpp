@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "job.hpp"
+
+namespace meshard::bench {
+
+/// Another library's collectives. The views of a call have one dtype, and may be in place.
+class Peer {
+ public:
+  Peer() = default;
+  Peer(const Peer&) = delete;
+  Peer& operator=(const Peer&) = delete;
+  virtual ~Peer() = default;
+
+  [[nodiscard]] virtual std::string version() const = 0;
+
+  /// Says whether it can do the job. Does what need not be timed.
+  virtual bool prepare(const Job& job) = 0;
+
+  [[nodiscard]] virtual bool adds_sixteen_bits() const = 0;
+
+  /// An average is a sum here.
+  virtual void run(const Job& job, ConstView input, View output) = 0;
+
+  /// Casts and divides with meshard's kernels. The views are the same or apart.
+  virtual void convert(ConstView input, View output, int divisor) = 0;
+
+  /// Until all of the above is done.
+  virtual void wait() {}
+};
+
+std::unique_ptr<Peer> make_mpi_peer();
+std::unique_ptr<Peer> make_nccl_peer(const Context& context);
+
+/// A job as a careful user of the peer would write it: with casts before and after where the peer
+/// needs them, in scratch memory that is kept.
+class PeerJob {
+ public:
+  PeerJob(const Context& context, Peer& peer, const Job& job);
+
+  void run(ConstView input, View output) const;
+
+ private:
+  Peer& peer_;
+  const Job& job_;
+  DType dtype_;  ///< The peer's.
+  Buffer input_;
+  Buffer output_;
+};
+
+}  // namespace meshard::bench

@@ -1,0 +1,186 @@
+#include "report.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "kernels/host/kernels.hpp"
+
+namespace meshard::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string cpu_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("model name")) return std::string(detail::split(line, ':').back());
+  }
+  return "unknown";
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string mpi_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return {text.data(), std::strcspn(text.data(), ",\n")};
+}
+
+/// The variables that change either library's speed.
+Json settings() {
+  Json found = Json::object();
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view line = *entry;
+    for (const char* prefix : {"MESHARD_", "OMPI_MCA_coll", "OMPI_MCA_btl", "OMPI_MCA_pml",
+                               "OMPI_MCA_mpi_yield", "MALLOC_", "GLIBC_TUNABLES", "NCCL_"}) {
+      const std::size_t equals = line.find('=');
+      if (line.starts_with(prefix))
+        found[std::string(line.substr(0, equals))] = line.substr(equals + 1);
+    }
+  }
+  return found;
+}
+
+std::string text_of(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+[[noreturn]] void refuse_file(const std::string& path) {
+  detail::fail(ErrorCode::io, "cannot write {}: {}", path, std::strerror(errno));
+}
+
+double mean(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+}  // namespace
+
+Report::Report(const Context& context, const Options& options, const std::string& peer_version)
+    : options_(options), speaks_(context.rank() == 0) {
+  if (!speaks_) return;
+  if (!options.json.empty() && !std::ofstream(options.json, std::ios::app))
+    refuse_file(options.json);
+  json_ = {{"operation", name_of(options.collective)},
+           {"dtype", name_of(options.dtype)},
+           {"out_dtype", name_of(options.out_dtype)},
+           {"op", reduces(options.collective) ? name_of(options.op) : "none"},
+           {"buffers", options.library_buffers ? "library" : "user"},
+           {"device", name_of(context.device())},
+           {"iterations", options.iterations},
+           {"machine",
+            {{"host", host_name()},
+             {"cpu", cpu_name()},
+             {"cores", std::thread::hardware_concurrency()},
+             {"simd", kernels::host::simd_target()},
+             {"ranks", context.size()},
+             {"nodes", context.node_count()}}},
+           {"versions",
+            {{"meshard", MESHARD_VERSION}, {"mpi", mpi_version()}, {"compiler", __VERSION__}}},
+           {"settings", settings()},
+           {"results", Json::array()}};
+  if (!peer_version.empty()) json_["versions"][options.compare] = peer_version;
+  print_heading(context);
+}
+
+void Report::print_heading(const Context& context) const {
+  fmt::print("# {} from {} to {}, {} buffers on the {}, {} on {}\n", name_of(options_.collective),
+             name_of(options_.dtype), name_of(options_.out_dtype),
+             options_.library_buffers ? "library" : "user", context.gpu() ? "GPU" : "host",
+             detail::counted(context.size(), "rank"),
+             detail::counted(context.node_count(), "node"));
+  for (const char* key : {"machine", "versions", "settings"}) {
+    fmt::print("# {}: {}\n", key, text_of(json_[key]));
+  }
+  fmt::print("# A time is the slowest rank's, and the median of {}.\n#\n",
+             detail::counted(options_.iterations, "call"));
+  const bool compares = !options_.compare.empty();
+  const auto row = [&](const std::array<std::string_view, 5>& left,
+                       const std::array<std::string_view, 4>& side, std::string_view peer,
+                       std::string_view ratio) {
+    const std::string timing =
+        fmt::format("{:>10} {:>8} {:>8} {:>6}", side[0], side[1], side[2], side[3]);
+    fmt::print("#{:>11} {:>12} {:>8} {:>6} {:>5} {} {}{}\n", left[0], left[1], left[2], left[3],
+               left[4], timing, timing, compares ? fmt::format(" {:>10} {:>8}", peer, ratio) : "");
+  };
+  fmt::print("#{:47}{:^35} {:^35}{}\n", "", "out-of-place", "in-place",
+             compares ? fmt::format(" {:>10}", options_.compare) : "");
+  row({"size", "count", "type", "redop", "root"}, {"time", "algbw", "busbw", "#wrong"}, "time",
+      "speedup");
+  row({"(B)", "(elements)", "", "", ""}, {"(us)", "(GB/s)", "(GB/s)", ""}, "(us)", "");
+}
+
+void Report::add(const Job& job, const Result& result) {
+  const auto algorithm_bandwidth = [&](const Timing& timing) {
+    return static_cast<double>(job.bytes) / timing.microseconds / 1e3;
+  };
+  const auto columns = [&](const std::optional<Timing>& timing) {
+    if (!timing) return fmt::format("{0:>10} {0:>8} {0:>8} {0:>6}", "N/A");
+    return fmt::format("{:>10.2f} {:>8.2f} {:>8.2f} {:>6}", timing->microseconds,
+                       algorithm_bandwidth(*timing),
+                       algorithm_bandwidth(*timing) * job.bus_factor(), timing->wrong);
+  };
+  const auto time_of = [](const std::optional<Timing>& timing) {
+    return timing ? Json(timing->microseconds) : Json();
+  };
+  const std::size_t wrong = result.ours.wrong + result.in_place.value_or(Timing()).wrong;
+  wrong_ += wrong;
+  peer_wrong_ += result.peer.value_or(Timing()).wrong;
+  if (!speaks_) return;
+
+  bus_bandwidths_.push_back(algorithm_bandwidth(result.ours) * job.bus_factor());
+  std::string compared = options_.compare.empty() ? "" : fmt::format(" {0:>10} {0:>8}", "N/A");
+  if (result.peer) {
+    const double speedup = result.peer->microseconds / result.ours.microseconds;
+    log_speedups_.push_back(std::log(speedup));
+    compared = fmt::format(" {:>10.2f} {:>8.2f}", result.peer->microseconds, speedup);
+  }
+  fmt::print("{:>12} {:>12} {:>8} {:>6} {:>5} {} {}{}\n", job.bytes, job.slice,
+             name_of(options_.dtype), json_["op"].get<std::string>(),
+             job.has_root() ? options_.root : -1, columns(result.ours), columns(result.in_place),
+             compared);
+  std::fflush(stdout);
+  Json entry = {{"bytes", job.bytes},
+                {"time_us", result.ours.microseconds},
+                {"algbw", algorithm_bandwidth(result.ours)},
+                {"busbw", bus_bandwidths_.back()},
+                {"wrong", wrong},
+                {"in_place_time_us", time_of(result.in_place)},
+                {"mpi_time_us", nullptr}};
+  if (!options_.compare.empty()) entry[options_.compare + "_time_us"] = time_of(result.peer);
+  json_["results"].push_back(entry);
+}
+
+void Report::finish() const {
+  if (speaks_) {
+    fmt::print("# Out of bounds values : {} {}\n# Avg bus bandwidth    : {:.4f}\n", wrong_,
+               wrong_ == 0 ? "OK" : "FAILED", mean(bus_bandwidths_));
+    if (!log_speedups_.empty()) {
+      fmt::print("# Speedup, geometric mean : {:.2f}\n", std::exp(mean(log_speedups_)));
+    }
+    if (!options_.json.empty() &&
+        !(std::ofstream(options_.json)
+          << text_of(json_, 2)
+          << std::endl)) {  // NOLINT(performance-avoid-endl): the flush reports a full disk.
+      refuse_file(options_.json);
+    }
+  }
+  if (wrong_ + peer_wrong_ > 0) {
+    detail::fail(ErrorCode::mismatch, "{} of meshard's results were wrong, and {} of the peer's",
+                 wrong_, peer_wrong_);
+  }
+}
+
+}  // namespace meshard::bench

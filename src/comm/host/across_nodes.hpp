@@ -1,0 +1,53 @@
+#pragma once
+
+#include "comm/host/crossings.hpp"
+#include "comm/host/opening.hpp"
+#include "comm/host/pipeline.hpp"
+
+namespace meshard::detail {
+
+/// The collectives of a group that spans nodes.
+class AcrossNodes {
+ public:
+  /// `capacity` is the least that a broadcast on any node's wire holds.
+  AcrossNodes(Rounds& rounds, NodeCollectives& node, const Members& members, MPI_Comm comm,
+              std::size_t chunk_bytes, std::size_t capacity)
+      : rounds_(rounds),
+        node_(node),
+        routes_(members),
+        opening_(rounds, members, routes_, comm, capacity),
+        conveyor_(comm, members, routes_, chunk_bytes),
+        pipeline_(rounds, members, routes_, conveyor_),
+        crossings_(node, members, conveyor_) {}
+
+  /// The call must stay where it is until the routine ends.
+  Routine run(const Call& call, bool into_node_copy) {
+    const bool is_short = opening_.can_carry(call);
+    // It is also the point at which all sharers of a node's copy have let go of the old contents.
+    co_await opening_.run(call, /*with_data=*/is_short);
+    if (is_short) co_return;
+    rounds_.begin(call.signature, call.number);
+    if (call.collective == Collective::all_to_all || call.collective == Collective::all_to_all_v) {
+      co_await crossings_.run(call);
+      co_return;
+    }
+    co_await pipeline_.run(call, into_node_copy);
+    if (into_node_copy) co_await node_.barrier();
+  }
+
+  void close() noexcept {
+    opening_.close();
+    conveyor_.close();
+  }
+
+ private:
+  Rounds& rounds_;
+  NodeCollectives& node_;
+  Routes routes_;
+  Opening opening_;
+  Conveyor conveyor_;
+  Pipeline pipeline_;
+  Crossings crossings_;
+};
+
+}  // namespace meshard::detail

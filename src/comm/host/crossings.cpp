@@ -1,0 +1,110 @@
+#include "comm/host/crossings.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace meshard::detail {
+
+struct Crossings::Plan {
+  const Call& call;
+  Slices sent;
+  Slices received;
+  DType dtype;
+  /// With uneven slices, each pair's first message starts with the count that its sender has in
+  /// mind, and is sent even if that is zero.
+  std::size_t label_bytes;
+  std::size_t piece;
+
+  [[nodiscard]] std::size_t label_of(Batch batch) const {
+    return batch.offset == 0 ? label_bytes : 0;
+  }
+};
+
+template <class Body>
+void Crossings::for_each_pair(Batch batch, const Body& body) const {
+  const int size = members_.size();
+  const auto unless_neighbour = [&](int member) {
+    return members_.node_of[member] == members_.node_of[members_.self] ? kNobody : member;
+  };
+  const int end = std::min(size, batch.distance + static_cast<int>(conveyor_.rows()));
+  for (int distance = batch.distance; distance < end; ++distance) {
+    body((distance - batch.distance) * conveyor_.row_bytes(),
+         unless_neighbour((members_.self + distance) % size),
+         unless_neighbour((members_.self + size - distance) % size));
+  }
+}
+
+Routine Crossings::run(const Call& call) {
+  const int size = members_.size();
+  const std::size_t label = call.collective == Collective::all_to_all_v ? sizeof(std::uint64_t) : 0;
+  const Plan plan{.call = call,
+                  .sent = call.input_slices(size),
+                  .received = call.output_slices(size),
+                  .dtype = call.wire_dtype(),
+                  .label_bytes = label,
+                  .piece = (conveyor_.row_bytes() - label) / size_of(call.wire_dtype())};
+  Batch next;
+  std::size_t started = 0;
+  const auto start_next = [&] {
+    if (next.distance >= size) return;
+    start(plan, next, conveyor_.tray_of(started++));
+    next = after(plan, next);
+  };
+  for (std::size_t tray = 0; tray < Conveyor::kTrays; ++tray) start_next();
+  co_await node_.deal(call);
+
+  Batch oldest;
+  for (std::size_t finished = 0; finished < started; ++finished) {
+    co_await conveyor_.tray_of(finished).inward.finished();
+    finish(plan, oldest, conveyor_.tray_of(finished));
+    oldest = after(plan, oldest);
+    start_next();
+    co_await kPause;
+  }
+}
+
+Crossings::Batch Crossings::after(const Plan& plan, Batch batch) const {
+  std::size_t longest = 0;
+  for_each_pair(batch, [&](std::size_t /*row*/, int to, int from) {
+    if (to != kNobody) longest = std::max(longest, plan.sent.count(to));
+    if (from != kNobody) longest = std::max(longest, plan.received.count(from));
+  });
+  if (batch.offset + plan.piece < longest) return {batch.distance, batch.offset + plan.piece};
+  return {batch.distance + static_cast<int>(conveyor_.rows()), 0};
+}
+
+void Crossings::start(const Plan& plan, Batch batch, Conveyor::Tray& tray) const {
+  const std::size_t label = plan.label_of(batch);
+  for_each_pair(batch, [&](std::size_t row, int to, int from) {
+    // Room for the longest message, so that a peer with another count is reported, not cut off.
+    if (from != kNobody && label + plan.received.count(from, batch.offset, plan.piece) > 0) {
+      tray.inward.receive({tray.incoming + row, conveyor_.row_bytes(), DType::u8}, from,
+                          inward_tag);
+    }
+    if (to == kNobody) return;
+    const std::uint64_t announced = plan.sent.count(to);
+    std::memcpy(tray.outgoing + row, &announced, label);
+    const ConstView piece = plan.sent.of(plan.call.input, to, batch.offset, plan.piece);
+    const View staged(tray.outgoing + row + label, piece.count(), plan.dtype);
+    kernels::host::cast(piece, staged);
+    tray.inward.send({tray.outgoing + row, label + staged.bytes(), DType::u8}, to, inward_tag);
+  });
+}
+
+void Crossings::finish(const Plan& plan, Batch batch, const Conveyor::Tray& tray) const {
+  const std::size_t label = plan.label_of(batch);
+  for_each_pair(batch, [&](std::size_t row, int /*to*/, int from) {
+    if (from == kNobody) return;
+    std::uint64_t announced = plan.received.count(from);
+    std::memcpy(&announced, tray.incoming + row, label);
+    if (announced != plan.received.count(from)) {
+      report_unequal_counts(members_.ranks[from], announced, members_.ranks[members_.self],
+                            plan.received.count(from));
+    }
+    const View target = plan.received.of(plan.call.output, from, batch.offset, plan.piece);
+    kernels::host::cast({tray.incoming + row + label, target.count(), plan.dtype}, target,
+                        kernels::host::stores_for(plan.call.output.bytes()));
+  });
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,142 @@
+// The collectives on one node that add. Every sum is in the order of the members.
+
+#include <algorithm>
+
+#include "comm/host/node_collectives.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// Up to this many bytes from all members together, a second round costs more than it saves.
+constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
+
+/// An output that is also read is in the cache already.
+kernels::host::Stores stores_of(const Call& call) {
+  return call.accumulate || overlap(call.input, call.output)
+             ? kernels::host::Stores::cached
+             : kernels::host::stores_for(call.output.bytes());
+}
+
+}  // namespace
+
+Routine NodeCollectives::reduce(const Call& call) {
+  const std::size_t count = call.input.count();
+  const bool is_short =
+      call.input.bytes() <= kReducedWhole && call.input.bytes() * size_ <= kReducedWhole;
+  if (call.collective == Collective::all_reduce) {
+    return is_short ? reduce_slices(call, Slices::only(self_, count)) : reduce_and_share(call);
+  }
+  if (call.collective != Collective::reduce) return reduce_slices(call, call.input_slices(size_));
+  // A root adds one peer's terms as fast as it would copy that peer's share of the sums.
+  return is_short || size_ == 2 ? reduce_slices(call, Slices::only(call.root, count))
+                                : reduce_and_share(call);
+}
+
+// Each member adds up its slice. In a short all_reduce, each takes the whole for its own.
+Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
+  const Pattern pattern = slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter;
+  const DType dtype = call.input.dtype();
+  const bool one_way = call.collective == Collective::reduce;
+  const bool reads = !one_way || call.root == self_;
+  const bool sends = !one_way || call.root != self_;
+  // In place, an all_reduce would overwrite what it has lent.
+  const bool eager = call.collective == Collective::all_reduce ||
+                     is_eager(pattern, slices.longest() * size_of(dtype));
+  const Location lent = sends && !eager && may_lend_ ? loans_.in_window(call.input) : Location();
+
+  std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
+  Offers offers;
+  for (std::size_t done = 0; done == 0 || done < slices.longest(); done += count) {
+    if (done > 0) co_await kPause;
+    Note::Form form = Note::Form::nothing;
+    if (offers.any_staged) {
+      co_await rounds_.room();
+      form = post_terms(sends ? call.input : ConstView(), slices, done, count, lent, done == 0);
+    }
+    if (done == 0 && !eager) {
+      co_await rounds_.all();
+      offers = read_offers(form, Pattern::broadcast);
+      if (!offers.any_staged) count = kPiece;
+    } else if (offers.any_staged) {
+      const Until terms = reads ? rounds_.all() : rounds_.sent();
+      co_await terms;
+    }
+    add_terms(call, pattern, slices.of(call.input, self_, done, count),
+              clamp(call.output, done, count), stores_of(call));
+  }
+  if (offers.any_lent) co_await end_loans(static_cast<bool>(lent));
+}
+
+// A block at a time, so that each slice's sum is still in the cache when it is passed on.
+Routine NodeCollectives::reduce_and_share(const Call& call) {
+  const DType dtype = call.signature.output_dtype;
+  const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
+                                       chunk_for(Pattern::broadcast, dtype, 0, false));
+  const Location lent = may_lend_ ? loans_.in_window(call.input) : Location();
+  Offers offers;
+  for (std::size_t done = 0; done < call.input.count(); done += longest * size_) {
+    if (done > 0) co_await kPause;
+    const ConstView input = clamp(call.input, done, longest * size_);
+    const View output = clamp(call.output, done, longest * size_);
+    const Slices slices = Slices::even(
+        std::min(longest, round_up(ceil_div(input.count(), size_), kCacheLine / 2)), input.count());
+    if (offers.any_staged) {
+      co_await rounds_.room();
+      const Note::Form form = post_terms(input, slices, 0, longest, lent, done == 0);
+      co_await rounds_.all();
+      if (done == 0) offers = read_offers(form, Pattern::broadcast);
+    }
+    const std::size_t bytes = slices.count(self_) * size_of(dtype);
+    const View sum(wire_.outbox(Pattern::broadcast, 0, bytes), slices.count(self_), dtype);
+    add_terms(call, Pattern::scatter, slices.of(input, self_), sum, Stores::cached);
+    rounds_.post(Pattern::broadcast, Note::Form::staged, bytes, dtype);
+    if (output.count() > 0) kernels::host::cast(sum, slices.of(output, self_), stores_of(call));
+
+    // A peer that has posted its sum has also done with what was lent for it.
+    co_await rounds_.all();
+    for (int peer = next(self_); output.count() > 0 && peer != self_; peer = next(peer)) {
+      kernels::host::cast({wire_.inbox(Pattern::broadcast, peer), slices.count(peer), dtype},
+                          slices.of(output, peer), stores_of(call));
+    }
+  }
+  if (offers.any_lent) forget_loans();
+}
+
+Note::Form NodeCollectives::post_terms(ConstView input, const Slices& slices, std::size_t offset,
+                                       std::size_t count, Location lent, bool first) {
+  if (lent && first) {
+    post_location(lent, input.dtype());
+    return Note::Form::lent;
+  }
+  if (lent || input.count() == 0) {
+    rounds_.post_nothing();
+    return Note::Form::nothing;
+  }
+  const std::size_t bytes = std::min(slices.longest() - offset, count) * size_of(input.dtype());
+  const auto stage = [&](Pattern pattern, int peer) {
+    const ConstView piece = slices.of(input, peer, offset, count);
+    kernels::host::cast(piece, {wire_.outbox(pattern, peer, bytes), piece.count(), piece.dtype()});
+  };
+  if (slices.has_one_owner()) {
+    stage(Pattern::broadcast, slices.owner());
+  } else {
+    for (int peer = next(self_); peer != self_; peer = next(peer)) stage(Pattern::scatter, peer);
+  }
+  rounds_.post(slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter, Note::Form::staged,
+               bytes, input.dtype());
+  return Note::Form::staged;
+}
+
+void NodeCollectives::add_terms(const Call& call, Pattern pattern, ConstView own, View output,
+                                Stores stores) {
+  if (output.count() == 0) return;
+  const std::ptrdiff_t offset =
+      static_cast<const std::byte*>(own.data()) - static_cast<const std::byte*>(call.input.data());
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    terms_[peer] = loan_of_[peer] ? loan_of_[peer].mapped + offset : wire_.inbox(pattern, peer);
+  }
+  terms_[self_] = own.data();
+  kernels::host::reduce(ending_of(call, members_, terms_, own.dtype(), output, stores));
+}
+
+}  // namespace meshard::detail

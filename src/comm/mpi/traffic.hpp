@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+namespace meshard::detail {
+
+/// Over TCP, Open MPI sends a message of 64 KiB or more only after a handshake, which waits behind
+/// the data that fills the link the other way. That took half of an all_gather's bandwidth.
+inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
+
+/// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
+enum Tag : int { round_tag, opening_tag, inward_tag, outward_tag, pipe_tag };
+
+}  // namespace meshard::detail

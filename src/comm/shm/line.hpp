@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "comm/wire.hpp"
+#include "core/arithmetic.hpp"
+
+namespace meshard::detail {
+
+/// CPUs fetch cache lines in pairs, so lines that different ranks write lie this far apart.
+inline constexpr std::size_t kApart = 2 * kCacheLine;
+
+/// A cache line with a note, the flag that publishes it, and room for a very short message, which
+/// then arrives with the flag. The next lines take a slightly longer one, and are fetched beside
+/// it. Lines are used in a short ring, so a turn's low bits tell it from the last.
+struct alignas(kApart) Line {
+  // Atomics in memory that processes share must not hide a lock.
+  using Flag = std::atomic_ref<std::uint16_t>;
+  static_assert(Flag::is_always_lock_free);
+
+  void publish(const Note& posted, std::uint64_t turn) {
+    note.signature = posted.signature;
+    note.bytes = posted.bytes;
+    note.form = posted.form;
+    note.dtype = posted.dtype;
+    // Release publishes the note and the data, and also ends this rank's reads before it.
+    Flag(note.turn).store(static_cast<std::uint16_t>(turn), std::memory_order_release);
+  }
+
+  [[nodiscard]] const Note* note_of(std::uint64_t turn) {
+    for (std::size_t byte = 0; byte < beside.size(); byte += kCacheLine)
+      __builtin_prefetch(&beside[byte]);
+    // Acquire pairs with the release in publish.
+    const bool there =
+        Flag(note.turn).load(std::memory_order_acquire) == static_cast<std::uint16_t>(turn);
+    return there ? &note : nullptr;
+  }
+
+  /// Null if that is too long.
+  [[nodiscard]] std::byte* room_for(std::size_t bytes) {
+    if (bytes <= inside.size()) return inside.data();
+    return bytes <= beside.size() ? beside.data() : nullptr;
+  }
+
+  Note note;
+  std::array<std::byte, kCacheLine - sizeof(Note)> inside;
+  std::array<std::byte, 5 * kCacheLine> beside;
+};
+
+static_assert(sizeof(Note) == 32 && sizeof(Line) == 3 * kApart);
+
+}  // namespace meshard::detail

@@ -1,0 +1,47 @@
+#include "comm/shm/loans.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::uint64_t kPrivateMemory = ~std::uint64_t{0};
+
+}  // namespace
+
+// Both limits follow the chunk size, so that tests reach all paths with little data.
+Loans::Loans(const Members& members, const Windows& windows, const SingleCopy& single_copy,
+             std::size_t chunk_bytes)
+    : members_(members),
+      windows_(windows),
+      single_copy_(single_copy),
+      longest_copy_(chunk_bytes / 32),
+      shortest_single_copy_(2 * chunk_bytes) {}
+
+Location Loans::for_copying(ConstView view, std::size_t bytes_each, CopyChoice& choice,
+                            CopyChoice::Trial& trial) const {
+  if (const Location location = in_window(view)) return location;
+  if (bytes_each < shortest_single_copy_ || !single_copy_.works()) return {};
+  trial = choice.start(bytes_each);
+  if (!trial.by_the_kernel()) return {};
+  return {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
+}
+
+Loan Loans::follow(Location location, int neighbour, DType dtype) const {
+  const int place = members_.neighbour_places[neighbour];
+  if (location.window == kPrivateMemory) {
+    return {.dtype = dtype, .address = location.offset, .place = place};
+  }
+  return {.dtype = dtype, .mapped = windows_.follow(location, place)};
+}
+
+void Loans::copy(const Loan& loan, std::size_t offset, View target,
+                 kernels::host::Stores stores) const {
+  const std::size_t element = size_of(loan.dtype);
+  if (loan.mapped != nullptr) {
+    kernels::host::cast({loan.mapped + (offset * element), target.count(), loan.dtype}, target,
+                        stores);
+    return;
+  }
+  single_copy_.read(loan.place, loan.address + (offset * element), target.data(), target.bytes());
+}
+
+}  // namespace meshard::detail

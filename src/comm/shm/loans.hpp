@@ -1,0 +1,52 @@
+#pragma once
+
+#include "comm/shm/copy_choice.hpp"
+#include "comm/shm/single_copy.hpp"
+#include "comm/shm/windows.hpp"
+#include "kernels/host/kernels.hpp"
+
+namespace meshard::detail {
+
+/// A neighbour's elements, which this rank may read where they lie.
+struct Loan {
+  DType dtype = DType::f32;
+  const std::byte* mapped = nullptr;  ///< If they lie in a shared window.
+  std::uint64_t address = 0;          ///< Otherwise, in the memory of the rank at `place`.
+  int place = 0;
+
+  explicit operator bool() const { return mapped != nullptr || address != 0; }
+};
+
+/// Lends a rank's buffers to the members of a group on its node, which spares the copy into a slot.
+class Loans {
+ public:
+  Loans(const Members& members, const Windows& windows, const SingleCopy& single_copy,
+        std::size_t chunk_bytes);
+
+  /// Up to this many bytes for a peer, a copy costs less than the message that ends a loan.
+  [[nodiscard]] std::size_t longest_copy() const { return longest_copy_; }
+
+  /// Where the view lies in a window that all neighbours can read, if it does.
+  [[nodiscard]] Location in_window(ConstView view) const {
+    return windows_.locate(view, members_.neighbour_places);
+  }
+
+  /// For a view that peers will only copy, `bytes_each` of it: the same, or else its address if
+  /// `choice` says so. The caller finishes the trial when the call ends.
+  [[nodiscard]] Location for_copying(ConstView view, std::size_t bytes_each, CopyChoice& choice,
+                                     CopyChoice::Trial& trial) const;
+
+  [[nodiscard]] Loan follow(Location location, int neighbour, DType dtype) const;
+
+  /// Fills the target from the loan's elements from `offset` on. Only a mapped loan is cast.
+  void copy(const Loan& loan, std::size_t offset, View target, kernels::host::Stores stores) const;
+
+ private:
+  const Members& members_;
+  const Windows& windows_;
+  const SingleCopy& single_copy_;
+  std::size_t longest_copy_;
+  std::size_t shortest_single_copy_;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "core/views.hpp"
+
+namespace meshard::detail {
+
+/// A buffer cut into one slice for each member of a group, in their order. Any may be empty.
+class Slices {
+ public:
+  /// Of one length. The last ones are short or empty where the buffer ends.
+  static Slices even(std::size_t length, std::size_t total) {
+    return {nullptr, length, total, kEveryone};
+  }
+
+  /// The whole buffer is one member's.
+  static Slices only(int member, std::size_t total) { return {nullptr, total, total, member}; }
+
+  /// `starts` holds where each of `size` slices begins, and where the last one ends.
+  static Slices listed(const std::size_t* starts, int size) {
+    std::size_t longest = 0;
+    for (int member = 0; member < size; ++member) {
+      longest = std::max(longest, starts[member + 1] - starts[member]);
+    }
+    return {starts, longest, starts[size], kEveryone};
+  }
+
+  [[nodiscard]] std::size_t start(int member) const {
+    if (starts_ != nullptr) return starts_[member];
+    if (has_one_owner()) return member > owner_ ? total_ : 0;
+    return std::min(member * longest_, total_);
+  }
+
+  [[nodiscard]] std::size_t count(int member) const { return start(member + 1) - start(member); }
+  [[nodiscard]] std::size_t longest() const { return longest_; }
+  [[nodiscard]] std::size_t total() const { return total_; }
+  [[nodiscard]] bool has_one_owner() const { return owner_ != kEveryone; }
+  [[nodiscard]] int owner() const { return owner_; }
+
+  /// The count of a slice's piece of up to `length` elements, from `offset` in it.
+  [[nodiscard]] std::size_t count(int member, std::size_t offset, std::size_t length) const {
+    const std::size_t all = count(member);
+    return std::min(length, all - std::min(all, offset));
+  }
+
+  /// That piece. Empty if the buffer is.
+  template <class AnyView>
+  [[nodiscard]] AnyView of(AnyView whole, int member, std::size_t offset,
+                           std::size_t length) const {
+    return clamp(whole, start(member) + offset, count(member, offset, length));
+  }
+
+  template <class AnyView>
+  [[nodiscard]] AnyView of(AnyView whole, int member) const {
+    return clamp(whole, start(member), count(member));
+  }
+
+ private:
+  static constexpr int kEveryone = -1;
+
+  Slices(const std::size_t* starts, std::size_t longest, std::size_t total, int owner)
+      : starts_(starts), longest_(longest), total_(total), owner_(owner) {}
+
+  const std::size_t* starts_;
+  std::size_t longest_;
+  std::size_t total_;
+  int owner_;
+};
+
+}  // namespace meshard::detail
