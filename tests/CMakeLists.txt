@@ -30,6 +30,10 @@ meshard_test(local
 meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
 
+meshard_test_code(large-tests OBJECT comm/large_test.cpp)
+meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard)
+meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-large> --gtest_brief=1)
+
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp
@@ -37,6 +41,10 @@ meshard_mpi_test(collectives HOST SIMULATOR RANDOM
 meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
+
+# A seventh is not exact in any dtype, and seven nodes make an incomplete tree.
+meshard_register(collectives-np7 COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:test-collectives>
+  --gtest_brief=1 --gtest_filter=*Averages*:*OnAllRanks*)
 
 # On GPUs alone.
 if(MESHARD_WITH_CUDA)
@@ -88,7 +96,7 @@ if(MESHARD_BUILD_EXAMPLES)
   endif()
 endif()
 
-# The programs for GPUs, from their own objects. Each checks its results, and fails if they are wrong.
+# The benchmarks, and the programs for GPUs from their own objects. Each fails on a wrong result.
 if(TARGET meshard-cuda-mlp)
   meshard_test_code(simulated-cublas OBJECT examples/simulated_cublas.cpp)
   meshard_test_program(cuda-mlp-simulated
@@ -96,6 +104,22 @@ if(TARGET meshard-cuda-mlp)
   meshard_register(cuda-mlp-simulated
     COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:cuda-mlp-simulated>
     ENVIRONMENT MESHARD_GPU_STAGING_BYTES=65536)
+endif()
+if(TARGET meshard-bench)
+  meshard_test_code(refusing-code OBJECT support/refuse_single_copy.cpp)
+  meshard_test_program(refuse-single-copy refusing-code)
+  meshard_test(bench bench/bench_test.cpp LINK nlohmann_json::nlohmann_json)
+  meshard_test_runs(bench BENCH meshard-bench REFUSE_SINGLE_COPY refuse-single-copy)
+  meshard_test_code(bench-pattern-tests OBJECT bench/pattern_test.cpp
+    ../bench/collectives/job.cpp ../bench/collectives/pattern.cpp)
+  target_link_libraries(test-bench PRIVATE bench-pattern-tests)
+  if(MESHARD_WITH_CUDA)
+    meshard_test_program(bench-simulated $<TARGET_OBJECTS:meshard-bench> meshard-simulated)
+    meshard_test_runs(bench SIMULATED_BENCH bench-simulated)
+  endif()
+endif()
+if(TARGET meshard-microbench)
+  meshard_register(microbench COMMAND meshard-microbench --benchmark_filter=/32768/ --benchmark_min_time=0.001)
 endif()
 if(TARGET meshard-gpu-microbench)
   find_package(benchmark REQUIRED)

@@ -51,9 +51,11 @@ struct Contestant {
   std::vector<double> microseconds{};
   std::uint64_t wrong = 0;
 
-  [[nodiscard]] Timing timing(const Group& world) {
-    world.all_reduce(microseconds, microseconds, {Op::max});
-    world.all_reduce({&wrong, 1}, {&wrong, 1});
+  [[nodiscard]] Timing timing() {
+    // Not by the library that is being checked.
+    MPI_Allreduce(MPI_IN_PLACE, microseconds.data(), static_cast<int>(microseconds.size()),
+                  MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
     std::ranges::sort(microseconds);
     const std::size_t count = microseconds.size();
     return {(microseconds[(count - 1) / 2] + microseconds[count / 2]) / 2, wrong};
@@ -84,9 +86,14 @@ class Bench {
       contestants.push_back(
           apart(*theirs_, job, [&](ConstView input, View output) { compared.run(input, output); }));
     }
+    // MPI's broadcast works in place only, and is not charged for a copy.
+    if (peer_job && job.collective == Collective::broadcast && job.has_form_in_place() &&
+        job.input_count > 0) {
+      contestants[1].output = contestants[1].input;
+    }
     race(job, contestants);
-    Result result{.ours = contestants[0].timing(world_)};
-    if (peer_job) result.peer = contestants[1].timing(world_);
+    Result result{.ours = contestants[0].timing()};
+    if (peer_job) result.peer = contestants[1].timing();
     if (!job.has_form_in_place()) return result;
 
     const auto place_of = [&](std::size_t count) {
@@ -95,7 +102,7 @@ class Bench {
     };
     contestants = {{place_of(job.input_count), place_of(job.output_count), run_ours}};
     race(job, contestants);
-    result.in_place = contestants[0].timing(world_);
+    result.in_place = contestants[0].timing();
     return result;
   }
 

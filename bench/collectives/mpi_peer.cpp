@@ -53,7 +53,8 @@ class MpiPeer final : public Peer {
   void convert(ConstView input, View output, int divisor) override {
     const std::array terms = {input.data()};
     if (divisor == 1) {
-      cast(input, output);
+      // MPI reads it straight back, so it stays in the cache wherever that may hold it.
+      kernels::host::cast(input, output, kernels::host::stores_for(output.bytes() / 4));
     } else {
       kernels::host::reduce({terms, input.dtype(), output, static_cast<double>(divisor)});
     }
@@ -81,7 +82,7 @@ class MpiPeer final : public Peer {
       case all_gather_v:
         return MPI_Allgatherv(from, counts[job.rank], type, to, counts, starts, type, all);
       case gather: return MPI_Gather(from, count, type, to, count, type, root, all);
-      case broadcast: return broadcast_from(input, output, type, root);
+      case broadcast: return MPI_Bcast(to, count, type, root, all);
       case scatter: return MPI_Scatter(from, count, type, to, count, type, root, all);
       case all_to_all: return MPI_Alltoall(from, count, type, to, count, type, all);
       case all_to_all_v:
@@ -95,15 +96,6 @@ class MpiPeer final : public Peer {
         if (job.from == kNobody) return MPI_SUCCESS;
         return MPI_Recv(to, count, type, job.from, 0, all, MPI_STATUS_IGNORE);
     }
-  }
-
-  // MPI's works in place only. The root copies afterwards, so that no rank waits for that.
-  static int broadcast_from(ConstView input, View output, MPI_Datatype type, int root) {
-    void* data = input.count() > 0 ? const_cast<void*>(input.data()) : output.data();
-    const int status =
-        MPI_Bcast(data, static_cast<int>(output.count()), type, root, MPI_COMM_WORLD);
-    kernels::host::cast(input, output.slice(0, input.count()));
-    return status;
   }
 
   std::vector<int> counts_;

@@ -26,7 +26,9 @@ PeerJob::PeerJob(const Context& context, Peer& peer, const Job& job)
 
 void PeerJob::run(ConstView input, View output) const {
   const View result = output.dtype() == dtype_ ? output : output_.view();
-  if (input.dtype() != dtype_) {
+  const bool widens_a_broadcast =
+      job_.collective == Collective::broadcast && !detail::overlap(input, result);
+  if (input.dtype() != dtype_ || widens_a_broadcast) {
     const View converted =
         casts_into_the_output(job_) ? result.slice(job_.own_start(), input.count()) : input_.view();
     peer_.convert(input, converted, 1);

@@ -65,7 +65,8 @@ struct AllocateOptions {
 ///
 /// A call that is refused has done nothing. After a mismatch, a timeout or dropped work, the ranks
 /// are out of step, and each collective on the group throws that first error again.
-/// Calls on GPUs are compared only when the context ends.
+/// A rank that only sends may hear of a mismatch at a later call, or when the context ends. Calls
+/// on GPUs are compared only then.
 class Group {
   using Caller = std::source_location;
 

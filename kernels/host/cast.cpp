@@ -45,7 +45,10 @@ void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
   const std::size_t head = std::min(bytes, (64 - (reinterpret_cast<std::uintptr_t>(to) % 64)) % 64);
   const std::size_t end = bytes - ((bytes - head) % 64);
   std::memcpy(to, from, head);
-  stream_lines(from + head, to + head, end - head);
+  for (std::size_t line = head; line < end; line += 64) {
+    fetch_ahead(from + line);
+    stream_lines(from + line, to + line, 64);
+  }
   std::memcpy(to + end, from + end, bytes - end);
   hwy::FlushStream();
 }

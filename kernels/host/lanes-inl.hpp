@@ -151,13 +151,23 @@ HWY_INLINE void store_vector(D d, hn::Vec<D> value, void* to) {
   }
 }
 
+/// The CPU's own prefetching stops at each page's end, and is slow to start on a short chunk.
+HWY_INLINE void fetch_ahead(const std::byte* place) {
+  constexpr std::uintptr_t kAhead = 2048;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the buffer, where no pointer may.
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(place) + kAhead));
+}
+
 /// One whole vector of a buffer's elements.
 struct Whole {
   std::size_t index;
 
   template <class T, class D>
   HWY_INLINE hn::Vec<D> load(D d, const void* buffer) const {
-    return load_vector<T>(d, static_cast<const std::byte*>(buffer) + (index * sizeof(T)));
+    const std::byte* place = static_cast<const std::byte*>(buffer) + (index * sizeof(T));
+    fetch_ahead(place);
+    return load_vector<T>(d, place);
   }
   template <class T, class D>
   HWY_INLINE void store(D d, hn::Vec<D> value, void* buffer) const {
@@ -165,8 +175,8 @@ struct Whole {
   }
 };
 
-/// The same, but stored into a cache line that is being put together.
-struct InLine : Whole {
+/// The same, but stored into a tile on its way past the cache.
+struct InTile : Whole {
   std::byte* place;
 
   template <class T, class D>
@@ -220,22 +230,25 @@ HWY_INLINE void stream_lines(const std::byte* from, std::byte* to, std::size_t b
 template <class T, class D, class Body>
 HWY_INLINE void for_each_vector(D d, std::size_t count, void* output, bool streaming,
                                 const Body body) {
-  constexpr std::size_t kPerLine = 64 / sizeof(T);
+  // Narrow vectors are put together a few lines at a time: loading one line straight after its
+  // parts were stored would stall.
+  constexpr std::size_t kTileBytes = sizeof(T) < sizeof(hn::TFromD<D>) ? 512 : 64;
+  constexpr std::size_t kPerTile = kTileBytes / sizeof(T);
   const std::size_t lanes = hn::Lanes(d);
   const auto address = reinterpret_cast<std::uintptr_t>(output);
   std::size_t index = 0;
-  if (streaming && address % sizeof(T) == 0 && count >= 2 * kPerLine && kPerLine % lanes == 0) {
+  if (streaming && address % sizeof(T) == 0 && count >= 2 * kPerTile && kPerTile % lanes == 0) {
     for (const std::size_t head = (64 - (address % 64)) % 64 / sizeof(T); index < head;) {
       const Tail part{.index = index, .count = std::min(lanes, head - index)};
       body(d, part);
       index += part.count;
     }
-    for (; index + kPerLine <= count; index += kPerLine) {
-      alignas(64) std::array<std::byte, 64> line;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-      for (std::size_t lane = 0; lane < kPerLine; lane += lanes) {
-        body(d, InLine{{index + lane}, &line[lane * sizeof(T)]});
+    for (; index + kPerTile <= count; index += kPerTile) {
+      alignas(64) std::array<std::byte, kTileBytes> tile;  // NOLINT(*-member-init)
+      for (std::size_t lane = 0; lane < kPerTile; lane += lanes) {
+        body(d, InTile{{index + lane}, &tile[lane * sizeof(T)]});
       }
-      stream_lines(line.data(), static_cast<std::byte*>(output) + (index * sizeof(T)), 64);
+      stream_lines(tile.data(), static_cast<std::byte*>(output) + (index * sizeof(T)), kTileBytes);
     }
     hwy::FlushStream();
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 #include "comm/host/host_transport.hpp"
@@ -59,15 +60,40 @@ void GroupState::compare_calls() {
   } catch (const Error& error) {
     late_mismatch_.emplace(error.code(), fmt::format("{}: {}", members_.describe(), error.what()));
   }
-  if (runtime_.gpu() == nullptr) return;
-  const std::vector<std::uint64_t> all = setup_.gather("ending the context", gpu_history_);
-  const auto other = std::adjacent_find(all.begin(), all.end(), std::not_equal_to());
-  if (other == all.end()) return;
+  constexpr std::string_view kEnding = "ending the context";
+  const auto histories = setup_.gather(kEnding, mix(gpu_history_, lane(Device::host).calls));
+  const auto balances = setup_.gather(kEnding, balance_);
+  const auto other = std::adjacent_find(histories.begin(), histories.end(), std::not_equal_to());
+  std::string fault;
+  if (other != histories.end()) {
+    fault = fmt::format("ranks {} and {} made different calls", members_.ranks[0],
+                        members_.ranks[other - histories.begin() + 1]);
+  } else if (std::accumulate(balances.begin(), balances.end(), std::uint64_t{0}) != 0) {
+    fault = "a message was not received, or not with the count and dtype that it was sent with,";
+  }
+  if (fault.empty() || late_mismatch_) return;
   late_mismatch_.emplace(
       ErrorCode::mismatch,
-      fmt::format("ranks {} and {} made different calls on their GPUs in {}, so its results cannot "
-                  "be trusted; MESHARD_LOG=debug lists the calls",
-                  members_.ranks[0], members_.ranks[other - all.begin() + 1], members_.describe()));
+      fmt::format("{} in {}, so its results cannot be trusted; MESHARD_LOG=debug "
+                  "lists the calls",
+                  fault, members_.describe()));
+}
+
+void GroupState::balance(const Call& call) {
+  const auto hash = [&](int from, int to, std::size_t count, DType dtype) {
+    return mix(mix(mix(mix(from, to), count), static_cast<int>(dtype)), 0);
+  };
+  const int self = members_.self;
+  if (call.to != kNobody) balance_ += hash(self, call.to, call.input.count(), call.input.dtype());
+  if (call.from != kNobody)
+    balance_ -= hash(call.from, self, call.output.count(), call.output.dtype());
+  // The host compares these as they travel.
+  if (call.collective != Collective::all_to_all_v || call.input.device() == Device::host) return;
+  const Slices sent = call.input_slices(members_.size());
+  const Slices received = call.output_slices(members_.size());
+  for (int peer = 0; peer < members_.size(); ++peer) {
+    balance_ += hash(self, peer, sent.count(peer), {}) - hash(peer, self, received.count(peer), {});
+  }
 }
 
 void GroupState::check_places(const Call& call, const DeviceStream& stream) const {
@@ -108,6 +134,7 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
   }
   const Device device = call.input.device();
   call.sign(members_.size());
+  if (call.collective >= Collective::all_to_all_v) balance(call);
   if (!is_pairwise(call.collective)) {
     call.number = ++lane(device).calls;
     if (device == Device::cuda) gpu_history_ = call.hash(gpu_history_);

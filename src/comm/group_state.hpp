@@ -53,6 +53,7 @@ class GroupState {
 
   Lane& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
+  void balance(const Call& call);
   void log(const Call& call, const DeviceStream& stream) const;
   void check_places(const Call& call, const DeviceStream& stream) const;
 
@@ -62,6 +63,8 @@ class GroupState {
   std::array<Lane, 2> lanes_;
   std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
   std::uint64_t gpu_history_ = 0;    ///< A hash of all collectives on the GPU.
+  /// Hashes of what was sent to single ranks, less those of what was received: 0 over the group.
+  std::uint64_t balance_ = 0;
   std::optional<Error> late_mismatch_;
   bool connected_ = false;
 };

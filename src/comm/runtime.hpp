@@ -12,6 +12,7 @@
 
 #include "comm/gpu_backend.hpp"
 #include "comm/group_state.hpp"
+#include "comm/host/scratch_pool.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/failure_board.hpp"
 #include "comm/mpi/waiter.hpp"
@@ -45,6 +46,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   Waiter waiter() { return {engine(), settings_.timeout}; }
   Windows& windows() { return windows_; }
   [[nodiscard]] const SingleCopy& single_copy() const { return single_copy_; }
+  ScratchPool& scratch() { return scratch_; }
   GroupState& world() { return *world_; }
 
   /// Refuses a view that does not lie where it says, or lies on a device that the context lacks.
@@ -91,6 +93,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::unique_ptr<GpuBackend> gpu_;
   Windows windows_;
   SingleCopy single_copy_;
+  ScratchPool scratch_;
   std::unique_ptr<SetupChannel> bootstrap_;
   FailureBoard board_;
   std::vector<MPI_Comm> communicators_;

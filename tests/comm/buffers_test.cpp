@@ -101,6 +101,18 @@ TEST_F(Buffers, AnAbsurdCountIsAnError) {
   }));
 }
 
+TEST(NetworkMemory, IsSharedByAllGroups) {
+  NEEDS_RANKS(world_size() > 1);
+  const Context context(MPI_COMM_WORLD, {.timeout = kTimeout, .pretend_nodes = {0, 1}});
+  const detail::ScratchPool& scratch = detail::Access::state(context).scratch();
+  const std::size_t for_one = scratch.bytes();
+  std::vector<float> values(100'000);
+  for (const char* axis : {"a", "b", "c"})
+    Mesh(context, {{axis, kRest}}).group(axis).all_reduce(values, values);
+  EXPECT_GT(for_one, 0U);
+  EXPECT_EQ(scratch.bytes(), for_one);
+}
+
 class ScarceMemory : public WithContext {
  protected:
   ScarceMemory()

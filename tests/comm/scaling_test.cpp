@@ -112,25 +112,25 @@ TEST(GroupMemory, DoesNotGrowWithTheGroup) {
       }
       const detail::Members members("large", all, topology);
       const detail::Conveyor conveyor(MPI_COMM_NULL, members, detail::Routes(members), chunk);
-      EXPECT_LE(conveyor.rows() * conveyor.row_bytes(), std::size_t{2} << 20);
+      EXPECT_LE(conveyor.bytes(), std::size_t{42} << 20);
     }
   }
 }
 
 TEST(CopyChoice, KeepsTheFasterWayAndNoticesAChange) {
   detail::CopyChoice choice;
-  const auto kernel_copies_of = [&](int calls, std::size_t bytes, double its_seconds) {
+  const auto loans_in = [&](int calls, std::size_t bytes, double its_seconds) {
     int count = 0;
     for (int call = 0; call < calls; ++call) {
       const detail::CopyChoice::Trial trial = choice.start(bytes);
-      count += trial.by_the_kernel() ? 1 : 0;
-      trial.finish(detail::Seconds(trial.by_the_kernel() ? its_seconds : 2));
+      count += trial.lends() ? 1 : 0;
+      trial.finish(detail::Seconds(trial.lends() ? its_seconds : 2));
     }
     return count;
   };
-  EXPECT_EQ(kernel_copies_of(60, 1 << 20, 3), 2);
-  EXPECT_EQ(kernel_copies_of(60, 1 << 26, 1), 58);
-  EXPECT_EQ(kernel_copies_of(60, 1 << 20, 1), 56);
+  EXPECT_EQ(loans_in(60, 1 << 20, 3), 2);
+  EXPECT_EQ(loans_in(60, 1 << 26, 1), 58);
+  EXPECT_EQ(loans_in(60, 1 << 20, 1), 56);
 }
 
 }  // namespace

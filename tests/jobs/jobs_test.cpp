@@ -59,6 +59,12 @@ TEST(OneError, ForEnqueuedWorkThatNobodyWaitedFor) {
       ends_in_one_error(scenario("unheard_mismatch_on_a_stream"), {"stream \"side\"", "disagree"}));
 }
 
+TEST(OneError, ForCallsThatOnlySendAndAreTheLast) {
+  EXPECT_TRUE(ends_in_one_error(scenario("each_its_own_root"), {"disagree on call 1", "root 0"}));
+  EXPECT_TRUE(ends_in_one_error(scenario("broadcast_to_no_one"), {"ranks 0 and 1 made different"}));
+  EXPECT_TRUE(ends_in_one_error(scenario("send_what_no_one_receives"), {"was not received"}));
+}
+
 #ifdef SIMULATED_SCENARIOS
 Outcome on_gpus(const std::string& name) {
   return launch(3, {SIMULATED_SCENARIOS, name}, {"MESHARD_GPU_STAGING_BYTES=65536"});
@@ -75,6 +81,7 @@ TEST(OneError, OnGpusIsTheCauseAndNotNcclsEcho) {
 TEST(OneError, OnGpusForCallsThatNcclCannotTellApart) {
   EXPECT_TRUE(ends_in_one_error(on_gpus("different_ops_on_the_device"),
                                 {"ranks 0 and 2 made different calls", "group \"world\""}));
+  EXPECT_TRUE(ends_in_one_error(on_gpus("send_bytes_for_bools"), {"not with the count and dtype"}));
 }
 #endif
 
@@ -126,6 +133,12 @@ TEST_P(OnNodes, ADeadlineNamesTheAbsentRankAndTheStream) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("absent_from_a_stream", nodes + Arguments{"MESHARD_TIMEOUT=2"}),
                         {"stream \"side\"", "rank 2 did not arrive at call 1 within 2"}));
+}
+
+TEST_P(OnNodes, ARecvHasADeadline) {
+  EXPECT_TRUE(ends_in_one_error(
+      scenario("receive_what_no_one_sends", nodes + Arguments{"MESHARD_TIMEOUT=1"}),
+      {"recv on group", "rank 1 did not make the matching call within 1 s"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, OnNodes, testing::Values("0", "0,1"));

@@ -138,6 +138,34 @@ std::map<std::string, std::function<void(ms::Context&)>> programs() {
          const ms::Buffer values = context.allocate(8, ms::DType::f32);
          context.world().all_reduce(values, values, {is_last(context) ? ms::Op::avg : ms::Op::sum});
        }},
+      {"each_its_own_root",
+       [](ms::Context& context) {
+         int value = 0;
+         context.world().broadcast({&value, 1}, {&value, 1}, context.rank());
+       }},
+      {"broadcast_to_no_one",
+       [](ms::Context& context) {
+         int value = 0;
+         if (context.rank() == 0) context.world().broadcast({&value, 1}, {&value, 1}, 0);
+       }},
+      {"send_what_no_one_receives",
+       [](ms::Context& context) {
+         const int value = 0;
+         if (context.rank() == 0) context.world().send({&value, 1}, 1);
+       }},
+      {"receive_what_no_one_sends",
+       [](ms::Context& context) {
+         int value = 0;
+         if (context.rank() == 0) context.world().recv({&value, 1}, 1);
+         stay_away();
+       }},
+      {"send_bytes_for_bools",
+       [](ms::Context& context) {
+         const ms::Buffer values =
+             context.allocate(8, context.rank() == 0 ? ms::DType::u8 : ms::DType::boolean);
+         if (context.rank() == 0) context.world().send(values, 1);
+         if (context.rank() == 1) context.world().recv(values, 0);
+       }},
       {"unheard_mismatch_on_a_stream",
        [](ms::Context& context) {
          std::vector<float> values(is_last(context) ? 9 : 8);

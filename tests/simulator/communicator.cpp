@@ -67,6 +67,8 @@ ncclResult_t Communicator::start(std::function<bool()> step) {
           "before 2.26, NCCL crashes if a polled call is followed by one on another communicator");
   if (simulated_nccl() < NCCL_VERSION(2, 26, 0)) unfinished_call() = this;
   in_progress = std::move(step);
+  while (blocking && poll() == ncclInProgress) std::this_thread::yield();
+  if (blocking) return error;
   // Both answers are allowed, so callers must handle both.
   return state().random() % 2 == 0 ? ncclInProgress : poll();
 }

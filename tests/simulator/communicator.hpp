@@ -63,6 +63,7 @@ struct Communicator {
   std::unique_ptr<Mailbox> mailbox{};  ///< Null once it is destroyed or aborted.
   ncclResult_t error = ncclSuccess;
   std::function<bool()> in_progress{};
+  bool blocking = false;
   bool started = false;
   bool finalized = false;
   WorkPtr last{};

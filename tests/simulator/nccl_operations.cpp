@@ -110,10 +110,15 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
   require(op != ncclAvg, "{} with ncclAvg, which is biased in 16 bits", name);
   if (root < 0 || root >= communicator.size) return ncclInvalidArgument;
   if (input.count == 0) return ncclSuccess;
+  const bool is_root = communicator.rank == root;
   const std::size_t slice = input.bytes();
   const Footprint from{input.begin, slice * (shape == Shape::scatter ? communicator.size : 1),
                        false};
-  const Footprint to{output.begin, slice * (shape == Shape::gather ? communicator.size : 1), true};
+  const Footprint to{output.begin,
+                     shape == Shape::to_root && !is_root
+                         ? 0
+                         : slice * (shape == Shape::gather ? communicator.size : 1),
+                     true};
   const std::size_t own = communicator.rank * slice;
   require(input.begin + from.bytes <= output.begin || output.begin + to.bytes <= input.begin ||
               input.begin + (shape == Shape::scatter ? own : 0) ==
@@ -133,8 +138,7 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
     meeting.finish = [=](std::map<int, std::string>& data) { output.write(data[root]); };
   } else {
     finish_with_sum(communicator, meeting, output, op);
-    if (shape == Shape::to_root && communicator.rank != root)
-      meeting.finish = [](auto& /*data*/) {};
+    if (shape == Shape::to_root && !is_root) meeting.finish = [](auto& /*data*/) {};
   }
   communicator.connect(name);
   return communicator.launch(name, stream, {from, to}, meeting);

@@ -95,14 +95,16 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
                                     ncclConfig_t* config) {
   return nccl_call(__func__, [&] {
     const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
-    require(config->magic == fresh.magic && config->blocking == 0,
-            "a communicator must be non-blocking, and start from NCCL_CONFIG_INITIALIZER");
+    require(config->magic == fresh.magic, "a config must start from NCCL_CONFIG_INITIALIZER");
+    require(config->blocking == 0 || std::getenv("TEST_BLOCKING_NCCL") != nullptr,
+            "a blocking communicator has no deadline");
     refuse_beside_nccl("starting a communicator");
     for (const Communicator& old : communicators()) {
       require(old.id != id.internal, "an id was used for two communicators");
     }
     Communicator& made = communicators().emplace_back(
         Communicator{.id = id.internal, .rank = rank, .size = size, .gpu = current_gpu()});
+    made.blocking = config->blocking != 0;
     made.mailbox = std::make_unique<Mailbox>(made.id, rank, size);
     ++state().counts.live_communicators;
     *comm = reinterpret_cast<ncclComm_t>(&made);

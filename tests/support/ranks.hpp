@@ -91,7 +91,7 @@ inline std::vector<Placement> placements() {
       {"RoundRobinNodes", {.timeout = kTimeout, .chunk_bytes = 2048, .pretend_nodes = {0, 1}}},
       {"UnevenNodes", {.timeout = kTimeout, .pretend_nodes = {0, 0, 1, 2, 1, 0}}},
       {"NodePerRank",
-       {.timeout = kTimeout, .chunk_bytes = 1024, .pretend_nodes = {0, 1, 2, 3, 4, 5}}},
+       {.timeout = kTimeout, .chunk_bytes = 1024, .pretend_nodes = {0, 1, 2, 3, 4, 5, 6}}},
   };
 }
 

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <deque>
-#include <memory>
 
 #include "comm/host/messages.hpp"
+#include "comm/host/scratch_pool.hpp"
 #include "comm/routes.hpp"
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {
 
-/// The memory and the messages of the blocks that a group has on the network at one time. Its size
-/// has a bound that holds for groups of up to 32768 ranks, and its pages are touched at first use.
+/// The memory and the messages of the blocks that a call has on the network at one time.
 class Conveyor {
  public:
   /// Blocks between the one that is being sent and the one that is awaited.
@@ -21,11 +20,11 @@ class Conveyor {
   static constexpr std::size_t kTrays = (2 * kLag) + 1;
 
   struct Tray {
-    std::byte* outgoing;
-    std::byte* incoming;
-    std::byte* results;
     Messages inward;
     Messages outward;
+    std::byte* outgoing = nullptr;
+    std::byte* incoming = nullptr;
+    std::byte* results = nullptr;
   };
 
   Conveyor(MPI_Comm comm, const Members& members, const Routes& routes, std::size_t chunk_bytes)
@@ -34,10 +33,22 @@ class Conveyor {
         row_bytes_(round_down(
             std::clamp(kArea / rows_, kCacheLine, std::min(chunk_bytes, kLongestMessage)),
             kCacheLine)),
-        memory_(new std::byte[kTrays * 3 * area_bytes()]) {
-    for (std::byte* area = memory_.get(); trays_.size() < kTrays; area += 3 * area_bytes()) {
-      trays_.push_back({area, area + area_bytes(), area + (2 * area_bytes()),
-                        Messages(comm, members, 2 * rows_), Messages(comm, members, 2 * rows_)});
+        // Each of a rank's senders may be that far ahead.
+        blocks_unasked_(std::max(kMostUnasked / area_bytes(), kTrays)) {
+    while (trays_.size() < kTrays) {
+      trays_.push_back({Messages(comm, members, 2 * rows_), Messages(comm, members, 2 * rows_)});
+    }
+  }
+
+  /// What a call needs: at most 42 MiB, unless a rank carries more than 32768 slices.
+  [[nodiscard]] std::size_t bytes() const { return kTrays * 3 * area_bytes(); }
+
+  void lay_on(std::byte* memory) {
+    for (Tray& tray : trays_) {
+      tray.outgoing = memory;
+      tray.incoming = memory + area_bytes();
+      tray.results = memory + (2 * area_bytes());
+      memory += 3 * area_bytes();
     }
   }
 
@@ -46,6 +57,11 @@ class Conveyor {
   [[nodiscard]] std::size_t row_bytes() const { return row_bytes_; }
 
   Tray& tray_of(std::size_t block) { return trays_[block % kTrays]; }
+
+  /// Whether a block's messages count as sent only when their receivers have asked for them.
+  [[nodiscard]] bool waits_for_receivers(std::size_t block) const {
+    return (block + 1) % blocks_unasked_ == 0;
+  }
 
   void close() noexcept {
     for (Tray& tray : trays_) {
@@ -61,8 +77,7 @@ class Conveyor {
 
   std::size_t rows_;
   std::size_t row_bytes_;
-  std::unique_ptr<std::byte[]>
-      memory_;  // NOLINT(modernize-avoid-c-arrays): a vector would touch it.
+  std::size_t blocks_unasked_;
   std::deque<Tray> trays_;
 };
 

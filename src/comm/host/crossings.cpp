@@ -47,7 +47,7 @@ Routine Crossings::run(const Call& call) {
   std::size_t started = 0;
   const auto start_next = [&] {
     if (next.distance >= size) return;
-    start(plan, next, conveyor_.tray_of(started++));
+    start(plan, next, started++);
     next = after(plan, next);
   };
   for (std::size_t tray = 0; tray < Conveyor::kTrays; ++tray) start_next();
@@ -73,7 +73,8 @@ Crossings::Batch Crossings::after(const Plan& plan, Batch batch) const {
   return {batch.distance + static_cast<int>(conveyor_.rows()), 0};
 }
 
-void Crossings::start(const Plan& plan, Batch batch, Conveyor::Tray& tray) const {
+void Crossings::start(const Plan& plan, Batch batch, std::size_t number) const {
+  Conveyor::Tray& tray = conveyor_.tray_of(number);
   const std::size_t label = plan.label_of(batch);
   for_each_pair(batch, [&](std::size_t row, int to, int from) {
     // Room for the longest message, so that a peer with another count is reported, not cut off.
@@ -87,7 +88,8 @@ void Crossings::start(const Plan& plan, Batch batch, Conveyor::Tray& tray) const
     const ConstView piece = plan.sent.of(plan.call.input, to, batch.offset, plan.piece);
     const View staged(tray.outgoing + row + label, piece.count(), plan.dtype);
     kernels::host::cast(piece, staged);
-    tray.inward.send({tray.outgoing + row, label + staged.bytes(), DType::u8}, to, inward_tag);
+    tray.inward.send({tray.outgoing + row, label + staged.bytes(), DType::u8}, to, inward_tag,
+                     conveyor_.waits_for_receivers(number));
   });
 }
 

@@ -29,7 +29,7 @@ class Crossings {
   void for_each_pair(Batch batch, const Body& body) const;
 
   [[nodiscard]] Batch after(const Plan& plan, Batch batch) const;
-  void start(const Plan& plan, Batch batch, Conveyor::Tray& tray) const;
+  void start(const Plan& plan, Batch batch, std::size_t number) const;
   void finish(const Plan& plan, Batch batch, const Conveyor::Tray& tray) const;
 
   NodeCollectives& node_;

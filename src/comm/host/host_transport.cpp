@@ -122,8 +122,9 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
   if (members.nodes.size() == 1) return;
   const std::vector<std::uint64_t> capacities =
       setup.gather(kMakingAGroup, rounds_.wire().capacity(Wire::Pattern::broadcast));
+  const Engine::Visit visit(runtime.engine());
   across_.emplace(rounds_, node_, members, setup.comm(), runtime.settings().chunk_bytes,
-                  std::ranges::min(capacities));
+                  std::ranges::min(capacities), runtime.scratch());
 }
 
 void HostTransport::launch(const Call& call, DeviceStream& stream) {

@@ -12,11 +12,12 @@ Messages::Messages(MPI_Comm comm, const Members& members, std::size_t most)
   peers_.reserve(most);
 }
 
-void Messages::send(ConstView data, int member, Tag tag) {
+void Messages::send(ConstView data, int member, Tag tag, bool waits_for_receiver) {
   if (data.count() == 0) return;
   peers_.push_back({.member = member, .sends = false});
-  check_mpi(MPI_Isend(data.data(), static_cast<int>(data.bytes()), MPI_BYTE, member, tag, comm_,
-                      &requests_.emplace_back(MPI_REQUEST_NULL)),
+  const auto start = waits_for_receiver ? MPI_Issend : MPI_Isend;
+  check_mpi(start(data.data(), static_cast<int>(data.bytes()), MPI_BYTE, member, tag, comm_,
+                  &requests_.emplace_back(MPI_REQUEST_NULL)),
             "MPI_Isend");
 }
 

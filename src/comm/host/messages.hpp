@@ -18,7 +18,7 @@ class Messages final : public Obstacle {
   Messages(MPI_Comm comm, const Members& members, std::size_t most);
 
   // Empty ones are left out, on both sides.
-  void send(ConstView data, int member, Tag tag);
+  void send(ConstView data, int member, Tag tag, bool waits_for_receiver = false);
   void receive(View room, int member, Tag tag);
 
   /// `relays` is how many other waits may lie between an absent rank and these peers.

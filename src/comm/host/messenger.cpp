@@ -115,7 +115,7 @@ bool Messenger::advance_send(const Call& call, Leg& leg) {
   if (leg.pipe == nullptr) {
     if (!open(leg, sends_[call.to], call.to, 0)) return false;
     if (call.input.bytes() > loans_.longest_copy() && shares_memory_with(call.to)) {
-      leg.lent = loans_.for_copying(call.input, call.input.bytes(),
+      leg.lent = loans_.for_copying(call, call.input.bytes(),
                                     choices_[call.from == kNobody ? 0 : 1], leg.trial);
     }
   }
@@ -148,6 +148,7 @@ bool Messenger::post_next(const Call& call, Leg& leg) {
 
 bool Messenger::advance_receive(const Call& call, Leg& leg, bool may_spin) {
   const View output = call.output;
+  const bool is_first_look = leg.pipe == nullptr;
   if (leg.pipe == nullptr &&
       !open(leg, receives_[call.from], call.from,
             shares_memory_with(call.from)
@@ -156,8 +157,8 @@ bool Messenger::advance_receive(const Call& call, Leg& leg, bool may_spin) {
     return false;
   }
   const Note* note = leg.pipe->peek();
-  // For the first message only, and only when there is nothing to send meanwhile.
-  for (int spin = may_spin && leg.done == 0 ? spins_ : 0; note == nullptr && spin > 0; --spin) {
+  // Only once, and only when there is nothing to send meanwhile.
+  for (int spin = may_spin && is_first_look ? spins_ : 0; note == nullptr && spin > 0; --spin) {
     note = leg.pipe->peek();
   }
   if (note == nullptr) {

@@ -118,7 +118,9 @@ class NodeCollectives {
   bool may_lend_;
   std::vector<Loan> loan_of_;  ///< By neighbour. Empty between calls.
   std::vector<const void*> terms_;
-  std::array<CopyChoice, 4> choices_;  ///< For shares and for deals, without a root and with one.
+  /// For shares and for deals, without a root and with one; then for narrowed slices, in a window
+  /// and in private memory.
+  std::array<CopyChoice, 6> choices_;
 };
 
 }  // namespace meshard::detail

@@ -66,17 +66,21 @@ NodeCollectives::Share NodeCollectives::plan_share(const Call& call) {
   if (plan.eager || !plan.sends || !may_lend_) return plan;
 
   // The kernel's copy cannot cast. Where a sender has nothing else to do, it may as well stage.
-  const bool copies =
-      call.input.dtype() == call.output.dtype() && call.collective != Collective::gather;
-  plan.lent = copies ? loans_.for_copying(call.input, bytes, choices_[call.root == self_ ? 1 : 0],
-                                          plan.trial)
-                     : loans_.in_window(call.input);
-  // A narrowing cast is done once, by the sender.
-  if (plan.lent && call.input.dtype() == plan.dtype) return plan;
-  if (const Location own = plan.own.count() > 0 ? loans_.in_window(plan.own) : Location()) {
-    plan.input = plan.own;
-    plan.lent = own;
+  if (call.input.dtype() == call.output.dtype() && call.collective != Collective::gather) {
+    plan.lent = loans_.for_copying(call, bytes, choices_[call.root == self_ ? 1 : 0], plan.trial);
+    return plan;
   }
+  if (call.input.dtype() == plan.dtype) {
+    plan.lent = loans_.in_window(call.input);
+    return plan;
+  }
+  // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
+  // Beyond the cache, that costs the peers a read from memory which staging does not.
+  const Location in_window = loans_.in_window(plan.own);
+  plan.lent = in_window && plan.stores == Stores::cached
+                  ? in_window
+                  : loans_.on_trial(call, plan.own, bytes, choices_[in_window ? 4 : 5], plan.trial);
+  if (plan.lent) plan.input = plan.own;
   return plan;
 }
 
@@ -165,10 +169,10 @@ NodeCollectives::Deal NodeCollectives::plan_deal(const Call& call) {
   // With uneven slices, no member knows what the others have to send.
   plan.eager = is_short && !plan.uneven;
   if (!is_short && may_lend_ && call.input.count() > 0) {
-    plan.lent = call.input.dtype() == call.output.dtype()
-                    ? loans_.for_copying(call.input, bytes, choices_[call.root == self_ ? 3 : 2],
-                                         plan.trial)
-                    : loans_.in_window(call.input);
+    plan.lent =
+        call.input.dtype() == call.output.dtype()
+            ? loans_.for_copying(call, bytes, choices_[call.root == self_ ? 3 : 2], plan.trial)
+            : loans_.in_window(call.input);
   }
   return plan;
 }

@@ -88,7 +88,8 @@ Pipeline::Block Pipeline::block_of(const Flow& flow, std::size_t number) const {
   return {.flow = flow,
           .tray = conveyor_.tray_of(number),
           .offset = offset,
-          .row = std::min(flow.longest_row, flow.slices.longest() - offset)};
+          .row = std::min(flow.longest_row, flow.slices.longest() - offset),
+          .waits_for_receivers = conveyor_.waits_for_receivers(number)};
 }
 
 /// Calls body(Part) for what lies in `count` elements of a neighbour's rows, from `offset` on.
@@ -195,7 +196,7 @@ void Pipeline::send_inward(const Block& block) const {
     const std::size_t index = (own_row_ + step) % carried.size();
     tray.inward.send(block.in(adds_up ? tray.outgoing : tray.results, index, carried[index],
                               partial_dtype(flow, node_)),
-                     carried[index], inward_tag);
+                     carried[index], inward_tag, block.waits_for_receivers);
   }
 }
 
@@ -253,7 +254,8 @@ void Pipeline::send_outward(const Block& block, ConstView own) const {
   for (int step = 1; step < nodes; ++step) {
     const int node = (node_ + step) % nodes;
     if (!gets_results(flow, node)) continue;
-    block.tray.outward.send(own, routes_.carrier(node, members_.self), outward_tag);
+    block.tray.outward.send(own, routes_.carrier(node, members_.self), outward_tag,
+                            block.waits_for_receivers);
   }
 }
 

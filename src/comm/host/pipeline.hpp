@@ -45,6 +45,7 @@ class Pipeline {
     Conveyor::Tray& tray;
     std::size_t offset;  ///< In each slice.
     std::size_t row;     ///< The longest piece.
+    bool waits_for_receivers;
 
     [[nodiscard]] std::size_t count(int slice) const {
       return flow.slices.count(slice, offset, row);

@@ -31,8 +31,10 @@ std::byte* MpiPipe::outbox(std::size_t /*bytes*/) {
 void MpiPipe::post(const Note& note) {
   std::byte* cell = &cells_[offset_of(started_)];
   std::memcpy(cell, &note, sizeof(Note));
-  check_mpi(MPI_Isend(cell, static_cast<int>(sizeof(Note) + note.bytes), MPI_BYTE, peer_, pipe_tag,
-                      comm_, &requests_[started_++ % kCells]),
+  const auto start =
+      (started_ + 1) % ceil_div(kMostUnasked, capacity_) == 0 ? MPI_Issend : MPI_Isend;
+  check_mpi(start(cell, static_cast<int>(sizeof(Note) + note.bytes), MPI_BYTE, peer_, pipe_tag,
+                  comm_, &requests_[started_++ % kCells]),
             "MPI_Isend");
 }
 

@@ -8,6 +8,10 @@ namespace meshard::detail {
 /// the data that fills the link the other way. That took half of an all_gather's bandwidth.
 inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 
+/// MPI stores what arrives before it is asked for, without limit. So after this many bytes, a
+/// sender waits for its receiver.
+inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
+
 /// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
 enum Tag : int { round_tag, opening_tag, inward_tag, outward_tag, pipe_tag };
 

@@ -13,16 +13,19 @@ Loans::Loans(const Members& members, const Windows& windows, const SingleCopy& s
     : members_(members),
       windows_(windows),
       single_copy_(single_copy),
-      longest_copy_(chunk_bytes / 32),
-      shortest_single_copy_(2 * chunk_bytes) {}
+      longest_copy_(chunk_bytes / 8),
+      shortest_trial_(2 * chunk_bytes) {}
 
-Location Loans::for_copying(ConstView view, std::size_t bytes_each, CopyChoice& choice,
-                            CopyChoice::Trial& trial) const {
-  if (const Location location = in_window(view)) return location;
-  if (bytes_each < shortest_single_copy_ || !single_copy_.works()) return {};
-  trial = choice.start(bytes_each);
-  if (!trial.by_the_kernel()) return {};
-  return {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
+Location Loans::on_trial(const Call& call, ConstView view, std::size_t bytes_each,
+                         CopyChoice& choice, CopyChoice::Trial& trial) const {
+  if (bytes_each < shortest_trial_) return {};
+  Location location = in_window(view);
+  // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
+  if (!location && single_copy_.works() && call.stream.empty()) {
+    location = {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
+  }
+  if (location) trial = choice.start(bytes_each);
+  return trial.lends() ? location : Location();
 }
 
 Loan Loans::follow(Location location, int neighbour, DType dtype) const {

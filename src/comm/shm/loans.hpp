@@ -31,10 +31,17 @@ class Loans {
     return windows_.locate(view, members_.neighbour_places);
   }
 
-  /// For a view that peers will only copy, `bytes_each` of it: the same, or else its address if
-  /// `choice` says so. The caller finishes the trial when the call ends.
-  [[nodiscard]] Location for_copying(ConstView view, std::size_t bytes_each, CopyChoice& choice,
-                                     CopyChoice::Trial& trial) const;
+  /// For a view that peers will only copy, `bytes_each` of it: its place in a window or in private
+  /// memory, if `choice` says so. The caller finishes the trial when the call ends.
+  [[nodiscard]] Location on_trial(const Call& call, ConstView view, std::size_t bytes_each,
+                                  CopyChoice& choice, CopyChoice::Trial& trial) const;
+
+  /// The same, but a view in a window needs no trial.
+  [[nodiscard]] Location for_copying(const Call& call, std::size_t bytes_each, CopyChoice& choice,
+                                     CopyChoice::Trial& trial) const {
+    const Location location = in_window(call.input);
+    return location ? location : on_trial(call, call.input, bytes_each, choice, trial);
+  }
 
   [[nodiscard]] Loan follow(Location location, int neighbour, DType dtype) const;
 
@@ -46,7 +53,7 @@ class Loans {
   const Windows& windows_;
   const SingleCopy& single_copy_;
   std::size_t longest_copy_;
-  std::size_t shortest_single_copy_;
+  std::size_t shortest_trial_;
 };
 
 }  // namespace meshard::detail

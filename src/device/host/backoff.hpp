@@ -14,19 +14,19 @@ class Backoff {
   /// Spinning only delays a peer that needs this core, so crowded nodes do not spin.
   explicit Backoff(bool may_spin) : max_spins_(may_spin ? kSpins : 0) {}
 
-  [[nodiscard]] bool spinning() const { return polls_ < max_spins_; }
+  /// Whether the next pause may also do other business. Not the first few, since MPI may itself
+  /// yield in each call, and a rank that shares its core would then miss every other turn.
+  [[nodiscard]] bool has_time_to_spare() const { return polls_ == max_spins_ + kYieldsAlone; }
 
   void pause() {
-    if (spinning()) {
+    if (polls_ < max_spins_) {
       ++polls_;
       relax();
       return;
     }
     const Clock::time_point now = Clock::now();
-    if (polls_ == max_spins_) {
-      ++polls_;
-      since_ = now;
-    }
+    if (polls_ == max_spins_) since_ = now;
+    polls_ = std::min(polls_ + 1, max_spins_ + kYieldsAlone);
     // A nap is a small share of the time waited so far, which bounds what it can add.
     const Clock::duration waited = now - since_;
     if (waited < kYieldFor) {
@@ -40,6 +40,7 @@ class Backoff {
 
  private:
   static constexpr int kSpins = 256;
+  static constexpr int kYieldsAlone = 8;
   static constexpr std::chrono::milliseconds kYieldFor{2};
   static constexpr std::chrono::milliseconds kLongestNap{1};
 

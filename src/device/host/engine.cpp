@@ -35,7 +35,8 @@ Engine::Visit::~Visit() {
 
 void Engine::Visit::pause(Backoff& backoff) {
   try {
-    if (!backoff.spinning() && engine_.options_.while_waiting) engine_.options_.while_waiting();
+    if (backoff.has_time_to_spare() && engine_.options_.while_waiting)
+      engine_.options_.while_waiting();
   } catch (...) {
     // The caller will take its wait for over, and may free the buffers of the work it waited for.
     engine_.cancel_all(current_error());

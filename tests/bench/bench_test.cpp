@@ -1,0 +1,153 @@
+// Runs meshard-bench as a user does. No test looks at how long anything takes.
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "support/errors.hpp"
+#include "support/files.hpp"
+#include "support/process.hpp"
+
+namespace meshard::test {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Operation {
+  std::string name;
+  double bus_factor;  ///< On three ranks.
+};
+
+std::vector<Operation> operations() {
+  const double sliced = 2.0 / 3;
+  return {{"all_reduce", 2 * sliced},
+          {"reduce", 1},
+          {"reduce_scatter", sliced},
+          {"reduce_scatter_v", sliced},
+          {"all_gather", sliced},
+          {"all_gather_v", sliced},
+          {"gather", sliced},
+          {"broadcast", 1},
+          {"scatter", sliced},
+          {"all_to_all", sliced},
+          {"all_to_all_v", sliced},
+          {"send", 1},
+          {"exchange", 1}};
+}
+
+class Bench : public testing::Test {
+ protected:
+  /// Three ranks, at 12, 768 and 49152 bytes.
+  Json run(const Arguments& command, const Arguments& settings = {}) {
+    outcome = launch(3,
+                     command + Arguments{"-b", "12", "-e", "48K", "-f", "64", "-n", "2", "-w", "1",
+                                         "--json", file},
+                     settings);
+    EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    EXPECT_TRUE(mentions(outcome.out, {"Out of bounds values : 0 OK"}));
+    return Json::parse(read_file(file));
+  }
+
+  static testing::AssertionResult refuses(const Arguments& flags,
+                                          std::initializer_list<std::string> parts) {
+    return ends_in_one_error(launch(2, Arguments{BENCH} + flags), parts);
+  }
+
+  /// All ranks take the slower path to right results, and one says so.
+  static void expect_one_warning(const Outcome& slower, const std::string& cause) {
+    EXPECT_EQ(slower.status, 0) << slower.err;
+    const std::vector<std::string> log = lines_starting(slower.err, "meshard: ");
+    ASSERT_EQ(log.size(), 1U) << slower.err;
+    EXPECT_TRUE(mentions(log[0], {"slower path", cause}));
+  }
+
+  Scratch folder;
+  std::string file = folder.path() / "a \"result\".json";
+  Outcome outcome;
+};
+
+TEST_F(Bench, EveryOperationAgreesWithMpiAndFollowsTheFormulas) {
+  for (const Operation& operation : operations()) {
+    SCOPED_TRACE(operation.name);
+    const Json results = run({BENCH, operation.name, "--compare", "mpi", "-r", "1"})["results"];
+    ASSERT_EQ(results.size(), 3U);
+    const Json& last = results[2];
+    EXPECT_EQ(last["bytes"], 49152);
+    EXPECT_EQ(last["wrong"], 0);
+    EXPECT_TRUE(last["mpi_time_us"].is_number());
+    EXPECT_DOUBLE_EQ(last["busbw"], 49.152 / last["time_us"].get<double>() * operation.bus_factor);
+  }
+  EXPECT_TRUE(
+      mentions(outcome.out, {"size", "count", "redop", "algbw", "busbw", "#wrong", "in-place"}));
+  EXPECT_EQ(run({BENCH, "barrier", "--compare", "mpi"})["results"].size(), 1U);
+}
+
+TEST_F(Bench, TakesDTypesOpsAndBuffers) {
+  const Json json = run({BENCH, "reduce_scatter", "-d", "bfloat16", "--out-dtype", "f32", "-o",
+                         "avg", "--buffers", "library", "--compare", "mpi"});
+  EXPECT_EQ(json["results"][0]["bytes"], 12);
+  EXPECT_EQ(json["machine"]["ranks"], 3);
+  EXPECT_TRUE(mentions(json["versions"]["mpi"].get<std::string>(), {"MPI"}));
+  const Arguments nodes = {"MESHARD_PRETEND_NODES=0,1,1", "MESHARD_NOTE=\"\\\xFF"};
+  for (const Arguments& flags :
+       std::vector<Arguments>{{"allgather", "--out-dtype", "bf16"},
+                              {"bcast", "-d", "half", "--out-dtype", "double"},
+                              {"alltoall", "-d", "f8_e4m3"},
+                              {"all_reduce", "-d", "int8", "-o", "prod"},
+                              {"reduce", "-d", "c64", "-o", "avg"},
+                              {"all_reduce", "-d", "f16", "-o", "max"}}) {
+    EXPECT_EQ(run(Arguments{BENCH, "--compare", "mpi"} + flags, nodes)["machine"]["nodes"], 2);
+  }
+  EXPECT_TRUE(run({BENCH, "all_reduce"})["results"][0]["mpi_time_us"].is_null());
+}
+
+#ifdef SIMULATED_BENCH
+TEST_F(Bench, AgreesWithNcclOnGpus) {
+  const Arguments command = {SIMULATED_BENCH, "--device", "cuda", "--compare", "nccl"};
+  const Arguments settings = {"MESHARD_GPU_STAGING_BYTES=65536", "TEST_BLOCKING_NCCL=1"};
+  for (const Operation& operation : operations()) {
+    const Json json = run(command + Arguments{operation.name, "--buffers", "library"}, settings);
+    // NCCL has no such call.
+    EXPECT_EQ(json["results"][2]["nccl_time_us"].is_null(), operation.name == "reduce_scatter_v");
+  }
+  run(command + Arguments{"reduce_scatter", "-d", "bf16", "--out-dtype", "f32", "-o", "avg"},
+      settings);
+}
+#endif
+
+TEST_F(Bench, SaysWhatIsWrongWithItsFlags) {
+  EXPECT_TRUE(refuses({}, {"OP", "--help"}));
+  EXPECT_TRUE(
+      refuses({"all_reduse"}, {"\"all_reduse\" is not an operation", "all_reduce, reduce"}));
+  EXPECT_TRUE(refuses({"gather", "-b", "4X"}, {"-b is \"4X\"", "4K"}));
+  EXPECT_TRUE(refuses({"gather", "-b", "2M", "-e", "1M"}, {"more than the 1048576 of -e"}));
+  EXPECT_TRUE(refuses({"gather", "-b", "1", "-e", "4"}, {"no size up to -e"}));
+  EXPECT_TRUE(refuses({"gather", "-f", "1"}, {"-f is \"1\"", "from 2"}));
+  EXPECT_TRUE(refuses({"gather", "-r", "2"}, {"-r is \"2\"", "from 0 to 1"}));
+  EXPECT_TRUE(refuses({"gather", "-d", "i32", "--out-dtype", "f32"}, {"i32 cannot be cast"}));
+  EXPECT_TRUE(refuses({"all_reduce", "-d", "bool"}, {"bool can be moved, but not reduced"}));
+  EXPECT_TRUE(refuses({"gather", "--compare", "nccl"}, {"the peer for --compare is mpi"}));
+  EXPECT_TRUE(
+      refuses({"gather", "--json", folder.path() / "no" / "x"}, {"cannot write", "No such"}));
+}
+
+TEST_F(Bench, OneRankThatMayNotReadItsPeersSendsAllDownTheSlowerPath) {
+  const Arguments job = {BENCH, "all_gather", "-b", "1M", "-e", "1M", "-n", "4"};
+  expect_one_warning(launch(1, job + Arguments{":", "-n", "1", REFUSE_SINGLE_COPY} + job,
+                            {"OMPI_MCA_btl_vader_single_copy_mechanism=none"}),
+                     "rank 1 may not use process_vm_readv (Operation not permitted)");
+}
+
+TEST_F(Bench, DockersSmallSharedMemoryIsSlowerButNoCrash) {
+  const Arguments in_a_small_one = {
+      "unshare", "--mount", "sh", "-c", R"(mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@")",
+      "sh"};
+  if (execute(in_a_small_one + Arguments{"true"}).status != 0) GTEST_SKIP() << "needs root";
+  expect_one_warning(execute(in_a_small_one + Arguments{MPIEXEC, "-n", "4", BENCH, "all_reduce",
+                                                        "-b", "8", "-e", "32M", "-f", "2048", "-n",
+                                                        "1", "-w", "0", "--buffers", "library"}),
+                     "--shm-size");
+}
+
+}  // namespace
+}  // namespace meshard::test
