@@ -81,7 +81,7 @@ class Bench {
     const auto run_ours = [&](ConstView input, View output) { job.run(world_, input, output); };
     std::vector contestants = {apart(ours_, job, run_ours)};
     std::optional<PeerJob> peer_job;
-    if (peer_ && peer_->prepare(job)) {
+    if (theirs_ && peer_->prepare(job)) {
       const PeerJob& compared = peer_job.emplace(context_, *peer_, job);
       contestants.push_back(
           apart(*theirs_, job, [&](ConstView input, View output) { compared.run(input, output); }));

@@ -41,7 +41,7 @@ class Operand {
   static constexpr std::uint8_t kGuard = 0x5A;
 
   static std::size_t alignment_on_a_gpu(DType dtype) {
-    return size_of(dtype) / (is_complex(dtype) ? 2 : 1);
+    return std::max<std::size_t>(size_of(dtype) / (is_complex(dtype) ? 2 : 1), 1);
   }
 
   Buffer buffer_;

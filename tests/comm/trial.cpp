@@ -71,6 +71,10 @@ Trial::Trial(std::mt19937_64& random, int ranks, std::size_t longest, Kind of_ki
     if (is_float(from)) to = kFloatDTypes[random() % 4];
     if (is_complex(from)) to = random() % 2 == 0 ? DType::c64 : DType::c128;
   }
+  draw_counts(random, longest);
+}
+
+void Trial::draw_counts(std::mt19937_64& random, std::size_t longest) {
   const auto draw_count = [&] { return random() % ((longest >> (random() % 4 * 3)) + 1); };
   std::size_t count = draw_count();
   // Whole slices for all ranks take paths of their own.

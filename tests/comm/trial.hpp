@@ -66,6 +66,7 @@ struct Trial {
   std::vector<std::vector<std::size_t>> counts;
 
  private:
+  void draw_counts(std::mt19937_64& random, std::size_t longest);
   [[nodiscard]] bool gathers() const;
   [[nodiscard]] bool scatters() const;
   [[nodiscard]] std::vector<std::size_t> counts_into(int rank) const;

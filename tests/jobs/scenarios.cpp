@@ -64,7 +64,9 @@ void retry_after_a_timeout(const ms::Context& context, const std::function<void(
 }
 
 /// These run inside meshard::run.
-std::map<std::string, std::function<void(ms::Context&)>> programs() {
+using Programs = std::map<std::string, std::function<void(ms::Context&)>>;
+
+Programs programs() {
   return {
       {"sum", print_sum},
       {"throw_in_a_pass", throw_in_a_pass},
@@ -133,6 +135,12 @@ std::map<std::string, std::function<void(ms::Context&)>> programs() {
          context.world().all_reduce(values, values, {.stream = side});
          side.synchronize();
        }},
+  };
+}
+
+/// Their faults show late, or only when the context ends.
+Programs quiet_programs() {
+  return {
       {"different_ops_on_the_device",
        [](ms::Context& context) {
          const ms::Buffer values = context.allocate(8, ms::DType::f32);
@@ -233,7 +241,9 @@ int main(int argc, char** argv) {
   } else if (name == "before_mpi") {
     before_mpi();
   } else {
-    return ms::run(argc, argv, programs().at(name), {.device = ms::test::tested_device()});
+    Programs all = programs();
+    all.merge(quiet_programs());
+    return ms::run(argc, argv, all.at(name), {.device = ms::test::tested_device()});
   }
   return 0;
 }

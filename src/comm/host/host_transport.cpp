@@ -62,8 +62,8 @@ std::vector<std::byte*> after_the_wire(std::vector<std::byte*> parts, std::size_
 template <class StoredCall>
 class HostTransport::CollectiveTask final : public Task {
  public:
-  CollectiveTask(HostTransport& transport, const Call& call)
-      : transport_(&transport), call_(call) {}
+  CollectiveTask(HostTransport& transport, StoredCall call)
+      : transport_(&transport), call_(std::forward<StoredCall>(call)) {}
 
   Progress poll(Poller poller) override { return transport_->poll(call_, poller); }
   void cancel(const Error& cause) noexcept override { transport_->cancel(cause); }

@@ -38,7 +38,7 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   const DType dtype = call.input.dtype();
   const bool one_way = call.collective == Collective::reduce;
   const bool reads = !one_way || call.root == self_;
-  const bool sends = !one_way || call.root != self_;
+  const bool sends = call.root != self_;
   // In place, an all_reduce would overwrite what it has lent.
   const bool eager = call.collective == Collective::all_reduce ||
                      is_eager(pattern, slices.longest() * size_of(dtype));
