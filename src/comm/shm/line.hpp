@@ -28,6 +28,16 @@ struct alignas(kApart) Line {
     Flag(note.turn).store(static_cast<std::uint16_t>(turn), std::memory_order_release);
   }
 
+  /// Takes the line back from its last readers now, so that the next publish need not wait for
+  /// them.
+  void claim() {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" : : "m"(note));
+#else
+    __builtin_prefetch(&note, 1);
+#endif
+  }
+
   [[nodiscard]] const Note* note_of(std::uint64_t turn) {
     for (std::size_t byte = 0; byte < beside.size(); byte += kCacheLine)
       __builtin_prefetch(&beside[byte]);

@@ -40,6 +40,7 @@ std::byte* ShmWire::outbox(Pattern pattern, int peer, std::size_t bytes) {
 void ShmWire::post(const Note& note, Pattern /*pattern*/) {
   ++round_;
   line(self_, round_).publish(note, round_);
+  line(self_, round_ + 1).claim();
 }
 
 const Note* ShmWire::note_from(int peer, std::uint64_t round) {
