@@ -1,12 +1,17 @@
-set(simd_sources host/adamw.cpp host/cast.cpp host/norm.cpp host/reduce.cpp)
-meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp public_cast.cpp segment_table.cpp)
+set(simd_sources host/adamw.cpp host/cast.cpp host/norm.cpp host/random.cpp host/reduce.cpp)
+meshard_part(meshard-host-kernels ${simd_sources} host/box_copy.cpp host/launcher.cpp
+  box_copy.cpp public_cast.cpp segment_table.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
 
 # Highway has each of these include itself, once for every SIMD target.
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Or its square root and its comparisons keep the loop from being vectorised. No result changes.
+set_source_files_properties(host/random.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 
 if(MESHARD_WITH_CUDA)
-  meshard_part(meshard-cuda-kernels cuda/adamw.cu cuda/cast.cu cuda/norm.cu cuda/reduce.cu)
+  meshard_part(meshard-cuda-kernels
+    cuda/adamw.cu cuda/box_copy.cu cuda/cast.cu cuda/norm.cu cuda/random.cu cuda/reduce.cu)
   meshard_part(meshard-cuda-launcher cuda/launcher.cpp cuda/loading.cpp)
   target_link_libraries(meshard-cuda-launcher PRIVATE meshard-cuda-headers)
 endif()

@@ -3,13 +3,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kernels/on_both.hpp"
 #include "meshard/reduction.hpp"
-
-#ifdef __CUDACC__
-#define MESHARD_ON_BOTH __host__ __device__
-#else
-#define MESHARD_ON_BOTH
-#endif
 
 namespace meshard::kernels {
 

@@ -5,6 +5,8 @@
 
 #include "device/device.hpp"
 #include "kernels/adamw_step.hpp"
+#include "kernels/box_copy.hpp"
+#include "kernels/random.hpp"
 #include "kernels/segment.hpp"
 
 namespace meshard::kernels {
@@ -19,6 +21,15 @@ class Launcher {
   virtual void cast(Stream& stream, ConstView input, View output) const = 0;
 
   virtual void zero(Stream& stream, View output) const = 0;
+
+  /// Copies and casts a round's pieces, or zeroes them if the input is empty.
+  /// On a host stream, the table must outlive the work.
+  virtual void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
+                          std::size_t round) const = 0;
+
+  /// The box's input offsets are the indices of its numbers. The output is of a float dtype.
+  virtual void fill_random(Stream& stream, View output, const BoxCopy& box,
+                           const RandomFill& fill) const = 0;
 
   /// `workspace` holds kSquaresWorkspace f64.
   virtual void sum_squares(Stream& stream, ConstView values, ConstView segments,

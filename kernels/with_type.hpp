@@ -31,6 +31,30 @@ auto with_integer_type(DType dtype, Body body) {
   }
 }
 
+/// Calls body(In{}, Out{}) for the types that a cast between two dtypes works on: the parts of
+/// complex numbers, and plain bits where the dtypes are equal.
+template <class Body>
+void with_cast_types(DType from, DType to, Body body) {
+  if (is_complex(from)) {
+    from = from == DType::c64 ? DType::f32 : DType::f64;
+    to = to == DType::c64 ? DType::f32 : DType::f64;
+  }
+  if (from == to) {
+    switch (size_of(from)) {
+      case 1: body(std::uint8_t{}, std::uint8_t{}); break;
+      case 2: body(std::uint16_t{}, std::uint16_t{}); break;
+      case 4: body(std::uint32_t{}, std::uint32_t{}); break;
+      default: body(std::uint64_t{}, std::uint64_t{});
+    }
+    return;
+  }
+  with_float_type(from, [&]<class In>(In input) {
+    with_float_type(to, [&]<class Out>(Out output) {
+      if constexpr (!std::is_same_v<In, Out>) body(input, output);
+    });
+  });
+}
+
 /// The lanes that hold values on their way between two float types.
 template <class In, class Out>
 using LaneFor =

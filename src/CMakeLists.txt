@@ -6,7 +6,11 @@ meshard_part(meshard-base
   core/text.cpp
   core/views.cpp
   layout/boxes.cpp
+  layout/distribution.cpp
+  layout/exchange.cpp
+  layout/layout.cpp
   layout/mesh_shape.cpp
+  layout/transfer.cpp
   device/handles.cpp
   device/host/engine.cpp
   device/host/host_device.cpp
@@ -74,6 +78,15 @@ meshard_part(meshard-distributed
   comm/shm/pool.cpp
   comm/shm/single_copy.cpp
   comm/shm/windows.cpp
+  tensor/company.cpp
+  tensor/dist_tensor.cpp
+  tensor/fill.cpp
+  tensor/mover_plan.cpp
+  tensor/mover_run.cpp
+  tensor/packing.cpp
+  tensor/redistribution.cpp
+  tensor/tensor_state.cpp
+  tensor/whole.cpp
   checkpoint/catalog.cpp
   checkpoint/file.cpp
   checkpoint/load.cpp

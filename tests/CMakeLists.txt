@@ -2,10 +2,10 @@ find_package(GTest REQUIRED)
 include(programs.cmake)
 
 meshard_test_code(test-support STATIC
-  support/errors.cpp support/files.cpp support/process.cpp support/reference.cpp)
+  support/errors.cpp support/files.cpp support/process.cpp support/reference.cpp support/spread.cpp)
 meshard_test_code(test-machine-real OBJECT support/machine_real.cpp)
 meshard_test_code(kernel-tests OBJECT
-  kernels/cast_test.cpp kernels/optimizer_test.cpp kernels/reduce_test.cpp)
+  kernels/box_test.cpp kernels/cast_test.cpp kernels/optimizer_test.cpp kernels/reduce_test.cpp)
 
 if(MESHARD_WITH_CUDA)
   # It needs a GPU, so only ci/gpu runs it.
@@ -26,7 +26,8 @@ endif()
 # On the host alone.
 meshard_test(local
   checkpoint/safetensors_test.cpp comm/scaling_test.cpp core/core_test.cpp
-  device/host_stream_test.cpp fsdp/plan_test.cpp layout/layout_test.cpp)
+  device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
+  layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
 meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
 
@@ -38,6 +39,8 @@ meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-lar
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp
   comm/messages_test.cpp comm/trial.cpp)
+meshard_mpi_test(tensor HOST SIMULATOR RANDOM
+  tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
@@ -45,6 +48,13 @@ meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAK
 # A seventh is not exact in any dtype, and seven nodes make an incomplete tree.
 meshard_register(collectives-np7 COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:test-collectives>
   --gtest_brief=1 --gtest_filter=*Averages*:*OnAllRanks*)
+
+# Eight ranks make a mesh of three axes.
+foreach(suite IN ITEMS tensor tensor-simulated)
+  if(TARGET test-${suite})
+    meshard_register(${suite}-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8 $<TARGET_FILE:test-${suite}> --gtest_brief=1)
+  endif()
+endforeach()
 
 # On GPUs alone.
 if(MESHARD_WITH_CUDA)

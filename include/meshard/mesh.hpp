@@ -17,12 +17,13 @@ struct MeshState;
 }  // namespace detail
 
 struct MeshOptions {
-  /// The context rank at each position, row-major: each rank once. Empty means 0, 1, 2, ...
-  std::vector<int> rank_order{};
+  /// The context rank at each position, row-major: all of them, or some. Empty means 0, 1, 2, ...
+  std::vector<int> ranks{};
 };
 
 /// Ranks laid out on named axes, row-major: the last axis varies fastest.
 /// Copies name the same mesh, and so do meshes made with the same arguments.
+/// A rank that is not in a mesh can hold it, but has no coordinates, groups or sub-meshes in it.
 class Mesh {
  public:
   /// Collective over the context; all ranks give the same arguments. The sizes multiply to the
@@ -34,6 +35,8 @@ class Mesh {
 
   /// The context rank at each position, row-major.
   [[nodiscard]] const std::vector<int>& ranks() const;
+
+  [[nodiscard]] bool contains(int rank) const;
 
   [[nodiscard]] int size() const;
   [[nodiscard]] int size(std::string_view axis) const;
@@ -56,6 +59,9 @@ class Mesh {
   [[nodiscard]] Mesh submesh(std::initializer_list<std::string> axes) const {
     return submesh(std::vector<std::string>(axes));
   }
+
+  /// The slice at one coordinate of an axis, without that axis, whichever rank asks. Local.
+  [[nodiscard]] Mesh at(std::string_view axis, int coordinate) const;
 
  private:
   friend struct detail::Access;

@@ -18,14 +18,6 @@ struct CastRows {
   std::size_t count;
   Rows rows;
 
-  __device__ static Out convert(In value) {
-    if constexpr (std::is_same_v<In, Out>) {
-      return value;
-    } else {
-      return narrow<Out>(widen<LaneFor<In, Out>>(value));
-    }
-  }
-
   __device__ void operator()(Thread thread) const {
     for (std::size_t row = thread.row; row < rows.count; row += kMostRows) {
       const In* from = input + (row * rows.input_pitch);
@@ -35,7 +27,7 @@ struct CastRows {
         const Pack<In, kWidth> values = load_pack(from + index, width);
         Pack<Out, kWidth> results;
         for (std::size_t lane = 0; lane < kWidth; ++lane) {
-          results.at[lane] = convert(values.at[lane]);
+          results.at[lane] = convert<Out>(values.at[lane]);
         }
         store_pack(to + index, results);
       });
@@ -54,15 +46,6 @@ void cast_as(cudaStream_t stream, ConstView input, View output, Rows rows) {
           writes(spanning(output, rows.count, rows.output_pitch))});
 }
 
-void copy(cudaStream_t stream, ConstView input, View output, Rows rows) {
-  switch (size_of(input.dtype())) {
-    case 1: cast_as<std::uint8_t, std::uint8_t>(stream, input, output, rows); break;
-    case 2: cast_as<std::uint16_t, std::uint16_t>(stream, input, output, rows); break;
-    case 4: cast_as<std::uint32_t, std::uint32_t>(stream, input, output, rows); break;
-    default: cast_as<std::uint64_t, std::uint64_t>(stream, input, output, rows);
-  }
-}
-
 }  // namespace
 
 void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
@@ -72,14 +55,8 @@ void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
     output = detail::as_real(output);
     rows = {rows.count, 2 * rows.input_pitch, 2 * rows.output_pitch};
   }
-  if (input.dtype() == output.dtype()) {
-    copy(stream, input, output, rows);
-    return;
-  }
-  with_float_type(input.dtype(), [&]<class In>(In) {
-    with_float_type(output.dtype(), [&]<class Out>(Out) {
-      if constexpr (!std::is_same_v<In, Out>) cast_as<In, Out>(stream, input, output, rows);
-    });
+  with_cast_types(input.dtype(), output.dtype(), [&]<class In, class Out>(In, Out) {
+    cast_as<In, Out>(stream, input, output, rows);
   });
 }
 

@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/adamw_step.hpp"
+#include "kernels/box_copy.hpp"
+#include "kernels/random.hpp"
 #include "kernels/segment.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
@@ -21,6 +23,12 @@ struct Rows {
 
 /// The views are the first rows. They are identical or apart.
 void cast(cudaStream_t stream, ConstView input, View output, Rows rows = {});
+
+/// As the host's copy_box, for each piece of a round.
+void copy_boxes(cudaStream_t stream, ConstView input, View output, const BoxTable& table,
+                std::size_t round);
+
+void fill_random(cudaStream_t stream, View output, const BoxCopy& box, const RandomFill& fill);
 
 /// Terms of the output's count, which lie a pitch of elements apart.
 struct Reduction {

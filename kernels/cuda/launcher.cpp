@@ -38,6 +38,16 @@ class CudaLauncher final : public Launcher {
                        "cudaMemsetAsync");
   }
 
+  void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
+                  std::size_t round) const override {
+    cuda::copy_boxes(InUse(stream).native, input, output, table, round);
+  }
+
+  void fill_random(Stream& stream, View output, const BoxCopy& box,
+                   const RandomFill& fill) const override {
+    cuda::fill_random(InUse(stream).native, output, box, fill);
+  }
+
   void sum_squares(Stream& stream, ConstView values, ConstView segments,
                    View workspace) const override {
     cuda::sum_squares(InUse(stream).native, values, segments, workspace);

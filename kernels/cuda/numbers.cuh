@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "meshard/dtype.hpp"
+#include "kernels/with_type.hpp"
 
 namespace meshard::kernels::cuda {
 
@@ -35,6 +35,15 @@ __device__ T narrow(Lane value) {
     return {__nv_bfloat16_raw(__float2bfloat16_rn(value)).x};
   } else {
     return static_cast<T>(value);
+  }
+}
+
+template <class Out, class In>
+__device__ Out convert(In value) {
+  if constexpr (std::is_same_v<In, Out>) {
+    return value;
+  } else {
+    return narrow<Out>(widen<LaneFor<In, Out>>(value));
   }
 }
 

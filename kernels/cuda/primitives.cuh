@@ -45,9 +45,10 @@ __device__ inline void store_block_sum(double* place, double value) {
   *place = value;
 }
 
+// As a grid constant, a table in the body can be indexed without a copy in local memory.
 // With no least number of resident blocks, ptxas spills a few registers to fit one more.
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads, 2) kernel(const Body body) {
+__global__ void __launch_bounds__(kBlockThreads, 2) kernel(const __grid_constant__ Body body) {
   body(Thread{(std::size_t{blockIdx.x} * kBlockThreads) + threadIdx.x,
               std::size_t{gridDim.x} * kBlockThreads, blockIdx.x, blockIdx.y});
 }

@@ -4,6 +4,8 @@
 #include <span>
 
 #include "kernels/adamw_step.hpp"
+#include "kernels/box_copy.hpp"
+#include "kernels/random.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
@@ -35,6 +37,12 @@ inline void cast(ConstView input, View output, Stores stores = Stores::cached) {
     cast_in_lanes(input, output, stores);
   }
 }
+
+/// Casts the box from one view into the other, or zeroes it if the input is empty.
+void copy_box(ConstView input, View output, const BoxCopy& copy, Stores stores = Stores::cached);
+
+/// The box's input offsets are the indices of its numbers. The output is of a float dtype.
+void fill_random(View output, const BoxCopy& box, const RandomFill& fill);
 
 struct Reduction {
   /// At least one. Each has the output's count; one may be the output itself.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "device/host/host_stream.hpp"
 #include "kernels/host/kernels.hpp"
@@ -71,6 +72,36 @@ class HostLauncher final : public Launcher {
     launch(stream, output.count(), [=](std::size_t offset, std::size_t count) {
       const View piece = output.slice(offset, count);
       std::memset(piece.data(), 0, piece.bytes());
+    });
+  }
+
+  void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
+                  std::size_t round) const override {
+    std::size_t all = 0;
+    for (const BoxTable::Entry& entry : table.entries) all += entry.count_in(round);
+    // What is packed is read again at once.
+    const host::Stores stores = table.packed == BoxTable::Packed::output
+                                    ? host::Stores::cached
+                                    : host::stores_for(output.bytes());
+    launch(stream, all, [=, &table](std::size_t offset, std::size_t count) {
+      std::size_t before = 0;
+      table.for_each_piece(round, [&](BoxCopy piece) {
+        const std::size_t begin = std::max(before, offset);
+        const std::size_t end = std::min(before + piece.count, offset + count);
+        piece.begin += begin - before;
+        before += std::exchange(piece.count, end - begin);
+        if (begin < end) host::copy_box(input, output, piece, stores);
+      });
+    });
+  }
+
+  void fill_random(Stream& stream, View output, const BoxCopy& box,
+                   const RandomFill& fill) const override {
+    launch(stream, box.count, [=](std::size_t offset, std::size_t count) {
+      BoxCopy piece = box;
+      piece.begin += offset;
+      piece.count = count;
+      host::fill_random(output, piece, fill);
     });
   }
 

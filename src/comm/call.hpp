@@ -63,6 +63,8 @@ struct Call {
   Op op = Op::sum;
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
+  /// Set by a layer above, alike on all ranks, to divide an average by another number than theirs.
+  int divisor = 0;
   /// Set by a layer above that has no further use for the input.
   bool may_overwrite_input = false;
   int root = kNobody;
@@ -108,6 +110,11 @@ struct Call {
     const DType from_dtype = signature.input_dtype;
     return size_of(from_dtype) < size_of(signature.output_dtype) ? from_dtype
                                                                  : signature.output_dtype;
+  }
+
+  [[nodiscard]] double divisor_on(int size) const {
+    if (op != Op::avg) return 1;
+    return divisor != 0 ? divisor : size;
   }
 
   /// Works out the signature from the rest.

@@ -15,7 +15,8 @@ GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
     : runtime_(runtime),
       members_(std::move(members)),
       setup_(comm, members_.ranks, members_.describe(), runtime.waiter()),
-      starts_(2 * (members_.ranks.size() + 1)) {}
+      starts_(2 * (members_.ranks.size() + 1)),
+      enqueued_starts_(starts_.size()) {}
 
 void GroupState::connect() {
   lane(Device::host).transport = std::make_unique<HostTransport>(runtime_, members_, setup_);
@@ -114,8 +115,10 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
   try {
     check_usable();
     std::vector<std::size_t>* starts = &starts_;
-    if (!blocking && counts.of_input.size() + counts.of_output.size() > 0) {
-      auto own = std::make_shared<std::vector<std::size_t>>(starts_.size());
+    // Only the host reads them after the call is enqueued.
+    if (!call.stream.empty() && stream->device() == Device::host &&
+        counts.of_input.size() + counts.of_output.size() > 0) {
+      std::shared_ptr own = enqueued_starts_.take();
       starts = own.get();
       call.kept_starts = std::move(own);
     }

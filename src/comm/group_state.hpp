@@ -6,6 +6,7 @@
 #include "comm/arguments.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
+#include "comm/starts_pool.hpp"
 #include "comm/transport.hpp"
 
 namespace meshard::detail {
@@ -44,6 +45,9 @@ class GroupState {
   /// Without a stream, it is done on return.
   void submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts = {});
 
+  /// Makes room for this many pending calls with uneven slices, on host streams.
+  void reserve_uneven(std::size_t calls) { enqueued_starts_.reserve(calls); }
+
  private:
   /// A group's calls on one device.
   struct Lane {
@@ -62,7 +66,8 @@ class GroupState {
   SetupChannel setup_;
   std::array<Lane, 2> lanes_;
   std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
-  std::uint64_t gpu_history_ = 0;    ///< A hash of all collectives on the GPU.
+  StartsPool enqueued_starts_;
+  std::uint64_t gpu_history_ = 0;  ///< A hash of all collectives on the GPU.
   /// Hashes of what was sent to single ranks, less those of what was received: 0 over the group.
   std::uint64_t balance_ = 0;
   std::optional<Error> late_mismatch_;

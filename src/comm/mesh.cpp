@@ -3,31 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "comm/runtime.hpp"
+#include "comm/mesh_state.hpp"
 #include "core/access.hpp"
 #include "core/text.hpp"
-#include "layout/mesh_shape.hpp"
 
 namespace meshard {
-
-namespace detail {
-
-struct MeshState {
-  std::shared_ptr<Runtime> runtime;
-  /// Tells the groups of different meshes apart. A sub-mesh has its parent's, and so its groups.
-  std::string identity;
-  MeshShape shape;
-  std::vector<int> ranks;
-  int position = 0;
-
-  [[nodiscard]] std::vector<int> ranks_along(const std::vector<std::string>& axes) const {
-    std::vector<int> slice = shape.slice(position, axes);
-    for (int& entry : slice) entry = ranks[entry];
-    return slice;
-  }
-};
-
-}  // namespace detail
 
 using detail::Access;
 using detail::MeshState;
@@ -39,17 +19,12 @@ std::vector<int> checked_order(std::vector<int> order, int size) {
     order.resize(size);
     std::iota(order.begin(), order.end(), 0);
   }
-  if (std::ssize(order) != size) {
-    detail::refuse("the mesh's rank order lists {}, but the world has {}",
-                   detail::counted(order.size(), "rank"), size);
-  }
   std::vector<bool> seen(size);
   for (const int rank : order) {
     if (rank < 0 || rank >= size) {
-      detail::refuse("the mesh's rank order lists rank {}, but ranks run from 0 to {}", rank,
-                     size - 1);
+      detail::refuse("the mesh lists rank {}, but ranks run from 0 to {}", rank, size - 1);
     }
-    if (seen[rank]) detail::refuse("the mesh's rank order lists rank {} twice", rank);
+    if (seen[rank]) detail::refuse("the mesh lists rank {} twice", rank);
     seen[rank] = true;
   }
   return order;
@@ -59,7 +34,8 @@ std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> run
                                             std::string identity, detail::MeshShape shape,
                                             std::vector<int> ranks) {
   const auto own = std::find(ranks.begin(), ranks.end(), runtime->topology().rank);
-  const auto position = static_cast<int>(own - ranks.begin());
+  std::optional<int> position;
+  if (own != ranks.end()) position = static_cast<int>(own - ranks.begin());
   return std::make_shared<const MeshState>(MeshState{.runtime = std::move(runtime),
                                                      .identity = std::move(identity),
                                                      .shape = std::move(shape),
@@ -69,17 +45,33 @@ std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> run
 
 }  // namespace
 
+int MeshState::own_position() const {
+  if (!position) {
+    detail::refuse("rank {} is not in the mesh {}, which has {}; ask Mesh::contains first",
+                   runtime->topology().rank, detail::describe_axes(shape.axes()),
+                   detail::describe_ranks(ranks));
+  }
+  return *position;
+}
+
+std::vector<int> MeshState::ranks_along(const std::vector<std::string>& axes) const {
+  std::vector<int> slice = shape.slice(own_position(), axes);
+  for (int& entry : slice) entry = ranks[entry];
+  return slice;
+}
+
 Mesh::Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options) {
   const std::shared_ptr<detail::Runtime>& runtime = Access::pointer(context);
   const detail::SetupTurn turn = runtime->take_setup_turn();
   runtime->world().setup().agree(
-      "making a mesh", fmt::format("axes {}\nrank order [{}]", detail::describe_axes(axes),
-                                   detail::join(options.rank_order)));
-  detail::MeshShape shape(axes, context.size());
-  std::vector<int> ranks = checked_order(options.rank_order, context.size());
+      "making a mesh",
+      fmt::format("axes {}\nranks [{}]", detail::describe_axes(axes), detail::join(options.ranks)));
+  std::vector<int> ranks = checked_order(options.ranks, context.size());
+  detail::MeshShape shape(axes, static_cast<int>(ranks.size()), !options.ranks.empty());
   std::string identity = fmt::format("{} {}", detail::describe_axes(shape.axes()),
                                      detail::fingerprint(detail::join(ranks)));
   state_ = make_state(runtime, std::move(identity), std::move(shape), std::move(ranks));
+  if (!state_->position) return;
   // Made now, while all ranks are here, so that asking for one later needs no one else.
   for (const Axis& axis : axes) static_cast<void>(group(axis.name));
 }
@@ -89,9 +81,11 @@ const std::vector<int>& Mesh::ranks() const { return Access::state(*this).ranks;
 int Mesh::size() const { return static_cast<int>(ranks().size()); }
 int Mesh::size(std::string_view axis) const { return Access::state(*this).shape.size(axis); }
 
+bool Mesh::contains(int rank) const { return std::ranges::count(ranks(), rank) > 0; }
+
 int Mesh::coordinate(std::string_view axis) const {
   const MeshState& state = Access::state(*this);
-  return state.shape.coordinate(state.position, axis);
+  return state.shape.coordinate(state.own_position(), axis);
 }
 
 Group Mesh::group(std::string_view axis) const { return group({std::string(axis)}); }
@@ -108,6 +102,27 @@ Mesh Mesh::submesh(const std::vector<std::string>& axes) const {
   std::vector<Axis> kept_axes;
   kept_axes.reserve(axes.size());
   for (const std::string& axis : axes) kept_axes.push_back({.name = axis, .size = size(axis)});
+  detail::MeshShape shape(std::move(kept_axes), static_cast<int>(kept_ranks.size()));
+  return Access::make<Mesh>(
+      make_state(state.runtime, state.identity, std::move(shape), std::move(kept_ranks)));
+}
+
+Mesh Mesh::at(std::string_view axis, int coordinate) const {
+  const MeshState& state = Access::state(*this);
+  if (coordinate < 0 || coordinate >= size(axis)) {
+    detail::refuse("the axis \"{}\" has no coordinate {}: they run from 0 to {}", axis, coordinate,
+                   size(axis) - 1);
+  }
+  std::vector<Axis> kept_axes = axes();
+  kept_axes.erase(kept_axes.begin() + state.shape.index_of(axis));
+  if (kept_axes.empty()) {
+    detail::refuse("the mesh has no axis but \"{}\", and a slice of it would have none", axis);
+  }
+  std::vector<int> kept_ranks;
+  for (int position = 0; position < size(); ++position) {
+    if (state.shape.coordinate(position, axis) == coordinate)
+      kept_ranks.push_back(state.ranks[position]);
+  }
   detail::MeshShape shape(std::move(kept_axes), static_cast<int>(kept_ranks.size()));
   return Access::make<Mesh>(
       make_state(state.runtime, state.identity, std::move(shape), std::move(kept_ranks)));

@@ -62,9 +62,16 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Takes over a new communicator, to free it at the end.
   MPI_Comm keep(MPI_Comm comm);
 
-  /// Takes over something with pending work of its own from a destructor that may not wait.
-  /// It is destroyed by release_retired, or at the end.
-  void retire(std::shared_ptr<void> owner);
+  /// The handle for an owner of pending work, who keeps the runtime alive and whose destructor
+  /// waits. If an exception unwinds the last copy, the runtime takes the owner over, until
+  /// release_retired or the end.
+  template <class Owner>
+  std::shared_ptr<Owner> handle_that_retires(std::shared_ptr<Owner> owner) {
+    return {owner.get(), [this, owner](Owner* /*same*/) mutable {
+              if (std::uncaught_exceptions() > 0) retire(owner);
+              owner.reset();
+            }};
+  }
   void release_retired();
 
   /// Finishes pending work and waits for all ranks to do so. Throws if one stays away, or if a
@@ -80,6 +87,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void connect(MPI_Comm comm, const ContextOptions& options);
   void check_progress_mode() const;
   void watch_finalize();
+  void retire(std::shared_ptr<void> owner);
   void drain();
   void finish();
   [[nodiscard]] const Error* failure() const;

@@ -14,6 +14,9 @@ inline constexpr std::size_t kPage = 4096;
 /// The most elements in a view or tensor, well within what a view can count.
 inline constexpr std::size_t kMaxCount = std::size_t{1} << 54;
 
+/// Of a distributed tensor, whose boxes must fit into a GPU kernel's arguments.
+inline constexpr std::size_t kMostDimensions = 8;
+
 constexpr std::size_t ceil_div(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
 constexpr std::size_t round_up(std::size_t value, std::size_t to) {
   return ceil_div(value, to) * to;

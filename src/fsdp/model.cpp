@@ -26,12 +26,8 @@ Model::Model(Group group, const FsdpOptions& options)
 // An exception that unwinds a model must not wait for its prefetches. Dropping them would fail the
 // group, or not, by timing. They use only the model's own memory, so the runtime takes that over.
 std::shared_ptr<Model> Model::make(const Group& group, const FsdpOptions& options) {
-  auto model = std::make_shared<Model>(group, options);
-  return {model.get(), [model](Model* /*same*/) mutable {
-            Runtime& runtime = Access::state(model->group_).runtime();
-            if (std::uncaught_exceptions() > 0) runtime.retire(model);
-            model.reset();
-          }};
+  return Access::state(group).runtime().handle_that_retires(
+      std::make_shared<Model>(group, options));
 }
 
 Blueprint& Model::before_build(std::string_view call) {

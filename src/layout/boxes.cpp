@@ -5,14 +5,6 @@
 namespace meshard::detail {
 namespace {
 
-std::vector<std::int64_t> strides_of(const Shape& shape) {
-  std::vector<std::int64_t> strides(shape.size(), 1);
-  for (std::size_t dim = shape.size(); dim > 1; --dim) {
-    strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
-  }
-  return strides;
-}
-
 /// The largest box that starts at the range's first element and stays within the range.
 Box leading_box(const Shape& shape, const std::vector<std::int64_t>& strides, FlatRange range) {
   Box box{.offset = Shape(shape.size(), 0), .shape = shape};
@@ -28,6 +20,21 @@ Box leading_box(const Shape& shape, const std::vector<std::int64_t>& strides, Fl
 }
 
 }  // namespace
+
+std::vector<std::int64_t> strides_of(const Shape& shape) {
+  std::vector<std::int64_t> strides(shape.size(), 1);
+  for (std::size_t dim = shape.size(); dim > 1; --dim) {
+    strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
+  }
+  return strides;
+}
+
+FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part) {
+  const auto start = [&](std::int64_t of) {
+    return (count / parts * of) + std::min(of, count % parts);
+  };
+  return {.begin = start(part), .count = start(part + 1) - start(part)};
+}
 
 std::vector<Box> boxes_of_range(const Shape& shape, FlatRange range) {
   const std::vector<std::int64_t> strides = strides_of(shape);

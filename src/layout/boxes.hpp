@@ -16,6 +16,12 @@ struct FlatRange {
   friend bool operator==(const FlatRange&, const FlatRange&) = default;
 };
 
+/// Of a dense array: the elements from one index to the next, in each dimension.
+std::vector<std::int64_t> strides_of(const Shape& shape);
+
+/// One of the parts of `count` elements whose lengths differ by at most 1.
+FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part);
+
 /// The range as at most 2 x ndim - 1 boxes, in order. None is empty.
 std::vector<Box> boxes_of_range(const Shape& shape, FlatRange range);
 

@@ -59,7 +59,7 @@ std::string describe_axes(const std::vector<Axis>& axes) {
   return join(entries, ",");
 }
 
-MeshShape::MeshShape(std::vector<Axis> axes, int positions) : axes_(std::move(axes)) {
+MeshShape::MeshShape(std::vector<Axis> axes, int positions, bool listed) : axes_(std::move(axes)) {
   check_axes(axes_);
   std::int64_t fixed = 1;
   Axis* inferred = nullptr;
@@ -71,22 +71,20 @@ MeshShape::MeshShape(std::vector<Axis> axes, int positions) : axes_(std::move(ax
     }
   }
   if (inferred != nullptr ? positions % fixed != 0 : positions != fixed) {
-    refuse("the mesh {} needs {}{}, but the world has {}; change the mesh or mpirun's -np",
-           describe_axes(axes_), inferred != nullptr ? "a multiple of " : "",
-           counted(fixed, "rank"), positions);
+    refuse("the mesh {} needs {}{}, but {} has {}; change the mesh or {}", describe_axes(axes_),
+           inferred != nullptr ? "a multiple of " : "", counted(fixed, "rank"),
+           listed ? "its list of ranks" : "the world", positions,
+           listed ? "the list" : "mpirun's -np");
   }
   if (inferred != nullptr) inferred->size = static_cast<int>(positions / fixed);
-}
-
-int MeshShape::coordinate(int position, std::string_view axis) const {
-  return position / stride(axis) % size(axis);
+  for (const Axis& axis : axes_) strides_.push_back(positions /= axis.size);
 }
 
 std::vector<int> MeshShape::slice(int position, const std::vector<std::string>& axes) const {
   if (axes.empty()) refuse("name at least one axis of the mesh {}", describe_axes(axes_));
   std::vector<int> positions = {position};
   for (const std::string& axis : axes) {
-    const int step = stride(axis);
+    const int step = stride(index_of(axis));
     const int own = coordinate(position, axis);
     const int length = size(axis);
     if (std::count(axes.begin(), axes.end(), axis) > 1) {
@@ -101,19 +99,11 @@ std::vector<int> MeshShape::slice(int position, const std::vector<std::string>& 
   return positions;
 }
 
-std::size_t MeshShape::index_of(std::string_view axis) const {
-  for (std::size_t index = 0; index < axes_.size(); ++index) {
+int MeshShape::index_of(std::string_view axis) const {
+  for (int index = 0; index < std::ssize(axes_); ++index) {
     if (axes_[index].name == axis) return index;
   }
   refuse("unknown axis \"{}\": the mesh is {}", axis, describe_axes(axes_));
-}
-
-int MeshShape::stride(std::string_view axis) const {
-  int step = 1;
-  for (std::size_t later = index_of(axis) + 1; later < axes_.size(); ++later) {
-    step *= axes_[later].size;
-  }
-  return step;
 }
 
 }  // namespace detail

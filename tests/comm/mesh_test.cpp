@@ -35,7 +35,7 @@ TEST_F(Meshes, GroupsFollowTheAxes) {
 
 TEST_F(Meshes, ARankOrderPlacesTheRanks) {
   NEEDS_RANKS(size == 4);
-  const Mesh mesh(context, {{"a", 2}, {"b", 2}}, {.rank_order = {2, 0, 3, 1}});
+  const Mesh mesh(context, {{"a", 2}, {"b", 2}}, {.ranks = {2, 0, 3, 1}});
   EXPECT_EQ(roll_call(mesh.group({"a", "b"})), (std::vector{2, 0, 3, 1}));
   EXPECT_EQ(roll_call(mesh.group("a")), (rank >= 2 ? std::vector{2, 3} : std::vector{0, 1}));
   EXPECT_EQ(mesh.coordinate("a"), rank % 2);
@@ -58,6 +58,32 @@ TEST_F(Meshes, SubMeshesAreSlicesThroughThisRank) {
   EXPECT_TRUE(refused({"unknown axis \"pp\""}, [&] { std::ignore = stage.group("pp"); }));
 }
 
+TEST_F(Meshes, AMeshCanLeaveRanksOut) {
+  NEEDS_RANKS(size >= 3);
+  const Mesh mesh(context, {{"dp", kRest}}, {.ranks = {2, 0}});
+  ASSERT_EQ(mesh.contains(rank), rank == 0 || rank == 2);
+  if (mesh.contains(rank)) {
+    EXPECT_EQ(roll_call(mesh.group("dp")), (std::vector{2, 0}));
+    return;
+  }
+  const std::string outside = "rank " + std::to_string(rank) + " is not in the mesh dp=2";
+  EXPECT_TRUE(refused({outside, "ranks 0, 2"}, [&] { std::ignore = mesh.group("dp"); }));
+  EXPECT_TRUE(refused({outside}, [&] { std::ignore = mesh.coordinate("dp"); }));
+}
+
+TEST_F(Meshes, AllRanksCanNameASliceAtACoordinate) {
+  NEEDS_RANKS(size == 6);
+  const Mesh mesh(context, {{"dp", 3}, {"pp", 2}});
+  const Mesh stage = mesh.at("pp", 1);
+  EXPECT_EQ(stage.axes(), (std::vector<Axis>{{"dp", 3}}));
+  EXPECT_EQ(stage.ranks(), (std::vector{1, 3, 5}));
+  if (stage.contains(rank)) {
+    EXPECT_EQ(roll_call(stage.group("dp")), stage.ranks());
+  }
+  EXPECT_TRUE(refused({"no coordinate 2", "0 to 1"}, [&] { std::ignore = mesh.at("pp", 2); }));
+  EXPECT_TRUE(refused({"no axis but \"dp\""}, [&] { std::ignore = stage.at("dp", 0); }));
+}
+
 TEST_F(Meshes, OneRankCanLookUpAnAxisAlone) {
   const Mesh mesh(context, {{"dp", kRest}});
   if (rank == size - 1) {
@@ -69,7 +95,8 @@ TEST_F(Meshes, BadMeshesAreRefusedAndTheContextLivesOn) {
   const std::string have = "the world has " + std::to_string(size);
   EXPECT_TRUE(refused({"dp=7 needs 7 ranks", have}, [&] { Mesh(context, {{"dp", 7}}); }));
   const auto ordered = [&](const std::vector<int>& order) { Mesh(context, {{"dp"}}, {order}); };
-  EXPECT_TRUE(refused({"lists 9 ranks", have}, [&] { ordered(std::vector<int>(9)); }));
+  EXPECT_TRUE(refused({"dp=2 needs 2 ranks, but its list of ranks has 1"},
+                      [&] { Mesh(context, {{"dp", 2}}, {.ranks = {0}}); }));
   EXPECT_TRUE(refused({"lists rank -1"}, [&] { ordered(std::vector<int>(size, -1)); }));
   if (size > 1) {
     EXPECT_TRUE(refused({"rank 0 twice"}, [&] { ordered(std::vector<int>(size)); }));

@@ -168,6 +168,24 @@ TEST_P(Allocations, NoneInABlockingCallAfterTheFirst) {
   EXPECT_EQ(allocations_in(calls), 0);
 }
 
+TEST_P(Allocations, NoneInARedistributionAfterTheFirst) {
+  const Mesh mesh(context, {{"a", size % 2 == 0 ? 2 : 1}, {"b", kRest}});
+  const DistTensor target(mesh, {30, 50}, DType::bf16, {{}, {"b", "a"}});
+  for (const Layout& layout : {Layout({Shard(0), Shard(0)}), Layout({Shard(0), Partial()})}) {
+    const DistTensor source(mesh, {30, 50}, DType::f32, layout);
+    const Redistribution plan(source, target, {.scratch_bytes = 500});
+    const Stream side = context.make_stream("side");
+    const auto runs = [&] {
+      plan.run(source, target, {side});
+      plan.run(source, target);
+    };
+    runs();
+    // Queues get longest when a rank is late.
+    if (rank == 0) fall_behind();
+    EXPECT_EQ(allocations_in(runs), 0);
+  }
+}
+
 RUN_IN_ALL_PLACEMENTS(Allocations);
 
 }  // namespace

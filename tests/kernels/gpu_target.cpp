@@ -73,11 +73,28 @@ void adamw_on_gpu(const kernels::AdamWTensors& tensors, const kernels::AdamWStep
                        table_of_one(tensors.value.count()).view(), step);
 }
 
+// As more boxes than one launch takes.
+void copy_box_on_gpu(ConstView input, View output, const kernels::BoxCopy& copy,
+                     kernels::host::Stores /*stores*/) {
+  kernels::BoxTable table;
+  const std::size_t step = detail::ceil_div(copy.count, copy.count % 2 == 0 ? 1 : 20);
+  for (std::size_t done = 0; done < copy.count; done += step) {
+    kernels::BoxCopy& piece = table.entries.emplace_back(kernels::BoxTable::Entry{copy, step}).all;
+    piece.begin += done;
+    piece.count -= done;
+  }
+  kernels::cuda::copy_boxes(nullptr, Mirror(input).view(), Mirror(output).view(), table, 0);
+}
+
+void fill_random_on_gpu(View output, const kernels::BoxCopy& box, const kernels::RandomFill& fill) {
+  kernels::cuda::fill_random(nullptr, Mirror(output).view(), box, fill);
+}
+
 }  // namespace
 
 std::vector<Target> targets() {
   return {{"Gpu", 0, select_gpu, cast_on_gpu, reduce_on_gpu, sum_of_squares_on_gpu, scale_on_gpu,
-           adamw_on_gpu}};
+           adamw_on_gpu, copy_box_on_gpu, fill_random_on_gpu}};
 }
 
 }  // namespace meshard::test

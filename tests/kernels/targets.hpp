@@ -27,6 +27,8 @@ struct Target {
   decltype(&kernels::host::sum_of_squares) sum_of_squares = nullptr;
   decltype(&kernels::host::scale) scale = nullptr;
   decltype(&kernels::host::adamw) adamw = nullptr;
+  decltype(&kernels::host::copy_box) copy_box = nullptr;
+  decltype(&kernels::host::fill_random) fill_random = nullptr;
 
   void cast(ConstView input, View output, kernels::host::Stores stores = {}) const {
     cast_with(input, output, stores);

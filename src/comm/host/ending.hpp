@@ -12,7 +12,7 @@ inline kernels::host::Reduction ending_of(const Call& call, const Members& membe
   return {.inputs = terms,
           .input_dtype = dtype,
           .output = output,
-          .divisor = call.op == Op::avg ? members.size() : 1.0,
+          .divisor = call.divisor_on(members.size()),
           .accumulate = call.accumulate,
           .op = call.op,
           .stores = stores};

@@ -28,7 +28,7 @@ struct GpuCall {
   [[nodiscard]] kernels::cuda::Reduction ending(ConstView sum, View output) const {
     return {.first = sum,
             .output = output,
-            .divisor = call.op == Op::avg ? members.size() : 1.0,
+            .divisor = call.divisor_on(members.size()),
             .accumulate = call.accumulate,
             .op = call.op};
   }

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "meshard/layout.hpp"
+#include "meshard/mesh.hpp"
+#include "meshard/shape.hpp"
+#include "meshard/view.hpp"
+
+namespace meshard {
+
+namespace detail {
+struct TensorState;
+}  // namespace detail
+
+/// The part of a tensor that a context rank holds. Local, for any rank. An empty part has a size
+/// of 0, and so has each dimension on a rank that is not in the mesh.
+[[nodiscard]] Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout, int rank);
+
+/// An element's index in each dimension of the whole tensor.
+using Index = std::span<const std::int64_t>;
+
+/// The application's memory for one rank's part of a tensor.
+struct LocalArray {
+  View data;
+  Shape shape;  ///< Of the part, without ghost cells.
+
+  /// The elements from one index to the next, in each dimension. By default the part is dense and
+  /// row-major. Any order of the dimensions works, and the last one is fastest with a stride of 1.
+  std::vector<std::int64_t> strides{};
+
+  std::int64_t first = 0;  ///< The element of `data` at which the part begins.
+};
+
+struct TensorOptions {
+  std::optional<Device> device{};  ///< By default the context's.
+};
+
+struct RedistributeOptions {
+  std::optional<DType> dtype{};  ///< By default the source's.
+  std::optional<Mesh> mesh{};    ///< By default the source's.
+};
+
+/// A tensor of up to 8 dimensions, spread over a mesh. Copies name the same tensor.
+///
+/// Its collective calls are made by all ranks of the mesh, in one order and with the same
+/// arguments. Other ranks may make them too: they hold nothing, and take no part. An argument that
+/// one rank refuses is an error on all. Calls block; on a GPU they run on CUDA's legacy default
+/// stream. Ranks and roots are those of the context.
+class DistTensor {
+  using Caller = std::source_location;
+
+ public:
+  DistTensor() = default;
+
+  /// Collective. Zeroed storage of its own, as from Group::allocate.
+  DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const Layout& layout = {},
+             const TensorOptions& options = {});
+
+  /// Collective. The memory must outlive the tensor's use, and gives its dtype and device.
+  /// Nothing between the part's elements is ever read or written.
+  [[nodiscard]] static DistTensor wrap(const Mesh& mesh, const Shape& shape, const Layout& layout,
+                                       const LocalArray& memory);
+
+  [[nodiscard]] const Mesh& mesh() const;
+  [[nodiscard]] const Shape& shape() const;
+  [[nodiscard]] const Layout& layout() const;
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Device device() const;
+
+  /// This rank's part, and any rank's. Both are local.
+  [[nodiscard]] const Box& box() const;
+  [[nodiscard]] Box box_of(int rank) const;
+
+  /// The part's elements, dense and row-major. Throws for wrapped memory that is not.
+  [[nodiscard]] View local() const;
+
+  /// The memory from the part's first element on, and the part's strides in it. A tensor's own
+  /// storage is padded at its end, with zeros, to one length on all ranks of the mesh.
+  [[nodiscard]] View storage() const;
+  [[nodiscard]] const std::vector<std::int64_t>& strides() const;
+
+  /// Local. Sets each element to `value_at(Index)`, which runs on the host. A float is rounded to a
+  /// float or complex dtype; an integer also wraps into an integer dtype.
+  template <class Function>
+  void fill(Function value_at) const {
+    using Result = std::remove_cvref_t<std::invoke_result_t<Function&, Index>>;
+    using Integer = std::conditional_t<std::is_signed_v<Result>, std::int64_t, std::uint64_t>;
+    using Held = std::conditional_t<std::is_integral_v<Result>, Integer, Result>;
+    fill_rows(kDTypeOf<Held>, [&](std::span<std::int64_t> index, View row) {
+      for (Held& value : row.as<Held>()) {
+        value = value_at(Index(index));
+        if (!index.empty()) ++index.back();
+      }
+    });
+  }
+
+  /// Local. Random floats, or parts of complex numbers, whose bits depend only on the arguments,
+  /// the dtype and the element's place in the whole tensor. Give each tensor a seed of its own.
+  void fill_uniform(std::uint64_t seed, double low = 0, double high = 1) const;  ///< Below `high`.
+  void fill_normal(std::uint64_t seed, double mean = 0, double deviation = 1) const;
+
+  /// Collective. `whole` is the whole tensor, row-major, on the host or on the tensor's device, and
+  /// may have another float dtype. Only the root's counts, but for all_gather.
+  void scatter(ConstView whole, int root, Caller caller = Caller::current()) const;
+  void gather(View whole, int root, Caller caller = Caller::current()) const;
+  void all_gather(View whole, Caller caller = Caller::current()) const;
+
+  /// Collective over both meshes. A new tensor with this one's value.
+  [[nodiscard]] DistTensor redistribute(const Layout& layout,
+                                        const RedistributeOptions& options = {},
+                                        Caller caller = Caller::current()) const;
+
+  /// The same into this tensor. To do it often, or on a stream, keep a Redistribution.
+  void copy_from(const DistTensor& source, Caller caller = Caller::current()) const;
+
+ private:
+  friend struct detail::Access;
+  using RowFiller = std::function<void(std::span<std::int64_t> first, View row)>;
+  void fill_rows(DType given, const RowFiller& filler) const;
+
+  std::shared_ptr<const detail::TensorState> state_;
+};
+
+}  // namespace meshard

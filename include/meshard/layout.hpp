@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "meshard/reduction.hpp"
+
+namespace meshard {
+
+/// A mesh axis of size k that cuts a dimension of a tensor. It cuts each piece that the axes before
+/// it left, of n elements, into k of ceil(n / k). So the last ones can be short or empty.
+struct Cut {
+  Cut(const char* name) : axis(name) {}
+  Cut(std::string name) : axis(std::move(name)) {}
+
+  /// Cuts before these indices of the whole dimension instead, in ascending order: k - 1 of them
+  /// for each piece that the axes before it left.
+  Cut(std::string name, std::vector<std::int64_t> at)
+      : axis(std::move(name)), points(std::move(at)) {}
+
+  std::string axis;
+  std::vector<std::int64_t> points;
+
+  friend bool operator==(const Cut&, const Cut&) = default;
+};
+
+/// For each dimension of a tensor, the axes that cut it, first cut first.
+using Split = std::vector<std::vector<Cut>>;
+
+/// Reads a split as a command line gives it: "tp+dp,-" cuts the first of two dimensions by tp and
+/// then by dp, and "x:3:7" cuts by x before the indices 3 and 7.
+[[nodiscard]] Split parse_split(std::string_view text);
+
+/// An axis whose ranks each hold a term. The tensor's value is their reduction by `op`.
+struct PartialAxis {
+  std::string axis;
+  Op op = Op::sum;
+
+  friend bool operator==(const PartialAxis&, const PartialAxis&) = default;
+};
+
+// What a mesh axis does, as PyTorch says it.
+
+struct Shard {
+  /// A negative dimension counts from the end.
+  explicit Shard(int dimension) : dim(dimension) {}
+  int dim;
+
+  friend bool operator==(const Shard&, const Shard&) = default;
+};
+
+struct Replicate {
+  friend bool operator==(const Replicate&, const Replicate&) = default;
+};
+
+struct Partial {
+  explicit Partial(Op reduction = Op::sum) : op(reduction) {}
+  Op op;
+
+  friend bool operator==(const Partial&, const Partial&) = default;
+};
+
+/// Not the bare variant, which `{}` would convert to: that is an uncut dimension.
+struct AxisRole : std::variant<Shard, Replicate, Partial> {
+  AxisRole(Shard role) : variant(role) {}
+  AxisRole(Replicate role) : variant(role) {}
+  AxisRole(Partial role) : variant(role) {}
+};
+
+/// How a tensor lies on a mesh. An axis cuts one dimension, or is partial, or else replicates.
+/// It is checked when it meets a mesh and a shape.
+class Layout {
+ public:
+  /// All ranks hold the whole tensor, whatever its dimensions.
+  Layout() = default;
+
+  /// `{{"tp", "dp"}, {}}` cuts the first of two dimensions by tp, and each piece by dp.
+  Layout(std::initializer_list<std::vector<Cut>> split) : split_(split) {}
+  Layout(Split split) : split_(std::move(split)) {}
+
+  /// One role for each axis of the mesh. Axes that shard one dimension cut it in the mesh's order.
+  Layout(std::initializer_list<AxisRole> roles) : roles_(roles) {}
+  Layout(std::vector<AxisRole> roles) : roles_(std::move(roles)) {}
+
+  /// This layout with one more partial axis, by sum, avg, min or max.
+  /// Sums and averages can be mixed in a layout; the others cannot.
+  [[nodiscard]] Layout with_partial(std::string axis, Op op = Op::sum) const {
+    Layout more = *this;
+    more.partial_.push_back({std::move(axis), op});
+    return more;
+  }
+
+  /// As they were given. A tensor's own layout has a full split, partial axes, and no roles.
+  [[nodiscard]] const Split& split() const { return split_; }
+  [[nodiscard]] const std::vector<PartialAxis>& partial() const { return partial_; }
+  [[nodiscard]] const std::vector<AxisRole>& roles() const { return roles_; }
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+
+ private:
+  Split split_;
+  std::vector<PartialAxis> partial_;
+  std::vector<AxisRole> roles_;
+};
+
+/// "[tp+dp,-] partial x=sum", for people to read.
+[[nodiscard]] std::string to_string(const Layout& layout);
+
+/// How a tensor goes from one layout to another.
+enum class Move : std::uint8_t {
+  local,
+  all_gather,
+  broadcast,
+  all_reduce,
+  reduce_scatter,
+  exchange,             ///< Each rank receives what it lacks, in an all_to_all_v.
+  reduce_and_exchange,  ///< The same for the results of a reduce_scatter_v.
+};
+
+[[nodiscard]] std::string_view name_of(Move move) noexcept;
+
+}  // namespace meshard

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/group_state.hpp"
+#include "meshard/mesh.hpp"
+
+// The groups that tensors work on. A group costs communicators and memory for good, so these take
+// the world where it will do. Each is collective over its group at the first request.
+
+namespace meshard::detail {
+
+/// This rank's group along the axes, in their order.
+GroupState& group_along(const Mesh& mesh, const std::vector<std::string>& axes);
+
+/// A group of the ranks that are in either mesh. Null if this rank is in neither.
+GroupState* company_of(const Mesh& first, const Mesh& second);
+
+}  // namespace meshard::detail

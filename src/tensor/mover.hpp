@@ -1,0 +1,97 @@
+#pragma once
+
+#include <source_location>
+
+#include "meshard/redistribution.hpp"
+#include "tensor/packing.hpp"
+
+namespace meshard::detail {
+
+/// Runs one rank's part of a Transfer, in rounds that fit its scratch memory. A round reduces, if
+/// the source has terms, and then moves. All ranks of both meshes go through as many.
+class Mover {
+ public:
+  /// Collective over the ranks of both meshes.
+  Mover(const TensorState& source, const TensorState& target, const RedistributionOptions& options);
+  Mover(const Mover&) = delete;
+  Mover& operator=(const Mover&) = delete;
+
+  /// Waits for the work on host streams, which reads this object.
+  ~Mover();
+
+  /// Without a stream, it is done on return.
+  void run(const TensorState& source, const TensorState& target, DeviceStream* stream,
+           std::source_location caller);
+
+  [[nodiscard]] Move move() const { return move_; }
+  [[nodiscard]] std::size_t bytes_sent() const { return bytes_sent_; }
+  [[nodiscard]] std::size_t bytes_received() const { return bytes_received_; }
+  [[nodiscard]] std::size_t scratch_bytes() const {
+    return scratch_ ? scratch_->view().bytes() : 0;
+  }
+
+ private:
+  /// What a tensor must match to be run with.
+  struct Form {
+    explicit Form(const TensorState& tensor) : print(tensor.print), strides(tensor.strides) {}
+
+    std::uint64_t print;
+    std::vector<std::int64_t> strides;
+  };
+
+  struct Round {
+    DeviceStream& stream;
+    View source;
+    View target;
+    std::source_location caller;
+    std::size_t number = 0;
+  };
+
+  // mover_plan.cpp
+  void count_bytes(const Transfer& plan, DType from, DType to);
+  void lay_out(Transfer& plan, const TensorState& source, const TensorState& target,
+               GroupState& company);
+  void make_rounds(GroupState& company, std::optional<std::size_t> budget, DType result);
+  [[nodiscard]] std::size_t usual_budget(const GroupState& company) const;
+  void list_local_work(const Transfer& plan, const TensorState& source, const TensorState& target);
+
+  // mover_run.cpp
+  void check(const TensorState& source, const TensorState& target,
+             const DeviceStream& stream) const;
+  void make_room_in(DeviceStream& stream);
+  void enqueue(Round round);
+  void reduce(const Round& round);
+  void pass_on(const Round& round);
+  void pack_results(const Round& round, View packed);
+  void submit(GroupState& group, const Round& round, Call&& call, const UnevenCounts& counts) const;
+
+  std::shared_ptr<Runtime> runtime_;
+  Form source_form_;
+  Form target_form_;
+  Device device_;
+  SumOrder order_;
+  Move move_ = Move::local;
+  Op op_ = Op::sum;
+  int divisor_ = 1;
+  int root_ = kNobody;
+  bool may_be_in_place_ = false;
+  std::size_t bytes_sent_ = 0;
+  std::size_t bytes_received_ = 0;
+  std::size_t rounds_ = 1;
+
+  GroupState* adders_ = nullptr;
+  GroupState* movers_ = nullptr;
+  kernels::BoxTable zeroed_;
+  kernels::BoxTable kept_;
+  Packing terms_;
+  Packing sends_;
+  Packing receives_;
+
+  std::shared_ptr<Allocation> scratch_;
+  View sums_;                  ///< Between a round's reduction and its exchange.
+  std::vector<View> results_;  ///< This round's part of the sums, for each of this rank's terms.
+  std::shared_ptr<DeviceEvent> last_run_;
+  bool has_queued_tasks_ = false;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,168 @@
+// The rounds of a redistribution, in stream order.
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "kernels/launch.hpp"
+#include "tensor/mover.hpp"
+
+namespace meshard::detail {
+namespace {
+
+bool are_even(Counts counts) {
+  return std::ranges::adjacent_find(counts, std::not_equal_to()) == counts.end();
+}
+
+}  // namespace
+
+void Mover::check(const TensorState& source, const TensorState& target,
+                  const DeviceStream& stream) const {
+  const auto check_form = [&](std::string_view role, const TensorState& tensor, const Form& form) {
+    if (&tensor.runtime() == runtime_.get() && tensor.print == form.print &&
+        tensor.strides == form.strides) {
+      return;
+    }
+    refuse(
+        "the {}, {} [{}] with the layout {}, differs from the plan's in its context, mesh, "
+        "shape, layout, dtype, device or strides",
+        role, name_of(tensor.memory.dtype()), join(tensor.distribution.shape()),
+        to_string(tensor.distribution.layout()));
+  };
+  check_form("source", source, source_form_);
+  check_form("target", target, target_form_);
+  if (source.count > 0 && target.count > 0 && overlap(source.memory, target.memory) &&
+      !(may_be_in_place_ && source.memory.data() == target.memory.data())) {
+    refuse("the source's memory and the target's overlap; give the target its own");
+  }
+  if (stream.device() != device_) {
+    refuse("the tensors are {} memory, but the stream is a {} stream", name_of(device_),
+           name_of(stream.device()));
+  }
+  if (!runtime_->device(device_).owns(stream)) refuse("the stream comes from another context");
+}
+
+void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
+                std::source_location caller) {
+  const Round first{
+      .stream = stream != nullptr ? *stream : runtime_->device(device_).caller_stream(),
+      .source = source.view(),
+      .target = target.view(),
+      .caller = caller};
+  try {
+    check(source, target, first.stream);
+  } catch (const Error& error) {
+    // Throwing from a visit rests the progress thread.
+    const Engine::Visit visit(runtime_->engine());
+    refuse("rank {}: a redistribution at {}:{}: {}", source.rank(), caller.file_name(),
+           caller.line(), error.what());
+  }
+  first.stream.refuse_capture("a redistribution");
+  const bool queues_tasks = stream != nullptr && device_ == Device::host;
+  if (queues_tasks) make_room_in(*stream);
+
+  first.stream.wait(*last_run_);
+  try {
+    enqueue(first);
+  } catch (...) {
+    if (!queues_tasks) throw;
+    // What was enqueued before the error must be waited for too.
+    stream->record(*last_run_);
+    const Engine::Visit visit(runtime_->engine());
+    throw;
+  }
+  first.stream.record(*last_run_);
+  if (stream == nullptr) first.stream.synchronize();
+}
+
+Mover::~Mover() {
+  try {
+    if (has_queued_tasks_) last_run_->synchronize();
+  } catch (
+      ...) {  // NOLINT(bugprone-empty-catch): the stream has dropped its work, and keeps the error.
+  }
+}
+
+void Mover::make_room_in(DeviceStream& stream) {
+  has_queued_tasks_ = true;
+  stream.reserve(2 + (rounds_ * (5 + (results_.empty() ? 0 : sends_.stretches()))));
+  for (GroupState* group : {adders_, movers_}) {
+    if (group != nullptr) group->reserve_uneven(adders_ == movers_ ? 2 * rounds_ : rounds_);
+  }
+}
+
+void Mover::enqueue(Round round) {
+  const kernels::Launcher& launcher = kernels::launcher_for(round.stream);
+  launcher.copy_boxes(round.stream, {}, round.target, zeroed_, 0);
+  for (; round.number < rounds_; ++round.number) {
+    if (adders_ != nullptr) reduce(round);
+    if (movers_ != nullptr) pass_on(round);
+    receives_.copy(round.stream, round.number, round.target);
+    if (round.source.data() != round.target.data()) {
+      launcher.copy_boxes(round.stream, round.source, round.target, kept_, round.number);
+    }
+  }
+}
+
+void Mover::submit(GroupState& group, const Round& round, Call&& call,
+                   const UnevenCounts& counts) const {
+  call.order = order_;
+  call.subject = "a redistribution";
+  call.caller = round.caller;
+  group.submit(std::move(call), &round.stream, counts);
+}
+
+void Mover::reduce(const Round& round) {
+  terms_.copy(round.stream, round.number, round.source);
+  Call call{.collective = Collective::all_reduce,
+            .input = terms_.view_in(round.number, round.source),
+            .op = op_,
+            .divisor = divisor_};
+  const Counts counts = terms_.counts();
+  call.output = move_ == Move::reduce_and_exchange ? sums_.slice(0, counts[adders_->members().self])
+                                                   : receives_.view_in(round.number, round.target);
+  const bool uneven = move_ != Move::all_reduce && !are_even(counts);
+  if (move_ != Move::all_reduce) {
+    call.collective = uneven ? Collective::reduce_scatter_v : Collective::reduce_scatter;
+  }
+  submit(*adders_, round, std::move(call), {.of_input = uneven ? counts : Counts()});
+}
+
+void Mover::pack_results(const Round& round, View packed) {
+  std::size_t listed = 0;
+  std::size_t start = 0;
+  terms_.for_each(round.number, [&](int member, std::size_t /*result*/, std::size_t count) {
+    if (member != adders_->members().self) return;
+    results_[listed++] = sums_.slice(start, count);
+    start += count;
+  });
+  start = 0;
+  sends_.for_each(round.number, [&](int /*member*/, std::size_t result, std::size_t count) {
+    kernels::launcher_for(round.stream)
+        .cast(round.stream, results_[result], packed.slice(start, count));
+    start += count;
+  });
+}
+
+void Mover::pass_on(const Round& round) {
+  const View input = sends_.view_in(round.number, round.source);
+  if (move_ == Move::reduce_and_exchange) {
+    pack_results(round, input);
+  } else {
+    sends_.copy(round.stream, round.number, round.source);
+  }
+  Call call{.collective = Collective::broadcast,
+            .input = input,
+            .output = receives_.view_in(round.number, round.target),
+            .root = root_};
+  UnevenCounts counts;
+  if (move_ == Move::all_gather) {
+    if (!are_even(receives_.counts())) counts.of_output = receives_.counts();
+    call.collective = counts.of_output.empty() ? Collective::all_gather : Collective::all_gather_v;
+  } else if (move_ != Move::broadcast) {
+    call.collective = Collective::all_to_all_v;
+    counts = {sends_.counts(), receives_.counts()};
+  }
+  submit(*movers_, round, std::move(call), counts);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,92 @@
+#include "tensor/tensor_state.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/text.hpp"
+#include "layout/boxes.hpp"
+
+namespace meshard::detail {
+namespace {
+
+/// The elements from a part's first to its last. Refuses strides that give two indices one place.
+std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strides) {
+  std::vector<std::size_t> dims(shape.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, {}, [&](std::size_t dim) { return strides[dim]; });
+  std::int64_t reach = 1;
+  for (const std::size_t dim : dims) {
+    if (shape[dim] == 1) continue;
+    if (strides[dim] < reach) {
+      refuse(
+          "with the strides [{}], the elements of the shape [{}] would overlap: dimension {} "
+          "needs a stride of at least {}",
+          join(strides), join(shape), dim, reach);
+    }
+    if (strides[dim] > (static_cast<std::int64_t>(kMaxCount) - reach) / (shape[dim] - 1)) {
+      refuse("the strides [{}] reach further than any memory does", join(strides));
+    }
+    reach += (shape[dim] - 1) * strides[dim];
+  }
+  return reach;
+}
+
+void check_partial(const Layout& layout, DType dtype) {
+  for (const auto& [axis, op] : layout.partial()) {
+    if (dtype > DType::c128 || (is_complex(dtype) && !adds(op))) {
+      refuse("the axis \"{}\" is partial, but {} has no {}", axis, name_of(dtype), name_of(op));
+    }
+  }
+}
+
+}  // namespace
+
+TensorState::TensorState(const Mesh& on, const Shape& shape, const Layout& layout, DType dtype,
+                         Device device)
+    : mesh(on),
+      distribution(Access::state(on).shape, on.ranks(), shape, layout),
+      box(distribution.box_of(rank())),
+      count(distribution.count_of(rank())),
+      strides(strides_of(box.shape)),
+      memory(nullptr, 0, dtype, device),
+      print(fingerprint(describe())) {
+  check_view(memory, "tensor");
+  static_cast<void>(runtime().device(device));
+  check_partial(distribution.layout(), dtype);
+}
+
+void TensorState::lay_on(const LocalArray& array) {
+  constexpr std::string_view kRole = "memory of a tensor";
+  check_view(array.data, kRole);
+  runtime().check_place(array.data, kRole);
+  if (!array.strides.empty() && array.strides.size() != box.shape.size()) {
+    refuse("the memory has {}, but the tensor has {}", counted(array.strides.size(), "stride"),
+           counted(box.shape.size(), "dimension"));
+  }
+  if (count == 0) return;
+  if (!array.strides.empty()) strides = array.strides;
+  const std::int64_t reach = reach_of(box.shape, strides);
+  const auto held = static_cast<std::int64_t>(array.data.count());
+  if (array.first < 0 || reach > held - array.first) {
+    refuse(
+        "the memory holds {} elements, but the shape [{}] with the strides [{}] takes {} from "
+        "element {} on",
+        held, join(box.shape), join(strides), reach, array.first);
+  }
+  memory = array.data.slice(array.first, reach);
+}
+
+kernels::Placing TensorState::placing_of(const Box& part) const {
+  kernels::Placing placing{.strides = strides};
+  for (std::size_t dim = 0; dim < strides.size(); ++dim) {
+    placing.start += (part.offset[dim] - box.offset[dim]) * strides[dim];
+  }
+  return placing;
+}
+
+std::string TensorState::describe() const {
+  return fmt::format("{}\n{} in {} memory", distribution.describe(), name_of(memory.dtype()),
+                     name_of(memory.device()));
+}
+
+}  // namespace meshard::detail

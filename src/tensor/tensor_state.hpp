@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "comm/mesh_state.hpp"
+#include "core/access.hpp"
+#include "kernels/box_copy.hpp"
+#include "layout/distribution.hpp"
+#include "meshard/dist_tensor.hpp"
+
+namespace meshard::detail {
+
+/// A distributed tensor behind its public handle. Making one is local.
+struct TensorState {
+  /// It has no memory yet.
+  TensorState(const Mesh& on, const Shape& shape, const Layout& layout, DType dtype, Device device);
+
+  [[nodiscard]] Runtime& runtime() const { return *Access::state(mesh).runtime; }
+  [[nodiscard]] int rank() const { return runtime().topology().rank; }
+
+  /// Throws once the context has ended, which takes a tensor's own storage with it.
+  [[nodiscard]] View view() const {
+    runtime().check_running();
+    return memory;
+  }
+
+  /// Refuses memory that cannot hold this rank's part, whose shape the caller has checked.
+  void lay_on(const LocalArray& array);
+
+  /// Of a box that lies inside this rank's.
+  [[nodiscard]] kernels::Placing placing_of(const Box& part) const;
+
+  /// A line for each fact that the ranks must agree on.
+  [[nodiscard]] std::string describe() const;
+
+  Mesh mesh;
+  Distribution distribution;
+  Box box;
+  std::size_t count;  ///< Of the box, but 0 for a scalar on a rank that is not in the mesh.
+  std::vector<std::int64_t> strides;
+  View memory;
+  std::uint64_t print;  ///< A hash of the description.
+  std::shared_ptr<Allocation> owned;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,145 @@
+#include "support/array.hpp"
+#include "tensor/helpers.hpp"
+
+namespace meshard::test {
+namespace {
+
+using Redistributions = Tensors;
+
+TEST_F(Redistributions, NeedNoScratchWhereTheCollectiveFitsTheStorage) {
+  NEEDS_RANKS(size > 1);
+  const auto expect_direct = [&](const Layout& from, const Layout& to, Move move) {
+    const Redistribution plan(DistTensor(line, {13, 5}, DType::f32, from),
+                              DistTensor(line, {13, 5}, DType::bf16, to));
+    EXPECT_EQ(plan.move(), move);
+    EXPECT_EQ(plan.scratch_bytes(), 0U);
+  };
+  expect_direct({Shard(0)}, {}, Move::all_gather);
+  expect_direct({Partial()}, {}, Move::all_reduce);
+  expect_direct({Partial()}, {Shard(0)}, Move::reduce_scatter);
+  expect_direct({}, {Shard(1)}, Move::local);
+}
+
+TEST_F(Redistributions, ALocalMoveNeedsNoOtherRank) {
+  const DistTensor source = counting(line, {size}, {{"x"}});
+  const DistTensor target(Mesh(context, {{"a", 1}, {"b", size}}), {size}, DType::f64, {{"b"}});
+  const Redistribution plan(source, target);
+  if (rank == size - 1) plan.run(source, target);
+  EXPECT_TRUE(holds(target.local(), {rank == size - 1 ? rank : 0.0}));
+}
+
+TEST_F(Redistributions, LargeOnesKeepToTheirScratch) {
+  const Shape shape = {301, 1003};
+  const DistTensor rows = counting(line, shape, {Shard(0)});
+  const DistTensor columns(line, shape, DType::f32, {Shard(1)});
+  const Redistribution plan(rows, columns, {.scratch_bytes = 50'000});
+  EXPECT_LE(plan.scratch_bytes(), 52'000U);
+  plan.run(rows, columns);
+  EXPECT_EQ(whole_of(columns), count_up(element_count(shape)));
+}
+
+TEST_F(Redistributions, OnePlanServesTensorsOfOneFormOnAnyStreams) {
+  const std::array sources = {counting(line, {9, 40}, {Shard(0)}),
+                              DistTensor(line, {9, 40}, DType::f32, {Shard(0)})};
+  sources[1].fill([](Index /*at*/) { return 7; });
+  const std::array targets = {DistTensor(line, {9, 40}, DType::f32, {Shard(1)}),
+                              DistTensor(line, {9, 40}, DType::f32, {Shard(1)})};
+  const std::array streams = {context.make_stream("first"), context.make_stream("second")};
+  {
+    const Redistribution plan(sources[0], targets[0], {.scratch_bytes = 200});
+    if (rank == 0) fall_behind();
+    for (const int index : {0, 1}) plan.run(sources[index], targets[index], {streams[index]});
+  }
+  for (const Stream& stream : streams) stream.synchronize();
+  EXPECT_EQ(whole_of(targets[0]), count_up(360));
+  EXPECT_EQ(whole_of(targets[1]), Values(360, 7));
+}
+
+TEST_F(Redistributions, AnExceptionMayUnwindAPlanUnderItsWork) {
+  const DistTensor rows = counting(line, {9, 40}, {Shard(0)});
+  const DistTensor columns(line, {9, 40}, DType::f32, {Shard(1)});
+  const Stream side = context.make_stream("side");
+  const auto abandon = [&] {
+    const Redistribution plan(rows, columns, {.scratch_bytes = 200});
+    if (rank == 0) fall_behind();
+    plan.run(rows, columns, {side});
+    throw Error(ErrorCode::io, "the user's own");
+  };
+  EXPECT_TRUE(fails(ErrorCode::io, {"the user's own"}, abandon));
+  side.synchronize();
+  EXPECT_EQ(whole_of(columns), count_up(360));
+}
+
+TEST_F(Redistributions, PassATensorFromOneStageOfAPipelineToTheNext) {
+  NEEDS_RANKS(size % 2 == 0);
+  const Mesh mesh(context, {{"pp", 2}, {"tp", kRest}});
+  const DistTensor first = counting(mesh.at("pp", 0), {5, 7}, {Shard(0)});
+  const DistTensor second =
+      first.redistribute({Shard(1)}, {.dtype = DType::bf16, .mesh = mesh.at("pp", 1)});
+  if (mesh.coordinate("pp") == 1) {
+    EXPECT_EQ(first.local().count(), 0U);
+    EXPECT_EQ(whole_of(second), count_up(35));
+  }
+}
+
+TEST_F(Redistributions, RanksOfNeitherMeshNeedNotTakePart) {
+  NEEDS_RANKS(size >= 4);
+  const Mesh first(context, {{"x", 2}}, {.ranks = {3, 1}});
+  const Mesh second(context, {{"y", 2}}, {.ranks = {1, 2}});
+  if (rank < 1 || rank > 3) return;
+  const DistTensor moved = counting(first, {5}, {{"x"}}).redistribute({}, {.mesh = second});
+  EXPECT_TRUE(holds(moved.local(), count_up(rank == 3 ? 0 : 5)));
+}
+
+TEST_F(Redistributions, ReduceInPlace) {
+  const Array<float> memory(context, {1, -1, 2, -1});
+  const LocalArray every_other = {.data = memory, .shape = {2}, .strides = {2}};
+  DistTensor::wrap(line, {2}, {}, every_other)
+      .copy_from(DistTensor::wrap(line, {2}, {Partial()}, every_other));
+  EXPECT_TRUE(holds(memory, {1.0 * size, -1, 2.0 * size, -1}));
+}
+
+TEST_F(Redistributions, TermsAreAddedInF32AndRoundedOnce) {
+  NEEDS_RANKS(size == 4);
+  const Mesh mesh(context, {{"a", 2}, {"b", 2}});
+  const DistTensor terms(mesh, {4}, DType::bf16, {Partial(Op::avg), Partial(Op::sum)});
+  write(Values(4, rank == 0 ? 256 : 1), terms.local());
+  for (const Layout& layout : {Layout(), Layout({{"b", "a"}}), Layout({Shard(0), Replicate()})}) {
+    EXPECT_EQ(whole_of(terms.redistribute(layout, {.dtype = DType::f32})), Values(4, 129.5));
+  }
+}
+
+TEST_F(Redistributions, BadPairsAreRefused) {
+  const DistTensor source = counting(line, {4, 6}, {Shard(0)});
+  const DistTensor target(line, {4, 6}, DType::f32, {Shard(1)});
+  EXPECT_TRUE(refused({"source has the shape [4, 6], but the target [6, 4]"},
+                      [&] { DistTensor(line, {6, 4}, DType::f32).copy_from(source); }));
+  EXPECT_TRUE(refused({"f32 cannot be cast"},
+                      [&] { std::ignore = source.redistribute({}, {.dtype = DType::i32}); }));
+  EXPECT_TRUE(refused({"scratch_bytes cannot be 0"},
+                      [&] { Redistribution(source, target, {.scratch_bytes = 0}); }));
+  const Redistribution plan(source, target);
+  EXPECT_TRUE(
+      refused({"redistribution_test.cpp:", "the target, f32 [4, 6] with the layout [x,-], differs"},
+              [&] { plan.run(source, source); }));
+
+  const Array<float> memory(context, 9);
+  EXPECT_TRUE(refused({"overlap"}, [&] {
+    DistTensor::wrap(line, {8}, {}, {memory, {8}})
+        .copy_from(DistTensor::wrap(line, {8}, {}, {memory, {8}, {}, 1}));
+  }));
+  const Context other(MPI_COMM_WORLD);
+  EXPECT_TRUE(refused({"different contexts"}, [&] {
+    DistTensor(Mesh(other, {{"x", kRest}}), {4, 6}, DType::f32).copy_from(source);
+  }));
+  EXPECT_TRUE(refused({"stream"}, [&] { plan.run(source, target, {other.make_stream("other")}); }));
+  if (size > 1) {
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"'a target with the layout [-,x]'", "[x,-]"},
+                      [&] { Redistribution(source, rank == 0 ? target : source); }));
+  }
+  plan.run(source, target);
+  EXPECT_EQ(whole_of(target), count_up(24));
+}
+
+}  // namespace
+}  // namespace meshard::test
