@@ -19,24 +19,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import psutil
+from peers import ENVIRONMENT, KEEP_HEAP, ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 PEER = [sys.executable, str(ROOT / "bench" / "torch_gpt2.py")]
 WARM_UP_STEPS = 2
 CHECKED_STEPS = 5
 LOSS_TOLERANCE = 1e-3
 SAMPLE_SECONDS = 0.02
-
-ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-}
-# By default glibc maps and unmaps each large tensor, which costs PyTorch a page fault per 4 KiB.
-KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 @dataclass

@@ -5,15 +5,14 @@ Start it with mpirun on one machine. It prints the same `step N loss X grad_norm
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
+from torch_ranks import join_ranks
 from transformers import GPT2LMHeadModel
 
 
@@ -32,9 +31,7 @@ def parse_args() -> argparse.Namespace:
 
 def shard(model: GPT2LMHeadModel, rendezvous: Path) -> None:
     """Cut the model into meshard-gpt2's units: each block, and the rest."""
-    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
-    dist.init_process_group("gloo", rendezvous.absolute().as_uri(), rank=rank, world_size=size)
-    mesh = init_device_mesh("cpu", (size,))
+    mesh = join_ranks(rendezvous)
     for block in model.transformer.h:
         fully_shard(block, mesh=mesh)
     fully_shard(model, mesh=mesh)

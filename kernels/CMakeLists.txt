@@ -1,5 +1,6 @@
-set(simd_sources host/adamw.cpp host/cast.cpp host/norm.cpp host/random.cpp host/reduce.cpp)
-meshard_part(meshard-host-kernels ${simd_sources} host/box_copy.cpp host/launcher.cpp
+set(simd_sources
+  host/adamw.cpp host/box_copy.cpp host/cast.cpp host/norm.cpp host/random.cpp host/reduce.cpp)
+meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp public_cast.cpp segment_table.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
 

@@ -69,18 +69,19 @@ MESHARD_ON_BOTH inline double sine(double angle) {
   return angle * series;
 }
 
+/// Box and Muller's transform. A sine over half a turn has the distribution of a cosine.
+MESHARD_ON_BOTH inline double standard_normal(Bits128 bits) {
+  constexpr double kPi = 0x1.921fb54442d18p+1;  // NOLINT(*-std-numbers)
+  const double uniform = one_to_two(bits.low) - 1;
+  return sqrt(-2 * natural_log(1 - uniform)) * sine((one_to_two(bits.high) - 1.5) * kPi);
+}
+
 struct RandomFill {
   /// Before it is rounded to a tensor's dtype.
   template <bool kNormal>
   [[nodiscard]] MESHARD_ON_BOTH double at(std::uint64_t index) const {
     const Bits128 bits = philox({index, kNormal ? 1U : 0U}, seed);
-    double standard = one_to_two(bits.low) - 1;
-    if constexpr (kNormal) {
-      // Box and Muller's transform. A sine over half a turn has the distribution of a cosine.
-      const double angle =
-          (one_to_two(bits.high) - 1.5) * 0x1.921fb54442d18p+1;  // NOLINT(*-std-numbers)
-      standard = sqrt(-2 * natural_log(1 - standard)) * sine(angle);
-    }
+    const double standard = kNormal ? standard_normal(bits) : one_to_two(bits.low) - 1;
     double value = shift + (scale * standard);
     value = value < least ? least : value;
     return value > most ? most : value;

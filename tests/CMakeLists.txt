@@ -89,6 +89,11 @@ if(MESHARD_WITH_CUDA)
   meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
 endif()
 
+if(TARGET meshard-tool)
+  meshard_test(tools tools/layout_test.cpp LINK nlohmann_json::nlohmann_json)
+  meshard_test_runs(tools TOOL meshard-tool)
+endif()
+
 if(MESHARD_BUILD_EXAMPLES)
   # Its objects, not its library, which would bring the real meshard into the simulator.
   add_library(gpt2-objects INTERFACE)
@@ -106,7 +111,16 @@ if(MESHARD_BUILD_EXAMPLES)
   endif()
 endif()
 
-# The benchmarks, and the programs for GPUs from their own objects. Each fails on a wrong result.
+# The other examples and the benchmarks, for GPUs from their own objects. Each fails on a wrong result.
+if(TARGET meshard-transpose)
+  meshard_register(transpose COMMAND ${MPIEXEC_EXECUTABLE} -n 6 $<TARGET_FILE:meshard-transpose>)
+  if(MESHARD_WITH_CUDA)
+    meshard_test_program(transpose-simulated $<TARGET_OBJECTS:meshard-transpose> meshard-simulated)
+    meshard_register(transpose-simulated
+      COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:transpose-simulated> cuda
+      ENVIRONMENT MESHARD_GPU_STAGING_BYTES=65536)
+  endif()
+endif()
 if(TARGET meshard-cuda-mlp)
   meshard_test_code(simulated-cublas OBJECT examples/simulated_cublas.cpp)
   meshard_test_program(cuda-mlp-simulated
@@ -129,7 +143,8 @@ if(TARGET meshard-bench)
   endif()
 endif()
 if(TARGET meshard-microbench)
-  meshard_register(microbench COMMAND meshard-microbench --benchmark_filter=/32768/ --benchmark_min_time=0.001)
+  meshard_register(microbench COMMAND meshard-microbench "--benchmark_filter=/32768/|/1024$"
+    --benchmark_min_time=0.001)
 endif()
 if(TARGET meshard-gpu-microbench)
   find_package(benchmark REQUIRED)

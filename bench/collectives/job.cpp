@@ -1,5 +1,6 @@
 #include "job.hpp"
 
+#include <bit>
 #include <numeric>
 
 namespace meshard::bench {
@@ -25,8 +26,15 @@ Job::Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int
     : options(all_options), collective(options.collective), rank(own_rank), size(ranks) {
   const std::size_t element = std::max(size_of(options.dtype), size_of(options.out_dtype));
   slice = collective == barrier ? 0 : wanted_bytes / element / (is_sliced(collective) ? size : 1);
+  if (options.redistributes) {
+    // Here the size is that of the whole matrix, of which a rank has one band.
+    tile_rows =
+        std::size_t{1} << ((std::bit_width(std::max<std::size_t>(slice / size, 1)) - 1) / 2);
+    tile_columns = slice / size / tile_rows;
+    slice = tile_rows * tile_columns;
+  }
   whole = slice * (is_sliced(collective) ? size : 1);
-  bytes = whole * element;
+  bytes = whole * element * (options.redistributes ? size : 1);
   counts = counts_at(rank);
   const bool gathers =
       collective == all_gather || collective == all_gather_v || collective == gather;
@@ -73,6 +81,13 @@ std::vector<Job::Source> Job::sources() const {
     return {{0, output_count, options.root, collective == scatter ? own_start() : 0}};
   }
   std::vector<Source> all;
+  if (options.redistributes) {
+    for (std::size_t row = 0; row < size * tile_rows; ++row) {
+      all.push_back({row * tile_columns, tile_columns, static_cast<int>(row / tile_rows),
+                     ((row % tile_rows * size) + rank) * tile_columns});
+    }
+    return all;
+  }
   std::size_t start = 0;
   for (int peer = 0; peer < size; start += counts[peer++]) {
     const bool deals = collective == all_to_all || collective == all_to_all_v;
@@ -83,6 +98,7 @@ std::vector<Job::Source> Job::sources() const {
 
 double Job::bus_factor() const {
   const double others = (size - 1.0) / size;
+  if (options.redistributes) return others / size;
   if (collective == all_reduce) return 2 * others;
   return is_sliced(collective) ? others : 1;
 }

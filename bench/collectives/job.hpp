@@ -43,6 +43,9 @@ struct Job {
   std::size_t output_count = 0;
   /// By rank. An all_to_all_v sends and receives the same counts.
   std::vector<std::size_t> counts;
+  /// Of the tile that a redistribution moves between two ranks: a slice, about square.
+  std::size_t tile_rows = 1;
+  std::size_t tile_columns = 0;
   int to = kNobody;
   int from = kNobody;
 

@@ -78,7 +78,8 @@ class Bench {
   [[nodiscard]] std::string peer_version() const { return peer_ ? peer_->version() : ""; }
 
   Result measure(const Job& job) {
-    const auto run_ours = [&](ConstView input, View output) { job.run(world_, input, output); };
+    std::function run_ours = [&](ConstView input, View output) { job.run(world_, input, output); };
+    if (options_.redistributes) run_ours = plan_rows_to_columns(job);
     std::vector contestants = {apart(ours_, job, run_ours)};
     std::optional<PeerJob> peer_job;
     if (theirs_ && peer_->prepare(job)) {
@@ -107,6 +108,19 @@ class Bench {
   }
 
  private:
+  [[nodiscard]] std::function<void(ConstView, View)> plan_rows_to_columns(const Job& job) const {
+    const Mesh mesh(context_, {{"all", kRest}});
+    const auto height = static_cast<std::int64_t>(job.tile_rows);
+    const auto width = static_cast<std::int64_t>(job.tile_columns);
+    const Shape shape = {job.size * height, job.size * width};
+    const auto rows = DistTensor::wrap(mesh, shape, {Shard(0)}, {ours_.input, {height, shape[1]}});
+    const auto columns =
+        DistTensor::wrap(mesh, shape, {Shard(1)}, {ours_.output, {shape[0], width}});
+    return [=, plan = Redistribution(rows, columns)](ConstView /*rows*/, View /*columns*/) {
+      plan.run(rows, columns);
+    };
+  }
+
   static Contestant apart(const Buffers& buffers, const Job& job,
                           std::function<void(ConstView, View)> run) {
     return {buffers.input.slice(0, job.input_count), buffers.output.slice(0, job.output_count),

@@ -39,6 +39,7 @@ class MpiPeer final : public Peer {
 
   bool prepare(const Job& job) override {
     if (job.whole > INT_MAX) return false;
+    if (job.options.redistributes) return describe_tiles(job);
     counts_.assign(job.counts.begin(), job.counts.end());
     starts_.resize(counts_.size());
     if (job.slice < job.whole)
@@ -61,6 +62,29 @@ class MpiPeer final : public Peer {
   }
 
  private:
+  /// A subarray type for each rank's tile of the rows, and for each one's of the columns.
+  bool describe_tiles(const Job& job) {
+    if (job.slice == 0) return false;
+    for (MPI_Datatype& type : tiles_) MPI_Type_free(&type);
+    tiles_.clear();
+    const std::array tile = {static_cast<int>(job.tile_rows), static_cast<int>(job.tile_columns)};
+    const Options& options = job.options;
+    const DType dtype =
+        size_of(options.dtype) < size_of(options.out_dtype) ? options.dtype : options.out_dtype;
+    for (const int dim : {1, 0}) {
+      std::array band = tile;
+      band[dim] *= job.size;
+      for (std::array start = {0, 0}; start[dim] < band[dim]; start[dim] += tile[dim]) {
+        MPI_Type_create_subarray(2, band.data(), tile.data(), start.data(), MPI_ORDER_C,
+                                 mpi_type(dtype), &tiles_.emplace_back());
+        MPI_Type_commit(&tiles_.back());
+      }
+    }
+    counts_.assign(job.size, 1);
+    starts_.assign(job.size, 0);
+    return true;
+  }
+
   [[nodiscard]] int call(const Job& job, ConstView input, View output) const {
     MPI_Comm all = MPI_COMM_WORLD;
     MPI_Datatype type = mpi_type(input.dtype());
@@ -72,6 +96,10 @@ class MpiPeer final : public Peer {
     const int root = job.options.root;
     const int* counts = counts_.data();
     const int* starts = starts_.data();
+    if (job.options.redistributes) {
+      return MPI_Alltoallw(from, counts, starts, tiles_.data(), to, counts, starts,
+                           &tiles_[job.size], all);
+    }
     switch (job.collective) {
       using enum Collective;
       case all_reduce: return MPI_Allreduce(from, to, count, type, op, all);
@@ -100,6 +128,7 @@ class MpiPeer final : public Peer {
 
   std::vector<int> counts_;
   std::vector<int> starts_;
+  std::vector<MPI_Datatype> tiles_;
 };
 
 }  // namespace

@@ -37,7 +37,8 @@ class NcclPeer final : public Peer {
   [[nodiscard]] bool adds_sixteen_bits() const override { return true; }
 
   bool prepare(const Job& job) override {
-    return job.collective != Collective::reduce_scatter_v && job.collective != Collective::barrier;
+    return job.collective != Collective::reduce_scatter_v &&
+           job.collective != Collective::barrier && !job.options.redistributes;
   }
 
   void run(const Job& job, ConstView input, View output) override {

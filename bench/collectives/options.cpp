@@ -20,6 +20,7 @@ std::vector<std::string> collective_names() {
       names.emplace_back(name_of(each));
     }
   }
+  names.emplace_back("redistribute");
   return names;
 }
 
@@ -121,7 +122,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   };
   flag("OP", "", "", detail::join(collective_names()))->required();
   flag("-b,--minbytes", "SIZE", "", "The first size: of the whole buffer, in the wider dtype [8]");
-  flag("-e,--maxbytes", "SIZE", "", "The last size [32M, or -b if that is more]");
+  flag("-e,--maxbytes", "SIZE", "", "The last size [32M, 64M for redistribute, or -b if more]");
   flag("-f,--stepfactor", "N", "2", "From one size to the next");
   flag("-n,--iters", "N", "20", "Timed calls for each size");
   flag("-w,--warmup_iters", "N", "5", "Calls before those");
@@ -146,7 +147,10 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   }
 
   Options options;
-  options.collective = parse_collective(given["OP"]);
+  options.redistributes = given["OP"] == "redistribute";
+  options.collective =
+      options.redistributes ? Collective::all_to_all : parse_collective(given["OP"]);
+  if (options.redistributes) options.max_bytes = std::size_t{64} << 20;
   if (app.count("-b") > 0) options.min_bytes = parse_bytes("-b", given["-b"]);
   options.max_bytes = app.count("-e") > 0 ? parse_bytes("-e", given["-e"])
                                           : std::max(options.min_bytes, options.max_bytes);

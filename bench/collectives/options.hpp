@@ -12,6 +12,8 @@ using detail::Collective;
 
 struct Options {
   Collective collective = Collective::all_reduce;
+  /// A matrix goes from rows to columns, which is an all_to_all with strides.
+  bool redistributes = false;
   std::size_t min_bytes = 8;
   std::size_t max_bytes = std::size_t{32} << 20;
   std::size_t factor = 2;
@@ -24,6 +26,10 @@ struct Options {
   bool library_buffers = false;
   std::string compare;  ///< "mpi", "nccl" or nothing.
   std::string json;
+
+  [[nodiscard]] std::string_view operation() const {
+    return redistributes ? "redistribute" : name_of(collective);
+  }
 };
 
 /// The one flag that is needed before there is a context.

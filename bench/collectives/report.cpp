@@ -73,7 +73,7 @@ Report::Report(const Context& context, const Options& options, const std::string
   if (!speaks_) return;
   if (!options.json.empty() && !std::ofstream(options.json, std::ios::app))
     refuse_file(options.json);
-  json_ = {{"operation", name_of(options.collective)},
+  json_ = {{"operation", options.operation()},
            {"dtype", name_of(options.dtype)},
            {"out_dtype", name_of(options.out_dtype)},
            {"op", reduces(options.collective) ? name_of(options.op) : "none"},
@@ -96,7 +96,7 @@ Report::Report(const Context& context, const Options& options, const std::string
 }
 
 void Report::print_heading(const Context& context) const {
-  fmt::print("# {} from {} to {}, {} buffers on the {}, {} on {}\n", name_of(options_.collective),
+  fmt::print("# {} from {} to {}, {} buffers on the {}, {} on {}\n", options_.operation(),
              name_of(options_.dtype), name_of(options_.out_dtype),
              options_.library_buffers ? "library" : "user", context.gpu() ? "GPU" : "host",
              detail::counted(context.size(), "rank"),

@@ -3,7 +3,51 @@
 
 #include "kernels/host/kernels.hpp"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/host/box_copy.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/host/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace meshard::kernels::host::HWY_NAMESPACE {
+namespace {
+
+// The CPU's own prefetching cannot know where the next row is.
+void copy_long_rows(const std::byte* from, std::size_t from_pitch, std::byte* to,
+                    std::size_t to_pitch, std::size_t rows, std::size_t bytes, Stores stores) {
+  constexpr std::size_t kAhead = 4096;
+  const std::size_t fetched = kAhead % bytes;
+  std::uintptr_t fetched_row =
+      reinterpret_cast<std::uintptr_t>(from) + (kAhead / bytes * from_pitch);
+  for (std::size_t row = 0; row < rows; ++row, from += from_pitch, to += to_pitch) {
+    const std::size_t head = (64 - (reinterpret_cast<std::uintptr_t>(to) % 64)) % 64;
+    const std::size_t end = bytes - ((bytes - head) % 64);
+    std::memcpy(to, from, head);
+    for (std::size_t line = head; line < end; line += 64) {
+      const std::size_t ahead = fetched + line;
+      fetch(fetched_row + (ahead < bytes ? ahead : from_pitch + ahead - bytes));
+      if (stores == Stores::streaming) {
+        stream_lines(from + line, to + line, 64);
+      } else {
+        std::memcpy(to + line, from + line, 64);
+      }
+    }
+    std::memcpy(to + end, from + end, bytes - end);
+    fetched_row += from_pitch;
+  }
+  hwy::FlushStream();
+}
+
+}  // namespace
+}  // namespace meshard::kernels::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace meshard::kernels::host {
+
+HWY_EXPORT(copy_long_rows);
+
 namespace {
 
 // Below this, the set-up of a cast or of stores past the cache costs more than a row does.
@@ -42,7 +86,10 @@ void convert_rows(RowsIn from, DType input, RowsOut to, DType output, std::size_
                   std::size_t length, Stores stores) {
   const std::size_t input_bytes = length * size_of(input);
   const std::size_t output_bytes = length * size_of(output);
-  if (std::max(input_bytes, output_bytes) >= kLongRow) {
+  if (input == output && input_bytes >= kLongRow) {
+    HWY_DYNAMIC_DISPATCH(copy_long_rows)(from.first, from.pitch, to.first, to.pitch, rows,
+                                         input_bytes, stores);
+  } else if (std::max(input_bytes, output_bytes) >= kLongRow) {
     for (std::size_t row = 0; row < rows; ++row) {
       cast({from.at(row), length, input}, {to.at(row), length, output}, stores);
     }
@@ -79,3 +126,4 @@ void copy_box(ConstView input, View output, const BoxCopy& copy, Stores stores) 
 }
 
 }  // namespace meshard::kernels::host
+#endif

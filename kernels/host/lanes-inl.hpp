@@ -151,12 +151,15 @@ HWY_INLINE void store_vector(D d, hn::Vec<D> value, void* to) {
   }
 }
 
+/// The address may lie past its buffer, where no pointer may.
+HWY_INLINE void fetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// The CPU's own prefetching stops at each page's end, and is slow to start on a short chunk.
 HWY_INLINE void fetch_ahead(const std::byte* place) {
   constexpr std::uintptr_t kAhead = 2048;
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(place) + kAhead;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the buffer, where no pointer may.
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  fetch(reinterpret_cast<std::uintptr_t>(place) + kAhead);
 }
 
 /// One whole vector of a buffer's elements.

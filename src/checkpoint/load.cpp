@@ -24,7 +24,7 @@ constexpr std::size_t kBounceBytes = std::size_t{256} * 1024;
 // Data for a GPU is put together in this much host memory, and then copied.
 constexpr std::size_t kUploadBytes = std::size_t{4} << 20;
 
-struct Transfer {
+struct Reading {
   StoredTensor source;
   DType source_dtype;
   StateEntry target;
@@ -32,7 +32,7 @@ struct Transfer {
 
 /// What a load will do on this rank. Making it writes nothing.
 struct LoadPlan {
-  std::vector<Transfer> transfers;
+  std::vector<Reading> transfers;
   LoadReport report;
   std::string description;
 };
@@ -61,7 +61,7 @@ void check_entry(const StateEntry& entry) {
   }
 }
 
-Transfer match(const std::string& stored_name, const StoredTensor& source, StateEntry target) {
+Reading match(const std::string& stored_name, const StoredTensor& source, StateEntry target) {
   if (source.shape != target.shape) {
     fail(ErrorCode::bad_file, "{} holds \"{}\" with the shape [{}], but [{}] is needed",
          source.file.string(), stored_name, join(source.shape), join(target.shape));
@@ -152,9 +152,9 @@ void read_onto_gpu(const File& file, std::uint64_t offset, DType stored_dtype, V
 }
 
 /// Returns the bytes read.
-std::size_t run_transfers(std::vector<Transfer>& transfers) {
+std::size_t run_transfers(std::vector<Reading>& transfers) {
   // In file order, so that each file is opened once and read forwards.
-  std::sort(transfers.begin(), transfers.end(), [](const Transfer& left, const Transfer& right) {
+  std::sort(transfers.begin(), transfers.end(), [](const Reading& left, const Reading& right) {
     return std::tie(left.source.file, left.source.begin) <
            std::tie(right.source.file, right.source.begin);
   });
@@ -162,7 +162,7 @@ std::size_t run_transfers(std::vector<Transfer>& transfers) {
   std::vector<std::byte> upload;
   std::unique_ptr<File> file;
   std::size_t bytes = 0;
-  for (const Transfer& transfer : transfers) {
+  for (const Reading& transfer : transfers) {
     const StateEntry& target = transfer.target;
     if (target.data.count() == 0) continue;
     if (!file || file->name() != transfer.source.file) {
@@ -206,7 +206,7 @@ LoadReport load(const StateDict& state, const std::filesystem::path& path,
     for (const auto& section : sections) {
       detail::plan_section(section.name, *section.owner, path, options, plan);
     }
-    for (const detail::Transfer& transfer : plan.transfers) {
+    for (const detail::Reading& transfer : plan.transfers) {
       const StateEntry& target = transfer.target;
       runtime.check_place(target.data, fmt::format("data of \"{}\"", target.name));
     }

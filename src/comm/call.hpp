@@ -67,6 +67,8 @@ struct Call {
   int divisor = 0;
   /// Set by a layer above that has no further use for the input.
   bool may_overwrite_input = false;
+  /// Set by a layer above, if the output is a piece of so many bytes that it fills call by call.
+  std::size_t output_among = 0;
   int root = kNobody;
   int to = kNobody;
   int from = kNobody;
@@ -111,6 +113,9 @@ struct Call {
     return size_of(from_dtype) < size_of(signature.output_dtype) ? from_dtype
                                                                  : signature.output_dtype;
   }
+
+  /// How much is written before any of it is read.
+  [[nodiscard]] std::size_t bytes_written() const { return std::max(output.bytes(), output_among); }
 
   [[nodiscard]] double divisor_on(int size) const {
     if (op != Op::avg) return 1;

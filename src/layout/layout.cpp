@@ -10,8 +10,8 @@
 namespace meshard {
 namespace {
 
-Cut parse_cut(std::string_view text, std::string_view whole) {
-  const std::vector<std::string_view> parts = detail::split(text, ':');
+Cut parse_cut(std::string_view cut_text, std::string_view split_text) {
+  const std::vector<std::string_view> parts = detail::split(cut_text, ':');
   Cut cut{std::string(parts[0])};
   bool is_readable = detail::is_identifier(cut.axis);
   for (std::size_t index = 1; index < parts.size(); ++index) {
@@ -22,7 +22,7 @@ Cut parse_cut(std::string_view text, std::string_view whole) {
   if (!is_readable) {
     detail::refuse(R"(the split "{}" has the cut "{}"; write a dimension as "-", "dp", "tp+dp" or )"
                    R"(with cut points as "dp:3:7")",
-                   whole, text);
+                   split_text, cut_text);
   }
   return cut;
 }

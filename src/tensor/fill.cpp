@@ -156,7 +156,7 @@ void DistTensor::fill_rows(DType given, const RowFiller& filler) const {
       const std::size_t count = table.entries[0].count_in(round);
       const View values(asked.data(), count, given);
       ask_for_values(tensor.box, round * step, values, filler);
-      View piece(converted.data(), count, dtype());
+      const View piece(converted.data(), count, dtype());
       convert_values(values, piece);
       if (on_gpu) launcher.cast(stream, piece, on_gpu->view().slice(0, count));
       launcher.copy_boxes(stream, on_gpu ? on_gpu->view() : piece, tensor.memory, table, round);

@@ -77,8 +77,7 @@ void Mover::run(const TensorState& source, const TensorState& target, DeviceStre
 Mover::~Mover() {
   try {
     if (has_queued_tasks_) last_run_->synchronize();
-  } catch (
-      ...) {  // NOLINT(bugprone-empty-catch): the stream has dropped its work, and keeps the error.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the stream keeps the error.
   }
 }
 
@@ -105,6 +104,7 @@ void Mover::enqueue(Round round) {
 
 void Mover::submit(GroupState& group, const Round& round, Call&& call,
                    const UnevenCounts& counts) const {
+  if (overlap(call.output, round.target)) call.output_among = round.target.bytes();
   call.order = order_;
   call.subject = "a redistribution";
   call.caller = round.caller;

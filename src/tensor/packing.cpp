@@ -1,6 +1,7 @@
 #include "tensor/packing.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "kernels/launch.hpp"
 
@@ -20,13 +21,15 @@ Packing::Packing(std::vector<Stretch> stretches, const Members& group, const Ten
       scratch_(tensor.memory.slice(0, 0)) {
   std::vector<int> member_of(std::ranges::max(group.ranks) + 1);
   for (int member = 0; member < group.size(); ++member) member_of[group.ranks[member]] = member;
+  // Both ends list a pair's stretches in one order, which a multimap keeps.
+  std::multimap<int, Stretch> by_member;
   for (Stretch& stretch : stretches) {
-    if (stretch.peer != Stretch::kAll) stretch.peer = member_of[stretch.peer];
+    const int member = stretch.peer == Stretch::kAll ? Stretch::kAll : member_of[stretch.peer];
+    by_member.emplace(member, std::move(stretch));
   }
-  std::ranges::stable_sort(stretches, {}, &Stretch::peer);
 
   std::optional<std::size_t> end;
-  for (const Stretch& stretch : stretches) {
+  for (const auto& [member, stretch] : by_member) {
     const std::vector dense = strides_of(stretch.box.shape);
     const kernels::Placing flat = {0, dense};
     const kernels::Placing held = packed == Packed::neither ? flat : tensor.placing_of(stretch.box);
@@ -38,7 +41,7 @@ Packing::Packing(std::vector<Stretch> stretches, const Members& group, const Ten
     contiguous_ = contiguous_ && copy.dims == 0 && end.value_or(start_of(copy)) == start_of(copy);
     end = start_of(copy) + copy.count;
     table_.entries.push_back({copy});
-    members_.push_back(stretch.peer);
+    members_.push_back(member);
     results_.push_back(stretch.result);
   }
 }

@@ -82,6 +82,19 @@ TEST_F(Bench, EveryOperationAgreesWithMpiAndFollowsTheFormulas) {
   EXPECT_EQ(run({BENCH, "barrier", "--compare", "mpi"})["results"].size(), 1U);
 }
 
+TEST_F(Bench, RedistributesAsMpisSubarraysDo) {
+  for (const char* dtype : {"f32", "bf16", "f64"}) {
+    const Json json = run({BENCH, "redistribute", "--compare", "mpi", "--out-dtype", dtype});
+    EXPECT_EQ(json["operation"], "redistribute");
+    EXPECT_TRUE(json["results"].back()["mpi_time_us"].is_number());
+  }
+  // Three by three tiles of 32 x 42 elements.
+  EXPECT_EQ(run({BENCH, "redistribute", "--buffers", "library"})["results"].back()["bytes"], 48384);
+#ifdef SIMULATED_BENCH
+  run({SIMULATED_BENCH, "redistribute", "--device", "cuda"}, {"MESHARD_GPU_STAGING_BYTES=65536"});
+#endif
+}
+
 TEST_F(Bench, TakesDTypesOpsAndBuffers) {
   const Json json = run({BENCH, "reduce_scatter", "-d", "bfloat16", "--out-dtype", "f32", "-o",
                          "avg", "--buffers", "library", "--compare", "mpi"});

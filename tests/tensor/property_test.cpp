@@ -133,7 +133,7 @@ class RandomRedistributions : public Placed {
   }
 
   /// Not by the library that is tested.
-  Parts of_all_ranks(const std::vector<double>& own, const Spread& spread) const {
+  [[nodiscard]] Parts of_all_ranks(const std::vector<double>& own, const Spread& spread) const {
     std::vector<int> counts(size);
     std::vector<int> starts(size + 1);
     for (int each = 0; each < size; ++each) {
@@ -171,7 +171,8 @@ class RandomRedistributions : public Placed {
     const bool reduces = random() % 2 == 0;
     const auto [from_dtype, to_dtype] = draw_dtypes(reduces);
     std::vector<Op> ops = {Op::sum, Op::sum, Op::avg, Op::min, Op::max};
-    ops.resize(reduces ? (is_complex(from_dtype) ? 3 : 5) : 0);
+    if (is_complex(from_dtype)) ops.resize(3);
+    if (!reduces) ops.clear();
     const Spread from = Spread::draw(random, grids[first], shape, ops);
     const Spread to = Spread::draw(random, grids[second], shape, ops,
                                    first == second && random() % 2 == 0 ? &from : nullptr);

@@ -77,7 +77,7 @@ TEST_F(Tensors, WrappedPiecesOfTheWrongShapeAreAnErrorOnEveryRank) {
 }
 
 TEST_F(Tensors, GhostCellsAreLeftAlone) {
-  const Array<float> field(context, 4 * 5, -1);
+  const Array<float> field(context, 20, -1);
   const DistTensor tensor =
       DistTensor::wrap(line, {2, 3L * size}, {{}, {"x"}},
                        {.data = field, .shape = {2, 3}, .strides = {5, 1}, .first = 6});

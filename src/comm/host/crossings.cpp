@@ -105,7 +105,7 @@ void Crossings::finish(const Plan& plan, Batch batch, const Conveyor::Tray& tray
     }
     const View target = plan.received.of(plan.call.output, from, batch.offset, plan.piece);
     kernels::host::cast({tray.incoming + row + label, target.count(), plan.dtype}, target,
-                        kernels::host::stores_for(plan.call.output.bytes()));
+                        kernels::host::stores_for(plan.call.bytes_written()));
   });
 }
 

@@ -40,7 +40,7 @@ Routine NodeCollectives::barrier() {
 Routine NodeCollectives::run_alone(const Call& call) {
   if (!call.accumulate) {
     co_await cast_in_pieces(call.input, call.output,
-                            kernels::host::stores_for(call.output.bytes()));
+                            kernels::host::stores_for(call.bytes_written()));
     co_return;
   }
   for (std::size_t done = 0; done < call.input.count(); done += kPiece) {

@@ -54,7 +54,7 @@ NodeCollectives::Share::Share(const Call& call, int self, int size)
       output(call.output),
       own(slices.of(output, self)),
       dtype(call.wire_dtype()),
-      stores(kernels::host::stores_for(output.bytes())),
+      stores(kernels::host::stores_for(call.bytes_written())),
       sends(input.count() > 0 && (call.collective != Collective::gather || call.root != self)),
       reads(call.root == kNobody ||
             (call.root == self) == (call.collective == Collective::gather)) {}
@@ -154,7 +154,7 @@ NodeCollectives::Deal::Deal(const Call& dealt, const Members& members)
       sent(call.input_slices(members.size())),
       received(call.output_slices(members.size())),
       dtype(call.wire_dtype()),
-      stores(kernels::host::stores_for(call.output.bytes())),
+      stores(kernels::host::stores_for(call.bytes_written())),
       uneven(call.collective == Collective::all_to_all_v) {
   for (const int member : members.neighbours()) {
     if (member != members.self) longest_sent = std::max(longest_sent, sent.count(member));

@@ -14,7 +14,7 @@ constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
 kernels::host::Stores stores_of(const Call& call) {
   return call.accumulate || overlap(call.input, call.output)
              ? kernels::host::Stores::cached
-             : kernels::host::stores_for(call.output.bytes());
+             : kernels::host::stores_for(call.bytes_written());
 }
 
 }  // namespace

@@ -294,7 +294,7 @@ void Pipeline::keep_results(const Block& block, int carrier, const std::byte* ro
   for_each_part(block, carrier, offset, count, [&](const Part& part) {
     kernels::host::cast(part.at(rows, offset, flow.result),
                         flow.slices.of(flow.call.output, part.slice, part.in_slice, part.count),
-                        kernels::host::stores_for(flow.call.output.bytes()));
+                        kernels::host::stores_for(flow.call.bytes_written()));
   });
 }
 

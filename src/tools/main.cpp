@@ -1,0 +1,42 @@
+// The `meshard` command: questions that need no job, and so no mpirun.
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "tools/layout_command.hpp"
+
+namespace {
+
+void run(int argc, char** argv) {
+  CLI::App app("Answers questions about meshard's tensors, without mpirun.", "meshard");
+  app.set_version_flag("--version", MESHARD_VERSION);
+  meshard::tools::add_layout_command(app);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty())
+      meshard::detail::refuse("name a command; see meshard --help");
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    meshard::detail::refuse("{}; see --help", error.what());
+  }
+  if (std::fflush(stdout) != 0) {
+    meshard::detail::fail(meshard::ErrorCode::io, "cannot write the output: {}",
+                          std::strerror(errno));
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return 1;
+  }
+  return 0;
+}
