@@ -84,6 +84,7 @@ meshard_part(meshard-distributed
   tensor/mover_plan.cpp
   tensor/mover_run.cpp
   tensor/packing.cpp
+  tensor/patch.cpp
   tensor/redistribution.cpp
   tensor/tensor_state.cpp
   tensor/whole.cpp

@@ -11,6 +11,7 @@ set(test_environment
 
 set(test_rank_counts 1 2 3 4 6)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")
+option(MESHARD_TEST_ALL_SEEDS "Run every seed at every rank count" OFF)
 
 # Takes the arguments of add_library.
 function(meshard_test_code target)
@@ -64,11 +65,17 @@ function(meshard_test_runs name)
   endwhile()
 endfunction()
 
-# Runs test-<name> at each rank count, and once more below MPI_THREAD_MULTIPLE.
+# Runs test-<name> at each rank count, and once more below MPI_THREAD_MULTIPLE. Three ranks take all
+# seeds, and the other counts take them in turn.
 function(meshard_register_ranks name seeds)
   set(program $<TARGET_FILE:test-${name}> --gtest_brief=1)
   foreach(ranks IN LISTS test_rank_counts)
-    foreach(seed IN LISTS seeds)
+    list(POP_FRONT seeds chosen)
+    list(APPEND seeds ${chosen})
+    if(ranks EQUAL 3 OR MESHARD_TEST_ALL_SEEDS)
+      set(chosen ${seeds})
+    endif()
+    foreach(seed IN LISTS chosen)
       meshard_register(${name}-np${ranks}-seed${seed}
         COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} ${program} ENVIRONMENT TEST_SEED=${seed})
     endforeach()

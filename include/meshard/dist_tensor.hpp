@@ -1,14 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <source_location>
-#include <span>
-#include <type_traits>
 #include <vector>
 
+#include "meshard/fill.hpp"
 #include "meshard/layout.hpp"
 #include "meshard/mesh.hpp"
 #include "meshard/shape.hpp"
@@ -23,9 +21,6 @@ struct TensorState;
 /// The part of a tensor that a context rank holds. Local, for any rank. An empty part has a size
 /// of 0, and so has each dimension on a rank that is not in the mesh.
 [[nodiscard]] Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout, int rank);
-
-/// An element's index in each dimension of the whole tensor.
-using Index = std::span<const std::int64_t>;
 
 /// The application's memory for one rank's part of a tensor.
 struct LocalArray {
@@ -64,7 +59,8 @@ class DistTensor {
   DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const Layout& layout = {},
              const TensorOptions& options = {});
 
-  /// Collective. The memory must outlive the tensor's use, and gives its dtype and device.
+  /// Collective. The memory must outlive the tensor's use, and gives its dtype and device;
+  /// an empty view takes those of the others.
   /// Nothing between the part's elements is ever read or written.
   [[nodiscard]] static DistTensor wrap(const Mesh& mesh, const Shape& shape, const Layout& layout,
                                        const LocalArray& memory);
@@ -80,32 +76,29 @@ class DistTensor {
   [[nodiscard]] Box box_of(int rank) const;
 
   /// The part's elements, dense and row-major. Throws for wrapped memory that is not.
-  [[nodiscard]] View local() const;
+  [[nodiscard]] View local() const&;
 
   /// The memory from the part's first element on, and the part's strides in it. A tensor's own
   /// storage is padded at its end, with zeros, to one length on all ranks of the mesh.
-  [[nodiscard]] View storage() const;
+  [[nodiscard]] View storage() const&;
   [[nodiscard]] const std::vector<std::int64_t>& strides() const;
 
+  // A temporary's memory may be back in the pool before it is used.
+  void local() && = delete;
+  void storage() && = delete;
+
   /// Local. Sets each element to `value_at(Index)`, which runs on the host. A float is rounded to a
-  /// float or complex dtype; an integer also wraps into an integer dtype.
+  /// float or complex dtype; an integer also wraps into an integer dtype. On a GPU, a part that is
+  /// not dense passes through new memory, so the call waits for all pending work there.
   template <class Function>
   void fill(Function value_at) const {
-    using Result = std::remove_cvref_t<std::invoke_result_t<Function&, Index>>;
-    using Integer = std::conditional_t<std::is_signed_v<Result>, std::int64_t, std::uint64_t>;
-    using Held = std::conditional_t<std::is_integral_v<Result>, Integer, Result>;
-    fill_rows(kDTypeOf<Held>, [&](std::span<std::int64_t> index, View row) {
-      for (Held& value : row.as<Held>()) {
-        value = value_at(Index(index));
-        if (!index.empty()) ++index.back();
-      }
-    });
+    fill_rows(detail::RowFiller::of(value_at));
   }
 
   /// Local. Random floats, or parts of complex numbers, whose bits depend only on the arguments,
   /// the dtype and the element's place in the whole tensor. Give each tensor a seed of its own.
-  void fill_uniform(std::uint64_t seed, double low = 0, double high = 1) const;  ///< Below `high`.
-  void fill_normal(std::uint64_t seed, double mean = 0, double deviation = 1) const;
+  void fill_uniform(Seed seed, double low = 0, double high = 1) const;  ///< Below `high`.
+  void fill_normal(Seed seed, double mean = 0, double deviation = 1) const;
 
   /// Collective. `whole` is the whole tensor, row-major, on the host or on the tensor's device, and
   /// may have another float dtype. Only the root's counts, but for all_gather.
@@ -123,8 +116,7 @@ class DistTensor {
 
  private:
   friend struct detail::Access;
-  using RowFiller = std::function<void(std::span<std::int64_t> first, View row)>;
-  void fill_rows(DType given, const RowFiller& filler) const;
+  void fill_rows(const detail::RowFiller& filler) const;
 
   std::shared_ptr<const detail::TensorState> state_;
 };

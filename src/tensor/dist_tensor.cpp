@@ -1,10 +1,11 @@
-// Making tensors, and what they say of themselves.
+// Making tensors, and their local calls.
 
 #include "meshard/dist_tensor.hpp"
 
 #include "core/text.hpp"
 #include "layout/boxes.hpp"
 #include "tensor/company.hpp"
+#include "tensor/fill.hpp"
 #include "tensor/tensor_state.hpp"
 
 namespace meshard {
@@ -41,6 +42,23 @@ std::string describe_parts(const detail::Distribution& distribution) {
   return detail::join(parts);
 }
 
+/// Collective. A rank that gives no memory has the dtype and device of those that do.
+ConstView kind_of(detail::GroupState* company, ConstView memory) {
+  if (company == nullptr) return memory;
+  const auto own =
+      (static_cast<std::uint64_t>(memory.dtype()) * 2) + (memory.device() == Device::cuda ? 1 : 0);
+  const std::uint64_t any =
+      std::ranges::max(company->setup().gather(kMaking, memory.count() > 0 ? own + 1 : 0));
+  if (memory.count() > 0 || any == 0) return memory;
+  return {nullptr, 0, static_cast<DType>((any - 1) / 2),
+          (any - 1) % 2 == 1 ? Device::cuda : Device::host};
+}
+
+detail::Patch patch_to_write(const TensorState& tensor) {
+  tensor.check_writable();
+  return tensor.patch();
+}
+
 void check_rank(const Mesh& mesh, int rank) {
   const int size = Access::state(mesh).runtime->world().members().size();
   if (rank < 0 || rank >= size) {
@@ -74,7 +92,8 @@ DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& 
                             const LocalArray& memory) {
   const detail::SetupTurn turn = Access::state(mesh).runtime->take_setup_turn();
   detail::GroupState* company = detail::company_of(mesh, mesh);
-  const std::shared_ptr state = agree_on(company, mesh, shape, layout, memory.data);
+  const std::shared_ptr state =
+      agree_on(company, mesh, shape, layout, kind_of(company, memory.data));
   if (company == nullptr) return Access::make<DistTensor>(state);
   company->setup().all_or_none(kMaking, [&] {
     try {
@@ -100,7 +119,7 @@ const Layout& DistTensor::layout() const { return Access::state(*this).distribut
 DType DistTensor::dtype() const { return Access::state(*this).memory.dtype(); }
 Device DistTensor::device() const { return Access::state(*this).memory.device(); }
 const Box& DistTensor::box() const { return Access::state(*this).box; }
-View DistTensor::storage() const { return Access::state(*this).view(); }
+View DistTensor::storage() const& { return Access::state(*this).view(); }
 const std::vector<std::int64_t>& DistTensor::strides() const {
   return Access::state(*this).strides;
 }
@@ -110,19 +129,30 @@ Box DistTensor::box_of(int rank) const {
   return state_->distribution.box_of(rank);
 }
 
-View DistTensor::local() const {
-  const TensorState& state = Access::state(*this);
-  std::int64_t dense = 1;
-  for (std::size_t dim = state.strides.size(); state.count > 0 && dim-- > 0;) {
-    if (state.box.shape[dim] > 1 && state.strides[dim] != dense) {
-      detail::fail(ErrorCode::misuse,
-                   "the part [{}] has the strides [{}], so it is no dense view; use storage() and "
-                   "strides()",
-                   detail::join(state.box.shape), detail::join(state.strides));
-    }
-    dense *= state.box.shape[dim];
+View DistTensor::local() const& {
+  const detail::Patch part = Access::state(*this).patch();
+  if (!part.is_dense()) {
+    detail::fail(ErrorCode::misuse,
+                 "the part [{}] has the strides [{}], so it is no dense view; use storage() and "
+                 "strides()",
+                 detail::join(part.box.shape), detail::join(part.strides));
   }
-  return state.view().slice(0, state.count);
+  return part.memory.slice(0, part.count);
+}
+
+void DistTensor::fill_rows(const detail::RowFiller& filler) const {
+  detail::check_filler(filler, dtype());
+  fill_patch(patch_to_write(*state_), filler);
+}
+
+void DistTensor::fill_uniform(Seed seed, double low, double high) const {
+  const kernels::RandomFill fill = detail::uniform_fill(dtype(), seed.value, low, high);
+  fill_patch(patch_to_write(*state_), fill);
+}
+
+void DistTensor::fill_normal(Seed seed, double mean, double deviation) const {
+  const kernels::RandomFill fill = detail::normal_fill(dtype(), seed.value, mean, deviation);
+  fill_patch(patch_to_write(*state_), fill);
 }
 
 }  // namespace meshard

@@ -19,6 +19,10 @@ class Mover {
   /// Waits for the work on host streams, which reads this object.
   ~Mover();
 
+  /// Local. Throws what run would refuse.
+  void check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
+             std::source_location caller) const;
+
   /// Without a stream, it is done on return.
   void run(const TensorState& source, const TensorState& target, DeviceStream* stream,
            std::source_location caller);
@@ -33,10 +37,11 @@ class Mover {
  private:
   /// What a tensor must match to be run with.
   struct Form {
-    explicit Form(const TensorState& tensor) : print(tensor.print), strides(tensor.strides) {}
+    explicit Form(const TensorState& tensor);
 
     std::uint64_t print;
     std::vector<std::int64_t> strides;
+    std::string text;
   };
 
   struct Round {
@@ -56,8 +61,8 @@ class Mover {
   void list_local_work(const Transfer& plan, const TensorState& source, const TensorState& target);
 
   // mover_run.cpp
-  void check(const TensorState& source, const TensorState& target,
-             const DeviceStream& stream) const;
+  void check_fit(const TensorState& source, const TensorState& target,
+                 const DeviceStream* stream) const;
   void make_room_in(DeviceStream& stream);
   void enqueue(Round round);
   void reduce(const Round& round);

@@ -75,8 +75,11 @@ Mover::Mover(const TensorState& source, const TensorState& target,
 }
 
 void Mover::count_bytes(const Transfer& plan, DType from, DType to) {
+  // NCCL gathers and broadcasts in place, so in the target's dtype.
+  const bool casts_first =
+      device_ == Device::cuda && (plan.move == Move::all_gather || plan.move == Move::broadcast);
   const std::size_t moved =
-      plan.reduce_axes.empty() ? std::min(size_of(from), size_of(to)) : size_of(to);
+      plan.reduce_axes.empty() && !casts_first ? std::min(size_of(from), size_of(to)) : size_of(to);
   const auto bytes = [&](std::int64_t all, std::int64_t terms) {
     return (terms * size_of(from)) + ((all - terms) * moved);
   };
@@ -92,6 +95,7 @@ void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState
   divisor_ = plan.divisor;
   if (!plan.reduce_axes.empty() && Access::state(source.mesh).position) {
     adders_ = &group_along(source.mesh, plan.reduce_axes);
+    adders_->transport(device_).prepare(order_);
     terms_ = {std::move(plan.terms), adders_->members(), source, Packed::output};
   }
   if (move_ != Move::all_reduce && move_ != Move::reduce_scatter) {

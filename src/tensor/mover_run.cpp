@@ -15,47 +15,62 @@ bool are_even(Counts counts) {
 
 }  // namespace
 
-void Mover::check(const TensorState& source, const TensorState& target,
-                  const DeviceStream& stream) const {
+Mover::Form::Form(const TensorState& tensor)
+    : print(tensor.print),
+      strides(tensor.strides),
+      text(fmt::format(
+          "{} [{}] on the {}, with the layout {} and the strides [{}], on the mesh {} of {}",
+          name_of(tensor.memory.dtype()), join(tensor.distribution.shape()),
+          tensor.memory.device() == Device::host ? "host" : "GPU",
+          to_string(tensor.distribution.layout()), join(strides), describe_axes(tensor.mesh.axes()),
+          describe_ranks(tensor.mesh.ranks()))) {}
+
+void Mover::check_fit(const TensorState& source, const TensorState& target,
+                      const DeviceStream* stream) const {
   const auto check_form = [&](std::string_view role, const TensorState& tensor, const Form& form) {
-    if (&tensor.runtime() == runtime_.get() && tensor.print == form.print &&
-        tensor.strides == form.strides) {
-      return;
-    }
-    refuse(
-        "the {}, {} [{}] with the layout {}, differs from the plan's in its context, mesh, "
-        "shape, layout, dtype, device or strides",
-        role, name_of(tensor.memory.dtype()), join(tensor.distribution.shape()),
-        to_string(tensor.distribution.layout()));
+    if (&tensor.runtime() != runtime_.get()) refuse("the {} comes from another context", role);
+    if (tensor.print == form.print && tensor.strides == form.strides) return;
+    const Form given(tensor);
+    refuse("the {} is {}; but the plan is for {}", role, given.text,
+           given.text == form.text ? "those ranks in another order" : form.text);
   };
   check_form("source", source, source_form_);
   check_form("target", target, target_form_);
-  if (source.count > 0 && target.count > 0 && overlap(source.memory, target.memory) &&
-      !(may_be_in_place_ && source.memory.data() == target.memory.data())) {
+  target.check_writable();
+  const View from = source.view();
+  const View to = target.view();
+  if (source.count > 0 && target.count > 0 && overlap(from, to) &&
+      !(may_be_in_place_ && from.data() == to.data())) {
     refuse("the source's memory and the target's overlap; give the target its own");
   }
-  if (stream.device() != device_) {
+  if (stream == nullptr) return;
+  if (stream->device() != device_) {
     refuse("the tensors are {} memory, but the stream is a {} stream", name_of(device_),
-           name_of(stream.device()));
+           name_of(stream->device()));
   }
-  if (!runtime_->device(device_).owns(stream)) refuse("the stream comes from another context");
+  if (!runtime_->device(device_).owns(*stream)) refuse("the stream comes from another context");
+}
+
+void Mover::check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
+                  std::source_location caller) const {
+  try {
+    check_fit(source, target, stream);
+  } catch (const Error& error) {
+    // Throwing from a visit rests the progress thread.
+    const Engine::Visit visit(runtime_->engine());
+    fail(error.code(), "rank {}: a redistribution at {}:{}: {}", source.rank(), caller.file_name(),
+         caller.line(), error.what());
+  }
 }
 
 void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
                 std::source_location caller) {
+  check(source, target, stream, caller);
   const Round first{
       .stream = stream != nullptr ? *stream : runtime_->device(device_).caller_stream(),
       .source = source.view(),
       .target = target.view(),
       .caller = caller};
-  try {
-    check(source, target, first.stream);
-  } catch (const Error& error) {
-    // Throwing from a visit rests the progress thread.
-    const Engine::Visit visit(runtime_->engine());
-    refuse("rank {}: a redistribution at {}:{}: {}", source.rank(), caller.file_name(),
-           caller.line(), error.what());
-  }
   first.stream.refuse_capture("a redistribution");
   const bool queues_tasks = stream != nullptr && device_ == Device::host;
   if (queues_tasks) make_room_in(*stream);

@@ -1,5 +1,6 @@
 #include "meshard/redistribution.hpp"
 
+#include "tensor/company.hpp"
 #include "tensor/mover.hpp"
 
 namespace meshard {
@@ -7,10 +8,23 @@ namespace meshard {
 using detail::Access;
 using detail::Mover;
 
+namespace {
+
+void on_all_or_none(const Mesh& source, const Mesh& target, const std::function<void()>& step) {
+  const detail::SetupTurn turn = Access::state(source).runtime->take_setup_turn();
+  detail::GroupState* company = detail::company_of(source, target);
+  company != nullptr ? company->setup().all_or_none("redistributing a tensor", step) : step();
+}
+
+}  // namespace
+
 Redistribution::Redistribution(const DistTensor& source, const DistTensor& target,
-                               const RedistributionOptions& options)
-    : state_(Access::state(source).runtime().handle_that_retires(
-          std::make_shared<Mover>(Access::state(source), Access::state(target), options))) {}
+                               const RedistributionOptions& options) {
+  detail::Runtime& runtime = Access::state(source).runtime();
+  runtime.release_retired();
+  state_ = runtime.handle_that_retires(
+      std::make_shared<Mover>(Access::state(source), Access::state(target), options));
+}
 
 void Redistribution::run(const DistTensor& source, const DistTensor& target,
                          const MoveOptions& options, std::source_location caller) const {
@@ -24,14 +38,19 @@ std::size_t Redistribution::bytes_received() const { return Access::state(*this)
 std::size_t Redistribution::scratch_bytes() const { return Access::state(*this).scratch_bytes(); }
 
 void DistTensor::copy_from(const DistTensor& source, Caller caller) const {
-  Mover(Access::state(source), Access::state(*this), {})
-      .run(*source.state_, *state_, nullptr, caller);
+  Mover mover(Access::state(source), Access::state(*this), {});
+  on_all_or_none(source.mesh(), mesh(),
+                 [&] { mover.check(*source.state_, *state_, nullptr, caller); });
+  mover.run(*source.state_, *state_, nullptr, caller);
 }
 
 DistTensor DistTensor::redistribute(const Layout& layout, const RedistributeOptions& options,
                                     Caller caller) const {
-  DistTensor target(options.mesh.value_or(mesh()), shape(), options.dtype.value_or(dtype()), layout,
-                    {.device = device()});
+  const Mesh to = options.mesh.value_or(mesh());
+  DistTensor target;
+  on_all_or_none(mesh(), to, [&] {
+    target = DistTensor(to, shape(), options.dtype.value_or(dtype()), layout, {.device = device()});
+  });
   target.copy_from(*this, caller);
   return target;
 }

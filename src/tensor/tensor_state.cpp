@@ -17,6 +17,7 @@ std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strid
   std::int64_t reach = 1;
   for (const std::size_t dim : dims) {
     if (shape[dim] == 1) continue;
+    if (strides[dim] < 0) refuse("the strides [{}] must not be negative", join(strides));
     if (strides[dim] < reach) {
       refuse(
           "with the strides [{}], the elements of the shape [{}] would overlap: dimension {} "
@@ -35,6 +36,10 @@ void check_partial(const Layout& layout, DType dtype) {
   for (const auto& [axis, op] : layout.partial()) {
     if (dtype > DType::c128 || (is_complex(dtype) && !adds(op))) {
       refuse("the axis \"{}\" is partial, but {} has no {}", axis, name_of(dtype), name_of(op));
+    }
+    if (op == Op::avg && !is_float(dtype) && !is_complex(dtype)) {
+      refuse("the axis \"{}\" is a partial avg, which would wrap and truncate in {}; use a sum",
+             axis, name_of(dtype));
     }
   }
 }

@@ -8,6 +8,7 @@
 #include "kernels/box_copy.hpp"
 #include "layout/distribution.hpp"
 #include "meshard/dist_tensor.hpp"
+#include "tensor/patch.hpp"
 
 namespace meshard::detail {
 
@@ -22,7 +23,21 @@ struct TensorState {
   /// Throws once the context has ended, which takes a tensor's own storage with it.
   [[nodiscard]] View view() const {
     runtime().check_running();
-    return memory;
+    return lender ? lender() : memory;
+  }
+
+  [[nodiscard]] Patch patch() const {
+    return {runtime(),
+            distribution.shape(),
+            box,
+            strides,
+            view(),
+            count,
+            count > 0 && distribution.takes_values(rank())};
+  }
+
+  void check_writable() const {
+    if (!read_only_because.empty()) fail(ErrorCode::misuse, "{}", read_only_because);
   }
 
   /// Refuses memory that cannot hold this rank's part, whose shape the caller has checked.
@@ -42,6 +57,9 @@ struct TensorState {
   View memory;
   std::uint64_t print;  ///< A hash of the description.
   std::shared_ptr<Allocation> owned;
+  /// For memory that is another's, and moves or ends. It throws while there is none.
+  std::function<View()> lender;
+  std::string read_only_because;
 };
 
 }  // namespace meshard::detail

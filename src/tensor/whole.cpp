@@ -14,6 +14,10 @@ namespace {
 
 enum class Way : bool { scatter, gather };
 
+std::string_view name_of(Way way) {
+  return way == Way::scatter ? "scattering a tensor" : "gathering a tensor";
+}
+
 Mesh mesh_of_one(const TensorState& tensor, int root) {
   return Access::make<Mesh>(std::make_shared<const detail::MeshState>(
       detail::MeshState{.runtime = Access::state(tensor.mesh).runtime,
@@ -37,9 +41,48 @@ void check_whole(const TensorState& tensor, ConstView whole, Way way) {
   }
   way == Way::scatter ? detail::check_castable(whole.dtype(), tensor.memory.dtype())
                       : detail::check_castable(tensor.memory.dtype(), whole.dtype());
-  if (detail::overlap(whole, tensor.memory)) {
+  if (detail::overlap(whole, tensor.view())) {
     detail::refuse("the view overlaps the tensor's memory; give it memory of its own");
   }
+}
+
+/// `whole` lies on the tensor's device, or is empty on a rank that does not hold it.
+void move_on_one_device(const DistTensor& handle, View whole, std::optional<int> root, Way way,
+                        std::source_location caller) {
+  const TensorState& tensor = Access::state(handle);
+  const auto state =
+      std::make_shared<TensorState>(root ? mesh_of_one(tensor, *root) : tensor.mesh, handle.shape(),
+                                    Layout(), whole.dtype(), handle.device());
+  if (whole.count() > 0) state->memory = whole;
+  const auto other = Access::make<DistTensor>(state);
+  way == Way::scatter ? handle.copy_from(other, caller) : other.copy_from(handle, caller);
+}
+
+// The whole may not fit on one GPU, so the parts come to the host instead.
+void move_through_the_host(const DistTensor& handle, View whole, std::optional<int> root, Way way,
+                           std::source_location caller) {
+  const TensorState& tensor = Access::state(handle);
+  const auto twin = std::make_shared<TensorState>(tensor.mesh, handle.shape(), handle.layout(),
+                                                  handle.dtype(), Device::host);
+  std::shared_ptr<detail::Allocation> copy_of_whole;
+  detail::SetupChannel& setup = detail::company_of(tensor.mesh, tensor.mesh)->setup();
+  setup.all_or_none(name_of(way), [&] {
+    twin->owned = tensor.runtime().host().allocate(tensor.count, handle.dtype());
+    twin->memory = twin->owned->view();
+    if (whole.device() != Device::host) {
+      copy_of_whole = tensor.runtime().host().allocate(whole.count(), whole.dtype());
+    }
+    if (way == Way::scatter) return;
+    tensor.patch().read(
+        [&](std::size_t begin, View run) { cast(run, twin->memory.slice(begin, run.count())); });
+  });
+  // Only in an all_gather can some ranks' wholes be on their GPUs.
+  move_on_one_device(Access::make<DistTensor>(twin), copy_of_whole ? copy_of_whole->view() : whole,
+                     root, way, caller);
+  if (copy_of_whole) cast(copy_of_whole->view(), whole);
+  if (way == Way::gather) return;
+  tensor.patch().write(
+      [&](std::size_t begin, View run) { cast(twin->memory.slice(begin, run.count()), run); });
 }
 
 /// Without a root, all ranks of the mesh have the whole.
@@ -48,40 +91,35 @@ void move_whole(const DistTensor& handle, View whole, std::optional<int> root, W
   const TensorState& tensor = Access::state(handle);
   const detail::SetupTurn turn = tensor.runtime().take_setup_turn();
   detail::GroupState* company = detail::company_of(tensor.mesh, tensor.mesh);
-  if (company == nullptr) return;
-  const std::string_view what = way == Way::scatter ? "scattering a tensor" : "gathering a tensor";
-  company->setup().agree(what, root ? fmt::format("the root {}", *root) : "no root");
+  const std::string_view what = name_of(way);
+  if (company != nullptr) {
+    company->setup().agree(what, root ? fmt::format("the root {}", *root) : "no root");
+  }
   if (root && !tensor.mesh.contains(*root)) {
     detail::refuse("{}: the root is rank {}, but the mesh has {}", what, *root,
                    detail::describe_ranks(tensor.mesh.ranks()));
   }
+  if (company == nullptr) return;
 
   const bool has_whole = !root || *root == tensor.rank();
-  std::shared_ptr<detail::Allocation> on_gpu;
   company->setup().all_or_none(what, [&] {
-    if (!has_whole) return;
     try {
-      check_whole(tensor, whole, way);
+      if (way == Way::scatter) tensor.check_writable();
+      if (has_whole) check_whole(tensor, whole, way);
     } catch (const Error& error) {
       detail::fail(error.code(), "rank {}: {}: {}", tensor.rank(), what, error.what());
     }
-    if (whole.device() == handle.device()) return;
-    on_gpu = tensor.runtime().device(handle.device()).allocate(whole.count(), whole.dtype());
-    if (way == Way::scatter) cast(whole, on_gpu->view());
   });
-  DType dtype = whole.dtype();
   if (root) {
-    const std::vector all = company->setup().gather(what, has_whole ? static_cast<int>(dtype) : 0);
-    dtype = static_cast<DType>(std::ranges::max(all));
+    const std::vector all =
+        company->setup().gather(what, has_whole ? static_cast<int>(whole.dtype()) : 0);
+    if (!has_whole) whole = {nullptr, 0, static_cast<DType>(std::ranges::max(all))};
   }
-
-  const auto state =
-      std::make_shared<TensorState>(root ? mesh_of_one(tensor, *root) : tensor.mesh, handle.shape(),
-                                    Layout(), dtype, handle.device());
-  if (has_whole) state->memory = on_gpu ? on_gpu->view() : whole;
-  const auto other = Access::make<DistTensor>(state);
-  way == Way::scatter ? handle.copy_from(other, caller) : other.copy_from(handle, caller);
-  if (on_gpu && way == Way::gather) cast(on_gpu->view(), whole);
+  if (company->setup().all(what, !has_whole || whole.device() == handle.device())) {
+    move_on_one_device(handle, whole, root, way, caller);
+  } else {
+    move_through_the_host(handle, whole, root, way, caller);
+  }
 }
 
 }  // namespace

@@ -119,7 +119,8 @@ Spread Spread::draw(std::mt19937_64& random, const Grid& grid, const Shape& shap
       }
       split[dim].push_back(cut);
     } else if (role >= 4 && !ops.empty()) {
-      partial.push_back({axis.name, op <= Op::avg && random() % 4 == 0 ? Op::avg : op});
+      const bool mixes = op == Op::sum && std::ranges::count(ops, Op::avg) > 0 && random() % 4 == 0;
+      partial.push_back({axis.name, mixes ? Op::avg : op});
     }
   }
   Spread spread{grid, shape, split};

@@ -78,7 +78,8 @@ TEST_F(Fills, RoundingNeverLeavesAUniformRange) {
   EXPECT_EQ(values_in(DType::bf16, -262.5, -256.5), (std::set<double>{-262, -260, -258}));
   EXPECT_EQ(values_in(DType::f16, -0x2p-24, 0), (std::set{-0x2p-24, -0x1p-24}));
   EXPECT_EQ(values_in(DType::f16, 0x1p-30, 0x3p-24), (std::set{0x1p-24, 0x2p-24}));
-  EXPECT_EQ(*values_in(DType::f16, 0, 1e6).rbegin(), 65504);
+  EXPECT_TRUE(
+      refused({"passes the largest f16, which is 65504"}, [&] { values_in(DType::f16, 0, 1e6); }));
   EXPECT_TRUE(refused({"bf16 has no value from 256.5 up to 258"},
                       [&] { values_in(DType::bf16, 256.5, 258); }));
   EXPECT_TRUE(refused({"low < high, not 1 to 1"}, [&] { values_in(DType::f32, 1, 1); }));

@@ -172,6 +172,7 @@ class RandomRedistributions : public Placed {
     const auto [from_dtype, to_dtype] = draw_dtypes(reduces);
     std::vector<Op> ops = {Op::sum, Op::sum, Op::avg, Op::min, Op::max};
     if (is_complex(from_dtype)) ops.resize(3);
+    if (!is_complex(from_dtype) && !is_float(from_dtype)) std::erase(ops, Op::avg);
     if (!reduces) ops.clear();
     const Spread from = Spread::draw(random, grids[first], shape, ops);
     const Spread to = Spread::draw(random, grids[second], shape, ops,
@@ -188,9 +189,12 @@ class RandomRedistributions : public Placed {
     const Redistribution plan(source.tensor, target.tensor, options);
     EXPECT_LE(plan.scratch_bytes(), options.scratch_bytes.value_or(32 << 20) + 1024 +
                                         (64 * static_cast<std::size_t>(size)));
-    const std::size_t narrower = std::min(size_of(from_dtype), size_of(to_dtype));
+    const bool casts_first =
+        on_gpu() && (plan.move() == Move::all_gather || plan.move() == Move::broadcast);
+    const std::size_t on_wire =
+        casts_first ? size_of(to_dtype) : std::min(size_of(from_dtype), size_of(to_dtype));
     expect_least_traffic(plan, from, to,
-                         from.layout.partial().empty() || from_dtype == to_dtype ? narrower : 0);
+                         from.layout.partial().empty() || from_dtype == to_dtype ? on_wire : 0);
 
     for (const Stream& stream : {Stream(), side}) {
       const Parts parts = from.draw_parts(random, size);

@@ -91,6 +91,18 @@ TEST_F(Redistributions, RanksOfNeitherMeshNeedNotTakePart) {
   EXPECT_TRUE(holds(moved.local(), count_up(rank == 3 ? 0 : 5)));
 }
 
+TEST_F(Redistributions, AnErrorOnOneMeshReachesTheOther) {
+  NEEDS_RANKS(size == 4);
+  const Mesh mesh(context, {{"pp", 2}, {"tp", 2}});
+  const DistTensor first = counting(mesh.at("pp", 0), {4}, {{"tp"}});
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"rank 3 has 'the layout"}, [&] {
+    std::ignore =
+        first.redistribute(rank == 3 ? Layout() : first.layout(), {.mesh = mesh.at("pp", 1)});
+  }));
+  Values whole(4);
+  EXPECT_TRUE(refused({"the root is rank 2"}, [&] { first.gather(whole, 2); }));
+}
+
 TEST_F(Redistributions, ReduceInPlace) {
   const Array<float> memory(context, {1, -1, 2, -1});
   const LocalArray every_other = {.data = memory, .shape = {2}, .strides = {2}};
@@ -119,14 +131,14 @@ TEST_F(Redistributions, BadPairsAreRefused) {
   EXPECT_TRUE(refused({"scratch_bytes cannot be 0"},
                       [&] { Redistribution(source, target, {.scratch_bytes = 0}); }));
   const Redistribution plan(source, target);
-  EXPECT_TRUE(
-      refused({"redistribution_test.cpp:", "the target, f32 [4, 6] with the layout [x,-], differs"},
-              [&] { plan.run(source, source); }));
+  EXPECT_TRUE(refused({"redistribution_test.cpp:", "the target is f32 [4, 6]", "layout [x,-]",
+                       "the plan is for f32", "layout [-,x]"},
+                      [&] { plan.run(source, source); }));
 
   const Array<float> memory(context, 9);
   EXPECT_TRUE(refused({"overlap"}, [&] {
     DistTensor::wrap(line, {8}, {}, {memory, {8}})
-        .copy_from(DistTensor::wrap(line, {8}, {}, {memory, {8}, {}, 1}));
+        .copy_from(DistTensor::wrap(line, {8}, {}, {memory, {8}, {}, rank == 0 ? 1 : 0}));
   }));
   const Context other(MPI_COMM_WORLD);
   EXPECT_TRUE(refused({"different contexts"}, [&] {

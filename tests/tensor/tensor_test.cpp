@@ -1,3 +1,6 @@
+#include <cmath>
+#include <fstream>
+
 #include "support/array.hpp"
 #include "tensor/helpers.hpp"
 
@@ -12,8 +15,8 @@ TEST_F(Tensors, TwoAxesCutOneDimensionInTheOrderGiven) {
   const DistTensor by_tp = by_dp.redistribute({{"tp", "dp"}});
   EXPECT_TRUE(
       holds(by_tp.local(), std::vector<Values>{{0, 1}, {4, 5}, {2, 3}, {6, 7}, {}, {}}[rank]));
-  EXPECT_TRUE(holds(counting(mesh, {7}, {{"tp", "dp"}}).local(),
-                    std::vector<Values>{{0, 1}, {4}, {2, 3}, {5}, {}, {6}}[rank]));
+  const DistTensor seven = counting(mesh, {7}, {{"tp", "dp"}});
+  EXPECT_TRUE(holds(seven.local(), std::vector<Values>{{0, 1}, {4}, {2, 3}, {5}, {}, {6}}[rank]));
 
   // The padding lets an even collective run on the storage itself.
   const Array<float> gathered(context, 6, -1);
@@ -104,7 +107,7 @@ TEST_F(Tensors, BadMemoryOnOneRankIsAnErrorOnAll) {
   EXPECT_TRUE(is_refused({memory, {3, 4}, {4}}, {"1 stride", "2 dimensions"}));
   EXPECT_TRUE(is_refused({memory, {3, 4}, {3, 1}},
                          {"overlap", "dimension 0 needs a stride of at least 4"}));
-  EXPECT_TRUE(is_refused({memory, {3, 4}, {4, -1}}, {"overlap", "dimension 1"}));
+  EXPECT_TRUE(is_refused({memory, {3, 4}, {4, -1}}, {"[4, -1] must not be negative"}));
   EXPECT_TRUE(is_refused({memory, {3, 4}, {INT64_MAX, 1}}, {"further than any memory"}));
 }
 
@@ -113,6 +116,8 @@ TEST_F(Tensors, BadArgumentsAreRefusedAndTheMeshLivesOn) {
       refused({"\"x\" twice"}, [&] { DistTensor(line, {4, 4}, DType::f32, {{"x"}, {"x"}}); }));
   EXPECT_TRUE(refused({"partial, but bool has no sum"},
                       [&] { DistTensor(line, {4}, DType::boolean, {Partial()}); }));
+  EXPECT_TRUE(refused({"partial avg", "i32; use a sum"},
+                      [&] { DistTensor(line, {4}, DType::i32, {Partial(Op::avg)}); }));
   EXPECT_TRUE(
       refused({"c64 has no max"}, [&] { DistTensor(line, {4}, DType::c64, {Partial(Op::max)}); }));
   EXPECT_TRUE(
@@ -152,6 +157,46 @@ TEST_F(Tensors, ScatterAndGatherTakeAnyRootLayoutAndFloatDType) {
   }
 }
 
+template <class Tensor>
+concept GivesAView = requires(Tensor&& tensor) { std::forward<Tensor>(tensor).local(); };
+static_assert(GivesAView<DistTensor&> && !GivesAView<DistTensor>);
+static_assert(std::is_convertible_v<int, Seed> && !std::is_convertible_v<double, Seed>);
+
+TEST_F(Tensors, ARankWithoutElementsNeedsNoMemoryToWrap) {
+  const Array<double> memory(context, 1, 5);
+  const DistTensor tensor = DistTensor::wrap(
+      line, {1}, {{"x"}}, rank == 0 ? LocalArray{memory, {1}} : LocalArray{{}, {0}});
+  EXPECT_EQ(tensor.dtype(), DType::f64);
+  EXPECT_EQ(whole_of(tensor), Values{5});
+}
+
+TEST_F(Tensors, WholesMayLieOnEitherDeviceAndPartsHaveStrides) {
+  const Array<float> memory(context, 4, -1);
+  const DistTensor tensor = DistTensor::wrap(line, {2L * size}, {{"x"}}, {memory, {2}, {2}});
+  const Values whole = count_up(2UL * size);
+  tensor.scatter(whole, 0);
+  EXPECT_TRUE(holds(memory, {2.0 * rank, -1, (2.0 * rank) + 1, -1}));
+  const Array<double> on_device(context, whole.size());
+  Values on_host(whole.size());
+  tensor.all_gather(rank == 1 ? View(on_device) : View(on_host));
+  EXPECT_EQ(rank == 1 ? on_device.get() : on_host, whole);
+}
+
+TEST_F(Tensors, ThatKeepGrowingGiveTheirOldMemoryBack) {
+  NEEDS_HOST("it is about shared memory");
+  const auto shared_mebibytes = [] {
+    std::ifstream status("/proc/self/status");
+    std::string word;
+    while (status >> word && word != "RssShmem:") continue;
+    double kibibytes = NAN;
+    status >> kibibytes;
+    return kibibytes / 1024;
+  };
+  const double before = shared_mebibytes();
+  for (std::int64_t step = 0; step < 20; ++step) DistTensor(line, {(20 + step) << 16}, DType::u8);
+  EXPECT_LT(shared_mebibytes() - before, 10);
+}
+
 TEST_F(Tensors, CanBeScalarsOrEmpty) {
   const DistTensor scalar(line, {}, DType::f32, {Partial(Op::avg)});
   const float own = 2.0F * static_cast<float>(rank);
@@ -165,7 +210,8 @@ TEST_F(Tensors, CanBeScalarsOrEmpty) {
 TEST_F(Tensors, LieOnTheHostInAnyContextIfAsked) {
   const DistTensor tensor(line, {7}, DType::f64, {{"x"}}, {.device = Device::host});
   tensor.fill([](Index at) { return at[0]; });
-  EXPECT_EQ(tensor.redistribute({}).local().as<double>()[6], 6);
+  const DistTensor whole = tensor.redistribute({});
+  EXPECT_EQ(whole.local().as<double>()[6], 6);
   if (!on_gpu()) return;
   EXPECT_TRUE(refused({"source is host memory, but the target cuda"},
                       [&] { DistTensor(line, {7}, DType::f64).copy_from(tensor); }));

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <mutex>
+#include <utility>
 
 namespace meshard::detail {
 
@@ -38,6 +39,15 @@ class FreeList {
       }
     }
     stretches_.emplace(begin, bytes);
+  }
+
+  /// Takes all stretches if they add up to `bytes`, and otherwise none.
+  std::map<std::byte*, std::size_t> take_all_if(std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    std::size_t all = 0;
+    for (const auto& [begin, length] : stretches_) all += length;
+    if (all < bytes) return {};
+    return std::exchange(stretches_, {});
   }
 
  private:

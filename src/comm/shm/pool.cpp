@@ -48,6 +48,10 @@ std::shared_ptr<Allocation> Pool::allocate(std::size_t count, DType dtype) {
 
   if (!group_.setup.all(kAllocating, begin != nullptr || alone)) {
     const std::size_t wanted = begin == nullptr ? std::max(bytes, kSmallestWindow) : 0;
+    // Buffers that keep growing would otherwise leave all their old memory behind.
+    if (begin == nullptr) {
+      for (const auto& [start, length] : free_.take_all_if(wanted)) windows_.discard(start, length);
+    }
     const Window* window = windows_.make(group_, wanted);
     if (window != nullptr && begin == nullptr) {
       begin = window->own;

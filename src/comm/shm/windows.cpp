@@ -120,6 +120,10 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
   return window;
 }
 
+void Windows::discard(std::byte* begin, std::size_t bytes) {
+  if (madvise(begin, bytes, MADV_REMOVE) == 0) allowance_ += bytes;
+}
+
 bool Windows::has_room(const Members& members, std::size_t own_share,
                        std::size_t node_bytes) const {
   // The other groups of a mesh axis make their windows at the same moment.

@@ -55,6 +55,9 @@ class Windows {
   /// The same for one buffer of `bytes` on each node, which its ranks share.
   const Window* make_node_copy(const Neighbourhood& group, std::size_t bytes);
 
+  /// Local. Gives whole pages of this rank's parts back to the system, never to be used again.
+  void discard(std::byte* begin, std::size_t bytes);
+
   /// Where the view lies, if all of these ranks can read it there.
   [[nodiscard]] Location locate(ConstView view, const std::vector<int>& reader_places) const;
 
