@@ -189,10 +189,12 @@ class RandomRedistributions : public Placed {
     const Redistribution plan(source.tensor, target.tensor, options);
     EXPECT_LE(plan.scratch_bytes(), options.scratch_bytes.value_or(32 << 20) + 1024 +
                                         (64 * static_cast<std::size_t>(size)));
-    const bool casts_first =
-        on_gpu() && (plan.move() == Move::all_gather || plan.move() == Move::broadcast);
+    // A rank of neither mesh does not know the move.
+    int casts_first =
+        on_gpu() && (plan.move() == Move::all_gather || plan.move() == Move::broadcast) ? 1 : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &casts_first, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     const std::size_t on_wire =
-        casts_first ? size_of(to_dtype) : std::min(size_of(from_dtype), size_of(to_dtype));
+        casts_first == 1 ? size_of(to_dtype) : std::min(size_of(from_dtype), size_of(to_dtype));
     expect_least_traffic(plan, from, to,
                          from.layout.partial().empty() || from_dtype == to_dtype ? on_wire : 0);
 
