@@ -36,7 +36,8 @@ def main() -> None:
             times.setdefault("MPI_Alltoallw", []).append(result["mpi_time_us"])
             for name, environment in {"DTensor": {}, "DTensor, heap kept": KEEP_HEAP}.items():
                 peer = [sys.executable, str(ROOT / "bench" / "torch_dtensor.py"), str(args.side)]
-                printed = mpirun(args.ranks, [*peer, f"{scratch}/ranks-{len(environment)}"], environment)
+                rendezvous = f"{scratch}/ranks-{len(environment)}"
+                printed = mpirun(args.ranks, [*peer, rendezvous], environment)
                 times.setdefault(name, []).append(float(printed))
 
     print(f"{'':20}{'ms':>9}{'over meshard':>14}{'range':>16}")
