@@ -10,8 +10,10 @@ endfunction()
 if(NOT MESHARD_KERNELS_ONLY)
   find_package(CLI11 2 REQUIRED)
   meshard_benchmark(meshard-bench
-    collectives/job.cpp collectives/main.cpp collectives/mpi_peer.cpp collectives/options.cpp
-    collectives/pattern.cpp collectives/peer.cpp collectives/report.cpp
+    facts.cpp main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
+    ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
+    collectives/job.cpp collectives/mpi_peer.cpp collectives/options.cpp collectives/pattern.cpp
+    collectives/peer.cpp collectives/report.cpp collectives/sweep.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
   target_compile_definitions(meshard-bench PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
   target_link_libraries(meshard-bench PRIVATE meshard CLI11::CLI11 nlohmann_json::nlohmann_json

@@ -84,12 +84,6 @@ class Twins {
   std::vector<std::byte> bytes_;
 };
 
-/// A table of one segment.
-Twins whole_table(std::size_t count) {
-  const kernels::Segment segment{.begin = 0, .count = count};
-  return Twins(ConstView(&segment, kernels::kWordsPerSegment, DType::u64));
-}
-
 double seconds_for(const std::function<void()>& launch) {
   std::array<cudaEvent_t, 2> events{};
   for (cudaEvent_t& event : events) {
@@ -158,11 +152,11 @@ void time_reduce(benchmark::State& state, DType dtype, int terms) {
 
 void time_sum_squares(benchmark::State& state) {
   const Twins values(state.range(), DType::f32);
-  const Twins table = whole_table(state.range());
-  const Twins workspace(kernels::kSquaresWorkspace, DType::f64);
+  const std::vector<double> zeros(kernels::kNormWorkspace);
+  const Twins workspace{ConstView(zeros)};
   measure(
       state, values.on_gpu.bytes(),
-      [&] { gpu::sum_squares(nullptr, values.on_gpu, table.on_gpu, workspace.on_gpu); },
+      [&] { gpu::measure(nullptr, {&values.on_gpu, 1}, Norm::two, workspace.on_gpu); },
       [&] {
         double sum = 0;
         std::memcpy(&sum, workspace.download().data(), sizeof(sum));
@@ -172,13 +166,12 @@ void time_sum_squares(benchmark::State& state) {
 
 void time_clip(benchmark::State& state) {
   const Twins values(state.range(), DType::f32);
-  const Twins table = whole_table(state.range());
   const double one = 1;
   const Twins squared_norm({&one, 1});
   host::scale(values.on_host, static_cast<float>(1 / (1 + 1e-6)));
   measure(
       state, 2 * values.on_gpu.bytes(),
-      [&] { gpu::clip(nullptr, values.on_gpu, table.on_gpu, squared_norm.on_gpu, 1); },
+      [&] { gpu::clip(nullptr, {&values.on_gpu, 1}, squared_norm.on_gpu, Norm::two, 1); },
       [&] { return values.agree(); });
 }
 
@@ -186,16 +179,13 @@ void time_adamw(benchmark::State& state) {
   const std::size_t count = state.range();
   const std::array all = {Twins(count, DType::f32), Twins(count, DType::f32),
                           Twins(count, DType::f32), Twins(count, DType::f32)};
-  const Twins table = whole_table(count);
   // The kernel zeroes the gradients. Betas of 1 keep the moments from fading to subnormals.
   const kernels::AdamWStep step = {1, 0.1F, 1, 0.001F, 1, 1e-4F, 1.5F, 1e-8F};
   host::adamw({all[0].on_host, all[1].on_host, all[2].on_host, all[3].on_host}, step);
+  const kernels::Update<kernels::AdamWStep> update = {
+      {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu}, step};
   measure(
-      state, 8 * all[0].on_gpu.bytes(),
-      [&] {
-        gpu::adamw(nullptr, {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu},
-                   table.on_gpu, step);
-      },
+      state, 8 * all[0].on_gpu.bytes(), [&] { gpu::update(nullptr, {&update, 1}); },
       [&] { return std::ranges::all_of(all, &Twins::agree); });
 }
 

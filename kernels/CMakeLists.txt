@@ -1,7 +1,7 @@
 set(simd_sources
-  host/adamw.cpp host/box_copy.cpp host/cast.cpp host/norm.cpp host/random.cpp host/reduce.cpp)
+  host/box_copy.cpp host/cast.cpp host/norm.cpp host/random.cpp host/reduce.cpp host/update.cpp)
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
-  box_copy.cpp public_cast.cpp segment_table.cpp)
+  box_copy.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
 
 # Highway has each of these include itself, once for every SIMD target.
@@ -12,7 +12,7 @@ set_source_files_properties(host/random.cpp PROPERTIES
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-cuda-kernels
-    cuda/adamw.cu cuda/box_copy.cu cuda/cast.cu cuda/norm.cu cuda/random.cu cuda/reduce.cu)
+    cuda/box_copy.cu cuda/cast.cu cuda/norm.cu cuda/random.cu cuda/reduce.cu cuda/update.cu)
   meshard_part(meshard-cuda-launcher cuda/launcher.cpp cuda/loading.cpp)
   target_link_libraries(meshard-cuda-launcher PRIVATE meshard-cuda-headers)
 endif()

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <span>
 
 #include "device/device.hpp"
-#include "kernels/adamw_step.hpp"
 #include "kernels/box_copy.hpp"
 #include "kernels/random.hpp"
-#include "kernels/segment.hpp"
+#include "kernels/update.hpp"
+#include "meshard/reduction.hpp"
 
 namespace meshard::kernels {
 
@@ -20,6 +19,9 @@ class Launcher {
   /// One view may be the host's on any device, if the dtypes are equal.
   virtual void cast(Stream& stream, ConstView input, View output) const = 0;
 
+  /// Adds the input to the output, which may have another float dtype.
+  virtual void add(Stream& stream, ConstView input, View output) const = 0;
+
   virtual void zero(Stream& stream, View output) const = 0;
 
   /// Copies and casts a round's pieces, or zeroes them if the input is empty.
@@ -31,17 +33,20 @@ class Launcher {
   virtual void fill_random(Stream& stream, View output, const BoxCopy& box,
                            const RandomFill& fill) const = 0;
 
-  /// `workspace` holds kSquaresWorkspace f64.
-  virtual void sum_squares(Stream& stream, ConstView values, ConstView segments,
-                           View workspace) const = 0;
+  // These take lists of f32, bf16 or f16 pieces, which need not outlive the call.
 
-  /// Multiplies f32 `values` by min(1, max_norm / (norm + 1e-6)), where `squared_norm` is one f64.
-  /// A norm that is not finite leaves them as they are.
-  virtual void clip(Stream& stream, View values, ConstView segments, ConstView squared_norm,
+  /// Folds the pieces' sum of squares, or their largest magnitude, into the first of
+  /// kNormWorkspace f64.
+  virtual void measure(Stream& stream, std::span<const View> pieces, Norm kind,
+                       View workspace) const = 0;
+
+  /// Multiplies by min(1, max_norm / (norm + 1e-6)), for the norm that one f64 measures.
+  /// A norm that is not finite leaves the pieces as they are.
+  virtual void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
                     double max_norm) const = 0;
 
-  virtual void adamw(Stream& stream, const AdamWTensors& tensors, ConstView segments,
-                     const AdamWStep& step) const = 0;
+  virtual void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const = 0;
+  virtual void update(Stream& stream, std::span<const Update<SgdStep>> updates) const = 0;
 
  protected:
   ~Launcher() = default;
@@ -53,9 +58,5 @@ const Launcher& cuda_launcher();
 inline const Launcher& launcher_for(const detail::DeviceStream& stream) {
   return stream.device() == Device::cuda ? cuda_launcher() : host_launcher();
 }
-
-/// Sorts the segments, and puts those that are not empty on the device. Blocks.
-std::shared_ptr<detail::Allocation> make_table(detail::AnyDevice& device,
-                                               std::vector<Segment> segments);
 
 }  // namespace meshard::kernels

@@ -39,6 +39,18 @@ if(MESHARD_KERNELS_ONLY)
   return()
 endif()
 
+# What the meshard command needs too, without MPI.
+meshard_part(meshard-offline
+  checkpoint/catalog.cpp
+  checkpoint/file.cpp
+  checkpoint/safetensors.cpp
+  fsdp/blueprint.cpp
+  fsdp/gather_schedule.cpp
+  fsdp/plan.cpp
+  fsdp/roles.cpp
+)
+target_link_libraries(meshard-offline PRIVATE nlohmann_json::nlohmann_json)
+
 # A short call passes through all of these. As one source they inline, which takes a tenth off it.
 meshard_part(meshard-calls
   comm/arguments.cpp
@@ -88,23 +100,26 @@ meshard_part(meshard-distributed
   tensor/redistribution.cpp
   tensor/tensor_state.cpp
   tensor/whole.cpp
-  checkpoint/catalog.cpp
-  checkpoint/file.cpp
   checkpoint/load.cpp
-  checkpoint/safetensors.cpp
   checkpoint/state_dict.cpp
-  fsdp/adamw.cpp
-  fsdp/blueprint.cpp
   fsdp/clipper.cpp
   fsdp/fsdp.cpp
   fsdp/gatherer.cpp
+  fsdp/grad_norm.cpp
+  fsdp/loss_scaler.cpp
   fsdp/model.cpp
-  fsdp/plan.cpp
+  fsdp/optimizer.cpp
+  fsdp/param.cpp
+  fsdp/pass_tensors.cpp
   fsdp/reducer.cpp
+  fsdp/shard_sums.cpp
+  fsdp/shards.cpp
   fsdp/unit.cpp
+  fsdp/update_rules.cpp
 )
-target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
-set(distributed_parts meshard-calls meshard-distributed)
+target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX)
+set(distributed_parts meshard-offline meshard-calls meshard-distributed)
+set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-nccl

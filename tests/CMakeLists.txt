@@ -42,7 +42,8 @@ meshard_mpi_test(collectives HOST SIMULATOR RANDOM
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
-meshard_mpi_test(fsdp HOST SIMULATOR RANDOM fsdp/scheduler_test.cpp fsdp/step_test.cpp)
+meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
+  fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
 
 # A seventh is not exact in any dtype, and seven nodes make an incomplete tree.
@@ -53,6 +54,12 @@ meshard_register(collectives-np7 COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FIL
 foreach(suite IN ITEMS tensor tensor-simulated)
   if(TARGET test-${suite})
     meshard_register(${suite}-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8 $<TARGET_FILE:test-${suite}> --gtest_brief=1)
+  endif()
+endforeach()
+foreach(suite IN ITEMS fsdp fsdp-simulated)
+  if(TARGET test-${suite})
+    meshard_register(${suite}-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8 $<TARGET_FILE:test-${suite}>
+      --gtest_brief=1 --gtest_filter=Meshes.*:RandomModels.*)
   endif()
 endforeach()
 
@@ -90,7 +97,7 @@ if(MESHARD_WITH_CUDA)
 endif()
 
 if(TARGET meshard-tool)
-  meshard_test(tools tools/layout_test.cpp LINK nlohmann_json::nlohmann_json)
+  meshard_test(tools tools/layout_test.cpp tools/plan_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(tools TOOL meshard-tool)
 endif()
 
@@ -134,6 +141,9 @@ if(TARGET meshard-bench)
   meshard_test_program(refuse-single-copy refusing-code)
   meshard_test(bench bench/bench_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(bench BENCH meshard-bench REFUSE_SINGLE_COPY refuse-single-copy)
+  if(TARGET meshard-tool)
+    meshard_test_runs(bench TOOL meshard-tool)
+  endif()
   meshard_test_code(bench-pattern-tests OBJECT bench/pattern_test.cpp
     ../bench/collectives/job.cpp ../bench/collectives/pattern.cpp)
   target_link_libraries(test-bench PRIVATE bench-pattern-tests)

@@ -44,6 +44,10 @@ Job::Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int
   output_count = scatters ? counts[rank] : whole;
   if (rank != options.root && (collective == broadcast || collective == scatter)) input_count = 0;
   if (rank != options.root && (collective == reduce || collective == gather)) output_count = 0;
+  find_partners();
+}
+
+void Job::find_partners() {
   if (collective == exchange) {
     to = (rank + 1) % size;
     from = (rank + size - 1) % size;

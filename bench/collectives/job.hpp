@@ -50,6 +50,7 @@ struct Job {
   int from = kNobody;
 
  private:
+  void find_partners();
   [[nodiscard]] std::vector<std::size_t> counts_at(int holder) const;
 };
 

@@ -10,6 +10,8 @@
 namespace meshard::bench {
 namespace {
 
+using detail::parse_bytes;
+using detail::parse_whole;
 using detail::refuse;
 
 std::vector<std::string> collective_names() {
@@ -20,7 +22,7 @@ std::vector<std::string> collective_names() {
       names.emplace_back(name_of(each));
     }
   }
-  names.emplace_back("redistribute");
+  names.insert(names.end(), {"redistribute", "step"});
   return names;
 }
 
@@ -57,28 +59,6 @@ Op parse_op(const std::string& text) {
     if (name_of(op) == text) return op;
   }
   refuse("-o is \"{}\", but must be sum, avg, prod, min or max", text);
-}
-
-std::size_t parse_bytes(std::string_view flag, const std::string& text) {
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  const std::optional number =
-      detail::parse_number<double>(std::string_view(text).substr(0, digits));
-  const std::string suffix = CLI::detail::to_lower(text.substr(digits));
-  double unit = 1;
-  for (const std::string letter : {"", "k", "m", "g", "t"}) {
-    const bool fits = suffix == letter || suffix == letter + "b" || suffix == letter + "ib";
-    if (fits && number && *number * unit <= 0x1p50) return static_cast<std::size_t>(*number * unit);
-    unit *= 1024;
-  }
-  refuse("{} is \"{}\", but must be a size such as 8, 4K, 1.5M or 2G", flag, text);
-}
-
-int parse_whole(std::string_view flag, const std::string& text, int least, int most = 10'000'000) {
-  const std::optional number = detail::parse_number<int>(text);
-  if (!number || *number < least || *number > most) {
-    refuse("{} is \"{}\", but must be a whole number from {} to {}", flag, text, least, most);
-  }
-  return *number;
 }
 
 void check_together(const Options& options, const Context& context) {

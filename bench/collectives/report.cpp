@@ -1,66 +1,13 @@
 #include "report.hpp"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <cmath>
-#include <cstring>
-#include <fstream>
 #include <numeric>
-#include <thread>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
-#include "kernels/host/kernels.hpp"
 
 namespace meshard::bench {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string cpu_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("model name")) return std::string(detail::split(line, ':').back());
-  }
-  return "unknown";
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-std::string mpi_version() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  return {text.data(), std::strcspn(text.data(), ",\n")};
-}
-
-/// The variables that change either library's speed.
-Json settings() {
-  Json found = Json::object();
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view line = *entry;
-    for (const char* prefix : {"MESHARD_", "OMPI_MCA_coll", "OMPI_MCA_btl", "OMPI_MCA_pml",
-                               "OMPI_MCA_mpi_yield", "MALLOC_", "GLIBC_TUNABLES", "NCCL_"}) {
-      const std::size_t equals = line.find('=');
-      if (line.starts_with(prefix))
-        found[std::string(line.substr(0, equals))] = line.substr(equals + 1);
-    }
-  }
-  return found;
-}
-
-std::string text_of(const Json& json, int indent = -1) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-[[noreturn]] void refuse_file(const std::string& path) {
-  detail::fail(ErrorCode::io, "cannot write {}: {}", path, std::strerror(errno));
-}
 
 double mean(const std::vector<double>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -71,26 +18,16 @@ double mean(const std::vector<double>& values) {
 Report::Report(const Context& context, const Options& options, const std::string& peer_version)
     : options_(options), speaks_(context.rank() == 0) {
   if (!speaks_) return;
-  if (!options.json.empty() && !std::ofstream(options.json, std::ios::app))
-    refuse_file(options.json);
+  check_writable(options.json);
   json_ = {{"operation", options.operation()},
            {"dtype", name_of(options.dtype)},
            {"out_dtype", name_of(options.out_dtype)},
            {"op", reduces(options.collective) ? name_of(options.op) : "none"},
            {"buffers", options.library_buffers ? "library" : "user"},
            {"device", name_of(context.device())},
-           {"iterations", options.iterations},
-           {"machine",
-            {{"host", host_name()},
-             {"cpu", cpu_name()},
-             {"cores", std::thread::hardware_concurrency()},
-             {"simd", kernels::host::simd_target()},
-             {"ranks", context.size()},
-             {"nodes", context.node_count()}}},
-           {"versions",
-            {{"meshard", MESHARD_VERSION}, {"mpi", mpi_version()}, {"compiler", __VERSION__}}},
-           {"settings", settings()},
-           {"results", Json::array()}};
+           {"iterations", options.iterations}};
+  json_.update(describe_run(context));
+  json_["results"] = Json::array();
   if (!peer_version.empty()) json_["versions"][options.compare] = peer_version;
   print_heading(context);
 }
@@ -101,9 +38,7 @@ void Report::print_heading(const Context& context) const {
              options_.library_buffers ? "library" : "user", context.gpu() ? "GPU" : "host",
              detail::counted(context.size(), "rank"),
              detail::counted(context.node_count(), "node"));
-  for (const char* key : {"machine", "versions", "settings"}) {
-    fmt::print("# {}: {}\n", key, text_of(json_[key]));
-  }
+  print_run(json_);
   fmt::print("# A time is the slowest rank's, and the median of {}.\n#\n",
              detail::counted(options_.iterations, "call"));
   const bool compares = !options_.compare.empty();
@@ -170,12 +105,7 @@ void Report::finish() const {
     if (!log_speedups_.empty()) {
       fmt::print("# Speedup, geometric mean : {:.2f}\n", std::exp(mean(log_speedups_)));
     }
-    if (!options_.json.empty() &&
-        !(std::ofstream(options_.json)
-          << text_of(json_, 2)
-          << std::endl)) {  // NOLINT(performance-avoid-endl): the flush reports a full disk.
-      refuse_file(options_.json);
-    }
+    write_json(json_, options_.json);
   }
   if (wrong_ + peer_wrong_ > 0) {
     detail::fail(ErrorCode::mismatch, "{} of meshard's results were wrong, and {} of the peer's",

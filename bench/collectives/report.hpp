@@ -1,8 +1,8 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "../facts.hpp"
 #include "job.hpp"
 
 namespace meshard::bench {
@@ -34,7 +34,7 @@ class Report {
 
   const Options& options_;
   bool speaks_;
-  nlohmann::ordered_json json_;
+  Json json_;
   std::size_t wrong_ = 0;
   std::size_t peer_wrong_ = 0;
   std::vector<double> bus_bandwidths_;

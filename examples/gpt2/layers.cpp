@@ -25,18 +25,25 @@ void sum_rows(ConstMatrix matrix, float* sums) {
 }  // namespace
 
 // A unit's parameters are declared by name and whole shape. The handle is all that a layer keeps.
-Linear::Linear(const meshard::Unit& unit, const std::string& name, int inputs, int outputs)
-    : weight_(unit.add(name + ".weight", {inputs, outputs})),
-      bias_(unit.add(name + ".bias", {outputs})) {}
+Linear::Linear(const meshard::Unit& unit, const std::string& name, int inputs, int outputs,
+               const std::vector<meshard::Cut>& input_cuts,
+               const std::vector<meshard::Cut>& output_cuts)
+    : weight_(unit.add(name + ".weight", {inputs, outputs}, {.split = {input_cuts, output_cuts}})),
+      bias_(unit.add(name + ".bias", {outputs}, {.split = {output_cuts}})),
+      cuts_inputs_(!input_cuts.empty()),
+      cuts_outputs_(!output_cuts.empty()) {}
 
-// Inside a pass, value() is the whole parameter.
+// Inside a pass, value() is the whole parameter, or this rank's part of one that is split.
 void Linear::forward(const Work& work, ConstMatrix in, Matrix out) const {
   const float* weight = work.weights.read(work.pass.value(weight_));
   const float* bias = work.biases.read(work.pass.value(bias_));
-  for (int token = 0; token < out.rows; ++token) {
+  // With some of the inputs, a rank has a term of the output. Only one term has the bias.
+  const bool has_bias = !cuts_inputs_ || work.tp.rank() == 0;
+  for (int token = 0; has_bias && token < out.rows; ++token) {
     std::copy_n(bias, out.columns, out.row(token).begin());
   }
-  multiply(in, {weight, in.columns, out.columns}, out, {.add = true});
+  multiply(in, {weight, in.columns, out.columns}, out, {.add = has_bias});
+  if (cuts_inputs_) work.tp.sum(out);
 }
 
 // Gradients are written where the reduction will read them. These two are written whole, so they
@@ -44,6 +51,7 @@ void Linear::forward(const Work& work, ConstMatrix in, Matrix out) const {
 void Linear::backward(const Work& work, ConstMatrix in, ConstMatrix d_out, Matrix d_in) const {
   const float* weight = work.weights.read(work.pass.value(weight_));
   multiply(d_out, {weight, in.columns, d_out.columns}, d_in, {.transpose_right = true});
+  if (cuts_outputs_) work.tp.sum(d_in);
   work.weights.write(work.pass.grad_to_overwrite(weight_), [&](float* d_weight) {
     multiply(in, d_out, {d_weight, in.columns, d_out.columns}, {.transpose_left = true});
   });

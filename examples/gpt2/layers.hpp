@@ -9,6 +9,7 @@
 #include "as_f32.hpp"
 #include "batch.hpp"
 #include "matrix.hpp"
+#include "tensor_parallel.hpp"
 
 // The layers that have parameters. Each matrix of activations has a row for each token, and a
 // name that starts with d_ holds the loss's gradient by that name's values.
@@ -18,6 +19,7 @@ namespace gpt2 {
 /// What layers need while a pass runs.
 struct Work {
   const meshard::Pass& pass;
+  const TensorParallel& tp;
   AsF32& weights;
   AsF32& biases;
 };
@@ -25,7 +27,13 @@ struct Work {
 /// out = in x weight + bias. GPT-2 stores the weight as [inputs, outputs].
 class Linear {
  public:
-  Linear(const meshard::Unit& unit, const std::string& name, int inputs, int outputs);
+  /// The cuts are those of the weight's two dimensions. At most one has any.
+  Linear(const meshard::Unit& unit, const std::string& name, int inputs, int outputs,
+         const std::vector<meshard::Cut>& input_cuts = {},
+         const std::vector<meshard::Cut>& output_cuts = {});
+
+  /// How many of them this rank computes.
+  [[nodiscard]] int outputs() const { return static_cast<int>(bias_.box().shape[0]); }
 
   void forward(const Work& work, ConstMatrix in, Matrix out) const;
   void backward(const Work& work, ConstMatrix in, ConstMatrix d_out, Matrix d_in) const;
@@ -33,6 +41,8 @@ class Linear {
  private:
   meshard::Param weight_;
   meshard::Param bias_;
+  bool cuts_inputs_;
+  bool cuts_outputs_;
 };
 
 class LayerNorm {

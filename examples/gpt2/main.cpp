@@ -21,56 +21,80 @@ namespace ms = meshard;
 namespace gpt2 {
 namespace {
 
+// Each pass gathers its unit, and prefetches the next. After a backward pass, the unit's gradient
+// is added to the shards while the next pass computes. Returns the mean loss of this rank's rows.
+double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int step, int microbatches,
+                      double loss_scale) {
+  double loss = 0;
+  for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
+    const Batch& batch = tokens.batch(step, microbatch);
+    // Replicas need to add their shards' gradients up only once.
+    fsdp.set_grad_sync(microbatch + 1 < microbatches ? ms::GradSync::shards : ms::GradSync::all);
+    loss += model.forward(batch) / microbatches;
+    model.backward(batch, loss_scale);
+    fsdp.finish_backward();
+  }
+  return loss;
+}
+
 void train(const ms::Context& context, const Options& options) {
-  // A mesh lays the ranks out on named axes, and gives a group of ranks for each axis. This trainer
-  // has one, "dp": its ranks divide the batch, and each keeps one shard of the model.
+  // A mesh lays the ranks out on named axes, and gives a group of ranks for each. Those along "dp"
+  // divide the batch and the model, those along "rep" only the batch, and those along "tp" the MLP.
   const ms::Mesh mesh(context, options.mesh);
-  const ms::Group dp = mesh.group("dp");
+  const ms::Group world = context.world();
 
   const Config config = options.weights ? read_config(*options.weights) : Config{};
-  const BatchShape shape = choose_batch_shape(options, config, dp.size());
-  Tokens tokens(options, config, shape, dp);
+  const BatchShape shape = choose_batch_shape(options, config, mesh);
+  Tokens tokens(options, config, shape, world);
 
   // The model describes its parameters to meshard. Then build() allocates everything, once.
-  // Shards are always f32; the precision says what passes see and what travels between ranks.
-  ms::Fsdp fsdp(mesh, {.shard = {"dp"}, .precision = {.param = options.param_dtype}});
-  Model model(fsdp, config, shape);
+  // The shards are f32; the precision says what passes see and what travels between ranks.
+  ms::FsdpOptions fsdp_options{.precision = {.param = options.param_dtype}};
+  if (has_axis(mesh, "rep")) fsdp_options.replicate = {"rep"};
+  if (has_axis(mesh, "tp")) fsdp_options.tensor_parallel = {"tp"};
+  ms::Fsdp fsdp(mesh, fsdp_options);
+  Model model(fsdp, mesh, config, shape);
   fsdp.build();
+  // The mean over the microbatches of all ranks.
+  fsdp.set_grad_divisor(static_cast<double>(shape.global_rows) / shape.rows);
 
   // No rank ever holds the whole model, not even to fill it.
   if (options.weights) {
-    load_weights(fsdp, config, *options.weights, dp);
+    load_weights(fsdp, config, *options.weights, world);
   } else {
     randomize_weights(fsdp);
   }
 
-  ms::AdamW optimizer(fsdp,
-                      {.learning_rate = options.learning_rate,
-                       .weight_decay = options.weight_decay,
-                       .decays = [](const ms::Param& param) { return param.shape().size() == 2; }});
+  ms::AdamW optimizer(
+      fsdp, {.learning_rate = options.learning_rate, .weight_decay = options.weight_decay});
+  for (const ms::Param& param : fsdp.params()) {
+    if (param.shape().size() == 2) continue;
+    optimizer.set_options(param, {.learning_rate = options.learning_rate, .weight_decay = 0});
+  }
+  std::optional<ms::LossScaler> scaler;
+  if (options.param_dtype == ms::DType::f16)
+    scaler.emplace(fsdp, ms::LossScalerOptions{.scale = 1024});
 
   Report report(context, options, shape);
   report.start(fsdp, tokens.describe());
   for (int step = 1; step <= options.steps; ++step) {
-    const Batch& batch = tokens.batch(step);
-
-    // Each pass gathers its unit, and prefetches the next. After a backward pass, the unit's
-    // gradient is averaged into the shards while the next pass computes.
-    double loss = model.forward(batch);
-    model.backward(batch);
-    fsdp.finish_backward();
-
-    const double norm = fsdp.clip_grad_norm(options.clip).get();
+    double loss = find_gradients(fsdp, model, tokens, step, options.microbatches,
+                                 scaler ? scaler->scale() : 1);
+    const ms::GradNorm norm = fsdp.clip_grad_norm(options.clip);
 
     // The same groups serve the application's own collectives. This one is in place, and blocking.
     const ms::View mean_loss(&loss, 1);
-    dp.all_reduce(mean_loss, mean_loss, {.op = ms::Op::avg});
+    world.all_reduce(mean_loss, mean_loss, {.op = ms::Op::avg});
 
-    // All ranks have the same bits here, so they all stop or all go on.
-    if (!std::isfinite(loss) || !std::isfinite(norm)) report.diverged(step, loss, norm);
-
+    // All ranks have the same bits here, so they all stop, all skip or all go on.
+    if (!std::isfinite(loss) || (!scaler && !std::isfinite(norm.get())))
+      report.diverged(step, loss, norm.get());
+    if (scaler && !scaler->update(norm)) {
+      report.skipped(step, scaler->scale());
+      continue;
+    }
     optimizer.step();
-    report.step(step, loss, norm);
+    report.step(step, loss, norm.get());
   }
   report.finish(fsdp, optimizer);
 }

@@ -28,8 +28,9 @@ float attention_scale(const Config& config, int layer) {
 }  // namespace
 
 // Units are added in the order of forward, which is the order that meshard prefetches in.
-Model::Model(meshard::Fsdp& fsdp, const Config& config, BatchShape shape)
-    : embedding_unit_(fsdp.add_unit("embedding", {.prefix = ""})),
+Model::Model(meshard::Fsdp& fsdp, const meshard::Mesh& mesh, const Config& config, BatchShape shape)
+    : tp_(mesh),
+      embedding_unit_(fsdp.add_unit("embedding", {.prefix = ""})),
       embedding_(embedding_unit_, config.vocabulary, config.positions, config.width, shape),
       layers_(add_layers(fsdp, config, shape)),
       head_unit_(fsdp.add_unit("head", {.prefix = ""})),
@@ -39,15 +40,15 @@ Model::Model(meshard::Fsdp& fsdp, const Config& config, BatchShape shape)
       stream_(shape.tokens(), config.width),
       head_input_(shape.tokens(), config.width),
       logits_(config.vocabulary, shape.tokens()),
-      scratch_(config, shape.tokens()) {}
+      scratch_(config, shape.tokens(), layers_.empty() ? 0 : layers_[0].block.hidden()) {}
 
 std::vector<Model::Layer> Model::add_layers(meshard::Fsdp& fsdp, const Config& config,
-                                            BatchShape shape) {
+                                            BatchShape shape) const {
   std::vector<Layer> layers;
   for (int layer = 0; layer < config.layers; ++layer) {
     // A unit's name is the prefix of its parameters' names, as in "h.0.ln_1.weight".
     const meshard::Unit unit = fsdp.add_unit("h." + std::to_string(layer));
-    layers.push_back({.unit = unit, .block = Block(unit, config, shape, layer)});
+    layers.push_back({.unit = unit, .block = Block(unit, config, shape, layer, tp_)});
   }
   return layers;
 }
@@ -69,7 +70,10 @@ double Model::forward(const Batch& batch) {
 
 // meshard has no autograd: the application runs the units backwards, and writes the gradients.
 // They are for this rank's mean loss, so their average over the ranks is for the whole batch's.
-void Model::backward(const Batch& batch) {
+void Model::backward(const Batch& batch, double scale) {
+  for (int word = 0; scale != 1 && word < logits_.rows; ++word) {
+    for (float& slope : logits_.row(word)) slope *= static_cast<float>(scale);
+  }
   const ConstMatrix d_logits = logits_;
   const Matrix d_stream = stream_;
   std::fill_n(d_stream.data, static_cast<std::size_t>(d_stream.rows) * d_stream.columns, 0.0F);
@@ -86,25 +90,25 @@ void Model::backward(const Batch& batch) {
       [&](const meshard::Pass& pass) { embedding_.backward(work(pass), batch, d_stream); });
 }
 
-BlockScratch::BlockScratch(const Config& config, int tokens)
-    : narrow(tokens, config.width),
-      d_qkv(tokens, 3 * config.width),
-      d_hidden(tokens, config.hidden) {}
+BlockScratch::BlockScratch(const Config& config, int tokens, int hidden)
+    : narrow(tokens, config.width), d_qkv(tokens, 3 * config.width), d_hidden(tokens, hidden) {}
 
-Block::Block(const meshard::Unit& unit, const Config& config, BatchShape shape, int layer)
+// The MLP is cut by columns and then by rows, so its ranks add up once in each direction.
+Block::Block(const meshard::Unit& unit, const Config& config, BatchShape shape, int layer,
+             const TensorParallel& tp)
     : attention_norm_(unit, "ln_1", shape.tokens(), config.width, config.norm_epsilon),
       to_qkv_(unit, "attn.c_attn", config.width, 3 * config.width),
       attention_(shape, config.heads, attention_scale(config, layer)),
       from_attention_(unit, "attn.c_proj", config.width, config.width),
       mlp_norm_(unit, "ln_2", shape.tokens(), config.width, config.norm_epsilon),
-      to_hidden_(unit, "mlp.c_fc", config.width, config.hidden),
-      from_hidden_(unit, "mlp.c_proj", config.hidden, config.width),
+      to_hidden_(unit, "mlp.c_fc", config.width, config.hidden, {}, tp.cut()),
+      from_hidden_(unit, "mlp.c_proj", config.hidden, config.width, tp.cut(), {}),
       attention_input_(shape.tokens(), config.width),
       qkv_(shape.tokens(), 3 * config.width),
       attended_(shape.tokens(), config.width),
       mlp_input_(shape.tokens(), config.width),
-      hidden_(shape.tokens(), config.hidden),
-      slopes_(shape.tokens(), config.hidden) {}
+      hidden_(shape.tokens(), to_hidden_.outputs()),
+      slopes_(shape.tokens(), to_hidden_.outputs()) {}
 
 void Block::forward(const Work& work, Matrix stream, BlockScratch& scratch) {
   attention_norm_.forward(work, stream, attention_input_);

@@ -12,7 +12,7 @@ namespace gpt2 {
 
 /// Gradients that each block needs only during its own backward pass, so all blocks share them.
 struct BlockScratch {
-  BlockScratch(const Config& config, int tokens);
+  BlockScratch(const Config& config, int tokens, int hidden);
 
   Activations narrow;
   Activations d_qkv;
@@ -22,7 +22,11 @@ struct BlockScratch {
 /// One transformer block, with the activations that its backward pass needs.
 class Block {
  public:
-  Block(const meshard::Unit& unit, const Config& config, BatchShape shape, int layer);
+  Block(const meshard::Unit& unit, const Config& config, BatchShape shape, int layer,
+        const TensorParallel& tp);
+
+  /// How many of the MLP's hidden units this rank has.
+  [[nodiscard]] int hidden() const { return hidden_.columns; }
 
   /// Both change the residual stream, or its gradient, in place.
   void forward(const Work& work, Matrix stream, BlockScratch& scratch);
@@ -49,11 +53,13 @@ class Block {
 class Model {
  public:
   /// Adds the model's units to `fsdp`, which the caller then builds.
-  Model(meshard::Fsdp& fsdp, const Config& config, BatchShape shape);
+  Model(meshard::Fsdp& fsdp, const meshard::Mesh& mesh, const Config& config, BatchShape shape);
 
   /// Returns the mean loss over this rank's tokens.
   double forward(const Batch& batch);
-  void backward(const Batch& batch);
+
+  /// For that loss times the scale.
+  void backward(const Batch& batch, double scale = 1);
 
  private:
   struct Layer {
@@ -61,9 +67,10 @@ class Model {
     Block block;
   };
 
-  static std::vector<Layer> add_layers(meshard::Fsdp& fsdp, const Config& config, BatchShape shape);
-  Work work(const meshard::Pass& pass) { return {pass, weights_, biases_}; }
+  std::vector<Layer> add_layers(meshard::Fsdp& fsdp, const Config& config, BatchShape shape) const;
+  Work work(const meshard::Pass& pass) { return {pass, tp_, weights_, biases_}; }
 
+  TensorParallel tp_;
   meshard::Unit embedding_unit_;
   Embedding embedding_;
   std::vector<Layer> layers_;

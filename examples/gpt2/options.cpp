@@ -49,9 +49,10 @@ CLI::Validator not_empty() {
 std::vector<meshard::Axis> parse_mesh(const std::string& text) {
   std::vector<meshard::Axis> axes = meshard::parse_axes(text);
   for (const meshard::Axis& axis : axes) {
-    if (axis.name != "dp") {
-      bad_input("--mesh has the unknown axis \"{}\"; the trainer has only dp, as in dp=2",
-                axis.name);
+    if (axis.name != "rep" && axis.name != "dp" && axis.name != "tp") {
+      bad_input(
+          "--mesh has the unknown axis \"{}\"; the trainer has rep, dp and tp, as in dp=3,tp=2",
+          axis.name);
     }
   }
   return axes;
@@ -106,7 +107,11 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
       ->check(not_negative());
   app.add_option("--clip", options.clip, "The largest gradient norm; 0 for no limit [1]")
       ->check(not_negative());
-  app.add_option("--mesh", mesh, "As in dp=2 [all ranks on dp]");
+  app.add_option("--microbatches", options.microbatches, "Passes over a rank's rows in a step [1]")
+      ->transform(whole_number(1));
+  app.add_option(
+      "--mesh", mesh,
+      "As in rep=2,dp=4,tp=2: replicas, shards and tensor parallelism [all ranks on dp]");
   app.add_option("--param-dtype", dtype, "What parameters and gradients travel in [f32]")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
   app.add_option("--device", "Where the shards and the optimizer are; the CPU computes [host]")
@@ -134,20 +139,35 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   return options;
 }
 
-BatchShape choose_batch_shape(const Options& options, const Config& config, int ranks) {
-  const int rows = options.batch.value_or((kDefaultRows + ranks - 1) / ranks * ranks);
+BatchShape choose_batch_shape(const Options& options, const Config& config,
+                              const meshard::Mesh& mesh) {
+  int ranks = 1;
+  int place = 0;
+  for (const meshard::Axis& axis : mesh.axes()) {
+    if (axis.name == "tp") continue;
+    ranks *= axis.size;
+    place = (place * axis.size) + mesh.coordinate(axis.name);
+  }
+  const std::int64_t parts = std::int64_t{ranks} * options.microbatches;
+  const std::int64_t rows =
+      options.batch ? *options.batch : (kDefaultRows + parts - 1) / parts * parts;
   const int seq = options.seq.value_or(std::min(kDefaultSeq, config.positions));
-  if (rows % ranks != 0) {
-    bad_input("--batch {} cannot be divided among {} ranks; use a multiple of {}", rows, ranks,
-              ranks);
+  if (rows % parts != 0) {
+    bad_input(
+        "--batch {} cannot be divided among {} ranks{}; use a multiple of {}", rows, ranks,
+        options.microbatches > 1 ? fmt::format(" and {} microbatches", options.microbatches) : "",
+        parts);
   }
   if (seq > config.positions) {
     bad_input("--seq {} is longer than the model's {} positions", seq, config.positions);
   }
-  if (std::int64_t{rows / ranks} * seq > kMostTokensPerRank) {
+  if (rows > std::numeric_limits<int>::max() || rows / parts * seq > kMostTokensPerRank) {
     bad_input("--batch {} with --seq {} is too many tokens for one step", rows, seq);
   }
-  return {.global_rows = rows, .rows = rows / ranks, .seq = seq};
+  return {.global_rows = static_cast<int>(rows),
+          .rows = static_cast<int>(rows / parts),
+          .seq = seq,
+          .first_row = static_cast<int>(rows / ranks * place)};
 }
 
 }  // namespace gpt2

@@ -22,6 +22,7 @@ struct Options {
   double learning_rate = 0;
   double weight_decay = 0.1;
   double clip = 1.0;
+  int microbatches = 1;
   std::vector<meshard::Axis> mesh;
   meshard::DType param_dtype = meshard::DType::f32;
 };
@@ -32,7 +33,8 @@ meshard::Device device_in(int argc, char** argv);
 /// Nothing if the user asked for help, which rank 0 has then printed.
 std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context);
 
-/// Fills in the batch's defaults, and checks it against the model and the number of ranks.
-BatchShape choose_batch_shape(const Options& options, const Config& config, int ranks);
+/// Fills in the batch's defaults, and checks it against the model and the mesh.
+BatchShape choose_batch_shape(const Options& options, const Config& config,
+                              const meshard::Mesh& mesh);
 
 }  // namespace gpt2

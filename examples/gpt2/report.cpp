@@ -71,6 +71,12 @@ void Report::step(int step, double loss, double norm) {
                     norm, rate, clock_time(left)));
 }
 
+void Report::skipped(int step, double loss_scale) {
+  last_step_ = Clock::now();
+  print(fmt::format("skipped step {}, whose f16 gradients overflowed; the loss scale is now {}",
+                    step, loss_scale));
+}
+
 void Report::diverged(int step, double loss, double norm) const {
   bad_input(
       "training diverged at step {}, with loss {} and gradient norm {}; try a lower --lr, and "

@@ -20,6 +20,7 @@ class Report {
   void start(const meshard::Fsdp& fsdp, const std::string& data);
 
   void step(int step, double loss, double norm);
+  void skipped(int step, double loss_scale);
   [[noreturn]] void diverged(int step, double loss, double norm) const;
 
   /// Collective.

@@ -12,15 +12,15 @@
 namespace gpt2 {
 
 Tokens::Tokens(const Options& options, const Config& config, BatchShape shape,
-               const meshard::Group& dp)
-    : vocabulary_(config.vocabulary), shape_(shape), rank_(dp.rank()) {
+               const meshard::Group& ranks)
+    : vocabulary_(config.vocabulary), shape_(shape), rank_(ranks.rank()) {
   open(options);
   if (options.tokens) check_format();
   if (count_ <= shape.global_tokens()) {
     bad_input("{} has {} tokens, but a step of --batch {} and --seq {} needs {}", name_, count_,
               shape.global_rows, shape.seq, shape.global_tokens() + 1);
   }
-  check_share(dp.size());
+  check_share(ranks.size());
   window_.resize(static_cast<std::size_t>(shape.tokens()) + 1);
   batch_ = {.inputs = std::span(window_).first(shape.tokens()),
             .targets = std::span(window_).subspan(1)};
@@ -33,10 +33,11 @@ std::string Tokens::describe() const {
       vocabulary_ > 256 ? "; this model has its own tokenizer, so use fetch.py and --tokens" : "");
 }
 
-const Batch& Tokens::batch(int step) {
+const Batch& Tokens::batch(int step, int microbatch) {
   const std::int64_t runs = (count_ - 1) / shape_.global_tokens();
   const std::int64_t run = (step - 1) % runs;
-  read((run * shape_.global_tokens()) + (std::int64_t{rank_} * shape_.tokens()), window_);
+  const std::int64_t row = shape_.first_row + (std::int64_t{microbatch} * shape_.rows);
+  read((run * shape_.global_tokens()) + (row * shape_.seq), window_);
   return batch_;
 }
 

@@ -21,13 +21,14 @@ namespace gpt2 {
 class Tokens {
  public:
   /// Each rank checks a share of all tokens against the vocabulary, so a bad one shows at once.
-  Tokens(const Options& options, const Config& config, BatchShape shape, const meshard::Group& dp);
+  Tokens(const Options& options, const Config& config, BatchShape shape,
+         const meshard::Group& ranks);
 
   /// What the data is, for the user to read.
   [[nodiscard]] std::string describe() const;
 
-  /// Steps count from 1. The batch is valid until the next call.
-  const Batch& batch(int step);
+  /// Steps count from 1, and microbatches from 0. The batch is valid until the next call.
+  const Batch& batch(int step, int microbatch = 0);
 
  private:
   void open(const Options& options);

@@ -1,9 +1,7 @@
 #include "weights.hpp"
 
 #include <algorithm>
-#include <cstdint>
 #include <optional>
-#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -85,21 +83,15 @@ void load_weights(meshard::Fsdp& fsdp, const Config& config, const std::filesyst
   if (config.tied_head && has_table && has_head) check_head_is_tied(fsdp, folder, group);
 }
 
-// Outside a pass, a parameter offers this rank's piece, and where that lies in the whole tensor.
+// Each rank fills only its own piece, and the values are the same on any mesh.
 void randomize_weights(meshard::Fsdp& fsdp) {
-  fsdp.invalidate();
-  constexpr float kRange = 0.035F;  // Uniform, with GPT-2's standard deviation of 0.02.
-  std::uint32_t seed = 0;
+  int seed = 0;
   for (const meshard::Param& param : fsdp.params()) {
-    const bool is_matrix = param.shape().size() == 2;
-    const float constant = param.name().ends_with(".weight") ? 1 : 0;
-    std::mt19937 random(++seed);
-    random.discard(param.shard_offset());
-    std::vector<float> values(param.shard().count());
-    for (float& value : values) {
-      value = is_matrix ? kRange * ((static_cast<float>(random()) * 0x1p-31F) - 1) : constant;
+    if (param.shape().size() == 2) {
+      param.fill_normal(++seed, 0, 0.02);
+    } else if (param.name().ends_with(".weight")) {
+      param.fill([](meshard::Index /*at*/) { return 1; });
     }
-    meshard::cast(values, param.shard());
   }
 }
 

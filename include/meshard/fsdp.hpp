@@ -1,6 +1,8 @@
 #pragma once
 
+#include <initializer_list>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,16 +14,17 @@
 
 namespace meshard {
 
-/// A fully sharded data parallel model. Each rank keeps an f32 shard of every unit, and whole units
+/// A fully sharded data parallel model. Each rank keeps a shard of every unit, and whole units
 /// exist only around their passes. The application computes; this moves, casts and reduces.
 ///
 /// It lies on the context's device. On a GPU, the calls of a step only enqueue work, in the order
 /// of FsdpOptions::stream, and are refused while that stream is captured into a graph.
 ///
-/// All ranks of the shard group make the same calls in the same order, from one thread each.
+/// All ranks of the mesh make the same calls in the same order, from one thread each.
 /// If an exception unwinds a model, its memory is freed by the next build(), or with the context.
 class Fsdp final : public Stateful {
  public:
+  /// The model spans the whole mesh. For a model on each slice of one, pass a sub-mesh.
   explicit Fsdp(const Mesh& mesh, const FsdpOptions& options = {});
   Fsdp(const Fsdp&) = delete;
   Fsdp& operator=(const Fsdp&) = delete;
@@ -36,25 +39,36 @@ class Fsdp final : public Stateful {
   /// Checks that all ranks describe the same model, and makes every buffer, stream and event.
   void build();
 
-  /// Ends a backward phase: what follows sees all its gradients in the shards. A gradient that no
-  /// pass touched counts as zero. Shard gradients add up over phases until they are zeroed.
+  /// For the backward phases from now on. Not during one.
+  void set_grad_sync(GradSync sync);
+
+  /// What the sum of the data-parallel ranks' gradients is divided by. By default their number.
+  /// Not while gradients are unreduced.
+  void set_grad_divisor(double divisor);
+
+  /// Ends a backward phase. With GradSync::all, what follows sees the gradients of this phase and
+  /// those before in the shards. One that no pass touched counts as zero. They add up until zeroed.
   void finish_backward();
 
-  /// Returns the 2-norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
+  /// Returns the norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
   /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
   /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
-  GradNorm clip_grad_norm(double max_norm);
+  GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {});
 
+  /// Also drops gradients that are unreduced, or incomplete.
   void zero_grad();
 
   /// Forgets all gathered copies, so that the shards can be written, and the next passes see that.
-  /// finish_backward, AdamW::step and load do this too.
+  /// So do finish_backward with GradSync::all, an optimizer's step, a fill and a load.
   void invalidate();
 
   /// In the order they were added.
   [[nodiscard]] std::vector<Param> params() const;
 
   [[nodiscard]] FsdpMemory memory() const;
+
+  /// As given, or as the memory budget allows.
+  [[nodiscard]] int prefetch() const;
 
   [[nodiscard]] std::vector<StateEntry> state_entries() override;
   void before_load() override;
@@ -63,5 +77,14 @@ class Fsdp final : public Stateful {
   friend struct detail::Access;
   std::shared_ptr<detail::Model> state_;
 };
+
+/// Fsdp::clip_grad_norm by the norm of several models' gradients together. They share a stream.
+GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
+                        const ClipOptions& options = {});
+
+inline GradNorm clip_grad_norm(std::initializer_list<Fsdp*> models, double max_norm,
+                               const ClipOptions& options = {}) {
+  return clip_grad_norm(std::span(models.begin(), models.size()), max_norm, options);
+}
 
 }  // namespace meshard

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <utility>
+#include <optional>
+
+#include "meshard/group.hpp"
 
 namespace meshard {
 
@@ -10,7 +12,15 @@ namespace detail {
 class Model;
 }  // namespace detail
 
-/// The norm that Fsdp::clip_grad_norm measures. A GPU works it out after that call has returned,
+struct ClipOptions {
+  Norm norm = Norm::two;
+
+  /// The ranks whose models count together, as the stages of a pipeline do. It must hold each
+  /// model's whole mesh. By default the models' own ranks, which must then be the same.
+  std::optional<Group> across{};
+};
+
+/// The norm that clip_grad_norm measures. A GPU works it out after that call has returned,
 /// so a step that does not read it never waits. Only a model's last kKept can be read.
 class GradNorm {
  public:
@@ -22,9 +32,7 @@ class GradNorm {
   [[nodiscard]] double get() const;
 
  private:
-  friend class Fsdp;
-  GradNorm(std::shared_ptr<detail::Model> model, std::uint64_t number)
-      : model_(std::move(model)), number_(number) {}
+  friend class detail::Model;
 
   std::shared_ptr<detail::Model> model_;
   std::uint64_t number_ = 0;

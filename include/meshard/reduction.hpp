@@ -31,4 +31,7 @@ enum class SumOrder : std::uint8_t {
   return order == SumOrder::ordered ? "ordered" : "native";
 }
 
+/// The square root of the sum of squares, or the largest magnitude.
+enum class Norm : std::uint8_t { two, max };
+
 }  // namespace meshard

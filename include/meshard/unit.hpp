@@ -1,72 +1,46 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
 
-#include "meshard/shape.hpp"
-#include "meshard/view.hpp"
+#include "meshard/param.hpp"
 
 namespace meshard {
 
-namespace detail {
-class Model;
-}  // namespace detail
-
-/// A parameter of an Fsdp model. Copies name the same parameter.
-class Param {
- public:
-  Param() = default;
-
-  [[nodiscard]] const std::string& name() const;
-  [[nodiscard]] const Shape& shape() const;
-
-  /// After build(): this rank's f32 piece of the values, and of the averaged gradient. A piece is
-  /// a run of the flattened tensor, may be empty, and keeps its address for life.
-  /// Before writing values between passes, call Fsdp::invalidate. The gradient can be asked for
-  /// only outside passes, and not before a backward phase is finished.
-  [[nodiscard]] View shard() const;
-  [[nodiscard]] View shard_grad() const;
-
-  /// The row-major index, in the whole tensor, of the piece's first element.
-  [[nodiscard]] std::int64_t shard_offset() const;
-
- private:
-  friend class Fsdp;
-  friend class Pass;
-  friend class Unit;
-  Param(std::shared_ptr<detail::Model> model, int index)
-      : model_(std::move(model)), index_(index) {}
-
-  std::shared_ptr<detail::Model> model_;
-  int index_ = 0;
-};
-
-/// A unit's whole parameters, while its forward or backward function runs. The views end with it:
-/// on a GPU, they serve the work that the function enqueues on the model's stream.
+/// A unit's gathered parameters, while its forward or backward function runs. The views end with
+/// it: on a GPU, they serve the work that the function enqueues on the model's stream.
 class Pass {
  public:
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
 
-  /// In the policy's `param` dtype. Read-only, because the ranks of a node may share one copy.
+  /// This rank's part, dense and in the `param` dtype. Read-only, because the ranks of a node may
+  /// share one copy.
   [[nodiscard]] ConstView value(const Param& param) const;
 
-  /// Backward only, in the policy's `grad` dtype. It starts as zero: add this rank's gradient.
+  /// Backward only, in the `grad` dtype. It starts as zero: add this rank's gradient.
   [[nodiscard]] View grad(const Param& param) const;
 
   /// The same without the zeroing, for code that writes every element. It must be the first
   /// access to this gradient in the pass or, for a tied parameter, among all its users.
   [[nodiscard]] View grad_to_overwrite(const Param& param) const;
 
+  /// value and grad as tensors with the parameter's layout, on the mesh of its tensor-parallel
+  /// axes. Each is one tensor for life, and throws if its memory is used outside a pass.
+  [[nodiscard]] const DistTensor& tensor(const Param& param) const;
+  [[nodiscard]] const DistTensor& grad_tensor(const Param& param) const;
+
  private:
   friend class Unit;
   Pass(std::shared_ptr<detail::Model> model, int unit, bool backward);
   void finish();
+  [[nodiscard]] int checked(const Param& param, bool for_grad) const;
 
   std::shared_ptr<detail::Model> model_;
+  int unit_;
+  bool backward_;
   bool finished_ = false;
 };
 
@@ -79,25 +53,34 @@ class Unit {
   [[nodiscard]] const std::string& name() const;
 
   /// Before build(). The parameter is named "<unit>.<name>", and starts as zero.
-  [[nodiscard]] Param add(const std::string& name, const Shape& shape) const;
+  [[nodiscard]] Param add(const std::string& name, const Shape& shape,
+                          const ParamOptions& options = {}) const;
 
   /// Before build(). Lets this unit's passes use a parameter that another unit owns: a tied weight.
   /// The owner then stays gathered through the step, and is reduced after its last user.
   void uses(const Param& param) const;
 
-  /// Calls body(const Pass&) with the parameters gathered. Collective over the shard group: all its
-  /// ranks run the same passes in the same order. Passes do not nest.
+  /// Calls body(const Pass&) with the parameters gathered. Collective: all ranks run the same
+  /// passes in the same order. No backward pass has to follow. Passes may nest, as far as there is
+  /// memory to keep them all gathered.
   template <class Body>
   void forward(Body&& body) const {
     run(/*backward=*/false, std::forward<Body>(body));
   }
 
   /// The same, and then starts to average the gradients and add them to the shards' gradients.
-  /// If `body` throws, the gradients are incomplete, and the model refuses further work.
+  /// If `body` throws, they are incomplete, and the model refuses all but Fsdp::zero_grad.
   template <class Body>
   void backward(Body&& body) const {
     run(/*backward=*/true, std::forward<Body>(body));
   }
+
+  /// Collective. Starts to gather the unit, and holds that copy for passes and Param::gathered
+  /// until release(), or until Fsdp::invalidate forgets it.
+  void gather() const;
+
+  /// Collective, outside the unit's passes. Forgets its gathered copy, whether held or not.
+  void release() const;
 
  private:
   friend class Fsdp;

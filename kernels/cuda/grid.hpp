@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <initializer_list>
+#include <span>
 
 #include "meshard/view.hpp"
 
@@ -32,7 +32,7 @@ struct Footprint {
   bool writes;
 };
 
-using Footprints = std::initializer_list<Footprint>;
+using Footprints = std::span<const Footprint>;
 
 inline Footprint reads(ConstView view) { return {view.data(), view.bytes(), false}; }
 

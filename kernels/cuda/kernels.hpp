@@ -2,10 +2,11 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/adamw_step.hpp"
+#include <span>
+
 #include "kernels/box_copy.hpp"
 #include "kernels/random.hpp"
-#include "kernels/segment.hpp"
+#include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
@@ -51,14 +52,12 @@ void reduce(cudaStream_t stream, Reduction reduction);
 /// adds in, none lies elsewhere, and they are overwritten.
 void reduce_as_tree(cudaStream_t stream, Reduction reduction);
 
-/// Summed in f64, in an order that depends only on the count and the alignment. Any float dtype.
-void sum_squares(cudaStream_t stream, ConstView values, ConstView segments, View workspace);
-
-void clip(cudaStream_t stream, View values, ConstView segments, ConstView squared_norm,
+// As the Launcher's. Squares are summed in f64, in an order that depends only on the counts.
+void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace);
+void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,
           double max_norm);
-
-void adamw(cudaStream_t stream, const AdamWTensors& tensors, ConstView segments,
-           const AdamWStep& step);
+void update(cudaStream_t stream, std::span<const Update<AdamWStep>> updates);
+void update(cudaStream_t stream, std::span<const Update<SgdStep>> updates);
 
 /// From the first of `rows` rows to the end of the last.
 inline ConstView spanning(ConstView first, std::size_t rows, std::size_t pitch) {

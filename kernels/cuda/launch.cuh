@@ -29,4 +29,10 @@ void launch(cudaStream_t stream, const char* name, Grid grid, const Body& body,
   check_launch(start_kernel(stream, name, grid, body, footprints), name);
 }
 
+template <class Body>
+void launch(cudaStream_t stream, const char* name, Grid grid, const Body& body,
+            std::initializer_list<Footprint> footprints) {
+  launch(stream, name, grid, body, Footprints(footprints.begin(), footprints.size()));
+}
+
 }  // namespace meshard::kernels::cuda

@@ -32,6 +32,10 @@ class CudaLauncher final : public Launcher {
     }
   }
 
+  void add(Stream& stream, ConstView input, View output) const override {
+    cuda::reduce(InUse(stream).native, {.first = input, .output = output, .accumulate = true});
+  }
+
   void zero(Stream& stream, View output) const override {
     if (output.count() == 0) return;
     detail::check_cuda(cudaMemsetAsync(output.data(), 0, output.bytes(), InUse(stream).native),
@@ -48,19 +52,22 @@ class CudaLauncher final : public Launcher {
     cuda::fill_random(InUse(stream).native, output, box, fill);
   }
 
-  void sum_squares(Stream& stream, ConstView values, ConstView segments,
-                   View workspace) const override {
-    cuda::sum_squares(InUse(stream).native, values, segments, workspace);
+  void measure(Stream& stream, std::span<const View> pieces, Norm kind,
+               View workspace) const override {
+    cuda::measure(InUse(stream).native, pieces, kind, workspace);
   }
 
-  void clip(Stream& stream, View values, ConstView segments, ConstView squared_norm,
+  void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
             double max_norm) const override {
-    cuda::clip(InUse(stream).native, values, segments, squared_norm, max_norm);
+    cuda::clip(InUse(stream).native, pieces, measured, kind, max_norm);
   }
 
-  void adamw(Stream& stream, const AdamWTensors& tensors, ConstView segments,
-             const AdamWStep& step) const override {
-    cuda::adamw(InUse(stream).native, tensors, segments, step);
+  void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const override {
+    cuda::update(InUse(stream).native, updates);
+  }
+
+  void update(Stream& stream, std::span<const Update<SgdStep>> updates) const override {
+    cuda::update(InUse(stream).native, updates);
   }
 };
 

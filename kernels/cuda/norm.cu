@@ -2,88 +2,113 @@
 #include <cmath>
 
 #include "kernels/cuda/kernels.hpp"
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/numbers.cuh"
-#include "kernels/cuda/segments.cuh"
-#include "kernels/with_type.hpp"
+#include "kernels/cuda/pieces.cuh"
 
 namespace meshard::kernels::cuda {
 namespace {
 
-template <class T>
-struct SquaresOfBlocks {
-  const T* values;
-  std::size_t count;
-  Segments segments;
+struct Squares {
+  __device__ static double of(double value) { return value * value; }
+  __device__ static double combine(double left, double right) { return left + right; }
+};
+
+struct Magnitudes {
+  __device__ static double of(double value) { return fabs(value); }
+  /// Passes NaN on, which fmax does not.
+  __device__ static double combine(double left, double right) {
+    return left > right || !(left >= 0) ? left : right;
+  }
+};
+
+template <class Measure>
+struct MeasureBlocks {
+  Pieces<Floats> pieces;
   double* partials;
 
   __device__ void operator()(Thread thread) const {
-    double sum = 0;
-    segments.for_each(thread, values, count, [&](auto width, std::size_t index, const Segment&) {
-      const auto pack = load_pack(values + index, width);
-      for (const T element : pack.at) sum += widen<double>(element) * widen<double>(element);
+    double result = 0;
+    pieces.for_each(thread, [&](auto width, std::size_t index, const Floats& piece) {
+      const auto pack = piece.get(index, width);
+      for (const float element : pack.at) result = Measure::combine(result, Measure::of(element));
     });
-    store_block_sum(partials + thread.block, sum);
+    store_block_result<Measure>(partials + thread.block, result);
   }
 };
 
 // A second launch, where atomic additions would make the order a matter of timing.
-struct SumOfPartials {
-  const double* partials;
+template <class Measure>
+struct CombinePartials {
+  double* workspace;  ///< The result so far, and then the partials.
   std::size_t count;
-  double* total;
 
   __device__ void operator()(Thread thread) const {
-    double sum = 0;
+    double result = 0;
     for (std::size_t index = thread.index; index < count; index += thread.count) {
-      sum += load(partials + index);
+      result = Measure::combine(result, load(workspace + index));
     }
-    store_block_sum(total, sum);
+    store_block_result<Measure>(workspace, result);
   }
 };
 
 struct Clip {
-  float* values;
-  std::size_t count;
-  Segments segments;
-  const double* squared_norm;
+  Pieces<Floats> pieces;
+  const double* measure;
+  Norm kind;
   double max_norm;
 
   __device__ void operator()(Thread thread) const {
-    const double norm = sqrt(load(squared_norm));
+    const double norm = kind == Norm::two ? sqrt(load(measure)) : load(measure);
     const double factor = max_norm / (norm + 1e-6);
     if (!(norm <= DBL_MAX && factor < 1)) return;
-    segments.for_each(thread, values, count, [&](auto width, std::size_t index, const Segment&) {
-      auto pack = load_pack(values + index, width);
+    pieces.for_each(thread, [&](auto width, std::size_t index, const Floats& piece) {
+      auto pack = piece.get(index, width);
       for (float& value : pack.at) value *= static_cast<float>(factor);
-      store_pack(values + index, pack);
+      piece.put(index, pack);
     });
   }
 };
 
-}  // namespace
-
-void sum_squares(cudaStream_t stream, ConstView values, ConstView segments, View workspace) {
-  const Grid grid =
-      grid_for(values.count(), kVectorBytes / size_of(values.dtype()), kSquaresWorkspace - 1);
-  const View partials = workspace.slice(1, grid.blocks);
-  auto* const total = static_cast<double*>(workspace.data());
-  with_float_type(values.dtype(), [&]<class T>(T) {
-    launch(stream, "sum_squares", grid,
-           SquaresOfBlocks<T>{static_cast<const T*>(values.data()), values.count(),
-                              Segments(segments), total + 1},
-           {reads(values), reads(segments), writes(partials)});
-  });
-  launch(stream, "sum_partials", Grid{}, SumOfPartials{total + 1, partials.count(), total},
-         {reads(partials), writes(workspace.slice(0, 1))});
+template <class Measure>
+void measure_by(cudaStream_t stream, std::span<const View> pieces, View workspace) {
+  auto* const result = static_cast<double*>(workspace.data());
+  in_batches<Floats>(
+      pieces,
+      [](Batch<Floats>& batch, View piece) {
+        batch.add(Floats::of(piece), piece.count());
+        batch.touch(reads(piece));
+      },
+      [&](Batch<Floats>& batch) {
+        const Grid grid = batch.grid(kNormWorkspace - 1);
+        batch.touch(writes(workspace.slice(1, grid.blocks)));
+        launch(stream, "measure", grid, MeasureBlocks<Measure>{batch.pieces, result + 1},
+               batch.footprints());
+        launch(stream, "combine_partials", Grid{},
+               CombinePartials<Measure>{result, 1 + grid.blocks},
+               {writes(workspace.slice(0, 1 + grid.blocks))});
+      });
 }
 
-void clip(cudaStream_t stream, View values, ConstView segments, ConstView squared_norm,
+}  // namespace
+
+void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace) {
+  kind == Norm::two ? measure_by<Squares>(stream, pieces, workspace)
+                    : measure_by<Magnitudes>(stream, pieces, workspace);
+}
+
+void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,
           double max_norm) {
-  launch(stream, "clip", grid_for(values.count(), kPackWidth<float>),
-         Clip{static_cast<float*>(values.data()), values.count(), Segments(segments),
-              static_cast<const double*>(squared_norm.data()), max_norm},
-         {writes(values), reads(segments), reads(squared_norm)});
+  in_batches<Floats>(
+      pieces,
+      [](Batch<Floats>& batch, View piece) {
+        batch.add(Floats::of(piece), piece.count());
+        batch.touch(writes(piece));
+      },
+      [&](Batch<Floats>& batch) {
+        batch.touch(reads(measured));
+        launch(stream, "clip", batch.grid(),
+               Clip{batch.pieces, static_cast<const double*>(measured.data()), kind, max_norm},
+               batch.footprints());
+      });
 }
 
 }  // namespace meshard::kernels::cuda

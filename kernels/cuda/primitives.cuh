@@ -31,17 +31,20 @@ __device__ inline void store(uint4* place, uint4 value) {
                : "memory");
 }
 
-/// Stores the sum of all threads' values: a binary tree in each warp, then the warps in order.
-/// Every thread of the block calls it, once, as its last act.
-__device__ inline void store_block_sum(double* place, double value) {
+/// Stores all threads' values as Measure::combine folds them: a binary tree in each warp, then the
+/// warps in order. Every thread of the block calls it, once, as its last act.
+template <class Measure>
+__device__ void store_block_result(double* place, double value) {
   __shared__ double of_warp[kBlockThreads / kWarpThreads];
   for (unsigned distance = kWarpThreads / 2; distance > 0; distance /= 2) {
-    value += __shfl_down_sync(0xFFFFFFFF, value, distance);
+    value = Measure::combine(value, __shfl_down_sync(0xFFFFFFFF, value, distance));
   }
   if (threadIdx.x % kWarpThreads == 0) of_warp[threadIdx.x / kWarpThreads] = value;
   __syncthreads();
   if (threadIdx.x != 0) return;
-  for (unsigned warp = 1; warp < kBlockThreads / kWarpThreads; ++warp) value += of_warp[warp];
+  for (unsigned warp = 1; warp < kBlockThreads / kWarpThreads; ++warp) {
+    value = Measure::combine(value, of_warp[warp]);
+  }
   *place = value;
 }
 

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <span>
 
-#include "kernels/adamw_step.hpp"
 #include "kernels/box_copy.hpp"
 #include "kernels/random.hpp"
+#include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/view.hpp"
 
@@ -64,10 +64,13 @@ void reduce(const Reduction& reduction);
 /// Summed in f64. Any float dtype.
 double sum_of_squares(ConstView input);
 
-/// `values` is f32.
-void scale(View values, float factor);
+// These take f32, bf16 or f16.
 
-void adamw(const AdamWTensors& tensors, const AdamWStep& step);
+/// NaN if any value is.
+double largest_magnitude(ConstView input);
+void scale(View values, float factor);
+void adamw(const UpdateTensors& tensors, const AdamWStep& step);
+void sgd(const UpdateTensors& tensors, const SgdStep& step);
 
 /// The name of the SIMD target in use.
 const char* simd_target();

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/views.hpp"
 #include "device/host/host_stream.hpp"
 #include "kernels/host/kernels.hpp"
 #include "kernels/launch.hpp"
@@ -44,19 +45,16 @@ void launch(detail::DeviceStream& stream, std::size_t count, Body body) {
   }
 }
 
-/// Calls body(offset, count, segment) over pieces that make up the segments of `count` elements.
-template <class Body>
-void launch_on_segments(detail::DeviceStream& stream, std::size_t count, ConstView table,
-                        Body body) {
-  const std::span segments(static_cast<const Segment*>(table.data()),
-                           table.count() / kWordsPerSegment);
-  launch(stream, count, [=](std::size_t offset, std::size_t piece) {
-    for (const Segment& segment : segments) {
-      const std::size_t begin = std::max<std::size_t>(segment.begin, offset);
-      const std::size_t end = std::min<std::size_t>(segment.begin + segment.count, offset + piece);
-      if (begin < end) body(begin, end - begin, segment);
-    }
-  });
+template <class Step>
+void launch_updates(detail::DeviceStream& stream, std::span<const Update<Step>> updates,
+                    void (*kernel)(const UpdateTensors&, const Step&)) {
+  for (const Update<Step>& update : updates) {
+    launch(stream, update.tensors.value.count(), [=](std::size_t offset, std::size_t count) {
+      const auto part = [&](View all) { return detail::clamp(all, offset, count); };
+      const auto& [value, grad, mean, variance] = update.tensors;
+      kernel({part(value), part(grad), part(mean), part(variance)}, update.step);
+    });
+  }
 }
 
 class HostLauncher final : public Launcher {
@@ -65,6 +63,16 @@ class HostLauncher final : public Launcher {
     launch(stream, input.count(), [=](std::size_t offset, std::size_t count) {
       host::cast(input.slice(offset, count), output.slice(offset, count),
                  host::stores_for(output.bytes()));
+    });
+  }
+
+  void add(Stream& stream, ConstView input, View output) const override {
+    launch(stream, input.count(), [=](std::size_t offset, std::size_t count) {
+      const void* term = input.slice(offset, count).data();
+      host::reduce({.inputs = {&term, 1},
+                    .input_dtype = input.dtype(),
+                    .output = output.slice(offset, count),
+                    .accumulate = true});
     });
   }
 
@@ -105,40 +113,40 @@ class HostLauncher final : public Launcher {
     });
   }
 
-  void sum_squares(Stream& stream, ConstView values, ConstView segments,
-                   View workspace) const override {
-    zero(stream, workspace.slice(0, 1));
-    launch_on_segments(stream, values.count(), segments,
-                       [=](std::size_t offset, std::size_t count, const Segment& /*segment*/) {
-                         workspace.as<double>()[0] +=
-                             host::sum_of_squares(values.slice(offset, count));
-                       });
+  void measure(Stream& stream, std::span<const View> pieces, Norm kind,
+               View workspace) const override {
+    double* const result = workspace.as<double>().data();
+    for (const View piece : pieces) {
+      launch(stream, piece.count(), [=](std::size_t offset, std::size_t count) {
+        if (kind == Norm::two) {
+          *result += host::sum_of_squares(piece.slice(offset, count));
+        } else if (!std::isnan(*result)) {
+          *result = std::max(host::largest_magnitude(piece.slice(offset, count)), *result);
+        }
+      });
+    }
   }
 
-  void clip(Stream& stream, View values, ConstView segments, ConstView squared_norm,
+  void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
             double max_norm) const override {
-    launch_on_segments(stream, values.count(), segments,
-                       [=](std::size_t offset, std::size_t count, const Segment& /*segment*/) {
-                         const double norm = std::sqrt(squared_norm.as<double>()[0]);
-                         const double factor = max_norm / (norm + 1e-6);
-                         if (std::isfinite(norm) && factor < 1) {
-                           host::scale(values.slice(offset, count), static_cast<float>(factor));
-                         }
-                       });
+    for (const View piece : pieces) {
+      launch(stream, piece.count(), [=](std::size_t offset, std::size_t count) {
+        const double measure = measured.as<double>()[0];
+        const double norm = kind == Norm::two ? std::sqrt(measure) : measure;
+        const double factor = max_norm / (norm + 1e-6);
+        if (std::isfinite(norm) && factor < 1) {
+          host::scale(piece.slice(offset, count), static_cast<float>(factor));
+        }
+      });
+    }
   }
 
-  void adamw(Stream& stream, const AdamWTensors& tensors, ConstView segments,
-             const AdamWStep& step) const override {
-    launch_on_segments(stream, tensors.value.count(), segments,
-                       [=](std::size_t offset, std::size_t count, const Segment& segment) {
-                         AdamWStep own = step;
-                         if (segment.decays == 0) own.decay = 1;
-                         host::adamw({.value = tensors.value.slice(offset, count),
-                                      .grad = tensors.grad.slice(offset, count),
-                                      .mean = tensors.mean.slice(offset, count),
-                                      .variance = tensors.variance.slice(offset, count)},
-                                     own);
-                       });
+  void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const override {
+    launch_updates(stream, updates, host::adamw);
+  }
+
+  void update(Stream& stream, std::span<const Update<SgdStep>> updates) const override {
+    launch_updates(stream, updates, host::sgd);
   }
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "kernels/host/float_mode.hpp"
@@ -51,20 +52,54 @@ double sum_squares(ConstView input) {
       input.dtype(), [&]<class T>(T) { return sum_squares_of<T>(input.data(), input.count()); });
 }
 
+template <class Body>
+auto with_narrow_float(DType dtype, Body body) {
+  if (dtype == DType::f32) return body(float{});
+  return dtype == DType::f16 ? body(Float16{}) : body(BFloat16{});
+}
+
+// Magnitudes are in the order of their bits, and NaN comes after them.
+template <class T>
+HWY_NOINLINE float largest_of(const void* input, std::size_t count) {
+  const hn::ScalableTag<float> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  auto largest = hn::Zero(di);
+  std::size_t index = 0;
+  for (; index + hn::Lanes(d) <= count; index += hn::Lanes(d)) {
+    largest = hn::Max(largest, hn::BitCast(di, hn::Abs(Whole{index}.load<T>(d, input))));
+  }
+  if (index < count) {
+    const Tail tail{.index = index, .count = count - index};
+    largest = hn::Max(largest, hn::BitCast(di, hn::Abs(tail.load<T>(d, input))));
+  }
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(di, largest)));
+}
+
+float find_largest(ConstView input) {
+  return with_narrow_float(input.dtype(),
+                           [&]<class T>(T) { return largest_of<T>(input.data(), input.count()); });
+}
+
+template <class T>
 struct Multiply {
   void* values;
   float factor;
 
   template <class D, class Part>
   HWY_INLINE void operator()(D d, Part part) const {
-    const auto product = hn::Mul(part.template load<float>(d, values), hn::Set(d, factor));
-    part.template store<float>(d, product, values);
+    const auto product = hn::Mul(part.template load<T>(d, values), hn::Set(d, factor));
+    part.template store<T>(d, product, values);
   }
 };
 
-void multiply(View values, float factor) {
+template <class T>
+HWY_NOINLINE void multiply_as(View values, float factor) {
   for_each_vector(hn::ScalableTag<float>(), values.count(),
-                  Multiply{.values = values.data(), .factor = factor});
+                  Multiply<T>{.values = values.data(), .factor = factor});
+}
+
+void multiply(View values, float factor) {
+  with_narrow_float(values.dtype(), [&]<class T>(T) { multiply_as<T>(values, factor); });
 }
 
 }  // namespace
@@ -75,11 +110,17 @@ HWY_AFTER_NAMESPACE();
 namespace meshard::kernels::host {
 
 HWY_EXPORT(sum_squares);
+HWY_EXPORT(find_largest);
 HWY_EXPORT(multiply);
 
 double sum_of_squares(ConstView input) {
   const StandardFloatMode mode;
   return HWY_DYNAMIC_DISPATCH(sum_squares)(input);
+}
+
+double largest_magnitude(ConstView input) {
+  const StandardFloatMode mode;
+  return HWY_DYNAMIC_DISPATCH(find_largest)(input);
 }
 
 void scale(View values, float factor) {

@@ -1,5 +1,7 @@
 #include "comm/call.hpp"
 
+#include <bit>
+
 #include <array>
 
 #include "core/arithmetic.hpp"
@@ -21,7 +23,8 @@ std::string_view hint_for(const Signature& first, const Signature& second) {
       first.collective == Collective::reduce_scatter_v) {
     return "; their lists of counts differ";
   }
-  return "; they are at different places in a model, but must run its passes in one order";
+  return "; they are at different places in a model, or divide differently; they must run its "
+         "passes in one order";
 }
 
 std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
@@ -42,6 +45,10 @@ void Call::sign(int size) {
                .input_dtype = input.dtype(),
                .output_dtype = output.dtype(),
                .line = static_cast<std::uint16_t>(caller.line() <= UINT16_MAX ? caller.line() : 0)};
+  if (divisor != 0) {
+    signature.subject ^=
+        static_cast<std::uint32_t>(mix(0, std::bit_cast<std::uint64_t>(divisor)) >> 32);
+  }
   // What only some ranks know is left out.
   switch (collective) {
     case Collective::broadcast:

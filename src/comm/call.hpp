@@ -39,7 +39,7 @@ constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
 /// What the ranks of a call must agree on, and the caller's line. It travels with the data.
 struct Signature {
   std::uint64_t count = 0;
-  std::uint32_t subject = 0;  ///< A hash of it, and of the counts of uneven slices.
+  std::uint32_t subject = 0;  ///< A hash of it, the divisor, and the counts of uneven slices.
   std::int32_t root = kNobody;
   Collective collective = Collective::barrier;
   Op op = Op::sum;
@@ -64,7 +64,7 @@ struct Call {
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
   /// Set by a layer above, alike on all ranks, to divide an average by another number than theirs.
-  int divisor = 0;
+  double divisor = 0;
   /// Set by a layer above that has no further use for the input.
   bool may_overwrite_input = false;
   /// Set by a layer above, if the output is a piece of so many bytes that it fills call by call.

@@ -24,7 +24,7 @@ class Transport {
   /// Collective. Zeroed memory that collectives are fastest on. See AllocateOptions.
   virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) = 0;
 
-  /// Collective, with one count. The output of a shared_gather: ranks may share its memory, so
+  /// Collective, with one count. For the outputs of shared_gather: ranks may share its memory, so
   /// only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 

@@ -33,6 +33,10 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
+/// The values of flags. Both refuse any other text, by the flag's name. A size is as in "1.5M".
+int parse_whole(std::string_view flag, const std::string& text, int least, int most = 10'000'000);
+std::size_t parse_bytes(std::string_view flag, const std::string& text);
+
 /// The pieces between separators, without the blanks around them.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

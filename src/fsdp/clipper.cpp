@@ -6,30 +6,61 @@
 
 namespace meshard::detail {
 
-Clipper::Clipper(Shards& shards) : shards_(shards), arrived_(GradNorm::kKept) {
-  shards.group.setup().all_or_none("allocating for the gradient norm", [&] {
-    pieces_ = shards.make_table([](int /*param*/) { return false; });
-    workspace_ = shards.device.allocate(kernels::kSquaresWorkspace, DType::f64);
-    results_ = shards.device.allocate_pinned(GradNorm::kKept, DType::f64);
+Clipper::Clipper(Shards& shards, const Mesh& mesh) : shards_(shards), results_(GradNorm::kKept) {
+  shards.everyone.setup().all_or_none("allocating for the gradient norm", [&] {
+    workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
+    measures_ = shards.device.allocate_pinned(GradNorm::kKept, DType::f64);
   });
-  for (std::shared_ptr<DeviceEvent>& event : arrived_) event = shards.device.make_event();
+  for (Result& result : results_) result.arrived = shards.device.make_event();
+  const Roles roles(shards.blueprint);
+  for (int param = 0; param < std::ssize(shards.plan.params); ++param) {
+    counts_here_.push_back(
+        std::ranges::all_of(roles.copy_axes(param),
+                            [&](const std::string& axis) { return mesh.coordinate(axis) == 0; }));
+  }
+  pieces_.reserve(counts_here_.size());
+  counted_pieces_.reserve(counts_here_.size());
+  list_pieces();
 }
 
-std::uint64_t Clipper::clip(double max_norm) {
+void Clipper::list_pieces() {
+  pieces_.clear();
+  counted_pieces_.clear();
+  for (int param = 0; param < std::ssize(counts_here_); ++param) {
+    const View piece = shards_.grad(param);
+    if (!shards_.blueprint.params()[param].trainable || piece.count() == 0) continue;
+    pieces_.push_back(piece);
+    if (counts_here_[param]) counted_pieces_.push_back(piece);
+  }
+}
+
+void Clipper::begin(Norm kind) {
+  kind_ = kind;
+  shards_.kernels.zero(shards_.compute, total());
+}
+
+void Clipper::measure(const Clipper& model) {
+  shards_.kernels.measure(shards_.compute, model.counted_pieces_, kind_, workspace_->view());
+}
+
+std::uint64_t Clipper::combine(GroupState& group) {
   DeviceStream& compute = shards_.compute;
-  const View grads = shards_.grads->view();
-  const View total = workspace_->view().slice(0, 1);
-  shards_.kernels.sum_squares(compute, grads, pieces_->view(), workspace_->view());
-  shards_.group.submit({.collective = Collective::all_reduce,
-                        .input = total,
-                        .output = total,
-                        .subject = "the gradient norm"},
-                       &compute);
+  group.submit({.collective = Collective::all_reduce,
+                .input = total(),
+                .output = total(),
+                .op = kind_ == Norm::two ? Op::sum : Op::max,
+                .subject = "the gradient norm"},
+               &compute);
   const std::size_t place = measured_ % GradNorm::kKept;
-  shards_.kernels.cast(compute, total, results_->view().slice(place, 1));
-  compute.record(*arrived_[place]);
-  shards_.kernels.clip(compute, grads, pieces_->view(), total, max_norm);
+  shards_.kernels.cast(compute, total(), measures_->view().slice(place, 1));
+  results_[place].kind = kind_;
+  compute.record(*results_[place].arrived);
   return measured_++;
+}
+
+void Clipper::clip(const Clipper& model, double max_norm) {
+  if (std::isfinite(max_norm))
+    shards_.kernels.clip(shards_.compute, model.pieces_, total(), kind_, max_norm);
 }
 
 double Clipper::norm(std::uint64_t number) const {
@@ -39,8 +70,9 @@ double Clipper::norm(std::uint64_t number) const {
          measured_ - number - 1, GradNorm::kKept);
   }
   const std::size_t place = number % GradNorm::kKept;
-  arrived_[place]->synchronize();
-  return std::sqrt(results_->view().as<double>()[place]);
+  results_[place].arrived->synchronize();
+  const double measure = measures_->view().as<double>()[place];
+  return results_[place].kind == Norm::two ? std::sqrt(measure) : measure;
 }
 
 }  // namespace meshard::detail

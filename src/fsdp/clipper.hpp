@@ -8,24 +8,45 @@
 
 namespace meshard::detail {
 
-/// Measures and clips the gradients on their device. Each norm is also sent to the host, which
-/// waits for it only if it is asked for.
+/// Measures and clips gradients on their device: its own model's, and those of any others that are
+/// measured with it. Each norm is also sent to the host, which waits for it only if it is asked
+/// for.
 class Clipper {
  public:
-  explicit Clipper(Shards& shards);
+  /// Collective.
+  Clipper(Shards& shards, const Mesh& mesh);
 
+  /// After a parameter was frozen or unfrozen.
+  void list_pieces();
+
+  // A clip is these calls in order, with `measure` and `clip` for each model.
+  void begin(Norm kind);
+  void measure(const Clipper& model);
   /// Returns the norm's number.
-  std::uint64_t clip(double max_norm);
+  std::uint64_t combine(GroupState& group);
+  void clip(const Clipper& model, double max_norm);
 
   [[nodiscard]] double norm(std::uint64_t number) const;
+  [[nodiscard]] std::size_t memory() const { return bytes_in(workspace_); }
 
  private:
+  struct Result {
+    Norm kind = Norm::two;
+    std::shared_ptr<DeviceEvent> arrived;
+  };
+
+  [[nodiscard]] View total() const { return workspace_->view().slice(0, 1); }
+
   Shards& shards_;
-  std::shared_ptr<Allocation> pieces_;
+  /// By parameter: whether this rank is the first of those that keep its piece.
+  std::vector<bool> counts_here_;
+  std::vector<View> pieces_;
+  std::vector<View> counted_pieces_;
   std::shared_ptr<Allocation> workspace_;
-  /// A ring of squared norms, and the end of the copy into each.
-  std::shared_ptr<Allocation> results_;
-  std::vector<std::shared_ptr<DeviceEvent>> arrived_;
+  Norm kind_ = Norm::two;
+  /// A ring of what was measured, on the host.
+  std::shared_ptr<Allocation> measures_;
+  std::vector<Result> results_;
   std::uint64_t measured_ = 0;
 };
 

@@ -2,25 +2,13 @@
 
 #include "core/access.hpp"
 #include "fsdp/model.hpp"
-#include "layout/boxes.hpp"
 
 namespace meshard {
 
 using detail::Access;
 
-namespace {
-
-Group shard_group(const Mesh& mesh, std::vector<std::string> axes) {
-  if (axes.empty()) {
-    for (const Axis& axis : mesh.axes()) axes.push_back(axis.name);
-  }
-  return mesh.group(axes);
-}
-
-}  // namespace
-
 Fsdp::Fsdp(const Mesh& mesh, const FsdpOptions& options)
-    : state_(detail::Model::make(shard_group(mesh, options.shard), options)) {}
+    : state_(detail::Model::make(mesh, options)) {}
 
 Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
   return {state_, Access::state(*this).before_build("Fsdp::add_unit").add_unit(name, options)};
@@ -28,52 +16,73 @@ Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
 
 void Fsdp::build() { Access::state(*this).build(); }
 void Fsdp::finish_backward() { Access::state(*this).finish_backward(); }
-void Fsdp::invalidate() { Access::state(*this).invalidate("Fsdp::invalidate"); }
-
-void Fsdp::before_load() {
-  Access::state(*this).invalidate("load");
-  // A load writes from another stream than the model's.
-  state_->built("load").compute.synchronize();
+void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
+void Fsdp::invalidate() {
+  Access::state(*this).between_passes("Fsdp::invalidate").gatherer.expire();
 }
 
-GradNorm Fsdp::clip_grad_norm(double max_norm) {
-  return {state_, Access::state(*this).clip_grad_norm(max_norm)};
-}
-
-double GradNorm::get() const {
-  if (!model_) {
+void Fsdp::set_grad_sync(GradSync sync) {
+  detail::Model::Built& parts = Access::state(*this).between_phases("Fsdp::set_grad_sync");
+  if (sync > GradSync::none) detail::refuse("the GradSync is unknown");
+  if (sync == GradSync::none && !state_->blueprint().options().local_accumulation) {
     detail::fail(ErrorCode::misuse,
-                 "an empty GradNorm was read; they come from Fsdp::clip_grad_norm");
+                 "GradSync::none needs memory for unreduced gradients; make the model with "
+                 "FsdpOptions::local_accumulation");
   }
-  return model_->grad_norm(number_);
+  parts.reducer.sync = sync;
 }
 
-void Fsdp::zero_grad() {
-  const detail::Shards& shards = Access::state(*this).between_steps("Fsdp::zero_grad");
-  shards.kernels.zero(shards.compute, shards.grads->view());
+void Fsdp::set_grad_divisor(double divisor) {
+  // Times a loss scale, it must still be an f32.
+  if (!(divisor >= 0x1p-40 && divisor <= 0x1p60)) {
+    detail::refuse("the gradients' divisor is {}, but must be from 2^-40 to 2^60", divisor);
+  }
+  Access::state(*this).between_steps("Fsdp::set_grad_divisor").reducer.sums().divisor = divisor;
+}
+
+GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options) {
+  return meshard::clip_grad_norm({this}, max_norm, options);
 }
 
 std::vector<Param> Fsdp::params() const {
   const auto count = static_cast<int>(Access::state(*this).blueprint().params().size());
   std::vector<Param> all;
   all.reserve(count);
-  for (int index = 0; index < count; ++index) all.push_back({state_, index});
+  for (int index = 0; index < count; ++index)
+    all.push_back(detail::ParamAccess::make(state_, index));
   return all;
 }
 
-FsdpMemory Fsdp::memory() const { return Access::state(*this).built("Fsdp::memory").plan.memory; }
+FsdpMemory Fsdp::memory() const {
+  const detail::Model::Built& parts = Access::state(*this).built("Fsdp::memory");
+  FsdpMemory memory{.gathered = parts.gatherer.memory(), .norms = parts.clipper.memory()};
+  parts.reducer.count_memory(memory);
+  for (const detail::Shards::Bucket& bucket : parts.shards.buckets) {
+    memory.shards += detail::bytes_in(bucket.values);
+    memory.shard_grads += detail::bytes_in(bucket.grads);
+  }
+  return memory;
+}
+
+int Fsdp::prefetch() const {
+  return Access::state(*this).built("Fsdp::prefetch").shards.plan.prefetch;
+}
+
+void Fsdp::before_load() {
+  detail::Model::Built& parts = Access::state(*this).between_passes("load");
+  parts.gatherer.expire();
+  // A load writes from another stream than the model's.
+  parts.shards.compute.synchronize();
+}
 
 std::vector<StateEntry> Fsdp::state_entries() {
-  static_cast<void>(Access::state(*this).between_steps("load, or Fsdp::state_entries,"));
+  Access::state(*this).between_phases("load, or Fsdp::state_entries,");
   std::vector<StateEntry> entries;
   for (const Param& param : params()) {
-    const View shard = param.shard();
-    const detail::FlatRange range{.begin = param.shard_offset(),
-                                  .count = static_cast<std::int64_t>(shard.count())};
     entries.push_back({.name = param.name(),
                        .shape = param.shape(),
-                       .boxes = detail::boxes_of_range(param.shape(), range),
-                       .data = shard});
+                       .boxes = param.shard_boxes(),
+                       .data = param.shard()});
   }
   return entries;
 }

@@ -1,75 +1,78 @@
 #include "fsdp/gatherer.hpp"
 
-#include <algorithm>
-
 namespace meshard::detail {
 
 Gatherer::Gatherer(Shards& shards)
-    : shards_(shards),
-      unit_in_(shards.plan.gather_slots.counts.size(), kNone),
-      slot_of_(shards.plan.units.size(), kNone),
-      stream_(shards, "fsdp.gather", unit_in_.size()) {
-  wanted_.reserve(slot_of_.size());
-  for (const std::size_t count : shards.plan.gather_slots.counts) {
-    slots_.push_back(
-        {.memory = shards.transport().allocate_node_copy(count, shards.blueprint.param_dtype()),
-         .done = shards.device.make_event()});
+    : schedule(shards.blueprint, shards.plan), shards_(shards), stream_(shards, "fsdp.gather") {
+  for (const Plan::Slot& planned : shards.plan.gather_slots) {
+    Slot& slot = slots_.emplace_back(Slot{.memory = {}, .done = shards.device.make_event()});
+    // Another group of the mesh may be out of memory alone.
+    shards.everyone.setup().all_or_none("allocating for gathered units", [&] {
+      slot.memory = shards.transport(planned.lane).allocate_node_copy(planned.bytes, DType::u8);
+    });
   }
 }
 
-void Gatherer::prepare(int unit, int direction) {
-  const std::vector<Plan::Unit>& units = shards_.plan.units;
-  wanted_.clear();
-  int passes = 0;
-  for (int next = unit; next >= 0 && next < std::ssize(units); next += direction) {
-    if (!units[next].needs.empty() && passes++ > shards_.blueprint.prefetch()) break;
-    for (const int needed : units[next].needs) {
-      if (std::find(wanted_.begin(), wanted_.end(), needed) == wanted_.end()) {
-        wanted_.push_back(needed);
+void Gatherer::begin_pass(int unit, bool backward) {
+  const std::span to_gather = schedule.begin_pass(unit, backward);
+  try {
+    start(to_gather);
+    for (const int needed : shards_.plan.units[unit].needs) {
+      const int slot = schedule.slot_of(needed);
+      if (slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);
+    }
+  } catch (...) {
+    schedule.end_pass(unit, backward);
+    throw;
+  }
+}
+
+void Gatherer::hold(int unit) { start(schedule.hold(unit)); }
+
+void Gatherer::start(std::span<const int> units) {
+  try {
+    for (const int unit : units) {
+      for (const int bucket : shards_.plan.units[unit].buckets) {
+        if (shards_.plan.buckets[bucket].in_place) continue;
+        stream_.launch(shards_.group_of(unit),
+                       {.collective = Collective::shared_gather,
+                        .input = shards_.buckets[bucket].values->view(),
+                        .output = flat(bucket),
+                        .subject = shards_.label(unit)},
+                       shards_.compute, slots_[schedule.slot_of(unit)]);
       }
     }
+  } catch (...) {
+    // No later pass may take their slots for filled.
+    for (const int unit : units) schedule.release(unit);
+    throw;
   }
-  for (const int needed : wanted_) {
-    if (slot_of_[needed] == kNone) gather(needed);
-  }
-  for (const int needed : units[unit].needs) stream_.claim(slots_[slot_of_[needed]]);
 }
 
-ConstView Gatherer::gathered(int unit) const {
-  if (slot_of_[unit] == kNone)
-    return {nullptr, 0, shards_.blueprint.param_dtype(), shards_.compute.device()};
-  return slots_[slot_of_[unit]].memory->view().slice(0, shards_.plan.flat_count(unit));
+View Gatherer::flat(int bucket) const {
+  const Plan::Bucket& planned = shards_.plan.buckets[bucket];
+  if (planned.in_place) return shards_.buckets[bucket].values->view();
+  if (planned.count == 0) return {nullptr, 0, planned.policy.param, shards_.compute.device()};
+  return slots_[schedule.slot_of(planned.unit)].at(planned.gather_offset, planned.count,
+                                                   planned.policy.param);
+}
+
+View Gatherer::value(int param) {
+  const int slot = schedule.slot_of(shards_.blueprint.params()[param].unit);
+  if (slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);
+  return shards_.part_in(flat(shards_.plan.params[param].bucket), param);
 }
 
 void Gatherer::expire() {
-  std::fill(unit_in_.begin(), unit_in_.end(), kNone);
-  std::fill(slot_of_.begin(), slot_of_.end(), kNone);
-  ring_cursor_ = 0;
+  schedule.expire();
   // A prefetch that no pass has used may still be reading the shards.
-  for (Slot& slot : slots_) stream_.claim(slot);
+  for (Slot& slot : slots_) slot.claim(shards_.compute);
 }
 
-void Gatherer::gather(int unit) {
-  const std::optional<int>& own_slot = shards_.plan.units[unit].gather_slot;
-  const int slot = own_slot ? *own_slot : next_ring_slot();
-  if (unit_in_[slot] != kNone) slot_of_[unit_in_[slot]] = kNone;
-  unit_in_[slot] = kNone;
-  stream_.launch({.collective = Collective::shared_gather,
-                  .input = shards_.of_unit(*shards_.values, unit),
-                  .output = slots_[slot].memory->view().slice(0, shards_.plan.flat_count(unit)),
-                  .subject = shards_.blueprint.units()[unit].label},
-                 slots_[slot]);
-  unit_in_[slot] = unit;
-  slot_of_[unit] = slot;
-}
-
-// The ring has a slot for each pass in view, so one of them holds nothing that is wanted.
-int Gatherer::next_ring_slot() {
-  for (;;) {
-    const int slot = ring_cursor_;
-    ring_cursor_ = (ring_cursor_ + 1) % shards_.plan.gather_slots.ring;
-    if (std::find(wanted_.begin(), wanted_.end(), unit_in_[slot]) == wanted_.end()) return slot;
-  }
+std::size_t Gatherer::memory() const {
+  std::size_t bytes = 0;
+  for (const Slot& slot : slots_) bytes += bytes_in(slot.memory);
+  return bytes;
 }
 
 }  // namespace meshard::detail

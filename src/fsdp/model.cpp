@@ -1,16 +1,22 @@
 #include "fsdp/model.hpp"
 
-#include <exception>
-
+#include "comm/mesh_state.hpp"
 #include "core/access.hpp"
+#include "tensor/company.hpp"
 
 namespace meshard::detail {
 
-Model::Scheduler::Scheduler(const Blueprint& blueprint, GroupState& group, DeviceStream& compute)
-    : shards(blueprint, group, compute), clipper(shards), gatherer(shards), reducer(shards) {}
+Model::Built::Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& all,
+                    DeviceStream& compute)
+    : shards(blueprint, mesh, all, compute),
+      clipper(shards, mesh),
+      gatherer(shards),
+      reducer(shards) {}
 
-Model::Model(Group group, const FsdpOptions& options)
-    : group_(std::move(group)), stream_(Access::pointer(options.stream)), blueprint_(options) {
+Model::Model(Mesh mesh, const FsdpOptions& options)
+    : mesh_(std::move(mesh)),
+      stream_(Access::pointer(options.stream)),
+      blueprint_(Access::state(mesh_).shape, Access::state(mesh_).own_position(), options) {
   if (!stream_) return;
   if (stream_->device() == Device::host) {
     refuse(
@@ -18,140 +24,241 @@ Model::Model(Group group, const FsdpOptions& options)
         "thread; leave FsdpOptions::stream out",
         stream_->name());
   }
-  if (!Access::state(group_).runtime().device().owns(*stream_)) {
+  if (!Access::state(mesh_).runtime->device().owns(*stream_)) {
     refuse("the model's stream \"{}\" comes from another context", stream_->name());
   }
 }
 
 // An exception that unwinds a model must not wait for its prefetches. Dropping them would fail the
 // group, or not, by timing. They use only the model's own memory, so the runtime takes that over.
-std::shared_ptr<Model> Model::make(const Group& group, const FsdpOptions& options) {
-  return Access::state(group).runtime().handle_that_retires(
-      std::make_shared<Model>(group, options));
+std::shared_ptr<Model> Model::make(const Mesh& mesh, const FsdpOptions& options) {
+  return Access::state(mesh).runtime->handle_that_retires(std::make_shared<Model>(mesh, options));
 }
 
 Blueprint& Model::before_build(std::string_view call) {
-  if (scheduler_) fail(ErrorCode::misuse, "{} was called after Fsdp::build", call);
+  if (built_) fail(ErrorCode::misuse, "{} was called after Fsdp::build", call);
   return blueprint_;
 }
 
-Shards& Model::built(std::string_view call) {
-  if (!scheduler_) fail(ErrorCode::misuse, "{} was called before Fsdp::build", call);
-  return scheduler_->shards;
+Model::Built& Model::built(std::string_view call) {
+  if (!built_) fail(ErrorCode::misuse, "{} was called before Fsdp::build", call);
+  return *built_;
 }
 
-Model::Scheduler& Model::between_passes(std::string_view call) {
-  built(call).group.runtime().check_running();
-  scheduler_->shards.compute.refuse_capture(call);
-  if (in_pass_) {
-    fail(ErrorCode::misuse, "{} was called inside a pass of {}; call it after that pass", call,
-         label(pass_.unit));
-  }
-  if (spoilt_) {
+Model::Built& Model::running(std::string_view call) {
+  built(call).shards.everyone.runtime().check_running();
+  built_->shards.compute.refuse_capture(call);
+  if (spoilt_by_) {
     fail(ErrorCode::misuse,
          "{} was called after the backward pass of {} threw, which left the gradients incomplete; "
-         "make a new model",
-         call, label(pass_.unit));
+         "if it threw on all ranks, call Fsdp::zero_grad to go on",
+         call, label(*spoilt_by_));
   }
-  return *scheduler_;
+  return *built_;
 }
 
-Shards& Model::between_steps(std::string_view call) {
-  Scheduler& scheduler = between_passes(call);
-  if (in_backward_) {
-    fail(ErrorCode::misuse,
-         "{} was called while gradients are still being reduced; call Fsdp::finish_backward first",
-         call);
+Model::Built& Model::between_passes(std::string_view call) {
+  if (!passes_.empty()) {
+    fail(ErrorCode::misuse, "{} was called inside a pass of {}; call it after that pass", call,
+         label(passes_.back().unit));
   }
-  return scheduler.shards;
+  return running(call);
+}
+
+Model::Built& Model::between_phases(std::string_view call) {
+  Built& parts = between_passes(call);
+  if (last_backward_) {
+    fail(ErrorCode::misuse,
+         "{} was called while the gradients of {} are still being reduced; call "
+         "Fsdp::finish_backward first",
+         call, label(*last_backward_));
+  }
+  return parts;
+}
+
+Model::Built& Model::between_steps(std::string_view call) {
+  Built& parts = between_phases(call);
+  if (const std::optional<int> unit = unreduced_) {
+    fail(ErrorCode::misuse,
+         "{} was called while the gradients of {} are not fully reduced; end the last microbatch "
+         "with GradSync::all and Fsdp::finish_backward",
+         call, label(*unit));
+  }
+  return parts;
 }
 
 void Model::build() {
-  GroupState& group = Access::state(group_);
-  const SetupTurn turn = group.runtime().take_setup_turn();
-  DeviceStream& compute = stream_ ? *stream_ : group.runtime().device().caller_stream();
+  constexpr std::string_view kBuilding = "building an FSDP model";
+  Runtime& runtime = *Access::state(mesh_).runtime;
+  const SetupTurn turn = runtime.take_setup_turn();
+  const std::string description = before_build("Fsdp::build").describe();
+  DeviceStream& compute = stream_ ? *stream_ : runtime.device().caller_stream();
   compute.refuse_capture("Fsdp::build");
-  group.setup().agree("building an FSDP model", before_build("Fsdp::build").describe());
-  group.runtime().release_retired();
-  scheduler_ = std::make_unique<Scheduler>(blueprint_, group, compute);
-  if (const Log& log = group.runtime().log(); log.shows(LogLevel::info) && group_.rank() == 0) {
-    log.write(LogLevel::info, "{}", scheduler_->shards.plan.describe(blueprint_));
+  GroupState& all = *company_of(mesh_, mesh_);
+  all.setup().agree(kBuilding, description);
+  runtime.release_retired();
+  std::unique_ptr parts = std::make_unique<Built>(blueprint_, mesh_, all, compute);
+  tensors_ = make_pass_tensors(*this, compute.device());
+  passes_.reserve(16);
+  built_ = std::move(parts);
+  if (runtime.log().shows(LogLevel::info) && all.members().self == 0) {
+    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(blueprint_));
   }
 }
 
 void Model::begin_pass(int unit, bool backward) {
-  Scheduler& scheduler = between_passes(backward ? "Unit::backward" : "Unit::forward");
-  scheduler.gatherer.prepare(unit, backward ? -1 : 1);
+  Built& parts = running(backward ? "Unit::backward" : "Unit::forward");
+  parts.gatherer.begin_pass(unit, backward);
   if (backward) {
-    in_backward_ = true;
-    scheduler.reducer.before_pass(unit);
+    try {
+      parts.reducer.before_pass(unit);
+    } catch (...) {
+      parts.gatherer.schedule.end_pass(unit, backward);
+      throw;
+    }
+    last_backward_ = unit;
+    if (verdict != Verdict::no_scaler) verdict = Verdict::awaited;
   }
-  pass_ = {.unit = unit, .backward = backward};
-  in_pass_ = true;
+  passes_.push_back({unit, backward});
 }
 
+// If this throws, the pass is still open, and is dropped.
 void Model::end_pass() {
-  // The reduction would be captured. If this throws, the pass counts as dropped.
-  scheduler_->shards.compute.refuse_capture("the end of a pass");
-  in_pass_ = false;
-  if (pass_.backward) scheduler_->reducer.after_pass(pass_.unit);
+  const auto [unit, backward] = passes_.back();
+  // The reduction would be captured.
+  built_->shards.compute.refuse_capture("the end of a pass");
+  if (backward && !spoilt_by_) built_->reducer.after_pass(unit);
+  built_->gatherer.schedule.end_pass(unit, backward);
+  passes_.pop_back();
 }
 
 void Model::drop_pass() noexcept {
-  in_pass_ = false;
-  spoilt_ = pass_.backward;
+  const auto [unit, backward] = passes_.back();
+  if (backward && !spoilt_by_) spoilt_by_ = unit;
+  built_->gatherer.schedule.end_pass(unit, backward);
+  passes_.pop_back();
 }
 
-void Model::check_access(int param) const {
-  if (blueprint_.can_use(pass_.unit, param)) return;
+void Model::hold(int unit) { running("Unit::gather").gatherer.hold(unit); }
+
+void Model::release(int unit) {
+  GatherSchedule& schedule = running("Unit::release").gatherer.schedule;
+  if (schedule.in_a_pass(unit)) {
+    fail(ErrorCode::misuse,
+         "{} was released inside a pass that needs it; release it after that pass", label(unit));
+  }
+  schedule.release(unit);
+}
+
+View Model::value(int param) {
+  Gatherer& gatherer = built("Param::gathered").gatherer;
   const Blueprint::Param& wanted = blueprint_.params()[param];
-  fail(ErrorCode::misuse,
-       "a pass of {} asked for \"{}\", which belongs to {}; to share it, call Unit::uses before "
-       "Fsdp::build",
-       label(pass_.unit), wanted.name, label(wanted.unit));
-}
-
-ConstView Model::value(int param) {
-  check_access(param);
-  const Plan::Param& place = scheduler_->shards.plan.params[param];
-  return scheduler_->gatherer.gathered(blueprint_.params()[param].unit)
-      .slice(place.offset, place.count);
+  if (wanted.room > 0 && !gatherer.schedule.in_use(wanted.unit)) {
+    fail(ErrorCode::misuse,
+         "\"{}\" was read outside a pass of {}, which is not gathered; read it in Unit::forward or "
+         "Unit::backward, or call Unit::gather first",
+         wanted.name, label(wanted.unit));
+  }
+  return gatherer.value(param);
 }
 
 View Model::grad(int param, bool overwrite) {
-  check_access(param);
-  const std::string& name = blueprint_.params()[param].name;
-  if (!pass_.backward) {
-    fail(ErrorCode::misuse,
-         "a forward pass of {} asked for the gradient of \"{}\"; only backward passes have one",
-         label(pass_.unit), name);
+  Reducer& reducer = built_->reducer;
+  const Blueprint::Param& wanted = blueprint_.params()[param];
+  if (!wanted.trainable) {
+    fail(ErrorCode::misuse, "{}: \"{}\" is frozen, and has no gradient; ask Param::trainable first",
+         label(wanted.unit), wanted.name);
   }
-  if (overwrite && scheduler_->reducer.touched(param)) {
+  if (wanted.room > 0 && (spoilt_by_ || !reducer.is_writable(wanted.unit))) {
+    fail(ErrorCode::misuse,
+         "the gradient of \"{}\" was used outside a backward pass of {}; after backward, use "
+         "Param::shard_grad",
+         wanted.name, label(wanted.unit));
+  }
+  if (overwrite && reducer.touched(param)) {
     fail(ErrorCode::misuse,
          "a pass of {} would overwrite the gradient of \"{}\", which already has a part; use "
          "Pass::grad and add to it",
-         label(pass_.unit), name);
+         label(passes_.back().unit), wanted.name);
   }
   // Its zeroing would be captured, and replayed with every launch of the graph.
-  if (!overwrite && !scheduler_->reducer.touched(param)) {
-    scheduler_->shards.compute.refuse_capture("Pass::grad");
+  if (!overwrite && !reducer.touched(param)) built_->shards.compute.refuse_capture("Pass::grad");
+  return reducer.grad(param, /*zero=*/!overwrite);
+}
+
+void Model::set_trainable(int param, bool trainable) {
+  if (!built_) {
+    blueprint_.set_trainable(param, trainable);
+    return;
   }
-  return scheduler_->reducer.grad(param, /*zero=*/!overwrite);
+  Shards& shards = between_steps("Param::set_trainable").shards;
+  const SetupTurn turn = shards.everyone.runtime().take_setup_turn();
+  shards.everyone.setup().agree(
+      "freezing or unfreezing",
+      blueprint_.params()[param].name + (trainable ? " trains" : " is frozen"));
+  const int bucket = shards.plan.params[param].bucket;
+  if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
+  if (!trainable) {
+    shards.kernels.zero(shards.compute, shards.grad(param));
+    built_->reducer.sums().note_zeroed(param);
+  }
+  blueprint_.set_trainable(param, trainable);
+  built_->clipper.list_pieces();
+}
+
+void Model::give_gradients(int bucket) {
+  Shards& shards = built_->shards;
+  const Plan before = shards.plan;
+  try {
+    shards.plan.give_gradients(blueprint_, bucket);
+    built_->reducer.provide();
+    shards.provide_grads();
+  } catch (...) {
+    shards.plan = before;
+    throw;
+  }
 }
 
 void Model::finish_backward() {
-  Scheduler& scheduler = between_passes("Fsdp::finish_backward");
-  scheduler.reducer.finish();
-  scheduler.gatherer.expire();
-  in_backward_ = false;
+  Built& parts = between_passes("Fsdp::finish_backward");
+  parts.reducer.finish();
+  unreduced_ = parts.reducer.unreduced_unit();
+  parts.gatherer.schedule.end_backward();
+  // Otherwise another microbatch follows, with the same values.
+  if (parts.reducer.sync == GradSync::all) parts.gatherer.expire();
+  last_backward_.reset();
 }
 
-std::uint64_t Model::clip_grad_norm(double max_norm) {
-  static_cast<void>(between_steps("Fsdp::clip_grad_norm"));
-  if (!(max_norm > 0)) refuse("the gradients' max_norm is {}, but must be above 0", max_norm);
-  return scheduler_->clipper.clip(max_norm);
+void Model::zero_grad() {
+  if (passes_.empty()) spoilt_by_.reset();
+  Built& parts = between_passes("Fsdp::zero_grad");
+  parts.reducer.zero();
+  parts.gatherer.schedule.end_backward();
+  if (last_backward_ || unreduced_) parts.gatherer.expire();
+  last_backward_.reset();
+  unreduced_.reset();
 }
 
-void Model::invalidate(std::string_view call) { between_passes(call).gatherer.expire(); }
+GradNorm Model::name_norm(std::shared_ptr<Model> model, std::uint64_t number) {
+  GradNorm norm;
+  norm.model_ = std::move(model);
+  norm.number_ = number;
+  return norm;
+}
+
+Model& model_of(const std::shared_ptr<Model>& model) {
+  if (!model) {
+    fail(ErrorCode::misuse,
+         "an empty Unit or Param was used; they come from Fsdp::add_unit and Unit::add");
+  }
+  return *model;
+}
+
+int ParamAccess::index_in(const std::shared_ptr<Model>& model, const Param& param) {
+  if (&model_of(model) != &model_of(param.model_)) {
+    fail(ErrorCode::misuse, "the parameter \"{}\" belongs to another model", param.name());
+  }
+  return param.index_;
+}
 
 }  // namespace meshard::detail

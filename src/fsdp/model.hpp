@@ -6,45 +6,18 @@
 #include "fsdp/clipper.hpp"
 #include "fsdp/gatherer.hpp"
 #include "fsdp/reducer.hpp"
-#include "meshard/group.hpp"
+#include "meshard/grad_norm.hpp"
+#include "meshard/param.hpp"
 
 namespace meshard::detail {
 
 /// The state behind Fsdp and its handles. It knows which phase the model is in, refuses calls that
 /// do not belong there, and leaves the scheduling to the gatherer and the reducer.
-class Model {
+class Model : public std::enable_shared_from_this<Model> {
  public:
-  Model(Group group, const FsdpOptions& options);
-
-  static std::shared_ptr<Model> make(const Group& group, const FsdpOptions& options);
-
-  [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
-
-  // Each accessor throws unless the model is in the phase that it names. `call` is for the error.
-  [[nodiscard]] Blueprint& before_build(std::string_view call);
-  [[nodiscard]] Shards& built(std::string_view call);
-  [[nodiscard]] Shards& between_steps(std::string_view call);
-
-  void build();
-
-  void begin_pass(int unit, bool backward);
-  void end_pass();
-  /// The pass's body threw. Does not communicate.
-  void drop_pass() noexcept;
-  [[nodiscard]] ConstView value(int param);
-  [[nodiscard]] View grad(int param, bool overwrite);
-
-  void finish_backward();
-  /// Returns the norm's number.
-  std::uint64_t clip_grad_norm(double max_norm);
-  [[nodiscard]] double grad_norm(std::uint64_t number) const {
-    return scheduler_->clipper.norm(number);
-  }
-  void invalidate(std::string_view call);
-
- private:
-  struct Scheduler {
-    Scheduler(const Blueprint& blueprint, GroupState& group, DeviceStream& compute);
+  /// What build() makes.
+  struct Built {
+    Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& all, DeviceStream& compute);
 
     Shards shards;
     Clipper clipper;
@@ -52,23 +25,82 @@ class Model {
     Reducer reducer;
   };
 
+  /// Where a LossScaler has got to with the present gradients.
+  enum class Verdict : std::uint8_t { no_scaler, awaited, finite, overflow };
+
+  Model(Mesh mesh, const FsdpOptions& options);
+
+  static std::shared_ptr<Model> make(const Mesh& mesh, const FsdpOptions& options);
+
+  [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
+  [[nodiscard]] const Mesh& mesh() const { return mesh_; }
+
+  // Each accessor throws unless the model is in the phase that it names, which lies within that of
+  // the one before. `call` is for the error.
+  [[nodiscard]] Blueprint& before_build(std::string_view call);
+  Built& built(std::string_view call);
+  Built& between_passes(std::string_view call);
+  Built& between_phases(std::string_view call);
+  Built& between_steps(std::string_view call);
+
+  void build();
+
+  void begin_pass(int unit, bool backward);
+  void end_pass();
+  /// The pass's body threw. Does not communicate.
+  void drop_pass() noexcept;
+  void hold(int unit);
+  void release(int unit);
+
+  /// These throw unless the parameter's unit is in use, or for a gradient in a backward pass.
+  [[nodiscard]] View value(int param);
+  [[nodiscard]] View grad(int param, bool overwrite);
+  [[nodiscard]] const DistTensor& tensor(int param, bool of_grad) const {
+    return tensors_[(2 * param) + (of_grad ? 1 : 0)];
+  }
+
+  void set_trainable(int param, bool trainable);
+  void finish_backward();
+  void zero_grad();
+
+  static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);
+
+  Verdict verdict = Verdict::no_scaler;
+
+ private:
   struct OpenPass {
     int unit = 0;
     bool backward = false;
   };
 
-  Scheduler& between_passes(std::string_view call);
-  void check_access(int param) const;
+  Built& running(std::string_view call);
+  void give_gradients(int bucket);
   [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }
 
-  Group group_;
+  Mesh mesh_;
   std::shared_ptr<DeviceStream> stream_;  ///< Null for the caller's.
   Blueprint blueprint_;
-  std::unique_ptr<Scheduler> scheduler_;
-  bool in_pass_ = false;
-  OpenPass pass_;
-  bool in_backward_ = false;
-  bool spoilt_ = false;
+  std::unique_ptr<Built> built_;
+  std::vector<DistTensor> tensors_;
+  std::vector<OpenPass> passes_;      ///< The outermost first.
+  std::optional<int> last_backward_;  ///< Of an unfinished phase.
+  std::optional<int> unreduced_;
+  std::optional<int> spoilt_by_;
 };
+
+/// The library's way into a Param.
+struct ParamAccess {
+  static Param make(std::shared_ptr<Model> model, int index) { return {std::move(model), index}; }
+  static const std::shared_ptr<Model>& model(const Param& param) { return param.model_; }
+
+  /// Throws for a parameter of another model.
+  static int index_in(const std::shared_ptr<Model>& model, const Param& param);
+};
+
+/// Throws for the model of an empty handle.
+Model& model_of(const std::shared_ptr<Model>& model);
+
+/// For each parameter, the tensors of its value and its gradient, which borrow the model's memory.
+std::vector<DistTensor> make_pass_tensors(Model& model, Device device);
 
 }  // namespace meshard::detail

@@ -5,56 +5,99 @@
 #include <string>
 #include <vector>
 
-#include "fsdp/blueprint.hpp"
+#include "fsdp/roles.hpp"
 
 namespace meshard::detail {
 
-/// Where everything of a model lies, for a shard group of some size. Pure data, the same on all
-/// ranks. Sizes and offsets are in elements.
+/// Where everything of a model lies. Pure data, and the same on all ranks, because each parameter
+/// has room for its longest part. Counts are in elements.
 struct Plan {
+  /// One is being filled by a pass while the other is being reduced.
+  static constexpr int kGradRing = 2;
+
   struct Param {
-    std::size_t offset = 0;  ///< In its unit's flat buffer.
+    int bucket = 0;
+    std::size_t offset = 0;  ///< In the bucket.
+  };
+
+  /// Those of a unit's parameters that can share a collective: a flat buffer, cut into equal
+  /// shards.
+  struct Bucket {
+    int unit = 0;
+    Policy policy;
+    Axes sum_axes;
+    int repeats = 1;
+    bool has_grads = false;
+    std::vector<int> params{};
     std::size_t count = 0;
+    std::size_t shard_count = 0;
+    /// Whether passes read the shard itself, which is all of it and in their dtype.
+    bool in_place = false;
+    // In bytes, within the unit's slots.
+    std::size_t gather_offset = 0;
+    std::size_t grad_offset = 0;
+    std::size_t local_offset = 0;
   };
 
   struct Unit {
-    std::size_t shard_offset = 0;  ///< Among a rank's shards of all units.
-    std::size_t shard_count = 0;   ///< The flat buffer is `ranks` of these.
-    /// The units that a pass needs gathered: itself, and the owners of its tied parameters.
+    int lane = 0;
+    std::vector<int> buckets;  ///< Those with elements.
+    /// The units that a pass needs: itself, and the owners of its tied parameters.
     /// Units without elements are left out.
     std::vector<int> needs;
     /// The units whose `needs` hold this one.
     std::vector<int> users;
-    /// A slot of its own, or nothing if it takes turns in the ring.
+    std::size_t gather_bytes = 0;
+    std::size_t grad_bytes = 0;
+    std::size_t local_bytes = 0;
+    /// A slot of its own, or nothing if it takes turns in its lane's ring.
     std::optional<int> gather_slot;
     std::optional<int> grad_slot;
   };
 
-  /// Buffers for whole units. The first `ring` of them are used in turn.
-  struct Slots {
-    std::vector<std::size_t> counts;
-    int ring = 0;
+  struct Ring {
+    int first = 0;
+    int size = 0;
   };
 
-  /// The part of a parameter that lies in one rank's shard.
+  /// The units that shard over one list of axes. Their buffers belong to that group.
+  struct Lane {
+    Axes axes;
+    std::size_t ranks = 1;
+    Ring gather_ring{};
+    Ring grad_ring{};
+  };
+
+  /// A buffer for one whole unit.
+  struct Slot {
+    int lane = 0;
+    std::size_t bytes = 0;
+  };
+
+  /// The run of a parameter's part that lies in one shard.
   struct Piece {
-    std::size_t shard_offset = 0;  ///< Among that rank's shards of all units.
-    std::size_t param_offset = 0;  ///< In the flattened parameter.
+    std::size_t shard_offset = 0;
+    std::size_t part_offset = 0;
     std::size_t count = 0;
   };
 
-  Plan(const Blueprint& blueprint, int group_size);
+  /// Refuses a model that does not fit its memory budget.
+  explicit Plan(const Blueprint& blueprint);
 
-  [[nodiscard]] std::size_t flat_count(int unit) const { return units[unit].shard_count * ranks; }
-  [[nodiscard]] Piece piece(const Blueprint& blueprint, int param, int rank) const;
+  /// For a bucket that was built frozen. No slot changes its number, or shrinks.
+  void give_gradients(const Blueprint& blueprint, int bucket);
+
+  /// For the rank at this place in the shard group, and the blueprint's position.
+  [[nodiscard]] Piece piece(const Blueprint& blueprint, int param, int member) const;
   [[nodiscard]] std::string describe(const Blueprint& blueprint) const;
 
-  std::size_t ranks;
   std::vector<Param> params;
+  std::vector<Bucket> buckets;
   std::vector<Unit> units;
-  std::size_t shard_count = 0;  ///< Of all units together.
-  Slots gather_slots;
-  Slots grad_slots;
+  std::vector<Lane> lanes;
+  std::vector<Slot> gather_slots;
+  std::vector<Slot> grad_slots;  ///< Some have no bytes.
+  int prefetch = 1;
   FsdpMemory memory;
 };
 

@@ -2,46 +2,73 @@
 
 #include <vector>
 
-#include "fsdp/side_stream.hpp"
+#include "fsdp/shard_sums.hpp"
 
 namespace meshard::detail {
 
-/// Gives backward passes their gradient buffers, and averages those into the shards' gradients.
-/// A unit's buffer is open from the first backward pass that needs it until the last of its users.
+/// Gives backward passes their gradient buffers, and passes those on: to the shards, or to this
+/// rank's own sums. A unit's buffer is open from the first backward pass that needs it until the
+/// last of its users.
 class Reducer {
  public:
   /// Collective.
   explicit Reducer(Shards& shards);
 
+  /// Collective, between steps. Allocates the buffers that the plan has, and this lacks.
+  void provide();
+
+  /// Throws, and changes nothing, if the passes around this one leave no slot for it.
   void before_pass(int unit);
   void after_pass(int unit);
 
-  /// The gradient of a parameter of an open unit. With `zero`, a first access clears it.
+  /// Whether a backward pass is running that may write the unit's gradients.
+  [[nodiscard]] bool is_writable(int unit) const { return gradients_[unit].writers > 0; }
+
+  /// The gradient of a trainable parameter of such a unit. With `zero`, a first access clears it.
   [[nodiscard]] View grad(int param, bool zero);
   [[nodiscard]] bool touched(int param) const { return touched_[param]; }
 
-  /// Reduces what is still open, and makes compute wait for all reductions.
+  /// Reduces what is left as far as `sync` says, and makes compute wait for all reductions.
   void finish();
+
+  /// Outside passes. Drops all gradients, however far they have come.
+  void zero();
+
+  /// A unit whose gradients are not fully reduced.
+  [[nodiscard]] std::optional<int> unreduced_unit() const;
+
+  void count_memory(FsdpMemory& memory) const;
+  [[nodiscard]] ShardSums& sums() { return sums_; }
+
+  GradSync sync = GradSync::all;
 
  private:
   static constexpr int kClosed = -1;
 
   struct Gradient {
     int slot = kClosed;
+    int writers = 0;
     std::size_t passes = 0;  ///< Of its users, since it was opened.
   };
 
+  [[nodiscard]] bool trains(int bucket) const;
   void open(int unit);
   void close(int unit);
-  void zero_untouched(int unit);
-  [[nodiscard]] View flat(int unit) const;
+  void zero_untouched(int bucket);
+  void reduce_local(int bucket);
+  void wait();
+  [[nodiscard]] View flat(int bucket) const;
+  [[nodiscard]] View local(int bucket) const;
 
   Shards& shards_;
   std::vector<Slot> slots_;
+  std::vector<bool> slot_is_open_;
+  std::vector<int> cursors_;         ///< By lane.
+  std::vector<Slot> locals_;         ///< By unit.
+  std::vector<bool> has_local_;      ///< By bucket.
   std::vector<Gradient> gradients_;  ///< By unit.
   std::vector<bool> touched_;        ///< By parameter, since its unit was opened.
-  int ring_cursor_ = 0;
-  SideStream stream_;  ///< Last, so that its work ends before the slots do.
+  ShardSums sums_;                   ///< Last, so that its work ends before the slots do.
 };
 
 }  // namespace meshard::detail

@@ -3,66 +3,55 @@
 #include <memory>
 #include <vector>
 
-#include "comm/group_state.hpp"
 #include "comm/runtime.hpp"
 #include "fsdp/plan.hpp"
 #include "kernels/launch.hpp"
+#include "meshard/mesh.hpp"
 
 namespace meshard::detail {
 
-/// What a built model's parts have in common: the plan, the group and this rank's shards.
+/// What a built model's parts have in common: the plan, the groups and this rank's shards.
 struct Shards {
-  Shards(const Blueprint& model, GroupState& shard_group, DeviceStream& passes)
-      : blueprint(model),
-        plan(model, shard_group.members().size()),
-        group(shard_group),
-        device(shard_group.runtime().device()),
-        compute(passes),
-        kernels(kernels::launcher_for(passes)) {
-    // One rank may be out of memory alone, and the others must not wait for it.
-    group.setup().all_or_none("allocating shards", [&] {
-      values = device.allocate(plan.shard_count, DType::f32);
-      grads = device.allocate(plan.shard_count, DType::f32);
-    });
-  }
+  struct Bucket {
+    GroupState* replicas = nullptr;  ///< The group along the sum axes, if there are any.
+    std::shared_ptr<Allocation> values;
+    std::shared_ptr<Allocation> grads;
+  };
 
-  [[nodiscard]] View of_unit(const Allocation& all, int unit) const {
-    return all.view().slice(plan.units[unit].shard_offset, plan.units[unit].shard_count);
-  }
+  /// Collective over `all`, the group of the whole mesh.
+  Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, DeviceStream& passes);
 
-  [[nodiscard]] Plan::Piece piece(int param) const {
-    return plan.piece(blueprint, param, group.members().self);
-  }
+  /// Collective. Allocates the gradients that the plan has, and this lacks.
+  void provide_grads();
 
-  /// `all` is laid out like the shards.
-  [[nodiscard]] View of_param(const Allocation& all, int param) const {
-    const Plan::Piece own = piece(param);
-    return all.view().slice(own.shard_offset, own.count);
+  [[nodiscard]] GroupState& group_of(int unit) const { return *lanes[plan.units[unit].lane]; }
+  [[nodiscard]] Transport& transport(int lane) const {
+    return lanes[lane]->transport(compute.device());
   }
+  [[nodiscard]] const std::string& label(int unit) const { return blueprint.units()[unit].label; }
 
-  /// The pieces as segments, for kernels that work on all at once. Calls decays(param).
-  template <class Decays>
-  [[nodiscard]] std::shared_ptr<Allocation> make_table(const Decays& decays) const {
-    std::vector<kernels::Segment> segments;
-    for (int param = 0; param < std::ssize(plan.params); ++param) {
-      const Plan::Piece own = piece(param);
-      segments.push_back(
-          {.begin = own.shard_offset, .count = own.count, .decays = decays(param) ? 1U : 0U});
-    }
-    return kernels::make_table(device, std::move(segments));
+  [[nodiscard]] Plan::Piece piece(int param) const;
+  [[nodiscard]] View value(int param) const;
+  [[nodiscard]] View grad(int param) const;
+
+  /// This rank's part of a parameter, in a buffer of its whole bucket.
+  [[nodiscard]] View part_in(View flat, int param) const {
+    return flat.slice(plan.params[param].offset, blueprint.params()[param].count);
   }
-
-  [[nodiscard]] Transport& transport() const { return group.transport(compute.device()); }
 
   const Blueprint& blueprint;
   Plan plan;
-  GroupState& group;
+  GroupState& everyone;
   AnyDevice& device;
   /// The stream of the application's passes.
   DeviceStream& compute;
   const kernels::Launcher& kernels;
-  std::shared_ptr<Allocation> values;
-  std::shared_ptr<Allocation> grads;
+  std::vector<GroupState*> lanes;
+  std::vector<Bucket> buckets;
 };
+
+inline std::size_t bytes_in(const std::shared_ptr<Allocation>& memory) {
+  return memory ? memory->view().bytes() : 0;
+}
 
 }  // namespace meshard::detail

@@ -7,42 +7,48 @@
 
 namespace meshard::detail {
 
-/// A buffer for one whole unit, and the end of the last collective on it.
+/// Bytes for one whole unit, and the end of the last collective on them.
 struct Slot {
+  [[nodiscard]] View at(std::size_t offset, std::size_t count, DType dtype) const {
+    const View bytes = memory->view().slice(offset, count * size_of(dtype));
+    return {bytes.data(), count, dtype, bytes.device()};
+  }
+
+  /// Makes compute wait for the last collective.
+  void claim(DeviceStream& compute) {
+    if (busy) compute.wait(*done);
+    busy = false;
+  }
+
   std::shared_ptr<Allocation> memory;
   std::shared_ptr<DeviceEvent> done;
   /// Whether compute has yet to wait for `done`.
   bool busy = false;
 };
 
-/// A stream of collectives beside compute. All ordering between the two is here: a collective
-/// starts after the compute enqueued before it, and compute claims a slot before it uses it.
+/// A stream of collectives beside compute. A collective starts after the work that it follows, and
+/// compute claims a slot before it uses it.
 class SideStream {
  public:
-  SideStream(Shards& shards, const std::string& name, std::size_t slots)
-      : shards_(shards),
-        computed_(shards.device.make_event()),
+  SideStream(const Shards& shards, const std::string& name)
+      : before_(shards.device.make_event()),
         stream_(shards.device.make_stream(name, Priority::high)) {
-    // A wait and a call for each slot, and as many again for prefetches that were not needed.
-    stream_->reserve(4 * (slots + 1));
+    // Two waits and a call for each bucket, and as many again for a unit's second use.
+    stream_->reserve(6 * (shards.plan.buckets.size() + 1));
   }
 
-  void launch(Call&& call, Slot& slot) {
-    shards_.compute.record(*computed_);
-    stream_->wait(*computed_);
-    shards_.group.submit(std::move(call), stream_.get());
+  void launch(GroupState& group, Call&& call, DeviceStream& after, Slot& slot) {
+    after.record(*before_);
+    stream_->wait(*before_);
+    group.submit(std::move(call), stream_.get());
     stream_->record(*slot.done);
     slot.busy = true;
   }
 
-  void claim(Slot& slot) {
-    if (slot.busy) shards_.compute.wait(*slot.done);
-    slot.busy = false;
-  }
+  [[nodiscard]] DeviceStream& stream() const { return *stream_; }
 
  private:
-  Shards& shards_;
-  std::shared_ptr<DeviceEvent> computed_;
+  std::shared_ptr<DeviceEvent> before_;
   std::shared_ptr<DeviceStream> stream_;
 };
 

@@ -1,53 +1,14 @@
 #include "meshard/unit.hpp"
 
-#include "core/fail.hpp"
 #include "fsdp/model.hpp"
 
 namespace meshard {
-namespace {
 
-using detail::Model;
+using detail::model_of;
+using detail::ParamAccess;
 
-Model& model_of(const std::shared_ptr<Model>& model) {
-  if (!model) {
-    detail::fail(ErrorCode::misuse,
-                 "an empty Unit or Param was used; they come from Fsdp::add_unit and Unit::add");
-  }
-  return *model;
-}
-
-/// The model that a unit or pass has in common with a parameter.
-Model& common_model(const std::shared_ptr<Model>& own, const Param& param,
-                    const std::shared_ptr<Model>& of_param) {
-  if (own != of_param) {
-    detail::fail(ErrorCode::misuse, "the parameter \"{}\" belongs to another model", param.name());
-  }
-  return model_of(own);
-}
-
-}  // namespace
-
-const std::string& Param::name() const {
-  return model_of(model_).blueprint().params()[index_].name;
-}
-const Shape& Param::shape() const { return model_of(model_).blueprint().params()[index_].shape; }
-
-View Param::shard() const {
-  const detail::Shards& shards = model_of(model_).built("Param::shard");
-  return shards.of_param(*shards.values, index_);
-}
-
-View Param::shard_grad() const {
-  const detail::Shards& shards = model_of(model_).between_steps("Param::shard_grad");
-  return shards.of_param(*shards.grads, index_);
-}
-
-std::int64_t Param::shard_offset() const {
-  return static_cast<std::int64_t>(
-      model_of(model_).built("Param::shard_offset").piece(index_).param_offset);
-}
-
-Pass::Pass(std::shared_ptr<Model> model, int unit, bool backward) : model_(std::move(model)) {
+Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward)
+    : model_(std::move(model)), unit_(unit), backward_(backward) {
   model_of(model_).begin_pass(unit, backward);
 }
 
@@ -60,26 +21,60 @@ void Pass::finish() {
   finished_ = true;
 }
 
+int Pass::checked(const Param& param, bool for_grad) const {
+  const int index = ParamAccess::index_in(model_, param);
+  const detail::Blueprint& blueprint = model_->blueprint();
+  const std::string& label = blueprint.units()[unit_].label;
+  if (!blueprint.can_use(unit_, index)) {
+    detail::fail(
+        ErrorCode::misuse,
+        "a pass of {} asked for \"{}\", which belongs to {}; to share it, call Unit::uses before "
+        "Fsdp::build",
+        label, param.name(), blueprint.units()[blueprint.params()[index].unit].label);
+  }
+  if (for_grad && !backward_) {
+    detail::fail(
+        ErrorCode::misuse,
+        "a forward pass of {} asked for the gradient of \"{}\"; only backward passes have one",
+        label, param.name());
+  }
+  return index;
+}
+
 ConstView Pass::value(const Param& param) const {
-  return common_model(model_, param, param.model_).value(param.index_);
+  return model_->value(checked(param, /*for_grad=*/false));
 }
 
 View Pass::grad(const Param& param) const {
-  return common_model(model_, param, param.model_).grad(param.index_, /*overwrite=*/false);
+  return model_->grad(checked(param, /*for_grad=*/true), /*overwrite=*/false);
 }
 
 View Pass::grad_to_overwrite(const Param& param) const {
-  return common_model(model_, param, param.model_).grad(param.index_, /*overwrite=*/true);
+  return model_->grad(checked(param, /*for_grad=*/true), /*overwrite=*/true);
+}
+
+const DistTensor& Pass::tensor(const Param& param) const {
+  return model_->tensor(checked(param, /*for_grad=*/false), /*of_grad=*/false);
+}
+
+const DistTensor& Pass::grad_tensor(const Param& param) const {
+  static_cast<void>(grad(param));
+  return model_->tensor(ParamAccess::index_in(model_, param), /*of_grad=*/true);
 }
 
 const std::string& Unit::name() const { return model_of(model_).blueprint().units()[index_].name; }
 
-Param Unit::add(const std::string& name, const Shape& shape) const {
-  return {model_, model_of(model_).before_build("Unit::add").add_param(index_, name, shape)};
+Param Unit::add(const std::string& name, const Shape& shape, const ParamOptions& options) const {
+  return ParamAccess::make(
+      model_, model_of(model_).before_build("Unit::add").add_param(index_, name, shape, options));
 }
 
 void Unit::uses(const Param& param) const {
-  common_model(model_, param, param.model_).before_build("Unit::uses").tie(index_, param.index_);
+  const int index = ParamAccess::index_in(model_, param);
+  model_->before_build("Unit::uses").tie(index_, index);
 }
+
+void Unit::gather() const { model_of(model_).hold(index_); }
+void Unit::release() const { model_of(model_).release(index_); }
 
 }  // namespace meshard

@@ -20,6 +20,8 @@ class MeshShape {
 
   [[nodiscard]] const std::vector<Axis>& axes() const { return axes_; }
 
+  [[nodiscard]] int positions() const { return size(0) * stride(0); }
+
   /// Refuses an unknown axis.
   [[nodiscard]] int index_of(std::string_view axis) const;
 

@@ -8,8 +8,23 @@
 
 namespace meshard::detail {
 
+Mesh mesh_of_one(const Mesh& beside, int rank) {
+  const std::shared_ptr<Runtime>& runtime = Access::state(beside).runtime;
+  const bool is_own = rank == runtime->topology().rank;
+  return Access::make<Mesh>(std::make_shared<const MeshState>(
+      MeshState{.runtime = runtime,
+                .identity = "one rank",
+                .shape = {{{"alone", 1}}, 1},
+                .ranks = {rank},
+                .position = is_own ? std::optional(0) : std::nullopt}));
+}
+
 GroupState& group_along(const Mesh& mesh, const std::vector<std::string>& axes) {
   const MeshState& state = Access::state(mesh);
+  if (axes.empty()) {
+    const Group alone = mesh_of_one(mesh, state.runtime->topology().rank).group("alone");
+    return Access::state(alone);
+  }
   GroupState& world = state.runtime->world();
   if (axes.size() > 1 && state.ranks_along(axes) == world.members().ranks) return world;
   const Group group = mesh.group(axes);

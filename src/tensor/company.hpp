@@ -11,7 +11,10 @@
 
 namespace meshard::detail {
 
-/// This rank's group along the axes, in their order.
+/// Local. A mesh of one rank of the other's context.
+Mesh mesh_of_one(const Mesh& beside, int rank);
+
+/// This rank's group along the axes, in their order. Without any, it is alone in it.
 GroupState& group_along(const Mesh& mesh, const std::vector<std::string>& axes);
 
 /// A group of the ranks that are in either mesh. Null if this rank is in neither.

@@ -77,7 +77,7 @@ class Mover {
   SumOrder order_;
   Move move_ = Move::local;
   Op op_ = Op::sum;
-  int divisor_ = 1;
+  double divisor_ = 1;
   int root_ = kNobody;
   bool may_be_in_place_ = false;
   std::size_t bytes_sent_ = 0;

@@ -18,15 +18,6 @@ std::string_view name_of(Way way) {
   return way == Way::scatter ? "scattering a tensor" : "gathering a tensor";
 }
 
-Mesh mesh_of_one(const TensorState& tensor, int root) {
-  return Access::make<Mesh>(std::make_shared<const detail::MeshState>(
-      detail::MeshState{.runtime = Access::state(tensor.mesh).runtime,
-                        .identity = "a root",
-                        .shape = {{{"root", 1}}, 1},
-                        .ranks = {root},
-                        .position = root == tensor.rank() ? std::optional(0) : std::nullopt}));
-}
-
 void check_whole(const TensorState& tensor, ConstView whole, Way way) {
   constexpr std::string_view kRole = "whole tensor";
   detail::check_view(whole, kRole);
@@ -51,8 +42,8 @@ void move_on_one_device(const DistTensor& handle, View whole, std::optional<int>
                         std::source_location caller) {
   const TensorState& tensor = Access::state(handle);
   const auto state =
-      std::make_shared<TensorState>(root ? mesh_of_one(tensor, *root) : tensor.mesh, handle.shape(),
-                                    Layout(), whole.dtype(), handle.device());
+      std::make_shared<TensorState>(root ? detail::mesh_of_one(tensor.mesh, *root) : tensor.mesh,
+                                    handle.shape(), Layout(), whole.dtype(), handle.device());
   if (whole.count() > 0) state->memory = whole;
   const auto other = Access::make<DistTensor>(state);
   way == Way::scatter ? handle.copy_from(other, caller) : other.copy_from(handle, caller);

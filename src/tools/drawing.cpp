@@ -108,7 +108,7 @@ std::string draw(const detail::Distribution& tensor) {
     std::vector<std::string>& row = table.emplace_back(1, label);
     for (const auto& [left, unused] : labels[1]) row.push_back(name_some(holders[{top, left}]));
   }
-  const std::string drawing = labels[0].size() <= kMostRows ? frame(table) : "";
+  std::string drawing = labels[0].size() <= kMostRows ? frame(table) : "";
   if (drawing.empty()) return "It has too many pieces to draw.\n";
   if (tensor.shape().size() <= 2) return drawing;
   return fmt::format("Dimension {} runs down, and {} across.\n{}", dims[0], dims[1], drawing);

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "layout/transfer.hpp"
 #include "tools/drawing.hpp"
+#include "tools/mesh_flag.hpp"
 
 namespace meshard::tools {
 namespace {
@@ -18,7 +19,6 @@ using detail::join;
 using detail::refuse;
 using Json = nlohmann::ordered_json;
 
-constexpr int kMostRanks = 1 << 20;
 constexpr int kMostListed = 64;
 // All ranks' plans together cost the square of their number.
 constexpr int kMostPlanned = 1024;
@@ -48,17 +48,10 @@ Shape parse_shape(std::string_view text) {
 }
 
 Distribution distribute(const LayoutFlags& flags, const std::string& split) {
-  const std::vector<Axis> axes = parse_axes(flags.mesh);
-  std::int64_t size = 1;
-  for (const Axis& axis : axes) {
-    if (axis.size == kRest) refuse(R"(the axis "{0}" needs a size here, as in "{0}=4")", axis.name);
-    size *= std::max(axis.size, 1);
-    if (size > kMostRanks)
-      refuse("the mesh {} has too many ranks; the most is {}", flags.mesh, kMostRanks);
-  }
-  std::vector<int> ranks(size);
+  const detail::MeshShape mesh = parse_sized_mesh(flags.mesh);
+  std::vector<int> ranks(mesh.positions());
   std::iota(ranks.begin(), ranks.end(), 0);
-  return {{axes, static_cast<int>(size)}, ranks, parse_shape(flags.shape), parse_split(split)};
+  return {mesh, ranks, parse_shape(flags.shape), parse_split(split)};
 }
 
 /// The elements of its new part that a rank does not hold already.
@@ -108,6 +101,7 @@ void print_json(const Distribution& from, const std::optional<Distribution>& to)
 std::string describe_part(const Distribution& tensor, int rank) {
   const Box box = tensor.box_of(rank);
   std::vector<std::string> ranges;
+  ranges.reserve(box.shape.size());
   for (std::size_t dim = 0; dim < box.shape.size(); ++dim) {
     ranges.push_back(fmt::format("{}:{}", box.offset[dim], box.offset[dim] + box.shape[dim]));
   }

@@ -7,13 +7,15 @@
 
 #include "core/fail.hpp"
 #include "tools/layout_command.hpp"
+#include "tools/plan_command.hpp"
 
 namespace {
 
 void run(int argc, char** argv) {
-  CLI::App app("Answers questions about meshard's tensors, without mpirun.", "meshard");
+  CLI::App app("Answers questions about tensors and models, without mpirun.", "meshard");
   app.set_version_flag("--version", MESHARD_VERSION);
   meshard::tools::add_layout_command(app);
+  meshard::tools::add_plan_command(app);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())

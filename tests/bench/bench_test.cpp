@@ -162,5 +162,52 @@ TEST_F(Bench, DockersSmallSharedMemoryIsSlowerButNoCrash) {
                      "--shm-size");
 }
 
+class StepBench : public Bench {
+ protected:
+  Json step(const std::string& program, int ranks, const Arguments& flags) {
+    outcome = launch(
+        ranks, Arguments{program, "step", "--model", kTinyGpt2, "-n", "2", "--json", file} + flags,
+        {"MESHARD_GPU_STAGING_BYTES=65536"});
+    EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    Json report = Json::parse(read_file(file));
+    EXPECT_EQ(report["wrong"], 0);
+    EXPECT_GT(report["step_ms"], 0);
+    return report;
+  }
+};
+
+TEST_F(StepBench, RunsBesideMpiAndWithCompute) {
+  for (const char* dtype : {"bf16", "f32"}) {
+    EXPECT_GT(step(BENCH, 3, {"--compare", "mpi", "--param-dtype", dtype})["mpi_step_ms"], 0);
+  }
+  const Json report = step(BENCH, 2, {"--compute-ms", "1.5"});
+  EXPECT_EQ(report["compute_ms"], 7.5);
+  EXPECT_TRUE(report["mpi_step_ms"].is_null());
+  EXPECT_TRUE(mentions(outcome.out, {"stayed exposed"}));
+  EXPECT_TRUE(ends_in_one_error(launch(2, {BENCH, "step", "--compute-ms", "-1"}),
+                                {"--compute-ms is \"-1\""}));
+  EXPECT_TRUE(ends_in_one_error(launch(2, {BENCH, "step", "--mesh", "tp", "--compare", "mpi"}),
+                                {"without rep and tp"}));
+}
+
+#ifdef SIMULATED_BENCH
+TEST_F(StepBench, RunsOnGpus) {
+  step(SIMULATED_BENCH, 4, {"--device", "cuda", "--mesh", "dp=2,tp=2"});
+}
+#endif
+
+#ifdef TOOL
+TEST_F(StepBench, BuildAllocatesExactlyWhatThePlanCommandSays) {
+  for (const auto& [ranks, mesh] :
+       {std::pair{1, "dp=1"}, {5, "dp=5"}, {5, "tp=5"}, {8, "rep=2,dp=2,tp=2"}}) {
+    const Arguments flags = Arguments{"--mesh", mesh, "--param-dtype", "bf16"} +
+                            (ranks == 8 ? Arguments{"--keep"} : Arguments{});
+    const Json plan =
+        Json::parse(execute(Arguments{TOOL, "plan", kTinyGpt2, "--json"} + flags).out);
+    EXPECT_EQ(step(BENCH, ranks, flags)["allocated_bytes"], plan["memory"]["build"]) << mesh;
+  }
+}
+#endif
+
 }  // namespace
 }  // namespace meshard::test

@@ -156,7 +156,7 @@ TEST_F(Cuda, CaptureIntoAGraphIsRefusedAndTheModelGoesOn) {
   begin_capture();
   EXPECT_TRUE(is_refused("Unit::backward was called while stream \"own\"", backward));
   EXPECT_TRUE(is_refused("Fsdp::finish_backward", [&] { model.finish_backward(); }));
-  EXPECT_TRUE(is_refused("Fsdp::clip_grad_norm", [&] { model.clip_grad_norm(1); }));
+  EXPECT_TRUE(is_refused("clip_grad_norm", [&] { model.clip_grad_norm(1); }));
   EXPECT_TRUE(is_refused("AdamW::step", [&] { optimizer.step(); }));
   EXPECT_TRUE(is_refused("all_reduce", [&] { world.all_reduce(threes, threes, {{}, stream}); }));
   // The legacy stream is ordered against this one.

@@ -173,11 +173,11 @@ TEST_F(HostStreams, KernelsRunInPiecesAndInOrder) {
   std::vector<double> wide(200'001);
   std::iota(wide.begin(), wide.end(), 0);
   std::vector<float> narrow(wide.size());
-  std::vector<double> workspace(kernels::kSquaresWorkspace, 5);
-  const auto table = kernels::make_table(device, {{.begin = 3, .count = 199'998}, {0, 2}});
+  std::vector<double> workspace(kernels::kNormWorkspace);
   const kernels::Launcher& launcher = kernels::host_launcher();
   launcher.cast(*side, wide, narrow);
-  launcher.sum_squares(*side, narrow, table->view(), workspace);
+  launcher.measure(*side, std::array{View(narrow).slice(3, 199'998), View(narrow).slice(0, 2)},
+                   Norm::two, workspace);
   launcher.zero(*side, wide);
   side->synchronize();
   EXPECT_EQ(workspace[0], (200'000.0 * 200'001 * 400'001 / 6) - 4);

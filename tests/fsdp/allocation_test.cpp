@@ -2,6 +2,7 @@
 // every C allocation in the process passes through them, on any thread.
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -108,7 +109,9 @@ TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
 
 TEST_P(Allocations, NoneInAStepAfterTheFirst) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
-    Fsdp model(flat_mesh(context), {.precision = {dtype}});
+    const Mesh mesh(context,
+                    {{"rep", dtype == DType::bf16 && size % 2 == 0 ? 2 : 1}, {"dp", kRest}});
+    Fsdp model(mesh, {.replicate = {"rep"}, .precision = {dtype}, .local_accumulation = true});
     std::vector<std::pair<Unit, Param>> layers;
     for (int index = 0; index < 5; ++index) {
       const Unit unit = model.add_unit("a layer with a long name, number " + std::to_string(index));
@@ -121,9 +124,10 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
     const Array<float> ones(context, 2000, 1);
     double norm = 0;
 
-    const auto step = [&](int number) {
+    const auto microbatch = [&](int number) {
       for (const auto& layer : layers) {
-        layer.first.forward([&](const Pass& pass) { std::ignore = pass.value(layer.second); });
+        layer.first.forward(
+            [&](const Pass& pass) { std::ignore = pass.tensor(layer.second).local(); });
       }
       // Queues get longest when a rank is late, and that must not make them grow.
       if (number == 3 && rank == 0) fall_behind();
@@ -135,16 +139,22 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
         });
       }
       model.finish_backward();
+    };
+    const auto step = [&](int number) {
+      for (const GradSync sync : {GradSync::none, GradSync::all}) {
+        model.set_grad_sync(sync);
+        microbatch(number);
+      }
       norm = model.clip_grad_norm(1).get();
       world.all_reduce({&norm, 1}, {&norm, 1}, {.op = Op::avg});
       optimizer.step();
       model.zero_grad();
     };
     step(1);
-    for (int number = 2; number <= 6; ++number) {
+    for (int number = 2; number <= 4; ++number) {
       EXPECT_EQ(allocations_in([&] { step(number); }), 0) << "step " << number;
     }
-    EXPECT_NEAR(norm * norm, 30 * 260, 1e-6);
+    EXPECT_NEAR(norm * norm, 4 * 30 * 260, 1e-6);
   }
 }
 
@@ -187,6 +197,32 @@ TEST_P(Allocations, NoneInARedistributionAfterTheFirst) {
 }
 
 RUN_IN_ALL_PLACEMENTS(Allocations);
+
+using LongRuns = WithContext;
+
+TEST_F(LongRuns, MemoryStaysFlatOverTenThousandSteps) {
+  NEEDS_RANKS(size == 2 && !is_simulated());
+  Fsdp model(flat_mesh(context), {.precision = {DType::f16}});
+  const std::array units = {model.add_unit("a"), model.add_unit("b"), model.add_unit("c")};
+  for (const Unit& unit : units) std::ignore = unit.add("w", {1000});
+  model.build();
+  AdamW optimizer(model);
+  LossScaler scaler(model);
+  const auto steps = [&](int count) {
+    for (int step = 0; step < count; ++step) {
+      for (const Unit& unit : units) unit.forward([](const Pass& /*pass*/) {});
+      for (const int index : {2, 1, 0}) units[index].backward([](const Pass& /*pass*/) {});
+      model.finish_backward();
+      scaler.update();
+      optimizer.step();
+    }
+  };
+  steps(100);
+  // This counts MPI's heap too.
+  const std::size_t heap = mallinfo2().uordblks;
+  EXPECT_EQ(allocations_in([&] { steps(10'000); }), 0);
+  EXPECT_LE(mallinfo2().uordblks, heap + 65536);
+}
 
 }  // namespace
 }  // namespace meshard::test

@@ -148,8 +148,8 @@ TEST_F(GpuSchedule, AUnitTakesOneLaunchOfEachKernel) {
   const std::vector<sim::Launch> step = sim::launches_of([&] { network.step(); });
   EXPECT_EQ(those_of(step, streams.gather, "cast").size(), 6U);
   EXPECT_EQ(those_of(step, streams.reduce, "reduce").size(), 4U);
-  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(), 4U);
-  for (const char* kernel : {"sum_squares", "clip", "adamw"}) {
+  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(), 4U + 1);  // And the norm's.
+  for (const char* kernel : {"measure", "clip", "adamw"}) {
     EXPECT_EQ(those_of(step, streams.compute, kernel).size(), 1U) << kernel;
   }
 }
@@ -172,7 +172,8 @@ class DroppedWait : public testing::WithParamInterface<Wait>, public WithContext
   std::string findings_of_two_runs(bool drop) {
     const Wait& wait = GetParam();
     const sim::Findings findings;
-    Network network(context, {.reshard_after_forward = wait.reshard});
+    Network network(
+        context, {.precision = {DType::bf16, DType::f32}, .reshard_after_forward = wait.reshard});
     network.with_own_collective = wait.phase == Phase::own_collective;
     const Streams streams(network);
     sim::drop_waits([&](int waiting, int recording) {
@@ -204,7 +205,7 @@ INSTANTIATE_TEST_SUITE_P(
         Wait{"PassForItsGradientSlot", &Streams::compute, &Streams::reduce, Phase::passes, "a race",
              &Network::step, false},
         Wait{"NormForTheLastReductions", &Streams::compute, &Streams::reduce,
-             Phase::finish_backward, "a race: sum_squares"},
+             Phase::finish_backward, "a race: measure"},
         Wait{"OptimizerForAnUnusedPrefetch", &Streams::compute, &Streams::gather, Phase::optimizer,
              "a race: adamw", &Network::half_step},
         Wait{"OwnCollectiveForTheLaunchBefore", &Streams::compute, &Streams::gather,

@@ -15,10 +15,30 @@ inline std::vector<double> ramp(const Param& param, double first, double step = 
   return values;
 }
 
-/// This rank's piece of a whole tensor's values.
+inline std::int64_t flat_index(const Shape& shape, Index at) {
+  std::int64_t flat = 0;
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) flat = (flat * shape[dim]) + at[dim];
+  return flat;
+}
+
+/// Those of a whole tensor's values that lie in the boxes.
+inline std::vector<double> elements_in(const Shape& shape, const std::vector<Box>& boxes,
+                                       const std::vector<double>& whole) {
+  std::vector<double> elements;
+  std::vector<std::int64_t> at(shape.size());
+  for (const Box& box : boxes) {
+    for (std::int64_t index = 0; index < element_count(box.shape); ++index) {
+      std::int64_t rest = index;
+      for (std::size_t dim = at.size(); dim-- > 0; rest /= box.shape[dim])
+        at[dim] = box.offset[dim] + rest % box.shape[dim];
+      elements.push_back(whole[flat_index(shape, at)]);
+    }
+  }
+  return elements;
+}
+
 inline std::vector<double> piece_of(const Param& param, const std::vector<double>& whole) {
-  const auto piece = std::span(whole).subspan(param.shard_offset(), param.shard().count());
-  return {piece.begin(), piece.end()};
+  return elements_in(param.shape(), param.shard_boxes(), whole);
 }
 
 inline void set_value(const Param& param, const std::vector<double>& whole) {

@@ -86,7 +86,8 @@ TEST_P(Scheduler, AnyOrderOfPassesIsRightUnderAnyPolicy) {
       }
       chain.units[index].backward([&](const Pass& pass) {
         chain.expect_own_values(pass, index);
-        EXPECT_EQ(pass.grad(param).dtype(), policies[trial].grad.value_or(policies[trial].param));
+        EXPECT_EQ(pass.grad(param).dtype(),
+                  policies[trial].grad.value_or(policies[trial].param.value_or(DType::f32)));
         add_to(pass.grad(param), ramp(param, share_of(turn), 0));
       });
       sums[index] += turn;
@@ -201,10 +202,53 @@ TEST_P(Scheduler, NoStaleCopySurvivesALoadAWriteOrAStep) {
   expect_after([&] { optimizer.step(); }, 3);
 }
 
-TEST_P(Scheduler, ModelsOnOtherAxesAreIndependent) {
+TEST_P(Scheduler, AWriteBetweenStepsWithoutBackwardIsSeen) {
+  Chain chain(context, {.reshard_after_forward = false}, 2);
+  for (const double value : {1, 2}) {
+    for (const Param& param : chain.params) set_value(param, ramp(param, value));
+    for (const int index : {0, 1}) {
+      const Param& param = chain.params[index];
+      chain.units[index].forward(
+          [&](const Pass& pass) { EXPECT_TRUE(holds(pass.value(param), ramp(param, value))); });
+    }
+  }
+}
+
+TEST_P(Scheduler, PassesNestAndUnitsCanBeHeld) {
+  Chain chain(context, {.precision = {DType::bf16, DType::f32}, .prefetch = 2}, 5);
+  chain.units[4].gather();
+  chain.units[0].backward([&](const Pass& outer) {
+    for (int index = 3; index > 0; --index) {
+      chain.units[index].backward([&](const Pass& pass) {
+        chain.units[index].forward(
+            [&](const Pass& again) { chain.expect_own_values(again, index); });
+        write(ramp(chain.params[index], share_of(index)), pass.grad(chain.params[index]));
+        EXPECT_TRUE(fails(ErrorCode::misuse, {"cannot be gathered", "raise prefetch"}, [&] {
+          chain.units[(index % 3) + 1].forward([](const Pass& /*pass*/) {});
+        }));
+        EXPECT_TRUE(fails(ErrorCode::misuse, {"unit \"u4\" runs inside 2 others"},
+                          [&] { chain.units[4].backward([](const Pass& /*pass*/) {}); }));
+      });
+    }
+    chain.expect_own_values(outer, 0);
+    write(ramp(chain.params[0], share_of(0.5)), outer.grad(chain.params[0]));
+    EXPECT_TRUE(fails(ErrorCode::misuse, {"unit \"u0\" was released inside"},
+                      [&] { chain.units[0].release(); }));
+  });
+  EXPECT_EQ(read(chain.params[4].gathered().local())[0], 4000);
+  chain.units[4].release();
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"outside a pass of unit \"u4\""},
+                    [&] { std::ignore = chain.params[4].gathered(); }));
+  chain.model.finish_backward();
+  for (int index = 0; index < 4; ++index) {
+    EXPECT_TRUE(has_grad(chain.params[index], ramp(chain.params[index], index == 0 ? 0.5 : index)));
+  }
+}
+
+TEST_P(Scheduler, ModelsOnSubMeshesAreIndependent) {
   NEEDS_RANKS(size % 2 == 0);
   const Mesh mesh(context, {{"dp", kRest}, {"copy", 2}});
-  Fsdp model(mesh, {.shard = {"dp"}});
+  Fsdp model(mesh.submesh({"dp"}));
   const Unit unit = model.add_unit("u");
   const Param w = unit.add("w", {500});
   model.build();
@@ -237,19 +281,22 @@ class Schedule : public WithContext {
  protected:
   Schedule() : WithContext({.timeout = kTimeout, .log = LogLevel::debug}) {}
 
-  /// One step of four units. G and R are gathers and reductions, f and b are passes.
-  std::string of_step(const FsdpOptions& options) {
+  /// G and R are gathers and reductions, f and b are passes, and a dot finishes backward.
+  std::string of_step(FsdpOptions options, const std::string& passes = "f0f1f2f3b3b2b1b0..",
+                      int frozen = -1) {
+    // Or one rank would need no gathers.
+    options.precision = {DType::bf16};
     Chain chain(context, options, 4);
+    if (frozen >= 0) chain.params[frozen].set_trainable(false);
     testing::internal::CaptureStderr();
-    for (int index = 0; index < 4; ++index) {
-      chain.units[index].forward(
-          [&](const Pass& /*pass*/) { std::fprintf(stderr, "f%d\n", index); });
+    for (std::size_t next = 0; next < passes.size(); next += 2) {
+      const auto body = [&](const Pass& /*pass*/) {
+        std::fprintf(stderr, "%.2s\n", &passes[next]);
+      };
+      if (passes[next] == 'f') chain.units[passes[next + 1] - '0'].forward(body);
+      if (passes[next] == 'b') chain.units[passes[next + 1] - '0'].backward(body);
+      if (passes[next] == '.') chain.model.finish_backward();
     }
-    for (int index = 3; index >= 0; --index) {
-      chain.units[index].backward(
-          [&](const Pass& /*pass*/) { std::fprintf(stderr, "b%d\n", index); });
-    }
-    chain.model.finish_backward();
     std::istringstream log(testing::internal::GetCapturedStderr());
     std::string steps;
     for (std::string line; std::getline(log, line);) {
@@ -267,6 +314,14 @@ TEST_F(Schedule, PrefetchesAndReshardsAsAsked) {
   EXPECT_EQ(of_step({.prefetch = 2}), "G0 G1 G2 f0 G3 f1 f2 f3 b3 R3 G0 b2 R2 b1 R1 b0 R0");
   EXPECT_EQ(of_step({.reshard_after_forward = false}),
             "G0 G1 f0 G2 f1 G3 f2 f3 b3 R3 b2 R2 b1 R1 b0 R0");
+}
+
+TEST_F(Schedule, FollowsRecomputationAndSkipsWhatIsFrozen) {
+  EXPECT_EQ(of_step({}, "f0f1f2f3b3f2b2f1b1f0b0.."),
+            "G0 G1 f0 G2 f1 G3 f2 f3 b3 R3 G1 f2 b2 R2 G0 f1 b1 R1 f0 b0 R0");
+  EXPECT_EQ(of_step({}, "b3f0f1f2b2.."), "G3 G2 b3 R3 G0 G1 f0 G2 f1 f2 b2 R2");
+  EXPECT_EQ(of_step({.reshard_after_forward = false}, "f0f1b1b0f0f1b1b0..", 1),
+            "G0 G1 f0 G2 f1 b1 b0 R0 f0 f1 b1 b0 R0");
 }
 
 using NodeCopies = WithContext;

@@ -104,9 +104,10 @@ TEST_F(Step, ShardedAdamWMatchesOneProcess) {
   set_value(matrix, plain_matrix.value);
   set_value(vector, plain_vector.value);
   const void* address = matrix.shard().data();
-  AdamW optimizer(model, {0.1, 0.8, 0.95, 1e-3, 0.2,
-                          [](const Param& param) { return param.name() == "first.matrix"; }});
-  EXPECT_EQ(optimizer.memory(), 2 * model.memory().shards);
+  AdamW optimizer(model, {0.1, 0.8, 0.95, 1e-3, 0.2});
+  optimizer.set_options(vector, {0.1, 0.8, 0.95, 1e-3, 0});
+  EXPECT_LE(optimizer.memory(), 2 * model.memory().shards);
+  EXPECT_GE(optimizer.memory(), 2 * (matrix.shard().bytes() + vector.shard().bytes()));
 
   std::mt19937_64 random(2);
   for (const double rate : {0.1, 0.05, 0.0, 0.01}) {
@@ -171,15 +172,15 @@ TEST_F(Misuse, OfPasses) {
     EXPECT_TRUE(misused({"unit \"first\"", "belongs to unit \"second\"", "Unit::uses"},
                         [&] { std::ignore = pass.value(vector); }));
     EXPECT_TRUE(misused({"only backward"}, [&] { std::ignore = pass.grad(matrix); }));
-    EXPECT_TRUE(misused({"inside a pass of unit \"first\""}, [&] { second.forward(nothing); }));
-    EXPECT_TRUE(misused({"inside a pass"}, [&] { model.invalidate(); }));
+    EXPECT_TRUE(misused({"inside a pass of unit \"first\""}, [&] { model.invalidate(); }));
   });
   first.backward([&](const Pass& pass) {
     std::ignore = pass.grad(matrix);
     EXPECT_TRUE(misused({"overwrite", "Pass::grad"},
                         [&] { std::ignore = pass.grad_to_overwrite(matrix); }));
   });
-  EXPECT_TRUE(misused({"AdamW::step", "finish_backward"}, [&] { optimizer.step(); }));
+  EXPECT_TRUE(
+      misused({"AdamW::step", "unit \"first\"", "finish_backward"}, [&] { optimizer.step(); }));
   EXPECT_TRUE(misused({"finish_backward"}, [&] { model.clip_grad_norm(1); }));
   EXPECT_TRUE(misused({"finish_backward"}, [&] { std::ignore = matrix.shard_grad(); }));
   model.finish_backward();
@@ -205,7 +206,10 @@ TEST_F(Misuse, OnlyABackwardPassThatThrowsSpoilsTheModel) {
   const auto throwing = [](const Pass& /*pass*/) { throw Error(ErrorCode::io, "the user's"); };
   EXPECT_TRUE(fails(ErrorCode::io, {"the user's"}, [&] { first.forward(throwing); }));
   EXPECT_TRUE(fails(ErrorCode::io, {"the user's"}, [&] { second.backward(throwing); }));
-  EXPECT_TRUE(misused({"unit \"second\" threw"}, [&] { model.finish_backward(); }));
+  EXPECT_TRUE(misused({"unit \"second\" threw", "zero_grad"}, [&] { model.finish_backward(); }));
+  model.zero_grad();
+  backward(ramp(matrix, 0, 0), {3, 4, 0, 0, 0});
+  EXPECT_EQ(model.clip_grad_norm(1).get(), 5);
 }
 
 }  // namespace

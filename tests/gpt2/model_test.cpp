@@ -16,10 +16,14 @@ namespace {
 
 struct Training {
   Training(const Context& context, DType dtype)
-      : shape{.global_rows = 12, .rows = 12 / context.size(), .seq = 16},
+      : mesh(context, {{"dp", kRest}, {"tp", context.size() % 2 == 0 ? 2 : 1}}),
+        shape{.global_rows = 12,
+              .rows = 12 / mesh.size("dp"),
+              .seq = 16,
+              .first_row = 12 / mesh.size("dp") * mesh.coordinate("dp")},
         tokens(from_the_file(), config, shape, context.world()),
-        fsdp(Mesh(context, {{"dp", kRest}}), {.precision = {dtype}}),
-        model(fsdp, config, shape) {
+        fsdp(mesh, {.precision = {dtype}}),
+        model(fsdp, mesh, config, shape) {
     gpt2::choose_blas_threads();
     fsdp.build();
     gpt2::load_weights(fsdp, config, kTinyGpt2, context.world());
@@ -41,6 +45,7 @@ struct Training {
   }
 
   gpt2::Config config = gpt2::read_config(kTinyGpt2);
+  Mesh mesh;
   gpt2::BatchShape shape;
   gpt2::Tokens tokens;
   Fsdp fsdp;
@@ -60,8 +65,10 @@ TEST_P(TinyGpt2, TheFirstGradientsMatchPyTorch) {
   for (const Param& param : training.fsdp.params()) {
     const std::vector<double> expected = read(param.shard());
     const std::vector<double> actual = read(param.shard_grad());
+    if (param.box().shape != param.shape() || training.mesh.coordinate("tp") == 0)
+      compared += std::ssize(actual);
     int wrong = 0;
-    for (std::size_t i = 0; i < actual.size(); ++i, ++compared) {
+    for (std::size_t i = 0; i < actual.size(); ++i) {
       if (!(std::abs(actual[i] - expected[i]) <= 2e-7 + (1e-5 * std::abs(expected[i])))) ++wrong;
     }
     EXPECT_EQ(wrong, 0) << param.name();
@@ -77,10 +84,11 @@ class TinyGpt2Training : public WithContext {
   void expect_the_reference(DType dtype, double loss_tolerance, double norm_tolerance) {
     Training training(context, dtype);
     ASSERT_EQ(training.fsdp.params()[0].shard().device(), tested_device());
-    AdamW optimizer(training.fsdp,
-                    {.learning_rate = 0.003, .weight_decay = 0.1, .decays = [](const Param& param) {
-                       return param.shape().size() == 2;
-                     }});
+    AdamW optimizer(training.fsdp, {.learning_rate = 0.003, .weight_decay = 0.1});
+    for (const Param& param : training.fsdp.params()) {
+      if (param.shape().size() != 2)
+        optimizer.set_options(param, {.learning_rate = 0.003, .weight_decay = 0});
+    }
     const auto steps = nlohmann::json::parse(read_file(kTinyGpt2 / "expected.json"))["steps"];
     ASSERT_EQ(steps.size(), 12U);
     for (int step = 1; step <= 12; ++step) {

@@ -73,6 +73,22 @@ TEST_P(AtRanks, SixteenBitsStayClose) {
 INSTANTIATE_TEST_SUITE_P(Trainer, AtRanks, testing::Values(1, 2, 3, 4, 6),
                          testing::PrintToStringParamName());
 
+TEST(TrainerMeshes, AllMatchPyTorch) {
+  for (const auto& [ranks, mesh, microbatches] : {std::tuple{6, "dp=3,tp=2", "1"},
+                                                  {6, "dp=2,tp=3", "1"},
+                                                  {7, "tp=7", "1"},
+                                                  {4, "rep=2,dp=2", "1"},
+                                                  {8, "rep=2,dp=2,tp=2", "1"},
+                                                  {2, "dp", "2"},
+                                                  {8, "tp=2,rep=2,dp", "3"},
+                                                  {3, "rep", "4"}}) {
+    SCOPED_TRACE(mesh);
+    expect_reference(
+        launch(ranks, tiny_run() + Arguments{"--mesh", mesh, "--microbatches", microbatches}), 1e-4,
+        1e-3);
+  }
+}
+
 /// Has a copy of the tiny model to change.
 class Trainer : public testing::Test {
  protected:
@@ -129,7 +145,9 @@ TEST_F(Trainer, MatchesAcrossNodes) {
 TEST_F(Trainer, MatchesWithItsShardsOnGpus) {
   Arguments command = tiny_run() + Arguments{"--device", "cuda"};
   command[0] = SIMULATED_TRAINER;
-  const Outcome outcome = launch(3, command, {"MESHARD_GPU_STAGING_BYTES=65536"});
+  const Outcome outcome =
+      launch(8, command + Arguments{"--mesh", "rep=2,dp=2,tp=2", "--microbatches", "3"},
+             {"MESHARD_GPU_STAGING_BYTES=65536"});
   expect_reference(outcome, 1e-4, 1e-3);
   EXPECT_TRUE(mentions(outcome.out, {"on its GPU"}));
 }
@@ -148,7 +166,8 @@ TEST_F(Trainer, WithoutFlagsTheLossFallsAlikeOnAnyRanks) {
   ASSERT_EQ(steps.size(), 200U);
   EXPECT_GT(steps.front().loss, 5.4);
   EXPECT_LT(steps.back().loss, 2.3);
-  EXPECT_NEAR(steps_of(launch(4, {TRAINER, "--steps", "3"})).at(2).loss, steps[2].loss, 1e-4);
+  EXPECT_NEAR(steps_of(launch(4, {TRAINER, "--steps", "3", "--mesh", "dp,tp=2"})).at(2).loss,
+              steps[2].loss, 1e-4);
   EXPECT_EQ(steps_of(launch(3, {TRAINER, "--steps", "1"})).size(), 1U);
 }
 
@@ -188,6 +207,17 @@ TEST_F(Trainer, TakesTheHeadAsTheConfigSays) {
   EXPECT_TRUE(stops({}, {"lm_head.weight that differs", "tie_word_embeddings"}));
   configure({{"tie_word_embeddings", false}});
   EXPECT_NEAR(steps_of(run()).at(0).loss, std::log(101), 1e-5);
+}
+
+TEST_F(Trainer, ARankMayHaveNoneOfTheHiddenUnits) {
+  std::vector<TensorValues> all = tensors();
+  for (TensorValues& tensor : all) {
+    std::ranges::replace(tensor.shape, 144, 2);
+    tensor.values.resize(element_count(tensor.shape));
+  }
+  folder.put("model.safetensors", safetensors(all));
+  configure({{"n_inner", 2}});
+  EXPECT_NEAR(steps_of(run({"--mesh", "tp=3"})).at(11).loss, steps_of(run()).at(11).loss, 1e-4);
 }
 
 TEST_F(Trainer, KnowsTheConfigsOtherKeyNames) {
@@ -230,6 +260,7 @@ TEST_F(Trainer, StopsAtBadFlags) {
   EXPECT_TRUE(stops({"--mesh", "dp=2"}, {"dp=2 needs 2 ranks, but the world has 3"}));
   EXPECT_TRUE(stops({"--mesh", "xp=3"}, {"unknown axis \"xp\""}));
   EXPECT_TRUE(stops({"--batch", "10"}, {"--batch 10 cannot be divided among 3 ranks"}));
+  EXPECT_TRUE(stops({"--microbatches", "3"}, {"3 ranks and 3 microbatches", "multiple of 9"}));
   EXPECT_TRUE(stops({"--seq", "20"}, {"--seq 20", "19 positions"}));
   EXPECT_TRUE(stops({"--steps", "-1"}, {"--steps", "whole number"}));
   EXPECT_TRUE(stops({"--lr", "0,003"}, {"--lr", "\"0,003\""}));

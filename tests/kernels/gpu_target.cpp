@@ -11,10 +11,6 @@
 namespace meshard::test {
 namespace {
 
-Mirror table_of_one(std::size_t count) {
-  return Mirror(std::vector<kernels::Segment>{{.begin = 0, .count = count}});
-}
-
 void select_gpu(const Target& /*target*/) {
   detail::choose_gpu(std::nullopt, 0);
   kernels::cuda::preload();
@@ -53,24 +49,27 @@ void reduce_on_gpu(const kernels::host::Reduction& reduction) {
   kernels::cuda::reduce(nullptr, on_gpu);
 }
 
-double sum_of_squares_on_gpu(ConstView input) {
-  std::vector<double> workspace(kernels::kSquaresWorkspace, std::nan(""));
-  kernels::cuda::sum_squares(nullptr, Mirror(input).view(), table_of_one(input.count()).view(),
-                             Mirror(View(workspace)).view());
+template <Norm kKind>
+double measure_on_gpu(ConstView input) {
+  std::vector<double> workspace(kernels::kNormWorkspace, std::nan(""));
+  workspace[0] = 0;
+  kernels::cuda::measure(nullptr, std::array{Mirror(input).view()}, kKind,
+                         Mirror(View(workspace)).view());
   return workspace[0];
 }
 
 void scale_on_gpu(View values, float factor) {
-  const double squared_norm = 1;
-  kernels::cuda::clip(nullptr, Mirror(values).view(), table_of_one(values.count()).view(),
-                      Mirror(ConstView(&squared_norm, 1)).view(), factor * (1 + 1e-6));
+  const double squared_norm = 4;
+  kernels::cuda::clip(nullptr, std::array{Mirror(values).view()},
+                      Mirror(ConstView(&squared_norm, 1)).view(), Norm::two, factor * (2 + 1e-6));
 }
 
-void adamw_on_gpu(const kernels::AdamWTensors& tensors, const kernels::AdamWStep& step) {
-  kernels::cuda::adamw(nullptr,
-                       {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
-                        Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
-                       table_of_one(tensors.value.count()).view(), step);
+template <class Step>
+void update_on_gpu(const kernels::UpdateTensors& tensors, const Step& step) {
+  kernels::cuda::update(nullptr, std::array{kernels::Update<Step>{
+                                     {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
+                                      Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
+                                     step}});
 }
 
 // As more boxes than one launch takes.
@@ -93,8 +92,9 @@ void fill_random_on_gpu(View output, const kernels::BoxCopy& box, const kernels:
 }  // namespace
 
 std::vector<Target> targets() {
-  return {{"Gpu", 0, select_gpu, cast_on_gpu, reduce_on_gpu, sum_of_squares_on_gpu, scale_on_gpu,
-           adamw_on_gpu, copy_box_on_gpu, fill_random_on_gpu}};
+  return {{"Gpu", 0, select_gpu, cast_on_gpu, reduce_on_gpu, measure_on_gpu<Norm::two>,
+           measure_on_gpu<Norm::max>, scale_on_gpu, update_on_gpu<kernels::AdamWStep>,
+           update_on_gpu<kernels::SgdStep>, copy_box_on_gpu, fill_random_on_gpu}};
 }
 
 }  // namespace meshard::test

@@ -1,4 +1,4 @@
-// What only the GPU's kernels do: rows, trees, tables of segments, and grids that go round.
+// What only the GPU's kernels do: rows, trees, lists of pieces, and grids that go round.
 
 #include <cmath>
 #include <numeric>
@@ -19,15 +19,15 @@ class GpuKernels : public OnTarget {
   /// A few times what one grid covers.
   static std::size_t many() { return is_simulated() ? 20'011 : (std::size_t{1} << 26) + 11; }
 
-  /// Of all lengths and gaps, so that packs lie inside, across and between them.
-  std::vector<kernels::Segment> random_segments(std::size_t count) {
-    std::vector<kernels::Segment> segments;
+  /// More than one launch takes, of all lengths and with gaps between them.
+  std::vector<std::pair<std::size_t, std::size_t>> random_pieces(std::size_t count) {
+    std::vector<std::pair<std::size_t, std::size_t>> pieces;
     for (std::size_t begin = random() % 7; begin < count; begin += random() % 3 * (random() % 9)) {
-      const std::size_t longest = random() % 2 == 0 ? 9 : 900;
-      segments.push_back({begin, std::min(1 + (random() % longest), count - begin), random() % 2});
-      begin += segments.back().count;
+      const std::size_t longest = random() % 30 == 0 ? 900 : 20;
+      pieces.emplace_back(begin, std::min(random() % longest, count - begin));
+      begin += pieces.back().second;
     }
-    return segments;
+    return pieces;
   }
 };
 
@@ -90,43 +90,55 @@ TEST_P(GpuKernels, TreesAddAdjacentPairsFirst) {
   }
 }
 
-TEST_P(GpuKernels, SegmentsSpareThePaddingAndDecayEachByItself) {
+TEST_P(GpuKernels, ListsOfPiecesSpareTheGapsAndHaveStepsOfTheirOwn) {
   constexpr std::size_t kCount = 9001;
-  const kernels::AdamWStep step = {0.9F, 0.1F, 0.999F, 0.001F, 0.5F, 0.011F, 18.27F, 1e-8F};
-  const std::vector<kernels::Segment> segments = random_segments(kCount);
-  const Mirror table(segments);
-  // The padding is NaN, which would spread if it were read.
+  const auto pieces = random_pieces(kCount);
+  ASSERT_GT(pieces.size(), 250U);
+  const auto pieces_of = [&](View all) {
+    std::vector<View> views;
+    views.reserve(pieces.size());
+    for (const auto& [begin, count] : pieces) views.push_back(all.slice(begin, count));
+    return views;
+  };
+  // The gaps are NaN, which would spread if they were read.
   std::vector<float> start(kCount, std::nanf(""));
   double squares = 0;
-  for (const kernels::Segment& segment : segments) {
-    for (float& value : std::span(start).subspan(segment.begin, segment.count)) {
+  for (const View piece : pieces_of(start)) {
+    for (float& value : piece.as<float>()) {
       value = static_cast<float>(random() % 1000);
       squares += value * value;
     }
   }
-  std::vector<double> workspace(kernels::kSquaresWorkspace);
-  gpu::sum_squares(nullptr, Mirror(ConstView(start)).view(), table.view(),
-                   Mirror(View(workspace)).view());
+  std::vector<double> workspace(kernels::kNormWorkspace);
+  gpu::measure(nullptr, pieces_of(Mirror(ConstView(start)).view()), Norm::two,
+               Mirror(View(workspace)).view());
   EXPECT_EQ(workspace[0], squares);
 
+  const auto updates_of = [&](const std::array<View, 4>& all) {
+    std::vector<kernels::Update<kernels::AdamWStep>> updates;
+    for (const auto& [begin, count] : pieces) {
+      const float decay = 1 / static_cast<float>(1 + updates.size());
+      updates.push_back({{all[0].slice(begin, count), all[1].slice(begin, count),
+                          all[2].slice(begin, count), all[3].slice(begin, count)},
+                         {0.9F, 0.1F, 0.999F, 0.001F, decay, 0.011F, 18.27F, 1e-8F}});
+    }
+    return updates;
+  };
   std::ranges::replace_if(start, [](float value) { return std::isnan(value); }, 7.0F);
   std::array<std::vector<float>, 4> actual = {start, start, start, start};
   std::array<std::vector<float>, 4> expected = actual;
   {
     const std::array on_gpu = {Mirror(View(actual[0])), Mirror(View(actual[1])),
                                Mirror(View(actual[2])), Mirror(View(actual[3]))};
-    gpu::clip(nullptr, on_gpu[1].view(), table.view(), Mirror(ConstView(&squares, 1)).view(), 3);
-    gpu::adamw(nullptr, {on_gpu[0].view(), on_gpu[1].view(), on_gpu[2].view(), on_gpu[3].view()},
-               table.view(), step);
+    gpu::clip(nullptr, pieces_of(on_gpu[1].view()), Mirror(ConstView(&squares, 1)).view(),
+              Norm::max, 3);
+    gpu::update(nullptr, updates_of({on_gpu[0].view(), on_gpu[1].view(), on_gpu[2].view(),
+                                     on_gpu[3].view()}));
   }
-  for (const kernels::Segment& segment : segments) {
-    const auto piece = [&](int index) {
-      return View(expected[index]).slice(segment.begin, segment.count);
-    };
-    kernels::AdamWStep own = step;
-    if (segment.decays == 0) own.decay = 1;
-    kernels::host::scale(piece(1), static_cast<float>(3 / (std::sqrt(squares) + 1e-6)));
-    kernels::host::adamw({piece(0), piece(1), piece(2), piece(3)}, own);
+  for (const auto& [tensors, step] :
+       updates_of({expected[0], expected[1], expected[2], expected[3]})) {
+    kernels::host::scale(tensors.grad, static_cast<float>(3 / (squares + 1e-6)));
+    kernels::host::adamw(tensors, step);
   }
   EXPECT_EQ(actual, expected);
 }

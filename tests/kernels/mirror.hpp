@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "device/cuda/check.hpp"
-#include "kernels/segment.hpp"
 #include "meshard/view.hpp"
 
 namespace meshard::test {
@@ -31,9 +30,6 @@ class Mirror {
   }
 
   explicit Mirror(View original) : Mirror(ConstView(original)) { written_ = original.data(); }
-
-  explicit Mirror(const std::vector<kernels::Segment>& table)
-      : Mirror(ConstView(table.data(), table.size() * kernels::kWordsPerSegment, DType::u64)) {}
 
   Mirror(const Mirror&) = delete;
   Mirror& operator=(const Mirror&) = delete;

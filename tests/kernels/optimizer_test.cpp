@@ -1,4 +1,6 @@
 #include <cmath>
+#include <deque>
+#include <functional>
 #include <numeric>
 
 #include "kernels/targets.hpp"
@@ -7,10 +9,45 @@
 namespace meshard::test {
 namespace {
 
-using OptimizerKernels = OnTarget;
+constexpr std::array kNarrowFloats = {DType::f32, DType::bf16, DType::f16};
+
+class OptimizerKernels : public OnTarget {
+ protected:
+  using Element = std::array<float, 4>;
+
+  /// Holds a kernel to `plain`, which updates one element's value, gradient and moments.
+  void check_update(std::size_t moments, const std::function<void(kernels::UpdateTensors)>& kernel,
+                    const std::function<void(Element&)>& plain) {
+    for (const std::size_t length : kLengths) {
+      const std::array dtypes = {kNarrowFloats[length % 3], kNarrowFloats[length / 3 % 3],
+                                 DType::f32, DType::f32};
+      std::array<std::vector<double>, 4> values;
+      std::deque<Guarded> buffers;
+      for (std::size_t which = 0; which < 4; ++which) {
+        values[which] = random_values(random, dtypes[which], which < 2 + moments ? length : 0);
+        for (double& each : values[3]) each = std::abs(each);
+        buffers.emplace_back(values[which], dtypes[which], misalignment());
+      }
+      kernel({buffers[0].view(), buffers[1].view(), buffers[2].view(), buffers[3].view()});
+      for (std::size_t i = 0; i < length; ++i) {
+        Element element{};
+        for (std::size_t which = 0; which < 2 + moments; ++which)
+          element[which] = static_cast<float>(values[which][i]);
+        plain(element);
+        element[1] = 0;
+        for (std::size_t which = 0; which < 2 + moments; ++which)
+          values[which][i] = round_to(dtypes[which], element[which]);
+      }
+      for (std::size_t which = 0; which < 4; ++which) {
+        EXPECT_TRUE(holds(buffers[which].view(), values[which])) << which;
+        EXPECT_TRUE(buffers[which].guards_intact());
+      }
+    }
+  }
+};
 
 TEST_P(OptimizerKernels, SumOfSquaresHasOneOrderOnAllCpus) {
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : kNarrowFloats) {
     for (const std::size_t length : kLengths) {
       const std::vector<double> values = random_values(random, dtype, length);
       std::array<double, 16> partials{};
@@ -30,46 +67,59 @@ TEST_P(OptimizerKernels, SumOfSquaresNeitherOverflowsNorHidesNaN) {
   EXPECT_TRUE(std::isnan(target.sum_of_squares(values)));
 }
 
+TEST_P(OptimizerKernels, LargestMagnitudeIsFoundAnywhereAndSoIsNaN) {
+  for (const DType dtype : kNarrowFloats) {
+    for (const std::size_t length : kLengths) {
+      std::vector<double> values = random_values(random, dtype, length);
+      double largest = 0;
+      for (const double value : values) largest = std::max(largest, std::abs(value));
+      EXPECT_EQ(target.largest_magnitude(Guarded(values, dtype, misalignment()).view()), largest);
+      if (length == 0) continue;
+      values[random() % length] = -std::nan("");
+      EXPECT_TRUE(std::isnan(target.largest_magnitude(Guarded(values, dtype, 0).view())));
+    }
+  }
+}
+
 TEST_P(OptimizerKernels, Scale) {
-  for (const std::size_t length : kLengths) {
-    std::vector<double> values = random_values(random, DType::f32, length);
-    Guarded buffer(values, DType::f32, misalignment());
-    target.scale(buffer.view(), 0.3F);
-    for (double& value : values) value = static_cast<float>(value) * 0.3F;
-    EXPECT_TRUE(holds(buffer.view(), values));
-    EXPECT_TRUE(buffer.guards_intact());
+  for (const DType dtype : kNarrowFloats) {
+    for (const std::size_t length : kLengths) {
+      std::vector<double> values = random_values(random, dtype, length);
+      Guarded buffer(values, dtype, misalignment());
+      target.scale(buffer.view(), 0.3F);
+      for (double& value : values) value = round_to(dtype, static_cast<float>(value) * 0.3F);
+      EXPECT_TRUE(holds(buffer.view(), values));
+      EXPECT_TRUE(buffer.guards_intact());
+    }
   }
 }
 
 TEST_P(OptimizerKernels, AdamW) {
   const kernels::AdamWStep step = {0.9F, 0.1F, 0.999F, 0.001F, 0.9997F, 0.011F, 18.27F, 1e-8F};
-  for (const std::size_t length : kLengths) {
-    std::vector<double> value = random_values(random, DType::f32, length);
-    const std::vector<double> grad = random_values(random, DType::f32, length);
-    std::vector<double> mean = random_values(random, DType::f32, length);
-    std::vector<double> variance = random_values(random, DType::f32, length);
-    for (double& each : variance) each = std::abs(each);
-    std::array buffers = {
-        Guarded(value, DType::f32, misalignment()), Guarded(grad, DType::f32, misalignment()),
-        Guarded(mean, DType::f32, misalignment()), Guarded(variance, DType::f32, misalignment())};
-    target.adamw({buffers[0].view(), buffers[1].view(), buffers[2].view(), buffers[3].view()},
-                 step);
+  check_update(
+      2, [&](const auto& tensors) { target.adamw(tensors, step); },
+      [&](Element& element) {
+        auto& [value, grad, mean, variance] = element;
+        mean = (mean * step.beta1) + (grad * step.one_minus_beta1);
+        variance = (variance * step.beta2) + (grad * grad * step.one_minus_beta2);
+        value = (value * step.decay) -
+                (step.step_size * mean /
+                 ((std::sqrt(variance) * step.variance_correction) + step.epsilon));
+      });
+}
 
-    for (std::size_t i = 0; i < length; ++i) {
-      const auto g = static_cast<float>(grad[i]);
-      const float m = (static_cast<float>(mean[i]) * step.beta1) + (g * step.one_minus_beta1);
-      const float v =
-          (static_cast<float>(variance[i]) * step.beta2) + (g * g * step.one_minus_beta2);
-      value[i] = (static_cast<float>(value[i]) * step.decay) -
-                 (step.step_size * m / ((std::sqrt(v) * step.variance_correction) + step.epsilon));
-      mean[i] = m;
-      variance[i] = v;
-    }
-    EXPECT_TRUE(holds(buffers[0].view(), value));
-    EXPECT_TRUE(holds(buffers[1].view(), std::vector<double>(length)));
-    EXPECT_TRUE(holds(buffers[2].view(), mean));
-    EXPECT_TRUE(holds(buffers[3].view(), variance));
-    for (const Guarded& buffer : buffers) EXPECT_TRUE(buffer.guards_intact());
+TEST_P(OptimizerKernels, Sgd) {
+  check_update(
+      0, [&](const auto& tensors) { target.sgd(tensors, {0.1F, 0.01F}); },
+      [](Element& element) { element[0] -= 0.1F * (element[1] + (0.01F * element[0])); });
+  for (const bool nesterov : {false, true}) {
+    check_update(
+        1, [&](const auto& tensors) { target.sgd(tensors, {0.1F, 0.01F, 0.9F, 0.7F, nesterov}); },
+        [&](Element& element) {
+          const float slope = element[1] + (0.01F * element[0]);
+          element[2] = (element[2] * 0.9F) + (slope * 0.7F);
+          element[0] -= 0.1F * (nesterov ? slope + (0.9F * element[2]) : element[2]);
+        });
   }
 }
 

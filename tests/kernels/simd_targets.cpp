@@ -13,8 +13,8 @@ std::vector<Target> targets() {
   std::vector<Target> all;
   for (const std::int64_t simd : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({hwy::TargetName(simd), simd, select, host::cast, host::reduce,
-                   host::sum_of_squares, host::scale, host::adamw, host::copy_box,
-                   host::fill_random});
+                   host::sum_of_squares, host::largest_magnitude, host::scale, host::adamw,
+                   host::sgd, host::copy_box, host::fill_random});
   }
   return all;
 }

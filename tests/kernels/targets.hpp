@@ -25,8 +25,10 @@ struct Target {
   decltype(&kernels::host::cast) cast_with = nullptr;
   decltype(&kernels::host::reduce) reduce = nullptr;
   decltype(&kernels::host::sum_of_squares) sum_of_squares = nullptr;
+  decltype(&kernels::host::largest_magnitude) largest_magnitude = nullptr;
   decltype(&kernels::host::scale) scale = nullptr;
   decltype(&kernels::host::adamw) adamw = nullptr;
+  decltype(&kernels::host::sgd) sgd = nullptr;
   decltype(&kernels::host::copy_box) copy_box = nullptr;
   decltype(&kernels::host::fill_random) fill_random = nullptr;
 

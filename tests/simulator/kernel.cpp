@@ -43,7 +43,7 @@ void run_grid(Grid grid, const std::function<void(Thread)>& body) {
 }  // namespace
 
 cudaError_t start_kernel(cudaStream_t stream, const char* name, bool loaded, Grid grid,
-                         kernels::cuda::Footprints footprints,
+                         const std::vector<Footprint>& declared,
                          const std::function<void(Thread)>& body) {
   const Locked locked;
   if (const int status = injected("cudaLaunchKernel")) return static_cast<cudaError_t>(status);
@@ -51,7 +51,6 @@ cudaError_t start_kernel(cudaStream_t stream, const char* name, bool loaded, Gri
   if (!loaded) refuse_beside_nccl(fmt::format("loading {} at its first launch", name));
   require(stream_of(stream).gpu == current_gpu(), "{} was launched with another GPU current", name);
   ++state().counts.kernels;
-  const std::vector<Footprint> declared = footprints;
   enqueue(stream_of(stream), name, declared, [=] {
     running.name = name;
     running.footprints = declared;
@@ -81,7 +80,7 @@ void* reach(const void* address, std::size_t bytes, std::size_t alignment, bool 
   return running.nowhere.data();
 }
 
-void add_to_block_sum(double* place, double value) {
+void add_to_block_result(double* place, double value, double (*combine)(double, double)) {
   auto& values = running.block_values;
   values[running.block_arrivals++ % kBlockThreads] = value;
   if (running.block_arrivals != kBlockThreads) return;
@@ -89,10 +88,10 @@ void add_to_block_sum(double* place, double value) {
   for (unsigned warp = 0; warp < kBlockThreads; warp += kWarpThreads) {
     for (unsigned distance = kWarpThreads / 2; distance > 0; distance /= 2) {
       for (unsigned lane = warp; lane < warp + distance; ++lane) {
-        values[lane] += values[lane + distance];
+        values[lane] = combine(values[lane], values[lane + distance]);
       }
     }
-    sum += values[warp];
+    sum = combine(sum, values[warp]);
   }
   std::memcpy(reach(place, sizeof(sum), alignof(double), /*writes=*/true), &sum, sizeof(sum));
 }

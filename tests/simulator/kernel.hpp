@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <vector>
 
 #include "kernels/cuda/grid.hpp"
 
@@ -11,13 +12,14 @@
 namespace meshard::sim {
 
 cudaError_t start_kernel(cudaStream_t stream, const char* name, bool loaded,
-                         kernels::cuda::Grid grid, kernels::cuda::Footprints footprints,
+                         kernels::cuda::Grid grid,
+                         const std::vector<kernels::cuda::Footprint>& declared,
                          const std::function<void(kernels::cuda::Thread)>& body);
 
 /// The bytes for an access of the running kernel, which must be aligned and in its footprints.
 void* reach(const void* address, std::size_t bytes, std::size_t alignment, bool writes);
 
-/// Takes each thread's value in turn, and stores their sum when it has the block's last.
-void add_to_block_sum(double* place, double value);
+/// Takes each thread's value in turn, and stores them combined when it has the block's last.
+void add_to_block_result(double* place, double value, double (*combine)(double, double));
 
 }  // namespace meshard::sim

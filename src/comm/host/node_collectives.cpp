@@ -38,7 +38,7 @@ Routine NodeCollectives::barrier() {
 }
 
 Routine NodeCollectives::run_alone(const Call& call) {
-  if (!call.accumulate) {
+  if (!call.accumulate && call.divisor_on(1) == 1) {
     co_await cast_in_pieces(call.input, call.output,
                             kernels::host::stores_for(call.bytes_written()));
     co_return;

@@ -122,8 +122,10 @@ void NcclTransport::launch(const Call& call, DeviceStream& stream) {
     if (group_ != nullptr) {
       communicate(call, native);
     } else {
-      kernels::cuda::reduce(
-          native, {.first = call.input, .output = call.output, .accumulate = call.accumulate});
+      kernels::cuda::reduce(native, {.first = call.input,
+                                     .output = call.output,
+                                     .divisor = call.divisor_on(1),
+                                     .accumulate = call.accumulate});
     }
   } catch (...) {
     // Part of the call may be enqueued, and the peers go on with all of it.

@@ -96,7 +96,10 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
     const bool is_copy = use == Use::node_copy;
     const std::size_t copy_bytes = members.neighbour_index == 0 ? node_bytes : 0;
     Window mapped = map(group, is_copy ? copy_bytes : share);
-    if (is_copy) mapped.node_copy = mapped.parts[members.neighbour_places[0]];
+    if (is_copy) {
+      mapped.node_copy = mapped.parts[members.neighbour_places[0]];
+      mapped.node_copy_bytes = node_bytes;
+    }
     std::byte* own = is_copy ? mapped.node_copy + (members.neighbour_index * share) : mapped.own;
     usable = is_unified(mapped.handle) && touch(own, share);
     MPI_Win_sync(mapped.handle);
@@ -196,7 +199,7 @@ const std::byte* Windows::follow(Location location, int place) const {
 
 bool Windows::is_node_copy(const void* buffer) const {
   return std::any_of(windows_.begin(), windows_.end(), [&](const Window& window) {
-    return window.node_copy != nullptr && window.node_copy == buffer;
+    return address(buffer) - address(window.node_copy) < window.node_copy_bytes;
   });
 }
 

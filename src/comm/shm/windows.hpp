@@ -33,6 +33,7 @@ struct Window {
   std::size_t own_bytes = 0;
   /// For a window that is one buffer for all its ranks: where that lies.
   std::byte* node_copy = nullptr;
+  std::size_t node_copy_bytes = 0;
 };
 
 /// A group's ranks on this node, and the way to agree with the whole group.

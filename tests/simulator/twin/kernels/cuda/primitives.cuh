@@ -26,7 +26,10 @@ void store(T* place, T value) {
   std::memcpy(sim::reach(place, sizeof(T), alignof(T), /*writes=*/true), &value, sizeof(T));
 }
 
-inline void store_block_sum(double* place, double value) { sim::add_to_block_sum(place, value); }
+template <class Measure>
+void store_block_result(double* place, double value) {
+  sim::add_to_block_result(place, value, Measure::combine);
+}
 
 template <class Body>
 inline bool is_loaded = false;
@@ -42,7 +45,8 @@ template <class Body>
 cudaError_t start_kernel(cudaStream_t stream, const char* name, Grid grid, Body body,
                          Footprints footprints) {
   const sim::Inside inside;
-  return sim::start_kernel(stream, name, is_loaded<Body>, grid, footprints, body);
+  return sim::start_kernel(stream, name, is_loaded<Body>, grid,
+                           {footprints.begin(), footprints.end()}, body);
 }
 
 }  // namespace meshard::kernels::cuda

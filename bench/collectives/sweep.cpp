@@ -1,4 +1,6 @@
-// meshard-bench: times an operation over a range of sizes, alone or in turn with MPI or NCCL.
+// Times an operation over a range of sizes, alone or in turn with MPI or NCCL.
+
+#include "sweep.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -169,7 +171,9 @@ std::vector<Job> list_jobs(const Context& context, const Options& options) {
   return jobs;
 }
 
-void run_bench(const Context& context, int argc, char** argv) {
+}  // namespace
+
+void run_collective_bench(const Context& context, int argc, char** argv) {
   const std::optional options = parse_options(argc, argv, context);
   if (!options) return;
   const std::vector<Job> jobs = list_jobs(context, *options);
@@ -185,16 +189,4 @@ void run_bench(const Context& context, int argc, char** argv) {
   }
 }
 
-}  // namespace
 }  // namespace meshard::bench
-
-int main(int argc, char** argv) {
-  namespace ms = meshard;
-  // The thread level at which MPI is fastest.
-  MPI_Init(&argc, &argv);
-  const int status =
-      ms::run(argc, argv, [&](ms::Context& context) { ms::bench::run_bench(context, argc, argv); },
-              {.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn});
-  MPI_Finalize();
-  return status;
-}

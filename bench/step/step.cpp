@@ -1,0 +1,223 @@
+// meshard-bench step: the memory traffic of an FSDP training step, with or without compute.
+
+#include "step.hpp"
+
+#include <malloc.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "../facts.hpp"
+#include "core/deadline.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+#include "layout/mesh_shape.hpp"
+#include "steppers.hpp"
+
+namespace meshard::bench {
+namespace {
+
+struct StepFlags {
+  std::string model = "gpt2-124m";
+  std::string mesh = "dp";
+  std::string dtype = "bf16";
+  std::string prefetch = "1";
+  std::string steps = "10";
+  std::string compute_ms;
+  std::string compare;
+  std::string json;
+  bool keep = false;
+  bool sleeps = false;
+};
+
+/// Nothing after --help.
+std::optional<StepFlags> parse_step_flags(int argc, char** argv, const Context& context) {
+  StepFlags flags;
+  CLI::App app("Times the gathers and reductions of an FSDP step, and checks their results.",
+               "meshard-bench step");
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.add_option("--model", flags.model, std::string(tools::kModelHelp) + " [gpt2-124m]");
+  app.add_option("--mesh", flags.mesh, "rep replicates, tp cuts, any other axis shards [dp]");
+  app.add_option("--param-dtype", flags.dtype, "Of gathers and gradients; shards are f32 [bf16]");
+  app.add_option("--prefetch", flags.prefetch, "Units gathered ahead [1]");
+  app.add_flag("--keep", flags.keep, "Does not reshard after forward");
+  app.add_option("-n,--iters", flags.steps, "Timed steps [10]");
+  app.add_option("--compute-ms", flags.compute_ms,
+                 "Busy time for each unit, a third of it in forward; `match` for as long as the "
+                 "communication takes");
+  app.add_flag("--sleep", flags.sleeps, "Sleeps that time, as a host beside a GPU does")
+      ->needs("--compute-ms");
+  app.add_option("--device", "Where the model lies [host]")->check(CLI::IsMember({"host", "cuda"}));
+  app.add_option("--compare", flags.compare, "Also time this library, in turn")
+      ->check(CLI::IsMember({"mpi"}));
+  app.add_option("--json", flags.json, "Also write the results to this file");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    if (context.rank() == 0) std::fputs(app.help().c_str(), stdout);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    detail::refuse("{}; see meshard-bench step --help", error.what());
+  }
+  return flags;
+}
+
+/// Nothing for a time that is to match the communication's.
+std::optional<Milliseconds> parse_compute(const std::string& text) {
+  if (text == "match") return std::nullopt;
+  const double time = text.empty() ? 0 : detail::parse_number<double>(text).value_or(-1);
+  if (!(time >= 0 && time <= 1e6)) {
+    detail::refuse("--compute-ms is \"{}\", but must be from 0 to 1000000, or the word match",
+                   text);
+  }
+  return Milliseconds(time);
+}
+
+/// The medians over the steps.
+struct StepTime {
+  double whole = 0;      ///< Of the slowest rank.
+  double in_passes = 0;  ///< The same.
+};
+
+double median_of_slowest(std::vector<double> times) {
+  MPI_Allreduce(MPI_IN_PLACE, times.data(), static_cast<int>(times.size()), MPI_DOUBLE, MPI_MAX,
+                MPI_COMM_WORLD);
+  std::ranges::sort(times);
+  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
+/// They take turns. A first step warms up, and checks every gathered element.
+std::vector<StepTime> time_steps(const std::vector<std::unique_ptr<Stepper>>& steppers,
+                                 Workload& workload, int steps) {
+  std::vector<std::array<std::vector<double>, 2>> times(steppers.size());
+  for (int step = -1; step < steps; ++step) {
+    workload.is_thorough = step < 0;
+    for (std::size_t index = 0; index < steppers.size(); ++index) {
+      workload.next_step();
+      steppers[index]->prepare();
+      MPI_Barrier(MPI_COMM_WORLD);
+      const detail::Clock::time_point start = detail::Clock::now();
+      steppers[index]->step();
+      const Milliseconds taken = detail::Clock::now() - start;
+      MPI_Barrier(MPI_COMM_WORLD);
+      steppers[index]->check();
+      if (step < 0) continue;
+      times[index][0].push_back(taken.count());
+      times[index][1].push_back(steppers[index]->in_passes.count());
+    }
+  }
+  std::vector<StepTime> medians;
+  medians.reserve(times.size());
+  for (const auto& each : times)
+    medians.push_back({median_of_slowest(each[0]), median_of_slowest(each[1])});
+  return medians;
+}
+
+/// This rank's place among those that work on different data, and their number.
+std::pair<int, int> data_place(const Mesh& mesh) {
+  std::pair place = {0, 1};
+  for (const Axis& axis : mesh.axes()) {
+    if (axis.name == "tp") continue;
+    place = {(place.first * axis.size) + mesh.coordinate(axis.name), place.second * axis.size};
+  }
+  return place;
+}
+
+void print_step(const Json& report) {
+  print_run(report);
+  const auto number = [&](const char* key) { return report[key].get<double>(); };
+  fmt::print("# A time is the slowest rank's, and the median of the steps.\nstep: {:.1f} ms\n",
+             number("step_ms"));
+  if (!report["mpi_step_ms"].is_null()) {
+    fmt::print("on MPI: {:.1f} ms, {:.2f} times as long\n", number("mpi_step_ms"),
+               number("mpi_step_ms") / number("step_ms"));
+  }
+  if (report.contains("exposed_ms")) {
+    fmt::print(
+        "compute: {:.1f} ms\ncommunication: {:.1f} ms, of which {:.1f} ms stayed exposed and "
+        "{:.1f}% was hidden\n",
+        number("compute_ms"), number("communication_ms"), number("exposed_ms"),
+        100 * number("hidden"));
+  }
+  fmt::print("wrong elements: {}\n", report["wrong"].dump());
+}
+
+}  // namespace
+
+int prepare_mpi_for_step(int argc, char** argv) {
+  setenv("OMPI_MCA_coll_tuned_use_dynamic_rules", "1", /*overwrite=*/0);
+  setenv("OMPI_MCA_coll_tuned_reduce_scatter_block_algorithm", "2", /*overwrite=*/0);
+  // Or glibc unmaps MPI's scratch memory after each call.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  // The network moves during compute only with a progress thread. Without one, MPI is faster.
+  const bool computes = std::any_of(
+      argv, argv + argc, [](std::string_view flag) { return flag.starts_with("--compute-ms"); });
+  return computes ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+}
+
+void run_step_bench(const Context& context, int argc, char** argv) {
+  const std::optional flags = parse_step_flags(argc, argv, context);
+  if (!flags) return;
+  const int steps = detail::parse_whole("-n", flags->steps, 1);
+  const std::optional<Milliseconds> compute = parse_compute(flags->compute_ms);
+  const tools::ModelShape model = tools::find_model(flags->model);
+  const Mesh mesh(context, parse_axes(flags->mesh));
+  FsdpOptions options = tools::roles_by_name(mesh.axes());
+  options.precision = {.param = parse_dtype(flags->dtype)};
+  options.prefetch = detail::parse_whole("--prefetch", flags->prefetch, 0);
+  options.reshard_after_forward = !flags->keep;
+  const bool compares = !flags->compare.empty();
+  if (compares &&
+      (context.gpu() || !options.replicate.empty() || !options.tensor_parallel.empty())) {
+    detail::refuse("--compare mpi needs the host, and a mesh without rep and tp");
+  }
+  if (context.rank() == 0) check_writable(flags->json);
+
+  const auto [data_rank, data_size] = data_place(mesh);
+  Workload workload(context, parse_dtype(flags->dtype), data_rank, data_size);
+  std::vector<std::unique_ptr<Stepper>> steppers;
+  steppers.push_back(step_with_meshard(mesh, model, options, workload));
+  if (compares) steppers.push_back(step_with_mpi(model, options, workload));
+  // The others would wait in MPI's barrier, and not hear of a rank's error.
+  context.world().barrier();
+
+  Json report = {{"operation", "step"},
+                 {"model", flags->model},
+                 {"mesh", detail::describe_axes(mesh.axes())},
+                 {"param_dtype", flags->dtype},
+                 {"prefetch", *options.prefetch},
+                 {"device", name_of(context.device())},
+                 {"iterations", steps},
+                 {"allocated_bytes", steppers[0]->allocated()}};
+  std::vector<StepTime> times = time_steps(steppers, workload, steps);
+  if (!flags->compute_ms.empty()) {
+    const StepTime bare = times[0];
+    const double communication = bare.whole - bare.in_passes;
+    const auto units = static_cast<double>(model.units.size());
+    workload.compute_time = compute.value_or(Milliseconds(communication / units));
+    workload.sleeps = flags->sleeps;
+    times = time_steps(steppers, workload, steps);
+    const double exposed =
+        std::max(times[0].whole - bare.in_passes - (units * workload.compute_time.count()), 0.0);
+    report.update({{"compute_ms", units * workload.compute_time.count()},
+                   {"communication_ms", communication},
+                   {"exposed_ms", exposed},
+                   {"hidden", 1 - (exposed / communication)}});
+  }
+  std::uint64_t wrong = workload.wrong;
+  context.world().all_reduce({&wrong, 1}, {&wrong, 1});
+  report.update({{"step_ms", times[0].whole},
+                 {"mpi_step_ms", compares ? Json(times[1].whole) : Json()},
+                 {"wrong", wrong}});
+  report.update(describe_run(context));
+  if (context.rank() == 0) {
+    fmt::print("# A step of {} in {}, on the mesh {}\n", flags->model, flags->dtype,
+               detail::describe_axes(mesh.axes()));
+    print_step(report);
+    write_json(report, flags->json);
+  }
+  if (wrong > 0) detail::fail(ErrorCode::mismatch, "{} elements were wrong", wrong);
+}
+
+}  // namespace meshard::bench

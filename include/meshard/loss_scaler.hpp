@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "meshard/fsdp.hpp"
+
+namespace meshard {
+
+struct LossScalerOptions {
+  double scale = 65536;  ///< At first.
+  double growth = 2;
+  double backoff = 0.5;
+  int growth_interval = 2000;  ///< The steps without an overflow after which the scale grows.
+  double least_scale = 1;      ///< An overflow at this scale is an error: no scale causes it.
+};
+
+/// Dynamic loss scaling, which keeps small f16 gradients from vanishing. The application multiplies
+/// its loss by scale(). The reductions divide by it again, so the shards' gradients are unscaled.
+/// All ranks of the models make the same calls.
+class LossScaler {
+ public:
+  /// For built models that share a loss, between steps. A model has one scaler at a time.
+  explicit LossScaler(Fsdp& model, const LossScalerOptions& options = {});
+  explicit LossScaler(const std::vector<Fsdp*>& models, const LossScalerOptions& options = {});
+  LossScaler(LossScaler&&) noexcept;
+  LossScaler& operator=(LossScaler&&) noexcept;
+  LossScaler(const LossScaler&) = delete;
+  LossScaler& operator=(const LossScaler&) = delete;
+  ~LossScaler();
+
+  [[nodiscard]] double scale() const;
+
+  /// Before each optimizer step. Waits for the norm of all the models' gradients, and says whether
+  /// it is finite. If not, it zeroes them, lowers the scale, and has the optimizers skip the step.
+  bool update(const GradNorm& norm);
+
+  /// The same for a step that does not clip. It measures the norm.
+  bool update();
+
+ private:
+  friend struct detail::Access;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace meshard

@@ -1,0 +1,75 @@
+#include "fsdp/grad_norm.hpp"
+
+#include "core/access.hpp"
+#include "core/text.hpp"
+#include "meshard/fsdp.hpp"
+
+namespace meshard {
+namespace detail {
+namespace {
+
+void check_ranks(Model& model, const GroupState& own, const GroupState& group, bool is_given) {
+  const std::vector<int>& ranks = group.members().ranks;
+  if (&own.runtime() != &group.runtime())
+    refuse("clip_grad_norm has models or a group of different contexts");
+  if (&own == &group || (is_given && &group == &group.runtime().world())) return;
+  const auto is_member = [&](int rank) { return std::ranges::find(ranks, rank) != ranks.end(); };
+  if ((is_given || std::ssize(ranks) == model.mesh().size()) &&
+      std::ranges::all_of(model.mesh().ranks(), is_member))
+    return;
+  refuse(
+      "clip_grad_norm adds up over {}, but a model lies on {}; give ClipOptions::across a group "
+      "that holds all the models' ranks",
+      describe_ranks(ranks), describe_ranks(model.mesh().ranks()));
+}
+
+}  // namespace
+
+GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm,
+                     const ClipOptions& options) {
+  if (count == 0) refuse("clip_grad_norm needs at least one model");
+  if (!(max_norm > 0)) refuse("the gradients' max_norm is {}, but must be above 0", max_norm);
+  if (options.norm > Norm::max) refuse("the kind of norm is unknown");
+  const auto parts = [&](std::size_t index) -> Model::Built& {
+    return model_at(index)->between_steps("clip_grad_norm");
+  };
+  Model::Built& first = parts(0);
+  GroupState& group = options.across ? Access::state(*options.across) : first.shards.everyone;
+  for (std::size_t index = 0; index < count; ++index) {
+    check_ranks(*model_at(index), parts(index).shards.everyone, group, options.across.has_value());
+    if (&parts(index).shards.compute != &first.shards.compute) {
+      refuse("clip_grad_norm has models on different streams; give them one FsdpOptions::stream");
+    }
+    for (std::size_t before = 0; before < index; ++before) {
+      if (model_at(before) == model_at(index)) refuse("clip_grad_norm has one model twice");
+    }
+  }
+
+  first.clipper.begin(options.norm);
+  for (std::size_t index = 0; index < count; ++index) first.clipper.measure(parts(index).clipper);
+  const std::uint64_t number = first.clipper.combine(group);
+  for (std::size_t index = 0; index < count; ++index)
+    first.clipper.clip(parts(index).clipper, max_norm);
+  return Model::name_norm(model_at(0), number);
+}
+
+}  // namespace detail
+
+GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
+                        const ClipOptions& options) {
+  const auto model_at = [&](std::size_t index) -> const std::shared_ptr<detail::Model>& {
+    if (models[index] == nullptr) detail::refuse("clip_grad_norm has a null model");
+    static_cast<void>(detail::Access::state(*models[index]));
+    return detail::Access::pointer(*models[index]);
+  };
+  return detail::clip_models(models.size(), model_at, max_norm, options);
+}
+
+double GradNorm::get() const {
+  if (!model_) {
+    detail::fail(ErrorCode::misuse, "an empty GradNorm was read; they come from clip_grad_norm");
+  }
+  return model_->built("GradNorm::get").clipper.norm(number_);
+}
+
+}  // namespace meshard

@@ -1,0 +1,131 @@
+#include "meshard/loss_scaler.hpp"
+
+#include <cmath>
+
+#include "core/access.hpp"
+#include "fsdp/grad_norm.hpp"
+
+namespace meshard {
+
+using detail::Access;
+using Verdict = detail::Model::Verdict;
+
+namespace {
+
+// Times a divisor, a scale must still be an f32.
+constexpr double kLeastScale = 0x1p-40;
+constexpr double kMostScale = 0x1p40;
+
+void check_scaler_options(const LossScalerOptions& options) {
+  if (!(kLeastScale <= options.least_scale && options.least_scale <= options.scale &&
+        options.scale <= kMostScale)) {
+    detail::refuse("a loss scaler needs 2^-40 <= least_scale <= scale <= 2^40, but has {} and {}",
+                   options.least_scale, options.scale);
+  }
+  if (!(options.growth >= 1 && options.backoff > 0 && options.backoff < 1) ||
+      options.growth_interval < 1) {
+    detail::refuse(
+        "a loss scaler needs a growth of at least 1, a backoff between 0 and 1 and an interval of "
+        "at least 1, but has {}, {} and {}",
+        options.growth, options.backoff, options.growth_interval);
+  }
+}
+
+void check_scalable(detail::Model& model) {
+  model.between_steps("LossScaler's constructor");
+  if (model.verdict != Verdict::no_scaler) {
+    detail::fail(ErrorCode::misuse,
+                 "the model has a LossScaler already; one scaler can serve several models");
+  }
+  for (const detail::Blueprint::Param& param : model.blueprint().params()) {
+    if (param.policy.reduce != DType::f16) continue;
+    detail::refuse(
+        "{}: the gradient of \"{}\" is reduced into f16, where it would vanish once unscaled; "
+        "reduce into f32 or bf16",
+        model.blueprint().units()[param.unit].label, param.name);
+  }
+}
+
+}  // namespace
+
+struct LossScaler::State {
+  explicit State(const LossScalerOptions& given) : options(given), scale(given.scale) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    scale = 1;
+    announce(Verdict::no_scaler);
+  }
+
+  void announce(Verdict verdict) const {
+    for (std::size_t index = 0; index < models.size(); ++index) {
+      models[index]->verdict = verdict;
+      sums[index]->loss_scale = scale;
+    }
+  }
+
+  LossScalerOptions options;
+  double scale;
+  int good_steps = 0;
+  std::vector<std::shared_ptr<detail::Model>> models;
+  std::vector<detail::ShardSums*> sums;
+};
+
+LossScaler::LossScaler(Fsdp& model, const LossScalerOptions& options)
+    : LossScaler(std::vector{&model}, options) {}
+
+LossScaler::LossScaler(const std::vector<Fsdp*>& models, const LossScalerOptions& options)
+    : state_(std::make_unique<State>(options)) {
+  check_scaler_options(options);
+  if (models.empty() || std::ranges::count(models, nullptr) > 0) {
+    detail::refuse("a loss scaler needs at least one model, and none may be null");
+  }
+  for (Fsdp* model : models) {
+    check_scalable(Access::state(*model));
+    state_->sums.push_back(&Access::state(*model).built("LossScaler").reducer.sums());
+    state_->models.push_back(Access::pointer(*model));
+    state_->announce(Verdict::finite);
+  }
+}
+
+LossScaler::LossScaler(LossScaler&&) noexcept = default;
+LossScaler& LossScaler::operator=(LossScaler&&) noexcept = default;
+LossScaler::~LossScaler() = default;
+
+double LossScaler::scale() const { return Access::state(*this).scale; }
+
+bool LossScaler::update() {
+  const auto& models = Access::state(*this).models;
+  return update(detail::clip_models(models.size(),
+                                    [&](std::size_t index) -> const auto& { return models[index]; },
+                                    HUGE_VAL, {.norm = Norm::max}));
+}
+
+bool LossScaler::update(const GradNorm& norm) {
+  State& state = Access::state(*this);
+  for (const auto& model : state.models) model->between_steps("LossScaler::update");
+  if (std::isfinite(norm.get())) {
+    if (++state.good_steps == state.options.growth_interval) {
+      state.good_steps = 0;
+      state.scale = std::min(state.scale * state.options.growth, kMostScale);
+    }
+    state.announce(Verdict::finite);
+    return true;
+  }
+  const bool is_hopeless = state.scale == state.options.least_scale;
+  for (const auto& model : state.models) model->zero_grad();
+  state.good_steps = 0;
+  state.scale = std::max(state.scale * state.options.backoff, state.options.least_scale);
+  state.announce(Verdict::overflow);
+  if (is_hopeless) {
+    detail::refuse(
+        "the gradients are not finite even at the least loss scale, {}; the loss or the weights "
+        "have "
+        "diverged, or need bf16",
+        state.scale);
+  }
+  return false;
+}
+
+}  // namespace meshard

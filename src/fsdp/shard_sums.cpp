@@ -1,0 +1,106 @@
+#include "fsdp/shard_sums.hpp"
+
+#include <set>
+
+namespace meshard::detail {
+
+ShardSums::ShardSums(Shards& shards)
+    : divisor(Roles(shards.blueprint).data_size()),
+      shards_(shards),
+      contents_(shards.buckets.size()),
+      nonzero_(shards.plan.params.size()),
+      summed_(shards.buckets.size()),
+      scatter_stream_(shards, "fsdp.reduce") {
+  std::set<GroupState*> prepared = {nullptr};
+  const auto prepare = [&](GroupState* group) {
+    if (prepared.insert(group).second) {
+      group->transport(shards.compute.device()).prepare(shards.blueprint.options().order);
+    }
+  };
+  for (GroupState* lane : shards.lanes) prepare(lane);
+  for (std::size_t bucket = 0; bucket < summed_.size(); ++bucket) {
+    if (shards.buckets[bucket].replicas == nullptr) continue;
+    prepare(shards.buckets[bucket].replicas);
+    summed_[bucket].done = shards.device.make_event();
+    if (!replica_stream_) replica_stream_.emplace(shards, "fsdp.replicas");
+  }
+}
+
+Call ShardSums::call_for(int bucket, Collective collective, ConstView input, bool divides) const {
+  const Plan::Bucket& planned = shards_.plan.buckets[bucket];
+  return {.collective = collective,
+          .input = input,
+          .output = shards_.buckets[bucket].grads->view(),
+          .op = divides ? Op::avg : Op::sum,
+          .order = shards_.blueprint.options().order,
+          .divisor = divides ? divisor * loss_scale * planned.repeats : 0,
+          .subject = shards_.label(planned.unit)};
+}
+
+void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
+  const Plan::Bucket& planned = shards_.plan.buckets[bucket];
+  GroupState& group = shards_.group_of(planned.unit);
+  GroupState* replicas = shards_.buckets[bucket].replicas;
+  Content& content = contents_[bucket];
+  const bool is_zero =
+      content == Content::sum &&
+      std::ranges::none_of(planned.params, [&](int param) { return nonzero_[param]; });
+  for (const int param : planned.params)
+    nonzero_[param] = shards_.blueprint.params()[param].trainable;
+
+  if (replicas != nullptr && group.members().size() == 1 && is_zero && fully) {
+    scatter_stream_.launch(*replicas,
+                           call_for(bucket, Collective::all_reduce, terms, /*divides=*/true),
+                           shards_.compute, slot);
+    return;
+  }
+
+  // The division comes last where it can: not after an older sum is added, nor in 16 bits.
+  const bool divides = replicas == nullptr || (content != Content::term &&
+                                               (!is_zero || planned.policy.reduce != DType::f32));
+  Call call = call_for(bucket, Collective::reduce_scatter, terms, divides);
+  call.may_overwrite_input = true;
+  // All replicas hold an older sum, and it must count once.
+  call.accumulate =
+      !is_zero && (content != Content::sum || replicas == nullptr || replicas->members().self == 0);
+  if (summed_[bucket].busy) scatter_stream_.stream().wait(*summed_[bucket].done);
+  scatter_stream_.launch(group, std::move(call), shards_.compute, slot);
+  if (replicas == nullptr) return;
+  content = divides ? Content::divided_term : Content::term;
+  if (fully) complete(bucket);
+}
+
+void ShardSums::complete(int bucket) {
+  if (!replica_stream_ || contents_[bucket] == Content::sum) return;
+  const Shards::Bucket& own = shards_.buckets[bucket];
+  replica_stream_->launch(*own.replicas,
+                          call_for(bucket, Collective::all_reduce, own.grads->view(),
+                                   contents_[bucket] == Content::term),
+                          scatter_stream_.stream(), summed_[bucket]);
+  contents_[bucket] = Content::sum;
+}
+
+void ShardSums::complete_all() {
+  for (int bucket = 0; bucket < std::ssize(contents_); ++bucket) complete(bucket);
+}
+
+void ShardSums::wait() {
+  for (Slot& slot : summed_) slot.claim(shards_.compute);
+}
+
+std::optional<int> ShardSums::incomplete_unit() const {
+  for (std::size_t bucket = 0; bucket < contents_.size(); ++bucket) {
+    if (contents_[bucket] != Content::sum) return shards_.plan.buckets[bucket].unit;
+  }
+  return std::nullopt;
+}
+
+void ShardSums::zero() {
+  for (const Shards::Bucket& bucket : shards_.buckets) {
+    if (bucket.grads) shards_.kernels.zero(shards_.compute, bucket.grads->view());
+  }
+  std::ranges::fill(contents_, Content::sum);
+  nonzero_.assign(nonzero_.size(), false);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "fsdp/side_stream.hpp"
+
+namespace meshard::detail {
+
+/// Adds whole gradients into the shards' gradients: by a reduce_scatter in the shard group, and
+/// then an all_reduce in place among the shard's replicas.
+class ShardSums {
+ public:
+  /// Collective.
+  explicit ShardSums(Shards& shards);
+
+  /// `terms` lies in the slot. With `fully`, the replicas add theirs up too.
+  void add(int bucket, ConstView terms, Slot& slot, bool fully);
+
+  /// Has the replicas add up what they have not yet.
+  void complete_all();
+
+  /// Makes compute wait for the replicas' sums.
+  void wait();
+
+  /// A unit whose replicas have yet to add up.
+  [[nodiscard]] std::optional<int> incomplete_unit() const;
+
+  /// Compute has zeroed the parameter's gradient.
+  void note_zeroed(int param) { nonzero_[param] = false; }
+
+  /// After wait, and once compute has claimed all slots.
+  void zero();
+
+  double divisor;
+  double loss_scale = 1;
+
+ private:
+  /// What a bucket's shard gradient holds.
+  enum class Content : std::uint8_t { sum, term, divided_term };
+
+  void complete(int bucket);
+  [[nodiscard]] Call call_for(int bucket, Collective collective, ConstView input,
+                              bool divides) const;
+
+  Shards& shards_;
+  std::vector<Content> contents_;  ///< By bucket.
+  std::vector<bool> nonzero_;      ///< By parameter.
+  std::vector<Slot> summed_;       ///< By bucket with replicas. They have only their events.
+  SideStream scatter_stream_;
+  std::optional<SideStream> replica_stream_;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,60 @@
+#include "fsdp/shards.hpp"
+
+#include "tensor/company.hpp"
+
+namespace meshard::detail {
+
+Shards::Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, DeviceStream& passes)
+    : blueprint(model),
+      plan(model),
+      everyone(all),
+      device(all.runtime().device()),
+      compute(passes),
+      kernels(kernels::launcher_for(passes)),
+      buckets(plan.buckets.size()) {
+  for (const Plan::Lane& lane : plan.lanes) lanes.push_back(&group_along(mesh, lane.axes));
+  for (std::size_t index = 0; index < buckets.size(); ++index) {
+    const Axes& axes = plan.buckets[index].sum_axes;
+    if (!axes.empty()) buckets[index].replicas = &group_along(mesh, axes);
+  }
+  // One rank may be out of memory alone, and the others must not wait for it.
+  everyone.setup().all_or_none("allocating shards", [&] {
+    for (std::size_t index = 0; index < buckets.size(); ++index) {
+      const Plan::Bucket& planned = plan.buckets[index];
+      buckets[index].values = device.allocate(planned.shard_count, planned.policy.stored);
+    }
+  });
+  provide_grads();
+}
+
+void Shards::provide_grads() {
+  std::vector<std::shared_ptr<Allocation>> made(buckets.size());
+  everyone.setup().all_or_none("allocating gradients", [&] {
+    for (std::size_t index = 0; index < buckets.size(); ++index) {
+      const Plan::Bucket& planned = plan.buckets[index];
+      if (!planned.has_grads || buckets[index].grads) continue;
+      made[index] = device.allocate(planned.shard_count, planned.policy.reduce);
+    }
+  });
+  for (std::size_t index = 0; index < buckets.size(); ++index) {
+    if (made[index]) buckets[index].grads = made[index];
+  }
+}
+
+Plan::Piece Shards::piece(int param) const {
+  return plan.piece(blueprint, param, group_of(blueprint.params()[param].unit).members().self);
+}
+
+View Shards::value(int param) const {
+  const Plan::Piece own = piece(param);
+  return buckets[plan.params[param].bucket].values->view().slice(own.shard_offset, own.count);
+}
+
+View Shards::grad(int param) const {
+  const std::shared_ptr<Allocation>& grads = buckets[plan.params[param].bucket].grads;
+  if (!grads) return {nullptr, 0, blueprint.params()[param].policy.reduce, compute.device()};
+  const Plan::Piece own = piece(param);
+  return grads->view().slice(own.shard_offset, own.count);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/update.hpp"
+#include "meshard/optimizer.hpp"
+
+// What tells the optimizers apart. A parameter's steps count from 1.
+
+namespace meshard::detail {
+
+constexpr std::string_view step_name(const AdamWOptions& /*options*/) { return "AdamW::step"; }
+constexpr std::string_view step_name(const SgdOptions& /*options*/) { return "Sgd::step"; }
+
+inline int moments_for(const AdamWOptions& /*options*/) { return 2; }
+inline int moments_for(const SgdOptions& options) { return options.momentum != 0 ? 1 : 0; }
+
+void check_options(const AdamWOptions& options);
+void check_options(const SgdOptions& options);
+
+kernels::AdamWStep constants_for(const AdamWOptions& options, std::int64_t step);
+kernels::SgdStep constants_for(const SgdOptions& options, std::int64_t step);
+
+}  // namespace meshard::detail
