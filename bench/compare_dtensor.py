@@ -6,12 +6,11 @@ Needs Open MPI, and: pip install -r bench/requirements.txt
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from peers import KEEP_HEAP, ROOT, mpirun
+from peers import KEEP_HEAP, ROOT, mpirun, print_ratios
 
 
 def main() -> None:
@@ -32,20 +31,14 @@ def main() -> None:
             ours = [str(args.bench), "redistribute", "-b", size, "-e", size, "--compare", "mpi"]
             mpirun(args.ranks, [*ours, "--json", str(report)], KEEP_HEAP)
             (result,) = json.loads(report.read_text())["results"]
-            times.setdefault("meshard", []).append(result["time_us"])
-            times.setdefault("MPI_Alltoallw", []).append(result["mpi_time_us"])
+            times.setdefault("meshard", []).append(result["time_us"] / 1000)
+            times.setdefault("MPI_Alltoallw", []).append(result["mpi_time_us"] / 1000)
             for name, environment in {"DTensor": {}, "DTensor, heap kept": KEEP_HEAP}.items():
                 peer = [sys.executable, str(ROOT / "bench" / "torch_dtensor.py"), str(args.side)]
                 rendezvous = f"{scratch}/ranks-{len(environment)}"
                 printed = mpirun(args.ranks, [*peer, rendezvous], environment)
-                times.setdefault(name, []).append(float(printed))
-
-    print(f"{'':20}{'ms':>9}{'over meshard':>14}{'range':>16}")
-    for name, each in times.items():
-        ratios = [theirs / own for theirs, own in zip(each, times["meshard"], strict=True)]
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        milliseconds = statistics.median(each) / 1000
-        print(f"{name:20}{milliseconds:9.2f}{statistics.median(ratios):14.2f}{spread:>16}")
+                times.setdefault(name, []).append(float(printed) / 1000)
+    print_ratios(times)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""How the comparisons launch meshard and its peers."""
+"""How the comparisons launch meshard and its peers, and what they print."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -27,3 +28,12 @@ def mpirun(ranks: int, command: list[str], environment: dict[str, str]) -> str:
     if job.returncode != 0:
         sys.exit(f"error: this failed with status {job.returncode}: {launch}")
     return job.stdout
+
+
+def print_ratios(milliseconds: dict[str, list[float]]) -> None:
+    """Print each library's median time, and its time over meshard's in the same round."""
+    print(f"{'':20}{'ms':>9}{'over meshard':>14}{'range':>16}")
+    for name, each in milliseconds.items():
+        ratios = [theirs / own for theirs, own in zip(each, milliseconds["meshard"], strict=True)]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{name:20}{median(each):9.2f}{median(ratios):14.2f}{spread:>16}")
