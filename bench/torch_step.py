@@ -8,11 +8,13 @@ import argparse
 import statistics
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import torch
 import torch.distributed as dist
+from torch.autograd.function import FunctionCtx
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch_ranks import join_ranks
@@ -32,24 +34,23 @@ class WriteGradients(torch.autograd.Function):
     """Hands its input on, and in backward writes this rank's number into every gradient."""
 
     @staticmethod
-    def forward(ctx: Any, carried: torch.Tensor, *params: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: FunctionCtx, carried: torch.Tensor, *params: torch.Tensor) -> torch.Tensor:
         ctx.params = params
         return carried.clone()
 
     @staticmethod
-    def backward(ctx: Any, *carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def backward(ctx: FunctionCtx, *carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return *carried, *(torch.full_like(param, dist.get_rank()) for param in ctx.params)
 
 
 class Unit(torch.nn.Module):
-    def __init__(self, shapes: list[Any], inner: list["Unit"]) -> None:
+    def __init__(self, shapes: Sequence[tuple[int, ...]], inner: list["Unit"]) -> None:
         super().__init__()
         self.own = torch.nn.ParameterList(torch.ones(shape) for shape in shapes)
         self.inner = torch.nn.Sequential(*inner)
 
     def forward(self, carried: torch.Tensor) -> torch.Tensor:
-        carried = WriteGradients.apply(carried, *self.own)  # type: ignore[no-untyped-call]
-        return cast(torch.Tensor, self.inner(carried))
+        return self.inner(WriteGradients.apply(carried, *self.own))
 
 
 def main() -> None:

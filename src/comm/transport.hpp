@@ -28,8 +28,8 @@ class Transport {
   /// only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
-  /// Collective. Does now what the first sum in that order would block for.
-  virtual void prepare(SumOrder /*order*/) {}
+  /// Collective. Does now what sums in that order, on streams, would block or allocate for.
+  virtual void prepare(SumOrder order) = 0;
 
   /// Local, when all members are idle. Throws if calls that were not compared yet differ.
   virtual void compare_calls() {}

@@ -24,6 +24,10 @@ class AcrossNodes {
     scratch.find(conveyor_.bytes());
   }
 
+  /// For a model's three streams and the caller's, whose calls may overlap. Needs the engine's
+  /// lock.
+  void expect_overlap() { scratch_.reserve(4, conveyor_.bytes()); }
+
   /// The call must stay where it is until the routine ends.
   Routine run(const Call& call, bool into_node_copy) {
     const bool is_short = opening_.can_carry(call);

@@ -105,6 +105,7 @@ bool HostTransport::Patience::is_over(int relays) {
 
 HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChannel& setup)
     : members_(members),
+      engine_(runtime.engine()),
       windows_(runtime.windows()),
       timeout_(runtime.settings().timeout),
       neighbourhood_(find_neighbours(runtime, members, setup)),
@@ -122,7 +123,7 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
   if (members.nodes.size() == 1) return;
   const std::vector<std::uint64_t> capacities =
       setup.gather(kMakingAGroup, rounds_.wire().capacity(Wire::Pattern::broadcast));
-  const Engine::Visit visit(runtime.engine());
+  const Engine::Visit visit(engine_);
   across_.emplace(rounds_, node_, members, setup.comm(), runtime.settings().chunk_bytes,
                   std::ranges::min(capacities), runtime.scratch());
 }
@@ -145,6 +146,12 @@ std::shared_ptr<Allocation> HostTransport::allocate(std::size_t count, DType dty
 
 std::shared_ptr<Allocation> HostTransport::allocate_node_copy(std::size_t count, DType dtype) {
   return pool_.allocate_node_copy(count, dtype);
+}
+
+void HostTransport::prepare(SumOrder /*order*/) {
+  if (!across_) return;
+  const Engine::Visit visit(engine_);
+  across_->expect_overlap();
 }
 
 void HostTransport::close(bool /*together*/) noexcept {

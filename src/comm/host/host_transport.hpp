@@ -21,6 +21,7 @@ class HostTransport final : public Transport {
   void launch(const Call& call, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
+  void prepare(SumOrder order) override;
   void compare_calls() override { rounds_.catch_up(); }
   void close(bool together) noexcept override;
 
@@ -49,6 +50,7 @@ class HostTransport final : public Transport {
                                    int relays) const;
 
   const Members& members_;
+  Engine& engine_;
   const Windows& windows_;
   Seconds timeout_;
   Neighbourhood neighbourhood_;

@@ -24,9 +24,15 @@ class ScratchPool {
         blocks_, [&](const Block& each) { return !each.in_use && each.bytes >= bytes; });
     if (block != blocks_.end()) return *block;
     block = std::ranges::find(blocks_, false, &Block::in_use);
-    Block& spare = block != blocks_.end() ? *block : blocks_.emplace_back();
-    spare = {std::make_unique_for_overwrite<std::byte[]>(bytes), bytes};  // NOLINT(*-c-arrays)
-    return spare;
+    return enlarge(block != blocks_.end() ? *block : blocks_.emplace_back(), bytes);
+  }
+
+  /// So that this many calls can run at once without allocating.
+  void reserve(std::size_t calls, std::size_t bytes) {
+    if (blocks_.size() < calls) blocks_.resize(calls);
+    for (Block& block : blocks_) {
+      if (!block.in_use && block.bytes < bytes) enlarge(block, bytes);
+    }
   }
 
   [[nodiscard]] std::size_t bytes() const {
@@ -36,6 +42,11 @@ class ScratchPool {
   }
 
  private:
+  static Block& enlarge(Block& block, std::size_t bytes) {
+    block = {std::make_unique_for_overwrite<std::byte[]>(bytes), bytes};  // NOLINT(*-c-arrays)
+    return block;
+  }
+
   std::deque<Block> blocks_;
 };
 
