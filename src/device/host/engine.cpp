@@ -10,8 +10,11 @@ namespace meshard::detail {
 namespace {
 
 // The progress thread may share its core with compute, so it naps where a caller would spin.
-constexpr std::chrono::microseconds kShortestNap{50};
-constexpr std::chrono::microseconds kLongestNap{2000};
+// A nap is a small share of the wait so far, or a link would run dry between two messages.
+Clock::duration nap_after(Clock::duration waited) {
+  using namespace std::chrono_literals;
+  return std::clamp<Clock::duration>(waited / 16, 50us, 2ms);
+}
 
 }  // namespace
 
@@ -89,16 +92,15 @@ bool Engine::idle() const {
 
 void Engine::serve() {
   std::unique_lock lock(mutex_);
-  std::chrono::microseconds nap = kShortestNap;
+  Clock::time_point stalled_since = Clock::now();
   while (!stopped_) {
     if (visitors_ > 0 || knocking_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
       wake_.wait(lock);
-      nap = kShortestNap;
+      stalled_since = Clock::now();
     } else if (advance(Poller::background)) {
-      nap = kShortestNap;
+      stalled_since = Clock::now();
     } else {
-      wake_.wait_for(lock, nap);
-      nap = std::min(nap * 2, kLongestNap);
+      wake_.wait_for(lock, nap_after(Clock::now() - stalled_since));
     }
   }
 }
