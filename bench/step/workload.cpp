@@ -10,7 +10,7 @@ namespace meshard::bench {
 namespace {
 
 // A prime, so that no misplaced shard goes unseen. With a rank's share, it is exact in bf16.
-constexpr std::size_t kPeriod = 61;
+constexpr std::size_t kStepPeriod = 61;
 constexpr int kShares = 64;
 
 Milliseconds thread_time() {
@@ -25,12 +25,12 @@ Milliseconds thread_time() {
 Workload::Workload(const Context& context, DType dtype, int data_rank, int data_size)
     : data_size_(data_size),
       on_gpu_(context.gpu().has_value()),
-      block_(kPeriod << (on_gpu_ ? 16 : 6)),
-      values_(context.allocate(block_ + kPeriod, DType::f32)),
-      grads_(context.allocate(block_ + kPeriod, dtype)) {
-  std::vector<float> numbers(block_ + kPeriod);
+      block_(kStepPeriod << (on_gpu_ ? 16 : 6)),
+      values_(context.allocate(block_ + kStepPeriod, DType::f32)),
+      grads_(context.allocate(block_ + kStepPeriod, dtype)) {
+  std::vector<float> numbers(block_ + kStepPeriod);
   for (std::size_t index = 0; index < numbers.size(); ++index) {
-    numbers[index] = static_cast<float>((index % kPeriod) + (data_rank % kShares));
+    numbers[index] = static_cast<float>((index % kStepPeriod) + (data_rank % kShares));
   }
   cast(numbers, values_);
   cast(values_, grads_);
@@ -48,7 +48,7 @@ void Workload::wait_for_device() const {
 void Workload::repeat(ConstView pattern, View into, std::size_t offset) const {
   for (std::size_t done = 0; done < into.count(); done += block_) {
     const View block = detail::clamp(into, done, block_);
-    cast(pattern.slice((offset + step_) % kPeriod, block.count()), block);
+    cast(pattern.slice((offset + step_) % kStepPeriod, block.count()), block);
   }
 }
 
@@ -64,7 +64,7 @@ void Workload::compare(ConstView view, std::size_t offset, float shift) {
     }
     cast(block, {numbers.data(), block.count()});
     for (std::size_t index = 0; index < block.count(); ++index) {
-      const float expected = static_cast<float>((offset + step_ + index) % kPeriod) + shift;
+      const float expected = static_cast<float>((offset + step_ + index) % kStepPeriod) + shift;
       if (!(std::abs(numbers[index] - expected) <= 1e-4F)) ++wrong;
     }
   }

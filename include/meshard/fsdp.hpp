@@ -67,7 +67,7 @@ class Fsdp final : public Stateful {
 
   [[nodiscard]] FsdpMemory memory() const;
 
-  /// As given, or as the memory budget allows.
+  /// As given, or as the memory budget allows, and below the number of units.
   [[nodiscard]] int prefetch() const;
 
   [[nodiscard]] std::vector<StateEntry> state_entries() override;

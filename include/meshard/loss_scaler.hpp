@@ -31,8 +31,9 @@ class LossScaler {
 
   [[nodiscard]] double scale() const;
 
-  /// Before each optimizer step. Waits for the norm of all the models' gradients, and says whether
-  /// it is finite. If not, it zeroes them, lowers the scale, and has the optimizers skip the step.
+  /// Before each optimizer step. Waits for the latest norm of all the models' gradients, and says
+  /// whether it is finite. If not, it zeroes them, lowers the scale, and has the optimizers skip
+  /// the step.
   bool update(const GradNorm& norm);
 
   /// The same for a step that does not clip. It measures the norm.

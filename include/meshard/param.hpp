@@ -42,9 +42,8 @@ class Param {
   /// between steps; to write at another time, call Fsdp::invalidate first.
   [[nodiscard]] View shard() const;
 
-  /// The piece's gradient, in the `reduce` dtype, at one address for life. It is empty if the
-  /// parameter was never trainable. It can be used from the end of backward until it is zeroed;
-  /// then the next backward overwrites it.
+  /// The piece's gradient, in the `reduce` dtype, at one address for life. It may be empty for a
+  /// frozen parameter. Read it from the end of backward on, and write it only until it is zeroed.
   [[nodiscard]] View shard_grad() const;
 
   /// The row-major index, in the part, of the piece's first element.

@@ -23,7 +23,8 @@ std::string_view hint_for(const Signature& first, const Signature& second) {
       first.collective == Collective::reduce_scatter_v) {
     return "; their lists of counts differ";
   }
-  return "; they are at different places in a model, or divide differently; they must run its "
+  return "; they are at different places in a model, or divide or clip differently; they must run "
+         "its "
          "passes in one order";
 }
 

@@ -64,6 +64,7 @@ struct Call {
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
   /// Set by a layer above, alike on all ranks, to divide an average by another number than theirs.
+  /// Other reductions only compare it.
   double divisor = 0;
   /// Set by a layer above that has no further use for the input.
   bool may_overwrite_input = false;

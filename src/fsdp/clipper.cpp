@@ -40,15 +40,19 @@ void Clipper::begin(Norm kind) {
 }
 
 void Clipper::measure(const Clipper& model) {
-  shards_.kernels.measure(shards_.compute, model.counted_pieces_, kind_, workspace_->view());
+  // Copies cannot raise a maximum, unless one of them has overflowed alone.
+  shards_.kernels.measure(shards_.compute,
+                          kind_ == Norm::max ? model.pieces_ : model.counted_pieces_, kind_,
+                          workspace_->view());
 }
 
-std::uint64_t Clipper::combine(GroupState& group) {
+std::uint64_t Clipper::combine(GroupState& group, double max_norm) {
   DeviceStream& compute = shards_.compute;
   group.submit({.collective = Collective::all_reduce,
                 .input = total(),
                 .output = total(),
                 .op = kind_ == Norm::two ? Op::sum : Op::max,
+                .divisor = max_norm,
                 .subject = "the gradient norm"},
                &compute);
   const std::size_t place = measured_ % GradNorm::kKept;

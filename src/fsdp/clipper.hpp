@@ -23,7 +23,7 @@ class Clipper {
   void begin(Norm kind);
   void measure(const Clipper& model);
   /// Returns the norm's number.
-  std::uint64_t combine(GroupState& group);
+  std::uint64_t combine(GroupState& group, double max_norm);
   void clip(const Clipper& model, double max_norm);
 
   [[nodiscard]] double norm(std::uint64_t number) const;

@@ -52,13 +52,14 @@ void Gatherer::start(std::span<const int> units) {
 View Gatherer::flat(int bucket) const {
   const Plan::Bucket& planned = shards_.plan.buckets[bucket];
   if (planned.in_place) return shards_.buckets[bucket].values->view();
-  if (planned.count == 0) return {nullptr, 0, planned.policy.param, shards_.compute.device()};
   return slots_[schedule.slot_of(planned.unit)].at(planned.gather_offset, planned.count,
                                                    planned.policy.param);
 }
 
 View Gatherer::value(int param) {
-  const int slot = schedule.slot_of(shards_.blueprint.params()[param].unit);
+  const Blueprint::Param& described = shards_.blueprint.params()[param];
+  if (described.room == 0) return {nullptr, 0, described.policy.param, shards_.compute.device()};
+  const int slot = schedule.slot_of(described.unit);
   if (slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);
   return shards_.part_in(flat(shards_.plan.params[param].bucket), param);
 }

@@ -47,10 +47,12 @@ GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm
 
   first.clipper.begin(options.norm);
   for (std::size_t index = 0; index < count; ++index) first.clipper.measure(parts(index).clipper);
-  const std::uint64_t number = first.clipper.combine(group);
-  for (std::size_t index = 0; index < count; ++index)
+  GradNorm norm = Model::name_norm(model_at(0), first.clipper.combine(group, max_norm));
+  for (std::size_t index = 0; index < count; ++index) {
     first.clipper.clip(parts(index).clipper, max_norm);
-  return Model::name_norm(model_at(0), number);
+    model_at(index)->measured_by = Model::id_of(norm);
+  }
+  return norm;
 }
 
 }  // namespace detail

@@ -54,6 +54,7 @@ struct LossScaler::State {
   State& operator=(const State&) = delete;
 
   ~State() {
+    for (const auto& model : models) model->spoil_unreduced();
     scale = 1;
     announce(Verdict::no_scaler);
   }
@@ -104,7 +105,20 @@ bool LossScaler::update() {
 
 bool LossScaler::update(const GradNorm& norm) {
   State& state = Access::state(*this);
-  for (const auto& model : state.models) model->between_steps("LossScaler::update");
+  for (const auto& model : state.models) {
+    model->between_steps("LossScaler::update");
+    if (model->measured_by != detail::Model::id_of(norm)) {
+      detail::fail(ErrorCode::misuse,
+                   "LossScaler::update needs the latest norm of all its models' present gradients; "
+                   "clip them together, or call update() without a norm");
+    }
+  }
+  if (std::ranges::none_of(state.models,
+                           [](const auto& model) { return model->verdict == Verdict::awaited; })) {
+    detail::fail(ErrorCode::misuse,
+                 "LossScaler::update was called without new gradients; call it once a step, after "
+                 "Fsdp::finish_backward");
+  }
   if (std::isfinite(norm.get())) {
     if (++state.good_steps == state.options.growth_interval) {
       state.good_steps = 0;

@@ -50,8 +50,8 @@ Model::Built& Model::running(std::string_view call) {
   built_->shards.compute.refuse_capture(call);
   if (spoilt_by_) {
     fail(ErrorCode::misuse,
-         "{} was called after the backward pass of {} threw, which left the gradients incomplete; "
-         "if it threw on all ranks, call Fsdp::zero_grad to go on",
+         "{} was called after the backward pass of {} threw or lost its LossScaler, which left the "
+         "gradients incomplete; if that happened on all ranks, call Fsdp::zero_grad to go on",
          call, label(*spoilt_by_));
   }
   return *built_;
@@ -117,7 +117,7 @@ void Model::begin_pass(int unit, bool backward) {
       throw;
     }
     last_backward_ = unit;
-    if (verdict != Verdict::no_scaler) verdict = Verdict::awaited;
+    note_new_gradients();
   }
   passes_.push_back({unit, backward});
 }
@@ -222,21 +222,45 @@ void Model::give_gradients(int bucket) {
 void Model::finish_backward() {
   Built& parts = between_passes("Fsdp::finish_backward");
   parts.reducer.finish();
-  unreduced_ = parts.reducer.unreduced_unit();
   parts.gatherer.schedule.end_backward();
-  // Otherwise another microbatch follows, with the same values.
-  if (parts.reducer.sync == GradSync::all) parts.gatherer.expire();
+  if (parts.reducer.sync == GradSync::all) {
+    unreduced_.reset();
+    parts.gatherer.expire();
+  } else if (last_backward_) {
+    // Another microbatch follows, with the same values.
+    unreduced_ = last_backward_;
+  }
+  note_new_gradients();
+  ++phases_;
   last_backward_.reset();
 }
 
 void Model::zero_grad() {
-  if (passes_.empty()) spoilt_by_.reset();
+  if (passes_.empty() && spoilt_by_) {
+    // Or this rank's next step would be reduced with the others' present one.
+    built_->shards.everyone.setup().agree(
+        "Fsdp::zero_grad after an exception",
+        fmt::format("dropped the gradients of {} in phase {}", label(*spoilt_by_), phases_ + 1));
+    spoilt_by_.reset();
+  }
   Built& parts = between_passes("Fsdp::zero_grad");
   parts.reducer.zero();
-  parts.gatherer.schedule.end_backward();
-  if (last_backward_ || unreduced_) parts.gatherer.expire();
+  if (last_backward_ || unreduced_) {
+    parts.gatherer.schedule.end_backward();
+    parts.gatherer.expire();
+  }
+  measured_by = {};
   last_backward_.reset();
   unreduced_.reset();
+}
+
+void Model::note_new_gradients() {
+  if (verdict != Verdict::no_scaler) verdict = Verdict::awaited;
+  measured_by = {};
+}
+
+void Model::spoil_unreduced() noexcept {
+  if (!spoilt_by_) spoilt_by_ = last_backward_ ? last_backward_ : unreduced_;
 }
 
 GradNorm Model::name_norm(std::shared_ptr<Model> model, std::uint64_t number) {

@@ -65,7 +65,14 @@ class Model : public std::enable_shared_from_this<Model> {
 
   static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);
 
+  using NormId = std::pair<const Model*, std::uint64_t>;
+  static NormId id_of(const GradNorm& norm) { return {norm.model_.get(), norm.number_}; }
+
+  /// Gradients that are not fully reduced can then only be zeroed.
+  void spoil_unreduced() noexcept;
+
   Verdict verdict = Verdict::no_scaler;
+  NormId measured_by{};  ///< The last norm of the present gradients.
 
  private:
   struct OpenPass {
@@ -74,6 +81,7 @@ class Model : public std::enable_shared_from_this<Model> {
   };
 
   Built& running(std::string_view call);
+  void note_new_gradients();
   void give_gradients(int bucket);
   [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }
 
@@ -86,6 +94,7 @@ class Model : public std::enable_shared_from_this<Model> {
   std::optional<int> last_backward_;  ///< Of an unfinished phase.
   std::optional<int> unreduced_;
   std::optional<int> spoilt_by_;
+  std::uint64_t phases_ = 0;
 };
 
 /// The library's way into a Param.

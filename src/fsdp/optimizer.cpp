@@ -105,17 +105,16 @@ Optimizer<Options>::~Optimizer() = default;
 
 template <class Options>
 void Optimizer<Options>::step() {
-  using Verdict = detail::Model::Verdict;
   constexpr std::string_view kCall = detail::step_name(Options());
   State& state = Access::state(*this);
   detail::Model::Built& parts = state.model->between_steps(kCall);
-  if (state.model->verdict == Verdict::awaited) {
+  if (state.model->verdict == detail::Model::Verdict::awaited) {
     detail::fail(
         ErrorCode::misuse,
         "{} was called on gradients that may have overflowed; call LossScaler::update first",
         kCall);
   }
-  if (state.model->verdict == Verdict::overflow) return;
+  if (state.model->verdict == detail::Model::Verdict::overflow) return;
   parts.gatherer.expire();
   state.provide_moments();
 

@@ -164,9 +164,9 @@ void check_budget(const Blueprint& blueprint, const Plan& plan) {
       plan.units, {}, [](const Plan::Unit& unit) { return unit.gather_bytes + unit.grad_bytes; });
   refuse(
       "the memory budget is {} ({} bytes), but with a prefetch of {} the model needs {} ({} "
-      "bytes); raise "
-      "the budget, shard over more ranks{}",
+      "bytes); {}raise the budget, shard over more ranks{}",
       describe_bytes(budget), budget, plan.prefetch, describe_bytes(needed), needed,
+      plan.prefetch > 0 ? "build it with a lower prefetch, " : "",
       largest == plan.units.end()
           ? ""
           : fmt::format(", or divide its largest, {}, which takes {} in a backward pass",

@@ -98,12 +98,6 @@ void Reducer::zero() {
   sums_.zero();
 }
 
-std::optional<int> Reducer::unreduced_unit() const {
-  const auto bucket = std::find(has_local_.begin(), has_local_.end(), true);
-  if (bucket == has_local_.end()) return sums_.incomplete_unit();
-  return shards_.plan.buckets[bucket - has_local_.begin()].unit;
-}
-
 void Reducer::count_memory(FsdpMemory& memory) const {
   for (const Slot& slot : slots_) memory.pass_grads += bytes_in(slot.memory);
   for (const Slot& slot : locals_) memory.local_grads += bytes_in(slot.memory);

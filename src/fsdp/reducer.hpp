@@ -34,9 +34,6 @@ class Reducer {
   /// Outside passes. Drops all gradients, however far they have come.
   void zero();
 
-  /// A unit whose gradients are not fully reduced.
-  [[nodiscard]] std::optional<int> unreduced_unit() const;
-
   void count_memory(FsdpMemory& memory) const;
   [[nodiscard]] ShardSums& sums() { return sums_; }
 

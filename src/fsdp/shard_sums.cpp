@@ -33,7 +33,7 @@ Call ShardSums::call_for(int bucket, Collective collective, ConstView input, boo
           .output = shards_.buckets[bucket].grads->view(),
           .op = divides ? Op::avg : Op::sum,
           .order = shards_.blueprint.options().order,
-          .divisor = divides ? divisor * loss_scale * planned.repeats : 0,
+          .divisor = divisor * loss_scale * planned.repeats,
           .subject = shards_.label(planned.unit)};
 }
 
@@ -82,17 +82,13 @@ void ShardSums::complete(int bucket) {
 
 void ShardSums::complete_all() {
   for (int bucket = 0; bucket < std::ssize(contents_); ++bucket) complete(bucket);
+  // The application may now write to any of them, also to one that no pass has reached.
+  for (std::size_t param = 0; param < nonzero_.size(); ++param)
+    nonzero_[param] = shards_.blueprint.params()[param].trainable;
 }
 
 void ShardSums::wait() {
   for (Slot& slot : summed_) slot.claim(shards_.compute);
-}
-
-std::optional<int> ShardSums::incomplete_unit() const {
-  for (std::size_t bucket = 0; bucket < contents_.size(); ++bucket) {
-    if (contents_[bucket] != Content::sum) return shards_.plan.buckets[bucket].unit;
-  }
-  return std::nullopt;
 }
 
 void ShardSums::zero() {

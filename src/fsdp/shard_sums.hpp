@@ -23,9 +23,6 @@ class ShardSums {
   /// Makes compute wait for the replicas' sums.
   void wait();
 
-  /// A unit whose replicas have yet to add up.
-  [[nodiscard]] std::optional<int> incomplete_unit() const;
-
   /// Compute has zeroed the parameter's gradient.
   void note_zeroed(int param) { nonzero_[param] = false; }
 

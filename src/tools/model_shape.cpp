@@ -72,6 +72,11 @@ Shapes read_shapes(const std::string& path) {
     const bool is_mask = name.ends_with(".attn.masked_bias") ||
                          (name.ends_with(".attn.bias") && stored.shape.size() == 4);
     const bool has_floats = stored.dtype_name.starts_with("F") || stored.dtype_name == "BF16";
+    // Counters and position ids are small. Anything larger is a quantised weight.
+    if (!has_floats && !is_mask && element_count(stored.shape) > 1 << 16) {
+      detail::refuse("{} holds \"{}\" as {}; only a model of floats can be planned", path, name,
+                     stored.dtype_name);
+    }
     if (has_floats && !is_mask) all[name] = stored.shape;
   }
   if (all.empty()) detail::refuse("{} holds no tensor of floats", path);
@@ -112,10 +117,11 @@ ModelShape into_units(const Shapes& shapes) {
   bool has_own_head = false;
   for (const auto& [name, shape] : shapes) {
     const ModelShape::Param param = {name, shape, tp_dim_of(name, shape)};
-    has_own_head = has_own_head || names_any(name, {"lm_head."});
+    const bool is_head = names_any(name, {"lm_head.", "embed_out."});
+    has_own_head = has_own_head || is_head;
     if (const std::optional layer = layer_of(name)) {
       layers[*layer].push_back(param);
-    } else if (names_any(name, {"embed", "wte.", "wpe."})) {
+    } else if (!is_head && names_any(name, {"embed", "wte.", "wpe."})) {
       if (names_any(name, {"wte.", "embed_tokens."})) model.tied = embedding.params.size();
       embedding.params.push_back(param);
     } else {

@@ -106,7 +106,7 @@ Answer answer_for(const PlanFlags& flags) {
 
 /// A row for each pass, with the gathers that start before it and the reductions after it.
 Table schedule_table(const Answer& schedule) {
-  constexpr std::size_t kMostRows = 40;
+  constexpr std::size_t kMostPasses = 40;
   Table rows = {{"starts gathering", "pass", "then starts"}};
   std::vector<std::string> gathers;
   for (const Answer& event : schedule) {
@@ -120,7 +120,7 @@ Table schedule_table(const Answer& schedule) {
       rows.back()[2] += (rows.back()[2].empty() ? "" : ", ") + text;
     }
   }
-  if (rows.size() <= kMostRows) return rows;
+  if (rows.size() <= kMostPasses) return rows;
   // The middle of forward, and of backward, repeats itself.
   const auto half = static_cast<std::ptrdiff_t>(rows.size() / 2);
   for (const std::ptrdiff_t first : {half + 1, std::ptrdiff_t{1}}) {

@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <numeric>
 
 #include "fsdp/helpers.hpp"
 #include "support/array.hpp"
@@ -108,9 +109,8 @@ TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
 }
 
 TEST_P(Allocations, NoneInAStepAfterTheFirst) {
-  for (const DType dtype : {DType::f32, DType::bf16}) {
-    const Mesh mesh(context,
-                    {{"rep", dtype == DType::bf16 && size % 2 == 0 ? 2 : 1}, {"dp", kRest}});
+  for (const auto& [dtype, replicas] : {std::pair{DType::f32, 1}, {DType::bf16, 2}}) {
+    const Mesh mesh(context, {{"rep", std::gcd(size, replicas)}, {"dp", kRest}});
     Fsdp model(mesh, {.replicate = {"rep"}, .precision = {dtype}, .local_accumulation = true});
     std::vector<std::pair<Unit, Param>> layers;
     for (int index = 0; index < 5; ++index) {

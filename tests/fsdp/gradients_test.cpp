@@ -186,5 +186,82 @@ TEST_F(Gradients, ThatNoLossScaleMendsAreAnError) {
   EXPECT_TRUE(refused({"backoff"}, [&] { LossScaler(model, {.backoff = 2}); }));
 }
 
+TEST_F(Gradients, AScalerTakesOnlyTheLatestNormOfAllItsModels) {
+  make({.precision = {DType::f16}});
+  Fsdp other(flat_mesh(context));
+  other.build();
+  std::optional scaler = LossScaler({&model, &other});
+  backward(1, 1);
+  const GradNorm old = clip_grad_norm({&model, &other}, 1);
+  backward(HUGE_VAL, 1);
+  for (const GradNorm& norm : {old, other.clip_grad_norm(1)}) {
+    EXPECT_TRUE(fails(ErrorCode::misuse, {"the latest norm"}, [&] { scaler->update(norm); }));
+  }
+  EXPECT_FALSE(scaler->update());
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"once a step"}, [&] { scaler->update(); }));
+
+  model.set_grad_sync(GradSync::shards);
+  backward(1, 1);
+  scaler.reset();
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"lost its LossScaler"}, [&] { backward(1, 1); }));
+}
+
+TEST_F(Gradients, ThatOnlyReachedTheShardsCannotBeUsedOnAnyMesh) {
+  make();
+  model.set_grad_sync(GradSync::shards);
+  backward(1, 1);
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"GradSync::all"}, [&] { std::ignore = a.shard_grad(); }));
+}
+
+TEST_F(Gradients, ZeroingThemKeepsNoOldCopyAlive) {
+  make({.precision = {DType::bf16}});
+  for (const double value : {1, 2}) {
+    set_value(a, ramp(a, value, 0));
+    unit.forward([&](const Pass& pass) { EXPECT_TRUE(holds(pass.value(a), ramp(a, value, 0))); });
+    model.zero_grad();
+  }
+}
+
+TEST_F(Gradients, ThatWereWrittenAfterBackwardAccumulateAlsoInASkippedUnit) {
+  make();
+  model.finish_backward();
+  write(piece_of(a, ramp(a, 10, 0)), a.shard_grad());
+  backward(1, 1);
+  EXPECT_TRUE(has_grad(a, ramp(a, 11, 0)));
+}
+
+TEST_F(Gradients, AnEmptyParameterIsEmptyOutsidePassesToo) {
+  unit = model.add_unit("u");
+  a = unit.add("a", {70});
+  b = unit.add("b", {0, 3});
+  model.build();
+  EXPECT_EQ(b.gathered().local().count(), 0U);
+}
+
+TEST_F(Gradients, AreNotDroppedOnOneRankAlone) {
+  NEEDS_RANKS(size > 1);
+  const Mesh mesh = flat_mesh(context);
+  model = Fsdp(mesh, {.replicate = {"dp"}});
+  unit = model.add_unit("u");
+  model.build();
+  if (rank > 0) backward(0, 0);
+  EXPECT_TRUE(refused({"mine"}, [&] {
+    unit.backward([](const Pass& /*pass*/) { throw Error(ErrorCode::invalid_argument, "mine"); });
+  }));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"in phase 1", "in phase 2"}, [&] { model.zero_grad(); }));
+}
+
+TEST_F(Gradients, ADivisorThatDiffersInsideAReplicaIsAnError) {
+  NEEDS_HOST("GPUs compare calls when the context ends");
+  NEEDS_RANKS(size == 4);
+  const Mesh mesh(context, {{"rep", 2}, {"dp", 2}});
+  model = Fsdp(mesh, {.replicate = {"rep"}});
+  unit = model.add_unit("u");
+  a = unit.add("a", {70});
+  model.build();
+  model.set_grad_divisor(10 + mesh.coordinate("dp"));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"divide or clip differently"}, [&] { backward(1, 0); }));
+}
+
 }  // namespace
 }  // namespace meshard::test

@@ -59,6 +59,12 @@ TEST(PlanCommand, PrintsTablesAndRefusesBadInput) {
   EXPECT_TRUE(
       stops({TOOL, "plan", "llama-9b", "--mesh", "dp=2"}, {"no model \"llama-9b\"", "llama-8b"}));
   EXPECT_TRUE(stops({TOOL, "plan", "llama-8b", "--mesh", "dp"}, {"needs a size"}));
+  Scratch folder;
+  const std::string quantised =
+      folder.put("q.safetensors",
+                 safetensors(R"({"w":{"dtype":"I8","shape":[70000],"data_offsets":[0,70000]}})",
+                             std::string(70000, '\0')));
+  EXPECT_TRUE(stops({TOOL, "plan", quantised, "--mesh", "dp=2"}, {"\"w\" as I8"}));
 }
 
 }  // namespace
