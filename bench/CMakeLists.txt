@@ -11,7 +11,7 @@ if(NOT MESHARD_KERNELS_ONLY)
   find_package(CLI11 2 REQUIRED)
   meshard_benchmark(meshard-bench
     facts.cpp main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
-    ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
+    checkpoint/checkpoint.cpp ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
     collectives/job.cpp collectives/mpi_peer.cpp collectives/options.cpp collectives/pattern.cpp
     collectives/peer.cpp collectives/report.cpp collectives/sweep.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)

@@ -79,6 +79,11 @@ void print_run(const Json& report) {
   }
 }
 
+double median_of(std::vector<double> times) {
+  std::ranges::sort(times);
+  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
 void check_writable(const std::string& path) {
   if (!path.empty() && !std::ofstream(path, std::ios::app)) refuse_file(path);
 }

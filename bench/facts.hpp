@@ -15,6 +15,8 @@ Json describe_run(const Context& context);
 /// Those, as lines of comment.
 void print_run(const Json& report);
 
+double median_of(std::vector<double> times);
+
 /// Both do nothing for an empty path. The check leaves the file as it is.
 void check_writable(const std::string& path);
 void write_json(const Json& report, const std::string& path);

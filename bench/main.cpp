@@ -1,21 +1,35 @@
 // meshard-bench: starts MPI, and runs the benchmark that the first argument names.
 
+#include "checkpoint/checkpoint.hpp"
 #include "collectives/options.hpp"
 #include "collectives/sweep.hpp"
 #include "step/step.hpp"
 
+namespace ms = meshard;
+
+namespace {
+
+void run_named(const ms::Context& context, std::string_view name, int argc, char** argv) {
+  if (name == "step") {
+    ms::bench::run_step_bench(context, argc - 1, argv + 1);
+  } else if (name == "checkpoint") {
+    ms::bench::run_checkpoint_bench(context, argc - 1, argv + 1);
+  } else {
+    ms::bench::run_collective_bench(context, argc, argv);
+  }
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-exception-escape): ms::run catches what its body throws.
 int main(int argc, char** argv) {
-  namespace ms = meshard;
-  const bool is_step = argc > 1 && std::string_view(argv[1]) == "step";
+  const std::string_view name = argc > 1 ? argv[1] : "";
   // MPI is fastest at the lowest thread level.
-  int level = is_step ? ms::bench::prepare_mpi_for_step(argc, argv) : MPI_THREAD_SINGLE;
+  int level = name == "step" ? ms::bench::prepare_mpi_for_step(argc, argv) : MPI_THREAD_SINGLE;
   MPI_Init_thread(&argc, &argv, level, &level);
-  const auto bench = [&](const ms::Context& context) {
-    is_step ? ms::bench::run_step_bench(context, argc - 1, argv + 1)
-            : ms::bench::run_collective_bench(context, argc, argv);
-  };
-  const int status = ms::run(
-      argc, argv, bench, {.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn});
+  const int status =
+      ms::run(argc, argv, [&](const ms::Context& context) { run_named(context, name, argc, argv); },
+              {.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn});
   MPI_Finalize();
   return status;
 }

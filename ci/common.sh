@@ -33,7 +33,7 @@ install_packages() {
 
 install_build_packages() {
   local packages=(g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libfmt-dev libgtest-dev
-    libhwy-dev libopenblas-dev nlohmann-json3-dev)
+    libhwy-dev libopenblas-dev libxxhash-dev nlohmann-json3-dev)
   # A site's own CMake and MPI, from modules for instance, come before the distribution's.
   command -v cmake >/dev/null || packages+=(cmake)
   case "$(command -v mpicxx || true)" in
@@ -48,9 +48,9 @@ allow_any_mpirun() {
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
-# Takes further CMake options.
+# Takes further CMake options. Most of a build's time goes to headers, which unity sources share.
 configure() {
-  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING "$@"
+  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@"
 }
 
 # Takes the targets to build.

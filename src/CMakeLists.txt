@@ -41,15 +41,32 @@ endif()
 
 # What the meshard command needs too, without MPI.
 meshard_part(meshard-offline
-  checkpoint/catalog.cpp
-  checkpoint/file.cpp
-  checkpoint/safetensors.cpp
+  checkpoint/files/blocks.cpp
+  checkpoint/files/catalog.cpp
+  checkpoint/files/checksum.cpp
+  checkpoint/files/disk.cpp
+  checkpoint/files/draft.cpp
+  checkpoint/files/file.cpp
+  checkpoint/files/file_plan.cpp
+  checkpoint/files/folder.cpp
+  checkpoint/files/json_file.cpp
+  checkpoint/files/manifest.cpp
+  checkpoint/files/progress_line.cpp
+  checkpoint/files/safetensors.cpp
+  checkpoint/files/steps.cpp
+  checkpoint/files/torch_shards.cpp
+  checkpoint/files/verify.cpp
   fsdp/blueprint.cpp
   fsdp/gather_schedule.cpp
   fsdp/plan.cpp
   fsdp/roles.cpp
 )
-target_link_libraries(meshard-offline PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(meshard-offline PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxHash)
+include(CheckLibraryExists)
+check_library_exists("${xxHash_LINK_LIBRARIES}" XXH3_64bits_update_dispatch "" MESHARD_XXH_DISPATCHES)
+if(MESHARD_XXH_DISPATCHES AND EXISTS ${xxHash_INCLUDEDIR}/xxh_x86dispatch.h)
+  target_compile_definitions(meshard-offline PRIVATE MESHARD_XXH_DISPATCH)
+endif()
 
 # A short call passes through all of these. As one source they inline, which takes a tenth off it.
 meshard_part(meshard-calls
@@ -100,8 +117,19 @@ meshard_part(meshard-distributed
   tensor/redistribution.cpp
   tensor/tensor_state.cpp
   tensor/whole.cpp
+  checkpoint/background_save.cpp
+  checkpoint/block_traffic.cpp
+  checkpoint/holding.cpp
+  checkpoint/inventory.cpp
   checkpoint/load.cpp
+  checkpoint/load_plan.cpp
+  checkpoint/notes.cpp
+  checkpoint/save.cpp
+  checkpoint/shard_copy.cpp
+  checkpoint/shares.cpp
+  checkpoint/source.cpp
   checkpoint/state_dict.cpp
+  checkpoint/whole_copy.cpp
   fsdp/clipper.cpp
   fsdp/fsdp.cpp
   fsdp/gatherer.cpp
@@ -141,5 +169,5 @@ else()
   target_link_libraries(meshard-without-cuda PRIVATE MPI::MPI_CXX)
   meshard_library(meshard PARTS ${local_parts} ${distributed_parts} meshard-without-cuda)
 endif()
-target_link_libraries(meshard PUBLIC MPI::MPI_CXX)
+target_link_libraries(meshard PUBLIC MPI::MPI_CXX PRIVATE PkgConfig::xxHash)
 add_library(meshard::meshard ALIAS meshard)

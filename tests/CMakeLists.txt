@@ -41,7 +41,9 @@ meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/messages_test.cpp comm/trial.cpp)
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
-meshard_mpi_test(checkpoint HOST SIMULATOR checkpoint/load_test.cpp)
+meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
+  checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
+  checkpoint/reshard_test.cpp checkpoint/state_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
   fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
@@ -96,8 +98,25 @@ if(MESHARD_WITH_CUDA)
   meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
 endif()
 
+# Saves on a disk that fails.
+meshard_test_code(disk-faults OBJECT checkpoint/disk_faults.cpp)
+target_link_options(disk-faults INTERFACE LINKER:--wrap=open,--wrap=pwrite,--wrap=ftruncate
+  LINKER:--wrap=fsync,--wrap=close,--wrap=mkdir,--wrap=rename,--wrap=unlink,--wrap=rmdir)
+meshard_test_code(save-fault-tests OBJECT checkpoint/faults_test.cpp)
+meshard_test_program(test-save-faults save-fault-tests disk-faults test-mpi-main test-machine-real
+  test-support meshard)
+meshard_register(save-faults
+  COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-save-faults> --gtest_brief=1)
+meshard_test_code(crashing-code OBJECT checkpoint/crashing_save.cpp)
+meshard_test_program(crashing-save crashing-code disk-faults GTest::gtest meshard)
+meshard_test(crashes checkpoint/crash_test.cpp)
+meshard_test_runs(crashes CRASHING_SAVE crashing-save)
+# ci/fuzz builds it. This is for the linter.
+meshard_test_code(fuzz-readers OBJECT EXCLUDE_FROM_ALL checkpoint/fuzz_readers.cpp)
+
 if(TARGET meshard-tool)
-  meshard_test(tools tools/layout_test.cpp tools/plan_test.cpp LINK nlohmann_json::nlohmann_json)
+  meshard_test(tools tools/checkpoint_test.cpp tools/layout_test.cpp tools/plan_test.cpp
+    LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(tools TOOL meshard-tool)
 endif()
 

@@ -22,7 +22,7 @@ std::vector<std::string> collective_names() {
       names.emplace_back(name_of(each));
     }
   }
-  names.insert(names.end(), {"redistribute", "step"});
+  names.insert(names.end(), {"redistribute", "step", "checkpoint"});
   return names;
 }
 

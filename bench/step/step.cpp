@@ -4,10 +4,10 @@
 
 #include <malloc.h>
 
-#include <CLI/CLI.hpp>
 #include <cstdlib>
 
 #include "../facts.hpp"
+#include "../flags.hpp"
 #include "core/deadline.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -51,15 +51,7 @@ std::optional<StepFlags> parse_step_flags(int argc, char** argv, const Context& 
   app.add_option("--compare", flags.compare, "Also time this library, in turn")
       ->check(CLI::IsMember({"mpi"}));
   app.add_option("--json", flags.json, "Also write the results to this file");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    if (context.rank() == 0) std::fputs(app.help().c_str(), stdout);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    detail::refuse("{}; see meshard-bench step --help", error.what());
-  }
-  return flags;
+  return parse_flags(app, argc, argv, context) ? std::optional(flags) : std::nullopt;
 }
 
 /// Nothing for a time that is to match the communication's.
@@ -82,8 +74,7 @@ struct StepTime {
 double median_of_slowest(std::vector<double> times) {
   MPI_Allreduce(MPI_IN_PLACE, times.data(), static_cast<int>(times.size()), MPI_DOUBLE, MPI_MAX,
                 MPI_COMM_WORLD);
-  std::ranges::sort(times);
-  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  return median_of(times);
 }
 
 /// They take turns. A first step warms up, and checks every gathered element.

@@ -19,6 +19,6 @@ target_link_libraries(meshard-gpt2-model
 target_compile_options(meshard-gpt2-model PRIVATE -fno-trapping-math)
 meshard_warnings(meshard-gpt2-model)
 
-add_executable(meshard-gpt2 main.cpp options.cpp report.cpp)
+add_executable(meshard-gpt2 checkpoints.cpp main.cpp options.cpp report.cpp)
 target_link_libraries(meshard-gpt2 PRIVATE meshard-gpt2-model CLI11::CLI11)
 meshard_warnings(meshard-gpt2)

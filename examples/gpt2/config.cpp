@@ -65,6 +65,8 @@ class Fields {
     }
   }
 
+  [[nodiscard]] std::string text() const { return json_.dump(); }
+
  private:
   [[nodiscard]] const Json* find(const char* key) const {
     const auto found = json_.find(key);
@@ -108,12 +110,29 @@ Config read_config(const std::filesystem::path& folder) {
       .norm_epsilon = fields.positive("layer_norm_epsilon", 1e-5F),
       .scale_attention = fields.flag("scale_attn_weights", true),
       .scale_attention_by_layer = fields.flag("scale_attn_by_inverse_layer_idx", false),
-      .tied_head = fields.flag("tie_word_embeddings", true)};
+      .tied_head = fields.flag("tie_word_embeddings", true),
+      .json = fields.text()};
   if (config.width % config.heads != 0) {
     bad_input("{}: n_embd {} cannot be divided among n_head {}", path.string(), config.width,
               config.heads);
   }
   return config;
+}
+
+std::string config_text(const Config& config) {
+  Json json = config.json.empty()
+                  ? Json{{"vocab_size", config.vocabulary}, {"n_positions", config.positions},
+                         {"n_embd", config.width},          {"n_inner", config.hidden},
+                         {"n_head", config.heads},          {"n_layer", config.layers},
+                         {"bos_token_id", nullptr},         {"eos_token_id", nullptr}}
+                  : Json::parse(config.json);
+  json["model_type"] = "gpt2";
+  json["architectures"] = Json::array({"GPT2LMHeadModel"});
+  // Or transformers would round the trained weights to the dtype of those that it began with.
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (json.contains(key)) json[key] = "float32";
+  }
+  return json.dump(2) + "\n";
 }
 
 }  // namespace gpt2

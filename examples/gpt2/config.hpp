@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 namespace gpt2 {
 
@@ -16,9 +17,13 @@ struct Config {
   bool scale_attention = true;
   bool scale_attention_by_layer = false;
   bool tied_head = true;
+  std::string json{};  ///< The file that it came from, if any.
 };
 
 /// Reads config.json in a Hugging Face folder.
 Config read_config(const std::filesystem::path& folder);
+
+/// A config.json with which transformers opens the trained model.
+std::string config_text(const Config& config);
 
 }  // namespace gpt2

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bad_input.hpp"
+#include "checkpoints.hpp"
 #include "config.hpp"
 #include "matrix.hpp"
 #include "model.hpp"
@@ -23,27 +24,30 @@ namespace {
 
 // Each pass gathers its unit, and prefetches the next. After a backward pass, the unit's gradient
 // is added to the shards while the next pass computes. Returns the mean loss of this rank's rows.
-double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int step, int microbatches,
+double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int microbatches,
                       double loss_scale) {
   double loss = 0;
   for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
-    const Batch& batch = tokens.batch(step, microbatch);
+    const Batch& batch = tokens.batch(microbatch);
     // Replicas need to add their shards' gradients up only once.
     fsdp.set_grad_sync(microbatch + 1 < microbatches ? ms::GradSync::shards : ms::GradSync::all);
     loss += model.forward(batch) / microbatches;
     model.backward(batch, loss_scale);
     fsdp.finish_backward();
   }
+  tokens.next_step();
   return loss;
 }
 
-void train(const ms::Context& context, const Options& options) {
+void train(const ms::Context& context, const Options& options,
+           const std::optional<std::filesystem::path>& checkpoint) {
   // A mesh lays the ranks out on named axes, and gives a group of ranks for each. Those along "dp"
   // divide the batch and the model, those along "rep" only the batch, and those along "tp" the MLP.
   const ms::Mesh mesh(context, options.mesh);
   const ms::Group world = context.world();
 
-  const Config config = options.weights ? read_config(*options.weights) : Config{};
+  const std::optional origin = checkpoint ? checkpoint : options.weights;
+  const Config config = origin ? read_config(*origin) : Config{};
   const BatchShape shape = choose_batch_shape(options, config, mesh);
   Tokens tokens(options, config, shape, world);
 
@@ -58,13 +62,6 @@ void train(const ms::Context& context, const Options& options) {
   // The mean over the microbatches of all ranks.
   fsdp.set_grad_divisor(static_cast<double>(shape.global_rows) / shape.rows);
 
-  // No rank ever holds the whole model, not even to fill it.
-  if (options.weights) {
-    load_weights(fsdp, config, *options.weights, world);
-  } else {
-    randomize_weights(fsdp);
-  }
-
   ms::AdamW optimizer(
       fsdp, {.learning_rate = options.learning_rate, .weight_decay = options.weight_decay});
   for (const ms::Param& param : fsdp.params()) {
@@ -75,11 +72,23 @@ void train(const ms::Context& context, const Options& options) {
   if (options.param_dtype == ms::DType::f16)
     scaler.emplace(fsdp, ms::LossScalerOptions{.scale = 1024});
 
+  // No rank ever holds the whole model, not even to fill it or to save it.
+  Checkpoints checkpoints(options, config, shape,
+                          {fsdp, optimizer, scaler ? &*scaler : nullptr, tokens}, world);
+  int done = 0;
+  if (checkpoint) {
+    done = checkpoints.resume(*checkpoint);
+  } else if (options.weights) {
+    load_weights(fsdp, *options.weights, world);
+  } else {
+    randomize_weights(fsdp);
+  }
+
   Report report(context, options, shape);
-  report.start(fsdp, tokens.describe());
-  for (int step = 1; step <= options.steps; ++step) {
-    double loss = find_gradients(fsdp, model, tokens, step, options.microbatches,
-                                 scaler ? scaler->scale() : 1);
+  report.start(origin ? origin->string() : "built-in model", fsdp, tokens.describe(), done);
+  for (int step = done + 1; step <= options.steps; ++step) {
+    double loss =
+        find_gradients(fsdp, model, tokens, options.microbatches, scaler ? scaler->scale() : 1);
     const ms::GradNorm norm = fsdp.clip_grad_norm(options.clip);
 
     // The same groups serve the application's own collectives. This one is in place, and blocking.
@@ -91,20 +100,24 @@ void train(const ms::Context& context, const Options& options) {
       report.diverged(step, loss, norm.get());
     if (scaler && !scaler->update(norm)) {
       report.skipped(step, scaler->scale());
-      continue;
+    } else {
+      optimizer.step();
+      report.step(step, loss, norm.get());
     }
-    optimizer.step();
-    report.step(step, loss, norm.get());
+    checkpoints.after_step(step);
   }
-  report.finish(fsdp, optimizer);
+  report.finish(fsdp, optimizer, checkpoints.finish());
 }
 
 void start(const ms::Context& context, int argc, char** argv) {
-  const std::optional options = parse_options(argc, argv, context);
+  std::optional options = parse_options(argc, argv, context);
+  const std::optional checkpoint =
+      options ? find_checkpoint(*options, context.world()) : std::nullopt;
+  if (checkpoint) options = parse_options(argc, argv, context, read_saved_flags(*checkpoint));
   if (!options) return;
   choose_blas_threads();
   try {
-    train(context, *options);
+    train(context, *options, checkpoint);
   } catch (const std::bad_alloc&) {
     bad_input("out of memory for the activations; lower --batch or --seq");
   }

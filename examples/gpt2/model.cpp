@@ -15,7 +15,7 @@ namespace {
 meshard::Param head_table(const meshard::Unit& head, const Embedding& embedding,
                           const Config& config) {
   if (!config.tied_head) return head.add("lm_head.weight", {config.vocabulary, config.width});
-  head.uses(embedding.token_table());
+  head.uses(embedding.token_table(), "lm_head.weight");
   return embedding.token_table();
 }
 
@@ -30,11 +30,12 @@ float attention_scale(const Config& config, int layer) {
 // Units are added in the order of forward, which is the order that meshard prefetches in.
 Model::Model(meshard::Fsdp& fsdp, const meshard::Mesh& mesh, const Config& config, BatchShape shape)
     : tp_(mesh),
-      embedding_unit_(fsdp.add_unit("embedding", {.prefix = ""})),
+      embedding_unit_(fsdp.add_unit("embedding", {.prefix = "transformer."})),
       embedding_(embedding_unit_, config.vocabulary, config.positions, config.width, shape),
       layers_(add_layers(fsdp, config, shape)),
       head_unit_(fsdp.add_unit("head", {.prefix = ""})),
-      final_norm_(head_unit_, "ln_f", shape.tokens(), config.width, config.norm_epsilon),
+      final_norm_(head_unit_, "transformer.ln_f", shape.tokens(), config.width,
+                  config.norm_epsilon),
       unembedding_(head_table(head_unit_, embedding_, config)),
       loss_(shape.tokens()),
       stream_(shape.tokens(), config.width),
@@ -46,8 +47,8 @@ std::vector<Model::Layer> Model::add_layers(meshard::Fsdp& fsdp, const Config& c
                                             BatchShape shape) const {
   std::vector<Layer> layers;
   for (int layer = 0; layer < config.layers; ++layer) {
-    // A unit's name is the prefix of its parameters' names, as in "h.0.ln_1.weight".
-    const meshard::Unit unit = fsdp.add_unit("h." + std::to_string(layer));
+    // A unit's name is the prefix of its parameters' names, as in "transformer.h.0.ln_1.bias".
+    const meshard::Unit unit = fsdp.add_unit("transformer.h." + std::to_string(layer));
     layers.push_back({.unit = unit, .block = Block(unit, config, shape, layer, tp_)});
   }
   return layers;

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <iterator>
 #include <limits>
+#include <sstream>
 #include <string>
 
 #include "bad_input.hpp"
@@ -70,8 +72,11 @@ meshard::Device device_in(int argc, char** argv) {
   return device == "cuda" ? meshard::Device::cuda : meshard::Device::host;
 }
 
-std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context) {
+std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context,
+                                     const std::string& saved) {
   Options options;
+  std::string save;
+  std::string resume;
   std::string weights;
   std::string tokens;
   std::string text;
@@ -95,6 +100,18 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
       ->type_name("FILE")
       ->check(not_empty())
       ->excludes(tokens_flag);
+  CLI::Option* save_flag = app.add_option("--save", save, "Writes DIR/step-N at the end")
+                               ->type_name("DIR")
+                               ->check(not_empty());
+  app.add_option("--save-every", options.save_every, "Also after every K steps, in the background")
+      ->transform(whole_number(1))
+      ->needs(save_flag);
+  app.add_option("--keep", options.keep, "Deletes all but the last N of those [keeps all]")
+      ->transform(whole_number(1))
+      ->needs(save_flag);
+  app.add_option("--resume", resume, "Goes on from a step-N, or from the newest in DIR")
+      ->type_name("DIR")
+      ->check(not_empty());
   app.add_option("--steps", steps, "The step to stop after [200; with --weights, 20]")
       ->transform(whole_number(0));
   app.add_option("--batch", options.batch, "Rows for all ranks together [8, rounded up to divide]")
@@ -118,8 +135,11 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
       ->type_name("TEXT")
       ->check(CLI::IsMember({"host", "cuda"}));
   app.allow_extras();
+  std::istringstream words(saved);
+  std::vector<std::string> arguments(std::istream_iterator<std::string>{words}, {});
+  arguments.insert(arguments.end(), argv + 1, argv + argc);
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::CallForHelp&) {
     if (context.rank() == 0) std::fputs(app.help().c_str(), stdout);
     return std::nullopt;
@@ -129,6 +149,8 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
 
   if (!app.remaining().empty()) bad_input("unknown argument {}; see --help", app.remaining()[0]);
   if (!weights.empty()) options.weights = weights;
+  if (!save.empty()) options.save = save;
+  if (!resume.empty()) options.resume = resume;
   if (!tokens.empty()) options.tokens = tokens;
   if (!text.empty()) options.text = text;
   options.steps = steps.value_or(options.weights ? 20 : 200);
@@ -137,6 +159,13 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   options.mesh = parse_mesh(mesh);
   options.param_dtype = meshard::parse_dtype(dtype);
   return options;
+}
+
+std::string flags_to_save(const Options& options, BatchShape shape) {
+  return fmt::format(
+      "--steps {} --batch {} --seq {} --lr {} --weight-decay {} --clip {} --param-dtype {}",
+      options.steps, shape.global_rows, shape.seq, options.learning_rate, options.weight_decay,
+      std::isfinite(options.clip) ? options.clip : 0, meshard::name_of(options.param_dtype));
 }
 
 BatchShape choose_batch_shape(const Options& options, const Config& config,

@@ -16,6 +16,10 @@ struct Options {
   std::optional<std::filesystem::path> weights;
   std::optional<std::filesystem::path> tokens;
   std::optional<std::filesystem::path> text;
+  std::optional<std::filesystem::path> save;
+  std::optional<std::filesystem::path> resume;
+  int save_every = 0;
+  std::optional<int> keep;
   int steps = 0;
   std::optional<int> batch;
   std::optional<int> seq;
@@ -31,7 +35,12 @@ struct Options {
 meshard::Device device_in(int argc, char** argv);
 
 /// Nothing if the user asked for help, which rank 0 has then printed.
-std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context);
+/// The command line overrides the `saved` flags.
+std::optional<Options> parse_options(int argc, char** argv, const meshard::Context& context,
+                                     const std::string& saved = {});
+
+/// Those that a resumed run should keep, whatever its defaults would be.
+std::string flags_to_save(const Options& options, BatchShape shape);
 
 /// Fills in the batch's defaults, and checks it against the model and the mesh.
 BatchShape choose_batch_shape(const Options& options, const Config& config,

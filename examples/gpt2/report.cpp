@@ -46,18 +46,23 @@ double mean(const std::vector<double>& values) {
 
 }  // namespace
 
-void Report::start(const meshard::Fsdp& fsdp, const std::string& data) {
+void Report::start(const std::string& origin, const meshard::Fsdp& fsdp, const std::string& data,
+                   int steps_done) {
   std::int64_t parameters = 0;
   for (const meshard::Param& param : fsdp.params()) {
     parameters += meshard::element_count(param.shape());
   }
   from_all_ranks(context_.world(), 0);
-  print(fmt::format("{}: {} parameters, ranks {}, nodes {}, batch {}, seq {}, {}",
-                    options_.weights ? options_.weights->string() : "built-in model", parameters,
-                    context_.size(), context_.node_count(), shape_.global_rows, shape_.seq,
-                    meshard::name_of(options_.param_dtype)));
+  print(fmt::format("{}: {} parameters, ranks {}, nodes {}, batch {}, seq {}, {}", origin,
+                    parameters, context_.size(), context_.node_count(), shape_.global_rows,
+                    shape_.seq, meshard::name_of(options_.param_dtype)));
   print("data: " + data);
-  waited_before_ = context_.time_waited();
+  if (steps_done > 0) {
+    print(fmt::format("resumed after step {}{}", steps_done,
+                      steps_done < options_.steps ? "" : "; raise --steps to train on"));
+  }
+  steps_before_ = steps_done;
+  waited_until_last_ = waited_before_ = context_.time_waited();
   started_ = last_step_ = Clock::now();
 }
 
@@ -65,8 +70,10 @@ void Report::step(int step, double loss, double norm) {
   const Clock::time_point now = Clock::now();
   const double rate =
       static_cast<double>(shape_.global_tokens()) / Seconds(now - last_step_).count();
-  const double left = Seconds(now - started_).count() / step * (options_.steps - step);
+  const double left =
+      Seconds(now - started_).count() / (step - steps_before_) * (options_.steps - step);
   last_step_ = now;
+  waited_until_last_ = context_.time_waited();
   print(fmt::format("step {} loss {:.6f} grad_norm {:.6f} tokens/s {:.1f} left {}", step, loss,
                     norm, rate, clock_time(left)));
 }
@@ -86,9 +93,11 @@ void Report::diverged(int step, double loss, double norm) const {
                                                   : "");
 }
 
-void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer) const {
+void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
+                    const std::optional<std::filesystem::path>& saved) const {
+  if (saved) print("saved " + saved->string());
   const Seconds elapsed = last_step_ - started_;
-  const Seconds waited = context_.time_waited() - waited_before_;
+  const Seconds waited = waited_until_last_ - waited_before_;
   const std::vector<double> resident = from_all_ranks(context_.world(), resident_bytes());
   const std::vector<double> waiting =
       from_all_ranks(context_.world(), elapsed > Seconds::zero() ? 100 * waited / elapsed : 0);

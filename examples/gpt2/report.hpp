@@ -17,14 +17,16 @@ class Report {
       : context_(context), options_(options), shape_(shape) {}
 
   /// Collective. Starts the clock when all ranks are ready.
-  void start(const meshard::Fsdp& fsdp, const std::string& data);
+  void start(const std::string& origin, const meshard::Fsdp& fsdp, const std::string& data,
+             int steps_done);
 
   void step(int step, double loss, double norm);
   void skipped(int step, double loss_scale);
   [[noreturn]] void diverged(int step, double loss, double norm) const;
 
   /// Collective.
-  void finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer) const;
+  void finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
+              const std::optional<std::filesystem::path>& saved) const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -35,9 +37,11 @@ class Report {
   const meshard::Context& context_;
   const Options& options_;
   BatchShape shape_;
+  int steps_before_ = 0;
   Clock::time_point started_;
   Clock::time_point last_step_;
   Seconds waited_before_{};
+  Seconds waited_until_last_{};
 };
 
 }  // namespace gpt2

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstring>
 #include <sstream>
 
 #include "bad_input.hpp"
@@ -33,12 +34,28 @@ std::string Tokens::describe() const {
       vocabulary_ > 256 ? "; this model has its own tokenizer, so use fetch.py and --tokens" : "");
 }
 
-const Batch& Tokens::batch(int step, int microbatch) {
-  const std::int64_t runs = (count_ - 1) / shape_.global_tokens();
-  const std::int64_t run = (step - 1) % runs;
+const Batch& Tokens::batch(int microbatch) {
   const std::int64_t row = shape_.first_row + (std::int64_t{microbatch} * shape_.rows);
-  read((run * shape_.global_tokens()) + (row * shape_.seq), window_);
+  read(start() + (row * shape_.seq), window_);
   return batch_;
+}
+
+meshard::Bytes Tokens::place() const {
+  const std::array numbers = {next_, count_};
+  const std::span bytes = std::as_bytes(std::span(numbers));
+  return {bytes.begin(), bytes.end()};
+}
+
+void Tokens::go_to(const meshard::Bytes& place) {
+  std::array<std::int64_t, 2> numbers{};
+  if (place.size() == sizeof(numbers)) std::memcpy(numbers.data(), place.data(), place.size());
+  if (numbers[1] != count_) {
+    bad_input(
+        "the checkpoint was trained on {} tokens, but {} has {}; give the same --tokens or --text, "
+        "or start on other data with --weights",
+        numbers[1], name_, count_);
+  }
+  next_ = numbers[0];
 }
 
 void Tokens::open(const Options& options) {

@@ -27,10 +27,18 @@ class Tokens {
   /// What the data is, for the user to read.
   [[nodiscard]] std::string describe() const;
 
-  /// Steps count from 1, and microbatches from 0. The batch is valid until the next call.
-  const Batch& batch(int step, int microbatch = 0);
+  /// Of the present step. It is valid until the next call.
+  const Batch& batch(int microbatch = 0);
+  void next_step() { next_ = start() + shape_.global_tokens(); }
+
+  /// For checkpoints. It holds for any batch and any ranks, but only for the same data.
+  [[nodiscard]] meshard::Bytes place() const;
+  void go_to(const meshard::Bytes& place);
 
  private:
+  [[nodiscard]] std::int64_t start() const {
+    return next_ + shape_.global_tokens() < count_ ? next_ : 0;
+  }
   void open(const Options& options);
   void check_format();
   void check_share(int ranks);
@@ -40,6 +48,7 @@ class Tokens {
   std::string name_;
   int token_bytes_ = 1;
   std::int64_t count_ = 0;
+  std::int64_t next_ = 0;
   int vocabulary_;
   BatchShape shape_;
   int rank_;

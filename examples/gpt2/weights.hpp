@@ -4,12 +4,10 @@
 
 #include <filesystem>
 
-#include "config.hpp"
-
 namespace gpt2 {
 
 /// Collective. Fills this rank's shards from a Hugging Face folder.
-void load_weights(meshard::Fsdp& fsdp, const Config& config, const std::filesystem::path& folder,
+void load_weights(meshard::Fsdp& fsdp, const std::filesystem::path& folder,
                   const meshard::Group& group);
 
 /// Fills this rank's shards at random. The model is the same on any number of ranks.

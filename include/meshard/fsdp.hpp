@@ -14,6 +14,10 @@
 
 namespace meshard {
 
+struct BufferOptions {
+  bool transient = false;  ///< It is no part of the state, as a cache or a table of constants.
+};
+
 /// A fully sharded data parallel model. Each rank keeps a shard of every unit, and whole units
 /// exist only around their passes. The application computes; this moves, casts and reduces.
 ///
@@ -35,6 +39,14 @@ class Fsdp final : public Stateful {
   /// Before build(). Add units in the order of forward, which prefetching follows; any other order
   /// of passes is right too, but slower.
   [[nodiscard]] Unit add_unit(const std::string& name, const UnitOptions& options = {});
+
+  /// A tensor of the model's state that is no parameter, such as a running mean. It is saved and
+  /// loaded with the parameters, and never gathered or cast. Local.
+  void add_buffer(const std::string& name, const DistTensor& tensor,
+                  const BufferOptions& options = {});
+
+  /// Also the transient ones.
+  [[nodiscard]] const DistTensor& buffer(const std::string& name) const;
 
   /// Checks that all ranks describe the same model, and makes every buffer, stream and event.
   void build();

@@ -14,24 +14,38 @@ namespace meshard {
 
 struct LoadOptions {
   /// Whether a name that only the files have, or only the state, is an error.
+  /// Sections that the state does not have are passed over in any case.
   bool strict = true;
 
-  /// Turns a name in the files into a name in the state, or into nothing to skip that tensor.
+  /// Turns a name in the files into a name in the state, or into nothing to skip it.
   std::function<std::optional<std::string>(std::string_view)> rename{};
+
+  /// Which of the state's names, and of the renamed ones, take part. By default all.
+  std::function<bool(std::string_view)> filter{};
+
+  /// Reads the data twice, so that damage is found before the state is touched.
+  /// Refuses files that have no checksums.
+  bool verify_first = false;
+
+  bool show_progress = true;  ///< Of a long load, if rank 0 writes to a terminal.
 };
 
 struct LoadReport {
   std::vector<std::string> missing;     ///< In the state only; these were left as they were.
   std::vector<std::string> unexpected;  ///< In the files only, under their names there.
-  std::size_t bytes_read = 0;           ///< Of tensor data, by this rank.
+  std::size_t bytes_read = 0;           ///< By this rank, without headers that it only parsed.
 };
 
-/// Fills the state from safetensors files, casting between float dtypes as needed. Each rank reads
-/// only its own boxes. `path` is a folder or, for one section, a safetensors file or an index.
+/// Fills the state on any mesh, casting between float dtypes as needed. `path` is a checkpoint, a
+/// Hugging Face folder, one of PyTorch's sharded safetensors or, for one section, a file or index.
 ///
-/// Collective over the state's group, and blocking. All ranks throw the same error. Names, shapes,
-/// dtypes and file sizes are checked before anything is written; a later error says so.
+/// Collective over the state's group, and blocking. All ranks throw the same error, which says
+/// whether the state was touched. Names, shapes, dtypes and file sizes are checked before it is.
 LoadReport load(const StateDict& state, const std::filesystem::path& path,
                 const LoadOptions& options = {});
+
+/// Where to open the files that were saved with a checkpoint. That is `path`, unless a crash while
+/// it was being replaced has left it aside, until the next save there. Local.
+[[nodiscard]] std::filesystem::path checkpoint_folder(const std::filesystem::path& path);
 
 }  // namespace meshard

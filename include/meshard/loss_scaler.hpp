@@ -18,7 +18,7 @@ struct LossScalerOptions {
 /// Dynamic loss scaling, which keeps small f16 gradients from vanishing. The application multiplies
 /// its loss by scale(). The reductions divide by it again, so the shards' gradients are unscaled.
 /// All ranks of the models make the same calls.
-class LossScaler {
+class LossScaler final : public Stateful {
  public:
   /// For built models that share a loss, between steps. A model has one scaler at a time.
   explicit LossScaler(Fsdp& model, const LossScalerOptions& options = {});
@@ -27,7 +27,7 @@ class LossScaler {
   LossScaler& operator=(LossScaler&&) noexcept;
   LossScaler(const LossScaler&) = delete;
   LossScaler& operator=(const LossScaler&) = delete;
-  ~LossScaler();
+  ~LossScaler() override;
 
   [[nodiscard]] double scale() const;
 
@@ -38,6 +38,10 @@ class LossScaler {
 
   /// The same for a step that does not clip. It measures the norm.
   bool update();
+
+  /// "loss_scaler.scale" and "loss_scaler.good_steps". Between steps.
+  [[nodiscard]] std::vector<StateEntry> state_entries() override;
+  void after_load() override;
 
  private:
   friend struct detail::Access;

@@ -12,3 +12,5 @@
 #include "meshard/mesh.hpp"
 #include "meshard/optimizer.hpp"
 #include "meshard/redistribution.hpp"
+#include "meshard/save.hpp"
+#include "meshard/state_copy.hpp"

@@ -31,7 +31,7 @@ struct SgdOptions {
 /// Updates this rank's pieces of parameters. It computes in f32, and keeps its moments in f32.
 /// All ranks of the model make the same calls.
 template <class Options>
-class Optimizer {
+class Optimizer final : public Stateful {
  public:
   /// Collective. For all parameters of a built model, or for some of them.
   explicit Optimizer(Fsdp& model, const Options& options = {});
@@ -40,7 +40,7 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept;
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  ~Optimizer();
+  ~Optimizer() override;
 
   /// After Fsdp::finish_backward. Updates the trainable parameters and zeroes their gradients, in
   /// one pass over memory. Each counts its own steps. It allocates only moments that were not
@@ -55,6 +55,11 @@ class Optimizer {
 
   /// The bytes of this rank's moments.
   [[nodiscard]] std::size_t memory() const;
+
+  /// "<parameter>.step", and ".exp_avg" and ".exp_avg_sq" or ".momentum_buffer", for each parameter
+  /// that has moments. The options are no part of the state.
+  [[nodiscard]] std::vector<StateEntry> state_entries() override;
+  void expect(const std::function<bool(const std::string&)>& is_stored) override;
 
  private:
   friend struct detail::Access;

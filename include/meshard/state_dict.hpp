@@ -1,34 +1,51 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "meshard/dist_tensor.hpp"
 #include "meshard/group.hpp"
 #include "meshard/shape.hpp"
 #include "meshard/view.hpp"
 
 namespace meshard {
 
-/// One tensor of a checkpoint, and the part of it that this rank holds.
+/// One tensor of up to 8 dimensions, and the part of it that this rank holds.
 struct StateEntry {
   std::string name;
-  Shape shape;             ///< Of the whole tensor.
-  std::vector<Box> boxes;  ///< May be empty, and may overlap those of other ranks.
-  View data;               ///< The boxes' elements: box after box, each row-major. On any device.
+  Shape shape;  ///< Of the whole tensor.
+  /// May be empty. Where those of several ranks overlap, a save takes any one's values.
+  std::vector<Box> boxes;
+  View data;  ///< The boxes' elements: box after box, each row-major. On any device.
+  /// For a single box that is not dense: as in LocalArray, from the start of `data`.
+  std::vector<std::int64_t> strides{};
+  /// The other names of a tied tensor. It is saved once, and loads from any of them.
+  std::vector<std::string> aliases{};
 };
 
-/// Something with tensors to checkpoint. Fsdp is one; applications can write their own.
+/// Local. Refuses a tensor with partial axes, which has no one value to save.
+[[nodiscard]] StateEntry state_entry(const std::string& name, const DistTensor& tensor);
+
+/// Something with tensors to checkpoint, as Fsdp, its optimizers and LossScaler are.
+/// All ranks that have the owner make each of these calls.
 class Stateful {
  public:
   virtual ~Stateful() = default;
 
-  /// The same names and shapes, in the same order, on all ranks.
+  /// Work on them must be done when this returns, unless it is on CUDA's legacy default stream.
   [[nodiscard]] virtual std::vector<StateEntry> state_entries() = 0;
 
-  /// Called on all ranks when a load has passed its checks and is about to write the entries.
-  /// Pending GPU work on them must be done when it returns.
+  /// Comes before state_entries in a load, for an owner that makes its state only when it needs it.
+  virtual void expect(const std::function<bool(const std::string& name)>& /*is_stored*/) {}
+
+  /// Around the writing of the entries, once a load has passed its checks.
   virtual void before_load() {}
+  virtual void after_load() {}
 
  protected:
   Stateful() = default;
@@ -36,22 +53,56 @@ class Stateful {
   Stateful& operator=(const Stateful&) = default;
 };
 
-/// What a checkpoint holds: named sections, each with its owner.
+using Bytes = std::vector<std::byte>;
+
+/// Bytes that mean nothing to meshard, of any length. The functions must not communicate.
+struct ExtraState {
+  std::function<Bytes()> get;
+  std::function<void(const Bytes&)> set;
+
+  /// If false, a save checks that all ranks that have the owner give the same bytes.
+  bool per_rank = false;
+
+  /// Takes all ranks' values, by rank, where `set` cannot have this rank's own: they were saved by
+  /// another number of ranks, or without this one. Without it, that is an error.
+  std::function<void(const std::map<int, Bytes>&)> set_all{};
+};
+
+/// What a checkpoint holds: named tensors and extra state, in sections. It refers to them and
+/// copies nothing, so they must outlive it. Adding is local.
+///
+/// A section's name is made of letters, digits and underscores, and names its files: "model" is
+/// what transformers reads. Ranks may add different things, as the stages of a pipeline do.
 class StateDict {
  public:
-  /// `group` holds the ranks that load together.
+  /// `group` holds the ranks that save and load together.
   explicit StateDict(Group group);
+  StateDict(StateDict&&) noexcept;
+  StateDict& operator=(StateDict&&) noexcept;
   StateDict(const StateDict&) = delete;
   StateDict& operator=(const StateDict&) = delete;
   ~StateDict();
 
-  /// In a folder, the section "model" is model.safetensors, or the files that
-  /// model.safetensors.index.json lists. A name is made of letters, digits and underscores.
-  /// The owner must outlive this object.
+  /// A section can have several owners, if their names differ.
   void add(const std::string& section, Stateful& owner);
+  void add(const std::string& section, const std::string& name, const DistTensor& tensor);
+
+  /// A number or a short list in host memory. A save checks that all ranks have the same.
+  template <Element T>
+  void add_value(const std::string& section, const std::string& name, T& value) {
+    add_small(section, name, {}, View(&value, 1));
+  }
+  void add_values(const std::string& section, const std::string& name, View values) {
+    add_small(section, name, {static_cast<std::int64_t>(values.count())}, values);
+  }
+
+  /// Its name is "<owner>._extra_state". No two sections may have the same owner.
+  void add_extra(const std::string& section, const std::string& owner, ExtraState extra);
 
  private:
   friend struct detail::Access;
+  void add_small(const std::string& section, const std::string& name, Shape shape, View values);
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -58,7 +58,8 @@ class Unit {
 
   /// Before build(). Lets this unit's passes use a parameter that another unit owns: a tied weight.
   /// The owner then stays gathered through the step, and is reduced after its last user.
-  void uses(const Param& param) const;
+  /// With a name, as for `add`, a state dict knows the parameter by that one too.
+  void uses(const Param& param, const std::string& name = {}) const;
 
   /// Calls body(const Pass&) with the parameters gathered. Collective: all ranks run the same
   /// passes in the same order. No backward pass has to follow. Passes may nest, as far as there is

@@ -2,26 +2,74 @@
 
 #include <utility>
 
-#include "checkpoint/sections.hpp"
-#include "core/fail.hpp"
+#include "checkpoint/contents.hpp"
+#include "checkpoint/files/manifest.hpp"
 #include "core/text.hpp"
 
 namespace meshard {
 
-StateDict::StateDict(Group group)
-    : state_(std::make_unique<State>(State{.group = std::move(group), .sections = {}})) {}
+using detail::Access;
 
+namespace {
+
+detail::Contents& with_section(detail::Contents& contents, const std::string& section) {
+  if (!detail::is_identifier(section) || section == detail::kExtraSection) {
+    detail::refuse("\"{}\" cannot name a section: use letters, digits and underscores, but not {}",
+                   section, detail::kExtraSection);
+  }
+  contents.sections.insert(section);
+  return contents;
+}
+
+}  // namespace
+
+StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
+  if (!tensor.layout().partial().empty()) {
+    detail::refuse("\"{}\" has partial axes, so its ranks hold only terms; redistribute it first",
+                   name);
+  }
+  StateEntry entry{.name = name, .shape = tensor.shape(), .boxes = {}, .data = tensor.storage()};
+  if (entry.data.count() > 0 && element_count(tensor.box().shape) > 0) {
+    entry.boxes = {tensor.box()};
+    entry.strides = tensor.strides();
+  }
+  // Without strides to skip it, the padding must go.
+  if (entry.strides.empty()) entry.data = entry.data.slice(0, entry.boxes.size());
+  return entry;
+}
+
+StateDict::StateDict(Group group)
+    : state_(std::make_unique<State>(State{{.group = std::move(group)}})) {}
+
+StateDict::StateDict(StateDict&&) noexcept = default;
+StateDict& StateDict::operator=(StateDict&&) noexcept = default;
 StateDict::~StateDict() = default;
 
 void StateDict::add(const std::string& section, Stateful& owner) {
-  State& state = *state_;
-  if (!detail::is_identifier(section)) {
-    detail::refuse("\"{}\" cannot name a section: use letters, digits and underscores", section);
+  with_section(Access::state(*this), section).owners.push_back({section, &owner});
+}
+
+void StateDict::add(const std::string& section, const std::string& name, const DistTensor& tensor) {
+  static_cast<void>(state_entry(name, tensor));
+  with_section(Access::state(*this), section).tensors.push_back({section, name, tensor});
+}
+
+void StateDict::add_small(const std::string& section, const std::string& name, Shape shape,
+                          View values) {
+  if (values.device() != Device::host) {
+    detail::refuse("the values \"{}\" lie on a GPU; wrap them in a DistTensor", name);
   }
-  for (const State::Section& existing : state.sections) {
-    if (existing.name == section) detail::refuse("the state has two sections \"{}\"", section);
+  const Box all = {Shape(shape.size(), 0), shape};
+  with_section(Access::state(*this), section)
+      .smalls.push_back({section, {name, std::move(shape), {all}, values}});
+}
+
+void StateDict::add_extra(const std::string& section, const std::string& owner, ExtraState extra) {
+  if (owner.empty() || !extra.get || (!extra.set && !extra.set_all)) {
+    detail::refuse("the extra state of \"{}\" needs an owner's name, a getter and a setter", owner);
   }
-  state.sections.push_back({.name = section, .owner = &owner});
+  with_section(Access::state(*this), section)
+      .extras.push_back({section, owner + std::string(detail::kExtraSuffix), std::move(extra)});
 }
 
 }  // namespace meshard

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "comm/arguments.hpp"
+#include "comm/errand.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
 #include "comm/starts_pool.hpp"
@@ -48,6 +50,15 @@ class GroupState {
   /// Makes room for this many pending calls with uneven slices, on host streams.
   void reserve_uneven(std::size_t calls) { enqueued_starts_.reserve(calls); }
 
+  /// A group has one errand at a time. The context's end finishes it, or abandons it.
+  void start_errand(std::shared_ptr<Errand> errand) { errand_ = std::move(errand); }
+  void finish_errand() {
+    if (errand_) std::exchange(errand_, {})->finish();
+  }
+  void abandon_errand() noexcept {
+    if (errand_) std::exchange(errand_, {})->abandon();
+  }
+
  private:
   /// A group's calls on one device.
   struct Lane {
@@ -71,6 +82,7 @@ class GroupState {
   /// Hashes of what was sent to single ranks, less those of what was received: 0 over the group.
   std::uint64_t balance_ = 0;
   std::optional<Error> late_mismatch_;
+  std::shared_ptr<Errand> errand_;
   bool connected_ = false;
 };
 

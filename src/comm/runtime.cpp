@@ -176,6 +176,7 @@ const Error* Runtime::failure() const {
   for (const auto& [key, group] : groups_) {
     if (const Error* cause = group.failure()) return cause;
   }
+  if (errand_failure_) return &*errand_failure_;
   return group_making_failure_ ? &*group_making_failure_ : nullptr;
 }
 
@@ -196,6 +197,14 @@ void Runtime::finish_or_throw() {
   if (const Error* cause = failure()) throw Error(*cause);
 }
 
+void Runtime::finish_errand_of(GroupState& group) {
+  try {
+    group.finish_errand();
+  } catch (const Error& error) {
+    errand_failure_ = error;
+  }
+}
+
 void Runtime::finish() {
   if (all_finished_) return;
   drain();
@@ -209,8 +218,9 @@ void Runtime::finish() {
   none_failed_ = bootstrap_->all("ending the context", cause == nullptr);
   if (none_failed_) {
     // All ranks go through their groups in the order of the keys.
+    for (auto& [key, group] : groups_) finish_errand_of(group);
     for (auto& [key, group] : groups_) group.compare_calls();
-    if (const Error* mismatch = failure()) log_.write(LogLevel::warn, "{}", mismatch->what());
+    if (const Error* late = failure()) log_.write(LogLevel::warn, "{}", late->what());
     none_failed_ = bootstrap_->all("ending the context", failure() == nullptr);
   }
   all_finished_ = true;
@@ -224,6 +234,7 @@ bool Runtime::end(bool communicate) noexcept {
     log_.write(LogLevel::warn, "{}", error.what());
   }
   ended_ = true;
+  for (auto& [key, group] : groups_) group.abandon_errand();
   for (auto& [key, group] : groups_) group.close(Device::cuda, none_failed_);
   if (gpu_) gpu_->close(none_failed_);
   engine().stop();

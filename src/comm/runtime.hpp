@@ -90,6 +90,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void retire(std::shared_ptr<void> owner);
   void drain();
   void finish();
+  void finish_errand_of(GroupState& group);
   [[nodiscard]] const Error* failure() const;
   /// Says whether all ranks came to the end.
   bool end(bool communicate) noexcept;
@@ -112,6 +113,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::mutex retired_mutex_;
   std::vector<std::shared_ptr<void>> retired_;
   std::optional<Error> group_making_failure_;
+  std::optional<Error> errand_failure_;
   GroupState* world_ = nullptr;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   int exceptions_at_birth_ = std::uncaught_exceptions();

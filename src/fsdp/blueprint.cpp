@@ -136,7 +136,14 @@ int Blueprint::add_param(int unit, const std::string& name, const Shape& shape,
   return owner.params.back();
 }
 
-void Blueprint::tie(int unit, int param) {
+void Blueprint::tie(int unit, int param, const std::string& alias) {
+  if (!alias.empty()) {
+    const std::string name = units_[unit].options.prefix.value_or(units_[unit].name + ".") + alias;
+    if (!param_names_.insert(name).second) {
+      refuse("{}: the model already has a parameter \"{}\"", units_[unit].label, name);
+    }
+    params_[param].aliases.push_back(name);
+  }
   if (!can_use(unit, param)) units_[unit].tied.push_back(param);
 }
 

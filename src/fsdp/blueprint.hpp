@@ -24,6 +24,7 @@ class Blueprint {
  public:
   struct Param {
     std::string name;
+    std::vector<std::string> aliases;
     Shape shape;
     int unit = 0;
     Layout layout;
@@ -49,7 +50,7 @@ class Blueprint {
   int add_unit(const std::string& name, const UnitOptions& options);
   int add_param(int unit, const std::string& name, const Shape& shape,
                 const ParamOptions& options = {});
-  void tie(int unit, int param);
+  void tie(int unit, int param, const std::string& alias = {});
   void set_trainable(int param, bool trainable) { params_[param].trainable = trainable; }
 
   // Deques, because the public handles give out references to names and shapes.

@@ -14,6 +14,21 @@ Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
   return {state_, Access::state(*this).before_build("Fsdp::add_unit").add_unit(name, options)};
 }
 
+void Fsdp::add_buffer(const std::string& name, const DistTensor& tensor,
+                      const BufferOptions& options) {
+  detail::Model& model = Access::state(*this);
+  if (!options.transient) static_cast<void>(state_entry(name, tensor));
+  if (!model.buffers.try_emplace(name, tensor, options.transient).second) {
+    detail::refuse("the model already has a buffer \"{}\"", name);
+  }
+}
+
+const DistTensor& Fsdp::buffer(const std::string& name) const {
+  const auto& buffers = Access::state(*this).buffers;
+  if (!buffers.contains(name)) detail::refuse("the model has no buffer \"{}\"", name);
+  return buffers.at(name).tensor;
+}
+
 void Fsdp::build() { Access::state(*this).build(); }
 void Fsdp::finish_backward() { Access::state(*this).finish_backward(); }
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
@@ -76,13 +91,18 @@ void Fsdp::before_load() {
 }
 
 std::vector<StateEntry> Fsdp::state_entries() {
-  Access::state(*this).between_phases("load, or Fsdp::state_entries,");
+  detail::Model& model = Access::state(*this);
+  model.settle_for_state();
   std::vector<StateEntry> entries;
   for (const Param& param : params()) {
     entries.push_back({.name = param.name(),
                        .shape = param.shape(),
                        .boxes = param.shard_boxes(),
-                       .data = param.shard()});
+                       .data = param.shard(),
+                       .aliases = model.blueprint().params()[entries.size()].aliases});
+  }
+  for (const auto& [name, buffer] : model.buffers) {
+    if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));
   }
   return entries;
 }

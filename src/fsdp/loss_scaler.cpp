@@ -120,7 +120,7 @@ bool LossScaler::update(const GradNorm& norm) {
                  "Fsdp::finish_backward");
   }
   if (std::isfinite(norm.get())) {
-    if (++state.good_steps == state.options.growth_interval) {
+    if (++state.good_steps >= state.options.growth_interval) {
       state.good_steps = 0;
       state.scale = std::min(state.scale * state.options.growth, kMostScale);
     }
@@ -140,6 +140,19 @@ bool LossScaler::update(const GradNorm& norm) {
         state.scale);
   }
   return false;
+}
+
+std::vector<StateEntry> LossScaler::state_entries() {
+  State& state = Access::state(*this);
+  for (const auto& model : state.models) model->between_steps("a save or load of a LossScaler");
+  return {{"loss_scaler.scale", {}, {Box()}, {&state.scale, 1}},
+          {"loss_scaler.good_steps", {}, {Box()}, {&state.good_steps, 1}}};
+}
+
+void LossScaler::after_load() {
+  State& state = Access::state(*this);
+  state.scale = std::fmin(std::fmax(state.scale, state.options.least_scale), kMostScale);
+  for (detail::ShardSums* sums : state.sums) sums->loss_scale = state.scale;
 }
 
 }  // namespace meshard

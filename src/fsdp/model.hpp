@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string_view>
 
@@ -71,6 +72,18 @@ class Model : public std::enable_shared_from_this<Model> {
   /// Gradients that are not fully reduced can then only be zeroed.
   void spoil_unreduced() noexcept;
 
+  /// Before a save or load touches the shards, or an optimizer's moments, from another stream.
+  void settle_for_state() { between_phases("a save or load").shards.compute.synchronize(); }
+
+  struct NamedBuffer {
+    NamedBuffer(DistTensor of, bool is_transient)
+        : tensor(std::move(of)), transient(is_transient) {}
+
+    DistTensor tensor;
+    bool transient;
+  };
+
+  std::map<std::string, NamedBuffer> buffers;
   Verdict verdict = Verdict::no_scaler;
   NormId measured_by{};  ///< The last norm of the present gradients.
 

@@ -21,6 +21,7 @@ struct Optimizer<Options>::State {
     std::int64_t steps = 0;  ///< Since it has had its moments.
     int moments = 0;
     std::array<View, 2> pieces{};
+    bool has_stored_moments = false;  ///< As of a parameter that was frozen before its save.
   };
 
   State(std::shared_ptr<detail::Model> of_model, const std::vector<Param>& params,
@@ -43,8 +44,13 @@ struct Optimizer<Options>::State {
     return shards.blueprint.params()[entry.param].trainable;
   }
 
+  [[nodiscard]] int moments_wanted(const Entry& entry) const {
+    if (entry.has_stored_moments) return static_cast<int>(detail::moment_names(Options()).size());
+    return trains(entry) ? detail::moments_for(entry.options) : 0;
+  }
+
   [[nodiscard]] bool lacks_moments(const Entry& entry) const {
-    return trains(entry) && entry.moments < detail::moments_for(entry.options);
+    return entry.moments < moments_wanted(entry);
   }
 
   /// Collective, if any lack them. Each starts on a cache line.
@@ -56,7 +62,7 @@ struct Optimizer<Options>::State {
       return;
     std::size_t count = 0;
     for (const Entry& entry : entries) {
-      if (lacks_moments(entry)) count += detail::moments_for(entry.options) * room(entry);
+      if (lacks_moments(entry)) count += moments_wanted(entry) * room(entry);
     }
     const detail::SetupTurn turn = shards.everyone.runtime().take_setup_turn();
     std::shared_ptr<detail::Allocation> made;
@@ -154,6 +160,33 @@ std::size_t Optimizer<Options>::memory() const {
   std::size_t bytes = 0;
   for (const auto& moments : Access::state(*this).memory) bytes += detail::bytes_in(moments);
   return bytes;
+}
+
+template <class Options>
+std::vector<StateEntry> Optimizer<Options>::state_entries() {
+  State& state = Access::state(*this);
+  state.provide_moments();
+  state.model->settle_for_state();
+  std::vector<StateEntry> all;
+  for (auto& entry : state.entries) {
+    if (entry.moments == 0) continue;
+    const Param param = ParamAccess::make(state.model, entry.param);
+    all.push_back({param.name() + ".step", {}, {Box()}, {&entry.steps, 1}});
+    for (int moment = 0; moment < entry.moments; ++moment) {
+      all.push_back({param.name() + std::string(detail::moment_names(Options()).at(moment)),
+                     param.shape(), param.shard_boxes(), entry.pieces.at(moment)});
+    }
+  }
+  return all;
+}
+
+template <class Options>
+void Optimizer<Options>::expect(const std::function<bool(const std::string&)>& is_stored) {
+  State& state = Access::state(*this);
+  for (auto& entry : state.entries) {
+    entry.has_stored_moments = is_stored(state.shards.blueprint.params()[entry.param].name +
+                                         std::string(detail::moment_names(Options())[0]));
+  }
 }
 
 template class Optimizer<AdamWOptions>;

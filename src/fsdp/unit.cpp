@@ -69,9 +69,9 @@ Param Unit::add(const std::string& name, const Shape& shape, const ParamOptions&
       model_, model_of(model_).before_build("Unit::add").add_param(index_, name, shape, options));
 }
 
-void Unit::uses(const Param& param) const {
+void Unit::uses(const Param& param, const std::string& name) const {
   const int index = ParamAccess::index_in(model_, param);
-  model_->before_build("Unit::uses").tie(index_, index);
+  model_->before_build("Unit::uses").tie(index_, index, name);
 }
 
 void Unit::gather() const { model_of(model_).hold(index_); }

@@ -1,6 +1,11 @@
 #include "layout/boxes.hpp"
 
 #include <algorithm>
+#include <numeric>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -27,6 +32,28 @@ std::vector<std::int64_t> strides_of(const Shape& shape) {
     strides[dim - 2] = strides[dim - 1] * shape[dim - 1];
   }
   return strides;
+}
+
+std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strides) {
+  std::vector<std::size_t> dims(shape.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, {}, [&](std::size_t dim) { return strides[dim]; });
+  std::int64_t reach = 1;
+  for (const std::size_t dim : dims) {
+    if (shape[dim] == 1) continue;
+    if (strides[dim] < 0) refuse("the strides [{}] must not be negative", join(strides));
+    if (strides[dim] < reach) {
+      refuse(
+          "with the strides [{}], the elements of the shape [{}] would overlap: dimension {} "
+          "needs a stride of at least {}",
+          join(strides), join(shape), dim, reach);
+    }
+    if (strides[dim] > (static_cast<std::int64_t>(kMaxCount) - reach) / (shape[dim] - 1)) {
+      refuse("the strides [{}] reach further than any memory does", join(strides));
+    }
+    reach += (shape[dim] - 1) * strides[dim];
+  }
+  return reach;
 }
 
 FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part) {
@@ -56,32 +83,44 @@ bool lies_inside(const Box& box, const Shape& shape) {
   return true;
 }
 
-void for_each_range(const Shape& shape, const std::vector<Box>& boxes,
-                    const std::function<void(FlatRange)>& visit) {
-  const std::vector<std::int64_t> strides = strides_of(shape);
-  FlatRange pending;
-  for (const Box& box : boxes) {
-    const std::int64_t count = element_count(box.shape);
-    // A run spans the trailing dimensions that the box covers whole, and one more.
-    std::int64_t run = 1;
-    for (std::size_t dim = shape.size(); dim-- > 0;) {
-      run *= box.shape[dim];
-      if (box.shape[dim] != shape[dim]) break;
-    }
-    for (std::int64_t done = 0; done < count; done += run) {
-      std::int64_t begin = 0;
-      std::int64_t rest = done;
-      for (std::size_t dim = shape.size(); dim-- > 0; rest /= box.shape[dim]) {
-        begin += (box.offset[dim] + rest % box.shape[dim]) * strides[dim];
-      }
-      if (pending.begin + pending.count != begin) {
-        if (pending.count > 0) visit(pending);
-        pending = {.begin = begin, .count = 0};
-      }
-      pending.count += run;
-    }
+std::int64_t flat_index_of(const Shape& shape, const Box& box, std::int64_t index) {
+  std::int64_t flat = 0;
+  std::int64_t stride = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0; stride *= shape[dim]) {
+    flat += (box.offset[dim] + index % box.shape[dim]) * stride;
+    index /= box.shape[dim];
   }
-  if (pending.count > 0) visit(pending);
+  return flat;
+}
+
+std::int64_t elements_before(const Shape& shape, const Box& box, std::int64_t flat) {
+  std::int64_t stride = element_count(shape);
+  std::int64_t inner = element_count(box.shape);
+  if (flat >= stride || inner == 0) return inner;
+  std::int64_t count = 0;
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    stride /= shape[dim];
+    inner /= box.shape[dim];
+    const std::int64_t index = (flat / stride % shape[dim]) - box.offset[dim];
+    count += std::clamp<std::int64_t>(index, 0, box.shape[dim]) * inner;
+    if (index < 0 || index >= box.shape[dim]) break;
+  }
+  return count;
+}
+
+void for_each_run(const Shape& shape, const Box& box, FlatRange stretch,
+                  const std::function<void(FlatRange)>& visit) {
+  // A run spans the trailing dimensions that the box covers whole, and one more.
+  std::int64_t run = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0;) {
+    run *= box.shape[dim];
+    if (box.shape[dim] != shape[dim]) break;
+  }
+  while (stretch.count > 0) {
+    const std::int64_t count = std::min(run - (stretch.begin % run), stretch.count);
+    visit({flat_index_of(shape, box, stretch.begin), count});
+    stretch = {stretch.begin + count, stretch.count - count};
+  }
 }
 
 }  // namespace meshard::detail

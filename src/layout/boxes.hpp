@@ -19,6 +19,9 @@ struct FlatRange {
 /// Of a dense array: the elements from one index to the next, in each dimension.
 std::vector<std::int64_t> strides_of(const Shape& shape);
 
+/// The elements from a part's first to its last. Refuses strides that give two indices one place.
+std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strides);
+
 /// One of the parts of `count` elements whose lengths differ by at most 1.
 FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part);
 
@@ -28,8 +31,14 @@ std::vector<Box> boxes_of_range(const Shape& shape, FlatRange range);
 /// Whether the box has the tensor's dimensions and lies inside it.
 bool lies_inside(const Box& box, const Shape& shape);
 
-/// Visits the boxes' elements in order, as the fewest ranges of the whole tensor.
-void for_each_range(const Shape& shape, const std::vector<Box>& boxes,
-                    const std::function<void(FlatRange)>& visit);
+/// The row-major index in the whole tensor of the box's element with this one.
+std::int64_t flat_index_of(const Shape& shape, const Box& box, std::int64_t index);
+
+/// How many of the box's elements come before this row-major index of the whole tensor.
+std::int64_t elements_before(const Shape& shape, const Box& box, std::int64_t flat);
+
+/// Visits a stretch of the box's elements in order, as ranges of the whole tensor.
+void for_each_run(const Shape& shape, const Box& box, FlatRange stretch,
+                  const std::function<void(FlatRange)>& visit);
 
 }  // namespace meshard::detail

@@ -1,36 +1,12 @@
 #include "tensor/tensor_state.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/text.hpp"
 #include "layout/boxes.hpp"
 
 namespace meshard::detail {
 namespace {
-
-/// The elements from a part's first to its last. Refuses strides that give two indices one place.
-std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strides) {
-  std::vector<std::size_t> dims(shape.size());
-  std::iota(dims.begin(), dims.end(), 0);
-  std::ranges::sort(dims, {}, [&](std::size_t dim) { return strides[dim]; });
-  std::int64_t reach = 1;
-  for (const std::size_t dim : dims) {
-    if (shape[dim] == 1) continue;
-    if (strides[dim] < 0) refuse("the strides [{}] must not be negative", join(strides));
-    if (strides[dim] < reach) {
-      refuse(
-          "with the strides [{}], the elements of the shape [{}] would overlap: dimension {} "
-          "needs a stride of at least {}",
-          join(strides), join(shape), dim, reach);
-    }
-    if (strides[dim] > (static_cast<std::int64_t>(kMaxCount) - reach) / (shape[dim] - 1)) {
-      refuse("the strides [{}] reach further than any memory does", join(strides));
-    }
-    reach += (shape[dim] - 1) * strides[dim];
-  }
-  return reach;
-}
 
 void check_partial(const Layout& layout, DType dtype) {
   for (const auto& [axis, op] : layout.partial()) {

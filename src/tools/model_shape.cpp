@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/files/catalog.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -67,7 +67,7 @@ Shapes read_shapes(const std::string& path) {
     detail::refuse("there is no model \"{}\"; give {}", path, kModelHelp);
   }
   Shapes all;
-  for (const auto& [name, stored] : detail::read_catalog(path, "model")) {
+  for (const auto& [name, stored] : detail::read_section(path, "model")) {
     // Older GPT-2 files hold their attention masks.
     const bool is_mask = name.ends_with(".attn.masked_bias") ||
                          (name.ends_with(".attn.bias") && stored.shape.size() == 4);

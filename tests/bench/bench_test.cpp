@@ -209,5 +209,18 @@ TEST_F(StepBench, BuildAllocatesExactlyWhatThePlanCommandSays) {
 }
 #endif
 
+TEST(CheckpointBench, ChecksWhatComesBackAndLeavesNothing) {
+  const Scratch folder;
+  const std::string file = folder.path() / "report.json";
+  const Outcome outcome =
+      launch(3, {BENCH, "checkpoint", "--dir", folder.path(), "--bytes", "9M", "--tensors", "3",
+                 "--split", "columns", "-n", "2", "--json", file});
+  EXPECT_TRUE(mentions(outcome.out, {"9.0 MiB in 3 tensors", "wrong elements: 0"})) << outcome.err;
+  EXPECT_GT(Json::parse(read_file(file))["async_stall_ms"], 0);
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder.path())), 1);
+  EXPECT_TRUE(ends_in_one_error(launch(2, {BENCH, "checkpoint", "--dir", file, "--bytes", "1K"}),
+                                {"cannot make a folder"}));
+}
+
 }  // namespace
 }  // namespace meshard::test

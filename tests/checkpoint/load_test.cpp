@@ -1,26 +1,10 @@
 #include <fstream>
 #include <numeric>
 
-#include "support/errors.hpp"
-#include "support/files.hpp"
-#include "support/ranks.hpp"
-#include "support/reference.hpp"
+#include "checkpoint/helpers.hpp"
 
 namespace meshard::test {
 namespace {
-
-/// State that an application describes itself.
-class Entries final : public Stateful {
- public:
-  explicit Entries(std::vector<StateEntry> entries) : entries_(std::move(entries)) {}
-  std::vector<StateEntry> state_entries() override { return entries_; }
-  void before_load() override { on_load(); }
-
-  std::function<void()> on_load = [] {};
-
- private:
-  std::vector<StateEntry> entries_;
-};
 
 // Each rank writes its own copy of the files, so that a test can spoil one rank's.
 class Load : public WithContext {
@@ -108,7 +92,6 @@ TEST_F(Load, SectionsAreFilesOfOneFolder) {
   EXPECT_TRUE(holds(pair, {1, 2}));
   EXPECT_TRUE(holds(averaged, {3, 4}));
   EXPECT_TRUE(refused({"needs a folder"}, [&] { load(state, extra); }));
-  EXPECT_TRUE(refused({"two sections \"ema\""}, [&] { state.add("ema", ema); }));
   EXPECT_TRUE(refused({"cannot name a section"}, [&] { state.add("../x", ema); }));
 }
 
@@ -167,11 +150,14 @@ TEST_F(Load, AnOwnersMistakesAreRefused) {
   EXPECT_TRUE(refused({"\"pair\"", "not inside"}, [&] { load_into(outside); }));
   EXPECT_TRUE(refused({"boxes of 2 elements, but data of 1"}, [&] { load_into(short_data); }));
   EXPECT_TRUE(refused({"two entries \"pair\""}, [&] { load_into(twice); }));
+  Entries far({{"pair", {2}, {{{0}, {2}}}, pair, {2}}});
+  EXPECT_TRUE(refused({"strides [2]", "pass the end"}, [&] { load_into(far); }));
   if (size > 1) {
-    Entries uneven(std::vector(rank == 0 ? 1 : 0, entry));
-    EXPECT_TRUE(fails(ErrorCode::mismatch, {"model: pair [2]"},
-                      [&] { load_into(uneven, {.strict = false}); }));
+    Entries uneven({{"pair", {rank == 0 ? 2 : 3}, {}, {}}});
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"ranks 0 and 1", "f32 [2], and the other f32 [3]"},
+                      [&] { load_into(uneven); }));
   }
+  EXPECT_TRUE(refused({"no checksums"}, [&] { load_into(whole_pair, {.verify_first = true}); }));
 }
 
 }  // namespace

@@ -3,27 +3,28 @@
 
 #include <random>
 
-#include "checkpoint/catalog.hpp"
+#include "checkpoint/files/catalog.hpp"
+#include "checkpoint/files/progress_line.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
 namespace meshard::test {
 namespace {
 
-using detail::read_catalog;
+using detail::read_section;
 using namespace std::string_literals;
 
 class Safetensors : public testing::Test {
  protected:
   testing::AssertionResult rejects(const std::string& bytes, const std::string& cause) {
     const std::string path = folder.put("model.safetensors", bytes);
-    return fails(ErrorCode::bad_file, {path, cause}, [&] { read_catalog(folder.path(), "model"); });
+    return fails(ErrorCode::bad_file, {path, cause}, [&] { read_section(folder.path(), "model"); });
   }
 
   testing::AssertionResult rejects_index(const std::string& text, ErrorCode code,
                                          const std::string& cause) {
     folder.put("model.safetensors.index.json", text);
-    return fails(code, {cause}, [&] { read_catalog(folder.path(), "model"); });
+    return fails(code, {cause}, [&] { read_section(folder.path(), "model"); });
   }
 
   static std::string entry(const std::string& name, const std::string& dtype,
@@ -44,7 +45,7 @@ class Safetensors : public testing::Test {
 };
 
 TEST_F(Safetensors, AHeaderSaysWhereEachTensorLies) {
-  const auto tensors = read_catalog(folder.put("any name.st", good), "model");
+  const auto tensors = read_section(folder.put("any name.st", good), "model");
   ASSERT_EQ(tensors.size(), 3U);
   EXPECT_EQ(tensors.at("a").shape, (Shape{2, 2}));
   EXPECT_EQ(tensors.at("a").begin, good.size() - 18);
@@ -60,7 +61,7 @@ TEST_F(Safetensors, OtherDTypesAndAnyHeaderLengthAreFine) {
   for (const std::size_t length : {0x280, 0x213C}) {
     std::string header = "{" + entries + "}";
     header.resize(length, ' ');
-    EXPECT_EQ(read_catalog(folder.put("x", safetensors(header, "12345")), "model").size(), 2U);
+    EXPECT_EQ(read_section(folder.put("x", safetensors(header, "12345")), "model").size(), 2U);
   }
 }
 
@@ -106,7 +107,7 @@ TEST_F(Safetensors, NoChangedByteLeadsOutsideTheFile) {
         static_cast<char>(trial % 2 == 0 ? random() : '0' + (random() % 10));
     const std::string path = folder.put("changed", bytes);
     try {
-      for (const auto& [name, tensor] : read_catalog(path, "model")) {
+      for (const auto& [name, tensor] : read_section(path, "model")) {
         ASSERT_TRUE(tensor.bytes == 0 || tensor.begin + tensor.bytes <= bytes.size());
       }
     } catch (const Error& error) {
@@ -122,8 +123,8 @@ TEST_F(Safetensors, AnIndexListsFilesInItsFolder) {
   const std::string path =
       folder.put("model.safetensors.index.json",
                  "\xEF\xBB\xBF" + index("\r\n\"a\":\"part é.safetensors\"\r\n"));
-  EXPECT_EQ(read_catalog(folder.path(), "model").at("a").shape, (Shape{2, 2}));
-  EXPECT_EQ(read_catalog(path, "model").size(), 1U);
+  EXPECT_EQ(read_section(folder.path(), "model").at("a").shape, (Shape{2, 2}));
+  EXPECT_EQ(read_section(path, "model").size(), 1U);
 
   constexpr ErrorCode kBad = ErrorCode::bad_file;
   EXPECT_TRUE(rejects_index(index(R"("a":"gone.safetensors")"), ErrorCode::io, "gone.safetensors"));
@@ -135,8 +136,56 @@ TEST_F(Safetensors, AnIndexListsFilesInItsFolder) {
   EXPECT_TRUE(rejects_index(std::string(kLfsPointer), kBad, "Git LFS pointer"));
 }
 
+TEST_F(Safetensors, AHugeHeaderIsRefusedUnread) {
+  std::string start = file("", 0);
+  start[3] = 6;
+  EXPECT_TRUE(rejects(start, "over the limit of 100000000"));
+}
+
+TEST_F(Safetensors, PyTorchsPiecesMustFillATensorExactly) {
+  const auto put = [&](int shard, const std::string& corner, const std::string& shape, int bytes) {
+    const std::string places =
+        R"("__metadata__":{"DCP_SHARDING_INFO":"{\"w\":{\"saved_offsets\":[)" + corner + "]}}\"},";
+    return folder.put("shard-" + std::to_string(shard) + ".safetensors",
+                      file(places + entry("w", "U8", shape, "0," + std::to_string(bytes)), bytes));
+  };
+  const auto says = [&](const std::filesystem::path& path, const std::string& cause) {
+    return fails(ErrorCode::bad_file, {cause}, [&] { read_section(path, "model"); });
+  };
+  put(1, "0,0", "1,3", 3);
+  EXPECT_TRUE(says(put(2, "1,0", "1,2", 2), "do not cover"));
+  EXPECT_TRUE(says(folder.path(), "do not cover its shape [2, 3]"));
+  put(3, "1,1", "1,1", 1);
+  EXPECT_TRUE(says(folder.path(), "overlap"));
+  put(3, "9223372036854775807,1", "1,1", 1);
+  EXPECT_TRUE(says(folder.path(), "further than any tensor"));
+  put(3, "1,2", "1,1", 1);
+  put(4, "1,2", "1,1", 1);
+  EXPECT_EQ(read_section(folder.path(), "model").at("w").shape, (Shape{2, 3}));
+}
+
+TEST_F(Safetensors, AFolderOfPicklesIsNamed) {
+  for (const std::string name : {"__0_0.distcp", "model.pt", "pytorch_model.bin"}) {
+    const std::filesystem::path path = folder.put(name + "-only/" + name, "PK\x03\x04");
+    EXPECT_TRUE(fails(ErrorCode::io, {"pickles such as " + name},
+                      [&] { read_section(path.parent_path(), "model"); }));
+  }
+}
+
+TEST(ProgressLine, IsRewrittenWipedAndQuietForShortWork) {
+  const Scratch folder;
+  const std::string path = folder.path() / "terminal";
+  std::FILE* out = std::fopen(path.c_str(), "w");
+  ASSERT_NE(out, nullptr);
+  detail::ProgressLine(out, "short", std::chrono::hours(1)).show(1, 2);
+  detail::ProgressLine(out, "saving", {}).show(512, 2048);
+  std::fclose(out);
+  EXPECT_TRUE(read_file(path).starts_with("\rsaving: 25% of 2.0 KiB, "));
+  EXPECT_TRUE(read_file(path).ends_with("   \r"));
+}
+
 TEST_F(Safetensors, WhatIsMissingIsNamed) {
-  const auto read_folder = [&] { read_catalog(folder.path(), "model"); };
+  const auto read_folder = [&] { read_section(folder.path(), "model"); };
   EXPECT_TRUE(fails(ErrorCode::io, {"neither model.safetensors nor"}, read_folder));
   folder.put("pytorch_model.bin", "PK");
   EXPECT_TRUE(fails(ErrorCode::io, {"pickles"}, read_folder));
@@ -144,7 +193,7 @@ TEST_F(Safetensors, WhatIsMissingIsNamed) {
   EXPECT_TRUE(fails(ErrorCode::io, {"No such file", "symbolic link"}, read_folder));
   const std::string pipe = folder.path() / "pipe";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
-  EXPECT_TRUE(fails(ErrorCode::io, {"not a regular file"}, [&] { read_catalog(pipe, "model"); }));
+  EXPECT_TRUE(fails(ErrorCode::io, {"not a regular file"}, [&] { read_section(pipe, "model"); }));
 }
 
 }  // namespace

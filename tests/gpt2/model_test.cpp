@@ -26,7 +26,7 @@ struct Training {
         model(fsdp, mesh, config, shape) {
     gpt2::choose_blas_threads();
     fsdp.build();
-    gpt2::load_weights(fsdp, config, kTinyGpt2, context.world());
+    gpt2::load_weights(fsdp, kTinyGpt2, context.world());
   }
 
   static gpt2::Options from_the_file() {
@@ -36,11 +36,12 @@ struct Training {
   }
 
   /// Returns this rank's loss.
-  double forward_and_backward(int step) {
-    const gpt2::Batch& batch = tokens.batch(step);
+  double forward_and_backward() {
+    const gpt2::Batch& batch = tokens.batch();
     const double loss = model.forward(batch);
     model.backward(batch);
     fsdp.finish_backward();
+    tokens.next_step();
     return loss;
   }
 
@@ -56,11 +57,10 @@ using TinyGpt2 = Placed;
 
 TEST_P(TinyGpt2, TheFirstGradientsMatchPyTorch) {
   Training training(context, DType::f32);
-  training.forward_and_backward(1);
+  training.forward_and_backward();
 
   // The weights are done with, so the reference is loaded in their place.
-  gpt2::load_weights(training.fsdp, training.config,
-                     kTinyGpt2 / "expected" / "first_grads.safetensors", world);
+  gpt2::load_weights(training.fsdp, kTinyGpt2 / "expected" / "first_grads.safetensors", world);
   std::int64_t compared = 0;
   for (const Param& param : training.fsdp.params()) {
     const std::vector<double> expected = read(param.shard());
@@ -92,7 +92,7 @@ class TinyGpt2Training : public WithContext {
     const auto steps = nlohmann::json::parse(read_file(kTinyGpt2 / "expected.json"))["steps"];
     ASSERT_EQ(steps.size(), 12U);
     for (int step = 1; step <= 12; ++step) {
-      double loss = training.forward_and_backward(step);
+      double loss = training.forward_and_backward();
       const GradNorm norm = training.fsdp.clip_grad_norm(1);
       optimizer.step();
       world.all_reduce({&loss, 1}, {&loss, 1}, {.op = Op::avg});

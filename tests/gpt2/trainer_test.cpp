@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/files/safetensors.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/process.hpp"
@@ -24,14 +24,14 @@ struct Step {
   friend bool operator==(const Step&, const Step&) = default;
 };
 
-std::vector<Step> steps_of(const Outcome& outcome) {
+std::vector<Step> steps_of(const Outcome& outcome, std::size_t first = 1) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   const std::regex format(
       R"(step (\d+) loss (\d+\.\d{6}) grad_norm (\d+\.\d{6}) tokens/s [\d.]+ left \d+:\d\d:\d\d)");
   std::vector<Step> steps;
   for (const std::string& line : lines_starting(outcome.out, "step ")) {
     std::smatch parts;
-    if (!std::regex_match(line, parts, format) || std::stoul(parts[1]) != steps.size() + 1) {
+    if (!std::regex_match(line, parts, format) || std::stoul(parts[1]) != steps.size() + first) {
       ADD_FAILURE() << "a malformed line: " << line;
       break;
     }
@@ -47,14 +47,16 @@ Arguments tiny_run(const std::filesystem::path& weights = kTinyGpt2) {
          Arguments{"--lr", "0.003", "--weight-decay", "0.1", "--clip", "1"};
 }
 
-void expect_reference(const Outcome& outcome, double loss_tolerance, double norm_tolerance) {
+void expect_reference(const Outcome& outcome, double loss_tolerance, double norm_tolerance,
+                      std::size_t done = 0) {
   const Json expected = Json::parse(read_file(kTinyGpt2 / "expected.json"))["steps"];
-  const std::vector<Step> steps = steps_of(outcome);
-  ASSERT_EQ(steps.size(), 12U);
-  for (std::size_t index = 0; index < steps.size(); ++index) {
+  const std::vector<Step> steps = steps_of(outcome, done + 1);
+  ASSERT_EQ(done + steps.size(), 12U);
+  for (std::size_t index = done; index < 12; ++index) {
     const double norm = expected[index]["grad_norm"];
-    EXPECT_NEAR(steps[index].loss, expected[index]["loss"], loss_tolerance) << "step " << index + 1;
-    EXPECT_NEAR(steps[index].norm, norm, norm * norm_tolerance) << "step " << index + 1;
+    EXPECT_NEAR(steps[index - done].loss, expected[index]["loss"], loss_tolerance)
+        << "step " << index + 1;
+    EXPECT_NEAR(steps[index - done].norm, norm, norm * norm_tolerance) << "step " << index + 1;
   }
 }
 
@@ -134,6 +136,40 @@ TEST_F(Trainer, RunsWithoutMpirunAndEndsWithASummary) {
   EXPECT_EQ(outcome.err, "");
 }
 
+TEST_F(Trainer, SixStepsASaveAndSixMoreGiveTheBitsOfTwelve) {
+  for (const std::string dtype : {"f32", "f16"}) {
+    const std::filesystem::path straight = folder.path() / ("straight " + dtype);
+    const std::filesystem::path halves = folder.path() / ("halves " + dtype);
+    const Arguments flags = {"--param-dtype", dtype, "--save"};
+    run(flags + Arguments{straight, "--save-every", "5", "--keep", "2"});
+    run(flags + Arguments{halves, "--resume", halves, "--steps", "6"});
+    // The other flags come from the checkpoint.
+    const Outcome resumed = launch(3, {TRAINER, "--resume", halves, "--save", halves, "--steps",
+                                       "12", "--tokens", kTinyGpt2 / "tokens.bin"});
+    EXPECT_EQ(steps_of(resumed, 7).size(), 6U);
+    EXPECT_EQ(read_file(halves / "step-12/meshard.json"),
+              read_file(straight / "step-12/meshard.json"));
+    EXPECT_FALSE(exists(straight / "step-5"));
+    EXPECT_TRUE(exists(straight / "step-10/config.json"));
+  }
+}
+
+TEST_F(Trainer, ResumesOnOtherMeshes) {
+  const std::string series = folder.path() / "run";
+  run({"--save", series, "--steps", "6", "--mesh", "dp=2,tp=2"}, 4);
+  for (const auto& [ranks, mesh] : {std::pair{1, "dp"}, {5, "tp"}, {6, "rep=2,dp=3"}}) {
+    expect_reference(
+        run({"--resume", ranks == 1 ? series + "/step-6" : series, "--mesh", mesh}, ranks), 1e-4,
+        1e-3, 6);
+  }
+  EXPECT_TRUE(stops({"--resume", series + "-typo"}, {"run-typo is no checkpoint"}));
+  EXPECT_TRUE(stops({"--save", folder.path()}, {"holds a model"}));
+  EXPECT_TRUE(stops({"--save", folder.path() / "config.json/x"}, {"--save", "Not a directory"}));
+  EXPECT_TRUE(stops({"--save-every", "2"}, {"requires --save"}));
+  const std::string fewer = folder.put("fewer.bin", read_file(kTinyGpt2 / "tokens.bin").substr(2));
+  EXPECT_TRUE(stops({"--resume", series, "--tokens", fewer}, {"give the same --tokens"}));
+}
+
 TEST_F(Trainer, MatchesAcrossNodes) {
   const Outcome outcome =
       launch(6, tiny_run() + Arguments{"--mesh", "dp=6"}, {"MESHARD_PRETEND_NODES=0,1,1,2"});
@@ -204,7 +240,7 @@ TEST_F(Trainer, TakesTheHeadAsTheConfigSays) {
   all.back().values.assign(table.values.size(), 0);
   all.push_back(table);
   folder.put("model.safetensors", safetensors(all));
-  EXPECT_TRUE(stops({}, {"lm_head.weight that differs", "tie_word_embeddings"}));
+  EXPECT_TRUE(stops({}, {"\"lm_head.weight\" that differs", "tie_word_embeddings"}));
   configure({{"tie_word_embeddings", false}});
   EXPECT_NEAR(steps_of(run()).at(0).loss, std::log(101), 1e-5);
 }

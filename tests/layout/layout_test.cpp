@@ -14,7 +14,17 @@ using detail::MeshShape;
 
 std::vector<FlatRange> ranges_of(const Shape& shape, const std::vector<Box>& boxes) {
   std::vector<FlatRange> ranges;
-  detail::for_each_range(shape, boxes, [&](FlatRange range) { ranges.push_back(range); });
+  for (const Box& box : boxes) {
+    std::int64_t before = 0;
+    detail::for_each_run(shape, box, {0, element_count(box.shape)}, [&](FlatRange run) {
+      EXPECT_EQ(detail::elements_before(shape, box, run.begin), before);
+      before += run.count;
+      EXPECT_EQ(detail::elements_before(shape, box, run.begin + run.count), before);
+      if (ranges.empty() || ranges.back().begin + ranges.back().count != run.begin)
+        ranges.push_back({run.begin, 0});
+      ranges.back().count += run.count;
+    });
+  }
   return ranges;
 }
 

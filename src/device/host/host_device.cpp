@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -22,7 +22,7 @@ class PrivatePages final : public Allocation {
     // Only advice: kernels stream through this memory, and huge pages spare them TLB misses.
     madvise(pages, bytes_, MADV_HUGEPAGE);
     // Touching puts the pages on this rank's NUMA node, and takes their faults out of step 1.
-    std::memset(pages, 0, bytes_);
+    for (std::size_t at = 0; at < bytes_; at += kPage) static_cast<volatile char*>(pages)[at] = 0;
     view_ = View(pages, count, dtype);
   }
 

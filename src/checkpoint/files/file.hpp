@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace meshard::detail {
 
@@ -28,5 +29,15 @@ class File {
   int descriptor_;
   std::uint64_t size_ = 0;
 };
+
+/// Whether anything has this name. A dangling link counts, and so does a name that cannot be looked
+/// up: opening it then gives the cause.
+bool is_listed(const std::filesystem::path& path);
+
+/// The names in a folder, sorted.
+std::vector<std::string> list_folder(const std::filesystem::path& folder);
+
+/// What errno says.
+std::string last_system_error();
 
 }  // namespace meshard::detail

@@ -1,11 +1,10 @@
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/files/safetensors.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <nlohmann/json.hpp>
 
-#include "checkpoint/file.hpp"
+#include "checkpoint/files/json_file.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -13,11 +12,6 @@ namespace meshard::detail {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors data is little-endian");
-
-using Json = nlohmann::json;
-
-constexpr std::uint64_t kLongestJson = 100'000'000;  // The format's own limit for a header.
-constexpr int kDeepestJson = 32;
 
 struct Format {
   std::string_view name;
@@ -41,72 +35,6 @@ constexpr std::array<Format, 16> kFormats = {{{"F64", DType::f64},
                                               {"F8_E5M2", DType::f8_e5m2},
                                               {"C64", DType::c64}}};
 
-template <class... Args>
-[[noreturn]] void reject(const File& file, fmt::format_string<Args...> text, Args&&... args) {
-  fail(ErrorCode::bad_file, "{} {}", file.name(), fmt::format(text, std::forward<Args>(args)...));
-}
-
-/// Names the files that people get in place of weights.
-void reject_impostors(const File& file) {
-  const std::string start = file.read_text(0, std::min<std::uint64_t>(file.size(), 64));
-  if (start.empty()) reject(file, "is empty");
-  if (start.find("version https://git-lfs") < 4) {
-    reject(file, "is a Git LFS pointer, not the data itself; fetch that with \"git lfs pull\"");
-  }
-  // The first bytes of a real header's length can look like anything, but its text starts with {.
-  if (start.size() > 8 && start[8] == '{') return;
-  if (start.starts_with("PK\x03\x04") ||
-      (start[0] == '\x80' && start.size() > 1 && start[1] <= 5)) {
-    reject(file, "is a PyTorch pickle, which meshard does not open; convert it to safetensors");
-  }
-  if (start.starts_with("<!") || start.starts_with("<html")) {
-    reject(file, "is a web page, probably from a download that failed");
-  }
-}
-
-/// Nesting is bounded before parsing, because copying or printing deep JSON recurses.
-void check_depth(const File& file, std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t index = 0; index < text.size(); ++index) {
-    const char letter = text[index];
-    if (letter == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (letter == '\\') ++index;
-    } else if (letter == '[' || letter == '{') {
-      if (++depth > kDeepestJson) reject(file, "has JSON nested over {} deep", kDeepestJson);
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    }
-  }
-}
-
-Json read_json_object(const File& file, std::uint64_t offset, std::uint64_t length) {
-  const std::string text = file.read_text(offset, length);
-  check_depth(file, text);
-  Json json;
-  try {
-    json = Json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    reject(file, "has broken JSON: {:.200}", cause.substr(cause.find("] ") + 2));
-  }
-  if (!json.is_object()) reject(file, "has JSON that is not an object");
-  return json;
-}
-
-std::optional<std::vector<std::int64_t>> sizes_in(const Json& entry, const char* key) {
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array()) return std::nullopt;
-  std::vector<std::int64_t> sizes;
-  for (const Json& item : *list) {
-    if (!item.is_number_unsigned() || item.get<std::int64_t>() < 0) return std::nullopt;
-    sizes.push_back(item.get<std::int64_t>());
-  }
-  return sizes;
-}
-
 /// `begin` still counts from the start of the data.
 StoredTensor parse_entry(const File& file, const std::string& name, const Json& entry) {
   const auto dtype = entry.find("dtype");
@@ -116,12 +44,12 @@ StoredTensor parse_entry(const File& file, const std::string& name, const Json& 
       (*offsets)[0] > (*offsets)[1]) {
     reject(file, "gives \"{}\" no valid dtype, shape and data_offsets", name);
   }
-  StoredTensor tensor{.file = file.name(),
-                      .dtype_name = dtype->get<std::string>(),
-                      .dtype = {},
-                      .shape = *shape,
-                      .begin = static_cast<std::uint64_t>((*offsets)[0]),
-                      .bytes = static_cast<std::uint64_t>((*offsets)[1] - (*offsets)[0])};
+  StoredTensor tensor;
+  tensor.file = file.name();
+  tensor.dtype_name = dtype->get<std::string>();
+  tensor.shape = *shape;
+  tensor.begin = (*offsets)[0];
+  tensor.bytes = (*offsets)[1] - (*offsets)[0];
   std::uint64_t count = 0;
   try {
     count = element_count(tensor.shape);
@@ -166,12 +94,30 @@ void check_tiling(const File& file, const StoredTensors& tensors, std::uint64_t 
   }
 }
 
-bool stays_in_folder(const std::filesystem::path& name) {
-  return !name.empty() && name.is_relative() && name.native().find('\0') == std::string::npos &&
-         std::none_of(name.begin(), name.end(), [](const auto& part) { return part == ".."; });
+void read_metadata(const File& file, const Json& header, StoredTensors& tensors) {
+  const auto metadata = header.find("__metadata__");
+  if (metadata == header.end()) return;
+  for (auto& [name, tensor] : tensors) tensor.by_meshard = metadata->contains("meshard");
+  const auto sharding = metadata->find("DCP_SHARDING_INFO");
+  if (sharding == metadata->end()) return;
+  if (!sharding->is_string()) reject(file, "has a DCP_SHARDING_INFO that is no text");
+  const Json places = parse_object(file, sharding->get_ref<const std::string&>());
+  for (auto& [name, tensor] : tensors) {
+    const auto place = places.find(name);
+    const auto corner = place != places.end() ? sizes_in(*place, "saved_offsets") : std::nullopt;
+    if (!corner || corner->size() != tensor.shape.size()) {
+      reject(file, "gives \"{}\" no valid saved_offsets", name);
+    }
+    tensor.corner = *corner;
+  }
 }
 
 }  // namespace
+
+std::string_view stored_name_of(DType dtype) {
+  const auto* format = std::ranges::find(kFormats, dtype, &Format::dtype);
+  return format != kFormats.end() ? format->name : "";
+}
 
 StoredTensors read_header(const std::filesystem::path& path) {
   const File file(path);
@@ -179,9 +125,9 @@ StoredTensors read_header(const std::filesystem::path& path) {
   std::uint64_t length = 0;
   if (file.size() < sizeof(length)) reject(file, "is cut short: it has {} bytes", file.size());
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > kLongestJson) {
+  if (length > kLongestHeader) {
     reject(file, "is no safetensors file: its header would take {} bytes, over the limit of {}",
-           length, kLongestJson);
+           length, kLongestHeader);
   }
   const std::uint64_t data_begin = sizeof(length) + length;
   if (data_begin > file.size()) {
@@ -190,11 +136,12 @@ StoredTensors read_header(const std::filesystem::path& path) {
   }
 
   StoredTensors tensors;
-  const Json header = read_json_object(file, sizeof(length), length);
+  const Json header = parse_object(file, file.read_text(sizeof(length), length));
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__") tensors.emplace(name, parse_entry(file, name, entry));
   }
   check_tiling(file, tensors, data_begin);
+  read_metadata(file, header, tensors);
   for (auto& [name, tensor] : tensors) tensor.begin += data_begin;
   return tensors;
 }
@@ -202,8 +149,8 @@ StoredTensors read_header(const std::filesystem::path& path) {
 StoredTensors read_index(const std::filesystem::path& path) {
   const File file(path);
   reject_impostors(file);
-  if (file.size() > kLongestJson) reject(file, "is too long for an index");
-  const Json index = read_json_object(file, 0, file.size());
+  if (file.size() > kLongestHeader) reject(file, "is too long for an index");
+  const Json index = parse_object(file, file.read_text(0, file.size()));
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object()) reject(file, "is no index: it has no weight_map");
 

@@ -1,9 +1,10 @@
-#include "checkpoint/file.hpp"
+#include "checkpoint/files/file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -11,11 +12,26 @@
 #include "core/fail.hpp"
 
 namespace meshard::detail {
-namespace {
 
 std::string last_system_error() { return std::generic_category().message(errno); }
 
-}  // namespace
+bool is_listed(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::symlink_status(path, ignored).type() !=
+         std::filesystem::file_type::not_found;
+}
+
+std::vector<std::string> list_folder(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail(ErrorCode::io, "cannot list {}: {}", folder.string(), error.message());
+  std::ranges::sort(names);
+  return names;
+}
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 File::File(std::filesystem::path path)

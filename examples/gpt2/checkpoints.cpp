@@ -1,0 +1,105 @@
+#include "checkpoints.hpp"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "bad_input.hpp"
+#include "input_file.hpp"
+
+namespace gpt2 {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFlagsFile = "trainer-flags.txt";
+
+/// Now, and not after hours of training.
+void check_can_save(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error || access(folder.c_str(), W_OK) != 0) {
+    bad_input("--save {}: {}", folder.string(), error ? error.message() : std::strerror(errno));
+  }
+  if (fs::exists(folder / "config.json")) {
+    bad_input("--save {} holds a model; give a folder for step-N folders", folder.string());
+  }
+}
+
+}  // namespace
+
+std::optional<fs::path> find_checkpoint(const Options& options, const meshard::Group& ranks) {
+  if (!options.resume) return std::nullopt;
+  const fs::path one = meshard::checkpoint_folder(*options.resume);
+  if (fs::exists(one / "meshard.json")) return one;
+  const meshard::Series series(*options.resume);
+  if (const std::optional step = series.newest(ranks)) {
+    return meshard::checkpoint_folder(series.path_of(*step));
+  }
+  // A job that is always started with both flags has nothing to resume at first.
+  if (options.save &&
+      fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
+    return std::nullopt;
+  }
+  bad_input(
+      "--resume {} is no checkpoint, and holds no complete step-N; for a model alone, use "
+      "--weights",
+      options.resume->string());
+}
+
+std::string read_saved_flags(const fs::path& checkpoint) {
+  std::string flags;
+  std::ifstream file = open_input(checkpoint / kFlagsFile);
+  std::getline(file, flags);
+  return flags;
+}
+
+// A state dict names what to save. The names owe nothing to the mesh, so any other can load it.
+Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShape shape,
+                         const Parts& parts, const meshard::Group& ranks)
+    : options_(options), state_(ranks) {
+  state_.add("model", parts.model);
+  state_.add("optimizer", parts.optimizer);
+  state_.add_value("trainer", "step", step_);
+  if (parts.scaler != nullptr) state_.add("trainer", *parts.scaler);
+  state_.add_extra(
+      "trainer", "data",
+      {.get = [&tokens = parts.tokens] { return tokens.place(); },
+       .set = [&tokens = parts.tokens](const meshard::Bytes& place) { tokens.go_to(place); }});
+  if (!options.save) return;
+  if (ranks.rank() == 0) check_can_save(*options.save);
+  series_.emplace(*options.save, meshard::SeriesOptions{.keep = options.keep});
+  save_options_.files = {{"config.json", config_text(config)},
+                         {kFlagsFile, flags_to_save(options, shape) + "\n"}};
+}
+
+int Checkpoints::resume(const fs::path& checkpoint) {
+  // Only a run in f16 has a loss scale, and a run may change its dtype.
+  const meshard::LoadReport report = meshard::load(state_, checkpoint, {.strict = false});
+  for (const auto* names : {&report.missing, &report.unexpected}) {
+    for (const std::string& name : *names) {
+      if (name.starts_with("loss_scaler.")) continue;
+      bad_input("{} is no checkpoint of this trainer and config.json: it {} {}",
+                checkpoint.string(), names == &report.missing ? "lacks" : "has the unexpected",
+                name);
+    }
+  }
+  return step_;
+}
+
+void Checkpoints::after_step(int step) {
+  step_ = step;
+  // The next save waits for this one, and throws if it has failed.
+  if (series_ && options_.save_every > 0 && step % options_.save_every == 0 &&
+      step < options_.steps) {
+    series_->save_async(state_, step, save_options_);
+  }
+}
+
+std::optional<fs::path> Checkpoints::finish() {
+  if (!series_) return std::nullopt;
+  series_->save(state_, step_, save_options_);
+  return series_->path_of(step_);
+}
+
+}  // namespace gpt2

@@ -1,0 +1,247 @@
+#include "checkpoint/block_traffic.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "core/access.hpp"
+#include "kernels/host/kernels.hpp"
+#include "layout/boxes.hpp"
+
+namespace meshard::detail {
+namespace {
+
+using Span = std::span<std::byte>;
+
+/// Longer pieces are worth a system call or a message of their own, which saves their copy.
+constexpr std::size_t kLongPiece = std::size_t{32} * 1024;
+
+/// Between two meetings of all ranks, at which they hear of errors. So no wait lasts longer than
+/// the disk takes for these, however long the whole does.
+constexpr std::size_t kRoundsApart = 32;
+
+class Traffic {
+ public:
+  Traffic(const Shares& shares, const BlockStep& step)
+      : shares_(shares),
+        step_(step),
+        writes_(shares.direction == Shares::Direction::to_blocks),
+        copier_(Access::state(shares.group).runtime()) {}
+
+  void run(bool moves, ProgressLine& progress) {
+    std::uint64_t all = 0;
+    for (const Shares::Round& round : shares_.rounds) all += round.all_bytes;
+    std::uint64_t done = 0;
+    for (std::size_t number = 0; number < shares_.rounds.size(); ++number) {
+      const Shares::Round& round = shares_.rounds[number];
+      if (round.block) grow(block_, shares_.blocks.block(*round.block).bytes);
+      if (moves && writes_) swap_pieces(round);
+      attempt([&] { take_block(round, moves); });
+      if (moves && !writes_) swap_pieces(round);
+      done += round.all_bytes;
+      if ((number + 1) % kRoundsApart != 0 && done < all) continue;
+      Access::state(shares_.group).setup().all_or_none("moving a checkpoint's data", [&] {
+        if (failure_) std::rethrow_exception(failure_);
+      });
+      progress.show(done, all);
+    }
+  }
+
+ private:
+  using Piece = Shares::Piece;
+
+  struct Message {
+    int peer = kNobody;
+    std::vector<const Piece*> pieces{};
+    std::size_t bytes = 0;
+  };
+
+  /// By how far round the ring of ranks they go.
+  using Messages = std::map<int, std::vector<Message>>;
+
+  static Span grow(std::vector<std::byte>& buffer, std::size_t bytes) {
+    if (buffer.size() < bytes) buffer.resize(bytes);
+    return Span(buffer).first(bytes);
+  }
+
+  /// After a failure the messages go on, since the peers wait for them.
+  template <class Work>
+  void attempt(const Work& work) {
+    try {
+      if (!failure_) work();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  [[nodiscard]] View typed(const Piece& piece, Span bytes) const {
+    const DType dtype = shares_.arrays[piece.array].dtype;
+    return {bytes.data(), elements_in(bytes.size(), dtype), dtype};
+  }
+
+  // Both are empty unless the piece's bytes lie there just as they do in a message.
+
+  [[nodiscard]] Span in_block(const Piece& piece) {
+    const auto [begin, end] = shares_.span_of(piece);
+    return end - begin == shares_.bytes_of(piece) ? Span(block_).subspan(begin, end - begin)
+                                                  : Span();
+  }
+
+  [[nodiscard]] Span in_holding(const Piece& piece) const {
+    if (!piece.holding->is_plain(shares_.arrays[piece.array].dtype)) return {};
+    const View memory = piece.holding->memory.slice(piece.first, piece.count);
+    return {static_cast<std::byte*>(memory.data()), memory.bytes()};
+  }
+
+  // Both move in the direction of the whole.
+
+  void copy_at_holding(const Piece& piece, Span packed) {
+    writes_ ? copier_.read(*piece.holding, piece.first, typed(piece, packed))
+            : copier_.write(*piece.holding, piece.first, typed(piece, packed));
+  }
+
+  void copy_at_block(const Piece& piece, Span packed) {
+    const std::vector dense = strides_of(piece.box.shape);
+    const std::vector whole = strides_of(shares_.arrays[piece.array].shape);
+    const kernels::Placing message = {-piece.first, dense};
+    const kernels::Placing block = {shares_.start_of(piece), whole};
+    auto copy =
+        kernels::BoxCopy::of(piece.box.shape, writes_ ? message : block, writes_ ? block : message);
+    copy.begin = piece.first;
+    copy.count = piece.count;
+    kernels::host::copy_box(typed(piece, writes_ ? packed : block_),
+                            typed(piece, writes_ ? block_ : packed), copy);
+  }
+
+  void copy_own(const Piece& piece) {
+    if (const Span run = in_block(piece); !run.empty()) {
+      copy_at_holding(piece, run);
+    } else if (const Span held = in_holding(piece); !held.empty()) {
+      copy_at_block(piece, held);
+    } else {
+      const Span packed = grow(outgoing_, shares_.bytes_of(piece));
+      writes_ ? copy_at_holding(piece, packed) : copy_at_block(piece, packed);
+      writes_ ? copy_at_block(piece, packed) : copy_at_holding(piece, packed);
+    }
+  }
+
+  /// Lists the block's segments, and returns this rank's pieces that must pass through its buffer.
+  /// The others are long runs that no other piece reaches into, and stay where they are held.
+  std::vector<const Piece*> lay_out(std::span<const Piece> pieces, std::size_t bytes) {
+    std::vector<std::pair<std::pair<std::size_t, std::size_t>, const Piece*>> order;
+    for (const Piece& piece : pieces) order.emplace_back(shares_.span_of(piece), &piece);
+    std::ranges::sort(order);
+    std::vector<const Piece*> buffered;
+    segments_.clear();
+    std::size_t listed = 0;
+    std::size_t reached = 0;
+    for (std::size_t index = 0; index < order.size(); ++index) {
+      const auto [begin, end] = order[index].first;
+      const Piece& piece = *order[index].second;
+      const bool is_alone =
+          begin >= reached && (index + 1 == order.size() || order[index + 1].first.first >= end);
+      reached = std::max(reached, end);
+      if (piece.holding == nullptr) continue;
+      if (!is_alone || end - begin < std::min(kLongPiece, bytes) ||
+          in_holding(piece).size() != end - begin) {
+        buffered.push_back(&piece);
+        continue;
+      }
+      segments_.push_back(Span(block_).subspan(listed, begin - listed));
+      segments_.push_back(in_holding(piece));
+      listed = end;
+    }
+    segments_.push_back(Span(block_).subspan(listed, bytes - listed));
+    return buffered;
+  }
+
+  void take_block(const Shares::Round& round, bool moves) {
+    if (!round.block) return;
+    const Block block = shares_.blocks.block(*round.block);
+    const std::vector buffered =
+        lay_out(moves ? round.of_block : std::span<const Piece>(), block.bytes);
+    if (!writes_) step_(block, segments_);
+    for (const Piece* piece : buffered) copy_own(*piece);
+    if (writes_) step_(block, segments_);
+  }
+
+  /// Both ends cut the pieces into the same messages.
+  [[nodiscard]] Messages messages_of(const std::vector<Piece>& pieces, bool sends) const {
+    const int self = shares_.group.rank();
+    const int size = shares_.group.size();
+    Messages all;
+    for (const Piece& piece : pieces) {
+      if (piece.peer == self) continue;
+      auto& list = all[((sends ? piece.peer - self : self - piece.peer) + size) % size];
+      const std::size_t bytes = shares_.bytes_of(piece);
+      const bool joins = !list.empty() && bytes < kLongPiece &&
+                         shares_.bytes_of(*list.back().pieces[0]) < kLongPiece &&
+                         list.back().bytes < shares_.blocks.block_bytes();
+      Message& message = joins ? list.back() : list.emplace_back(Message{.peer = piece.peer});
+      message.pieces.push_back(&piece);
+      message.bytes += bytes;
+    }
+    return all;
+  }
+
+  /// A message of one piece may need no buffer.
+  [[nodiscard]] Span in_place(const Message& message) {
+    if (message.pieces.size() != 1) return {};
+    const Piece& piece = *message.pieces[0];
+    return piece.holding != nullptr ? in_holding(piece) : in_block(piece);
+  }
+
+  void copy_pieces(const Message& message, Span packed) {
+    attempt([&] {
+      for (const Piece* piece : message.pieces) {
+        const Span bytes = packed.first(shares_.bytes_of(*piece));
+        piece->holding != nullptr ? copy_at_holding(*piece, bytes) : copy_at_block(*piece, bytes);
+        packed = packed.subspan(bytes.size());
+      }
+    });
+  }
+
+  void exchange(const Message& out, const Message& in) {
+    Span input = in_place(out);
+    if (input.empty()) copy_pieces(out, input = grow(outgoing_, out.bytes));
+    const Span direct = in_place(in);
+    const Span output = direct.empty() ? grow(incoming_, in.bytes) : direct;
+    shares_.group.exchange({input.data(), input.size(), DType::u8}, out.peer,
+                           {output.data(), output.size(), DType::u8}, in.peer);
+    if (direct.empty()) copy_pieces(in, output);
+  }
+
+  /// All ranks go through the distances in one order, so none waits for a peer that waits for it.
+  void swap_pieces(const Shares::Round& round) {
+    Messages sends = messages_of(writes_ ? round.for_others : round.of_block, /*sends=*/true);
+    Messages receives = messages_of(writes_ ? round.of_block : round.for_others, /*sends=*/false);
+    for (const auto& [distance, list] : receives) sends.try_emplace(distance);
+    for (auto& [distance, out] : sends) {
+      std::vector<Message>& in = receives[distance];
+      out.resize(std::max(out.size(), in.size()));
+      in.resize(out.size());
+      for (std::size_t index = 0; index < out.size(); ++index) exchange(out[index], in[index]);
+    }
+  }
+
+  const Shares& shares_;
+  const BlockStep& step_;
+  bool writes_;
+  Copier copier_;
+  std::vector<std::byte> block_;
+  std::vector<std::byte> outgoing_;
+  std::vector<std::byte> incoming_;
+  std::vector<Span> segments_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+void move_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress) {
+  Traffic(shares, step).run(/*moves=*/true, progress);
+}
+
+void visit_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress) {
+  Traffic(shares, step).run(/*moves=*/false, progress);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+#include "meshard/state_dict.hpp"
+
+namespace meshard {
+namespace detail {
+
+/// What was added to a StateDict.
+struct Contents {
+  struct Owner {
+    std::string section;
+    Stateful* owner;
+  };
+
+  struct Tensor {
+    std::string section;
+    std::string name;
+    DistTensor tensor;
+  };
+
+  struct Small {
+    std::string section;
+    StateEntry entry;
+  };
+
+  struct Extra {
+    std::string section;
+    std::string name;
+    ExtraState functions;
+  };
+
+  [[nodiscard]] GroupState& ranks() const { return Access::state(group); }
+
+  Group group;
+  std::set<std::string> sections{};
+  std::vector<Owner> owners{};
+  std::vector<Tensor> tensors{};
+  std::vector<Small> smalls{};
+  std::vector<Extra> extras{};
+  /// Fresh pages would take longer than the copy into them.
+  std::shared_ptr<Allocation> snapshot{};
+};
+
+}  // namespace detail
+
+struct StateDict::State : detail::Contents {};
+
+}  // namespace meshard

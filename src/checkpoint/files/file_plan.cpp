@@ -1,0 +1,152 @@
+#include "checkpoint/files/file_plan.hpp"
+
+#include <algorithm>
+
+#include "checkpoint/files/json_file.hpp"
+#include "checkpoint/files/safetensors.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+using Numbers = std::vector<std::size_t>;
+
+std::uint64_t stored_bytes(const Item& item) {
+  return element_count(item.shape) * size_of(item.dtype);
+}
+
+/// No tensor is divided, so a file of one may be longer.
+std::vector<Numbers> deal_to_files(std::span<const Item> items, const Numbers& numbers,
+                                   std::uint64_t file_bytes) {
+  std::vector<Numbers> files(1);
+  std::uint64_t data = 0;
+  std::uint64_t header = 0;
+  for (const std::size_t number : numbers) {
+    const Item& item = items[number];
+    // At most, with every letter escaped.
+    const std::uint64_t entry = (6 * item.name.size()) + (20 * item.shape.size()) + 128;
+    if (!files.back().empty() &&
+        (data + stored_bytes(item) > file_bytes || header + entry > kLongestHeader - kPage)) {
+      files.emplace_back();
+      data = header = 0;
+    }
+    files.back().push_back(number);
+    data += stored_bytes(item);
+    header += entry;
+  }
+  return files;
+}
+
+void add_tensor_file(FilePlan& plan, std::span<const Item> items, Numbers numbers,
+                     const std::string& name) {
+  // The widest first, so that all are aligned without the gaps that the format forbids.
+  std::ranges::sort(numbers, {}, [&](std::size_t number) {
+    return std::pair(-static_cast<int>(size_of(items[number].dtype)), number);
+  });
+  std::string header(sizeof(std::uint64_t), '\0');
+  header += R"({"__metadata__":{"format":"pt","meshard":"1"})";
+  std::uint64_t end = 0;
+  for (const std::size_t number : numbers) {
+    const Item& item = items[number];
+    const bool in_halves = item.dtype == DType::c128;
+    Shape shape = item.shape;
+    if (in_halves) shape.push_back(2);
+    plan.arrays[number] = {plan.headers.size(), end, item.shape, item.dtype, item.name};
+    header +=
+        fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                    Json(item.name).dump(), stored_name_of(in_halves ? DType::f64 : item.dtype),
+                    join(shape, ","), end, end + stored_bytes(item));
+    end += stored_bytes(item);
+  }
+  header += '}';
+  header.resize(round_up(header.size(), kCacheLine), ' ');
+  const std::uint64_t length = header.size() - sizeof(length);
+  std::memcpy(header.data(), &length, sizeof(length));
+
+  for (const std::size_t number : numbers) plan.arrays[number].begin += header.size();
+  const std::size_t file = plan.blocks.add_file(name, header.size() + end);
+  plan.arrays.push_back({.file = file, .shape = {std::ssize(header)}, .name = "a header"});
+  plan.manifest.files[name] = {.bytes = header.size() + end,
+                               .header_bytes = header.size(),
+                               .header_checksum = checksum_of(header)};
+  plan.headers.push_back(std::move(header));
+}
+
+void add_section(FilePlan& plan, std::span<const Item> items, const std::string& section,
+                 const std::vector<Numbers>& files) {
+  Json index = {{"weight_map", Json::object()}};
+  std::uint64_t total = 0;
+  for (std::size_t file = 0; file < files.size(); ++file) {
+    const std::string name = files.size() == 1 ? section + ".safetensors"
+                                               : fmt::format("{}-{:05}-of-{:05}.safetensors",
+                                                             section, file + 1, files.size());
+    add_tensor_file(plan, items, files[file], name);
+    plan.manifest.sections[section].files.push_back(name);
+    if (files.size() == 1) return;
+    for (const std::size_t number : files[file]) {
+      index["weight_map"][items[number].name] = name;
+      total += stored_bytes(items[number]);
+    }
+  }
+  index["metadata"]["total_size"] = total;
+  plan.add_small_file(section + ".safetensors.index.json", index.dump(2) + "\n");
+}
+
+}  // namespace
+
+FilePlan::FilePlan(std::span<const Item> items, std::uint64_t block_bytes, std::uint64_t file_bytes)
+    : blocks(block_bytes), arrays(items.size()) {
+  manifest.block_bytes = block_bytes;
+  std::map<std::string, Numbers> by_section;
+  for (std::size_t number = 0; number < items.size(); ++number) {
+    const Item& item = items[number];
+    Manifest::Section& section = manifest.sections[item.section];
+    const bool is_extra = item.kind != Item::Kind::tensor;
+    by_section[is_extra ? kExtraSection : item.section].push_back(number);
+    if (is_extra) section.extra_state[item.name] = item.rank_sizes;
+    if (item.dtype == DType::c128) section.c128.push_back(item.name);
+    for (const std::string& alias : item.aliases) section.aliases[alias] = item.name;
+  }
+  for (const auto& [section, numbers] : by_section) {
+    add_section(*this, items, section, deal_to_files(items, numbers, file_bytes));
+  }
+}
+
+void FilePlan::add_small_file(const std::string& name, std::string bytes) {
+  if (name.empty() || name.starts_with('.') ||
+      name.find_first_of("/\0", 0, 2) != std::string::npos || !is_utf8(name)) {
+    refuse(
+        "\"{}\" cannot name a file of a checkpoint: use UTF-8, without a slash or a dot in front",
+        name);
+  }
+  if (name == kManifestName || manifest.files.contains(name)) {
+    refuse("the checkpoint has a file {} of its own; choose another name", name);
+  }
+  Manifest::Listed& listed = manifest.files[name];
+  listed.bytes = bytes.size();
+  for (std::size_t done = 0; done < bytes.size(); done += manifest.block_bytes) {
+    listed.checksums.push_back(
+        checksum_of(std::string_view(bytes).substr(done, manifest.block_bytes)));
+  }
+  small_files[name] = std::move(bytes);
+}
+
+std::string FilePlan::manifest_text(std::span<const std::uint64_t> checksums) const {
+  Manifest whole = manifest;
+  for (std::size_t number = 0; number < blocks.count(); ++number) {
+    whole.files[blocks.names()[blocks.block(number).file]].checksums.push_back(checksums[number]);
+  }
+  return to_text(whole);
+}
+
+bool is_utf8(const std::string& text) {
+  if (std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; })) return true;
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,184 @@
+#include "checkpoint/files/folder.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "checkpoint/files/disk.hpp"
+#include "checkpoint/files/file.hpp"
+#include "checkpoint/files/manifest.hpp"
+#include "core/fail.hpp"
+
+namespace meshard::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kDebrisMark = ".meshard-";
+constexpr std::size_t kIdDigits = 16;
+
+fs::path beside(const fs::path& folder, std::string_view kind) {
+  return folder.parent_path() /
+         fmt::format(".{}{}{}", folder.filename().string(), kDebrisMark, kind);
+}
+
+// Two jobs that save to one path must never write into one folder.
+fs::path unique_beside(const fs::path& folder, std::string_view kind) {
+  std::random_device random;
+  return beside(folder, fmt::format("{}-{:08x}{:08x}", kind, random(), random()));
+}
+
+/// Absolute, and past all links, also one whose folder a crash has left aside.
+fs::path resolve(const fs::path& given) {
+  std::error_code error;
+  fs::path path = fs::absolute(given, error);
+  for (int links = 0; !error && links < 40; ++links) {
+    path = fs::weakly_canonical(path, error);
+    if (!path.has_filename()) path = path.parent_path();
+    std::error_code absent;
+    if (error || !fs::is_symlink(path, absent)) break;
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  if (error) fail(ErrorCode::io, "cannot look up {}: {}", given.string(), error.message());
+  return path;
+}
+
+/// A job script's `mkdir -p` must not hide the checkpoint that lies aside.
+bool is_vacant(const fs::path& path) {
+  std::error_code error;
+  return !is_listed(path) || (fs::is_directory(path, error) && fs::is_empty(path, error));
+}
+
+/// What the manifest does not list, such as a tokenizer that the user has put there.
+std::vector<std::string> added_entries(const fs::path& folder) {
+  const Manifest manifest = read_manifest(folder);
+  std::vector<std::string> names = list_folder(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return name == kManifestName || manifest.files.contains(name);
+  });
+  return names;
+}
+
+void check_replaceable(const fs::path& path) {
+  if (is_vacant(path)) return;
+  if (!is_listed(path / kManifestName)) {
+    refuse("{} is there already, and is no checkpoint of meshard's; save to another path",
+           path.string());
+  }
+  try {
+    read_manifest(path);
+  } catch (const Error& error) {
+    fail(error.code(), "{}; so its folder is not replaced: move that away, or save elsewhere",
+         error.what());
+  }
+}
+
+// The rename comes first, so that no half-deleted folder has a name that counts.
+void throw_away(const fs::path& entry, const fs::path& folder) {
+  const fs::path gone = unique_beside(folder, "gone");
+  move_entry(entry, gone);
+  remove_entry(gone);
+}
+
+/// The old checkpoint, once the new one is in place.
+void retire(const fs::path& folder) {
+  const fs::path old = beside(folder, "old");
+  read_manifest(folder);
+  for (const std::string& name : added_entries(old)) {
+    // A file that the save was asked to write replaces the user's.
+    if (!is_listed(folder / name)) move_entry(old / name, folder / name);
+  }
+  sync_folder(folder);
+  throw_away(old, folder);
+}
+
+template <class Step>
+void tidy(const Log& log, const Step& step) noexcept {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    log.write(LogLevel::warn, "{}; a later save will try again", error.what());
+  }
+}
+
+}  // namespace
+
+fs::path folder_to_read(const fs::path& path) {
+  if (!is_vacant(path)) return path;
+  const fs::path old = beside(resolve(path), "old");
+  return is_listed(old / kManifestName) ? old : path;
+}
+
+std::optional<std::string> owner_of_debris(const std::string& entry) {
+  const std::size_t mark = entry.rfind(kDebrisMark);
+  if (!entry.starts_with('.') || mark == std::string::npos || mark < 2) return std::nullopt;
+  const std::string kind = entry.substr(mark + kDebrisMark.size());
+  const auto has_id = [&](std::string_view start) {
+    return kind.starts_with(start) && kind.size() == start.size() + kIdDigits;
+  };
+  if (kind != "old" && !has_id("new-") && !has_id("gone-")) return std::nullopt;
+  return entry.substr(1, mark - 1);
+}
+
+void recover(const fs::path& folder, const Log& log) {
+  const fs::path old = beside(folder, "old");
+  if (is_listed(old) && is_vacant(folder)) move_entry(old, folder);
+  tidy(log, [&] {
+    if (!is_listed(folder.parent_path())) return;
+    for (const std::string& name : list_folder(folder.parent_path())) {
+      if (owner_of_debris(name) != folder.filename()) continue;
+      const fs::path entry = folder.parent_path() / name;
+      if (entry == old) sync_folder(folder.parent_path());
+      tidy(log, [&] { entry == old ? retire(folder) : throw_away(entry, folder); });
+    }
+  });
+}
+
+void remove_checkpoint(const fs::path& folder, const Log& log) {
+  tidy(log, [&] {
+    std::error_code ignored;
+    if (fs::is_symlink(folder, ignored)) return;
+    if (const std::vector added = added_entries(folder); !added.empty()) {
+      log.write(LogLevel::warn, "{} is kept, because {} was added to it", folder.string(),
+                added[0]);
+    } else if (!is_listed(beside(folder, "old"))) {
+      throw_away(folder, folder);
+    }
+  });
+}
+
+Replacement::Replacement(const fs::path& path, Log log)
+    : target_(resolve(path)), staging_(unique_beside(target_, "new")), log_(log) {
+  check_replaceable(target_);
+  recover(target_, log_);
+  make_folder(staging_);
+}
+
+void Replacement::commit() {
+  sync_folder(staging_);
+  check_replaceable(target_);
+  const fs::path old = beside(target_, "old");
+  // A folder cannot be renamed over one that has files.
+  const bool replaces = !is_vacant(target_);
+  if (replaces) move_entry(target_, old);
+  try {
+    move_entry(staging_, target_);
+  } catch (const Error&) {
+    if (replaces) tidy(log_, [&] { move_entry(old, target_); });
+    throw;
+  }
+  try {
+    sync_folder(target_.parent_path());
+  } catch (const Error& error) {
+    fail(error.code(), "{}; the new checkpoint is in place, but a power cut may undo that",
+         error.what());
+  }
+  if (replaces) tidy(log_, [&] { retire(target_); });
+}
+
+void Replacement::discard() const noexcept {
+  tidy(log_, [&] {
+    if (is_listed(staging_)) throw_away(staging_, target_);
+  });
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "core/log.hpp"
+
+// How a checkpoint's folder is replaced so that a crash at any point leaves a whole one. Beside the
+// folder NAME, these are meshard's own:
+//   .NAME.meshard-new-ID   a save in the making
+//   .NAME.meshard-old      the checkpoint that is being replaced; it counts while NAME is absent
+//   .NAME.meshard-gone-ID  what is being deleted
+
+namespace meshard::detail {
+
+/// The path itself, unless a crash between a save's two renames has left its checkpoint aside.
+std::filesystem::path folder_to_read(const std::filesystem::path& path);
+
+/// The NAME that such an entry belongs to.
+std::optional<std::string> owner_of_debris(const std::string& entry);
+
+/// Puts back a checkpoint that a crash left aside, and removes what else earlier saves left.
+/// Only the first can fail; for the rest, it logs a warning.
+void recover(const std::filesystem::path& folder, const Log& log);
+
+/// Deletes a checkpoint at once, and then its files. Leaves one to which files were added.
+void remove_checkpoint(const std::filesystem::path& folder, const Log& log);
+
+/// One save's hold on its path. One rank makes it.
+class Replacement {
+ public:
+  /// Makes the folder to write into. Refuses a path that holds anything but a checkpoint.
+  Replacement(const std::filesystem::path& path, Log log);
+
+  [[nodiscard]] const std::filesystem::path& staging() const { return staging_; }
+
+  /// Once all files in that folder are synced.
+  void commit();
+
+  /// Removes what was written, unless it was committed.
+  void discard() const noexcept;
+
+ private:
+  std::filesystem::path target_;
+  std::filesystem::path staging_;
+  Log log_;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,108 @@
+#include "checkpoint/holding.hpp"
+
+#include "core/views.hpp"
+#include "kernels/host/kernels.hpp"
+#include "kernels/launch.hpp"
+#include "layout/boxes.hpp"
+#include "meshard/cast.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::size_t kStageBytes = std::size_t{4} << 20;
+
+using Side = kernels::BoxTable::Packed;
+
+/// Between a stretch of the holding and a dense array of just that, on the side `dense`.
+kernels::BoxCopy stretch_of(const Holding& holding, std::size_t first, std::size_t count,
+                            Side dense) {
+  const std::vector flat = strides_of(holding.box.shape);
+  const kernels::Placing packed = {-static_cast<std::int64_t>(first), flat};
+  const kernels::Placing held = {0, holding.strides.empty() ? flat : holding.strides};
+  kernels::BoxCopy copy = dense == Side::input
+                              ? kernels::BoxCopy::of(holding.box.shape, packed, held)
+                              : kernels::BoxCopy::of(holding.box.shape, held, packed);
+  copy.begin = first;
+  copy.count = count;
+  return copy;
+}
+
+void copy_on_gpu(Runtime& runtime, ConstView input, View output, const kernels::BoxCopy& copy) {
+  DeviceStream& stream = runtime.device(Device::cuda).caller_stream();
+  const kernels::BoxTable table = {.entries = {{copy, copy.count}}};
+  kernels::launcher_for(stream).copy_boxes(stream, input, output, table, 0);
+  stream.synchronize();
+}
+
+bool are_dense(const Shape& shape, const std::vector<std::int64_t>& strides) {
+  std::int64_t dense = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0; dense *= shape[dim]) {
+    if (shape[dim] > 1 && strides[dim] != dense) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape,
+                  const std::vector<std::int64_t>& corner, std::vector<Holding>& holdings) {
+  std::int64_t before = 0;
+  for (const Box& box : entry.boxes) {
+    Holding holding{array, box, {}, entry.strides.empty() ? strides_of(box.shape) : entry.strides};
+    std::int64_t start = std::exchange(before, before + element_count(box.shape));
+    for (std::size_t dim = 0; dim < corner.size(); ++dim) {
+      const std::int64_t begin = std::max(box.offset[dim], corner[dim]);
+      const std::int64_t end = std::min(box.offset[dim] + box.shape[dim], corner[dim] + shape[dim]);
+      holding.box.offset[dim] = begin - corner[dim];
+      holding.box.shape[dim] = std::max<std::int64_t>(end - begin, 0);
+      if (begin < end) start += (begin - box.offset[dim]) * holding.strides[dim];
+    }
+    if (element_count(holding.box.shape) == 0) continue;
+    holding.memory = entry.data.slice(start, reach_of(holding.box.shape, holding.strides));
+    if (are_dense(holding.box.shape, holding.strides)) holding.strides = {};
+    holdings.push_back(std::move(holding));
+  }
+}
+
+View Copier::stage(ConstView like) {
+  if (!stage_) stage_ = runtime_.device(Device::cuda).allocate(kStageBytes, DType::u8);
+  return {stage_->view().data(), std::min(like.count(), elements_in(kStageBytes, like.dtype())),
+          like.dtype(), Device::cuda};
+}
+
+void Copier::read(const Holding& holding, std::int64_t first, View values) {
+  if (holding.strides.empty()) {
+    meshard::cast(holding.memory.slice(first, values.count()), values);
+  } else if (holding.memory.device() == Device::host) {
+    kernels::host::copy_box(holding.memory, values,
+                            stretch_of(holding, first, values.count(), Side::output));
+  } else {
+    for (std::size_t done = 0; done < values.count();) {
+      const View dense = stage(clamp(values, done, values.count()));
+      copy_on_gpu(runtime_, holding.memory, dense,
+                  stretch_of(holding, first + done, dense.count(), Side::output));
+      meshard::cast(dense, values.slice(done, dense.count()));
+      done += dense.count();
+    }
+  }
+}
+
+void Copier::write(const Holding& holding, std::int64_t first, ConstView values) {
+  const bool on_host = holding.memory.device() == Device::host;
+  if (holding.strides.empty() && (on_host || holding.memory.dtype() == values.dtype())) {
+    meshard::cast(values, holding.memory.slice(first, values.count()));
+  } else if (on_host) {
+    kernels::host::copy_box(values, holding.memory,
+                            stretch_of(holding, first, values.count(), Side::input));
+  } else {
+    for (std::size_t done = 0; done < values.count();) {
+      const View dense = stage(clamp(values, done, values.count()));
+      meshard::cast(values.slice(done, dense.count()), dense);
+      copy_on_gpu(runtime_, dense, holding.memory,
+                  stretch_of(holding, first + done, dense.count(), Side::input));
+      done += dense.count();
+    }
+  }
+}
+
+}  // namespace meshard::detail

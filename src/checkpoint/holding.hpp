@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "comm/runtime.hpp"
+#include "kernels/box_copy.hpp"
+#include "meshard/state_dict.hpp"
+
+namespace meshard::detail {
+
+/// A box of a stored array in this rank's memory. It is not empty.
+struct Holding {
+  std::size_t array = 0;
+  Box box;
+  View memory;                          ///< From the box's first element on.
+  std::vector<std::int64_t> strides{};  ///< Empty if it is dense.
+
+  [[nodiscard]] bool is_plain(DType stored) const {
+    return strides.empty() && memory.device() == Device::host && memory.dtype() == stored;
+  }
+};
+
+/// Adds what the entry holds of an array that lies at `corner` of its tensor and has that shape.
+/// Without a corner, the array is the tensor.
+void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape,
+                  const std::vector<std::int64_t>& corner, std::vector<Holding>& holdings);
+
+/// Moves a holding's elements, from the row-major index `first` on, to and from host memory.
+/// Its calls block.
+class Copier {
+ public:
+  explicit Copier(Runtime& runtime) : runtime_(runtime) {}
+
+  /// In the holding's dtype.
+  void read(const Holding& holding, std::int64_t first, View values);
+  void write(const Holding& holding, std::int64_t first, ConstView values);
+
+ private:
+  /// GPU memory for as many elements as it can of those.
+  View stage(ConstView like);
+
+  Runtime& runtime_;
+  std::shared_ptr<Allocation> stage_;
+};
+
+}  // namespace meshard::detail

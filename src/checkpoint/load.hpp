@@ -1,0 +1,19 @@
+#pragma once
+
+#include "checkpoint/contents.hpp"
+#include "checkpoint/source.hpp"
+
+namespace meshard::detail {
+
+/// Collective. Checks, and then writes between the owners' hooks. Both steps must throw on all
+/// ranks or none. The error then says whether the state was touched.
+void overwrite(const Contents& contents, const std::function<void()>& check,
+               const std::function<void()>& write);
+
+/// Takes the sections that the state has.
+using OpenSource = std::function<std::unique_ptr<Source>(const std::vector<std::string>&)>;
+
+/// Collective.
+LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options);
+
+}  // namespace meshard::detail

@@ -1,0 +1,200 @@
+#include "checkpoint/load_plan.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "core/views.hpp"
+
+namespace meshard::detail {
+namespace {
+
+bool takes_part(const LoadOptions& options, const std::string& name) {
+  return !options.filter || options.filter(name);
+}
+
+std::string list_names(const std::vector<std::string>& names) {
+  constexpr std::size_t kShown = 4;
+  std::string text = join(std::span(names).first(std::min(names.size(), kShown)));
+  if (names.size() > kShown) text += fmt::format(" and {} more", names.size() - kShown);
+  return text;
+}
+
+void check_fit(const std::string& name, const StoredTensor& stored, const Item& item) {
+  if (stored.shape != item.shape) {
+    fail(ErrorCode::bad_file, "{} holds \"{}\" with the shape [{}], but [{}] is needed{}",
+         stored.file, name, join(stored.shape), join(item.shape),
+         stored.pieces.empty()
+             ? ""
+             : "; that is as far as its pieces reach, so a shard's file may be missing");
+  }
+  if (!stored.dtype || !castable(*stored.dtype, item.dtype)) {
+    fail(ErrorCode::bad_file, "{} holds \"{}\" as {}, which cannot be read as {}", stored.file,
+         name, stored.dtype_name, name_of(item.dtype));
+  }
+}
+
+std::int64_t bytes_before(const std::vector<std::int64_t>& rank_sizes, int rank) {
+  std::int64_t bytes = 0;
+  for (const std::int64_t size : std::span(rank_sizes).first(rank))
+    bytes += std::max<std::int64_t>(size, 0);
+  return bytes;
+}
+
+}  // namespace
+
+StoredNames rename_stored(const Source& source, const LoadOptions& options) {
+  StoredNames all;
+  for (const auto& [section, tensors] : source.sections) {
+    std::map<std::string, std::string>& names = all[section];
+    for (const auto& [stored_name, tensor] : tensors) {
+      const std::optional name = options.rename ? options.rename(stored_name) : stored_name;
+      if (!name || !takes_part(options, *name)) continue;
+      if (const auto [first, is_new] = names.emplace(*name, stored_name); !is_new) {
+        fail(ErrorCode::bad_file, R"({} holds "{}", but it and "{}" both stand for "{}")",
+             tensor.file, stored_name, first->second, *name);
+      }
+    }
+  }
+  return all;
+}
+
+LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inventory,
+                   const LoadOptions& options, const Group& group)
+    : description(source.version + "\n") {
+  auto next_own = inventory.own.begin();
+  std::vector<Match> matches;
+  for (const Item& item : inventory.items) {
+    const bool is_own =
+        next_own != inventory.own.end() && &inventory.items[next_own->item] == &item;
+    const Inventory::Own* own = is_own ? &*next_own++ : nullptr;
+    matches.clear();
+    const auto claim = [&](const std::string& name) {
+      const auto found = names[item.section].extract(name);
+      if (found)
+        matches.push_back({found.mapped(), &source.sections.at(item.section).at(found.mapped())});
+    };
+    claim(item.name);
+    std::ranges::for_each(item.aliases, claim);
+    if (!takes_part(options, item.name)) continue;
+    if (matches.empty()) {
+      report.missing.push_back(item.name);
+      continue;
+    }
+    description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
+    item.kind == Item::Kind::tensor ? add_tensor(item, matches, own)
+                                    : add_extra(matches[0], own, group);
+  }
+  for (const auto& [section, unclaimed] : names) {
+    for (const auto& [name, stored_name] : unclaimed) {
+      if (!source.sections.at(section).at(stored_name).is_alias)
+        report.unexpected.push_back(stored_name);
+    }
+  }
+}
+
+void LoadPlan::add_tensor(const Item& item, const std::vector<Match>& matches,
+                          const Inventory::Own* own) {
+  const StoredTensor& first = *matches[0].stored;
+  for (const Match& match : matches) {
+    check_fit(match.name, *match.stored, item);
+    const bool is_the_same = match.stored->file == first.file && match.stored->begin == first.begin;
+    if (!is_the_same) add_twins(item, matches[0], match, own);
+  }
+  if (own != nullptr) tensors.targets.push_back({tensors.stored.size(), own->entry});
+  tensors.stored.push_back(&first);
+}
+
+void LoadPlan::add_twins(const Item& item, const Match& first, const Match& second,
+                         const Inventory::Own* own) {
+  aside.stored.insert(aside.stored.end(), {first.stored, second.stored});
+  if (own == nullptr) return;
+  Twins& twins = twins_.emplace_back();
+  twins.complaint =
+      fmt::format(R"({} holds a "{}" that differs from "{}", but the state ties them)",
+                  second.stored->file, second.name, first.name);
+  std::size_t count = 0;
+  for (const Box& box : own->entry.boxes) count += element_count(box.shape);
+  for (const std::size_t twin : {0, 1}) {
+    twins.values[twin].resize(count * size_of(item.dtype));
+    aside.targets.push_back({aside.stored.size() - 2 + twin,
+                             {item.name,
+                              item.shape,
+                              own->entry.boxes,
+                              {twins.values[twin].data(), count, item.dtype}}});
+  }
+}
+
+void LoadPlan::add_extra(const Match& match, const Inventory::Own* own, const Group& group) {
+  StoredTensor& stored = as_bytes_.emplace_back(*match.stored);
+  if (stored.pieces.size() > 1) {
+    fail(ErrorCode::bad_file, "{} holds the extra state \"{}\" in pieces", stored.file, match.name);
+  }
+  stored.shape = {static_cast<std::int64_t>(stored.bytes)};
+  stored.dtype = DType::u8;
+  stored.pieces.clear();
+  stored.corner.clear();
+  aside.stored.push_back(&stored);
+  if (own == nullptr) return;
+
+  const ExtraState& functions = *own->extra;
+  const std::vector<std::int64_t>& sizes = stored.rank_sizes;
+  Extra& extra = extras_.emplace_back(Extra{&functions, {}, {}});
+  Box box = {{0}, stored.shape};
+  if (functions.per_rank && functions.set && std::ssize(sizes) == group.size() &&
+      sizes[group.rank()] >= 0) {
+    box = {{bytes_before(sizes, group.rank())}, {sizes[group.rank()]}};
+  } else if (functions.set_all) {
+    extra.rank_sizes = sizes;
+  } else if (!sizes.empty()) {
+    fail(ErrorCode::bad_file,
+         "{} holds \"{}\" per rank, from {}, which gives rank {} of these {} no value of its own; "
+         "give the owner {}, or leave it out with LoadOptions::filter",
+         stored.file, match.name, counted(sizes.size(), "rank"), group.rank(), group.size(),
+         functions.per_rank ? "set_all" : "per_rank or set_all");
+  }
+  extra.bytes.resize(box.shape[0]);
+  aside.targets.push_back(
+      {aside.stored.size() - 1,
+       {match.name, stored.shape, {box}, {extra.bytes.data(), extra.bytes.size(), DType::u8}}});
+}
+
+void LoadPlan::check_twins() const {
+  for (const Twins& twins : twins_) {
+    if (twins.values[0] != twins.values[1]) fail(ErrorCode::bad_file, "{}", twins.complaint);
+  }
+}
+
+void LoadPlan::hand_over_extras() const {
+  for (const auto& [functions, sizes, bytes] : extras_) {
+    if (sizes.empty()) {
+      hand_over(*functions, bytes, 0);
+      continue;
+    }
+    std::map<int, Bytes> by_rank;
+    auto next = bytes.begin();
+    for (int rank = 0; rank < std::ssize(sizes); ++rank) {
+      if (sizes[rank] < 0) continue;
+      by_rank[rank].assign(next, next + sizes[rank]);
+      next += sizes[rank];
+    }
+    functions->set_all(by_rank);
+  }
+}
+
+void hand_over(const ExtraState& extra, const Bytes& bytes, int rank) {
+  extra.set ? extra.set(bytes) : extra.set_all({{rank, bytes}});
+}
+
+void check_complete(const LoadReport& report, const std::string& source) {
+  std::vector<std::string> faults;
+  if (!report.missing.empty()) faults.push_back("it lacks " + list_names(report.missing));
+  if (!report.unexpected.empty()) {
+    faults.push_back("it has the unexpected " + list_names(report.unexpected));
+  }
+  if (!faults.empty()) {
+    fail(ErrorCode::bad_file, "{} does not hold the expected tensors: {}", source,
+         join(faults, "; "));
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+
+#include "checkpoint/inventory.hpp"
+#include "checkpoint/source.hpp"
+
+namespace meshard::detail {
+
+/// By section: each name that the state would use, with the name in the source.
+using StoredNames = std::map<std::string, std::map<std::string, std::string>>;
+
+StoredNames rename_stored(const Source& source, const LoadOptions& options);
+
+/// What a load will do on this rank. Making it is local, and writes nothing.
+/// It refers to the source and the inventory.
+class LoadPlan {
+ public:
+  LoadPlan(const Source& source, StoredNames names, const Inventory& inventory,
+           const LoadOptions& options, const Group& group);
+  LoadPlan(const LoadPlan&) = delete;
+  LoadPlan& operator=(const LoadPlan&) = delete;
+  ~LoadPlan() = default;
+
+  /// After `aside` is read. Refuses a tied tensor whose stored copies differ.
+  void check_twins() const;
+  void hand_over_extras() const;
+
+  Reading aside;    ///< Into the plan's own memory: extra state, and twins.
+  Reading tensors;  ///< Into the state.
+  LoadReport report;
+  std::string description;
+
+ private:
+  struct Match {
+    std::string name;
+    const StoredTensor* stored;
+  };
+
+  struct Extra {
+    const ExtraState* functions;
+    std::vector<std::int64_t> rank_sizes;  ///< Empty unless the bytes are all ranks'.
+    Bytes bytes;
+  };
+
+  struct Twins {
+    std::string complaint;
+    std::array<Bytes, 2> values;
+  };
+
+  void add_tensor(const Item& item, const std::vector<Match>& matches, const Inventory::Own* own);
+  void add_twins(const Item& item, const Match& first, const Match& second,
+                 const Inventory::Own* own);
+  void add_extra(const Match& match, const Inventory::Own* own, const Group& group);
+
+  std::deque<StoredTensor> as_bytes_;
+  std::deque<Extra> extras_;
+  std::deque<Twins> twins_;
+};
+
+/// Gives extra state that is not all ranks' to whichever setter the owner has.
+void hand_over(const ExtraState& extra, const Bytes& bytes, int rank);
+
+/// Throws if the report lists any name.
+void check_complete(const LoadReport& report, const std::string& source);
+
+}  // namespace meshard::detail

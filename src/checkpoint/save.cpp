@@ -1,0 +1,225 @@
+#include "meshard/save.hpp"
+
+#include <bit>
+
+#include "checkpoint/background_save.hpp"
+#include "checkpoint/block_traffic.hpp"
+#include "checkpoint/files/steps.hpp"
+#include "checkpoint/inventory.hpp"
+#include "core/text.hpp"
+#include "kernels/host/kernels.hpp"
+
+namespace meshard {
+namespace detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// What a series does on rank 0, before and after a save.
+struct Chores {
+  std::function<void(const Log&)> before{};
+  std::function<void(const Log&)> after{};
+};
+
+void check_request(const Contents& contents, const fs::path& path, const SaveOptions& options) {
+  contents.ranks().setup().agree(
+      "saving a checkpoint", fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}",
+                                         path.string(), options.file_bytes, options.block_bytes));
+  if (path.empty()) refuse("the path is empty");
+  if (!std::has_single_bit(options.block_bytes) || options.block_bytes < Manifest::kLeastBlock ||
+      options.block_bytes > Manifest::kMostBlock) {
+    refuse("block_bytes is {}, but must be a power of two from {} to {}", options.block_bytes,
+           Manifest::kLeastBlock, Manifest::kMostBlock);
+  }
+}
+
+std::vector<Holding> holdings_to_save(const Inventory& inventory, FilePlan& plan) {
+  std::vector<Holding> holdings = inventory.holdings();
+  for (std::size_t file = 0; file < plan.headers.size(); ++file) {
+    std::string& header = plan.headers[file];
+    holdings.push_back({.array = inventory.items.size() + file,
+                        .box = {{0}, {std::ssize(header)}},
+                        .memory = {header.data(), header.size(), DType::u8}});
+  }
+  return holdings;
+}
+
+using Writing = std::function<void(const Shares&, const std::shared_ptr<Draft>&, ProgressLine&)>;
+
+/// All that the two kinds of save share. Nothing is on disk before the state has passed its checks.
+void save_by(Contents& contents, const fs::path& path, const SaveOptions& options,
+             const Chores& chores, const Writing& write) {
+  GroupState& ranks = contents.ranks();
+  ranks.finish_errand();
+  const bool leads = contents.group.rank() == 0;
+  const Log& log = ranks.runtime().log();
+  std::shared_ptr<Draft> draft;
+  try {
+    check_request(contents, path, options);
+    const std::vector sections = all_sections(contents);
+    const Inventory inventory(contents, Inventory::Purpose::save);
+    draft = std::make_shared<Draft>(
+        Draft{FilePlan(inventory.items, options.block_bytes, options.file_bytes)});
+    for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
+    const std::vector holdings = holdings_to_save(inventory, draft->plan);
+    const Shares shares(contents.group, draft->plan.blocks, draft->plan.arrays, holdings,
+                        Shares::Direction::to_blocks);
+    ranks.setup().all_or_none("making a checkpoint's folder", [&] {
+      if (!leads) return;
+      for (const auto& [name, bytes] : options.files) {
+        // Other tools could take it for a section's, in place of the real one.
+        if (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) {
+          refuse("\"{}\" ends in .safetensors or is such an index; add its tensors as a section",
+                 name);
+        }
+        draft->plan.add_small_file(name, bytes);
+      }
+      if (chores.before) chores.before(log);
+      if (chores.after) draft->after_commit = [after = chores.after, log] { after(log); };
+      draft->open(path, log);
+    });
+    draft->staging =
+        ranks.setup().broadcast("making a checkpoint's folder", draft->staging.string(), 0);
+    ProgressLine progress(leads && options.show_progress ? terminal() : nullptr, "saving");
+    write(shares, draft, progress);
+  } catch (...) {
+    const Error cause = current_error();
+    if (draft) draft->discard();
+    fail(cause.code(), "the save to {} failed: {}", path.string(), cause.what());
+  }
+}
+
+void save_now(Contents& contents, const fs::path& path, const SaveOptions& options,
+              const Chores& chores) {
+  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
+                         ProgressLine& progress) {
+    std::vector<std::uint64_t> checksums(shares.blocks.count());
+    BlockWriter writer(draft->staging);
+    const auto step = [&](const Block& block, Segments segments) {
+      checksums[block.number] = writer.write(shares.blocks.names()[block.file], block, segments);
+    };
+    move_blocks(shares, step, progress);
+    contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
+    commit_together(contents.group, *draft, std::move(checksums));
+  };
+  save_by(contents, path, options, chores, write);
+}
+
+/// Returns this rank's blocks, whose bytes are then in the state's snapshot.
+std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, ProgressLine& progress) {
+  std::vector<Block> blocks;
+  std::size_t bytes = 0;
+  for (const Shares::Round& round : shares.rounds) {
+    if (round.block) bytes += blocks.emplace_back(shares.blocks.block(*round.block)).bytes;
+  }
+  std::shared_ptr<Allocation>& snapshot = contents.snapshot;
+  contents.ranks().setup().all_or_none("allocating a snapshot", [&] {
+    if (snapshot.use_count() == 1 && snapshot->view().count() >= bytes) return;
+    snapshot.reset();
+    // Extra state may grow a little.
+    snapshot =
+        contents.ranks().runtime().host().allocate(bytes + shares.blocks.block_bytes(), DType::u8);
+  });
+  std::size_t filled = 0;
+  const auto step = [&](const Block& /*block*/, Segments segments) {
+    for (const std::span<std::byte> segment : segments) {
+      kernels::host::cast({segment.data(), segment.size(), DType::u8},
+                          snapshot->view().slice(filled, segment.size()),
+                          kernels::host::stores_for(bytes));
+      filled += segment.size();
+    }
+  };
+  move_blocks(shares, step, progress);
+  return blocks;
+}
+
+PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptions& options,
+                       const Chores& chores) {
+  std::shared_ptr<BackgroundSave> pending;
+  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
+                         ProgressLine& progress) {
+    std::vector blocks = take_snapshot(contents, shares, progress);
+    try {
+      contents.ranks().setup().all_or_none("starting a save", [&] {
+        pending = std::make_shared<BackgroundSave>(
+            contents.ranks(),
+            BackgroundSave::Job{path, draft, std::move(blocks), contents.snapshot, shares.owners});
+      });
+    } catch (...) {
+      if (pending) pending->abandon();
+      throw;
+    }
+    contents.ranks().start_errand(pending);
+  };
+  save_by(contents, path, options, chores, write);
+  return Access::make<PendingSave>(pending);
+}
+
+Chores chores_of(const fs::path& series, const SeriesOptions& options, std::int64_t step) {
+  Chores chores{.before = [series](const Log& log) { recover_steps(series, log); }};
+  if (const int keep = options.keep.value_or(0); keep > 0) {
+    // The application may change its working folder while a thread saves.
+    chores.after = [series = fs::absolute(series), step, keep](const Log& log) {
+      prune_steps(series, step, keep, log);
+    };
+  }
+  return chores;
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Access;
+
+void save(const StateDict& state, const std::filesystem::path& path, const SaveOptions& options) {
+  detail::save_now(Access::state(state), path, options, {});
+}
+
+PendingSave save_async(const StateDict& state, const std::filesystem::path& path,
+                       const SaveOptions& options) {
+  return detail::save_later(Access::state(state), path, options, {});
+}
+
+void PendingSave::wait() const {
+  if (state_) state_->wait();
+}
+
+Series::Series(std::filesystem::path folder, const SeriesOptions& options)
+    : folder_(std::move(folder)), options_(options) {
+  if (folder_.empty()) detail::refuse("the path of a series is empty");
+  if (const int keep = options.keep.value_or(1); keep < 1) {
+    detail::refuse("a series must keep at least 1 step, not {}", keep);
+  }
+}
+
+std::filesystem::path Series::path_of(std::int64_t step) const {
+  if (step < 0) detail::refuse("the step is {}, but must be 0 or more", step);
+  return folder_ / detail::name_of_step(step);
+}
+
+std::optional<std::int64_t> Series::newest(const Group& group) const {
+  constexpr std::string_view kWhat = "finding the newest checkpoint";
+  detail::GroupState& ranks = Access::state(group);
+  ranks.finish_errand();
+  std::int64_t step = -1;
+  ranks.setup().all_or_none(kWhat, [&] {
+    if (group.rank() != 0) return;
+    const std::vector steps = detail::complete_steps(folder_, ranks.runtime().log(), INT64_MAX, 1);
+    if (!steps.empty()) step = steps[0];
+  });
+  step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
+  return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+void Series::save(const StateDict& state, std::int64_t step, const SaveOptions& options) const {
+  detail::save_now(Access::state(state), path_of(step), options,
+                   detail::chores_of(folder_, options_, step));
+}
+
+PendingSave Series::save_async(const StateDict& state, std::int64_t step,
+                               const SaveOptions& options) const {
+  return detail::save_later(Access::state(state), path_of(step), options,
+                            detail::chores_of(folder_, options_, step));
+}
+
+}  // namespace meshard

@@ -1,0 +1,113 @@
+#include "checkpoint/load.hpp"
+#include "checkpoint/load_plan.hpp"
+#include "core/text.hpp"
+#include "core/views.hpp"
+#include "meshard/state_copy.hpp"
+
+namespace meshard {
+namespace detail {
+namespace {
+
+std::size_t count_in(const std::vector<Box>& boxes) {
+  std::size_t count = 0;
+  for (const Box& box : boxes) count += element_count(box.shape);
+  return count;
+}
+
+/// Calls body(Holding, its elements' place among the entry's, their count).
+template <class Body>
+void for_each_holding(const StateEntry& entry, const Body& body) {
+  std::vector<Holding> holdings;
+  add_holdings(entry, 0, {}, {}, holdings);
+  std::size_t before = 0;
+  for (const Holding& holding : holdings) {
+    const std::size_t count = element_count(holding.box.shape);
+    body(holding, std::exchange(before, before + count), count);
+  }
+}
+
+void check_shard(const StateEntry& entry, const StateValue& value) {
+  if (value.shape != entry.shape || value.boxes != entry.boxes ||
+      value.bytes.size() != count_in(entry.boxes) * size_of(value.dtype)) {
+    refuse(
+        "the copy of \"{}\" has another shape, boxes or length than this rank's; to change the "
+        "layout, use get_whole or a checkpoint",
+        entry.name);
+  }
+  if (!castable(value.dtype, entry.data.dtype())) {
+    refuse("the copy of \"{}\" is {}, which cannot be read as {}", entry.name, name_of(value.dtype),
+           name_of(entry.data.dtype()));
+  }
+}
+
+void check_shards(const Contents& contents, const Inventory& inventory, const StateCopy& shards) {
+  std::set<std::pair<std::string_view, std::string_view>> unclaimed;
+  for (const auto& [section, values] : shards) {
+    if (!contents.sections.contains(section)) continue;
+    for (const auto& [name, value] : values) unclaimed.emplace(section, name);
+  }
+  LoadReport report;
+  for (const Inventory::Own& own : inventory.own) {
+    const Item& item = inventory.items[own.item];
+    if (unclaimed.erase({item.section, item.name}) == 0) {
+      report.missing.push_back(item.name);
+    } else if (own.extra == nullptr) {
+      check_shard(own.entry, shards.at(item.section).at(item.name));
+    }
+  }
+  for (const auto& [section, name] : unclaimed) report.unexpected.emplace_back(name);
+  check_complete(report, "the copy");
+}
+
+}  // namespace
+}  // namespace detail
+
+StateCopy get_shards(const StateDict& state) {
+  const detail::Contents& contents = detail::Access::state(state);
+  const detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
+  detail::Copier copier(contents.ranks().runtime());
+  StateCopy copy;
+  for (const detail::Inventory::Own& own : inventory.own) {
+    const detail::Item& item = inventory.items[own.item];
+    StateValue& value = copy[item.section][item.name] = {
+        item.shape, item.dtype, Bytes(detail::count_in(own.entry.boxes) * size_of(item.dtype)),
+        own.entry.boxes, item.rank_sizes};
+    detail::for_each_holding(own.entry,
+                             [&](const auto& holding, std::size_t first, std::size_t count) {
+                               copier.read(holding, 0, value.view().slice(first, count));
+                             });
+  }
+  return copy;
+}
+
+void set_shards(const StateDict& state, const StateCopy& shards) {
+  const detail::Contents& contents = detail::Access::state(state);
+  detail::SetupChannel& setup = contents.ranks().setup();
+  std::unique_ptr<detail::Inventory> inventory;
+  const auto check = [&] {
+    setup.all_or_none("making room for a load", [&] {
+      for (const detail::Contents::Owner& each : contents.owners) {
+        each.owner->expect([&](const std::string& name) {
+          return shards.contains(each.section) && shards.at(each.section).contains(name);
+        });
+      }
+    });
+    inventory = std::make_unique<detail::Inventory>(contents, detail::Inventory::Purpose::load);
+    setup.all_or_none("checking shards",
+                      [&] { detail::check_shards(contents, *inventory, shards); });
+  };
+  const auto write = [&] {
+    detail::Copier copier(contents.ranks().runtime());
+    for (const detail::Inventory::Own& own : inventory->own) {
+      const StateValue& value = shards.at(inventory->items[own.item].section).at(own.entry.name);
+      if (own.extra != nullptr) detail::hand_over(*own.extra, value.bytes, contents.group.rank());
+      detail::for_each_holding(own.entry,
+                               [&](const auto& holding, std::size_t first, std::size_t count) {
+                                 copier.write(holding, 0, value.view().slice(first, count));
+                               });
+    }
+  };
+  detail::overwrite(contents, check, [&] { setup.all_or_none("setting shards", write); });
+}
+
+}  // namespace meshard

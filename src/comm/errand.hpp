@@ -1,0 +1,20 @@
+#pragma once
+
+namespace meshard::detail {
+
+/// Work that a layer above leaves running on a group, and that must not end unnoticed.
+class Errand {
+ public:
+  Errand() = default;
+  Errand(const Errand&) = delete;
+  Errand& operator=(const Errand&) = delete;
+  virtual ~Errand() = default;
+
+  /// Collective. Throws on all members if the work has failed.
+  virtual void finish() = 0;
+
+  /// Does not communicate.
+  virtual void abandon() noexcept = 0;
+};
+
+}  // namespace meshard::detail
