@@ -341,9 +341,9 @@ TEST_F(Trainer, StopsAtBadWeights) {
 
 TEST_F(Trainer, StopsAtABadConfig) {
   configure({{"n_layer", 4}});
-  EXPECT_TRUE(stops({}, {"config.json", "lacks h.3.ln_1.weight"}));
+  EXPECT_TRUE(stops({}, {"config.json", "lacks transformer.h.3.attn"}));
   configure({{"n_inner", 100}});
-  EXPECT_TRUE(stops({}, {"[36, 144], but [36, 100] is needed"}));
+  EXPECT_TRUE(stops({}, {"[144], but [100] is needed"}));
   configure({{"activation_function", "relu"}});
   EXPECT_TRUE(stops({}, {"activation_function is \"relu\""}));
   configure({{"n_head", "6"}});
