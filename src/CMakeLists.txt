@@ -119,6 +119,7 @@ meshard_part(meshard-distributed
   tensor/whole.cpp
   checkpoint/background_save.cpp
   checkpoint/block_traffic.cpp
+  checkpoint/copies.cpp
   checkpoint/holding.cpp
   checkpoint/inventory.cpp
   checkpoint/load.cpp

@@ -14,8 +14,25 @@ namespace fs = std::filesystem;
 
 constexpr const char* kFlagsFile = "trainer-flags.txt";
 
+bool lies_in(const std::optional<fs::path>& path, const fs::path& folder) {
+  std::error_code ignored;
+  return path &&
+         (fs::equivalent(*path, folder, ignored) || fs::equivalent(*path / "..", folder, ignored));
+}
+
+/// The highest N of any entry step-N, complete or not, or else -1.
+long last_step_in(const fs::path& folder) {
+  long last = -1;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("step-")) last = std::max(last, std::strtol(&name[5], nullptr, 10));
+  }
+  return last;
+}
+
 /// Now, and not after hours of training.
-void check_can_save(const fs::path& folder) {
+void check_can_save(const fs::path& folder, const Options& options) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error || access(folder.c_str(), W_OK) != 0) {
@@ -24,20 +41,27 @@ void check_can_save(const fs::path& folder) {
   if (fs::exists(folder / "config.json")) {
     bad_input("--save {} holds a model; give a folder for step-N folders", folder.string());
   }
+  // Running a command again replaces its own steps. Anything more would harm another run.
+  const long last = last_step_in(folder);
+  if (last >= 0 && !lies_in(options.resume, folder) &&
+      (last > options.steps || options.keep || lies_in(options.weights, folder))) {
+    bad_input("--save {} holds step-{} of an earlier run; go on with --resume, or save elsewhere",
+              folder.string(), last);
+  }
 }
 
 }  // namespace
 
 std::optional<fs::path> find_checkpoint(const Options& options, const meshard::Group& ranks) {
   if (!options.resume) return std::nullopt;
-  const fs::path one = meshard::checkpoint_folder(*options.resume);
+  fs::path one = meshard::checkpoint_folder(*options.resume);
   if (fs::exists(one / "meshard.json")) return one;
   const meshard::Series series(*options.resume);
   if (const std::optional step = series.newest(ranks)) {
     return meshard::checkpoint_folder(series.path_of(*step));
   }
   // A job that is always started with both flags has nothing to resume at first.
-  if (options.save &&
+  if (options.save && last_step_in(*options.resume) < 0 &&
       fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
     return std::nullopt;
   }
@@ -67,7 +91,7 @@ Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShap
       {.get = [&tokens = parts.tokens] { return tokens.place(); },
        .set = [&tokens = parts.tokens](const meshard::Bytes& place) { tokens.go_to(place); }});
   if (!options.save) return;
-  if (ranks.rank() == 0) check_can_save(*options.save);
+  if (ranks.rank() == 0) check_can_save(*options.save, options);
   series_.emplace(*options.save, meshard::SeriesOptions{.keep = options.keep});
   save_options_.files = {{"config.json", config_text(config)},
                          {kFlagsFile, flags_to_save(options, shape) + "\n"}};
@@ -92,7 +116,7 @@ void Checkpoints::after_step(int step) {
   // The next save waits for this one, and throws if it has failed.
   if (series_ && options_.save_every > 0 && step % options_.save_every == 0 &&
       step < options_.steps) {
-    series_->save_async(state_, step, save_options_);
+    pending_ = series_->save_async(state_, step, save_options_);
   }
 }
 

@@ -39,6 +39,9 @@ class Checkpoints {
   /// Saves in the background, if --save-every says so.
   void after_step(int step);
 
+  /// An exception would abandon a save that is still in the background.
+  void wait() const { pending_.wait(); }
+
   /// Returns the path of the last checkpoint, once that is safe.
   std::optional<std::filesystem::path> finish();
 
@@ -48,6 +51,7 @@ class Checkpoints {
   meshard::StateDict state_;
   meshard::SaveOptions save_options_;
   std::optional<meshard::Series> series_;
+  meshard::PendingSave pending_;
 };
 
 }  // namespace gpt2

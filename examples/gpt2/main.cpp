@@ -96,8 +96,10 @@ void train(const ms::Context& context, const Options& options,
     world.all_reduce(mean_loss, mean_loss, {.op = ms::Op::avg});
 
     // All ranks have the same bits here, so they all stop, all skip or all go on.
-    if (!std::isfinite(loss) || (!scaler && !std::isfinite(norm.get())))
+    if (!std::isfinite(loss) || (!scaler && !std::isfinite(norm.get()))) {
+      checkpoints.wait();
       report.diverged(step, loss, norm.get());
+    }
     if (scaler && !scaler->update(norm)) {
       report.skipped(step, scaler->scale());
     } else {

@@ -26,6 +26,9 @@ struct StateEntry {
   std::vector<std::int64_t> strides{};
   /// The other names of a tied tensor. It is saved once, and loads from any of them.
   std::vector<std::string> aliases{};
+  /// Any number from 0 up that is the same on a set of ranks that holds all of the tensor, and on
+  /// no others. If a name has several, a save compares the values of two.
+  int home = -1;
 };
 
 /// Local. Refuses a tensor with partial axes, which has no one value to save.
@@ -85,6 +88,8 @@ class StateDict {
 
   /// A section can have several owners, if their names differ.
   void add(const std::string& section, Stateful& owner);
+
+  /// The tensor that the handle names now, whatever is assigned to that handle later.
   void add(const std::string& section, const std::string& name, const DistTensor& tensor);
 
   /// A number or a short list in host memory. A save checks that all ranks have the same.

@@ -20,7 +20,7 @@ void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t
 }
 
 void BackgroundSave::Work::run() {
-  Draft& draft = *job.draft;
+  const Draft& draft = *job.draft;
   BlockWriter writer(draft.staging);
   auto* next = static_cast<std::byte*>(job.snapshot->view().data());
   for (const Block& block : job.blocks) {
@@ -55,11 +55,11 @@ BackgroundSave::BackgroundSave(GroupState& group, Job job)
   work_->rank = group.members().self;
   work_->checksums.resize(job.draft->plan.blocks.count());
   work_->job = std::move(job);
-  std::promise<void> promise;
-  done_ = promise.get_future();
+  const auto promise = std::make_shared<std::promise<void>>();
+  done_ = promise->get_future();
   start_quiet_thread(
       "meshard-save",
-      [work = work_, promise = std::move(promise)]() mutable {
+      [work = work_, promise]() mutable {
         std::exception_ptr failure;
         try {
           work->run();
@@ -68,7 +68,7 @@ BackgroundSave::BackgroundSave(GroupState& group, Job job)
         }
         // So that the snapshot is free for the next save.
         work.reset();
-        failure ? promise.set_exception(failure) : promise.set_value();
+        failure ? promise->set_exception(failure) : promise->set_value();
       },
       "a blocking save needs none")
       .detach();
@@ -88,9 +88,11 @@ void BackgroundSave::end_together() {
     if (is_done) std::this_thread::sleep_for(kLookEvery / 10);
   }
   setup.all_or_none(kWaiting, [&] {
-    if (is_done) return done_.get();
-    fail(ErrorCode::timeout, "the file system of rank {} took no data for {} s",
-         group_.runtime().topology().rank, deadline.limit().count());
+    if (!is_done) {
+      fail(ErrorCode::timeout, "the file system of rank {} took no data for {} s",
+           group_.runtime().topology().rank, deadline.limit().count());
+    }
+    done_.get();
   });
   if (setup.all(kWaiting, !work_->committed)) {
     commit_together(group_.runtime().handle(group_), *work_->job.draft, work_->checksums);
@@ -103,10 +105,11 @@ void BackgroundSave::finish() {
     work_.reset();
   } catch (...) {
     const Error cause = current_error();
-    const Error error(cause.code(), fmt::format("the asynchronous save to {} failed: {}",
-                                                work_->job.path, cause.what()));
+    const Error& error = failure_.emplace(
+        cause.code(),
+        fmt::format("the asynchronous save to {} failed: {}", work_->job.path, cause.what()));
     abandon();
-    throw Error(failure_.emplace(error));
+    throw Error(error);
   }
 }
 
@@ -117,6 +120,10 @@ void BackgroundSave::abandon() noexcept {
   const bool has_ended =
       !done_.valid() || done_.wait_for(std::chrono::seconds(1)) == std::future_status::ready;
   if (has_ended) work->job.draft->discard();
+  if (work->rank == 0 && !failure_ && !(has_ended && work->committed)) {
+    group_.runtime().log().write(LogLevel::warn, "the save to {} was abandoned", work->job.path);
+  }
+  if (failure_) return;
   failure_.emplace(ErrorCode::cancelled, "the context failed before its save was waited for");
 }
 

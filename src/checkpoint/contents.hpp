@@ -37,6 +37,19 @@ struct Contents {
 
   [[nodiscard]] GroupState& ranks() const { return Access::state(group); }
 
+  /// Throws the first exception only at the end, since the next owner's peers may wait for it.
+  void for_each_owner(const std::function<void(const std::string&, Stateful&)>& visit) const {
+    std::exception_ptr first;
+    for (const Owner& each : owners) {
+      try {
+        visit(each.section, *each.owner);
+      } catch (...) {
+        if (!first) first = std::current_exception();
+      }
+    }
+    if (first) std::rethrow_exception(first);
+  }
+
   Group group;
   std::set<std::string> sections{};
   std::vector<Owner> owners{};

@@ -92,11 +92,11 @@ Found found_extra(const Contents::Extra& extra, Bytes* bytes) {
 std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Bytes>& extra_bytes) {
   Runtime& runtime = contents.ranks().runtime();
   std::vector<Found> all;
-  for (const auto& [section, owner] : contents.owners) {
-    for (StateEntry& entry : owner->state_entries()) {
+  contents.for_each_owner([&](const std::string& section, Stateful& owner) {
+    for (StateEntry& entry : owner.state_entries()) {
       all.push_back(found_tensor(runtime, section, std::move(entry)));
     }
-  }
+  });
   for (const auto& [section, name, tensor] : contents.tensors) {
     all.push_back(found_tensor(runtime, section, state_entry(name, tensor)));
   }
@@ -148,29 +148,39 @@ Item read_item(NoteReader& note) {
        name_of(first.dtype), join(first.shape), name_of(second.dtype), join(second.shape));
 }
 
-std::vector<Item> merge(const Notes& notes, const std::vector<int>& context_ranks) {
-  std::vector<std::pair<Item, int>> all;
+void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory& inventory) {
+  struct Claim {
+    Item item;
+    int home;
+    int rank;
+  };
+  std::vector<Claim> all;
   for (const auto& [rank, text] : notes) {
     for (NoteReader note{text}; !note.rest.empty();) {
-      all.emplace_back(read_item(note), context_ranks[rank]);
+      all.push_back({read_item(note), static_cast<int>(note.number()), context_ranks[rank]});
     }
   }
   if (notes.size() > 1) {
-    std::ranges::sort(all, {}, [](const auto& each) {
-      return std::tie(each.first.section, each.first.name, each.second);
+    std::ranges::sort(all, {}, [](const Claim& claim) {
+      return std::tie(claim.item.section, claim.item.name, claim.rank);
     });
   }
-  std::vector<Item> items;
+  std::vector<Item>& items = inventory.items;
   int first_rank = 0;
-  for (auto& [item, rank] : all) {
+  int first_home = -1;
+  for (auto& [item, home, rank] : all) {
     if (items.empty() || key_of(items.back()) != key_of(item)) {
       items.push_back(std::move(item));
       first_rank = rank;
+      first_home = -1;
     } else if (items.back() != item) {
       refuse_difference(items.back(), first_rank, item, rank);
     }
+    if (first_home < 0) first_home = home;
+    if (home >= 0 && home != first_home) {
+      inventory.homes_of_shared.try_emplace(items.size() - 1, std::array{first_home, home});
+    }
   }
-  return items;
 }
 
 bool has_key(const std::vector<Item>& items, const std::string& section, const std::string& name) {
@@ -220,9 +230,12 @@ Inventory::Inventory(const Contents& contents, Purpose purpose) {
   NoteWriter note;
   contents.ranks().setup().all_or_none("listing a state", [&] {
     found = find_own(contents, purpose == Purpose::save, extra_bytes);
-    for (const Found& each : found) write_item(note, each.item);
+    for (const Found& each : found) {
+      write_item(note, each.item);
+      note.number(each.own.entry.home);
+    }
   });
-  items = merge(gather_distinct(contents.group, note.bytes), contents.group.ranks());
+  merge(gather_distinct(contents.group, note.bytes), contents.group.ranks(), *this);
   check_second_names(items);
   std::size_t item = 0;
   for (Found& each : found) {

@@ -12,12 +12,14 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
   try {
     check();
     contents.ranks().setup().all_or_none("preparing a load", [&] {
-      for (const Contents::Owner& each : contents.owners) each.owner->before_load();
+      contents.for_each_owner(
+          [](const std::string& /*section*/, Stateful& owner) { owner.before_load(); });
     });
     verdict = "is now partly overwritten";
     write();
     contents.ranks().setup().all_or_none("ending a load", [&] {
-      for (const Contents::Owner& each : contents.owners) each.owner->after_load();
+      contents.for_each_owner(
+          [](const std::string& /*section*/, Stateful& owner) { owner.after_load(); });
     });
   } catch (const Error& error) {
     fail(error.code(), "{}; the state {}", error.what(), verdict);
@@ -35,10 +37,9 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
     setup.all_or_none("naming a checkpoint's tensors",
                       [&] { names = rename_stored(*source, options); });
     setup.all_or_none("making room for a load", [&] {
-      for (const Contents::Owner& each : contents.owners) {
-        each.owner->expect(
-            [&](const std::string& name) { return names[each.section].contains(name); });
-      }
+      contents.for_each_owner([&](const std::string& section, Stateful& owner) {
+        owner.expect([&](const std::string& name) { return names[section].contains(name); });
+      });
     });
     inventory = std::make_unique<Inventory>(contents, Inventory::Purpose::load);
     setup.all_or_none("matching a checkpoint's names", [&] {
@@ -65,8 +66,8 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
 LoadReport load(const StateDict& state, const std::filesystem::path& path,
                 const LoadOptions& options) {
   const detail::Contents& contents = detail::Access::state(state);
-  contents.ranks().finish_errand();
   const auto open = [&](const std::vector<std::string>& sections) {
+    contents.ranks().finish_errand();
     return detail::open_files(contents.group, path, sections, options.show_progress);
   };
   return detail::load_from(contents, open, options);

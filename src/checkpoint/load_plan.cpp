@@ -75,7 +75,7 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
     };
     claim(item.name);
     std::ranges::for_each(item.aliases, claim);
-    if (!takes_part(options, item.name)) continue;
+    if (matches.empty() && !takes_part(options, item.name)) continue;
     if (matches.empty()) {
       report.missing.push_back(item.name);
       continue;

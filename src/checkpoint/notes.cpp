@@ -28,10 +28,10 @@ Notes cut_up(std::string_view all, const std::vector<std::size_t>& sizes) {
 }  // namespace
 
 Notes gather_distinct(const Group& group, const std::string& note) {
-  constexpr std::string_view kWhat = "listing a state's names";
+  constexpr std::string_view kListing = "listing a state's names";
   SetupChannel& setup = Access::state(group).setup();
-  const std::vector prints = setup.gather(kWhat, checksum_of(note));
-  std::vector<std::size_t> sizes = setup.gather(kWhat, note.size());
+  const std::vector prints = setup.gather(kListing, checksum_of(note));
+  std::vector<std::size_t> sizes = setup.gather(kListing, note.size());
   std::set<std::uint64_t> seen;
   for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
     if (!seen.insert(prints[rank]).second) sizes[rank] = 0;

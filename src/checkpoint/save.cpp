@@ -4,6 +4,7 @@
 
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
+#include "checkpoint/copies.hpp"
 #include "checkpoint/files/steps.hpp"
 #include "checkpoint/inventory.hpp"
 #include "core/text.hpp"
@@ -58,6 +59,7 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     check_request(contents, path, options);
     const std::vector sections = all_sections(contents);
     const Inventory inventory(contents, Inventory::Purpose::save);
+    check_copies(contents.group, inventory);
     draft = std::make_shared<Draft>(
         Draft{FilePlan(inventory.items, options.block_bytes, options.file_bytes)});
     for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
@@ -156,7 +158,10 @@ PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptio
 }
 
 Chores chores_of(const fs::path& series, const SeriesOptions& options, std::int64_t step) {
-  Chores chores{.before = [series](const Log& log) { recover_steps(series, log); }};
+  Chores chores{.before = [series, step](const Log& log) {
+    recover_steps(series, log);
+    set_aside_if_damaged(series / name_of_step(step), log);
+  }};
   if (const int keep = options.keep.value_or(0); keep > 0) {
     // The application may change its working folder while a thread saves.
     chores.after = [series = fs::absolute(series), step, keep](const Log& log) {

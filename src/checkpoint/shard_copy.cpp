@@ -86,11 +86,11 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
   std::unique_ptr<detail::Inventory> inventory;
   const auto check = [&] {
     setup.all_or_none("making room for a load", [&] {
-      for (const detail::Contents::Owner& each : contents.owners) {
-        each.owner->expect([&](const std::string& name) {
-          return shards.contains(each.section) && shards.at(each.section).contains(name);
+      contents.for_each_owner([&](const std::string& section, Stateful& owner) {
+        owner.expect([&](const std::string& name) {
+          return shards.contains(section) && shards.at(section).contains(name);
         });
-      }
+      });
     });
     inventory = std::make_unique<detail::Inventory>(contents, detail::Inventory::Purpose::load);
     setup.all_or_none("checking shards",

@@ -196,6 +196,11 @@ std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::pa
     if (lacks_its_manifest(catalog) && sections != std::vector<std::string>{"model"}) {
       fail(ErrorCode::io, "{} is missing", (catalog.folder / kManifestName).string());
     }
+    if (lacks_its_manifest(catalog) && group.rank() == 0) {
+      Access::state(group).runtime().log().write(LogLevel::warn,
+                                                 "{} has no {}, so its data is not verified",
+                                                 path.string(), kManifestName);
+    }
     files = std::make_unique<Files>(group, std::move(catalog), show_progress);
     files->name = path;
   });

@@ -32,6 +32,7 @@ StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
   if (entry.data.count() > 0 && element_count(tensor.box().shape) > 0) {
     entry.boxes = {tensor.box()};
     entry.strides = tensor.strides();
+    entry.home = tensor.mesh().ranks()[0];
   }
   // Without strides to skip it, the padding must go.
   if (entry.strides.empty()) entry.data = entry.data.slice(0, entry.boxes.size());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/copies.hpp"
 #include "checkpoint/files/catalog.hpp"
 #include "checkpoint/inventory.hpp"
 #include "checkpoint/load.hpp"
@@ -107,6 +108,7 @@ StateCopy get_whole(const StateDict& state, int root) {
   const detail::Contents& contents = detail::Access::state(state);
   detail::check_root(contents, root);
   const detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
+  detail::check_copies(contents.group, inventory);
   detail::BlockMap blocks(detail::kCopyBlock);
   std::vector<detail::PlacedArray> arrays;
   StateCopy whole;

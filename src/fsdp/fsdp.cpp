@@ -99,7 +99,8 @@ std::vector<StateEntry> Fsdp::state_entries() {
                        .shape = param.shape(),
                        .boxes = param.shard_boxes(),
                        .data = param.shard(),
-                       .aliases = model.blueprint().params()[entries.size()].aliases});
+                       .aliases = model.blueprint().params()[entries.size()].aliases,
+                       .home = model.mesh().ranks()[0]});
   }
   for (const auto& [name, buffer] : model.buffers) {
     if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));

@@ -174,7 +174,12 @@ std::vector<StateEntry> Optimizer<Options>::state_entries() {
     all.push_back({param.name() + ".step", {}, {Box()}, {&entry.steps, 1}});
     for (int moment = 0; moment < entry.moments; ++moment) {
       all.push_back({param.name() + std::string(detail::moment_names(Options()).at(moment)),
-                     param.shape(), param.shard_boxes(), entry.pieces.at(moment)});
+                     param.shape(),
+                     param.shard_boxes(),
+                     entry.pieces.at(moment),
+                     {},
+                     {},
+                     state.model->mesh().ranks()[0]});
     }
   }
   return all;

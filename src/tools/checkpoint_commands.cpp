@@ -3,8 +3,6 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/files/file.hpp"
-#include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/verify.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -93,17 +91,11 @@ void print_listing(const Listing& listing) {
 }
 
 void verify(const CheckpointFlags& flags) {
-  // The data first: that names every damaged file, and the catalog only the first.
-  const std::filesystem::path folder = detail::folder_to_read(flags.path);
-  std::error_code ignored;
-  if (is_directory(folder, ignored) && detail::is_listed(folder / detail::kManifestName)) {
-    const detail::Manifest manifest = detail::read_manifest(folder);
-    detail::ProgressLine progress(detail::terminal(), "verifying");
-    const std::vector faults = detail::find_damage(folder, manifest, progress);
-    if (!faults.empty()) detail::fail(ErrorCode::bad_file, "{}", detail::join(faults, "\n       "));
-  }
   const detail::Catalog catalog = detail::read_catalog(flags.path, {});
   if (catalog.manifest) {
+    detail::ProgressLine progress(detail::terminal(), "verifying");
+    const std::vector faults = detail::find_damage(catalog.folder, *catalog.manifest, progress);
+    if (!faults.empty()) detail::fail(ErrorCode::bad_file, "{}", detail::join(faults, "\n       "));
     fmt::print("{} is whole: all {} match their checksums\n", flags.path,
                detail::counted(catalog.manifest->files.size(), "file"));
     return;

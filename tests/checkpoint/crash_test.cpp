@@ -31,7 +31,10 @@ TEST(Crashes, LeaveTheOldCheckpointUntilTheNewOneIsWhole) {
     const std::size_t old = of_first.find_first_not_of('1');
     EXPECT_GE(old, 15U) << of_first;
     ASSERT_LT(old, of_first.size());
-    EXPECT_EQ(of_first.find_first_not_of('2', old), std::string::npos) << of_first;
+    // In the background, the operations before the commit depend on which receipts come in time.
+    EXPECT_EQ(of_first.find_first_not_of(mode == "now" ? "2" : "12", old), std::string::npos)
+        << of_first;
+    EXPECT_EQ(of_first.back(), '2');
     const std::string of_second = crash_everywhere(mode, "1");
     EXPECT_GE(of_second.size(), 4U);
     EXPECT_EQ(of_second, std::string(of_second.size(), '1'));

@@ -11,7 +11,7 @@ namespace {
 
 void save_and_crash(const Context& context, const Names& arguments) {
   const Series series(arguments.at(0));
-  Versioned model(context);
+  const Versioned model(context);
   if (series.newest(context.world())) {
     const double found = model.load_from(series.path_of(0));
     if (context.rank() == 0) std::printf("found %g\n", found);

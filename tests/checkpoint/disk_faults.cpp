@@ -21,7 +21,8 @@ struct Trap {
 template <class Real>
 auto unless_trapped(const char* name, const Real& real) -> decltype(real()) {
   std::unique_lock lock(trap.mutex);
-  const bool fails = trap.fault != 0 && (trap.stays ? trap.after-- <= 0 : trap.after-- == 0);
+  const int left = trap.after--;
+  const bool fails = trap.fault != 0 && (trap.stays ? left <= 0 : left == 0);
   if (trap.fault != 0) trap.log += name + std::string(fails ? "! " : " ");
   const int fault = trap.fault;
   lock.unlock();

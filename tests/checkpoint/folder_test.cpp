@@ -42,6 +42,36 @@ TEST_F(Folders, WhatAUserAddedSurvivesAReplacement) {
   EXPECT_EQ(folder.list(), Names{"c"});
 }
 
+TEST_F(Folders, AFileThatWouldHideTheNewWeightsIsNotCarriedOver) {
+  save(model.at(1), folder / "c");
+  folder.change([](Scratch& own) { own.put("c/model.safetensors.index.json", "{}"); });
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"index.json is no part of the checkpoint"},
+                    [&] { save(model.at(2), folder / "c"); }));
+}
+
+TEST_F(Folders, TheWorkingFolderIsNotReplaced) {
+  const std::filesystem::path before = std::filesystem::current_path();
+  current_path(folder / "");
+  EXPECT_TRUE(refused({"working folder"}, [&] { save(model.at(1), "."); }));
+  save(model.at(1), "relative");
+  EXPECT_EQ(model.load_from("relative/model.safetensors"), 1);
+  current_path(before);
+}
+
+TEST_F(Folders, ADamagedStepIsPassedOverAndSetAside) {
+  const Series series(folder / "run");
+  for (const int step : {1, 2, 3})
+    series.save(model.at(step), step, {.files = {{"config.json", "{}"}}});
+  folder.change([](Scratch& own) {
+    remove(own.path() / "run/step-2/config.json");
+    own.put("run/step-3/meshard.json", "{");
+  });
+  EXPECT_EQ(series.newest(world), 1);
+  series.save(model.at(4), 3);
+  EXPECT_EQ(model.load_from(series.path_of(3)), 4);
+  EXPECT_TRUE(folder.list("run").back().starts_with("step-3.damaged-"));
+}
+
 TEST_F(Folders, ACheckpointThatACrashLeftAsideCounts) {
   const Series series(folder / "run");
   series.save(model.at(1), 5);
@@ -87,7 +117,7 @@ TEST_F(Folders, ASeriesKeepsTheLastStepsAndTouchesNothingElse) {
 
 TEST_F(Folders, AnAsynchronousSaveKeepsTheValuesOfItsStartAndCommitsUnattended) {
   const PendingSave pending = save_async(model.at(1), folder / "c", {.block_bytes = 64});
-  model.at(2);
+  model.set(2);
   for (int look = 0; look < 3000 && !exists(folder / "c"); ++look) fall_behind();
   EXPECT_EQ(folder.list("c"), (Names{"meshard.json", "model.safetensors"}));
   pending.wait();

@@ -123,6 +123,10 @@ TEST_F(Format, DamageToAnyFileIsTheSameErrorOnAllRanksAndNamesIt) {
   flipped.back() ^= 1;
   EXPECT_TRUE(mentions(error_after("run.safetensors", flipped),
                        {"run.safetensors is damaged", "checksum", "partly overwritten"}));
+  StateDict part(world);
+  part.add_values("any", "flags", sampler.flags);
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"checksum"},
+                    [&] { load(part, folder / "c/run.safetensors", {.strict = false}); }));
 }
 
 TEST_F(Format, TheManifestMayPassThroughAnEditorButNotBeNewer) {

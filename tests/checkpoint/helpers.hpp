@@ -84,13 +84,17 @@ class Versioned {
     state.add("model", "v", tensor);
   }
 
-  const StateDict& at(double version) {
+  void set(double version) const {
     tensor.fill([&](Index /*at*/) { return version; });
+  }
+
+  [[nodiscard]] const StateDict& at(double version) const {
+    set(version);
     return state;
   }
 
   /// NaN unless all elements agree.
-  double load_from(const std::filesystem::path& path) {
+  [[nodiscard]] double load_from(const std::filesystem::path& path) const {
     load(at(-1), path);
     std::vector<double> whole(tensor.shape()[0]);
     tensor.all_gather(whole);

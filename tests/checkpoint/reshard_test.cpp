@@ -105,9 +105,12 @@ TEST_P(Reshard, RandomLayoutsAndDTypesComeBackFromFilesAndCopies) {
     load(state_of(loaded, shapes, /*fills=*/false), folder / "c", {.verify_first = trial == 1});
     expect_values(loaded);
     // Without the manifest, each rank reads its own boxes.
-    const bool has_index = std::filesystem::exists(folder / "c/model.safetensors.index.json");
-    load(state_of(loaded, shapes, /*fills=*/false),
-         folder / (has_index ? "c/model.safetensors.index.json" : "c/model.safetensors"));
+    folder.change([](Scratch& own) {
+      remove_all(own.path() / "plain");
+      copy(own.path() / "c", own.path() / "plain");
+      remove(own.path() / "plain/meshard.json");
+    });
+    load(state_of(loaded, shapes, /*fills=*/false), folder / "plain");
     expect_values(loaded);
 
     const int root = static_cast<int>(random() % size);
@@ -177,7 +180,8 @@ TEST_F(Resharding, OverlappingBoxesAreSavedAndAGapIsRefused) {
   std::vector<float> values(12);
   std::iota(values.begin(), values.end(), 10 * rank);
   for (const std::int64_t spare : {2, 3}) {
-    Entries halos({{"t", {(10 * size) + spare}, {{{10 * std::int64_t{rank}}, {12}}}, values}});
+    Entries halos(
+        {{"t", {(10 * std::int64_t{size}) + spare}, {{{10 * std::int64_t{rank}}, {12}}}, values}});
     StateDict state(world);
     state.add("model", halos);
     if (spare == 3) {
@@ -213,7 +217,9 @@ TEST_F(Resharding, PyTorchsShardsLoadAndMustCoverEachTensor) {
 
   for (const std::string number : {"1", "2"}) {
     const std::string name = "shard-0000" + number + "-model-00001-of-00001.safetensors";
-    folder.change([&](Scratch& own) { own.put(number + "/" + name, read_file(shards / name)); });
+    folder.change([&](Scratch& own) {
+      own.put(std::filesystem::path(number) / name, read_file(shards / name));
+    });
     EXPECT_TRUE(fails(ErrorCode::bad_file, {"a shard's file", "missing", "not touched"},
                       [&] { load(state, folder / number); }));
   }

@@ -166,7 +166,8 @@ TEST_F(Safetensors, PyTorchsPiecesMustFillATensorExactly) {
 
 TEST_F(Safetensors, AFolderOfPicklesIsNamed) {
   for (const std::string name : {"__0_0.distcp", "model.pt", "pytorch_model.bin"}) {
-    const std::filesystem::path path = folder.put(name + "-only/" + name, "PK\x03\x04");
+    const std::filesystem::path path =
+        folder.put(std::filesystem::path(name + "-only") / name, "PK\x03\x04");
     EXPECT_TRUE(fails(ErrorCode::io, {"pickles such as " + name},
                       [&] { read_section(path.parent_path(), "model"); }));
   }
@@ -176,7 +177,7 @@ TEST(ProgressLine, IsRewrittenWipedAndQuietForShortWork) {
   const Scratch folder;
   const std::string path = folder.path() / "terminal";
   std::FILE* out = std::fopen(path.c_str(), "w");
-  ASSERT_NE(out, nullptr);
+  if (out == nullptr) FAIL() << "cannot open " << path;
   detail::ProgressLine(out, "short", std::chrono::hours(1)).show(1, 2);
   detail::ProgressLine(out, "saving", {}).show(512, 2048);
   std::fclose(out);

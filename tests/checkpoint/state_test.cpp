@@ -97,6 +97,19 @@ TEST_F(States, StagesHoldDifferentNamesAndSections) {
   EXPECT_EQ(own, 10 + ((rank + 1) % size));
 }
 
+TEST_F(States, TwoMeshesMayShareANameOnlyForEqualValues) {
+  NEEDS_RANKS(size % 2 == 0);
+  const Mesh mesh(context, {{"stage", 2}, {"dp", kRest}});
+  const int stage = mesh.coordinate("stage");
+  const DistTensor table(mesh.submesh({"dp"}), {5, 6}, DType::f32, {Shard(stage)});
+  state.add("model", "table", table);
+  table.fill_normal(1);
+  save(state, path);
+  table.fill_normal(stage);
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"different values under the name \"table\""},
+                    [&] { save(state, path); }));
+}
+
 TEST_F(States, WhatCannotBeSavedIsRefusedBeforeAnythingIsWritten) {
   Versioned model(context);
   const auto with = [&](const SaveOptions& options) {
@@ -243,6 +256,25 @@ TEST_F(Runs, ATiedNameLoadsIntoAModelThatDoesNotTieIt) {
   EXPECT_TRUE(fails(ErrorCode::bad_file,
                     {"\"out.head\" that differs from \"in.table\"", "not touched"},
                     [&] { load(run.state, path, {.strict = false}); }));
+}
+
+TEST_F(Runs, AFilterTakesATiedParameterByEitherName) {
+  const Trainee run(context, sharded);
+  run.initialise();
+  save(run.state, path);
+  const Trainee other(context, sharded);
+  load(other.state, path, {.filter = [](std::string_view name) { return name == "out.head"; }});
+  EXPECT_TRUE(holds(other.table.shard(), read(run.table.shard())));
+  EXPECT_TRUE(holds(other.cut.shard(), std::vector<double>(other.cut.shard().count())));
+}
+
+TEST_F(Runs, OneRanksBadOwnerDoesNotKeepItFromAnOptimizersAllocation) {
+  const Trainee run(context, sharded);
+  run.frozen.set_trainable(true);
+  Entries bad({{rank == 0 ? "" : "fine", {0}, {}, {}}});
+  state.add("first", bad);
+  state.add("optimizer", *run.adamw);
+  EXPECT_TRUE(refused({"cannot be a name"}, [&] { save(state, path); }));
 }
 
 TEST_F(Runs, ACopyThatDoesNotFitIsRefused) {

@@ -98,6 +98,27 @@ void read_by_manifest(Catalog& catalog, const std::vector<std::string>& wanted) 
   }
 }
 
+/// One file of a checkpoint has its checksums too. Says whether it is one.
+bool read_part_by_manifest(Catalog& catalog, const fs::path& path, const std::string& as_section) {
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  if (!is_listed(folder / kManifestName)) return false;
+  const std::string name = path.filename();
+  for (const auto& [section, listed] : read_manifest(folder).sections) {
+    const bool is_index = name == index_name_of(section);
+    if (section == kExtraSection || (!is_index && std::ranges::count(listed.files, name) == 0))
+      continue;
+    catalog.folder = folder;
+    read_by_manifest(catalog, {section});
+    StoredTensors tensors = std::move(catalog.sections.extract(section).mapped());
+    std::erase_if(tensors, [&](const auto& each) {
+      return is_index ? each.first.ends_with(kExtraSuffix) : each.second.file != folder / name;
+    });
+    catalog.sections[as_section] = std::move(tensors);
+    return true;
+  }
+  return false;
+}
+
 StoredTensors read_torch_shards(const fs::path& folder, const std::vector<std::string>& names) {
   std::vector<StoredTensors> files;
   for (const std::string& name : names) {
@@ -146,7 +167,7 @@ void read_plain_folder(Catalog& catalog, std::vector<std::string> wanted) {
   for (const std::string& section : wanted) {
     // In the order that transformers looks.
     const fs::path single = folder / (section + ".safetensors");
-    const fs::path index = folder / (section + ".safetensors.index.json");
+    const fs::path index = folder / index_name_of(section);
     if (is_listed(single) || is_listed(index)) {
       catalog.sections[section] = read_one_file(is_listed(single) ? single : index);
     } else if (section == "model" && std::ranges::any_of(names, is_torch_shard)) {
@@ -185,8 +206,9 @@ Catalog read_catalog(const fs::path& path, const std::vector<std::string>& secti
   } else if (sections.size() > 1 && fs::is_regular_file(path, ignored)) {
     refuse("{} is one file, but a state of {} sections needs a folder", path.string(),
            sections.size());
-  } else {
-    catalog.sections[sections.empty() ? "model" : sections[0]] = read_one_file(path);
+  } else if (const std::string section = sections.empty() ? "model" : sections[0];
+             !is_listed(path) || !read_part_by_manifest(catalog, path, section)) {
+    catalog.sections[section] = read_one_file(path);
   }
   return catalog;
 }

@@ -12,7 +12,7 @@ namespace meshard::detail {
 
 /// What a checkpoint holds, and where. Its files' sizes and headers have been checked.
 struct Catalog {
-  std::filesystem::path folder;      ///< Empty for a single file or index.
+  std::filesystem::path folder;      ///< Empty for a file or index that has no manifest.
   std::optional<Manifest> manifest;  ///< Nothing for files that have no checksums.
   /// Extra state is in its owner's section.
   std::map<std::string, StoredTensors> sections;

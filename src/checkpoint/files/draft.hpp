@@ -22,7 +22,7 @@ struct Draft {
   /// Takes a checksum for each block, of which those of other ranks are 0.
   void leave_receipt(int rank, std::span<const std::uint64_t> checksums) const;
   /// Fills in that rank's checksums, and says whether its receipt was there.
-  bool read_receipt(int rank, std::span<std::uint64_t> checksums) const;
+  [[nodiscard]] bool read_receipt(int rank, std::span<std::uint64_t> checksums) const;
 
   FilePlan plan;
   std::filesystem::path staging{};

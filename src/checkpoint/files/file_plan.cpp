@@ -90,7 +90,7 @@ void add_section(FilePlan& plan, std::span<const Item> items, const std::string&
     }
   }
   index["metadata"]["total_size"] = total;
-  plan.add_small_file(section + ".safetensors.index.json", index.dump(2) + "\n");
+  plan.add_small_file(index_name_of(section), index.dump(2) + "\n");
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "checkpoint/files/folder.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <random>
 
@@ -65,10 +67,24 @@ void check_replaceable(const fs::path& path) {
            path.string());
   }
   try {
-    read_manifest(path);
+    check_unshadowed(path, read_manifest(path));
   } catch (const Error& error) {
     fail(error.code(), "{}; so its folder is not replaced: move that away, or save elsewhere",
          error.what());
+  }
+}
+
+/// Now, and not at the rename after all is written.
+void check_movable(const fs::path& path) {
+  struct stat own{};
+  struct stat parent{};
+  if (stat(path.c_str(), &own) != 0 || stat(path.parent_path().c_str(), &parent) != 0) return;
+  std::error_code ignored;
+  if (own.st_dev != parent.st_dev || fs::equivalent(path, ".", ignored)) {
+    refuse(
+        "{} is the working folder or a mount point, which cannot be replaced; save to a folder "
+        "inside it",
+        path.string());
   }
 }
 
@@ -146,9 +162,23 @@ void remove_checkpoint(const fs::path& folder, const Log& log) {
   });
 }
 
+void set_aside_if_damaged(const fs::path& folder, const Log& log) {
+  if (!is_listed(folder / kManifestName)) return;
+  try {
+    read_manifest(folder);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::bad_file) return;
+    const std::string aside =
+        fmt::format("{}.damaged-{:08x}", folder.string(), std::random_device()());
+    move_entry(folder, aside);
+    log.write(LogLevel::warn, "{}; its folder is now {}", error.what(), aside);
+  }
+}
+
 Replacement::Replacement(const fs::path& path, Log log)
     : target_(resolve(path)), staging_(unique_beside(target_, "new")), log_(log) {
   check_replaceable(target_);
+  check_movable(target_);
   recover(target_, log_);
   make_folder(staging_);
 }

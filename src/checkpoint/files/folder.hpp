@@ -27,6 +27,9 @@ void recover(const std::filesystem::path& folder, const Log& log);
 /// Deletes a checkpoint at once, and then its files. Leaves one to which files were added.
 void remove_checkpoint(const std::filesystem::path& folder, const Log& log);
 
+/// Renames a checkpoint whose manifest is damaged, so that it blocks no save, and is not lost.
+void set_aside_if_damaged(const std::filesystem::path& folder, const Log& log);
+
 /// One save's hold on its path. One rank makes it.
 class Replacement {
  public:

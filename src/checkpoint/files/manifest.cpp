@@ -142,6 +142,17 @@ std::string to_text(const Manifest& manifest) {
   return text;
 }
 
+void check_unshadowed(const std::filesystem::path& folder, const Manifest& manifest) {
+  for (const auto& [section, listed] : manifest.sections) {
+    for (const std::string& name : {section + ".safetensors", index_name_of(section)}) {
+      if (manifest.files.contains(name) || !is_listed(folder / name)) continue;
+      fail(ErrorCode::bad_file,
+           "{} is no part of the checkpoint, but other tools would read it in its place",
+           (folder / name).string());
+    }
+  }
+}
+
 void check_size(const std::filesystem::path& folder, const Manifest& manifest,
                 const std::string& name) {
   const File file(folder / name);

@@ -46,6 +46,13 @@ Manifest read_manifest(const std::filesystem::path& folder);
 
 std::string to_text(const Manifest& manifest);
 
+inline std::string index_name_of(const std::string& section) {
+  return section + ".safetensors.index.json";
+}
+
+/// Throws if the folder has an unlisted file that other tools would take for a section's.
+void check_unshadowed(const std::filesystem::path& folder, const Manifest& manifest);
+
 /// Throws unless the file is there, with the size that the manifest gives.
 void check_size(const std::filesystem::path& folder, const Manifest& manifest,
                 const std::string& name);

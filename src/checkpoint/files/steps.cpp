@@ -20,11 +20,10 @@ bool is_complete(const std::filesystem::path& folder, const Log& log) {
     };
     need(kManifestName);
     const Manifest manifest = read_manifest(folder);
-    for (const auto& [name, section] : manifest.sections) {
-      for (const std::string& file : section.files) {
-        need(file);
-        check_size(folder, manifest, file);
-      }
+    for (const auto& [name, listed] : manifest.files) {
+      need(name);
+      // The application's files may have been edited.
+      if (name.find(".safetensors") != std::string::npos) check_size(folder, manifest, name);
     }
     return true;
   } catch (const Error& error) {

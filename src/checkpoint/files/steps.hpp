@@ -15,8 +15,8 @@ namespace meshard::detail {
 std::string name_of_step(std::int64_t step);
 std::optional<std::int64_t> step_of(const std::string& name);
 
-/// Those with a sound manifest, and all its tensors' files at their sizes: at most so many,
-/// from `highest` down. One that cannot be read, or is of a newer format, is an error.
+/// Those with a sound manifest, all its files, and those of tensors at their sizes: at most so
+/// many, from `highest` down. One that cannot be read, or is of a newer format, is an error.
 std::vector<std::int64_t> complete_steps(const std::filesystem::path& series, const Log& log,
                                          std::int64_t highest, std::size_t most = SIZE_MAX);
 

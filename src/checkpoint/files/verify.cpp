@@ -30,6 +30,11 @@ std::vector<std::string> find_damage(const std::filesystem::path& folder, const 
     }
     before += listed.bytes;
   }
+  try {
+    check_unshadowed(folder, manifest);
+  } catch (const Error& error) {
+    faults.emplace_back(error.what());
+  }
   return faults;
 }
 
