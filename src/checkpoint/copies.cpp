@@ -10,7 +10,7 @@ void check_copies(const Group& group, const Inventory& inventory) {
   std::map<std::size_t, std::size_t> array_of;
   for (const auto& [number, homes] : inventory.homes_of_shared) {
     const Item& item = inventory.items[number];
-    array_of[number] = blocks.add_file(item.name, element_count(item.shape) * size_of(item.dtype));
+    array_of[number] = blocks.add_file(item.name, item.bytes());
     arrays.push_back({array_of[number], 0, item.shape, item.dtype, item.name});
   }
   if (arrays.empty()) return;

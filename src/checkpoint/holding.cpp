@@ -34,14 +34,6 @@ void copy_on_gpu(Runtime& runtime, ConstView input, View output, const kernels::
   stream.synchronize();
 }
 
-bool are_dense(const Shape& shape, const std::vector<std::int64_t>& strides) {
-  std::int64_t dense = 1;
-  for (std::size_t dim = shape.size(); dim-- > 0; dense *= shape[dim]) {
-    if (shape[dim] > 1 && strides[dim] != dense) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape,

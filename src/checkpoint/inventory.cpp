@@ -203,12 +203,9 @@ void check_second_names(const std::vector<Item>& items) {
 
 /// Lays the ranks' bytes of each per-rank state end to end.
 void join_rank_extras(const Group& group, Inventory& inventory) {
-  std::vector<std::size_t> numbers;
-  for (std::size_t item = 0; item < inventory.items.size(); ++item) {
-    if (inventory.items[item].kind == Item::Kind::rank_extra) numbers.push_back(item);
-  }
-  for (const std::size_t number : numbers) {
+  for (std::size_t number = 0; number < inventory.items.size(); ++number) {
     Item& item = inventory.items[number];
+    if (item.kind != Item::Kind::rank_extra) continue;
     const auto own = std::ranges::lower_bound(inventory.own, number, {}, &Inventory::Own::item);
     const bool has_it = own != inventory.own.end() && own->item == number;
     const std::int64_t size = has_it ? own->entry.shape[0] : -1;

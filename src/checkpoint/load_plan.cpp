@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "core/views.hpp"
+#include "layout/boxes.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -75,9 +76,8 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
     };
     claim(item.name);
     std::ranges::for_each(item.aliases, claim);
-    if (matches.empty() && !takes_part(options, item.name)) continue;
     if (matches.empty()) {
-      report.missing.push_back(item.name);
+      if (takes_part(options, item.name)) report.missing.push_back(item.name);
       continue;
     }
     description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
@@ -112,8 +112,7 @@ void LoadPlan::add_twins(const Item& item, const Match& first, const Match& seco
   twins.complaint =
       fmt::format(R"({} holds a "{}" that differs from "{}", but the state ties them)",
                   second.stored->file, second.name, first.name);
-  std::size_t count = 0;
-  for (const Box& box : own->entry.boxes) count += element_count(box.shape);
+  const std::size_t count = count_in(own->entry.boxes);
   for (const std::size_t twin : {0, 1}) {
     twins.values[twin].resize(count * size_of(item.dtype));
     aside.targets.push_back({aside.stored.size() - 2 + twin,

@@ -2,17 +2,12 @@
 #include "checkpoint/load_plan.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
+#include "layout/boxes.hpp"
 #include "meshard/state_copy.hpp"
 
 namespace meshard {
 namespace detail {
 namespace {
-
-std::size_t count_in(const std::vector<Box>& boxes) {
-  std::size_t count = 0;
-  for (const Box& box : boxes) count += element_count(box.shape);
-  return count;
-}
 
 /// Calls body(Holding, its elements' place among the entry's, their count).
 template <class Body>

@@ -115,7 +115,7 @@ StateCopy get_whole(const StateDict& state, int root) {
   std::vector<StateValue*> values;
   contents.ranks().setup().all_or_none("allocating a whole state", [&] {
     for (const detail::Item& item : inventory.items) {
-      const std::size_t bytes = element_count(item.shape) * size_of(item.dtype);
+      const std::size_t bytes = item.bytes();
       arrays.push_back({blocks.add_file(item.name, bytes), 0, item.shape, item.dtype, item.name});
       if (contents.group.rank() != root) continue;
       values.push_back(&(whole[item.section][item.name] = {

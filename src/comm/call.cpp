@@ -24,8 +24,7 @@ std::string_view hint_for(const Signature& first, const Signature& second) {
     return "; their lists of counts differ";
   }
   return "; they are at different places in a model, or divide or clip differently; they must run "
-         "its "
-         "passes in one order";
+         "its passes in one order";
 }
 
 std::uint32_t hash_of_starts(const std::size_t* starts, int size) {

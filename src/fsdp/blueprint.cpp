@@ -33,6 +33,10 @@ Policy resolve(const Precision& of_param, const Precision& of_unit, const Precis
   return policy;
 }
 
+std::string full_name(const Blueprint::Unit& unit, const std::string& name) {
+  return unit.options.prefix.value_or(unit.name + ".") + name;
+}
+
 template <class Step>
 void naming(const std::string& subject, const Step& step) {
   try {
@@ -110,7 +114,7 @@ int Blueprint::add_param(int unit, const std::string& name, const Shape& shape,
   Unit& owner = units_[unit];
   if (name.empty()) refuse("{}: a parameter needs a name", owner.label);
   Param param;
-  param.name = owner.options.prefix.value_or(owner.name + ".") + name;
+  param.name = full_name(owner, name);
   param.shape = shape;
   param.unit = unit;
   param.partial_axes = options.partial_grad;
@@ -138,7 +142,7 @@ int Blueprint::add_param(int unit, const std::string& name, const Shape& shape,
 
 void Blueprint::tie(int unit, int param, const std::string& alias) {
   if (!alias.empty()) {
-    const std::string name = units_[unit].options.prefix.value_or(units_[unit].name + ".") + alias;
+    const std::string name = full_name(units_[unit], alias);
     if (!param_names_.insert(name).second) {
       refuse("{}: the model already has a parameter \"{}\"", units_[unit].label, name);
     }

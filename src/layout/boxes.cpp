@@ -56,6 +56,20 @@ std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strid
   return reach;
 }
 
+bool are_dense(const Shape& shape, const std::vector<std::int64_t>& strides) {
+  std::int64_t dense = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0; dense *= shape[dim]) {
+    if (shape[dim] > 1 && strides[dim] != dense) return false;
+  }
+  return true;
+}
+
+std::size_t count_in(const std::vector<Box>& boxes) {
+  std::size_t count = 0;
+  for (const Box& box : boxes) count += element_count(box.shape);
+  return count;
+}
+
 FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part) {
   const auto start = [&](std::int64_t of) {
     return (count / parts * of) + std::min(of, count % parts);

@@ -22,6 +22,12 @@ std::vector<std::int64_t> strides_of(const Shape& shape);
 /// The elements from a part's first to its last. Refuses strides that give two indices one place.
 std::int64_t reach_of(const Shape& shape, const std::vector<std::int64_t>& strides);
 
+/// Whether these strides lay the elements out as strides_of does.
+bool are_dense(const Shape& shape, const std::vector<std::int64_t>& strides);
+
+/// The elements of all the boxes.
+std::size_t count_in(const std::vector<Box>& boxes);
+
 /// One of the parts of `count` elements whose lengths differ by at most 1.
 FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part);
 

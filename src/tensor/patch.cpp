@@ -65,12 +65,6 @@ DeviceStream& Patch::stream() const {
   return caller;
 }
 
-bool Patch::is_dense() const {
-  std::int64_t dense = 1;
-  for (std::size_t dim = strides.size(); count > 0 && dim-- > 0; dense *= box.shape[dim]) {
-    if (box.shape[dim] > 1 && strides[dim] != dense) return false;
-  }
-  return true;
-}
+bool Patch::is_dense() const { return count == 0 || are_dense(box.shape, strides); }
 
 }  // namespace meshard::detail

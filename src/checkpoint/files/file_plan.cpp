@@ -12,10 +12,6 @@ namespace {
 
 using Numbers = std::vector<std::size_t>;
 
-std::uint64_t stored_bytes(const Item& item) {
-  return element_count(item.shape) * size_of(item.dtype);
-}
-
 /// No tensor is divided, so a file of one may be longer.
 std::vector<Numbers> deal_to_files(std::span<const Item> items, const Numbers& numbers,
                                    std::uint64_t file_bytes) {
@@ -27,12 +23,12 @@ std::vector<Numbers> deal_to_files(std::span<const Item> items, const Numbers& n
     // At most, with every letter escaped.
     const std::uint64_t entry = (6 * item.name.size()) + (20 * item.shape.size()) + 128;
     if (!files.back().empty() &&
-        (data + stored_bytes(item) > file_bytes || header + entry > kLongestHeader - kPage)) {
+        (data + item.bytes() > file_bytes || header + entry > kLongestHeader - kPage)) {
       files.emplace_back();
       data = header = 0;
     }
     files.back().push_back(number);
-    data += stored_bytes(item);
+    data += item.bytes();
     header += entry;
   }
   return files;
@@ -56,8 +52,8 @@ void add_tensor_file(FilePlan& plan, std::span<const Item> items, Numbers number
     header +=
         fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                     Json(item.name).dump(), stored_name_of(in_halves ? DType::f64 : item.dtype),
-                    join(shape, ","), end, end + stored_bytes(item));
-    end += stored_bytes(item);
+                    join(shape, ","), end, end + item.bytes());
+    end += item.bytes();
   }
   header += '}';
   header.resize(round_up(header.size(), kCacheLine), ' ');
@@ -86,7 +82,7 @@ void add_section(FilePlan& plan, std::span<const Item> items, const std::string&
     if (files.size() == 1) return;
     for (const std::size_t number : files[file]) {
       index["weight_map"][items[number].name] = name;
-      total += stored_bytes(items[number]);
+      total += items[number].bytes();
     }
   }
   index["metadata"]["total_size"] = total;

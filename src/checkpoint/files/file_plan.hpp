@@ -23,6 +23,8 @@ struct Item {
   std::uint64_t print = 0;  ///< Of a value that must be the same on all ranks.
   std::vector<std::int64_t> rank_sizes{};
 
+  [[nodiscard]] std::uint64_t bytes() const { return element_count(shape) * size_of(dtype); }
+
   friend bool operator==(const Item&, const Item&) = default;
 };
 
