@@ -4,6 +4,7 @@ meshard_part(meshard-base
   core/settings.cpp
   core/shape.cpp
   core/text.cpp
+  core/trace.cpp
   core/views.cpp
   layout/boxes.cpp
   layout/distribution.cpp
@@ -56,6 +57,7 @@ meshard_part(meshard-offline
   checkpoint/files/steps.cpp
   checkpoint/files/torch_shards.cpp
   checkpoint/files/verify.cpp
+  core/trace_json.cpp
   fsdp/blueprint.cpp
   fsdp/gather_schedule.cpp
   fsdp/plan.cpp
@@ -83,6 +85,7 @@ meshard_part(meshard-calls
   comm/host/routine.cpp
   comm/shm/shm_pipe.cpp
   comm/shm/shm_wire.cpp
+  comm/watch/recorder.cpp
 )
 set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
@@ -93,20 +96,34 @@ meshard_part(meshard-distributed
   comm/host/messages.cpp
   comm/host/opening.cpp
   comm/host/pipeline.cpp
+  comm/launch_check.cpp
   comm/members.cpp
   comm/mesh.cpp
   comm/mpi/communicators.cpp
-  comm/mpi/failure_board.cpp
   comm/mpi/mpi_pipe.cpp
   comm/mpi/mpi_wire.cpp
   comm/mpi/setup_channel.cpp
   comm/mpi/topology.cpp
+  comm/mpi/waiter.cpp
   comm/routes.cpp
   comm/runtime.cpp
   comm/shm/loans.cpp
   comm/shm/pool.cpp
   comm/shm/single_copy.cpp
   comm/shm/windows.cpp
+  comm/trace_range.cpp
+  comm/watch/diagnosis.cpp
+  comm/watch/failure_board.cpp
+  comm/watch/lateness.cpp
+  comm/watch/operation.cpp
+  comm/watch/output_files.cpp
+  comm/watch/post.cpp
+  comm/watch/rank_set.cpp
+  comm/watch/refusals.cpp
+  comm/watch/roll.cpp
+  comm/watch/roll_call.cpp
+  comm/watch/timeline.cpp
+  comm/watch/watch.cpp
   tensor/company.cpp
   tensor/dist_tensor.cpp
   tensor/fill.cpp
@@ -164,7 +181,7 @@ if(MESHARD_WITH_CUDA)
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
   meshard_library(meshard PARTS ${local_parts} ${distributed_parts} meshard-cuda-kernels meshard-nccl)
-  target_link_libraries(meshard PRIVATE CUDA::cudart_static ${NCCL_LIBRARY})
+  target_link_libraries(meshard PRIVATE CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 else()
   meshard_part(meshard-without-cuda without_cuda.cpp)
   target_link_libraries(meshard-without-cuda PRIVATE MPI::MPI_CXX)

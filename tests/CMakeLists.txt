@@ -179,5 +179,6 @@ if(TARGET meshard-gpu-microbench)
   find_package(benchmark REQUIRED)
   meshard_test_program(gpu-microbench-simulated
     $<TARGET_OBJECTS:meshard-gpu-microbench> benchmark::benchmark meshard-simulated)
-  meshard_register(gpu-microbench-simulated COMMAND gpu-microbench-simulated --benchmark_filter=/4096/)
+  meshard_register(gpu-microbench-simulated COMMAND gpu-microbench-simulated --benchmark_filter=/4096/
+    --benchmark_min_time=0.000001)
 endif()

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "meshard/group.hpp"
 #include "meshard/options.hpp"
@@ -29,7 +30,7 @@ class Runtime;
 /// It may be destroyed after MPI_Finalize. When it ends, or MPI does, so do its buffers; its
 /// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
 /// destructor does not communicate and leaves MPI running. It also leaves MPI running if a rank
-/// stays away: beyond the timeout or, once a group has lost a rank, beyond two seconds.
+/// stays away: beyond the timeout or, once a group has failed, beyond two seconds.
 class Context {
  public:
   /// Works on a duplicate of `comm`. MPI must be running, at any thread level.
@@ -43,9 +44,17 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
+  /// Collective. Ends the context as the destructor does, but throws what that can only log: the
+  /// error of a failed group, a mismatch that shows only now, or a rank that stays away.
+  /// If it throws, the context has not ended, so `abort` still works.
+  void close();
+
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] Group world() const;
+
+  /// All groups that this rank is in, with those that tensors and models have made.
+  [[nodiscard]] std::vector<Group> groups() const;
 
   /// Nodes are sets of ranks that share memory, numbered from 0 in the order of their first ranks.
   [[nodiscard]] int node_count() const;
@@ -75,6 +84,9 @@ class Context {
 
   /// The time that this rank's own threads have spent blocked in collectives and on streams.
   [[nodiscard]] std::chrono::duration<double> time_waited() const;
+
+  /// This rank's last few hundred operations, a line each: state, group, call, size and stream.
+  [[nodiscard]] std::string flight_record() const;
 
   /// Ends the whole job with status 1, and prints one message for all ranks to stderr.
   /// Any number of ranks may call it. Ranks that wait inside meshard get a peer_failed error;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <utility>
 
 namespace meshard {
 
@@ -22,14 +25,27 @@ enum class ErrorCode {
 };
 
 /// The one exception type that meshard throws, besides std::bad_alloc.
+///
+/// The first line of what() says it all. After an error that leaves ranks out of step, more lines
+/// show where the ranks are, and this rank's last operations.
 class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message, std::string flight_record)
+      : std::runtime_error(message),
+        code_(code),
+        flight_record_(std::make_shared<const std::string>(std::move(flight_record))) {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
 
+  /// Context::flight_record() as it stood, for an error of a call that had begun. Else empty.
+  [[nodiscard]] std::string_view flight_record() const noexcept {
+    return flight_record_ ? std::string_view(*flight_record_) : std::string_view();
+  }
+
  private:
   ErrorCode code_;
+  std::shared_ptr<const std::string> flight_record_;
 };
 
 }  // namespace meshard

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "meshard/buffer.hpp"
+#include "meshard/counters.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
@@ -63,10 +64,11 @@ struct AllocateOptions {
 /// The views say which device a call runs on. On GPUs, ranks also keep one order among the calls of
 /// all their groups, and a call without a stream runs on CUDA's legacy default stream.
 ///
-/// A call that is refused has done nothing. After a mismatch, a timeout or dropped work, the ranks
-/// are out of step, and each collective on the group throws that first error again.
+/// A call that is refused has done nothing; ranks that wait for it give up unless this rank makes
+/// another call on the group within two seconds. After a mismatch, a timeout or dropped work, the
+/// ranks are out of step, and each collective on the group throws that first error again.
 /// A rank that only sends may hear of a mismatch at a later call, or when the context ends. Calls
-/// on GPUs are compared only then.
+/// on GPUs are compared only then, at a timeout, or with MESHARD_CHECK.
 class Group {
   using Caller = std::source_location;
 
@@ -149,6 +151,14 @@ class Group {
   /// slice of it, in place. On a GPU it comes from ncclMemAlloc, after all pending work is done.
   [[nodiscard]] Buffer allocate(std::size_t count, DType dtype,
                                 const AllocateOptions& options = {}) const;
+
+  /// Local. Any thread may call it.
+  [[nodiscard]] Counters counters() const;
+
+  /// Collective and blocking, with the same result on all ranks. It looks at the last 1,024
+  /// finished calls on each device that need all ranks: all_reduce, all_gather, reduce_scatter,
+  /// all_to_all and barrier.
+  [[nodiscard]] Lateness lateness() const;
 
  private:
   friend struct detail::Access;

@@ -14,3 +14,4 @@
 #include "meshard/redistribution.hpp"
 #include "meshard/save.hpp"
 #include "meshard/state_copy.hpp"
+#include "meshard/trace.hpp"

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <limits>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "meshard/device.hpp"
@@ -17,7 +18,13 @@ enum class ProgressMode {
   caller,     ///< No one: work advances only inside library calls.
 };
 
-enum class LogLevel { off, warn, info, debug };
+enum class LogLevel {
+  off,
+  error,  ///< Only errors that no call can throw, as when a destructor meets one.
+  warn,   ///< Also what makes a job slower than it could be.
+  info,
+  debug,
+};
 
 /// The environment variable named beside a field overrides it, so a job can be tuned unbuilt.
 struct ContextOptions {
@@ -34,8 +41,24 @@ struct ContextOptions {
   /// MESHARD_PROGRESS: auto, thread or caller.
   ProgressMode progress = ProgressMode::automatic;
 
-  /// MESHARD_LOG: off, warn, info or debug. Lines go to stderr.
-  LogLevel log = LogLevel::off;
+  /// MESHARD_LOG: off, error, warn, info or debug. Lines go to stderr.
+  LogLevel log = LogLevel::error;
+
+  /// MESHARD_CHECK: on or off; the same on all ranks. Whether ranks compare each call on GPUs
+  /// before they launch it, for which they wait for each other. Calls on the host are always
+  /// compared.
+  bool check = false;
+
+  /// MESHARD_FLIGHT_RECORD. A folder, into which each rank writes its last operations when
+  /// something goes wrong, and at the end.
+  std::string flight_record{};
+
+  /// MESHARD_TRACE; set on all ranks or on none. A file, into which rank 0 writes the timeline of
+  /// all ranks when the context ends.
+  std::string trace{};
+
+  /// MESHARD_TRACE_EVENTS. How many of its latest events a rank keeps for that, at 48 bytes each.
+  std::size_t trace_events = 100'000;
 
   /// MESHARD_CHUNK_BYTES. The size of a staging slot; the same on all ranks.
   std::size_t chunk_bytes = std::size_t{64} * 1024;
@@ -43,6 +66,10 @@ struct ContextOptions {
   /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which each group prepares and adds up the data of
   /// its reductions; the same on all ranks.
   std::size_t gpu_staging_bytes = std::size_t{32} * 1024 * 1024;
+
+  /// MESHARD_GPU_TIMING: on or off; the same on all ranks. Whether CUDA events time each call on a
+  /// GPU, for the counters and the timeline.
+  bool gpu_timing = true;
 
   /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the machine
   /// has no more, buffers are private and data moves through MPI: slower, with the same results.

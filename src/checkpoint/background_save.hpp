@@ -43,6 +43,8 @@ class BackgroundSave final : public Errand {
     int rank = 0;
     std::vector<std::uint64_t> checksums;
     bool committed = false;
+    // Signals that publish no data: the results are read after the thread has ended. They change
+    // once a block, so they keep the default ordering.
     std::atomic<std::size_t> written = 0;
     std::atomic<bool> awaited = false;
     std::atomic<bool> abandoned = false;

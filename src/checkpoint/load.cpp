@@ -28,6 +28,7 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
 
 LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options) {
   SetupChannel& setup = contents.ranks().setup();
+  const Traced range(contents.ranks().runtime().trace(), "load");
   std::unique_ptr<Source> source;
   std::unique_ptr<Inventory> inventory;
   std::unique_ptr<LoadPlan> plan;

@@ -51,6 +51,7 @@ using Writing = std::function<void(const Shares&, const std::shared_ptr<Draft>&,
 void save_by(Contents& contents, const fs::path& path, const SaveOptions& options,
              const Chores& chores, const Writing& write) {
   GroupState& ranks = contents.ranks();
+  const Traced range(ranks.runtime().trace(), "save");
   ranks.finish_errand();
   const bool leads = contents.group.rank() == 0;
   const Log& log = ranks.runtime().log();
@@ -176,6 +177,17 @@ Chores chores_of(const fs::path& series, const SeriesOptions& options, std::int6
 
 using detail::Access;
 
+namespace {
+
+std::filesystem::path path_on_all(const Series& series, const StateDict& state, std::int64_t step) {
+  std::filesystem::path path;
+  Access::state(state).ranks().setup().all_or_none("naming a step",
+                                                   [&] { path = series.path_of(step); });
+  return path;
+}
+
+}  // namespace
+
 void save(const StateDict& state, const std::filesystem::path& path, const SaveOptions& options) {
   detail::save_now(Access::state(state), path, options, {});
 }
@@ -217,13 +229,13 @@ std::optional<std::int64_t> Series::newest(const Group& group) const {
 }
 
 void Series::save(const StateDict& state, std::int64_t step, const SaveOptions& options) const {
-  detail::save_now(Access::state(state), path_of(step), options,
+  detail::save_now(Access::state(state), path_on_all(*this, state, step), options,
                    detail::chores_of(folder_, options_, step));
 }
 
 PendingSave Series::save_async(const StateDict& state, std::int64_t step,
                                const SaveOptions& options) const {
-  return detail::save_later(Access::state(state), path_of(step), options,
+  return detail::save_later(Access::state(state), path_on_all(*this, state, step), options,
                             detail::chores_of(folder_, options_, step));
 }
 

@@ -1,8 +1,7 @@
 #include "comm/call.hpp"
 
-#include <bit>
-
 #include <array>
+#include <bit>
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
@@ -11,13 +10,17 @@
 namespace meshard::detail {
 namespace {
 
-std::string describe_side(int rank, const Signature& signature) {
-  std::string text = fmt::format("rank {} calls {}", rank, describe(signature));
-  if (signature.line != 0) text += fmt::format(" (line {})", signature.line);
-  return text;
+std::string describe_side(const Disagreement::Side& side,
+                          const Disagreement::FileNames& file_named) {
+  const Signature& signature = side.signature;
+  std::string text = fmt::format("rank {} calls {}", side.rank, describe(signature));
+  if (signature.line == 0) return text;
+  const std::string file = file_named ? file_named(signature.file) : "";
+  return fmt::format("{} ({}{})", text, file.empty() ? "line " : file + ":", signature.line);
 }
 
 std::string_view hint_for(const Signature& first, const Signature& second) {
+  if (first.matches(second)) return "; they ask for different orders of summation";
   if (first.subject == second.subject || first.collective != second.collective) return "";
   if (first.collective == Collective::all_gather_v ||
       first.collective == Collective::reduce_scatter_v) {
@@ -25,6 +28,15 @@ std::string_view hint_for(const Signature& first, const Signature& second) {
   }
   return "; they are at different places in a model, or divide or clip differently; they must run "
          "its passes in one order";
+}
+
+std::string describe_sides(std::uint64_t number, const Disagreement::Side& first,
+                           const Disagreement::Side& second,
+                           const Disagreement::FileNames& file_named) {
+  return fmt::format("the ranks disagree{}: {}, but {}{}",
+                     number != 0 ? fmt::format(" on call {}", number) : "",
+                     describe_side(first, file_named), describe_side(second, file_named),
+                     hint_for(first.signature, second.signature));
 }
 
 std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
@@ -36,15 +48,15 @@ std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
 }  // namespace
 
 void Call::sign(int size) {
-  signature = {.count = input.count(),
-               .subject = subject.empty() ? 0 : static_cast<std::uint32_t>(fingerprint(subject)),
-               .root = root,
-               .collective = collective,
-               .op = op,
-               .accumulate = accumulate,
-               .input_dtype = input.dtype(),
-               .output_dtype = output.dtype(),
-               .line = static_cast<std::uint16_t>(caller.line() <= UINT16_MAX ? caller.line() : 0)};
+  signature = {
+      .count = input.count(),
+      .subject = subject.empty() ? 0 : static_cast<std::uint32_t>(fingerprint(subject)),
+      .root = root,
+      .collective = collective,
+      .reduction = static_cast<std::uint8_t>((2 * static_cast<int>(op)) + (accumulate ? 1 : 0)),
+      .input_dtype = input.dtype(),
+      .output_dtype = output.dtype(),
+      .line = static_cast<std::uint16_t>(caller.line() <= UINT16_MAX ? caller.line() : 0)};
   if (divisor != 0) {
     signature.subject ^=
         static_cast<std::uint32_t>(mix(0, std::bit_cast<std::uint64_t>(divisor)) >> 32);
@@ -75,14 +87,22 @@ void Call::sign(int size) {
   }
 }
 
-std::uint64_t Call::hash(std::uint64_t before) const {
+std::uint64_t Signature::hash(std::uint64_t before) const {
   const auto word = [](auto field) { return static_cast<std::uint64_t>(field); };
-  for (const std::uint64_t field :
-       {signature.count, word(signature.subject), word(root), word(collective), word(op),
-        word(signature.input_dtype), word(signature.output_dtype), word(accumulate), word(order)}) {
+  for (const std::uint64_t field : {count, word(subject), word(root), word(collective),
+                                    word(reduction), word(input_dtype), word(output_dtype)}) {
     before = mix(before, field);
   }
   return before;
+}
+
+std::uint64_t Call::hash(std::uint64_t before) const {
+  return mix(signature.hash(before), static_cast<std::uint64_t>(order));
+}
+
+std::string_view file_of(const std::source_location& caller) {
+  const std::string_view path = caller.file_name();
+  return path.substr(path.rfind('/') + 1);
 }
 
 std::string_view name_of(Collective collective) {
@@ -97,7 +117,8 @@ std::string_view name_of(Collective collective) {
 std::string describe(const Signature& signature) {
   std::string text(name_of(signature.collective));
   if (signature.collective == Collective::barrier) return text;
-  if (reduces(signature.collective)) text += fmt::format(" ({})", name_of(signature.op));
+  if (reduces(signature.collective))
+    text += fmt::format(" ({})", name_of(static_cast<Op>(signature.reduction / 2)));
   text += " of ";
   if (signature.collective != Collective::all_to_all_v) text += fmt::format("{} ", signature.count);
   text += name_of(signature.input_dtype);
@@ -106,16 +127,24 @@ std::string describe(const Signature& signature) {
                                                                    : fmt::runtime(" into {}"),
                         name_of(signature.output_dtype));
   }
-  if (signature.accumulate) text += ", accumulating";
+  if (signature.reduction % 2 == 1) text += ", accumulating";
   if (signature.root != kNobody) text += fmt::format(", root {}", signature.root);
   return text;
 }
 
+Disagreement::Disagreement(std::uint64_t number, const Side& first, const Side& second)
+    : Error(ErrorCode::mismatch, describe_sides(number, first, second, {})),
+      number_(number),
+      first_(first),
+      second_(second) {}
+
+std::string Disagreement::describe(const FileNames& file_named) const {
+  return describe_sides(number_, first_, second_, file_named);
+}
+
 void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,
                      const Signature& second) {
-  fail(ErrorCode::mismatch, "the ranks disagree{}: {}, but {}{}",
-       number != 0 ? fmt::format(" on call {}", number) : "", describe_side(first_rank, first),
-       describe_side(second_rank, second), hint_for(first, second));
+  throw Disagreement(number, {first_rank, first}, {second_rank, second});
 }
 
 void report_unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <source_location>
 #include <string>
@@ -8,9 +9,12 @@
 #include <vector>
 
 #include "comm/slices.hpp"
+#include "meshard/error.hpp"
 #include "meshard/group.hpp"
 
 namespace meshard::detail {
+
+struct Record;
 
 enum class Collective : std::uint8_t {
   all_reduce,
@@ -42,17 +46,20 @@ struct Signature {
   std::uint32_t subject = 0;  ///< A hash of it, the divisor, and the counts of uneven slices.
   std::int32_t root = kNobody;
   Collective collective = Collective::barrier;
-  Op op = Op::sum;
-  bool accumulate = false;
+  std::uint8_t reduction = 0;  ///< Twice the Op, and 1 to accumulate: all this must fit 24 bytes.
   DType input_dtype = DType::f32;
   DType output_dtype = DType::f32;
   std::uint16_t line = 0;  ///< 0 if it is unknown, or too large.
+  std::uint16_t file = 0;  ///< A hash of its name.
 
   [[nodiscard]] bool matches(const Signature& other) const {
     return count == other.count && subject == other.subject && root == other.root &&
-           collective == other.collective && op == other.op && accumulate == other.accumulate &&
+           collective == other.collective && reduction == other.reduction &&
            input_dtype == other.input_dtype && output_dtype == other.output_dtype;
   }
+
+  /// Folds what must match into a hash.
+  [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
 };
 
 /// One call, as the front door hands it to a transport. A view that a rank has no use for is empty.
@@ -85,6 +92,9 @@ struct Call {
   const std::size_t* output_starts = nullptr;
   std::shared_ptr<const std::vector<std::size_t>> kept_starts{};
   Signature signature{};
+  Record* record = nullptr;  ///< Its transport says there how it goes on.
+
+  [[nodiscard]] std::size_t bytes() const { return std::max(input.bytes(), output.bytes()); }
 
   /// For a call that cuts this view into slices, on a group of `size`. Ranks that lack the view
   /// know its slices too.
@@ -136,7 +146,31 @@ std::string_view name_of(Collective collective);
 /// "all_reduce (sum) of 8 f32 into bf16".
 std::string describe(const Signature& signature);
 
-/// Throws the error for two ranks whose signatures differ.
+/// Without its folders.
+std::string_view file_of(const std::source_location& caller);
+
+/// The error for two ranks whose signatures differ.
+class Disagreement : public Error {
+ public:
+  struct Side {
+    int rank = 0;
+    Signature signature;
+  };
+
+  /// Gives the name of the source file with that hash, or nothing.
+  using FileNames = std::function<std::string(std::uint16_t hash)>;
+
+  Disagreement(std::uint64_t number, const Side& first, const Side& second);
+
+  [[nodiscard]] std::string describe(const FileNames& file_named) const;
+
+ private:
+  std::uint64_t number_;
+  Side first_;
+  Side second_;
+};
+
+/// Throws one.
 [[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
                                   int second_rank, const Signature& second);
 

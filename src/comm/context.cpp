@@ -41,9 +41,15 @@ Context::Context(int& argc, char**& argv, const ContextOptions& options)
 
 Context::~Context() { state_->close(); }
 
+void Context::close() {
+  state_->finish_or_throw();
+  state_->close();
+}
+
 int Context::rank() const { return state_->topology().rank; }
 int Context::size() const { return static_cast<int>(state_->topology().node_of.size()); }
 Group Context::world() const { return state_->handle(state_->world()); }
+std::vector<Group> Context::groups() const { return state_->groups(); }
 int Context::node_count() const { return state_->topology().node_count; }
 int Context::local_rank() const { return state_->topology().local_rank_of[rank()]; }
 int Context::local_size() const { return state_->topology().local_size; }
@@ -85,6 +91,8 @@ std::chrono::duration<double> Context::time_waited() const {
   return state_->engine().time_waited();
 }
 
+std::string Context::flight_record() const { return state_->watch().flight_record(); }
+
 void Context::abort(const std::exception& error) const { state_->abort(error); }
 
 int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
@@ -106,7 +114,7 @@ int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
   }
   try {
     program(*context);
-    Access::state(*context).finish_or_throw();
+    context->close();
   } catch (const std::exception& error) {
     context->abort(error);
   } catch (...) {

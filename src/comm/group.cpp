@@ -133,6 +133,9 @@ void Group::exchange(ConstView input, int to, View output, int from, const MoveO
   submit(*this, pairing(Collective::exchange, input, to, output, from, caller), options.stream);
 }
 
+Counters Group::counters() const { return Access::state(*this).counters(); }
+Lateness Group::lateness() const { return Access::state(*this).lateness(); }
+
 Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& options) const {
   detail::GroupState& state = Access::state(*this);
   const detail::SetupTurn turn = state.runtime().take_setup_turn();

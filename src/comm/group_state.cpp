@@ -6,15 +6,19 @@
 #include <utility>
 
 #include "comm/host/host_transport.hpp"
+#include "comm/launch_check.hpp"
 #include "comm/runtime.hpp"
+#include "comm/watch/lateness.hpp"
 #include "core/fail.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 
-GroupState::GroupState(Runtime& runtime, Members members, MPI_Comm comm)
+GroupState::GroupState(Runtime& runtime, Members members, Scope& scope, MPI_Comm comm)
     : runtime_(runtime),
       members_(std::move(members)),
-      setup_(comm, members_.ranks, members_.describe(), runtime.waiter()),
+      scope_(scope),
+      setup_(comm, runtime.waiter(scope)),
       starts_(2 * (members_.ranks.size() + 1)),
       enqueued_starts_(starts_.size()) {}
 
@@ -26,13 +30,13 @@ void GroupState::connect() {
 }
 
 const Error* GroupState::failure() const {
-  for (const Lane& each : lanes_) {
+  for (const Calls& each : lanes_) {
     if (const Error* cause = each.transport ? each.transport->failure() : nullptr) return cause;
   }
   // What a failed GPU has left in memory must not go on through the host's calls either.
   if (const Error* cause = runtime_.gpu() != nullptr ? runtime_.gpu()->failure() : nullptr)
     return cause;
-  return late_mismatch_ ? &*late_mismatch_ : setup_.failure();
+  return failed_comparison_ ? &*failed_comparison_ : setup_.failure();
 }
 
 void GroupState::close(Device device, bool together) noexcept {
@@ -46,7 +50,12 @@ void GroupState::check_usable() const {
 
 SetupChannel& GroupState::setup() {
   check_usable();
+  if (stands_refused_) withdraw_refusal();
   return setup_;
+}
+
+Lateness GroupState::lateness() {
+  return find_lateness(scope_.tally, setup(), members_.self, members_.size());
 }
 
 Transport& GroupState::transport(Device device) {
@@ -56,14 +65,16 @@ Transport& GroupState::transport(Device device) {
 }
 
 void GroupState::compare_calls() {
+  Watch& watch = runtime_.watch();
   try {
     lane(Device::host).transport->compare_calls();
   } catch (const Error& error) {
-    late_mismatch_.emplace(error.code(), fmt::format("{}: {}", members_.describe(), error.what()));
+    failed_comparison_ = watch.with_record(
+        prefixed(members_.describe(), watch.with_sources(error, /*may_call_mpi=*/true)));
   }
-  constexpr std::string_view kEnding = "ending the context";
-  const auto histories = setup_.gather(kEnding, mix(gpu_history_, lane(Device::host).calls));
-  const auto balances = setup_.gather(kEnding, balance_);
+  const auto histories =
+      setup_.gather(kEndingTheContext, mix(gpu_history_, lane(Device::host).made));
+  const auto balances = setup_.gather(kEndingTheContext, balance_);
   const auto other = std::adjacent_find(histories.begin(), histories.end(), std::not_equal_to());
   std::string fault;
   if (other != histories.end()) {
@@ -72,12 +83,13 @@ void GroupState::compare_calls() {
   } else if (std::accumulate(balances.begin(), balances.end(), std::uint64_t{0}) != 0) {
     fault = "a message was not received, or not with the count and dtype that it was sent with,";
   }
-  if (fault.empty() || late_mismatch_) return;
-  late_mismatch_.emplace(
-      ErrorCode::mismatch,
-      fmt::format("{} in {}, so its results cannot be trusted; MESHARD_LOG=debug "
-                  "lists the calls",
-                  fault, members_.describe()));
+  if (fault.empty() || failed_comparison_) return;
+  failed_comparison_ = watch.with_record(
+      {ErrorCode::mismatch,
+       fmt::format("{} in {}, so its results cannot be trusted; MESHARD_FLIGHT_RECORD keeps each "
+                   "rank's calls{}",
+                   fault, members_.describe(),
+                   runtime_.gpu() != nullptr ? ", and MESHARD_CHECK=1 finds the first" : "")});
 }
 
 void GroupState::balance(const Call& call) {
@@ -109,43 +121,94 @@ void GroupState::check_places(const Call& call, const DeviceStream& stream) cons
   runtime_.check_place(call.output, "output");
 }
 
+DeviceStream& GroupState::check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts) {
+  check_usable();
+  std::vector<std::size_t>* starts = &starts_;
+  // Only the host reads them after the call is enqueued.
+  if (!call.stream.empty() && stream->device() == Device::host &&
+      counts.of_input.size() + counts.of_output.size() > 0) {
+    std::shared_ptr own = enqueued_starts_.take();
+    starts = own.get();
+    call.kept_starts = std::move(own);
+  }
+  check_arguments(call, counts, *starts, members_.self, members_.size());
+  if (stream == nullptr && call.input.device() == Device::host && runtime_.gpu() == nullptr) {
+    return runtime_.host().caller_stream();
+  }
+  if (stream == nullptr) stream = &runtime_.device(call.input.device()).caller_stream();
+  check_places(call, *stream);
+  return *stream;
+}
+
+void GroupState::refuse_call(Call& call, const Error& error) {
+  // Throwing from a visit rests the progress thread.
+  const Engine::Visit visit(runtime_.engine());
+  check_usable();
+  const Error refusal = error.code() == ErrorCode::invalid_argument
+                            ? prefixed(members_.describe(call), error)
+                            : error;
+  call.signature.collective = call.collective;
+  runtime_.watch().recorder().add(scope_, call, Stage::refused);
+  announce_refusal(refusal, is_pairwise(call.collective));
+  throw Error(refusal);
+}
+
+void GroupState::announce_refusal(const Error& error, bool pairwise) {
+  if (runtime_.has_ended() || std::exchange(stands_refused_, true)) return;
+  runtime_.watch().announce_refusal(scope_, pairwise, error.what());
+}
+
+void GroupState::withdraw_refusal() {
+  stands_refused_ = false;
+  runtime_.watch().withdraw_refusal(scope_);
+}
+
+std::uint16_t GroupState::hash_of_file(const std::source_location& caller) {
+  if (caller.file_name() != last_file_.first) {
+    last_file_ = {caller.file_name(),
+                  static_cast<std::uint16_t>(fingerprint(file_of(caller)) >> 24)};
+  }
+  return last_file_.second;
+}
+
 void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts) {
   const bool blocking = stream == nullptr;
   if (!blocking && stream != &runtime_.host().caller_stream()) call.stream = stream->name();
   try {
-    check_usable();
-    std::vector<std::size_t>* starts = &starts_;
-    // Only the host reads them after the call is enqueued.
-    if (!call.stream.empty() && stream->device() == Device::host &&
-        counts.of_input.size() + counts.of_output.size() > 0) {
-      std::shared_ptr own = enqueued_starts_.take();
-      starts = own.get();
-      call.kept_starts = std::move(own);
-    }
-    check_arguments(call, counts, *starts, members_.self, members_.size());
-    if (blocking && call.input.device() == Device::host && runtime_.gpu() == nullptr) {
-      stream = &runtime_.host().caller_stream();
-    } else {
-      if (blocking) stream = &runtime_.device(call.input.device()).caller_stream();
-      check_places(call, *stream);
-    }
+    stream = &check_call(call, stream, counts);
   } catch (const Error& error) {
-    // Throwing from a visit rests the progress thread.
-    const Engine::Visit visit(runtime_.engine());
-    if (error.code() != ErrorCode::invalid_argument) throw;
-    refuse("{}: {}", members_.describe(call), error.what());
+    refuse_call(call, error);
   }
+  if (stands_refused_) withdraw_refusal();
   const Device device = call.input.device();
   call.sign(members_.size());
+  call.signature.file = hash_of_file(call.caller);
   if (call.collective >= Collective::all_to_all_v) balance(call);
-  if (!is_pairwise(call.collective)) {
-    call.number = ++lane(device).calls;
-    if (device == Device::cuda) gpu_history_ = call.hash(gpu_history_);
-  }
+  if (!is_pairwise(call.collective)) call.number = ++lane(device).made;
+  call.record = &runtime_.watch().recorder().add(scope_, call);
+  scope_.tally.count_call(call.record->operation.bytes);
   if (runtime_.log().shows(LogLevel::debug)) log(call, *stream);
-  lane(device).transport->launch(call, *stream);
-  // The host's caller stream has done the work already.
-  if (blocking && device != Device::host) stream->synchronize();
+  if (device == Device::host) {
+    // The caller's stream does the work at once.
+    lane(device).transport->launch(call, *stream);
+    return;
+  }
+  launch_on_gpu(call, *stream);
+  if (blocking) stream->synchronize();
+}
+
+void GroupState::launch_on_gpu(const Call& call, DeviceStream& stream) {
+  Watch& watch = runtime_.watch();
+  if (call.number != 0) gpu_history_ = call.hash(gpu_history_);
+  try {
+    if (runtime_.settings().check) compare_before_launch(call, members_, setup_);
+  } catch (const Error& error) {
+    const Error cause = prefixed(members_.describe(call), watch.with_sources(error, true));
+    watch.recorder().give_up(*call.record);
+    throw Error(failed_comparison_.emplace(watch.with_record(cause)));
+  }
+  const Profiled range(watch.trace(), name_of(call.collective), scope_.label);
+  lane(Device::cuda).transport->launch(call, stream);
 }
 
 void GroupState::log(const Call& call, const DeviceStream& stream) const {

@@ -20,7 +20,7 @@ class Runtime;
 class GroupState {
  public:
   /// The ranks of `comm` are the members in order.
-  GroupState(Runtime& runtime, Members members, MPI_Comm comm);
+  GroupState(Runtime& runtime, Members members, Scope& scope, MPI_Comm comm);
 
   /// Collective. Apart from the constructor, because MPI may still write to a group that failed
   /// to connect.
@@ -30,6 +30,9 @@ class GroupState {
 
   [[nodiscard]] const Members& members() const { return members_; }
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
+
+  [[nodiscard]] Counters counters() const { return scope_.tally.counters(); }
+  [[nodiscard]] Lateness lateness();
 
   /// The error that has left the ranks out of step, if any.
   [[nodiscard]] const Error* failure() const;
@@ -43,9 +46,12 @@ class GroupState {
   /// sends compares late. If the members made different calls, the group has now failed.
   void compare_calls();
 
-  /// The front door: every collective is checked, numbered and logged here, then launched.
+  /// The front door: every collective is checked, numbered and recorded here, then launched.
   /// Without a stream, it is done on return.
   void submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts = {});
+
+  /// Tells the members, who may be waiting, that this rank's call was refused.
+  void announce_refusal(const Error& error, bool pairwise = false);
 
   /// Makes room for this many pending calls with uneven slices, on host streams.
   void reserve_uneven(std::size_t calls) { enqueued_starts_.reserve(calls); }
@@ -61,29 +67,37 @@ class GroupState {
 
  private:
   /// A group's calls on one device.
-  struct Lane {
+  struct Calls {
     std::unique_ptr<Transport> transport;
-    std::uint64_t calls = 0;
+    std::uint64_t made = 0;
   };
 
-  Lane& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
+  Calls& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
+  DeviceStream& check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts);
+  [[noreturn]] void refuse_call(Call& call, const Error& error);
+  void withdraw_refusal();
+  void launch_on_gpu(const Call& call, DeviceStream& stream);
+  std::uint16_t hash_of_file(const std::source_location& caller);
   void balance(const Call& call);
   void log(const Call& call, const DeviceStream& stream) const;
   void check_places(const Call& call, const DeviceStream& stream) const;
 
   Runtime& runtime_;
   Members members_;
+  Scope& scope_;
   SetupChannel setup_;
-  std::array<Lane, 2> lanes_;
+  std::array<Calls, 2> lanes_;
   std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
   StartsPool enqueued_starts_;
   std::uint64_t gpu_history_ = 0;  ///< A hash of all collectives on the GPU.
   /// Hashes of what was sent to single ranks, less those of what was received: 0 over the group.
   std::uint64_t balance_ = 0;
-  std::optional<Error> late_mismatch_;
+  std::optional<Error> failed_comparison_;
+  std::pair<const char*, std::uint16_t> last_file_{};  ///< With its hash.
   std::shared_ptr<Errand> errand_;
   bool connected_ = false;
+  bool stands_refused_ = false;
 };
 
 }  // namespace meshard::detail

@@ -39,8 +39,7 @@ std::string Members::describe(const Call& call) const {
   if (!call.subject.empty()) text += fmt::format(" for {}", call.subject);
   if (!call.stream.empty()) text += fmt::format(", stream \"{}\"", call.stream);
   if (call.caller.line() != 0) {
-    const std::string_view path = call.caller.file_name();
-    text += fmt::format(", at {}:{}", path.substr(path.rfind('/') + 1), call.caller.line());
+    text += fmt::format(", at {}:{}", file_of(call.caller), call.caller.line());
   }
   return text;
 }

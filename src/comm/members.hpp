@@ -13,12 +13,16 @@ struct Topology {
   int rank = 0;
   std::vector<int> node_of;        ///< By context rank.
   std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
+  std::vector<std::string> host_of_node;
   int node_count = 1;
   int local_size = 1;
   int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
   int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
   int cores_on_machine = 1;  ///< That any of those ranks may use.
 
+  [[nodiscard]] const std::string& host_of(int any_rank) const {
+    return host_of_node[node_of[any_rank]];
+  }
   [[nodiscard]] bool has_a_core_each() const { return ranks_on_machine <= cores_on_machine; }
 };
 

@@ -48,36 +48,36 @@ void Runtime::connect(MPI_Comm comm, const ContextOptions& options) {
   mpi_from_any_thread_ = level == MPI_THREAD_MULTIPLE;
 
   // A bad setting may be one rank's alone, so it is thrown only once all ranks can hear of it.
-  std::exception_ptr bad_setting;
-  try {
-    settings_ = resolve_settings(options);
-    check_progress_mode();
-  } catch (const Error&) {
-    bad_setting = std::current_exception();
-  }
+  const std::exception_ptr bad_setting = read_settings(options);
+  topology_.rank = rank_in(comm);
+  log_ = Log(settings_.log, topology_.rank);
+  const auto configure_engine = [this](bool may_spin) {
+    const Engine::Visit visit(engine());
+    // Looking also lets MPI advance the application's own messages, for which a peer may be
+    // waiting before it joins us.
+    engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
+                        .may_spin = may_spin,
+                        .while_waiting = [this] { watch_.look(); }});
+  };
+  configure_engine(/*may_spin=*/false);
+  watch_.borrow(comm);
 
-  parent_ = keep(duplicate(comm, waiter()));
-  const std::vector<int> everyone = all_ranks(parent_);
-  bootstrap_ = std::make_unique<SetupChannel>(parent_, everyone, "all ranks", waiter());
+  const std::vector<int> everyone = all_ranks(comm);
+  const Waiter all = waiter(watch_.recorder().make_scope("context", "all ranks", everyone));
+  parent_ = keep(duplicate(comm, all));
+  bootstrap_ = std::make_unique<SetupChannel>(parent_, all);
   SetupChannel& bootstrap = *bootstrap_;
   bootstrap.all_or_none("reading the settings", [&] {
     if (bad_setting) std::rethrow_exception(bad_setting);
   });
   bootstrap.agree("making a context", describe_shared_settings(settings_));
+  report_unknown_variables();
 
   topology_ = discover_topology(bootstrap, settings_.pretend_nodes);
-  log_ = Log(settings_.log, topology_.rank);
+  configure_engine(topology_.has_a_core_each());
+  start_watching();
   windows_.configure(engine(), topology_, settings_.shm_bytes, log_);
   single_copy_.probe(bootstrap, topology_, settings_.single_copy, log_);
-  board_.open(keep(duplicate(parent_, waiter())));
-  {
-    const Engine::Visit visit(engine());
-    // Looking at the board also lets MPI advance the application's own messages, for which a
-    // peer may be waiting before it joins us.
-    engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
-                        .may_spin = topology_.has_a_core_each(),
-                        .while_waiting = [this] { board_.throw_if_posted(); }});
-  }
   if (settings_.device == Device::cuda) gpu_ = open_gpu(*this, bootstrap);
   world_ = &group("", "world", everyone);
   watch_finalize();
@@ -86,6 +86,40 @@ void Runtime::connect(MPI_Comm comm, const ContextOptions& options) {
              counted(topology_.ranks_on_machine, "rank"),
              counted(topology_.cores_on_machine, "core"), kernels::host::simd_target(),
              mpi_from_any_thread_ ? "granted" : "not granted");
+}
+
+std::exception_ptr Runtime::read_settings(const ContextOptions& options) {
+  try {
+    settings_ = resolve_settings(options);
+    check_progress_mode();
+    if (!settings_.flight_record.empty()) watch_.keep_record_in(settings_.flight_record);
+    if (!settings_.trace.empty()) trace().turn_on(settings_.trace_events);
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+void Runtime::report_unknown_variables() {
+  const std::vector<std::string> unknown = unknown_variables();
+  const std::vector<std::uint64_t> prints =
+      bootstrap_->gather("reading the settings", fingerprint(join(unknown)));
+  // Of the ranks with the same ones, the first speaks.
+  if (std::ranges::find(prints, prints[topology_.rank]) - prints.begin() != topology_.rank) return;
+  for (const std::string& name : unknown) {
+    log_.write(LogLevel::error, "{} is set, but is no setting; `meshard info` lists them", name);
+  }
+}
+
+void Runtime::start_watching() {
+  MPI_Comm comm = keep(duplicate(parent_, bootstrap_->waiter()));
+  bootstrap_->all_or_none("making a context", [&] {
+    watch_.open(comm,
+                /*listen=*/mpi_from_any_thread_ && settings_.progress != ProgressMode::caller);
+  });
+  if (!trace().is_on()) return;
+  timeline_ = std::make_unique<Timeline>(trace(), topology_, *bootstrap_, comm);
+  timeline_->begin(settings_.trace);
 }
 
 void Runtime::check_progress_mode() const {
@@ -140,9 +174,10 @@ GroupState& Runtime::group(const std::string& mesh, const std::string& name,
   if (group_making_failure_) throw Error(*group_making_failure_);
   try {
     const Members members(name, std::move(ranks), topology_);
-    MPI_Comm comm = keep(make_communicator(parent_, members, key, waiter()));
+    Scope& scope = watch_.recorder().make_scope(key, members.describe(), members.ranks);
+    MPI_Comm comm = keep(make_communicator(parent_, members, key, waiter(scope)));
     lock.lock();
-    GroupState& made = groups_.try_emplace(key, *this, members, comm).first->second;
+    GroupState& made = groups_.try_emplace(key, *this, members, scope, comm).first->second;
     lock.unlock();
     made.connect();
     return made;
@@ -154,6 +189,15 @@ GroupState& Runtime::group(const std::string& mesh, const std::string& name,
 
 Group Runtime::handle(GroupState& group) {
   return Access::make<Group>(std::shared_ptr<GroupState>(shared_from_this(), &group));
+}
+
+std::vector<Group> Runtime::groups() {
+  const std::lock_guard lock(groups_mutex_);
+  std::vector<Group> handles;
+  for (auto& [key, group] : groups_) {
+    if (group.connected()) handles.push_back(handle(group));
+  }
+  return handles;
 }
 
 MPI_Comm Runtime::keep(MPI_Comm comm) {
@@ -176,62 +220,79 @@ const Error* Runtime::failure() const {
   for (const auto& [key, group] : groups_) {
     if (const Error* cause = group.failure()) return cause;
   }
-  if (errand_failure_) return &*errand_failure_;
+  if (ending_failure_) return &*ending_failure_;
   return group_making_failure_ ? &*group_making_failure_ : nullptr;
 }
 
 void Runtime::drain() {
-  {
-    Engine::Visit visit(engine());
-    visit.wait([&] { return engine().idle() ? Progress::done : Progress::blocked; });
-  }
   // After a failure, the peers of what is pending may never come.
+  {
+    Deadline patience(kPatienceAfterFailure);
+    Engine::Visit visit(engine());
+    visit.wait([&] {
+      const bool gives_up = failure() != nullptr && patience.expired();
+      return engine().idle() || gives_up ? Progress::done : Progress::blocked;
+    });
+  }
   if (gpu_ && failure() == nullptr) gpu_->drain();
 }
 
 void Runtime::finish_or_throw() {
   if (ended_) return;
   drain();
-  if (const Error* cause = failure()) throw Error(*cause);
-  finish();
-  if (const Error* cause = failure()) throw Error(*cause);
+  if (failure() == nullptr) finish();
+  if (const Error* cause = failure()) {
+    failure_was_thrown_ = true;
+    throw Error(*cause);
+  }
 }
 
-void Runtime::finish_errand_of(GroupState& group) {
+void Runtime::keep_failure_of(const std::function<void()>& last_step) {
   try {
-    group.finish_errand();
-  } catch (const Error& error) {
-    errand_failure_ = error;
+    last_step();
+  } catch (...) {
+    if (!ending_failure_) ending_failure_ = current_error();
   }
 }
 
 void Runtime::finish() {
-  if (all_finished_) return;
-  drain();
-  // All ranks hear of a mismatch, and may well go on to end in good order.
-  const Error* cause = failure();
-  const bool ranks_may_be_lost = cause != nullptr && cause->code() != ErrorCode::mismatch;
-  const Seconds limit = settings_.timeout;
-  guard(parent_,
-        Waiter(engine(), ranks_may_be_lost ? std::min(kPatienceAfterFailure, limit) : limit),
-        "ending the context");
-  none_failed_ = bootstrap_->all("ending the context", cause == nullptr);
+  if (std::exchange(came_to_the_end_, true)) return;
+  keep_failure_of([this] {
+    drain();
+    finish_with_all();
+  });
+  none_failed_ = none_failed_ && all_finished_;
+}
+
+void Runtime::finish_with_all() {
+  const Waiter& all = bootstrap_->waiter();
+  guard(parent_, failure() != nullptr ? all.impatient(kPatienceAfterFailure) : all,
+        kEndingTheContext);
+  none_failed_ = bootstrap_->all(kEndingTheContext, failure() == nullptr);
   if (none_failed_) {
     // All ranks go through their groups in the order of the keys.
-    for (auto& [key, group] : groups_) finish_errand_of(group);
+    for (auto& entry : groups_) keep_failure_of([&] { entry.second.finish_errand(); });
     for (auto& [key, group] : groups_) group.compare_calls();
-    if (const Error* late = failure()) log_.write(LogLevel::warn, "{}", late->what());
-    none_failed_ = bootstrap_->all("ending the context", failure() == nullptr);
+  }
+  if (timeline_) keep_failure_of([this] { timeline_->finish(); });
+  if (none_failed_) {
+    // A letter left in a communicator that is freed could reach the next one with its id.
+    Waiter::Step(all, kEndingTheContext).wait_until([&] { return watch_.hush(); });
+    none_failed_ = bootstrap_->all(kEndingTheContext, failure() == nullptr);
+    if (none_failed_)
+      Waiter::Step(all, kEndingTheContext).wait_until([&] { return watch_.is_idle(); });
   }
   all_finished_ = true;
 }
 
 bool Runtime::end(bool communicate) noexcept {
   if (ended_) return all_finished_;
-  try {
-    if (communicate) finish();
-  } catch (const std::exception& error) {
-    log_.write(LogLevel::warn, "{}", error.what());
+  if (communicate) {
+    finish();
+    // The error of enqueued work, or of the end itself, may have reached no one.
+    if (const Error* cause = failure(); cause != nullptr && !failure_was_thrown_) {
+      log_.write(LogLevel::error, "the context ends after an error: {}", first_line(cause->what()));
+    }
   }
   ended_ = true;
   for (auto& [key, group] : groups_) group.abandon_errand();
@@ -239,6 +300,12 @@ bool Runtime::end(bool communicate) noexcept {
   if (gpu_) gpu_->close(none_failed_);
   engine().stop();
   release_retired();
+  watch_.close();
+  try {
+    if (timeline_) timeline_->finish_alone();
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::error, "the trace is lost: {}", error.what());
+  }
   for (auto& [key, group] : groups_) group.close(Device::host, none_failed_);
   // After a failure on any rank, no rank frees anything: they may not hold the same windows, and a
   // later communicator could get the id, and so the stray messages, of a freed one.
@@ -268,7 +335,7 @@ void Runtime::abort(const std::exception& error) {
     std::exit(EXIT_FAILURE);
   }
   end(/*communicate=*/false);
-  board_.abort(error);
+  watch_.abort(error);
 }
 
 }  // namespace meshard::detail

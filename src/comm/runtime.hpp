@@ -14,11 +14,12 @@
 #include "comm/group_state.hpp"
 #include "comm/host/scratch_pool.hpp"
 #include "comm/members.hpp"
-#include "comm/mpi/failure_board.hpp"
 #include "comm/mpi/waiter.hpp"
 #include "comm/setup_turn.hpp"
 #include "comm/shm/single_copy.hpp"
 #include "comm/shm/windows.hpp"
+#include "comm/watch/timeline.hpp"
+#include "comm/watch/watch.hpp"
 #include "core/log.hpp"
 #include "device/host/host_device.hpp"
 #include "meshard/options.hpp"
@@ -43,7 +44,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// By default the context's own. Throws if it has no such device.
   AnyDevice& device(std::optional<Device> kind = {});
   Engine& engine() { return host_.engine(); }
-  Waiter waiter() { return {engine(), settings_.timeout}; }
+  Watch& watch() { return watch_; }
+  Trace& trace() { return watch_.trace(); }
+  Waiter waiter(Scope& scope) { return {engine(), watch_, scope, settings_.timeout}; }
   Windows& windows() { return windows_; }
   [[nodiscard]] const SingleCopy& single_copy() const { return single_copy_; }
   ScratchPool& scratch() { return scratch_; }
@@ -52,12 +55,14 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   /// Refuses a view that does not lie where it says, or lies on a device that the context lacks.
   void check_place(ConstView view, std::string_view role);
 
+  [[nodiscard]] bool has_ended() const { return ended_; }
   void check_running() const;
   [[nodiscard]] SetupTurn take_setup_turn() { return SetupTurn(setup_mutex_); }
 
   /// Finds a group of a mesh, or makes it, which is collective over `ranks`.
   GroupState& group(const std::string& mesh, const std::string& name, std::vector<int> ranks);
   Group handle(GroupState& group);
+  std::vector<Group> groups();
 
   /// Takes over a new communicator, to free it at the end.
   MPI_Comm keep(MPI_Comm comm);
@@ -85,12 +90,16 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
 
  private:
   void connect(MPI_Comm comm, const ContextOptions& options);
+  std::exception_ptr read_settings(const ContextOptions& options);
+  void report_unknown_variables();
+  void start_watching();
   void check_progress_mode() const;
   void watch_finalize();
   void retire(std::shared_ptr<void> owner);
   void drain();
   void finish();
-  void finish_errand_of(GroupState& group);
+  void finish_with_all();
+  void keep_failure_of(const std::function<void()>& last_step);
   [[nodiscard]] const Error* failure() const;
   /// Says whether all ranks came to the end.
   bool end(bool communicate) noexcept;
@@ -98,13 +107,14 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   ContextOptions settings_;
   Topology topology_;
   Log log_;
+  Watch watch_{topology_, log_};
   HostDevice host_;
   std::unique_ptr<GpuBackend> gpu_;
   Windows windows_;
   SingleCopy single_copy_;
   ScratchPool scratch_;
   std::unique_ptr<SetupChannel> bootstrap_;
-  FailureBoard board_;
+  std::unique_ptr<Timeline> timeline_;  ///< Null without a trace.
   std::vector<MPI_Comm> communicators_;
   MPI_Comm parent_ = MPI_COMM_NULL;
   std::recursive_mutex setup_mutex_;
@@ -113,12 +123,14 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::mutex retired_mutex_;
   std::vector<std::shared_ptr<void>> retired_;
   std::optional<Error> group_making_failure_;
-  std::optional<Error> errand_failure_;
+  std::optional<Error> ending_failure_;
   GroupState* world_ = nullptr;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   int exceptions_at_birth_ = std::uncaught_exceptions();
   bool mpi_from_any_thread_ = false;
   bool owns_mpi_ = false;
+  bool came_to_the_end_ = false;
+  bool failure_was_thrown_ = false;
   bool all_finished_ = false;
   bool none_failed_ = false;
   bool ended_ = false;

@@ -15,12 +15,12 @@ class Deadline {
   explicit Deadline(Seconds limit) : limit_(limit) {}
 
   /// Call after each poll that found nothing.
-  [[nodiscard]] bool expired(Seconds grace = {}) {
+  [[nodiscard]] bool expired() {
     const Clock::time_point now = Clock::now();
     if (polled_) waited_ += std::min<Seconds>({now - last_poll_, kLongestGap, limit_ / 4});
     polled_ = true;
     last_poll_ = now;
-    return waited_ > limit_ + grace;
+    return waited_ > limit_;
   }
 
   void restart() {
@@ -29,6 +29,7 @@ class Deadline {
   }
 
   [[nodiscard]] Seconds limit() const { return limit_; }
+  [[nodiscard]] Seconds waited() const { return waited_; }
 
  private:
   static constexpr Seconds kLongestGap{1.0};

@@ -4,6 +4,11 @@
 
 namespace meshard::detail {
 
+Error prefixed(std::string_view prefix, const Error& error) {
+  return {error.code(), fmt::format("{}: {}", prefix, error.what()),
+          std::string(error.flight_record())};
+}
+
 Error current_error() {
   try {
     throw;

@@ -18,6 +18,14 @@ template <class... Args>
   fail(ErrorCode::invalid_argument, text, std::forward<Args>(args)...);
 }
 
+/// The same error, whose message now starts with `prefix` and a colon.
+Error prefixed(std::string_view prefix, const Error& error);
+
+/// What an error says, without the tables that may follow.
+inline std::string_view first_line(std::string_view message) {
+  return message.substr(0, message.find('\n'));
+}
+
 /// The exception being handled, as an Error that can be stored or sent.
 Error current_error();
 

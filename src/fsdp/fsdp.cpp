@@ -30,7 +30,13 @@ const DistTensor& Fsdp::buffer(const std::string& name) const {
 }
 
 void Fsdp::build() { Access::state(*this).build(); }
-void Fsdp::finish_backward() { Access::state(*this).finish_backward(); }
+
+void Fsdp::finish_backward() {
+  detail::Model& model = Access::state(*this);
+  const detail::Traced range(model.trace(), "Fsdp::finish_backward");
+  model.finish_backward();
+}
+
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
 void Fsdp::invalidate() {
   Access::state(*this).between_passes("Fsdp::invalidate").gatherer.expire();

@@ -91,6 +91,7 @@ void Model::build() {
   constexpr std::string_view kBuilding = "building an FSDP model";
   Runtime& runtime = *Access::state(mesh_).runtime;
   const SetupTurn turn = runtime.take_setup_turn();
+  const Traced range(trace(), "Fsdp::build");
   const std::string description = before_build("Fsdp::build").describe();
   DeviceStream& compute = stream_ ? *stream_ : runtime.device().caller_stream();
   compute.refuse_capture("Fsdp::build");
@@ -119,25 +120,32 @@ void Model::begin_pass(int unit, bool backward) {
     last_backward_ = unit;
     note_new_gradients();
   }
-  passes_.push_back({unit, backward});
+  // From here, so that a gap in the timeline is time spent waiting for the parameters.
+  passes_.push_back(
+      {unit, backward,
+       trace().open(backward ? "backward" : "forward", blueprint_.units()[unit].name)});
 }
 
 // If this throws, the pass is still open, and is dropped.
 void Model::end_pass() {
-  const auto [unit, backward] = passes_.back();
+  const auto [unit, backward, range] = passes_.back();
   // The reduction would be captured.
   built_->shards.compute.refuse_capture("the end of a pass");
   if (backward && !spoilt_by_) built_->reducer.after_pass(unit);
   built_->gatherer.schedule.end_pass(unit, backward);
   passes_.pop_back();
+  trace().close(range);
 }
 
 void Model::drop_pass() noexcept {
-  const auto [unit, backward] = passes_.back();
+  const auto [unit, backward, range] = passes_.back();
   if (backward && !spoilt_by_) spoilt_by_ = unit;
   built_->gatherer.schedule.end_pass(unit, backward);
   passes_.pop_back();
+  trace().close(range);
 }
+
+Trace& Model::trace() const { return Access::state(mesh_).runtime->trace(); }
 
 void Model::hold(int unit) { running("Unit::gather").gatherer.hold(unit); }
 

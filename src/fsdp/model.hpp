@@ -35,6 +35,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
   [[nodiscard]] const Mesh& mesh() const { return mesh_; }
+  [[nodiscard]] Trace& trace() const;
 
   // Each accessor throws unless the model is in the phase that it names, which lies within that of
   // the one before. `call` is for the error.
@@ -91,6 +92,7 @@ class Model : public std::enable_shared_from_this<Model> {
   struct OpenPass {
     int unit = 0;
     bool backward = false;
+    Trace::OpenRange range;
   };
 
   Built& running(std::string_view call);

@@ -121,6 +121,7 @@ void Optimizer<Options>::step() {
         kCall);
   }
   if (state.model->verdict == detail::Model::Verdict::overflow) return;
+  const detail::Traced range(state.model->trace(), kCall);
   parts.gatherer.expire();
   state.provide_moments();
 

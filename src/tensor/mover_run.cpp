@@ -65,7 +65,14 @@ void Mover::check(const TensorState& source, const TensorState& target, const De
 
 void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
                 std::source_location caller) {
-  check(source, target, stream, caller);
+  try {
+    check(source, target, stream, caller);
+  } catch (const Error& error) {
+    for (GroupState* group : {adders_, movers_}) {
+      if (group != nullptr) group->announce_refusal(error);
+    }
+    throw;
+  }
   const Round first{
       .stream = stream != nullptr ? *stream : runtime_->device(device_).caller_stream(),
       .source = source.view(),

@@ -42,14 +42,17 @@ bool Communicator::attend(Meeting& meeting) {
     const std::optional<std::string> message = mailbox->take(peer);
     if (!message) continue;
     const std::string theirs = message->substr(0, message->find('\0'));
-    if (!require(theirs == terms, "ranks disagree: rank {} has '{}', but rank {} has '{}'", rank,
-                 terms, peer, theirs)) {
+    is_stuck = is_stuck || (theirs != terms && state().machine.mismatches_hang);
+    if (!require(theirs == terms || is_stuck,
+                 "ranks disagree: rank {} has '{}', but rank {} has '{}'", rank, terms, peer,
+                 theirs)) {
       error = ncclInternalError;
     }
     meeting.received[peer] = message->substr(theirs.size() + 1);
   }
   const std::size_t peers = meeting.terms.size();
-  if (error != ncclSuccess || meeting.sent.size() < peers || meeting.received.size() < peers) {
+  if (error != ncclSuccess || is_stuck || meeting.sent.size() < peers ||
+      meeting.received.size() < peers) {
     return false;
   }
   meeting.finish(meeting.received);

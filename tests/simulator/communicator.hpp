@@ -66,6 +66,7 @@ struct Communicator {
   bool blocking = false;
   bool started = false;
   bool finalized = false;
+  bool is_stuck = false;
   WorkPtr last{};
   std::uint64_t sums = 0;
   int windows_made = 0;

@@ -8,6 +8,7 @@
 
 struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
   int gpu;
+  bool timed;
   meshard::sim::WorkPtr record;
 };
 
@@ -237,10 +238,10 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return cuda_call(__func__, [&] {
     ++state().counts.allocations;
-    *event = new CUevent_st{current_gpu(), nullptr};
+    *event = new CUevent_st{current_gpu(), (flags & cudaEventDisableTiming) == 0, nullptr};
   });
 }
 
@@ -261,11 +262,15 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return cuda_call(__func__, [&] { return answer(query(event->record)); });
 }
 
-// There is no time here. This only lets a benchmark run through.
+// These are the times at which the simulator got round to the work.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  *milliseconds = 1e6F;
   return cuda_call("cudaEventElapsedTime", [&] {
-    if (!start->record || !end->record) return cudaErrorInvalidResourceHandle;
+    if (!start->record || !end->record || !start->timed || !end->timed) {
+      return cudaErrorInvalidResourceHandle;
+    }
+    const std::chrono::duration<float, std::milli> between =
+        end->record->done_at - start->record->done_at;
+    *milliseconds = between.count();
     return answer(start->record->done && end->record->done);
   });
 }

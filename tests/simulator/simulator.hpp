@@ -17,6 +17,8 @@ struct Machine {
   int gpus = 8;                 ///< Before CUDA_VISIBLE_DEVICES, which is read too.
   int driver = CUDART_VERSION;  ///< 0 for none.
   int nccl = 0;                 ///< 0 for the header's.
+  /// Whether operations that do not match wait for ever, as NCCL's may, or are a finding.
+  bool mismatches_hang = false;
 };
 
 /// Also ends the injections and drops below.

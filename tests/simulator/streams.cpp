@@ -56,6 +56,7 @@ bool run_one() {
                                      [](const WorkPtr& work) { return !work->run || work->run(); });
   if (finished == ready.end()) return false;
   (*finished)->done = true;
+  (*finished)->done_at = std::chrono::steady_clock::now();
   (*finished)->run = (*finished)->awaited = (*finished)->needs_peers = nullptr;
   queues().pending.remove(*finished);
   return true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 
 #include "kernels/cuda/grid.hpp"
@@ -21,6 +22,7 @@ struct Work : Launch {
   std::function<bool()> awaited;
   std::function<bool()> needs_peers;
   std::vector<std::shared_ptr<Work>> after;
+  std::chrono::steady_clock::time_point done_at;
   int queries = 0;
   bool wanted = false;
   bool done = false;

@@ -66,7 +66,7 @@ class HostTransport::CollectiveTask final : public Task {
       : transport_(&transport), call_(std::forward<StoredCall>(call)) {}
 
   Progress poll(Poller poller) override { return transport_->poll(call_, poller); }
-  void cancel(const Error& cause) noexcept override { transport_->cancel(cause); }
+  void cancel(const Error& cause) noexcept override { transport_->cancel(call_, cause); }
 
  private:
   HostTransport* transport_;
@@ -77,14 +77,16 @@ template <class StoredCall>
 class HostTransport::PairwiseTask final : public Task {
  public:
   PairwiseTask(HostTransport& transport, const Call& call)
-      : transport_(&transport), call_(call), patience_(transport.timeout_) {
+      : transport_(&transport),
+        call_(call),
+        patience_(transport.timeout_, transport.untimed_polls_) {
     transport.messenger_.enrol(call, transfer_);
   }
 
   Progress poll(Poller poller) override {
     return transport_->poll(call_, transfer_, patience_, poller);
   }
-  void cancel(const Error& cause) noexcept override { transport_->cancel(cause); }
+  void cancel(const Error& cause) noexcept override { transport_->cancel(call_, cause); }
 
  private:
   HostTransport* transport_;
@@ -93,21 +95,25 @@ class HostTransport::PairwiseTask final : public Task {
   Patience patience_;
 };
 
-bool HostTransport::Patience::is_over(int relays) {
-  constexpr int kUntimedPolls = 32;
-  if (polls < kUntimedPolls) {
-    if (++polls == kUntimedPolls) deadline.restart();
-    return false;
-  }
-  // A rank that waits for the absent one itself should be the first to speak.
-  return deadline.expired(relays * std::min(Seconds(0.2), deadline.limit() / 8));
+bool HostTransport::Patience::is_over() {
+  if (polls_ <= untimed_polls_ && polls_++ < untimed_polls_) return false;
+  return deadline_.expired();
+}
+
+void HostTransport::Patience::add_wait() {
+  static_cast<void>(deadline_.expired());
+  total_ += std::chrono::duration_cast<Clock::duration>(deadline_.waited());
+  deadline_.restart();
 }
 
 HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChannel& setup)
     : members_(members),
       engine_(runtime.engine()),
+      watch_(runtime.watch()),
       windows_(runtime.windows()),
       timeout_(runtime.settings().timeout),
+      // Where ranks share cores, a single pause can be long.
+      untimed_polls_(runtime.topology().has_a_core_each() ? 32 : 0),
       neighbourhood_(find_neighbours(runtime, members, setup)),
       pool_(neighbourhood_, runtime.windows(), runtime.host(), runtime.weak_from_this()),
       parts_(map_parts(runtime, neighbourhood_)),
@@ -119,7 +125,7 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
                  loans_, setup.comm(), runtime.settings().chunk_bytes, spins_of(runtime)),
       mpi_from_any_thread_(runtime.mpi_from_any_thread()),
       needs_mpi_(members.nodes.size() > 1 || (parts_.empty() && members.size() > 1)),
-      patience_(timeout_) {
+      patience_(timeout_, untimed_polls_) {
   if (members.nodes.size() == 1) return;
   const std::vector<std::uint64_t> capacities =
       setup.gather(kMakingAGroup, rounds_.wire().capacity(Wire::Pattern::broadcast));
@@ -170,64 +176,71 @@ Progress HostTransport::poll(const Call& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
   // The call before this one has its own deadline.
   if (call.number != calls_done_ + 1) return Progress::blocked;
-  if (needs_mpi_ && poller == Poller::background && !mpi_from_any_thread_) return Progress::blocked;
+  if (needs_mpi_ && !may_call_mpi(poller)) return Progress::blocked;
   try {
-    if (!runner_.busy()) runner_.start([&] { return start(call); });
-    if (const Until& until = runner_.awaited();
-        until.obstacle != nullptr && !until.obstacle->passed()) {
-      if (patience_.is_over(until.relays))
-        report_timeout(call, until.obstacle->absent(), until.relays);
-      return Progress::blocked;
+    if (!runner_.busy()) {
+      Recorder::start(*call.record);
+      runner_.start([&] { return start(call); });
     }
-    patience_.restart();
+    if (Obstacle* obstacle = runner_.awaited().obstacle;
+        obstacle != nullptr && !obstacle->passed()) {
+      if (!has_run_out(patience_, call, poller)) return Progress::blocked;
+      // Across nodes, a rank sees only a few of those that it waits for.
+      report_timeout(call, across_ ? std::vector<int>() : obstacle->absent());
+    }
+    patience_.end_wait();
     if (!runner_.resume()) return Progress::advanced;
   } catch (const Error& error) {
-    fail(error.code(), "{}: {}", members_.describe(call), error.what());
+    report_failure(call, error, poller);
   }
   ++calls_done_;
+  watch_.recorder().finish(*call.record, patience_.take_total());
   return Progress::done;
 }
 
 Progress HostTransport::poll(const Call& call, Messenger::Transfer& transfer, Patience& patience,
                              Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
-  if (poller == Poller::background && !mpi_from_any_thread_ && messenger_.needs_mpi(call)) {
-    return Progress::blocked;
-  }
+  if (!may_call_mpi(poller) && messenger_.needs_mpi(call)) return Progress::blocked;
+  if (call.record->is_queued()) Recorder::start(*call.record);
   try {
     const Progress progress = messenger_.poll(call, transfer);
     // The transfer before this one has its own deadline.
     if (progress != Progress::blocked || !transfer.waits_for_a_peer()) {
-      patience.restart();
-    } else if (patience.is_over(0)) {
-      report_timeout(call, messenger_.absent(call, transfer), 0);
+      patience.end_wait();
+    } else if (has_run_out(patience, call, poller)) {
+      report_timeout(call, messenger_.absent(call, transfer));
     }
+    if (progress == Progress::done) watch_.recorder().finish(*call.record, patience.take_total());
     return progress;
   } catch (const Error& error) {
-    fail(error.code(), "{}: {}", members_.describe(call), error.what());
+    report_failure(call, error, poller);
   }
 }
 
 // A call that is dropped leaves a gap in the order, so the whole group fails with it.
-void HostTransport::cancel(const Error& cause) noexcept {
+void HostTransport::cancel(const Call& call, const Error& cause) noexcept {
   set_failure(cause);
   runner_.reset();
   rounds_.wire().give_up();
+  watch_.recorder().give_up(*call.record);
 }
 
-void HostTransport::report_timeout(const Call& call, const std::vector<int>& absent,
-                                   int relays) const {
-  const std::string who = absent.empty() ? "a rank" : describe_ranks(absent);
-  if (is_pairwise(call.collective)) {
-    fail(ErrorCode::timeout,
-         "{} did not make the matching call within {} s; a send may wait for its recv, so ranks "
-         "that send to each other use exchange, and MESHARD_TIMEOUT sets the limit",
-         who, timeout_.count());
-  }
-  fail(ErrorCode::timeout,
-       "{}{} did not arrive at call {} within {} s; all ranks of a group must make the same calls, "
-       "and MESHARD_TIMEOUT sets the limit",
-       who, relays > 0 ? ", or a rank that it waits for," : "", call.number, timeout_.count());
+bool HostTransport::has_run_out(Patience& patience, const Call& call, Poller poller) {
+  // A thread that cannot ask where the ranks are leaves the timeout to the caller.
+  if (patience.is_over()) return may_call_mpi(poller);
+  watch_.check_refusals(call.record->operation, patience.present_wait(), may_call_mpi(poller));
+  return false;
+}
+
+void HostTransport::report_timeout(const Call& call, const std::vector<int>& awaited) const {
+  throw watch_.explain({ErrorCode::timeout, ""}, call.record->operation, timeout_,
+                       RankSet::of(awaited));
+}
+
+void HostTransport::report_failure(const Call& call, const Error& error, Poller poller) const {
+  throw watch_.with_record(
+      prefixed(members_.describe(call), watch_.with_sources(error, may_call_mpi(poller))));
 }
 
 }  // namespace meshard::detail

@@ -6,6 +6,7 @@
 #include "comm/host/messenger.hpp"
 #include "comm/shm/pool.hpp"
 #include "comm/transport.hpp"
+#include "comm/watch/watch.hpp"
 
 namespace meshard::detail {
 
@@ -31,28 +32,48 @@ class HostTransport final : public Transport {
   template <class StoredCall>
   class PairwiseTask;
 
-  /// A deadline that starts after a few polls, since a short wait has no time for the clock.
-  struct Patience {
-    explicit Patience(Seconds limit) : deadline(limit) {}
+  /// Times the waits of a call. Each starts after a few polls, since a short one has no time for
+  /// the clock.
+  class Patience {
+   public:
+    Patience(Seconds limit, int untimed_polls) : deadline_(limit), untimed_polls_(untimed_polls) {}
 
-    [[nodiscard]] bool is_over(int relays);
-    void restart() { polls = 0; }
+    /// After a poll that found nothing.
+    [[nodiscard]] bool is_over();
+    void end_wait() {
+      if (polls_ > untimed_polls_) add_wait();
+      polls_ = 0;
+    }
 
-    Deadline deadline;
-    int polls = 0;
+    [[nodiscard]] Seconds present_wait() const { return deadline_.waited(); }
+    [[nodiscard]] Clock::duration take_total() { return std::exchange(total_, {}); }
+
+   private:
+    void add_wait();
+
+    Deadline deadline_;
+    Clock::duration total_{};
+    int untimed_polls_;
+    int polls_ = 0;
   };
 
   Progress poll(const Call& call, Poller poller);
   Progress poll(const Call& call, Messenger::Transfer& transfer, Patience& patience, Poller poller);
   Routine start(const Call& call);
-  void cancel(const Error& cause) noexcept;
-  [[noreturn]] void report_timeout(const Call& call, const std::vector<int>& absent,
-                                   int relays) const;
+  void cancel(const Call& call, const Error& cause) noexcept;
+  [[nodiscard]] bool may_call_mpi(Poller poller) const {
+    return poller == Poller::caller || mpi_from_any_thread_;
+  }
+  bool has_run_out(Patience& patience, const Call& call, Poller poller);
+  [[noreturn]] void report_timeout(const Call& call, const std::vector<int>& awaited) const;
+  [[noreturn]] void report_failure(const Call& call, const Error& error, Poller poller) const;
 
   const Members& members_;
   Engine& engine_;
+  Watch& watch_;
   const Windows& windows_;
   Seconds timeout_;
+  int untimed_polls_;
   Neighbourhood neighbourhood_;
   Pool pool_;
   std::vector<std::byte*> parts_;  ///< By neighbour; empty without shared memory.

@@ -21,8 +21,7 @@ class Messages final : public Obstacle {
   void send(ConstView data, int member, Tag tag, bool waits_for_receiver = false);
   void receive(View room, int member, Tag tag);
 
-  /// `relays` is how many other waits may lie between an absent rank and these peers.
-  [[nodiscard]] Until finished(int relays = 0) { return {*this, relays}; }
+  [[nodiscard]] Until finished() { return Until(*this); }
 
   bool passed() override;
   std::vector<int> absent() override;

@@ -16,7 +16,8 @@ Signature signature_of(const Call& call, Collective side, ConstView data) {
           .collective = side,
           .input_dtype = data.dtype(),
           .output_dtype = data.dtype(),
-          .line = call.signature.line};
+          .line = call.signature.line,
+          .file = call.signature.file};
 }
 
 }  // namespace

@@ -96,7 +96,7 @@ Routine Opening::run(const Call& call, bool with_data) {
     post_own(call, data);
     co_await rounds_.room();
     rounds_.post_nothing();
-    co_await rounds_.from(0, /*relays=*/static_cast<int>(steps_.size()) + 1);
+    co_await rounds_.from(0);
     verdict = rounds_.wire().inbox(Wire::Pattern::broadcast, 0);
   }
   if (const Heading all = Heading::at(verdict); all.other_rank != kNobody) {
@@ -150,7 +150,7 @@ void Opening::join_neighbours(const Call& call, ConstView data) {
 
 Routine Opening::walk(const Call& call) {
   using enum TreeStep::Arrival;
-  for (int relays = 1; const TreeStep& step : steps_) {
+  for (const TreeStep& step : steps_) {
     const int peer = members_.nodes[step.peer][0];
     if (step.arrival != none) {
       messages_.receive({arrived_.data(), arrived_.size(), DType::u8}, peer, opening_tag);
@@ -159,7 +159,7 @@ Routine Opening::walk(const Call& call) {
       const std::size_t bytes = sizeof(Heading) + Heading::at(held_.data()).bytes;
       messages_.send({held_.data(), bytes, DType::u8}, peer, opening_tag);
     }
-    co_await messages_.finished(relays++);
+    co_await messages_.finished();
     if (step.arrival == right) join(call, held_, arrived_);
     if (step.arrival == left) join(call, arrived_, held_);
     if (step.arrival == left || step.arrival == whole) held_.swap(arrived_);

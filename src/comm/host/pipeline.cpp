@@ -41,12 +41,12 @@ Routine Pipeline::run(const Call& call, bool into_node_copy) {
     if (turn < blocks && flow.source != Source::owners) co_await collect(block_of(flow, turn));
     if (turn - settle_lag < blocks) {
       const Block block = block_of(flow, turn - settle_lag);
-      co_await block.tray.inward.finished(/*relays=*/1);
+      co_await block.tray.inward.finished();
       settle(block);
     }
     if (turn - spread_lag < blocks && flow.sink != Sink::owners) {
       const Block block = block_of(flow, turn - spread_lag);
-      co_await block.tray.outward.finished(/*relays=*/1);
+      co_await block.tray.outward.finished();
       co_await spread(block);
     }
     co_await kPause;

@@ -33,8 +33,8 @@ class Rounds final : public Obstacle {
 
   [[nodiscard]] Until all() { return await(0, size_, round_); }
 
-  [[nodiscard]] Until from(int peer, int relays = 0) {
-    return lead_ == 0 ? await(0, size_, round_, relays) : await(peer, peer + 1, round_, relays);
+  [[nodiscard]] Until from(int peer) {
+    return lead_ == 0 ? await(0, size_, round_) : await(peer, peer + 1, round_);
   }
 
   /// For a member that reads nothing in this round.
@@ -60,10 +60,10 @@ class Rounds final : public Obstacle {
     const Note* note = nullptr;
   };
 
-  Until await(int first, int end, std::uint64_t round, int relays = 0) {
+  Until await(int first, int end, std::uint64_t round) {
     awaited_ = {.first = first, .end = end, .round = round, .all = end - first == size_};
     spins_left_ = spins_;
-    return {*this, relays};
+    return Until(*this);
   }
 
   bool has_posted(int peer, std::uint64_t round);

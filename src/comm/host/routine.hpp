@@ -24,14 +24,13 @@ class Obstacle {
 /// `co_await` pauses a routine until the obstacle is passed.
 struct Until {
   Until() = default;
-  Until(Obstacle& awaited, int relays_between) : obstacle(&awaited), relays(relays_between) {}
+  explicit Until(Obstacle& awaited) : obstacle(&awaited) {}
 
   [[nodiscard]] bool await_ready() const { return obstacle->passed(); }
   void await_suspend(std::coroutine_handle<> routine) const;
   void await_resume() const noexcept {}
 
   Obstacle* obstacle = nullptr;
-  int relays = 0;  ///< How many other waits may lie between this one and an absent rank.
 };
 
 /// A coroutine, so that an algorithm which must never block still reads top to bottom.

@@ -16,7 +16,7 @@ constexpr int kHighestTag = 32767;
 
 /// A barrier by dissemination, for ranks that have no communicator of their own yet.
 void meet(MPI_Comm parent, const Members& members, int tag, const Waiter& waiter) {
-  const std::string what = "making " + members.describe();
+  const Waiter::Step step(waiter, "making a group");
   const int size = members.size();
   for (int distance = 1; distance < size; distance *= 2) {
     const int to = members.ranks[(members.self + distance) % size];
@@ -25,8 +25,8 @@ void meet(MPI_Comm parent, const Members& members, int tag, const Waiter& waiter
     MPI_Request received = MPI_REQUEST_NULL;
     check_mpi(MPI_Irecv(nullptr, 0, MPI_BYTE, from, tag, parent, &received), "MPI_Irecv");
     check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, to, tag, parent, &sent), "MPI_Isend");
-    waiter.wait(received, what);
-    waiter.wait(sent, what);
+    step.wait(received);
+    step.wait(sent);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/mpi/traffic.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr std::size_t kLongestText = std::size_t{1} << 30;
 constexpr std::size_t kLongestQuote = 200;
+constexpr std::size_t kLongestHostName = 64;
 
 template <class Item, class Differs>
 std::optional<int> first_member_where(const std::vector<Item>& items, Differs differs) {
@@ -26,31 +28,111 @@ std::string quote_line(const std::vector<std::string_view>& lines, std::size_t i
 
 }  // namespace
 
-SetupChannel::SetupChannel(MPI_Comm comm, std::vector<int> ranks, std::string scope, Waiter waiter)
-    : comm_(comm), ranks_(std::move(ranks)), scope_(std::move(scope)), waiter_(waiter) {}
-
 std::vector<std::uint64_t> SetupChannel::gather(std::string_view what, std::uint64_t value) {
   if (failure_) throw Error(*failure_);
   own_word_ = {.what = fingerprint(what), .value = value};
-  words_.resize(ranks_.size());
+  words_.resize(scope().ranks.size());
   MPI_Request request = MPI_REQUEST_NULL;
   check_mpi(MPI_Iallgather(&own_word_, sizeof(Word), MPI_BYTE, words_.data(), sizeof(Word),
                            MPI_BYTE, comm_, &request),
             "MPI_Iallgather");
   wait(request, what);
 
-  const auto stranger =
-      first_member_where(words_, [&](const Word& word) { return word.what != own_word_.what; });
-  if (stranger) {
-    throw Error(failure_.emplace(
-        ErrorCode::mismatch,
-        fmt::format("{} on {}: rank {} is in another call; all must make the same calls", what,
-                    scope_, ranks_[*stranger])));
+  if (first_member_where(words_, [&](const Word& word) { return word.what != own_word_.what; })) {
+    report_other_call(what);
   }
   std::vector<std::uint64_t> values(words_.size());
   std::transform(words_.begin(), words_.end(), values.begin(),
                  [](const Word& word) { return word.value; });
   return values;
+}
+
+// All members have seen the difference, so they can still meet to find out what it is.
+void SetupChannel::report_other_call(std::string_view what) {
+  const std::vector<std::string> calls = gather_texts(what, what, kLongestQuote);
+  const int other = first_member_where(calls, [&](const std::string& call) {
+                      return call != calls[0];
+                    }).value_or(0);
+  throw Error(failure_.emplace(waiter_.watch().with_record(
+      {ErrorCode::mismatch,
+       fmt::format(
+           "{} on {}: the ranks are in different calls: rank {} in '{}', but rank {} in '{}'", what,
+           scope().label, scope().ranks[0], calls[0], scope().ranks[other], calls[other])})));
+}
+
+std::vector<std::string> SetupChannel::gather_names(std::string_view what, std::string_view name) {
+  gather(what, 0);
+  return gather_texts(what, name, kLongestHostName);
+}
+
+std::vector<std::string> SetupChannel::gather_texts(std::string_view what, std::string_view text,
+                                                    std::size_t width) {
+  text_.assign(width * scope().ranks.size(), '\0');
+  text.copy(&text_[width * rank_in(comm_)], width);
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, text_.data(), static_cast<int>(width),
+                           MPI_BYTE, comm_, &request),
+            "MPI_Iallgather");
+  wait(request, what);
+  std::vector<std::string> texts;
+  for (std::size_t at = 0; at < text_.size(); at += width) {
+    const std::string_view padded = std::string_view(text_).substr(at, width);
+    texts.emplace_back(padded.substr(0, padded.find('\0')));
+  }
+  text_ = {};
+  return texts;
+}
+
+std::vector<std::uint64_t> SetupChannel::least(std::string_view what,
+                                               std::vector<std::uint64_t> values) {
+  gather(what, 0);
+  values_ = std::move(values);
+  // Some MPIs compare unsigned numbers as signed ones. With the top bit flipped, those are right.
+  for (std::uint64_t& value : values_) value ^= std::uint64_t{1} << 63;
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values_.data(), static_cast<int>(values_.size()),
+                           MPI_INT64_T, MPI_MIN, comm_, &request),
+            "MPI_Iallreduce");
+  wait(request, what);
+  for (std::uint64_t& value : values_) value ^= std::uint64_t{1} << 63;
+  return std::exchange(values_, {});
+}
+
+std::vector<std::uint64_t> SetupChannel::deal(std::string_view what,
+                                              const std::vector<std::uint64_t>& values) {
+  gather(what, 0);
+  values_ = values;
+  values_.resize(2 * values.size());
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Ialltoall(values_.data(), 1, MPI_UINT64_T, &values_[values.size()], 1, MPI_UINT64_T,
+                          comm_, &request),
+            "MPI_Ialltoall");
+  wait(request, what);
+  return {values_.begin() + std::ssize(values), values_.end()};
+}
+
+std::array<std::string, 2> SetupChannel::trade(std::string_view what, Offer to_receiver,
+                                               Offer to_sender) {
+  if (failure_) throw Error(*failure_);
+  const std::array offers = {to_receiver, to_sender};
+  const std::array tags = {to_receiver_tag, to_sender_tag};
+  std::array<MPI_Request, 4> requests{};
+  for (std::size_t half = 0; half < 2; ++half) {
+    const int peer = offers[half].member == kNobody ? MPI_PROC_NULL : offers[half].member;
+    const auto bytes = static_cast<int>(offers[half].bytes.size());
+    traded_[half] = traded_[half + 2] = offers[half].bytes;
+    check_mpi(MPI_Irecv(traded_[half].data(), bytes, MPI_BYTE, peer, tags[1 - half], comm_,
+                        &requests[half]),
+              "MPI_Irecv");
+    check_mpi(MPI_Isend(traded_[half + 2].data(), bytes, MPI_BYTE, peer, tags[half], comm_,
+                        &requests[half + 2]),
+              "MPI_Isend");
+  }
+  for (std::size_t each = 0; each < requests.size(); ++each) {
+    const int member = offers[each % 2].member;
+    wait(requests[each], what, scope().ranks[member == kNobody ? rank_in(comm_) : member]);
+  }
+  return {traded_[0], traded_[1]};
 }
 
 bool SetupChannel::all(std::string_view what, bool condition) {
@@ -77,7 +159,8 @@ void SetupChannel::agree(std::string_view what, const std::string& description) 
   const std::size_t line =
       std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
   fail(ErrorCode::mismatch, "{} on {}: the ranks disagree: rank {} has {}, but rank {} has {}",
-       what, scope_, ranks_[0], quote_line(first, line), ranks_[*other], quote_line(second, line));
+       what, scope().label, scope().ranks[0], quote_line(first, line), scope().ranks[*other],
+       quote_line(second, line));
 }
 
 void SetupChannel::all_or_none(std::string_view what, const std::function<void()>& step) {
@@ -107,9 +190,9 @@ std::string SetupChannel::broadcast(std::string_view what, std::string_view text
   return std::exchange(text_, {});
 }
 
-void SetupChannel::wait(MPI_Request& request, std::string_view what) {
+void SetupChannel::wait(MPI_Request& request, std::string_view what, int peer) {
   try {
-    waiter_.wait(request, fmt::format("{} on {}", what, scope_));
+    Waiter::Step(waiter_, what, peer).wait(request);
   } catch (const Error& error) {
     failure_ = error;
     throw;

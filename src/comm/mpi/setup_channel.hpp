@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -17,16 +18,34 @@ namespace meshard::detail {
 /// blocking, has a deadline, and checks that all ranks are there for the same `what`.
 class SetupChannel {
  public:
-  /// `ranks` holds each member's context rank, and `scope` names them in errors.
-  SetupChannel(MPI_Comm comm, std::vector<int> ranks, std::string scope, Waiter waiter);
+  /// The ranks of `comm` are those of the waiter's scope, in order.
+  SetupChannel(MPI_Comm comm, Waiter waiter) : comm_(comm), waiter_(waiter) {}
 
   [[nodiscard]] MPI_Comm comm() const { return comm_; }
+  [[nodiscard]] const Waiter& waiter() const { return waiter_; }
 
   /// The error that has left the members out of step, if any.
   [[nodiscard]] const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
 
   /// Each member's value.
   std::vector<std::uint64_t> gather(std::string_view what, std::uint64_t value);
+
+  /// Each member's text, cut to the length of a host's name.
+  std::vector<std::string> gather_names(std::string_view what, std::string_view name);
+
+  /// The least of all members' values at each place. All give as many.
+  std::vector<std::uint64_t> least(std::string_view what, std::vector<std::uint64_t> values);
+
+  /// Takes a value for each member, and gives the one from each.
+  std::vector<std::uint64_t> deal(std::string_view what, const std::vector<std::uint64_t>& values);
+
+  /// Not collective: the two halves of an exchange each trade bytes with their peer, if there is
+  /// one.
+  struct Offer {
+    int member = kNobody;
+    std::string_view bytes;
+  };
+  std::array<std::string, 2> trade(std::string_view what, Offer to_receiver, Offer to_sender);
 
   /// The root's bytes.
   std::string broadcast(std::string_view what, std::string_view text, int root);
@@ -49,18 +68,22 @@ class SetupChannel {
     std::uint64_t value = 0;
   };
 
-  void wait(MPI_Request& request, std::string_view what);
+  [[nodiscard]] const Scope& scope() const { return waiter_.scope(); }
+  void wait(MPI_Request& request, std::string_view what, int peer = kNobody);
+  std::vector<std::string> gather_texts(std::string_view what, std::string_view text,
+                                        std::size_t width);
+  [[noreturn]] void report_other_call(std::string_view what);
 
   MPI_Comm comm_;
-  std::vector<int> ranks_;
-  std::string scope_;
   Waiter waiter_;
   std::optional<Error> failure_;
 
   // MPI's buffers are members, because a request that timed out cannot be taken back.
   Word own_word_;
   std::vector<Word> words_;
+  std::vector<std::uint64_t> values_;
   std::string text_;
+  std::array<std::string, 4> traded_;
 };
 
 }  // namespace meshard::detail

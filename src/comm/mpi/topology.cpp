@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/machine.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -55,13 +56,17 @@ Topology discover_topology(SetupChannel& everyone, const std::vector<int>& prete
   MPI_Comm_free(&machine);
 
   const std::vector<std::uint64_t> machines = everyone.gather(kWhat, first_on_machine);
+  const std::vector<std::string> hosts = everyone.gather_names(kWhat, host_name());
   std::map<std::pair<std::uint64_t, int>, int> numbers;
   std::vector<int> sizes;
   for (std::size_t rank = 0; rank < machines.size(); ++rank) {
     const int label = pretend_nodes.empty() ? 0 : pretend_nodes[rank % pretend_nodes.size()];
     const auto [entry, is_new] =
         numbers.try_emplace({machines[rank], label}, static_cast<int>(sizes.size()));
-    if (is_new) sizes.push_back(0);
+    if (is_new) {
+      sizes.push_back(0);
+      topology.host_of_node.push_back(hosts[rank]);
+    }
     topology.node_of.push_back(entry->second);
     topology.local_rank_of.push_back(sizes[entry->second]++);
   }

@@ -13,6 +13,14 @@ inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
 
 /// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
-enum Tag : int { round_tag, opening_tag, inward_tag, outward_tag, pipe_tag };
+enum Tag : int {
+  round_tag,
+  opening_tag,
+  inward_tag,
+  outward_tag,
+  pipe_tag,
+  to_receiver_tag,
+  to_sender_tag
+};
 
 }  // namespace meshard::detail

@@ -2,38 +2,55 @@
 
 #include <mpi.h>
 
+#include <exception>
+#include <functional>
 #include <string_view>
 
 #include "comm/mpi/check.hpp"
-#include "core/deadline.hpp"
+#include "comm/watch/watch.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
 
-/// MPI_Wait with a deadline, during which all streams advance.
+/// The waits of set-up among the ranks of a scope. They have a deadline, are recorded, and let all
+/// streams advance.
 class Waiter {
  public:
-  Waiter(Engine& engine, Seconds limit) : engine_(&engine), limit_(limit) {}
+  /// One thing that the ranks meet for, as in "making a mesh". All of them take the same steps,
+  /// but for those with a peer.
+  class Step {
+   public:
+    Step(const Waiter& waiter, std::string_view what, int peer = kNobody);
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    ~Step();
 
-  /// `what` says what the ranks are meeting for, as in "making a mesh".
-  void wait(MPI_Request& request, std::string_view what) const {
-    Deadline deadline(limit_);
-    Engine::Visit visit(*engine_);
-    visit.wait([&] {
-      if (test(request)) return Progress::done;
-      if (deadline.expired()) {
-        fail(ErrorCode::timeout,
-             "{}: not all ranks arrived within {} s; all must make this call, and "
-             "MESHARD_TIMEOUT sets the limit",
-             what, limit_.count());
-      }
-      return Progress::blocked;
-    });
-  }
+    void wait(MPI_Request& request) const;
+    void wait_until(const std::function<bool()>& done) const;
+
+   private:
+    const Waiter& waiter_;
+    Record& record_;
+    int exceptions_at_birth_ = std::uncaught_exceptions();
+  };
+
+  Waiter(Engine& engine, Watch& watch, Scope& scope, Seconds limit)
+      : engine_(&engine), watch_(&watch), scope_(&scope), limit_(limit) {}
+
+  [[nodiscard]] Scope& scope() const { return *scope_; }
+  [[nodiscard]] Watch& watch() const { return *watch_; }
+
+  /// After a failure: it gives up sooner, and does not look for a cause.
+  [[nodiscard]] Waiter impatient(Seconds limit) const;
+
+  void wait(MPI_Request& request, std::string_view what) const { Step(*this, what).wait(request); }
 
  private:
   Engine* engine_;
+  Watch* watch_;
+  Scope* scope_;
   Seconds limit_;
+  bool explains_ = true;
 };
 
 }  // namespace meshard::detail

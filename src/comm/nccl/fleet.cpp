@@ -33,8 +33,9 @@ ncclResult_t state_of(const Communicator& communicator) {
 
 }  // namespace
 
-Fleet::Fleet(CudaDevice& device, const Log& log, bool watchdog)
-    : device_(device), log_(log), launches_(device.timeout()) {
+Fleet::Fleet(CudaDevice& device, Watch& watch, const Log& log, const Launches::Options& options,
+             bool watchdog)
+    : device_(device), watch_(watch), log_(log), launches_(watch, options) {
   if (watchdog) watchdog_ = start_quiet_thread("meshard-watch", [this] { keep_watch(); });
   device_.watch(*this);
 }
@@ -77,12 +78,16 @@ void Fleet::await(Communicator& communicator, std::string_view what) {
     if (settled(communicator, what, state_of(communicator))) return true;
     if (deadline.expired()) {
       fail(ErrorCode::timeout,
-           "{}: {} did not finish within {} s; NCCL_DEBUG=INFO shows how far it came, and "
-           "MESHARD_TIMEOUT sets the limit",
+           "{}: {} did not finish within {} s (NCCL_DEBUG=INFO shows how far it came)",
            communicator.label, what, deadline.limit().count());
     }
     return false;
   });
+}
+
+void Fleet::begin(const Call& call, cudaStream_t stream) {
+  const std::lock_guard lock(mutex_);
+  launches_.begin(call, stream);
 }
 
 void Fleet::track(const Members& members, const Call& call, cudaStream_t stream) {
@@ -92,7 +97,7 @@ void Fleet::track(const Members& members, const Call& call, cudaStream_t stream)
 
 bool Fleet::poll() noexcept {
   const std::lock_guard lock(mutex_);
-  if (device_.failure() != nullptr) return false;
+  if (device_.has_failed()) return false;
   try {
     const OnGpu current(device_.gpu());
     const OutsideCapture outside;
@@ -130,6 +135,28 @@ void Fleet::cancel(const Error& cause) noexcept {
     abort_all();
   }
   await_aborts();
+}
+
+void Fleet::fail_with(const Error& cause) {
+  cancel(cause);
+  device_.check_usable();
+  throw Error(cause);
+}
+
+// It takes no lock of the fleet's, which its caller may hold.
+Error Fleet::explain(const Error& cause) noexcept {
+  try {
+    std::vector<Entry> entries = watch_.recorder().snapshot().entries;
+    std::erase_if(entries, [](const Entry& entry) { return entry.operation.lane == Lane::host; });
+    const Entry* pending = oldest_pending(entries);
+    const bool involves_peers =
+        cause.code() == ErrorCode::timeout || cause.code() == ErrorCode::nccl;
+    return involves_peers && pending != nullptr && cause.flight_record().empty()
+               ? watch_.explain(cause, pending->operation, std::nullopt)
+               : watch_.with_record(cause);
+  } catch (...) {
+    return current_error();
+  }
 }
 
 // A thread each, because an abort waits for the whole GPU, and so for the other aborts.
@@ -174,10 +201,11 @@ void Fleet::close(bool together) noexcept {
       ncclCommDestroy(std::exchange(each.handle, nullptr));
     }
   } catch (const std::exception& error) {
-    log_.write(LogLevel::warn, "{}", error.what());
+    log_.write(LogLevel::error, "{}", first_line(error.what()));
   }
   abort_all();
   await_aborts();
+  launches_.give_up();
 }
 
 void Fleet::keep_watch() {

@@ -26,7 +26,8 @@ struct Communicator {
 class Fleet final : public RemoteWork {
  public:
   /// A watchdog thread keeps the deadlines while the application waits in CUDA, not in meshard.
-  Fleet(CudaDevice& device, const Log& log, bool watchdog);
+  Fleet(CudaDevice& device, Watch& watch, const Log& log, const Launches::Options& options,
+        bool watchdog);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
   ~Fleet();
@@ -45,16 +46,20 @@ class Fleet final : public RemoteWork {
       lock.unlock();
       await(communicator, what);
     } catch (...) {
-      cancel(current_error());
-      throw;
+      fail_with(current_error());
     }
   }
 
-  /// Gives a deadline to the call whose work is the last on the stream.
+  /// Cancels all, and throws the first cause.
+  [[noreturn]] void fail_with(const Error& cause);
+
+  /// Before and after a call's work is put on the stream. It then has a deadline.
+  void begin(const Call& call, cudaStream_t stream);
   void track(const Members& members, const Call& call, cudaStream_t stream);
 
   bool poll() noexcept override;
   void cancel(const Error& cause) noexcept override;
+  Error explain(const Error& cause) noexcept override;
 
   /// Ends the communicators: `together` with all ranks if it can, and else by aborting them.
   void close(bool together) noexcept;
@@ -68,11 +73,13 @@ class Fleet final : public RemoteWork {
   void keep_watch();
 
   CudaDevice& device_;
+  Watch& watch_;
   const Log& log_;
   std::mutex mutex_;
   std::deque<Communicator> communicators_;
   Launches launches_;
-  /// Shared with the threads that abort, which may never end.
+  /// Shared with the threads that abort, which may never end. Sequentially consistent, so that
+  /// the memory that is freed once it is 0 is freed after them.
   std::shared_ptr<std::atomic<int>> aborting_ = std::make_shared<std::atomic<int>>(0);
   std::condition_variable closing_;
   bool closed_ = false;

@@ -1,13 +1,13 @@
 // Opening a context's GPU, on all ranks or on none.
 
-#include <unistd.h>
+#include <nvtx3/nvToolsExt.h>
 
-#include <array>
 #include <cstdlib>
 
 #include "comm/gpu_backend.hpp"
 #include "comm/nccl/nccl_transport.hpp"
 #include "comm/runtime.hpp"
+#include "core/machine.hpp"
 #include "core/text.hpp"
 #include "device/cuda/gpu_choice.hpp"
 #include "kernels/cuda/loading.hpp"
@@ -20,12 +20,6 @@ constexpr std::string_view kOpening = "opening the GPUs";
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 ChosenGpu take_gpu(const Runtime& runtime) {
@@ -68,9 +62,14 @@ class NcclBackend final : public GpuBackend {
  public:
   NcclBackend(Runtime& runtime, int gpu, bool implicit_order)
       : device_(CudaDevice::open(gpu, runtime.host().shared_engine(), runtime.settings().timeout)),
-        fleet_(*device_, runtime.log(), runtime.settings().progress != ProgressMode::caller),
+        fleet_(*device_, runtime.watch(), runtime.log(),
+               {.timeout = runtime.settings().timeout,
+                .timed = runtime.settings().gpu_timing,
+                .mpi_from_any_thread = runtime.mpi_from_any_thread()},
+               runtime.settings().progress != ProgressMode::caller),
         context_{.device = *device_,
                  .fleet = fleet_,
+                 .recorder = runtime.watch().recorder(),
                  .staging_bytes = runtime.settings().gpu_staging_bytes,
                  .implicit_order = implicit_order} {}
   NcclBackend(const NcclBackend&) = delete;
@@ -118,6 +117,8 @@ std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone) {
   everyone.all_or_none(kOpening, [&] {
     backend = std::make_unique<NcclBackend>(runtime, gpu.index, implicit_order);
   });
+  runtime.trace().attach(
+      {.push = [](const char* name) { nvtxRangePushA(name); }, .pop = [] { nvtxRangePop(); }});
   runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}", gpu.index,
                       gpu.visible, gpu.name, describe_nccl_version(),
                       implicit_order ? "NCCL" : "events");

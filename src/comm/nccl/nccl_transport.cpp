@@ -68,12 +68,16 @@ void NcclTransport::prepare(SumOrder order) {
   if (order == SumOrder::ordered && members_.nodes.size() > 1) warm_up({order});
 }
 
+Communicator* NcclTransport::connect(const ncclUniqueId& id, int size, int rank) {
+  const Waiter::Step step(setup_.waiter(), kConnecting);
+  return &context_.fleet.connect(id, size, rank, label_of(members_));
+}
+
 Communicator* NcclTransport::connect_group(SetupChannel& setup) {
   if (members_.size() == 1) return nullptr;
   // NCCL allocates while it starts, which must not happen beside a pending collective.
   context_.device.await_collectives();
-  return &context_.fleet.connect(share_id(setup, members_, 0), members_.size(), members_.self,
-                                 label_of(members_));
+  return connect(share_id(setup, members_, 0), members_.size(), members_.self);
 }
 
 Communicator* NcclTransport::connect_rail(SetupChannel& setup) {
@@ -82,9 +86,8 @@ Communicator* NcclTransport::connect_rail(SetupChannel& setup) {
   std::vector<ncclUniqueId> ids;
   ids.reserve(makers.size());
   for (const int maker : makers) ids.push_back(share_id(setup, members_, maker));
-  return &context_.fleet.connect(ids[members_.neighbour_index],
-                                 static_cast<int>(members_.nodes.size()),
-                                 members_.node_of[members_.self], label_of(members_));
+  return connect(ids[members_.neighbour_index], static_cast<int>(members_.nodes.size()),
+                 members_.node_of[members_.self]);
 }
 
 // NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile.
@@ -105,6 +108,7 @@ void NcclTransport::warm_up(std::initializer_list<SumOrder> orders) {
                 .order = order,
                 .subject = "its warm-up"};
       call.sign(members_.size());
+      call.record = &context_.recorder.add(setup_.waiter().scope(), call);
       launch(call, stream);
     };
     run(Collective::all_gather, own, whole, SumOrder::native);
@@ -115,22 +119,25 @@ void NcclTransport::warm_up(std::initializer_list<SumOrder> orders) {
 }
 
 void NcclTransport::launch(const Call& call, DeviceStream& stream) {
-  if (has_nothing_to_do(call)) return;
-  const OnGpu current = context_.device.use();
-  cudaStream_t native = CudaStream::of(stream).native();
   try {
-    if (group_ != nullptr) {
+    const OnGpu current = context_.device.use();
+    cudaStream_t native = CudaStream::of(stream).native();
+    if (group_ != nullptr && !has_nothing_to_do(call)) {
       communicate(call, native);
-    } else {
+      return;
+    }
+    Recorder::start(*call.record);
+    if (!has_nothing_to_do(call)) {
       kernels::cuda::reduce(native, {.first = call.input,
                                      .output = call.output,
                                      .divisor = call.divisor_on(1),
                                      .accumulate = call.accumulate});
     }
+    context_.recorder.finish(*call.record, {});
   } catch (...) {
+    context_.recorder.give_up(*call.record);
     // Part of the call may be enqueued, and the peers go on with all of it.
-    context_.fleet.cancel(current_error());
-    throw;
+    context_.fleet.fail_with(current_error());
   }
 }
 
@@ -146,6 +153,7 @@ void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
   // A group's own calls stay in order even so, because they share the staging memory.
   const Marker& last = context_.implicit_order ? last_call_ : order.last;
   last.hold_back(stream);
+  context_.fleet.begin(call, stream);
   const Link group{
       .fleet = context_.fleet, .communicator = *group_, .pairs = *pairs_, .stream = stream};
   const GpuCall work{

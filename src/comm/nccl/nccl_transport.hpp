@@ -10,6 +10,7 @@ namespace meshard::detail {
 struct NcclContext {
   CudaDevice& device;
   Fleet& fleet;
+  Recorder& recorder;
   std::size_t staging_bytes;
   /// Whether NCCL keeps the launches of all communicators in order by itself, on all ranks.
   bool implicit_order;
@@ -29,6 +30,7 @@ class NcclTransport final : public Transport {
   void close(bool together) noexcept override;
 
  private:
+  Communicator* connect(const ncclUniqueId& id, int size, int rank);
   Communicator* connect_group(SetupChannel& setup);
   Communicator* connect_rail(SetupChannel& setup);
   void warm_up(std::initializer_list<SumOrder> orders);

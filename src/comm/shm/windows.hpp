@@ -68,6 +68,7 @@ class Windows {
 
   /// Freeing is collective, and in the order of making, which is the same on all ranks.
   void close(bool free) noexcept;
+  /// Relaxed: it publishes nothing, and only turns a use after the end into an error.
   [[nodiscard]] bool closed() const { return closed_.load(std::memory_order_relaxed); }
 
  private:

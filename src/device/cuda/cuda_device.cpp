@@ -56,9 +56,9 @@ std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role) {
     const std::shared_ptr<CudaDevice> device = entry.lock();
     if (!device || device->closed_) continue;
     // A context that has failed answers for its own memory, but not for another's.
-    if (device->failure() != nullptr && device->memory_.holds(view.data())) return device;
+    if (device->has_failed() && device->memory_.holds(view.data())) return device;
     if (!found || (device->gpu_ == locate(view.data()).device &&
-                   (device->failure() == nullptr || found->gpu_ != device->gpu_))) {
+                   (!device->has_failed() || found->gpu_ != device->gpu_))) {
       found = device;
     }
   }
@@ -161,12 +161,20 @@ void CudaDevice::check_usable() const {
   if (const Error* cause = failure()) throw Error(*cause);
 }
 
-const Error* CudaDevice::failure() const { return failed_ && failure_ ? &*failure_ : nullptr; }
+const Error* CudaDevice::failure() const {
+  if (!has_failed() || !failure_) return nullptr;
+  std::call_once(explaining_, [&] {
+    // Nothing communicates while an exception unwinds.
+    const bool may_ask = remote_ != nullptr && std::uncaught_exceptions() == 0;
+    explained_failure_ = may_ask ? remote_->explain(*failure_) : *failure_;
+  });
+  return explained_failure_ ? &*explained_failure_ : nullptr;
+}
 
 void CudaDevice::set_failure(const Error& cause) noexcept {
   std::call_once(failing_, [&] {
     failure_ = cause;
-    failed_ = true;
+    failed_.store(true, std::memory_order_release);
   });
 }
 

@@ -24,6 +24,9 @@ class RemoteWork {
   /// Fails the device, and makes the GPU let go of the work.
   virtual void cancel(const Error& cause) noexcept = 0;
 
+  /// Adds to the device's error where the other ranks are. Only for the application's threads.
+  virtual Error explain(const Error& cause) noexcept = 0;
+
  protected:
   ~RemoteWork() = default;
 };
@@ -68,9 +71,13 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   [[nodiscard]] bool owns(const DeviceStream& stream) const override;
   void check_place(ConstView view, std::string_view role) const override;
 
-  /// Throws if the device has failed or is closed. Otherwise the GPU is current for a scope.
+  /// Both throw if the device has failed or is closed. `use` makes the GPU current for a scope.
+  void check_usable() const;
   [[nodiscard]] OnGpu use() const;
 
+  /// Acquire pairs with the release in set_failure, and shows the cause.
+  [[nodiscard]] bool has_failed() const { return failed_.load(std::memory_order_acquire); }
+  /// Only for the application's threads, since the first call asks the other ranks.
   [[nodiscard]] const Error* failure() const;
   /// Keeps the first cause.
   void set_failure(const Error& cause) noexcept;
@@ -124,7 +131,6 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   void await_collectives();
 
  private:
-  void check_usable() const;
   void wait_for_last_launch();
   void give_up(const Error& cause) noexcept;
   [[noreturn]] void report_timeout(std::string_view what) const;
@@ -138,7 +144,10 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   RemoteWork* remote_ = nullptr;
   std::once_flag failing_;
   std::optional<Error> failure_;
+  mutable std::once_flag explaining_;
+  mutable std::optional<Error> explained_failure_;
   std::atomic<bool> failed_ = false;
+  /// Read by other contexts' threads. It publishes nothing, but is too rare to weaken its ordering.
   std::atomic<bool> closed_ = false;
 
   friend std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role);

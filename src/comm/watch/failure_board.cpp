@@ -1,4 +1,4 @@
-#include "comm/mpi/failure_board.hpp"
+#include "comm/watch/failure_board.hpp"
 
 #include <cstdio>
 #include <cstdlib>
@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "comm/mpi/check.hpp"
+#include "comm/watch/post.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -21,6 +22,14 @@ std::int64_t distance_from_the_cause(const std::exception& error) {
   return ours->code() == ErrorCode::nccl ? 1 : 0;
 }
 
+/// A rank that has missed a deadline is unlikely to come now.
+Seconds grace_after(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  const bool rank_is_lost =
+      ours != nullptr && (ours->code() == ErrorCode::timeout || ours->code() == ErrorCode::nccl);
+  return rank_is_lost ? kGrace / 3 : kGrace;
+}
+
 bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_WORLD); }
 
 }  // namespace
@@ -32,6 +41,8 @@ void print_error(std::string_view message) {
 }
 
 void FailureBoard::throw_if_posted() {
+  if (comm_ == MPI_COMM_NULL) return;
+  const std::lock_guard lock(mutex_);
   read_notices();
   if (!notices_.empty()) {
     fail(ErrorCode::peer_failed, "the job is ending: {}", notices_.back().text.data());
@@ -39,6 +50,7 @@ void FailureBoard::throw_if_posted() {
 }
 
 void FailureBoard::abort(const std::exception& error) {
+  const std::lock_guard lock(mutex_);
   const int rank = rank_in(comm_);
   const int size = ranks_in(comm_);
   std::string message = error.what();
@@ -46,13 +58,13 @@ void FailureBoard::abort(const std::exception& error) {
     message = fmt::format("rank {}: {}", rank, message);
 
   Notice own{.precedence = rank + (distance_from_the_cause(error) * size)};
-  message.copy(own.text.data(), own.text.size() - 1);
+  first_line(message).copy(own.text.data(), own.text.size() - 1);
   spread(own);
 
   speaker_ = own.precedence;
   MPI_Request election = MPI_REQUEST_NULL;
   MPI_Iallreduce(MPI_IN_PLACE, &speaker_, 1, MPI_INT64_T, MPI_MIN, comm_, &election);
-  bool all_came = wait(election, kGrace);
+  bool all_came = wait(election, grace_after(error));
   // The speaker will end this rank; the second wait runs out only if it cannot.
   if (!all_came && notices_.back().precedence != own.precedence) {
     all_came = wait(election, 3 * kGrace);
@@ -74,29 +86,23 @@ void FailureBoard::read_notices() {
   for (;;) {
     int found = 0;
     MPI_Status status;
-    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, 0, comm_, &found, &status), "MPI_Iprobe");
+    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, tag_, comm_, &found, &status), "MPI_Iprobe");
     if (found == 0) return;
     Notice notice;
-    check_mpi(
-        MPI_Recv(&notice, sizeof(Notice), MPI_BYTE, status.MPI_SOURCE, 0, comm_, MPI_STATUS_IGNORE),
-        "MPI_Recv");
+    check_mpi(MPI_Recv(&notice, sizeof(Notice), MPI_BYTE, status.MPI_SOURCE, tag_, comm_,
+                       MPI_STATUS_IGNORE),
+              "MPI_Recv");
     spread(notice);
   }
 }
 
-// Each rank passes news to the ranks at distances 1, 2, 4, ... on both sides: few messages a
-// rank, and many ways around those that do not listen.
 void FailureBoard::spread(const Notice& notice) {
   if (!notices_.empty() && notices_.back().precedence <= notice.precedence) return;
   notices_.push_back(notice);
-  const int rank = rank_in(comm_);
-  const int size = ranks_in(comm_);
-  for (int distance = 1; distance < size; distance *= 2) {
-    for (const int peer : {(rank + distance) % size, (rank + size - distance) % size}) {
-      MPI_Request request = MPI_REQUEST_NULL;
-      MPI_Isend(&notices_.back(), sizeof(Notice), MPI_BYTE, peer, 0, comm_, &request);
-      MPI_Request_free(&request);
-    }
+  for (const int peer : gossip_partners(rank_in(comm_), ranks_in(comm_))) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Isend(&notices_.back(), sizeof(Notice), MPI_BYTE, peer, tag_, comm_, &request);
+    MPI_Request_free(&request);
   }
 }
 

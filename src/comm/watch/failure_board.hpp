@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <exception>
+#include <mutex>
 #include <string_view>
 
 #include "core/deadline.hpp"
@@ -16,11 +17,14 @@ namespace meshard::detail {
 void print_error(std::string_view message);
 
 /// Spreads the news that a rank is ending the job, and chooses one rank to say why.
-/// Neither relies on any other rank answering. Only the application's threads use it.
+/// Neither relies on any other rank answering. Any thread that may call MPI may use it.
 class FailureBoard {
  public:
-  /// `comm` holds all ranks of the context, and serves nothing else.
-  void open(MPI_Comm comm) { comm_ = comm; }
+  /// `comm` holds all ranks of the context, and serves no other collective.
+  void open(MPI_Comm comm, int tag) {
+    comm_ = comm;
+    tag_ = tag;
+  }
 
   /// Throws peer_failed once the news has reached this rank. Lets MPI progress.
   void throw_if_posted();
@@ -38,7 +42,9 @@ class FailureBoard {
   void spread(const Notice& notice);
   bool wait(MPI_Request& request, Seconds limit);
 
+  std::mutex mutex_;
   MPI_Comm comm_ = MPI_COMM_NULL;
+  int tag_ = 0;
   /// Each has precedence over those before it. They stay, because sends are never waited for.
   std::deque<Notice> notices_;
   std::int64_t speaker_ = 0;

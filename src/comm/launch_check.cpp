@@ -1,0 +1,75 @@
+#include "comm/launch_check.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kCheckingALaunch = "checking a call of the GPU";
+
+std::string_view bytes_of(const Signature& signature) {
+  return {reinterpret_cast<const char*>(&signature), sizeof(signature)};
+}
+
+Signature signature_in(const std::string& bytes) {
+  Signature signature;
+  std::memcpy(&signature, bytes.data(), sizeof(signature));
+  return signature;
+}
+
+void compare_with_peers(const Call& call, const Members& members, SetupChannel& setup) {
+  const auto half = [&](Collective collective, ConstView data) {
+    Signature signature = call.signature;
+    signature.collective = collective;
+    signature.count = data.count();
+    signature.input_dtype = signature.output_dtype = data.dtype();
+    return signature;
+  };
+  const Signature sent = half(Collective::send, call.input);
+  const Signature expected = half(Collective::recv, call.output);
+  const auto [of_receiver, of_sender] =
+      setup.trade(kCheckingALaunch, {call.to, bytes_of(sent)}, {call.from, bytes_of(expected)});
+  const auto compare = [&](int from, const Signature& send, int to, const Signature& receive) {
+    if (send.count == receive.count && send.input_dtype == receive.input_dtype) return;
+    report_mismatch(0, members.ranks[from], send, members.ranks[to], receive);
+  };
+  if (call.to != kNobody) compare(members.self, sent, call.to, signature_in(of_receiver));
+  if (call.from != kNobody) compare(call.from, signature_in(of_sender), members.self, expected);
+}
+
+void compare_counts(const Call& call, const Members& members, SetupChannel& setup) {
+  const int size = members.size();
+  std::vector<std::uint64_t> counts(size);
+  for (int peer = 0; peer < size; ++peer) counts[peer] = call.input_slices(size).count(peer);
+  counts = setup.deal(kCheckingALaunch, counts);
+  setup.all_or_none(kCheckingALaunch, [&] {
+    for (int peer = 0; peer < size; ++peer) {
+      const std::size_t expected = call.output_slices(size).count(peer);
+      if (counts[peer] == expected) continue;
+      report_unequal_counts(members.ranks[peer], counts[peer], members.ranks[members.self],
+                            expected);
+    }
+  });
+}
+
+}  // namespace
+
+void compare_before_launch(const Call& call, const Members& members, SetupChannel& setup) {
+  if (is_pairwise(call.collective)) {
+    compare_with_peers(call, members, setup);
+    return;
+  }
+  const std::vector<std::uint64_t> prints = setup.gather(kCheckingALaunch, call.hash(0));
+  const auto differs = std::ranges::find_if(prints, [&](auto print) { return print != prints[0]; });
+  if (differs != prints.end()) {
+    const auto other = static_cast<int>(differs - prints.begin());
+    const std::string first = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), 0);
+    const std::string second = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), other);
+    report_mismatch(call.number, members.ranks[0], signature_in(first), members.ranks[other],
+                    signature_in(second));
+  }
+  if (call.collective == Collective::all_to_all_v) compare_counts(call, members, setup);
+}
+
+}  // namespace meshard::detail

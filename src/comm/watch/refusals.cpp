@@ -1,0 +1,74 @@
+#include "comm/watch/refusals.hpp"
+
+#include <algorithm>
+
+#include "comm/mpi/check.hpp"
+#include "comm/watch/bytes.hpp"
+
+namespace meshard::detail {
+
+void Refusals::open(MPI_Comm comm, int tag) {
+  post_.open(comm, tag);
+  rank_ = rank_in(comm);
+}
+
+void Refusals::announce(const Scope& scope, const Issued& issued, bool pairwise,
+                        std::string_view error) {
+  own_[scope.id] = issued;
+  pass_on(scope, {.rank = rank_,
+                  .scope = scope.id,
+                  .serial = ++serial_,
+                  .issued = issued,
+                  .pairwise = pairwise,
+                  .error = std::string(error)});
+}
+
+void Refusals::withdraw(const Scope& scope) {
+  pass_on(scope, {.rank = rank_, .scope = scope.id, .serial = ++serial_});
+}
+
+void Refusals::pass_on(const Scope& scope, const Notice& notice) {
+  ByteWriter out;
+  out.put(notice.rank);
+  out.put(notice.scope);
+  out.put(notice.serial);
+  out.put(notice.issued);
+  out.put(notice.pairwise);
+  out.put_text(notice.error);
+  const auto letter = std::make_shared<const std::string>(std::move(out.bytes));
+  const auto self = static_cast<int>(std::ranges::find(scope.ranks, rank_) - scope.ranks.begin());
+  for (const int member : gossip_partners(self, static_cast<int>(scope.ranks.size()))) {
+    post_.send(scope.ranks[member], letter);
+  }
+}
+
+void Refusals::look() {
+  if (!post_.is_open()) return;
+  for (const std::string& letter : post_.receive()) {
+    ByteReader in(letter);
+    Notice notice;
+    in.get(notice.rank);
+    in.get(notice.scope);
+    in.get(notice.serial);
+    in.get(notice.issued);
+    in.get(notice.pairwise);
+    in.get_text(notice.error);
+    Notice& latest = notices_[{notice.scope, notice.rank}];
+    if (notice.serial > latest.serial) latest = std::move(notice);
+  }
+}
+
+const Refusals::Notice* Refusals::holding_up(const Operation& operation) const {
+  const auto own = own_.find(operation.scope->id);
+  for (const auto& [key, notice] : notices_) {
+    if (notice.scope != operation.scope->id || notice.error.empty()) continue;
+    // Ranks that were refused the same call are still in step.
+    if (own != own_.end() && own->second >= notice.issued) continue;
+    const bool is_peer = notice.rank == operation.to || notice.rank == operation.from;
+    const std::uint64_t last = notice.issued.at(static_cast<std::size_t>(operation.lane));
+    if (notice.pairwise ? is_peer : operation.number > last) return &notice;
+  }
+  return nullptr;
+}
+
+}  // namespace meshard::detail

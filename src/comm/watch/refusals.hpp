@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "comm/watch/operation.hpp"
+#include "comm/watch/post.hpp"
+
+namespace meshard::detail {
+
+/// Tells a group that one of its ranks was refused a call, so that the others need not wait for it
+/// until the deadline. One thread at a time.
+class Refusals {
+ public:
+  struct Notice {
+    int rank = 0;
+    std::uint64_t scope = 0;
+    std::uint64_t serial = 0;  ///< Among that rank's notices.
+    Issued issued{};
+    bool pairwise = false;
+    std::string error{};  ///< Empty once the rank has made another call on the group.
+  };
+
+  void open(MPI_Comm comm, int tag);
+  [[nodiscard]] const Post& post() const { return post_; }
+
+  void announce(const Scope& scope, const Issued& issued, bool pairwise, std::string_view error);
+  void withdraw(const Scope& scope);
+
+  void look();
+
+  /// A refusal that keeps this operation from finishing, unless its rank tries again.
+  [[nodiscard]] const Notice* holding_up(const Operation& operation) const;
+
+  /// For the ranks of a large group that have not heard it from its source.
+  void pass_on(const Scope& scope, const Notice& notice);
+
+ private:
+  Post post_;
+  int rank_ = 0;
+  std::uint64_t serial_ = 0;
+  /// By scope and rank: its latest.
+  std::map<std::pair<std::uint64_t, int>, Notice> notices_;
+  /// By scope: where this rank stood when it was last refused.
+  std::map<std::uint64_t, Issued> own_;
+};
+
+}  // namespace meshard::detail

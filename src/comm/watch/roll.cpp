@@ -1,0 +1,173 @@
+#include "comm/watch/roll.hpp"
+
+#include <algorithm>
+
+#include "comm/watch/bytes.hpp"
+#include "core/arithmetic.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// On a GPU, calls that differ may finish, and a later one hang.
+constexpr std::uint64_t kCallsComparedBack = 8;
+
+// Each rank has other peers, so with them no two ranks would say the same.
+constexpr int kMostRanksNamingPeers = 64;
+
+/// The text reads on after "it" and after "each".
+Fact whereabouts(std::span<const Entry> entries, bool with_peers) {
+  using enum Fact::Kind;
+  const auto fact = [&](Fact::Kind kind, std::string_view verb, const Entry& entry) {
+    return Fact{.kind = kind,
+                .text = fmt::format("{} {}", verb, describe(entry.operation, with_peers))};
+  };
+  // The failure comes first, since its rank may well have gone on to the end.
+  const auto failure = std::ranges::find(entries, Stage::failed, &Entry::stage);
+  if (failure != entries.end()) return fact(failed, "has failed in", *failure);
+  if (const Entry* pending = oldest_pending(entries)) {
+    if (pending->stage == Stage::queued) return fact(outside, "has not started", *pending);
+    if (pending->operation.subject.view() != kEndingTheContext) {
+      return fact(waiting, "waits in", *pending);
+    }
+    const auto last = std::find_if(entries.rbegin(), entries.rend(), [](const Entry& entry) {
+      return entry.operation.subject.view() != kEndingTheContext;
+    });
+    if (last != entries.rend()) return fact(ending, "is ending its context, after", *last);
+  }
+  if (entries.empty()) return {.kind = outside, .text = "has made no call"};
+  return entries.back().stage == Stage::refused
+             ? fact(failed, "was refused", entries.back())
+             : fact(outside, "is outside meshard, after", entries.back());
+}
+
+std::vector<Fact> answers_about_call(Fact question, std::span<const Entry> entries,
+                                     const Issued& issued) {
+  std::vector<Fact> answers;
+  bool has_begun = issued.at(static_cast<std::size_t>(question.lane)) >= question.number;
+  for (const auto& [operation, stage] : entries) {
+    if (operation.scope->id != question.scope || operation.lane != question.lane ||
+        operation.lane == Lane::setup || operation.number == 0 ||
+        question.number - operation.number >= kCallsComparedBack) {
+      continue;
+    }
+    if (operation.number == question.number && stage == Stage::queued) has_begun = false;
+    Fact& call = answers.emplace_back(Fact::about(operation, Fact::Kind::called));
+    // The host adds in one order, whatever is asked for.
+    const SumOrder order = operation.lane == Lane::cuda ? operation.order : SumOrder::automatic;
+    call.print = operation.signature.hash(static_cast<std::uint64_t>(order));
+    call.text = describe_call(operation);
+  }
+  question.kind = has_begun ? Fact::Kind::arrived : Fact::Kind::behind;
+  answers.push_back(std::move(question));
+  return answers;
+}
+
+}  // namespace
+
+const Entry* oldest_pending(std::span<const Entry> entries) {
+  for (const Stage stage : {Stage::running, Stage::queued}) {
+    const auto found = std::ranges::find(entries, stage, &Entry::stage);
+    if (found != entries.end()) return &*found;
+  }
+  return nullptr;
+}
+
+std::string_view file_among(std::span<const Entry> entries, std::uint64_t hash) {
+  for (const auto& [operation, stage] : entries) {
+    if (operation.caller.line() != 0 && operation.signature.file == hash) {
+      return file_of(operation.caller);
+    }
+  }
+  return {};
+}
+
+bool Roll::add(const Fact& fact, const RankSet& ranks) {
+  RankSet& known = facts_[fact];
+  // Who asks does not matter, and would keep the gossip going.
+  if (fact.is_question() && !known.empty()) return false;
+  RankSet grown = known | ranks;
+  return std::exchange(known, grown) != grown;
+}
+
+bool Roll::merge(const Roll& other) {
+  bool grown = false;
+  for (const auto& [fact, ranks] : other.facts_) grown = add(fact, ranks) || grown;
+  return grown;
+}
+
+bool Roll::answer(int rank, int size, const Recorder& recorder) {
+  std::vector<Fact> questions;
+  for (const auto& [fact, ranks] : facts_) {
+    if (fact.is_question()) questions.push_back(fact);
+  }
+  if (questions.empty()) return false;
+
+  const RankSet self = RankSet::only(rank);
+  const std::vector<Entry> entries = recorder.snapshot().entries;
+  bool grown =
+      (heard() & self).empty() && add(whereabouts(entries, size <= kMostRanksNamingPeers), self);
+  for (Fact& question : questions) {
+    if (question.kind == Fact::Kind::asks_for_call) {
+      for (const Fact& fact :
+           answers_about_call(question, entries, recorder.issued(question.scope))) {
+        grown = add(fact, self) || grown;
+      }
+    } else if (const std::string_view name = file_among(entries, question.number); !name.empty()) {
+      question.kind = Fact::Kind::file;
+      question.text = name;
+      grown = add(question, self) || grown;
+    }
+  }
+  return grown;
+}
+
+RankSet Roll::ranks_of(const Fact& fact) const {
+  const auto found = facts_.find(fact);
+  return found != facts_.end() ? found->second : RankSet();
+}
+
+RankSet Roll::heard() const {
+  RankSet heard;
+  for (const auto& [fact, ranks] : facts_) {
+    if (fact.is_whereabouts()) heard = heard | ranks;
+  }
+  return heard;
+}
+
+std::string Roll::encode() const {
+  ByteWriter out;
+  out.put(epoch_);
+  for (const auto& [fact, ranks] : facts_) {
+    out.put(fact.kind);
+    out.put(fact.lane);
+    out.put(fact.scope);
+    out.put(fact.number);
+    out.put(fact.print);
+    out.put_text(fact.text);
+    out.put(ranks.runs().size());
+    for (const RankSet::Run& run : ranks.runs()) out.put(run);
+  }
+  return std::move(out.bytes);
+}
+
+Roll Roll::decode(std::string_view bytes) {
+  ByteReader in(bytes);
+  Roll roll;
+  in.get(roll.epoch_);
+  while (!in.at_end()) {
+    Fact fact;
+    in.get(fact.kind);
+    in.get(fact.lane);
+    in.get(fact.scope);
+    in.get(fact.number);
+    in.get(fact.print);
+    in.get_text(fact.text);
+    std::size_t count = 0;
+    std::vector<RankSet::Run> runs;
+    for (in.get(count); count > 0; --count) in.get(runs.emplace_back());
+    roll.add(fact, RankSet(std::move(runs)));
+  }
+  return roll;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,234 @@
+#include "comm/watch/watch.hpp"
+
+#include <algorithm>
+
+#include "comm/mpi/check.hpp"
+#include "comm/watch/diagnosis.hpp"
+#include "comm/watch/output_files.hpp"
+#include "core/quiet_thread.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenLooks{2};
+constexpr std::chrono::milliseconds kListenersNap{100};
+constexpr std::size_t kOperationsInAMessage = 8;
+
+/// One that the application is unlikely to use.
+int borrowed_tag() {
+  int* highest = nullptr;
+  int found = 0;
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &found);
+  return (found != 0 ? *highest : 32767) - 1913;
+}
+
+std::optional<Operation> last_with_all(const Recorder& recorder, const Scope& scope) {
+  const std::vector<Entry> entries = recorder.snapshot().entries;
+  const auto found = std::find_if(entries.rbegin(), entries.rend(), [&](const Entry& entry) {
+    return entry.operation.scope == &scope && entry.stage == Stage::done &&
+           entry.operation.needs_all();
+  });
+  return found != entries.rend() ? std::optional(found->operation) : std::nullopt;
+}
+
+std::string_view file_on(const Roll& roll, std::uint64_t hash) {
+  for (const auto& [fact, ranks] : roll.facts()) {
+    if (fact.kind == Fact::Kind::file && fact.number == hash) return fact.text;
+  }
+  return {};
+}
+
+}  // namespace
+
+void Watch::borrow(MPI_Comm comm) {
+  const std::lock_guard lock(mutex_);
+  roll_call_.open(comm, borrowed_tag());
+}
+
+void Watch::open(MPI_Comm comm, bool listen) {
+  board_.open(comm, board_tag);
+  const std::lock_guard lock(mutex_);
+  roll_call_.open(comm, roll_tag);
+  refusals_.open(comm, refusal_tag);
+  if (listen && roll_call_.size() > 1) {
+    listener_ = start_quiet_thread("meshard-listen", [this] { this->listen(); });
+  }
+}
+
+void Watch::keep_record_in(const std::filesystem::path& folder) {
+  const std::lock_guard lock(mutex_);
+  record_file_ = claim_record_file(folder);
+}
+
+void Watch::look() {
+  board_.throw_if_posted();
+  const std::lock_guard lock(mutex_);
+  if (Clock::now() - last_look_ >= kBetweenLooks) look_at_the_post();
+}
+
+void Watch::look_at_the_post() {
+  refusals_.look();
+  // The job is likely to be ended soon, and this rank may be the one that hangs.
+  if (roll_call_.look(/*speak=*/!hushed_)) write_record();
+  last_look_ = Clock::now();
+}
+
+void Watch::listen() {
+  std::unique_lock lock(mutex_);
+  try {
+    while (!closing_.wait_for(lock, roll_call_.is_lively() ? kBetweenLooks : kListenersNap,
+                              [this] { return closed_; })) {
+      look_at_the_post();
+    }
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::warn, "this rank no longer answers roll calls: {}", error.what());
+  }
+}
+
+bool Watch::hush() {
+  const std::lock_guard lock(mutex_);
+  hushed_ = true;
+  look_at_the_post();
+  return !roll_call_.post().awaits_pickup() && !refusals_.post().awaits_pickup();
+}
+
+bool Watch::is_idle() {
+  const std::lock_guard lock(mutex_);
+  look_at_the_post();
+  return roll_call_.post().is_idle() && refusals_.post().is_idle();
+}
+
+void Watch::close() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    write_record();
+  }
+  closing_.notify_one();
+  if (listener_.joinable()) listener_.join();
+}
+
+void Watch::announce_refusal(const Scope& scope, bool pairwise, std::string_view error) {
+  const std::lock_guard lock(mutex_);
+  // Frees the letters of earlier refusals.
+  refusals_.look();
+  refusals_.announce(scope, recorder_.issued(scope.id), pairwise, error);
+}
+
+void Watch::withdraw_refusal(const Scope& scope) {
+  const std::lock_guard lock(mutex_);
+  refusals_.withdraw(scope);
+}
+
+void Watch::throw_if_refused(const Operation& operation, bool may_call_mpi) {
+  const std::lock_guard lock(mutex_);
+  const Refusals::Notice* notice = refusals_.holding_up(operation);
+  if (notice == nullptr) return;
+  if (may_call_mpi && !closed_) refusals_.pass_on(*operation.scope, *notice);
+  fail(ErrorCode::peer_failed, "{} was refused its call, and has not made another: {}",
+       describe_with_hosts(RankSet::only(notice->rank), topology_), notice->error);
+}
+
+Roll Watch::call_roll(const Fact& question, const std::function<bool(const Roll&)>& has_enough) {
+  std::unique_lock lock(mutex_);
+  hushed_ = false;
+  look_at_the_post();
+  for (Deadline deadline(roll_call_.window());;) {
+    roll_call_.ask(question);
+    look_at_the_post();
+    const Roll& roll = roll_call_.roll();
+    // A look may have begun a new roll, which lacks the question so far.
+    if (!roll.ranks_of(question).empty() && (has_enough(roll) || deadline.expired())) return roll;
+    lock.unlock();
+    // That rank has its report, and those that it has ended would look as if they were missing.
+    board_.throw_if_posted();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lock.lock();
+  }
+}
+
+Error Watch::explain(const Error& cause, const Operation& operation, std::optional<Seconds> timeout,
+                     const RankSet& awaited) {
+  const int size = roll_call_.size();
+  const Roll roll =
+      call_roll(Fact::about(operation, Fact::Kind::asks_for_call), [&](const Roll& so_far) {
+        const RankSet answered = so_far.ranks_of(Fact::about(operation, Fact::Kind::arrived)) |
+                                 so_far.ranks_of(Fact::about(operation, Fact::Kind::behind));
+        return answered.size() == size;
+      });
+  const Diagnosis diagnosis =
+      diagnose(roll,
+               {.operation = operation,
+                .awaited = awaited,
+                .last_with_all = last_with_all(recorder_, *operation.scope),
+                .within = timeout ? fmt::format(" within {} s", timeout->count()) : ""},
+               topology_, size);
+  std::string_view advice;
+  if (cause.code() == ErrorCode::timeout && !diagnosis.is_mismatch) {
+    advice = operation.is_pairwise() ? "; a send may wait for its recv, so ranks that send to each "
+                                       "other use exchange, and MESHARD_TIMEOUT sets the limit"
+                                     : "; MESHARD_TIMEOUT sets the limit";
+  }
+  return with_record(
+      {diagnosis.is_mismatch ? ErrorCode::mismatch : cause.code(),
+       fmt::format("{}{}{}{}\nWhere the ranks are:{}", cause.what(),
+                   *cause.what() != '\0' ? ": " : "", diagnosis.verdict, advice, diagnosis.table)});
+}
+
+Error Watch::with_sources(const Error& error, bool may_call_mpi) {
+  const auto* disagreement = dynamic_cast<const Disagreement*>(&error);
+  if (disagreement == nullptr) return error;
+  const std::vector<Entry> entries = recorder_.snapshot().entries;
+  const auto file_named = [&](std::uint16_t hash) {
+    std::string file(file_among(entries, hash));
+    if (!file.empty() || !may_call_mpi) return file;
+    try {
+      const Roll roll =
+          call_roll({.kind = Fact::Kind::asks_for_file, .number = hash},
+                    [&](const Roll& so_far) { return !file_on(so_far, hash).empty(); });
+      file = file_on(roll, hash);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mismatch is the cause.
+    }
+    return file;
+  };
+  return {error.code(), disagreement->describe(file_named)};
+}
+
+Error Watch::with_record(const Error& error) {
+  if (!error.flight_record().empty()) return error;
+  {
+    const std::lock_guard lock(mutex_);
+    write_record();
+  }
+  const std::vector<Entry> entries = recorder_.snapshot().entries;
+  // With many enqueued, the one that matters is not among the last.
+  const Entry* pending = oldest_pending(entries);
+  const std::size_t end = pending != nullptr
+                              ? std::min<std::size_t>(pending - entries.data() + 3, entries.size())
+                              : entries.size();
+  const std::size_t count = std::min(end, kOperationsInAMessage);
+  return {error.code(),
+          fmt::format("{}\nThe last operations of rank {}:{}", error.what(), topology_.rank,
+                      list_entries(std::span(entries).subspan(end - count, count))),
+          flight_record()};
+}
+
+std::string Watch::flight_record() const {
+  const Recorder::Snapshot snapshot = recorder_.snapshot();
+  return fmt::format("The last {} of the {} operations of {}:{}\n", snapshot.entries.size(),
+                     snapshot.total, describe_with_hosts(RankSet::only(topology_.rank), topology_),
+                     list_entries(snapshot.entries));
+}
+
+void Watch::write_record() noexcept {
+  if (record_file_.empty()) return;
+  try {
+    OutputFile file(record_file_);
+    file.write(flight_record());
+    file.commit();
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::error, "the flight record is lost: {}", error.what());
+  }
+}
+
+}  // namespace meshard::detail
