@@ -9,13 +9,17 @@ endfunction()
 
 if(NOT MESHARD_KERNELS_ONLY)
   find_package(CLI11 2 REQUIRED)
-  meshard_benchmark(meshard-bench
-    facts.cpp main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
+  # The parts that judge results, which have tests of their own.
+  meshard_part(meshard-bench-checks
+    collectives/job.cpp collectives/pattern.cpp facts.cpp selftest/binding.cpp selftest/links.cpp)
+  target_compile_definitions(meshard-bench-checks PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(meshard-bench-checks PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
+  meshard_benchmark(meshard-bench $<TARGET_OBJECTS:meshard-bench-checks>
+    main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
     checkpoint/checkpoint.cpp ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
-    collectives/job.cpp collectives/mpi_peer.cpp collectives/options.cpp collectives/pattern.cpp
-    collectives/peer.cpp collectives/report.cpp collectives/sweep.cpp
+    collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
+    collectives/sweep.cpp selftest/selftest.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
-  target_compile_definitions(meshard-bench PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
   target_link_libraries(meshard-bench PRIVATE meshard CLI11::CLI11 nlohmann_json::nlohmann_json
     $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
 endif()

@@ -7,33 +7,13 @@
 #include <fstream>
 #include <thread>
 
+#include "comm/about.hpp"
 #include "core/fail.hpp"
-#include "core/text.hpp"
+#include "core/machine.hpp"
 #include "kernels/host/kernels.hpp"
 
 namespace meshard::bench {
 namespace {
-
-std::string cpu_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("model name")) return std::string(detail::split(line, ':').back());
-  }
-  return "unknown";
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-std::string mpi_version() {
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  return {text.data(), std::strcspn(text.data(), ",\n")};
-}
 
 /// The variables that change either library's speed.
 Json settings() {
@@ -61,16 +41,17 @@ std::string text_of(const Json& json, int indent = -1) {
 }  // namespace
 
 Json describe_run(const Context& context) {
-  return {{"machine",
-           {{"host", host_name()},
-            {"cpu", cpu_name()},
-            {"cores", std::thread::hardware_concurrency()},
-            {"simd", kernels::host::simd_target()},
-            {"ranks", context.size()},
-            {"nodes", context.node_count()}}},
-          {"versions",
-           {{"meshard", MESHARD_VERSION}, {"mpi", mpi_version()}, {"compiler", __VERSION__}}},
-          {"settings", settings()}};
+  return {
+      {"machine",
+       {{"host", detail::host_name()},
+        {"cpu", detail::cpu_name()},
+        {"cores", std::thread::hardware_concurrency()},
+        {"simd", kernels::host::simd_target()},
+        {"ranks", context.size()},
+        {"nodes", context.node_count()}}},
+      {"versions",
+       {{"meshard", MESHARD_VERSION}, {"mpi", detail::mpi_library()}, {"compiler", __VERSION__}}},
+      {"settings", settings()}};
 }
 
 void print_run(const Json& report) {

@@ -3,6 +3,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "collectives/options.hpp"
 #include "collectives/sweep.hpp"
+#include "selftest/selftest.hpp"
 #include "step/step.hpp"
 
 namespace ms = meshard;
@@ -14,6 +15,8 @@ void run_named(const ms::Context& context, std::string_view name, int argc, char
     ms::bench::run_step_bench(context, argc - 1, argv + 1);
   } else if (name == "checkpoint") {
     ms::bench::run_checkpoint_bench(context, argc - 1, argv + 1);
+  } else if (name == "selftest") {
+    ms::bench::run_selftest(context, argc - 1, argv + 1);
   } else {
     ms::bench::run_collective_bench(context, argc, argv);
   }
@@ -26,10 +29,15 @@ int main(int argc, char** argv) {
   const std::string_view name = argc > 1 ? argv[1] : "";
   // MPI is fastest at the lowest thread level.
   int level = name == "step" ? ms::bench::prepare_mpi_for_step(argc, argv) : MPI_THREAD_SINGLE;
+  ms::ContextOptions options{.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn};
+  if (name == "selftest") {
+    level = MPI_THREAD_MULTIPLE;
+    options.timeout = ms::bench::kSelftestTimeout;
+  }
   MPI_Init_thread(&argc, &argv, level, &level);
-  const int status =
-      ms::run(argc, argv, [&](const ms::Context& context) { run_named(context, name, argc, argv); },
-              {.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn});
+  const int status = ms::run(
+      argc, argv, [&](const ms::Context& context) { run_named(context, name, argc, argv); },
+      options);
   MPI_Finalize();
   return status;
 }

@@ -48,12 +48,15 @@ allow_any_mpirun() {
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
+# Where the next two work. A script may choose another folder.
+build_folder=build
+
 # Takes further CMake options. Most of a build's time goes to headers, which unity sources share.
 configure() {
-  CMAKE_GENERATOR=Ninja cmake -S . -B build --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@"
+  CMAKE_GENERATOR=Ninja cmake -S . -B "$build_folder" --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@"
 }
 
 # Takes the targets to build.
 build() {
-  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+  cmake --build "$build_folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
 }

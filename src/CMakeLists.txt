@@ -1,6 +1,7 @@
 meshard_part(meshard-base
   core/dtype.cpp
   core/fail.cpp
+  core/machine.cpp
   core/settings.cpp
   core/shape.cpp
   core/text.cpp

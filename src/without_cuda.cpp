@@ -1,5 +1,6 @@
 // Stands in for the GPU's part of each layer in a build without CUDA.
 
+#include "comm/about.hpp"
 #include "comm/gpu_backend.hpp"
 #include "core/fail.hpp"
 #include "kernels/launch.hpp"
@@ -19,6 +20,8 @@ std::shared_ptr<detail::AnyDevice> detail::gpu_holding(ConstView /*view*/,
                                                        std::string_view /*role*/) {
   refuse_cuda();
 }
+
+std::vector<std::string> detail::describe_gpus() { return {"none: this build has no CUDA"}; }
 
 const kernels::Launcher& kernels::cuda_launcher() { refuse_cuda(); }
 

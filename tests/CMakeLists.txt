@@ -25,7 +25,7 @@ endif()
 
 # On the host alone.
 meshard_test(local
-  checkpoint/safetensors_test.cpp comm/scaling_test.cpp core/core_test.cpp
+  checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/watch_test.cpp core/core_test.cpp
   device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
   layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
 meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
@@ -38,7 +38,8 @@ meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-lar
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp
-  comm/messages_test.cpp comm/trial.cpp)
+  comm/messages_test.cpp comm/soak_test.cpp comm/timeline_test.cpp comm/trial.cpp
+  LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
@@ -74,7 +75,8 @@ if(MESHARD_WITH_CUDA)
 
   # These ask the simulator what happened, or have it fail.
   meshard_mpi_test(nccl SIMULATOR
-    comm/nccl/bootstrap_test.cpp comm/nccl/launches_test.cpp fsdp/gpu_schedule_test.cpp)
+    comm/nccl/bootstrap_test.cpp comm/nccl/check_test.cpp comm/nccl/launches_test.cpp
+    fsdp/gpu_schedule_test.cpp)
   meshard_test_code(gpu-fault-tests OBJECT comm/nccl/faults_test.cpp)
   meshard_test_program(test-gpu-faults-simulated gpu-fault-tests test-mpi-main
     test-machine-simulated test-support meshard-simulated)
@@ -97,6 +99,16 @@ if(MESHARD_WITH_CUDA)
   meshard_test_program(scenarios-simulated scenario-code test-machine-simulated meshard-simulated)
   meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
 endif()
+meshard_test_code(faulty-code OBJECT jobs/faulty_job.cpp)
+meshard_test_program(faulty-job faulty-code test-machine-real meshard)
+meshard_test(fault-matrix jobs/fault_matrix_test.cpp)
+meshard_test_runs(fault-matrix FAULTY_JOB faulty-job)
+# It checks deadlines, and keeps both cores busy by itself.
+set_tests_properties(fault-matrix PROPERTIES RUN_SERIAL ON)
+if(MESHARD_WITH_CUDA)
+  meshard_test_program(faulty-job-simulated faulty-code test-machine-simulated meshard-simulated)
+  meshard_test_runs(fault-matrix SIMULATED_FAULTY_JOB faulty-job-simulated)
+endif()
 
 # Saves on a disk that fails.
 meshard_test_code(disk-faults OBJECT checkpoint/disk_faults.cpp)
@@ -115,8 +127,8 @@ meshard_test_runs(crashes CRASHING_SAVE crashing-save)
 meshard_test_code(fuzz-readers OBJECT EXCLUDE_FROM_ALL checkpoint/fuzz_readers.cpp)
 
 if(TARGET meshard-tool)
-  meshard_test(tools tools/checkpoint_test.cpp tools/layout_test.cpp tools/plan_test.cpp
-    LINK nlohmann_json::nlohmann_json)
+  meshard_test(tools tools/checkpoint_test.cpp tools/info_test.cpp tools/layout_test.cpp
+    tools/plan_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(tools TOOL meshard-tool)
 endif()
 
@@ -158,16 +170,16 @@ endif()
 if(TARGET meshard-bench)
   meshard_test_code(refusing-code OBJECT support/refuse_single_copy.cpp)
   meshard_test_program(refuse-single-copy refusing-code)
-  meshard_test(bench bench/bench_test.cpp LINK nlohmann_json::nlohmann_json)
+  meshard_test(bench bench/bench_test.cpp bench/pattern_test.cpp bench/selftest_test.cpp
+    LINK nlohmann_json::nlohmann_json)
+  target_sources(test-bench PRIVATE $<TARGET_OBJECTS:meshard-bench-checks>)
   meshard_test_runs(bench BENCH meshard-bench REFUSE_SINGLE_COPY refuse-single-copy)
   if(TARGET meshard-tool)
     meshard_test_runs(bench TOOL meshard-tool)
   endif()
-  meshard_test_code(bench-pattern-tests OBJECT bench/pattern_test.cpp
-    ../bench/collectives/job.cpp ../bench/collectives/pattern.cpp)
-  target_link_libraries(test-bench PRIVATE bench-pattern-tests)
   if(MESHARD_WITH_CUDA)
-    meshard_test_program(bench-simulated $<TARGET_OBJECTS:meshard-bench> meshard-simulated)
+    meshard_test_program(bench-simulated $<TARGET_OBJECTS:meshard-bench>
+      $<TARGET_OBJECTS:meshard-bench-checks> meshard-simulated)
     meshard_test_runs(bench SIMULATED_BENCH bench-simulated)
   endif()
 endif()

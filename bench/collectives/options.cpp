@@ -1,9 +1,9 @@
 #include "options.hpp"
 
 #include <CLI/CLI.hpp>
-#include <cstdio>
 #include <map>
 
+#include "../flags.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
@@ -16,13 +16,8 @@ using detail::refuse;
 
 std::vector<std::string> collective_names() {
   std::vector<std::string> names;
-  for (int index = 0; index <= static_cast<int>(Collective::exchange); ++index) {
-    const auto each = static_cast<Collective>(index);
-    if (each != Collective::shared_gather && each != Collective::recv) {
-      names.emplace_back(name_of(each));
-    }
-  }
-  names.insert(names.end(), {"redistribute", "step", "checkpoint"});
+  for (const Collective each : public_collectives()) names.emplace_back(name_of(each));
+  names.insert(names.end(), {"redistribute", "step", "checkpoint", "selftest"});
   return names;
 }
 
@@ -35,11 +30,9 @@ Collective parse_collective(const std::string& text) {
   std::string wanted = squeezed(text);
   if (wanted == "sendrecv") wanted = "exchange";
   if (wanted == "bcast") wanted = "broadcast";
-  for (int index = 0; index <= static_cast<int>(Collective::exchange); ++index) {
-    const auto each = static_cast<Collective>(index);
-    if (each == Collective::shared_gather || squeezed(std::string(name_of(each))) != wanted)
-      continue;
-    return each == Collective::recv ? Collective::send : each;
+  if (wanted == "recv") wanted = "send";
+  for (const Collective each : public_collectives()) {
+    if (squeezed(std::string(name_of(each))) == wanted) return each;
   }
   refuse("\"{}\" is not an operation; they are {}", text, detail::join(collective_names()));
 }
@@ -80,6 +73,15 @@ void check_together(const Options& options, const Context& context) {
 
 }  // namespace
 
+std::vector<Collective> public_collectives() {
+  std::vector<Collective> all;
+  for (int index = 0; index <= static_cast<int>(Collective::exchange); ++index) {
+    const auto each = static_cast<Collective>(index);
+    if (each != Collective::shared_gather && each != Collective::recv) all.push_back(each);
+  }
+  return all;
+}
+
 Device device_in(int argc, char** argv) {
   for (int index = 1; index < argc; ++index) {
     const std::string_view argument = argv[index];
@@ -117,14 +119,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   flag("--compare", "", "", "Also time this library, in turn")
       ->check(CLI::IsMember({"mpi", "nccl"}));
   flag("--json", "FILE", "", "Also write the results there");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::CallForHelp&) {
-    if (context.rank() == 0) std::fputs(app.help().c_str(), stdout);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    refuse("{}; see --help", error.what());
-  }
+  if (!parse_flags(app, argc, argv, context)) return std::nullopt;
 
   Options options;
   options.redistributes = given["OP"] == "redistribute";

@@ -24,13 +24,16 @@ struct Options {
   Op op = Op::sum;
   int root = 0;
   bool library_buffers = false;
-  std::string compare;  ///< "mpi", "nccl" or nothing.
-  std::string json;
+  std::string compare{};  ///< "mpi", "nccl" or nothing.
+  std::string json{};
 
   [[nodiscard]] std::string_view operation() const {
     return redistributes ? "redistribute" : name_of(collective);
   }
 };
+
+/// A send stands for its recv too.
+std::vector<Collective> public_collectives();
 
 /// The one flag that is needed before there is a context.
 Device device_in(int argc, char** argv);

@@ -1,16 +1,23 @@
 #pragma once
 
-#include <unistd.h>
-
-#include <array>
+#include <cstddef>
+#include <optional>
 #include <string>
+#include <vector>
+
+// What the operating system says about the machine that this process runs on.
 
 namespace meshard::detail {
 
-inline std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
+std::string host_name();
+
+/// "unknown" where Linux does not say.
+std::string cpu_name();
+
+/// The hardware threads that this thread may run on, in order.
+std::vector<int> allowed_cpus();
+
+/// The bytes left in /dev/shm, if there is one.
+std::optional<std::size_t> free_shared_memory();
 
 }  // namespace meshard::detail

@@ -1,13 +1,14 @@
 find_package(CLI11 2 REQUIRED)
 
-# Without MPI or CUDA, so that it also runs on a login node or a laptop.
+# It starts neither MPI nor a GPU, so it also runs on a login node or a laptop.
 meshard_part(meshard-commands
-  checkpoint_commands.cpp drawing.cpp
+  checkpoint_commands.cpp drawing.cpp info_command.cpp
   layout_command.cpp main.cpp model_shape.cpp plan_command.cpp step_cost.cpp)
-target_link_libraries(meshard-commands PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
-target_compile_definitions(meshard-commands PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(meshard-commands PRIVATE
+  CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
+target_compile_definitions(meshard-commands PRIVATE MESHARD_VERSION="${PROJECT_VERSION}"
+  MESHARD_BUILD="$<CONFIG>, by ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} for ${CMAKE_SYSTEM_PROCESSOR}")
 
 add_executable(meshard-tool)
-target_link_libraries(meshard-tool PRIVATE
-  meshard-commands meshard-base meshard-offline fmt::fmt PkgConfig::xxHash Threads::Threads)
+target_link_libraries(meshard-tool PRIVATE meshard-commands meshard)
 set_target_properties(meshard-tool PROPERTIES OUTPUT_NAME meshard)

@@ -7,15 +7,18 @@
 
 #include "core/fail.hpp"
 #include "tools/checkpoint_commands.hpp"
+#include "tools/info_command.hpp"
 #include "tools/layout_command.hpp"
 #include "tools/plan_command.hpp"
 
 namespace {
 
 void run(int argc, char** argv) {
-  CLI::App app("Answers questions about tensors, models and checkpoints, without mpirun.",
-               "meshard");
+  CLI::App app(
+      "Answers questions about this build, tensors, models and checkpoints, without mpirun.",
+      "meshard");
   app.set_version_flag("--version", MESHARD_VERSION);
+  meshard::tools::add_info_command(app);
   meshard::tools::add_layout_command(app);
   meshard::tools::add_plan_command(app);
   meshard::tools::add_checkpoint_commands(app);

@@ -2,7 +2,6 @@
 // each draws its own buffer kinds, alignments and streams from another.
 
 #include <algorithm>
-#include <map>
 
 #include "comm/trial.hpp"
 #include "support/ranks.hpp"
@@ -49,19 +48,6 @@ class Operand {
   View view_;
 };
 
-void put(const Bytes& bytes, View view) {
-  cast(bytes, {view.data(), bytes.size(), DType::u8, view.device()});
-}
-
-testing::AssertionResult has_bytes(View view, const Bytes& expected) {
-  Bytes actual(view.bytes());
-  cast(View(view.data(), actual.size(), DType::u8, view.device()), actual);
-  if (actual == expected) return testing::AssertionSuccess();
-  const auto byte = std::ranges::mismatch(actual, expected).in1 - actual.begin();
-  return testing::AssertionFailure()
-         << "element " << byte / size_of(view.dtype()) << " of " << view.count() << " is wrong";
-}
-
 class RandomCalls : public Placed {
  protected:
   enum class Memory { own, library, mixed, symmetric };
@@ -79,22 +65,11 @@ class RandomCalls : public Placed {
     return {std::move(buffer), count, dtype, chooser(memory)() % Operand::kMargin};
   }
 
-  [[nodiscard]] std::vector<std::vector<int>> nodes_of(const Group& group) const {
-    std::vector<std::vector<int>> nodes;
-    std::map<int, std::size_t> index;
-    for (int member = 0; member < group.size(); ++member) {
-      const auto entry = index.try_emplace(context.node_of(group.ranks()[member]), nodes.size());
-      if (entry.second) nodes.emplace_back();
-      nodes[entry.first->second].push_back(member);
-    }
-    return nodes;
-  }
-
   /// Whether NCCL may choose the order.
   [[nodiscard]] bool in_any_order(const Group& group, const Trial& trial) const {
     const bool ordered = trial.order == SumOrder::ordered ||
                          (trial.order == SumOrder::automatic && size_of(trial.from) == 2 &&
-                          nodes_of(group).size() == 1);
+                          nodes_of(context, group).size() == 1);
     return on_gpu() && trial.reduces() && !ordered;
   }
 
@@ -129,17 +104,17 @@ class RandomCalls : public Placed {
     if (in_place && in_count >= out_count)
       output = input.slice(trial.start_in_place(member), out_count);
     const Bytes old = trial.draw_values(own, trial.to, trial.accumulate ? out_count : 0, false);
-    put(old, output);
-    put(inputs[member], input);
+    put_bytes(old, output);
+    put_bytes(inputs[member], input);
 
     trial.call(group, input, output, own() % 2 == 0 ? side : Stream());
     side.synchronize();
     if (!in_place) {
       EXPECT_TRUE(has_bytes(input, inputs[member]));
       // The buffer is the caller's again at once: a peer that still read it would get this.
-      put(Bytes(input.bytes(), 0xFF), input);
+      put_bytes(Bytes(input.bytes(), 0xFF), input);
     }
-    EXPECT_TRUE(has_bytes(output, trial.expected(member, inputs, nodes_of(group), old)));
+    EXPECT_TRUE(has_bytes(output, trial.expected(member, inputs, nodes_of(context, group), old)));
     EXPECT_TRUE(first.guards_intact() && second.guards_intact());
   }
 
@@ -194,15 +169,16 @@ TEST_P(RandomCalls, BackToBackWithALateRank) {
     }
     operands.push_back({operand(world, Memory::own, trial.input_count(rank), trial.from),
                         operand(world, Memory::own, trial.output_count(rank), trial.to)});
-    put(inputs.back()[rank], operands.back()[0].view());
+    put_bytes(inputs.back()[rank], operands.back()[0].view());
   }
   for (std::size_t number = 0; number < trials.size(); ++number) {
     if (number % 8 == 0 && rank == size - 1) fall_behind();
     trials[number].call(world, operands[number][0].view(), operands[number][1].view(), {});
   }
   for (std::size_t number = 0; number < trials.size(); ++number) {
-    EXPECT_TRUE(has_bytes(operands[number][1].view(),
-                          trials[number].expected(rank, inputs[number], nodes_of(world), {})))
+    EXPECT_TRUE(
+        has_bytes(operands[number][1].view(),
+                  trials[number].expected(rank, inputs[number], nodes_of(context, world), {})))
         << trials[number];
   }
 }

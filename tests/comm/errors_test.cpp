@@ -112,6 +112,26 @@ TEST_F(Refusals, StreamsAndEventsBelongToOneContext) {
   EXPECT_TRUE(fails(ErrorCode::misuse, {"empty handle"}, [] { Stream().synchronize(); }));
 }
 
+TEST_F(Refusals, OnOneRankSpareTheOthersTheDeadline) {
+  NEEDS_RANKS(size == 3);
+  std::vector<float> values(8);
+  const auto call = [&] { world.all_reduce(values, View(values).slice(0, rank == 1 ? 7 : 8)); };
+  EXPECT_TRUE(rank == 1
+                  ? refused({"holds 7"}, call)
+                  : fails(ErrorCode::peer_failed, {"rank 1 ", "was refused", "holds 7"}, call));
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(Refusals, OnOneRankHarmNoOneIfItTriesAgain) {
+  std::vector<int> values(8, 1);
+  if (rank == size - 1) {
+    EXPECT_TRUE(refused({"holds 7"}, [&] { world.all_reduce(values, View(values).slice(0, 7)); }));
+    fall_behind();
+  }
+  world.all_reduce(values, values);
+  EXPECT_EQ(values[7], size);
+}
+
 class Mismatches : public Placed {
  protected:
   void SetUp() override { NEEDS_RANKS(size > 1); }
@@ -135,6 +155,17 @@ class Mismatches : public Placed {
 
 TEST_P(Mismatches, OfCount) {
   expect_mismatch("all_reduce (sum) of 100000 f32", [&] { world.all_reduce(memory, memory); });
+}
+
+TEST_P(Mismatches, CarryTheFlightRecord) {
+  for (int call = 0; call < 20; ++call) world.barrier();
+  try {
+    world.all_reduce(first(rank == 0 ? 1 : 2), first(rank == 0 ? 1 : 2));
+    ADD_FAILURE() << "the counts differ";
+  } catch (const Error& error) {
+    EXPECT_TRUE(mentions(error.what(), {"The last operations of rank", "done    call 20 on"}));
+    EXPECT_TRUE(mentions(error.flight_record(), {"done    call 1 on", " call 21 on group"}));
+  }
 }
 
 TEST_P(Mismatches, OfCountZero) {
@@ -200,13 +231,13 @@ using SetUpCalls = WithContext;
 
 TEST_F(SetUpCalls, MustBeTheSameCall) {
   NEEDS_RANKS(size > 1);
-  EXPECT_TRUE(fails(ErrorCode::mismatch, {"is in another call"}, [&] {
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"different calls", "allocate", "making a mesh"}, [&] {
     if (rank == 0) std::ignore = world.allocate(1, DType::f32);
     if (rank != 0) Mesh(context, {{"dp", kRest}});
   }));
   std::vector<float> none;
-  EXPECT_TRUE(
-      fails(ErrorCode::mismatch, {"is in another call"}, [&] { world.all_reduce(none, none); }));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"different calls", "allocate", "making a mesh"},
+                    [&] { world.all_reduce(none, none); }));
 }
 
 }  // namespace

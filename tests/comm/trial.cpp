@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "support/reference.hpp"
@@ -56,6 +57,30 @@ Bytes reduce_integers(const std::vector<Bytes>& terms, Op op, const Bytes& old) 
 }
 
 }  // namespace
+
+void put_bytes(const Bytes& bytes, View view) {
+  cast(bytes, {view.data(), bytes.size(), DType::u8, view.device()});
+}
+
+testing::AssertionResult has_bytes(View view, const Bytes& expected) {
+  Bytes actual(view.bytes());
+  cast(View(view.data(), actual.size(), DType::u8, view.device()), actual);
+  if (actual == expected) return testing::AssertionSuccess();
+  const auto byte = std::ranges::mismatch(actual, expected).in1 - actual.begin();
+  return testing::AssertionFailure()
+         << "element " << byte / size_of(view.dtype()) << " of " << view.count() << " is wrong";
+}
+
+std::vector<std::vector<int>> nodes_of(const Context& context, const Group& group) {
+  std::vector<std::vector<int>> nodes;
+  std::map<int, std::size_t> index;
+  for (int member = 0; member < group.size(); ++member) {
+    const auto entry = index.try_emplace(context.node_of(group.ranks()[member]), nodes.size());
+    if (entry.second) nodes.emplace_back();
+    nodes[entry.first->second].push_back(member);
+  }
+  return nodes;
+}
 
 Trial::Trial(std::mt19937_64& random, int ranks, std::size_t longest, Kind of_kind)
     : kind(of_kind),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <ostream>
 #include <random>
 #include <vector>
@@ -27,6 +29,13 @@ enum class Kind {
 };
 
 using Bytes = std::vector<std::uint8_t>;
+
+// Both take a view on either device.
+void put_bytes(const Bytes& bytes, View view);
+testing::AssertionResult has_bytes(View view, const Bytes& expected);
+
+/// The group's ranks on each node.
+std::vector<std::vector<int>> nodes_of(const Context& context, const Group& group);
 
 /// What all ranks of a group draw alike.
 struct Trial {

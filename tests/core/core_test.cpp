@@ -104,12 +104,24 @@ TEST(Settings, BadValuesAreNamed) {
       {"MESHARD_CHUNK_BYTES", "8", "from 64"},
       {"MESHARD_GPU", "cuda:0", "the number of a GPU"},
       {"MESHARD_GPU_STAGING_BYTES", "999999999999", "at most"},
+      {"MESHARD_CHECK", "yes", "off, on"},
+      {"MESHARD_TRACE_EVENTS", "0", "from 1"},
       {"MESHARD_SHM_BYTES", "-1", "bytes"},
       {"MESHARD_PRETEND_NODES", "0,,1", "integers"}};
   for (const auto& entry : cases) {
     EXPECT_TRUE(
         refused({entry[0], entry[1], entry[2]}, [&] { settings_with(entry[0], entry[1]); }));
   }
+}
+
+TEST(Settings, MisspeltNamesAreRefusedAndStrangeOnesListed) {
+  for (const char* name : {"MESHARD_TIMOUT", "MESHARD_TIME_OUT", "meshard_timeout"}) {
+    EXPECT_TRUE(
+        refused({name, "did you mean MESHARD_TIMEOUT?"}, [&] { settings_with(name, "5"); }));
+  }
+  const Variable strange("MESHARD_TURBO", "1");
+  const Variable of_a_module("MESHARD_ROOT", "/opt");
+  EXPECT_EQ(detail::unknown_variables(), std::vector<std::string>{"MESHARD_TURBO"});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "support/errors.hpp"
+#include "support/files.hpp"
 #include "support/process.hpp"
 
 namespace meshard::test {
@@ -38,6 +39,26 @@ TEST(Guest, SaysWhenMpiIsNotRunning) {
 TEST(OneError, ForABadSetting) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("sum", {"MESHARD_TIMEOUT=soon"}), {"MESHARD_TIMEOUT", "soon"}));
+}
+
+TEST(Settings, OneThatIsUnknownIsReportedOnce) {
+  const Outcome outcome = scenario("sum", {"MESHARD_TURBO=1"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(
+      outcome.err,
+      "meshard: rank 0: MESHARD_TURBO is set, but is no setting; `meshard info` lists them\n");
+}
+
+TEST(OneError, LeavesEachRanksRecordAndTrace) {
+  const Scratch scratch;
+  const std::string folder = scratch.path();
+  EXPECT_TRUE(ends_in_one_error(
+      scenario("absent_from_a_stream", {"MESHARD_TIMEOUT=2", "MESHARD_FLIGHT_RECORD=" + folder,
+                                        "MESHARD_TRACE=" + folder + "/trace.json"}),
+      {"rank 2 (host "}));
+  EXPECT_TRUE(mentions(read_file(folder + "/rank-0.txt"), {"failed  call 1 on group \"world\""}));
+  EXPECT_TRUE(mentions(read_file(folder + "/rank-2.txt"), {"operations of rank 2 (host "}));
+  EXPECT_TRUE(mentions(read_file(folder + "/trace.rank-0.json"), {"all_reduce"}));
 }
 
 TEST(OneError, ForAWrongCountOnAllRanks) {
@@ -87,8 +108,9 @@ TEST(OneError, OnGpusForCallsThatNcclCannotTellApart) {
 
 TEST(Deadlines, BoundSetUpAndTeardown) {
   const Arguments brief = {"MESHARD_TIMEOUT=2"};
-  const std::string late = "not all ranks arrived within 2";
-  EXPECT_TRUE(ends_in_one_error(scenario("absent_from_a_mesh", brief), {"making a mesh", late}));
+  const std::string late = "did not arrive within 2 s; it is outside meshard";
+  EXPECT_TRUE(ends_in_one_error(scenario("absent_from_a_mesh", brief),
+                                {"making a mesh", "rank 2 (host ", late}));
   EXPECT_TRUE(ends_in_one_error(scenario("absent_from_a_group", brief), {"group \"a+b\"", late}));
   EXPECT_TRUE(
       ends_in_one_error(scenario("absent_from_the_end", brief), {"ending the context", late}));
@@ -96,8 +118,8 @@ TEST(Deadlines, BoundSetUpAndTeardown) {
 
 TEST(Deadlines, ARetryFailsAgainInsteadOfHanging) {
   const Outcome group = scenario("retry_a_group", {"MESHARD_TIMEOUT=2"});
-  EXPECT_TRUE(ends_in_one_error(group, {"making group \"a+b\""}));
-  EXPECT_EQ(lines_starting(group.out, "making group").size(), 2U);
+  EXPECT_TRUE(ends_in_one_error(group, {"making a group on group \"a+b\""}));
+  EXPECT_EQ(lines_starting(group.out, "making a group").size(), 2U);
   EXPECT_TRUE(ends_in_one_error(scenario("retry_a_context", {"MESHARD_TIMEOUT=2"}),
                                 {"timed out on this communicator before"}));
 }
@@ -105,7 +127,7 @@ TEST(Deadlines, ARetryFailsAgainInsteadOfHanging) {
 TEST(Deadlines, OneThatWasHandledLetsTheJobEndInGoodOrder) {
   const Outcome outcome = scenario("survive_a_timeout", {"MESHARD_TIMEOUT=2"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_TRUE(mentions(outcome.out, {"allocate on group \"world\"", "not all ranks arrived"}));
+  EXPECT_TRUE(mentions(outcome.out, {"allocate on group \"world\"", "ranks 1-2 (host "}));
 }
 
 /// The parameter is MESHARD_PRETEND_NODES.
@@ -132,13 +154,13 @@ TEST_P(OnNodes, AnExceptionInAPassIsTheErrorShown) {
 TEST_P(OnNodes, ADeadlineNamesTheAbsentRankAndTheStream) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("absent_from_a_stream", nodes + Arguments{"MESHARD_TIMEOUT=2"}),
-                        {"stream \"side\"", "rank 2 did not arrive at call 1 within 2"}));
+                        {"stream \"side\"", "rank 2 (host ", "did not arrive at call 1 within 2"}));
 }
 
 TEST_P(OnNodes, ARecvHasADeadline) {
   EXPECT_TRUE(ends_in_one_error(
       scenario("receive_what_no_one_sends", nodes + Arguments{"MESHARD_TIMEOUT=1"}),
-      {"recv on group", "rank 1 did not make the matching call within 1 s"}));
+      {"recv on group", "rank 1 (host ", "did not make the matching call within 1 s"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, OnNodes, testing::Values("0", "0,1"));

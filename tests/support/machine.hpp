@@ -18,6 +18,9 @@ bool is_simulated();
 /// Whether this thread is in the simulator's own code.
 bool inside_simulator();
 
+/// Has simulated calls that do not match wait for ever, as NCCL's may.
+void let_mismatches_hang();
+
 /// Starts a simulated GPU afresh.
 void reseed_machine(std::uint64_t seed);
 

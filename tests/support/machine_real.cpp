@@ -11,6 +11,7 @@ Device tested_device() {
 
 bool is_simulated() { return false; }
 bool inside_simulator() { return false; }
+void let_mismatches_hang() {}
 void reseed_machine(std::uint64_t /*seed*/) {}
 
 }  // namespace meshard::test

@@ -6,6 +6,7 @@ namespace meshard::test {
 Device tested_device() { return Device::cuda; }
 bool is_simulated() { return true; }
 bool inside_simulator() { return sim::inside(); }
+void let_mismatches_hang() { sim::configure({.mismatches_hang = true}); }
 void reseed_machine(std::uint64_t seed) { sim::configure({.seed = seed}); }
 
 }  // namespace meshard::test

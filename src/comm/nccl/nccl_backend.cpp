@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "comm/about.hpp"
 #include "comm/gpu_backend.hpp"
 #include "comm/nccl/nccl_transport.hpp"
 #include "comm/runtime.hpp"
@@ -104,6 +105,13 @@ class NcclBackend final : public GpuBackend {
 };
 
 }  // namespace
+
+std::vector<std::string> describe_gpus() {
+  std::vector<std::string> lines = list_gpus();
+  lines.insert(lines.begin(), fmt::format("CUDA {}, {}", describe_cuda_version(CUDART_VERSION),
+                                          describe_nccl_version()));
+  return lines;
+}
 
 std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone) {
   ChosenGpu gpu;

@@ -1,15 +1,14 @@
 #include "comm/shm/windows.hpp"
 
 #include <sys/mman.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <limits>
 
 #include "core/arithmetic.hpp"
+#include "core/machine.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -19,12 +18,6 @@ constexpr std::string_view kWhat = "making a shared window";
 
 // Open MPI's own segments are sparse files of this size, which it fills later without a check.
 constexpr std::size_t kMpiReservePerRank = std::size_t{4} << 20;
-
-std::size_t free_shared_memory() {
-  struct statvfs status{};
-  if (statvfs("/dev/shm", &status) != 0) return std::numeric_limits<std::size_t>::max();
-  return status.f_bavail * status.f_frsize;
-}
 
 std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
@@ -134,7 +127,8 @@ bool Windows::has_room(const Members& members, std::size_t own_share,
   const double all_groups =
       static_cast<double>(node_bytes) * ranks / static_cast<double>(members.neighbours().size());
   const double needed = (1.06 * all_groups) + (ranks * kMpiReservePerRank);
-  return own_share <= allowance_ && needed <= static_cast<double>(free_shared_memory());
+  const std::optional room = free_shared_memory();
+  return own_share <= allowance_ && (!room || needed <= static_cast<double>(*room));
 }
 
 Window Windows::map(const Neighbourhood& group, std::size_t own_bytes) const {

@@ -8,10 +8,6 @@
 namespace meshard::detail {
 namespace {
 
-std::string describe_cuda_version(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
 std::string describe_visibility() {
   const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
   return list == nullptr ? "" : fmt::format(" with CUDA_VISIBLE_DEVICES=\"{}\"", list);
@@ -35,6 +31,26 @@ std::string why_no_gpu(cudaError_t status) {
 }
 
 }  // namespace
+
+std::string describe_cuda_version(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::vector<std::string> list_gpus() {
+  int visible = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&visible);
+      status != cudaSuccess || visible == 0) {
+    return {"none: " + why_no_gpu(status)};
+  }
+  std::vector<std::string> lines;
+  for (int index = 0; index < visible; ++index) {
+    cudaDeviceProp gpu{};
+    check_cuda(cudaGetDeviceProperties(&gpu, index), "cudaGetDeviceProperties");
+    lines.push_back(fmt::format("GPU {}: {}, {}, compute capability {}.{}", index, gpu.name,
+                                describe_bytes(gpu.totalGlobalMem), gpu.major, gpu.minor));
+  }
+  return lines;
+}
 
 ChosenGpu choose_gpu(std::optional<int> asked_for, int place) {
   int visible = 0;

@@ -2,8 +2,15 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace meshard::detail {
+
+/// "12.4", from CUDA's 12040.
+std::string describe_cuda_version(int version);
+
+/// A line for each GPU that this process sees, or one that says why there is none.
+std::vector<std::string> list_gpus();
 
 struct ChosenGpu {
   int index = 0;  ///< As cudaSetDevice counts.

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+#include <cstring>
+#include <string>
+#include <vector>
+
+// The libraries that this build runs on. Neither function needs MPI to be running.
+
+namespace meshard::detail {
+
+/// "Open MPI v4.1.4".
+inline std::string mpi_library() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return {text.data(), std::strcspn(text.data(), ",\n")};
+}
+
+/// Lines: the versions of CUDA and NCCL, and then each GPU, or why there is none.
+std::vector<std::string> describe_gpus();
+
+}  // namespace meshard::detail
