@@ -1,5 +1,5 @@
 // Random calls with random delays, several at a time, on groups that overlap. TEST_SOAK_CALLS is
-// their number in each placement.
+// their number in each placement, which ci/soak raises far enough to see memory grow.
 
 #include <fmt/core.h>
 #include <malloc.h>
@@ -12,6 +12,7 @@
 namespace meshard::test {
 namespace {
 
+constexpr std::size_t kCallsForPoolsToSettle = 50'000;
 constexpr std::size_t kMostInFlight = 6;
 constexpr std::size_t kLongestSoakSlice = 400;
 constexpr std::size_t kBytesOfTheWidest = 16;
@@ -120,17 +121,15 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
   const Footprint after = Footprint::now();
   EXPECT_EQ(wrong, 0U);
 
+  if (calls < kCallsForPoolsToSettle) return;
   std::array growth = {after.heap - before.heap, after.resident - before.resident};
   MPI_Allreduce(MPI_IN_PLACE, growth.data(), 2, MPI_INT64_T, MPI_MAX, MPI_COMM_WORLD);
-  if (rank == 0 && wanted != nullptr) {
+  if (rank == 0) {
     fmt::print("{}: {} calls; a rank's heap grew by at most {} bytes, and its resident set by {}\n",
                GetParam().name, calls, growth[0], growth[1]);
   }
   EXPECT_LT(growth[0], 256 << 10);
-  // A sanitizer keeps freed memory for a while.
-  if (before.heap > 0) {
-    EXPECT_LT(growth[1], 1 << 20);
-  }
+  EXPECT_LT(growth[1], 1 << 20);
 }
 
 RUN_IN_ALL_PLACEMENTS(Soak);

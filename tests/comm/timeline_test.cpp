@@ -58,6 +58,9 @@ TEST_F(Timeline, HasAllRanksATrackForEachStreamAndNamesAsText) {
     side.synchronize();
   });
   if (world_rank() != 0) return;
+  // A GPU's warm-up is there too.
+  std::erase_if(spans["all_reduce"],
+                [](const auto& span) { return span.event["args"]["call"] == 0; });
   const auto ranks = static_cast<std::size_t>(world_size());
   ASSERT_EQ(spans["all_reduce"].size(), ranks);
   ASSERT_EQ(spans[name].size(), ranks);
