@@ -135,13 +135,13 @@ TEST_F(Launches, WaitingForAnotherStreamHidesNoRace) {
 TEST_F(Launches, RanksThatDisagreeAreCaught) {
   NEEDS_RANKS(size == 2);
   using Call = std::function<void(const Group&, const Buffer&)>;
-  const auto finding_for = [&](const Call& odd_call) {
+  const auto finding_for = [&](const Call& odd_call, ErrorCode code = ErrorCode::mismatch) {
     const sim::Findings findings;
     const Context context(MPI_COMM_WORLD, on_tested_device());
     const Group world = context.world();
     const Buffer symmetric = world.allocate(16, DType::f32, {.symmetric = true});
     const View usual = symmetric.view().slice(0, 8);
-    EXPECT_TRUE(fails(ErrorCode::nccl, {"was pending when NCCL failed"}, [&] {
+    EXPECT_TRUE(fails(code, {"was pending when NCCL failed"}, [&] {
       rank == 0 ? world.all_reduce(usual, usual) : odd_call(world, symmetric);
     }));
     // The rank that sees it first may be gone before the other looks.
@@ -163,7 +163,9 @@ TEST_F(Launches, RanksThatDisagreeAreCaught) {
   const std::string disagree = "ranks disagree";
   EXPECT_TRUE(mentions(finding_for(sum_of(0, 9, DType::f32)), {disagree, "8 f32", "9 f32"}));
   EXPECT_TRUE(mentions(finding_for(sum_of(0, 8, DType::i32)), {disagree, "8 f32", "8 i32"}));
-  EXPECT_TRUE(mentions(finding_for(sum_of(4, 8, DType::f32)), {disagree, "+ 0", "+ 16"}));
+  // meshard does not compare places in a buffer.
+  EXPECT_TRUE(
+      mentions(finding_for(sum_of(4, 8, DType::f32), ErrorCode::nccl), {disagree, "+ 0", "+ 16"}));
   EXPECT_TRUE(mentions(finding_for(gather), {disagree, "ncclAllReduce", "ncclAllGather"}));
 }
 
