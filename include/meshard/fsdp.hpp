@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <memory>
+#include <source_location>
 #include <span>
 #include <string>
 #include <vector>
@@ -60,12 +61,13 @@ class Fsdp final : public Stateful {
 
   /// Ends a backward phase. With GradSync::all, what follows sees the gradients of this phase and
   /// those before in the shards. One that no pass touched counts as zero. They add up until zeroed.
-  void finish_backward();
+  void finish_backward(std::source_location caller = std::source_location::current());
 
   /// Returns the norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
   /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
   /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
-  GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {});
+  GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {},
+                          std::source_location caller = std::source_location::current());
 
   /// Also drops gradients that are unreduced, or incomplete.
   void zero_grad();
@@ -92,11 +94,13 @@ class Fsdp final : public Stateful {
 
 /// Fsdp::clip_grad_norm by the norm of several models' gradients together. They share a stream.
 GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
-                        const ClipOptions& options = {});
+                        const ClipOptions& options = {},
+                        std::source_location caller = std::source_location::current());
 
 inline GradNorm clip_grad_norm(std::initializer_list<Fsdp*> models, double max_norm,
-                               const ClipOptions& options = {}) {
-  return clip_grad_norm(std::span(models.begin(), models.size()), max_norm, options);
+                               const ClipOptions& options = {},
+                               std::source_location caller = std::source_location::current()) {
+  return clip_grad_norm(std::span(models.begin(), models.size()), max_norm, options, caller);
 }
 
 }  // namespace meshard

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <source_location>
 #include <vector>
 
 #include "meshard/fsdp.hpp"
@@ -37,7 +38,7 @@ class LossScaler final : public Stateful {
   bool update(const GradNorm& norm);
 
   /// The same for a step that does not clip. It measures the norm.
-  bool update();
+  bool update(std::source_location caller = std::source_location::current());
 
   /// "loss_scaler.scale" and "loss_scaler.good_steps". Between steps.
   [[nodiscard]] std::vector<StateEntry> state_entries() override;

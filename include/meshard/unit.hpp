@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <source_location>
 #include <string>
 #include <utility>
 
@@ -34,7 +35,7 @@ class Pass {
 
  private:
   friend class Unit;
-  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward);
+  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, std::source_location caller);
   void finish();
   [[nodiscard]] int checked(const Param& param, bool for_grad) const;
 
@@ -47,6 +48,8 @@ class Pass {
 /// Parameters that are gathered, and whose gradients are reduced, together: usually one layer.
 /// Copies name the same unit.
 class Unit {
+  using Caller = std::source_location;
+
  public:
   Unit() = default;
 
@@ -65,20 +68,20 @@ class Unit {
   /// passes in the same order. No backward pass has to follow. Passes may nest, as far as there is
   /// memory to keep them all gathered.
   template <class Body>
-  void forward(Body&& body) const {
-    run(/*backward=*/false, std::forward<Body>(body));
+  void forward(Body&& body, Caller caller = Caller::current()) const {
+    run(/*backward=*/false, std::forward<Body>(body), caller);
   }
 
   /// The same, and then starts to average the gradients and add them to the shards' gradients.
   /// If `body` throws, they are incomplete, and the model refuses all but Fsdp::zero_grad.
   template <class Body>
-  void backward(Body&& body) const {
-    run(/*backward=*/true, std::forward<Body>(body));
+  void backward(Body&& body, Caller caller = Caller::current()) const {
+    run(/*backward=*/true, std::forward<Body>(body), caller);
   }
 
   /// Collective. Starts to gather the unit, and holds that copy for passes and Param::gathered
   /// until release(), or until Fsdp::invalidate forgets it.
-  void gather() const;
+  void gather(Caller caller = Caller::current()) const;
 
   /// Collective, outside the unit's passes. Forgets its gathered copy, whether held or not.
   void release() const;
@@ -88,8 +91,8 @@ class Unit {
   Unit(std::shared_ptr<detail::Model> model, int index) : model_(std::move(model)), index_(index) {}
 
   template <class Body>
-  void run(bool backward, Body&& body) const {
-    Pass pass(model_, index_, backward);
+  void run(bool backward, Body&& body, Caller caller) const {
+    Pass pass(model_, index_, backward, caller);
     std::forward<Body>(body)(std::as_const(pass));
     pass.finish();
   }

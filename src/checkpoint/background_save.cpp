@@ -104,10 +104,8 @@ void BackgroundSave::finish() {
     end_together();
     work_.reset();
   } catch (...) {
-    const Error cause = current_error();
-    const Error& error = failure_.emplace(
-        cause.code(),
-        fmt::format("the asynchronous save to {} failed: {}", work_->job.path, cause.what()));
+    const Error& error = failure_.emplace(prefixed(
+        fmt::format("the asynchronous save to {} failed", work_->job.path), current_error()));
     abandon();
     throw Error(error);
   }

@@ -22,7 +22,7 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
           [](const std::string& /*section*/, Stateful& owner) { owner.after_load(); });
     });
   } catch (const Error& error) {
-    fail(error.code(), "{}; the state {}", error.what(), verdict);
+    throw suffixed(error, fmt::format("the state {}", verdict));
   }
 }
 

@@ -88,7 +88,7 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
   } catch (...) {
     const Error cause = current_error();
     if (draft) draft->discard();
-    fail(cause.code(), "the save to {} failed: {}", path.string(), cause.what());
+    throw prefixed(fmt::format("the save to {} failed", path.string()), cause);
   }
 }
 

@@ -10,32 +10,36 @@
 namespace meshard::detail {
 namespace {
 
-std::string describe_side(const Disagreement::Side& side,
-                          const Disagreement::FileNames& file_named) {
+bool has_listed_counts(const Signature& signature) {
+  return signature.collective == Collective::all_gather_v ||
+         signature.collective == Collective::reduce_scatter_v;
+}
+
+std::string describe_side(const Disagreement::Side& side, const Disagreement::Names& named) {
   const Signature& signature = side.signature;
   std::string text = fmt::format("rank {} calls {}", side.rank, describe(signature));
+  if (named && signature.subject != 0 && !has_listed_counts(signature)) {
+    const std::string subject = named(key_of_subject(signature));
+    if (!subject.empty()) text += " for " + subject;
+  }
   if (signature.line == 0) return text;
-  const std::string file = file_named ? file_named(signature.file) : "";
+  const std::string file = named ? named(key_of_file(signature)) : "";
   return fmt::format("{} ({}{})", text, file.empty() ? "line " : file + ":", signature.line);
 }
 
 std::string_view hint_for(const Signature& first, const Signature& second) {
   if (first.matches(second)) return "; they ask for different orders of summation";
   if (first.subject == second.subject || first.collective != second.collective) return "";
-  if (first.collective == Collective::all_gather_v ||
-      first.collective == Collective::reduce_scatter_v) {
-    return "; their lists of counts differ";
-  }
+  if (has_listed_counts(first)) return "; their lists of counts differ";
   return "; they are at different places in a model, or divide or clip differently; they must run "
          "its passes in one order";
 }
 
 std::string describe_sides(std::uint64_t number, const Disagreement::Side& first,
-                           const Disagreement::Side& second,
-                           const Disagreement::FileNames& file_named) {
+                           const Disagreement::Side& second, const Disagreement::Names& named) {
   return fmt::format("the ranks disagree{}: {}, but {}{}",
                      number != 0 ? fmt::format(" on call {}", number) : "",
-                     describe_side(first, file_named), describe_side(second, file_named),
+                     describe_side(first, named), describe_side(second, named),
                      hint_for(first.signature, second.signature));
 }
 
@@ -138,8 +142,8 @@ Disagreement::Disagreement(std::uint64_t number, const Side& first, const Side& 
       first_(first),
       second_(second) {}
 
-std::string Disagreement::describe(const FileNames& file_named) const {
-  return describe_sides(number_, first_, second_, file_named);
+std::string Disagreement::describe(const Names& named) const {
+  return describe_sides(number_, first_, second_, named);
 }
 
 void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,

@@ -149,6 +149,13 @@ std::string describe(const Signature& signature);
 /// Without its folders.
 std::string_view file_of(const std::source_location& caller);
 
+/// Stands for a name of which a signature has only the hash.
+using NameKey = std::uint64_t;
+inline NameKey key_of_file(const Signature& signature) { return signature.file; }
+inline NameKey key_of_subject(const Signature& signature) {
+  return (NameKey{1} << 32) | signature.subject;
+}
+
 /// The error for two ranks whose signatures differ.
 class Disagreement : public Error {
  public:
@@ -157,12 +164,12 @@ class Disagreement : public Error {
     Signature signature;
   };
 
-  /// Gives the name of the source file with that hash, or nothing.
-  using FileNames = std::function<std::string(std::uint16_t hash)>;
+  /// Gives the name with that key, or nothing.
+  using Names = std::function<std::string(NameKey key)>;
 
   Disagreement(std::uint64_t number, const Side& first, const Side& second);
 
-  [[nodiscard]] std::string describe(const FileNames& file_named) const;
+  [[nodiscard]] std::string describe(const Names& named) const;
 
  private:
   std::uint64_t number_;

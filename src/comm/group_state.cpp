@@ -50,7 +50,7 @@ void GroupState::check_usable() const {
 
 SetupChannel& GroupState::setup() {
   check_usable();
-  if (stands_refused_) withdraw_refusal();
+  withdraw_refusal();
   return setup_;
 }
 
@@ -154,13 +154,15 @@ void GroupState::refuse_call(Call& call, const Error& error) {
 }
 
 void GroupState::announce_refusal(const Error& error, bool pairwise) {
-  if (runtime_.has_ended() || std::exchange(stands_refused_, true)) return;
-  runtime_.watch().announce_refusal(scope_, pairwise, error.what());
+  if (runtime_.has_ended()) return;
+  stands_refused_ = true;
+  runtime_.watch().announce_refusal(
+      scope_, pairwise ? Refusals::Reach::messages : Refusals::Reach::collectives, error.what());
 }
 
 void GroupState::withdraw_refusal() {
-  stands_refused_ = false;
-  runtime_.watch().withdraw_refusal(scope_);
+  if (std::exchange(stands_refused_, false) && !runtime_.has_ended())
+    runtime_.watch().withdraw_refusal(scope_);
 }
 
 std::uint16_t GroupState::hash_of_file(const std::source_location& caller) {
@@ -179,7 +181,7 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
   } catch (const Error& error) {
     refuse_call(call, error);
   }
-  if (stands_refused_) withdraw_refusal();
+  withdraw_refusal();
   const Device device = call.input.device();
   call.sign(members_.size());
   call.signature.file = hash_of_file(call.caller);

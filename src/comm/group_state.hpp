@@ -52,6 +52,8 @@ class GroupState {
 
   /// Tells the members, who may be waiting, that this rank's call was refused.
   void announce_refusal(const Error& error, bool pairwise = false);
+  /// Any later call on the group does this.
+  void withdraw_refusal();
 
   /// Makes room for this many pending calls with uneven slices, on host streams.
   void reserve_uneven(std::size_t calls) { enqueued_starts_.reserve(calls); }
@@ -76,7 +78,6 @@ class GroupState {
   void check_usable() const;
   DeviceStream& check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts);
   [[noreturn]] void refuse_call(Call& call, const Error& error);
-  void withdraw_refusal();
   void launch_on_gpu(const Call& call, DeviceStream& stream);
   std::uint16_t hash_of_file(const std::source_location& caller);
   void balance(const Call& call);

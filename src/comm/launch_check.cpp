@@ -6,8 +6,6 @@
 namespace meshard::detail {
 namespace {
 
-constexpr std::string_view kCheckingALaunch = "checking a call of the GPU";
-
 std::string_view bytes_of(const Signature& signature) {
   return {reinterpret_cast<const char*>(&signature), sizeof(signature)};
 }

@@ -211,7 +211,18 @@ void Runtime::retire(std::shared_ptr<void> owner) {
   if (!ended_) retired_.push_back(std::move(owner));
 }
 
+bool Runtime::may_wait_in_vain() {
+  if (ended_) return false;
+  {
+    const Engine::Visit visit(engine());
+    if (engine().idle()) return false;
+  }
+  const std::lock_guard lock(groups_mutex_);
+  return failure() != nullptr;
+}
+
 void Runtime::release_retired() {
+  if (may_wait_in_vain()) return;
   const std::lock_guard lock(retired_mutex_);
   retired_.clear();
 }
@@ -225,7 +236,6 @@ const Error* Runtime::failure() const {
 }
 
 void Runtime::drain() {
-  // After a failure, the peers of what is pending may never come.
   {
     Deadline patience(kPatienceAfterFailure);
     Engine::Visit visit(engine());
@@ -262,6 +272,12 @@ void Runtime::finish() {
     finish_with_all();
   });
   none_failed_ = none_failed_ && all_finished_;
+  if (all_finished_) return;
+  // Or a rank that comes later would wait for this one until its deadline.
+  keep_failure_of([this] {
+    watch_.announce_refusal(bootstrap_->waiter().scope(), Refusals::Reach::everything,
+                            first_line(failure()->what()));
+  });
 }
 
 void Runtime::finish_with_all() {

@@ -68,12 +68,12 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   MPI_Comm keep(MPI_Comm comm);
 
   /// The handle for an owner of pending work, who keeps the runtime alive and whose destructor
-  /// waits. If an exception unwinds the last copy, the runtime takes the owner over, until
-  /// release_retired or the end.
+  /// waits. If an exception unwinds the last copy, or a group has failed, the runtime takes the
+  /// owner over, until release_retired or the end.
   template <class Owner>
   std::shared_ptr<Owner> handle_that_retires(std::shared_ptr<Owner> owner) {
     return {owner.get(), [this, owner](Owner* /*same*/) mutable {
-              if (std::uncaught_exceptions() > 0) retire(owner);
+              if (std::uncaught_exceptions() > 0 || may_wait_in_vain()) retire(owner);
               owner.reset();
             }};
   }
@@ -96,6 +96,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   void check_progress_mode() const;
   void watch_finalize();
   void retire(std::shared_ptr<void> owner);
+  /// After a failure, the peers of pending work may never come.
+  bool may_wait_in_vain();
   void drain();
   void finish();
   void finish_with_all();

@@ -9,6 +9,12 @@ Error prefixed(std::string_view prefix, const Error& error) {
           std::string(error.flight_record())};
 }
 
+Error suffixed(const Error& error, std::string_view suffix) {
+  std::string message = error.what();
+  message.insert(first_line(message).size(), fmt::format("; {}", suffix));
+  return {error.code(), message, std::string(error.flight_record())};
+}
+
 Error current_error() {
   try {
     throw;

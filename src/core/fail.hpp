@@ -21,6 +21,9 @@ template <class... Args>
 /// The same error, whose message now starts with `prefix` and a colon.
 Error prefixed(std::string_view prefix, const Error& error);
 
+/// The same error, whose first line now ends with a semicolon and `suffix`.
+Error suffixed(const Error& error, std::string_view suffix);
+
 /// What an error says, without the tables that may follow.
 inline std::string_view first_line(std::string_view message) {
   return message.substr(0, message.find('\n'));

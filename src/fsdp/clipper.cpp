@@ -53,7 +53,8 @@ std::uint64_t Clipper::combine(GroupState& group, double max_norm) {
                 .output = total(),
                 .op = kind_ == Norm::two ? Op::sum : Op::max,
                 .divisor = max_norm,
-                .subject = "the gradient norm"},
+                .subject = "the gradient norm",
+                .caller = shards_.caller},
                &compute);
   const std::size_t place = measured_ % GradNorm::kKept;
   shards_.kernels.cast(compute, total(), measures_->view().slice(place, 1));

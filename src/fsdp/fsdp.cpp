@@ -31,10 +31,10 @@ const DistTensor& Fsdp::buffer(const std::string& name) const {
 
 void Fsdp::build() { Access::state(*this).build(); }
 
-void Fsdp::finish_backward() {
+void Fsdp::finish_backward(std::source_location caller) {
   detail::Model& model = Access::state(*this);
   const detail::Traced range(model.trace(), "Fsdp::finish_backward");
-  model.finish_backward();
+  model.collectively(caller, [&] { model.finish_backward(); });
 }
 
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
@@ -61,8 +61,9 @@ void Fsdp::set_grad_divisor(double divisor) {
   Access::state(*this).between_steps("Fsdp::set_grad_divisor").reducer.sums().divisor = divisor;
 }
 
-GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options) {
-  return meshard::clip_grad_norm({this}, max_norm, options);
+GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options,
+                              std::source_location caller) {
+  return meshard::clip_grad_norm({this}, max_norm, options, caller);
 }
 
 std::vector<Param> Fsdp::params() const {

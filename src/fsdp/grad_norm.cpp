@@ -23,11 +23,8 @@ void check_ranks(Model& model, const GroupState& own, const GroupState& group, b
       describe_ranks(ranks), describe_ranks(model.mesh().ranks()));
 }
 
-}  // namespace
-
-GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm,
-                     const ClipOptions& options) {
-  if (count == 0) refuse("clip_grad_norm needs at least one model");
+GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_norm,
+                       const ClipOptions& options) {
   if (!(max_norm > 0)) refuse("the gradients' max_norm is {}, but must be above 0", max_norm);
   if (options.norm > Norm::max) refuse("the kind of norm is unknown");
   const auto parts = [&](std::size_t index) -> Model::Built& {
@@ -55,16 +52,25 @@ GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm
   return norm;
 }
 
+}  // namespace
+
+GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm,
+                     const ClipOptions& options, std::source_location caller) {
+  if (count == 0) refuse("clip_grad_norm needs at least one model");
+  return model_at(0)->collectively(
+      caller, [&] { return clip_together(count, model_at, max_norm, options); });
+}
+
 }  // namespace detail
 
-GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
-                        const ClipOptions& options) {
+GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm, const ClipOptions& options,
+                        std::source_location caller) {
   const auto model_at = [&](std::size_t index) -> const std::shared_ptr<detail::Model>& {
     if (models[index] == nullptr) detail::refuse("clip_grad_norm has a null model");
     static_cast<void>(detail::Access::state(*models[index]));
     return detail::Access::pointer(*models[index]);
   };
-  return detail::clip_models(models.size(), model_at, max_norm, options);
+  return detail::clip_models(models.size(), model_at, max_norm, options, caller);
 }
 
 double GradNorm::get() const {

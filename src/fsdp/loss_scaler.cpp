@@ -96,11 +96,11 @@ LossScaler::~LossScaler() = default;
 
 double LossScaler::scale() const { return Access::state(*this).scale; }
 
-bool LossScaler::update() {
+bool LossScaler::update(std::source_location caller) {
   const auto& models = Access::state(*this).models;
-  return update(detail::clip_models(models.size(),
-                                    [&](std::size_t index) -> const auto& { return models[index]; },
-                                    HUGE_VAL, {.norm = Norm::max}));
+  return update(detail::clip_models(
+      models.size(), [&](std::size_t index) -> const auto& { return models[index]; }, HUGE_VAL,
+      {.norm = Norm::max}, caller));
 }
 
 bool LossScaler::update(const GradNorm& norm) {

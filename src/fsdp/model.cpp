@@ -107,6 +107,18 @@ void Model::build() {
   }
 }
 
+void Model::begin_collective_call(std::source_location caller) {
+  if (!built_) return;
+  built_->shards.caller = caller;
+  for (GroupState* group : built_->shards.groups) group->withdraw_refusal();
+}
+
+void Model::announce_if_refused(const Error& error) {
+  if (!built_ || (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::misuse))
+    return;
+  for (GroupState* group : built_->shards.groups) group->announce_refusal(error);
+}
+
 void Model::begin_pass(int unit, bool backward) {
   Built& parts = running(backward ? "Unit::backward" : "Unit::forward");
   parts.gatherer.begin_pass(unit, backward);
@@ -121,14 +133,15 @@ void Model::begin_pass(int unit, bool backward) {
     note_new_gradients();
   }
   // From here, so that a gap in the timeline is time spent waiting for the parameters.
-  passes_.push_back(
-      {unit, backward,
-       trace().open(backward ? "backward" : "forward", blueprint_.units()[unit].name)});
+  passes_.push_back({unit, backward,
+                     trace().open(backward ? "backward" : "forward", blueprint_.units()[unit].name),
+                     parts.shards.caller});
 }
 
 // If this throws, the pass is still open, and is dropped.
 void Model::end_pass() {
-  const auto [unit, backward, range] = passes_.back();
+  const auto [unit, backward, range, caller] = passes_.back();
+  built_->shards.caller = caller;
   // The reduction would be captured.
   built_->shards.compute.refuse_capture("the end of a pass");
   if (backward && !spoilt_by_) built_->reducer.after_pass(unit);
@@ -138,7 +151,7 @@ void Model::end_pass() {
 }
 
 void Model::drop_pass() noexcept {
-  const auto [unit, backward, range] = passes_.back();
+  const auto [unit, backward, range, caller] = passes_.back();
   if (backward && !spoilt_by_) spoilt_by_ = unit;
   built_->gatherer.schedule.end_pass(unit, backward);
   passes_.pop_back();

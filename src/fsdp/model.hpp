@@ -47,6 +47,18 @@ class Model : public std::enable_shared_from_this<Model> {
 
   void build();
 
+  /// Runs a call that all ranks make. If it is refused here, those that wait for this rank hear so.
+  template <class Body>
+  auto collectively(std::source_location caller, const Body& body) {
+    begin_collective_call(caller);
+    try {
+      return body();
+    } catch (const Error& error) {
+      announce_if_refused(error);
+      throw;
+    }
+  }
+
   void begin_pass(int unit, bool backward);
   void end_pass();
   /// The pass's body threw. Does not communicate.
@@ -93,9 +105,12 @@ class Model : public std::enable_shared_from_this<Model> {
     int unit = 0;
     bool backward = false;
     Trace::OpenRange range;
+    std::source_location caller;
   };
 
   Built& running(std::string_view call);
+  void begin_collective_call(std::source_location caller);
+  void announce_if_refused(const Error& error);
   void note_new_gradients();
   void give_gradients(int bucket);
   [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }

@@ -40,6 +40,12 @@ struct Optimizer<Options>::State {
     provide_moments();
   }
 
+  static std::unique_ptr<State> make(const std::shared_ptr<detail::Model>& model,
+                                     const std::vector<Param>& params, const Options& options) {
+    return detail::model_of(model).collectively(
+        {}, [&] { return std::make_unique<State>(model, params, options); });
+  }
+
   [[nodiscard]] bool trains(const Entry& entry) const {
     return shards.blueprint.params()[entry.param].trainable;
   }
@@ -94,12 +100,12 @@ struct Optimizer<Options>::State {
 
 template <class Options>
 Optimizer<Options>::Optimizer(Fsdp& model, const Options& options)
-    : state_(std::make_unique<State>(Access::pointer(model), model.params(), options)) {}
+    : state_(State::make(Access::pointer(model), model.params(), options)) {}
 
 template <class Options>
 Optimizer<Options>::Optimizer(const std::vector<Param>& params, const Options& options) {
   if (params.empty()) detail::refuse("an optimizer's list of parameters is empty");
-  state_ = std::make_unique<State>(ParamAccess::model(params[0]), params, options);
+  state_ = State::make(ParamAccess::model(params[0]), params, options);
 }
 
 template <class Options>

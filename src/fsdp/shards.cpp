@@ -15,8 +15,10 @@ Shards::Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, Device
   for (const Plan::Lane& lane : plan.lanes) lanes.push_back(&group_along(mesh, lane.axes));
   for (std::size_t index = 0; index < buckets.size(); ++index) {
     const Axes& axes = plan.buckets[index].sum_axes;
-    if (!axes.empty()) buckets[index].replicas = &group_along(mesh, axes);
+    if (!axes.empty()) groups.insert(buckets[index].replicas = &group_along(mesh, axes));
   }
+  groups.insert(lanes.begin(), lanes.end());
+  groups.insert(&everyone);
   // One rank may be out of memory alone, and the others must not wait for it.
   everyone.setup().all_or_none("allocating shards", [&] {
     for (std::size_t index = 0; index < buckets.size(); ++index) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <source_location>
 #include <vector>
 
 #include "comm/runtime.hpp"
@@ -48,6 +50,10 @@ struct Shards {
   const kernels::Launcher& kernels;
   std::vector<GroupState*> lanes;
   std::vector<Bucket> buckets;
+  /// All of those groups, each once.
+  std::set<GroupState*> groups;
+  /// The application's latest call, for which collectives are made.
+  std::source_location caller{};
 };
 
 inline std::size_t bytes_in(const std::shared_ptr<Allocation>& memory) {

@@ -31,13 +31,15 @@ struct Slot {
 class SideStream {
  public:
   SideStream(const Shards& shards, const std::string& name)
-      : before_(shards.device.make_event()),
+      : caller_(shards.caller),
+        before_(shards.device.make_event()),
         stream_(shards.device.make_stream(name, Priority::high)) {
     // Two waits and a call for each bucket, and as many again for a unit's second use.
     stream_->reserve(6 * (shards.plan.buckets.size() + 1));
   }
 
   void launch(GroupState& group, Call&& call, DeviceStream& after, Slot& slot) {
+    call.caller = caller_;
     after.record(*before_);
     stream_->wait(*before_);
     group.submit(std::move(call), stream_.get());
@@ -48,6 +50,7 @@ class SideStream {
   [[nodiscard]] DeviceStream& stream() const { return *stream_; }
 
  private:
+  const std::source_location& caller_;
   std::shared_ptr<DeviceEvent> before_;
   std::shared_ptr<DeviceStream> stream_;
 };

@@ -7,9 +7,10 @@ namespace meshard {
 using detail::model_of;
 using detail::ParamAccess;
 
-Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward)
+Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward,
+           std::source_location caller)
     : model_(std::move(model)), unit_(unit), backward_(backward) {
-  model_of(model_).begin_pass(unit, backward);
+  model_of(model_).collectively(caller, [&] { model_->begin_pass(unit, backward); });
 }
 
 Pass::~Pass() {
@@ -74,7 +75,10 @@ void Unit::uses(const Param& param, const std::string& name) const {
   model_->before_build("Unit::uses").tie(index_, index, name);
 }
 
-void Unit::gather() const { model_of(model_).hold(index_); }
+void Unit::gather(Caller caller) const {
+  model_of(model_).collectively(caller, [&] { model_->hold(index_); });
+}
+
 void Unit::release() const { model_of(model_).release(index_); }
 
 }  // namespace meshard

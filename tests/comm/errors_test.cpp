@@ -122,6 +122,18 @@ TEST_F(Refusals, OnOneRankSpareTheOthersTheDeadline) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+TEST_F(Refusals, OnAllRanksAndThenOnOneSpareThemToo) {
+  NEEDS_RANKS(size == 2);
+  std::vector<float> values(8);
+  const auto call = [&](std::size_t count) {
+    world.all_reduce(values, View(values).slice(0, count));
+  };
+  EXPECT_TRUE(refused({"holds 6"}, [&] { call(6); }));
+  EXPECT_TRUE(rank == 1 ? refused({"holds 7"}, [&] { call(7); })
+                        : fails(ErrorCode::peer_failed, {"rank 1 ", "holds 7"}, [&] { call(8); }));
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 TEST_F(Refusals, OnOneRankHarmNoOneIfItTriesAgain) {
   std::vector<int> values(8, 1);
   if (rank == size - 1) {

@@ -130,6 +130,37 @@ TEST(Deadlines, OneThatWasHandledLetsTheJobEndInGoodOrder) {
   EXPECT_TRUE(mentions(outcome.out, {"allocate on group \"world\"", "ranks 1-2 (host "}));
 }
 
+TEST(Deadlines, TheReportFollowsWhoWaitsForWhom) {
+  const auto on_four = [](const char* name) {
+    return launch(4, {SCENARIOS, name}, {"MESHARD_TIMEOUT=2"});
+  };
+  EXPECT_TRUE(
+      ends_in_one_error(on_four("deadlock_beside_a_busy_rank"), {"ranks 2-3 wait for each other"}));
+  EXPECT_TRUE(
+      ends_in_one_error(on_four("wait_for_one_who_waits"), {"the likely cause: rank 3 (host "}));
+}
+
+TEST(Deadlines, OfALoadKeepTheRecordAndTheVerdict) {
+  const Outcome outcome = scenario("absent_from_a_load", {"MESHARD_TIMEOUT=2"});
+  EXPECT_TRUE(ends_in_one_error(outcome, {"rank 2 (host ", "the state was not touched"}));
+  EXPECT_TRUE(mentions(outcome.out, {"operations of rank 0"}));
+}
+
+// With the default deadline, these would outlast their launch.
+TEST(AfterAFailure, NoOneWaitsForTheDeadline) {
+  EXPECT_TRUE(ends_in_one_error(scenario("clip_refused_on_one_rank"),
+                                {"rank 2 (host ", "was refused", "max_norm is -1"}));
+  EXPECT_TRUE(ends_in_one_error(scenario("destroy_a_busy_model_after_a_failure"), {"of 9 f32"}));
+  EXPECT_TRUE(mentions(scenario("leave_after_a_failure").out,
+                       {"has ended its context after an error", "the ranks disagree"}));
+}
+
+TEST(OneError, ForPassesNamesBothUnitsAndLines) {
+  EXPECT_TRUE(
+      ends_in_one_error(scenario("passes_in_another_order"),
+                        {"for unit \"a\" (scenarios.cpp:", "for unit \"b\" (scenarios.cpp:"}));
+}
+
 /// The parameter is MESHARD_PRETEND_NODES.
 class OnNodes : public testing::TestWithParam<const char*> {
  protected:

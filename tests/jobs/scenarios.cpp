@@ -182,6 +182,94 @@ Programs quiet_programs() {
   };
 }
 
+struct TwoUnits {
+  explicit TwoUnits(const ms::Context& context) : model(ms::Mesh(context, {{"dp", ms::kRest}})) {
+    for (const ms::Unit& unit : units) std::ignore = unit.add("w", {1000});
+    model.build();
+  }
+
+  ms::Fsdp model;
+  std::array<ms::Unit, 2> units = {model.add_unit("a"), model.add_unit("b")};
+};
+
+void ignore_errors(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const ms::Error&) {  // NOLINT(bugprone-empty-catch): as a careless program does.
+  }
+}
+
+/// Their faults lie further from the call that waits.
+Programs entangled_programs() {
+  return {
+      {"deadlock_beside_a_busy_rank",
+       [](ms::Context& context) {
+         int value = 0;
+         if (context.rank() == 0) stay_away();
+         context.world().recv({&value, 1}, context.rank() == 3 ? 2 : 3);
+       }},
+      {"wait_for_one_who_waits",
+       [](ms::Context& context) {
+         int value = 0;
+         if (context.rank() >= 2) stay_away();
+         // So that rank 0 is the first to time out.
+         if (context.rank() == 1) std::this_thread::sleep_for(std::chrono::seconds(1));
+         context.world().recv({&value, 1}, context.rank() == 0 ? 1 : 3);
+       }},
+      {"passes_in_another_order",
+       [](ms::Context& context) {
+         const TwoUnits made(context);
+         made.units.at(is_last(context) ? 1 : 0).forward([](const ms::Pass& /*pass*/) {});
+       }},
+      {"clip_refused_on_one_rank",
+       [](ms::Context& context) {
+         TwoUnits made(context);
+         if (!is_last(context)) std::ignore = made.model.clip_grad_norm(1).get();
+         ignore_errors([&] { made.model.clip_grad_norm(-1); });
+         stay_away();
+       }},
+      {"destroy_a_busy_model_after_a_failure",
+       [](ms::Context& context) {
+         const TwoUnits made(context);
+         if (context.rank() == 0) made.units[0].gather();
+         ignore_errors([&] { reduce_on_a_stream(context, is_last(context) ? 9 : 8); });
+       }},
+      {"absent_from_a_load",
+       [](ms::Context& context) {
+         if (is_last(context)) stay_away();
+         try {
+           ms::load(ms::StateDict(context.world()), "nowhere");
+         } catch (const ms::Error& error) {
+           fmt::print("{}", error.flight_record());
+           throw;
+         }
+       }},
+  };
+}
+
+/// Ranks 1 and 2 fail on a group of their own, and have left when rank 0 comes to the end.
+void leave_after_a_failure(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  {
+    ms::Context context(MPI_COMM_WORLD);
+    const ms::Mesh pair(context, {{"pair", 2}}, {{1, 2}});
+    std::vector<float> values(context.rank());
+    if (context.rank() != 0) ignore_errors([&] { pair.group("pair").all_reduce(values, values); });
+    if (context.rank() == 0) {
+      MPI_Barrier(MPI_COMM_WORLD);
+      try {
+        context.close();
+      } catch (const ms::Error& error) {
+        fmt::print("{}\n", error.what());
+      }
+      MPI_Finalize();
+      return;
+    }
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Finalize();
+}
+
 void outlive_mpi(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const ms::Context context(MPI_COMM_WORLD);
@@ -238,11 +326,14 @@ int main(int argc, char** argv) {
     own_mpi(argc, argv);
   } else if (name == "survive_a_timeout") {
     survive_a_timeout(argc, argv);
+  } else if (name == "leave_after_a_failure") {
+    leave_after_a_failure(argc, argv);
   } else if (name == "before_mpi") {
     before_mpi();
   } else {
     Programs all = programs();
     all.merge(quiet_programs());
+    all.merge(entangled_programs());
     return ms::run(argc, argv, all.at(name), {.device = ms::test::tested_device()});
   }
   return 0;

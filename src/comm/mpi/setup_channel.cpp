@@ -166,16 +166,19 @@ void SetupChannel::agree(std::string_view what, const std::string& description) 
 void SetupChannel::all_or_none(std::string_view what, const std::function<void()>& step) {
   std::uint64_t status = 0;
   std::string message;
+  std::string record;
   try {
     step();
   } catch (...) {
     const Error error = current_error();
     status = 1 + static_cast<std::uint64_t>(error.code());
     message = error.what();
+    record = error.flight_record();
   }
   const std::vector<std::uint64_t> all = gather(what, status);
   if (const auto root = first_member_where(all, [](std::uint64_t each) { return each != 0; })) {
-    throw Error(static_cast<ErrorCode>(all[*root] - 1), broadcast(what, message, *root));
+    throw Error(static_cast<ErrorCode>(all[*root] - 1), broadcast(what, message, *root),
+                std::move(record));
   }
 }
 

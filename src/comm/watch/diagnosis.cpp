@@ -22,13 +22,14 @@ struct Party {
 };
 
 /// The likeliest causes first: by kind, and then the few before the many.
-std::vector<Party> parties_of(const Roll& roll, int size) {
+std::vector<Party> parties_of(const Roll& roll, const RankSet& among) {
   std::vector<Party> parties;
-  if (const RankSet silent = RankSet::below(size) - roll.heard(); !silent.empty()) {
+  if (const RankSet silent = among - roll.heard(); !silent.empty()) {
     parties.push_back({silent, "gave no answer, so it is stopped, dead or busy outside meshard"});
   }
   for (const auto& [fact, ranks] : roll.facts()) {
-    if (fact.is_whereabouts()) parties.push_back({ranks, fact.text, fact.kind});
+    if (fact.is_whereabouts() && !(ranks & among).empty())
+      parties.push_back({ranks & among, fact.text, fact.kind});
   }
   std::ranges::stable_sort(
       parties, {}, [](const Party& party) { return std::pair(party.kind, party.ranks.size()); });
@@ -88,31 +89,47 @@ std::string describe_absence(const Inquiry& inquiry, const RankSet& missing,
   return text + inquiry.within;
 }
 
-std::string name_the_cause(const std::vector<Party>& parties, const Inquiry& inquiry,
-                           const RankSet& missing, const Topology& topology) {
-  const auto among = std::ranges::find_if(
-      parties, [&](const Party& party) { return !(party.ranks & missing).empty(); });
-  std::string text;
-  if (among != parties.end()) {
-    const Party part{among->ranks & missing, among->text};
-    if (part.ranks != missing) {
-      text = "; " + sentence(part, topology);
-    } else {
-      text = fmt::format("; {} {}", missing.size() > 1 ? "each" : "it", part.text);
+/// The missing ranks, those that they wait for, and so on.
+RankSet follow_the_chain(const Roll& roll, const RankSet& missing) {
+  RankSet reached = missing;
+  for (RankSet before; before != reached;) {
+    before = reached;
+    for (const auto& [fact, waiting] : roll.facts()) {
+      if (fact.kind != Fact::Kind::awaits || (waiting & reached).empty()) continue;
+      reached = reached | (fact.awaited() - waiting);
     }
-    if (!among->kind && inquiry.last_with_all) {
-      text += fmt::format("; it last took part in call {}, {}", inquiry.last_with_all->number,
-                          describe_call(*inquiry.last_with_all));
-    }
-    if (!among->waits()) return text;
   }
-  // Those that are missing wait themselves, so the cause lies further on.
-  const Party& first = parties.front();
-  if (!first.waits())
-    return fmt::format("{}; the likely cause: {}", text, sentence(first, topology));
-  if (parties.size() == 1) return text;
-  return fmt::format("{}; the ranks wait for each other, and the odd one out is {}", text,
-                     describe_with_hosts(first.ranks, topology));
+  return reached;
+}
+
+/// Those that are missing wait themselves, so the cause lies further on.
+std::string name_the_far_cause(const Roll& roll, const RankSet& missing, const Topology& topology,
+                               int size) {
+  const bool is_known = size <= kMostRanksInAChain;
+  const RankSet suspects = is_known ? follow_the_chain(roll, missing) : RankSet::below(size);
+  const std::vector<Party> parties = parties_of(roll, suspects);
+  if (!parties.front().waits()) {
+    return fmt::format("; {} cause: {}", is_known ? "the likely" : "a possible",
+                       sentence(parties.front(), topology));
+  }
+  if (parties.size() > 1 && parties[0].ranks.size() < parties[1].ranks.size()) {
+    return "; the ranks wait for each other, and the odd one out is " +
+           describe_with_hosts(parties[0].ranks, topology);
+  }
+  return suspects.size() > 1 ? fmt::format("; {} wait for each other", suspects.describe()) : "";
+}
+
+std::string name_the_cause(const Roll& roll, const Inquiry& inquiry, const RankSet& missing,
+                           const Topology& topology, int size) {
+  const Party first = parties_of(roll, missing).front();
+  std::string text = first.ranks != missing
+                         ? "; " + sentence(first, topology)
+                         : fmt::format("; {} {}", missing.size() > 1 ? "each" : "it", first.text);
+  if (!first.kind && inquiry.last_with_all) {
+    text += fmt::format("; it last took part in call {}, {}", inquiry.last_with_all->number,
+                        describe_call(*inquiry.last_with_all));
+  }
+  return first.waits() ? text + name_the_far_cause(roll, missing, topology, size) : text;
 }
 
 }  // namespace
@@ -131,7 +148,7 @@ std::string describe_with_hosts(const RankSet& ranks, const Topology& topology) 
 }
 
 Diagnosis diagnose(const Roll& roll, const Inquiry& inquiry, const Topology& topology, int size) {
-  const std::vector<Party> parties = parties_of(roll, size);
+  const std::vector<Party> parties = parties_of(roll, RankSet::below(size));
   Diagnosis diagnosis;
   for (std::size_t line = 0; line < std::min(parties.size(), kMostTableLines); ++line) {
     diagnosis.table += "\n  " + sentence(parties[line], topology);
@@ -147,10 +164,18 @@ Diagnosis diagnose(const Roll& roll, const Inquiry& inquiry, const Topology& top
     diagnosis.verdict = std::move(*disagreement);
     return diagnosis;
   }
-  const RankSet missing = find_missing(roll, inquiry, members);
-  diagnosis.verdict = missing.empty() ? "no rank is missing, yet it did not finish" + inquiry.within
-                                      : describe_absence(inquiry, missing, topology);
-  diagnosis.verdict += name_the_cause(parties, inquiry, missing, topology);
+  // This rank's own answer may be older than its call.
+  const RankSet missing = find_missing(roll, inquiry, members - RankSet::only(topology.rank));
+  if (!missing.empty()) {
+    diagnosis.verdict = describe_absence(inquiry, missing, topology) +
+                        name_the_cause(roll, inquiry, missing, topology, size);
+  } else if (!inquiry.awaited.empty()) {
+    diagnosis.verdict =
+        describe_absence(inquiry, inquiry.awaited, topology) + ", but has come since";
+  } else {
+    diagnosis.verdict =
+        "it did not finish" + inquiry.within + ", though all ranks have come by now";
+  }
   return diagnosis;
 }
 

@@ -12,14 +12,16 @@ void Refusals::open(MPI_Comm comm, int tag) {
   rank_ = rank_in(comm);
 }
 
-void Refusals::announce(const Scope& scope, const Issued& issued, bool pairwise,
+void Refusals::announce(const Scope& scope, const Issued& issued, Reach reach,
                         std::string_view error) {
-  own_[scope.id] = issued;
+  Standing& own = own_[scope.id];
+  if (own.issued != issued) own = {.issued = issued};
+  if (reach == Reach::collectives) ++own.refused;
   pass_on(scope, {.rank = rank_,
                   .scope = scope.id,
                   .serial = ++serial_,
-                  .issued = issued,
-                  .pairwise = pairwise,
+                  .standing = own,
+                  .reach = reach,
                   .error = std::string(error)});
 }
 
@@ -32,8 +34,8 @@ void Refusals::pass_on(const Scope& scope, const Notice& notice) {
   out.put(notice.rank);
   out.put(notice.scope);
   out.put(notice.serial);
-  out.put(notice.issued);
-  out.put(notice.pairwise);
+  out.put(notice.standing);
+  out.put(notice.reach);
   out.put_text(notice.error);
   const auto letter = std::make_shared<const std::string>(std::move(out.bytes));
   const auto self = static_cast<int>(std::ranges::find(scope.ranks, rank_) - scope.ranks.begin());
@@ -50,8 +52,8 @@ void Refusals::look() {
     in.get(notice.rank);
     in.get(notice.scope);
     in.get(notice.serial);
-    in.get(notice.issued);
-    in.get(notice.pairwise);
+    in.get(notice.standing);
+    in.get(notice.reach);
     in.get_text(notice.error);
     Notice& latest = notices_[{notice.scope, notice.rank}];
     if (notice.serial > latest.serial) latest = std::move(notice);
@@ -61,12 +63,17 @@ void Refusals::look() {
 const Refusals::Notice* Refusals::holding_up(const Operation& operation) const {
   const auto own = own_.find(operation.scope->id);
   for (const auto& [key, notice] : notices_) {
-    if (notice.scope != operation.scope->id || notice.error.empty()) continue;
-    // Ranks that were refused the same call are still in step.
-    if (own != own_.end() && own->second >= notice.issued) continue;
     const bool is_peer = notice.rank == operation.to || notice.rank == operation.from;
-    const std::uint64_t last = notice.issued.at(static_cast<std::size_t>(operation.lane));
-    if (notice.pairwise ? is_peer : operation.number > last) return &notice;
+    if (notice.reach == Reach::everything) {
+      const bool is_member = std::ranges::count(operation.scope->ranks, notice.rank) > 0;
+      if (operation.is_pairwise() ? is_peer : is_member) return &notice;
+      continue;
+    }
+    if (notice.scope != operation.scope->id || notice.error.empty()) continue;
+    // Ranks that were refused the same calls are still in step.
+    if (own != own_.end() && own->second >= notice.standing) continue;
+    const std::uint64_t last = notice.standing.issued.at(static_cast<std::size_t>(operation.lane));
+    if (notice.reach == Reach::messages ? is_peer : operation.number > last) return &notice;
   }
   return nullptr;
 }

@@ -14,6 +14,26 @@ constexpr std::uint64_t kCallsComparedBack = 8;
 // Each rank has other peers, so with them no two ranks would say the same.
 constexpr int kMostRanksNamingPeers = 64;
 
+/// Of a launch that is being checked, the call says more than the check.
+const Operation& awaited_operation(const Entry& running, std::span<const Entry> entries) {
+  const bool is_checked = running.operation.subject.view() == kCheckingALaunch;
+  const auto checked = std::find_if(entries.rbegin(), entries.rend(), [](const Entry& entry) {
+    return entry.operation.lane == Lane::cuda;
+  });
+  return is_checked && checked != entries.rend() ? checked->operation : running.operation;
+}
+
+Fact awaits(const Operation& operation) {
+  const RankSet peers = RankSet::of(std::array{operation.to, operation.from});
+  const RankSet members = RankSet::of(operation.scope->ranks);
+  const RankSet awaited = operation.is_pairwise() ? members & peers : members;
+  ByteWriter out;
+  for (const RankSet::Run& run : awaited.runs()) out.put(run);
+  Fact fact = Fact::about(operation, Fact::Kind::awaits);
+  fact.text = std::move(out.bytes);
+  return fact;
+}
+
 /// The text reads on after "it" and after "each".
 Fact whereabouts(std::span<const Entry> entries, bool with_peers) {
   using enum Fact::Kind;
@@ -27,7 +47,7 @@ Fact whereabouts(std::span<const Entry> entries, bool with_peers) {
   if (const Entry* pending = oldest_pending(entries)) {
     if (pending->stage == Stage::queued) return fact(outside, "has not started", *pending);
     if (pending->operation.subject.view() != kEndingTheContext) {
-      return fact(waiting, "waits in", *pending);
+      return fact(waiting, "waits in", {awaited_operation(*pending, entries)});
     }
     const auto last = std::find_if(entries.rbegin(), entries.rend(), [](const Entry& entry) {
       return entry.operation.subject.view() != kEndingTheContext;
@@ -72,13 +92,21 @@ const Entry* oldest_pending(std::span<const Entry> entries) {
   return nullptr;
 }
 
-std::string_view file_among(std::span<const Entry> entries, std::uint64_t hash) {
+std::string_view name_among(std::span<const Entry> entries, NameKey key) {
   for (const auto& [operation, stage] : entries) {
-    if (operation.caller.line() != 0 && operation.signature.file == hash) {
+    const Signature& signature = operation.signature;
+    if (operation.caller.line() != 0 && key == key_of_file(signature))
       return file_of(operation.caller);
-    }
+    if (operation.lane != Lane::setup && key == key_of_subject(signature))
+      return operation.subject.view();
   }
   return {};
+}
+
+RankSet Fact::awaited() const {
+  std::vector<RankSet::Run> runs;
+  for (ByteReader in(text); !in.at_end();) in.get(runs.emplace_back());
+  return RankSet(std::move(runs));
 }
 
 bool Roll::add(const Fact& fact, const RankSet& ranks) {
@@ -104,16 +132,22 @@ bool Roll::answer(int rank, int size, const Recorder& recorder) {
 
   const RankSet self = RankSet::only(rank);
   const std::vector<Entry> entries = recorder.snapshot().entries;
-  bool grown =
-      (heard() & self).empty() && add(whereabouts(entries, size <= kMostRanksNamingPeers), self);
+  bool grown = (heard() & self).empty();
+  if (grown) {
+    const Fact place = whereabouts(entries, size <= kMostRanksNamingPeers);
+    add(place, self);
+    if (place.kind == Fact::Kind::waiting && size <= kMostRanksInAChain) {
+      add(awaits(oldest_pending(entries)->operation), self);
+    }
+  }
   for (Fact& question : questions) {
     if (question.kind == Fact::Kind::asks_for_call) {
       for (const Fact& fact :
            answers_about_call(question, entries, recorder.issued(question.scope))) {
         grown = add(fact, self) || grown;
       }
-    } else if (const std::string_view name = file_among(entries, question.number); !name.empty()) {
-      question.kind = Fact::Kind::file;
+    } else if (const std::string_view name = name_among(entries, question.number); !name.empty()) {
+      question.kind = Fact::Kind::name;
       question.text = name;
       grown = add(question, self) || grown;
     }

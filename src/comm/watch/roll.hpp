@@ -21,9 +21,11 @@ struct Fact {
     arrived,
     behind,
     called,
-    // A question for the source file whose hash is `number`, and its answer.
-    asks_for_file,
-    file,
+    // The ranks that wait in the call `number`. `text` holds those that it may wait for.
+    awaits,
+    // A question for the name whose NameKey is `number`, and its answer.
+    asks_for_name,
+    name,
   };
 
   Kind kind = Kind::outside;
@@ -42,14 +44,23 @@ struct Fact {
 
   [[nodiscard]] bool is_whereabouts() const { return kind <= Kind::waiting; }
   [[nodiscard]] bool is_question() const {
-    return kind == Kind::asks_for_call || kind == Kind::asks_for_file;
+    return kind == Kind::asks_for_call || kind == Kind::asks_for_name;
   }
+
+  /// Of an `awaits`.
+  [[nodiscard]] RankSet awaited() const;
 
   auto operator<=>(const Fact& other) const = default;
 };
 
 /// The set-up step in which a rank waits for the others to end.
 inline constexpr std::string_view kEndingTheContext = "ending the context";
+
+/// The one in which it waits for them to compare a call of the GPU.
+inline constexpr std::string_view kCheckingALaunch = "checking a call of the GPU";
+
+/// In a larger job, ranks do not say whom they wait for: a roll would grow with its groups.
+inline constexpr int kMostRanksInAChain = 1024;
 
 /// What the ranks have said in one roll call. Merging in any order and any number of times gives
 /// the same result, so it can spread by gossip; and it grows with the different things that ranks
@@ -83,7 +94,7 @@ class Roll {
 /// The running operation that is oldest, or else the oldest that is queued.
 const Entry* oldest_pending(std::span<const Entry> entries);
 
-/// The name of a source file that has this hash, or nothing.
-std::string_view file_among(std::span<const Entry> entries, std::uint64_t hash);
+/// The source file or the subject that has this key, or nothing.
+std::string_view name_among(std::span<const Entry> entries, NameKey key);
 
 }  // namespace meshard::detail

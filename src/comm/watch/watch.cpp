@@ -31,9 +31,9 @@ std::optional<Operation> last_with_all(const Recorder& recorder, const Scope& sc
   return found != entries.rend() ? std::optional(found->operation) : std::nullopt;
 }
 
-std::string_view file_on(const Roll& roll, std::uint64_t hash) {
+std::string_view name_on(const Roll& roll, NameKey key) {
   for (const auto& [fact, ranks] : roll.facts()) {
-    if (fact.kind == Fact::Kind::file && fact.number == hash) return fact.text;
+    if (fact.kind == Fact::Kind::name && fact.number == key) return fact.text;
   }
   return {};
 }
@@ -108,11 +108,11 @@ void Watch::close() noexcept {
   if (listener_.joinable()) listener_.join();
 }
 
-void Watch::announce_refusal(const Scope& scope, bool pairwise, std::string_view error) {
+void Watch::announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error) {
   const std::lock_guard lock(mutex_);
   // Frees the letters of earlier refusals.
   refusals_.look();
-  refusals_.announce(scope, recorder_.issued(scope.id), pairwise, error);
+  refusals_.announce(scope, recorder_.issued(scope.id), reach, error);
 }
 
 void Watch::withdraw_refusal(const Scope& scope) {
@@ -125,8 +125,12 @@ void Watch::throw_if_refused(const Operation& operation, bool may_call_mpi) {
   const Refusals::Notice* notice = refusals_.holding_up(operation);
   if (notice == nullptr) return;
   if (may_call_mpi && !closed_) refusals_.pass_on(*operation.scope, *notice);
-  fail(ErrorCode::peer_failed, "{} was refused its call, and has not made another: {}",
-       describe_with_hosts(RankSet::only(notice->rank), topology_), notice->error);
+  fail(ErrorCode::peer_failed, "{} {}: {}",
+       describe_with_hosts(RankSet::only(notice->rank), topology_),
+       notice->reach == Refusals::Reach::everything
+           ? "has ended its context after an error"
+           : "was refused its call, and has not made another",
+       notice->error);
 }
 
 Roll Watch::call_roll(const Fact& question, const std::function<bool(const Roll&)>& has_enough) {
@@ -179,19 +183,19 @@ Error Watch::with_sources(const Error& error, bool may_call_mpi) {
   const auto* disagreement = dynamic_cast<const Disagreement*>(&error);
   if (disagreement == nullptr) return error;
   const std::vector<Entry> entries = recorder_.snapshot().entries;
-  const auto file_named = [&](std::uint16_t hash) {
-    std::string file(file_among(entries, hash));
-    if (!file.empty() || !may_call_mpi) return file;
+  const auto named = [&](NameKey key) {
+    std::string name(name_among(entries, key));
+    if (!name.empty() || !may_call_mpi) return name;
     try {
       const Roll roll =
-          call_roll({.kind = Fact::Kind::asks_for_file, .number = hash},
-                    [&](const Roll& so_far) { return !file_on(so_far, hash).empty(); });
-      file = file_on(roll, hash);
+          call_roll({.kind = Fact::Kind::asks_for_name, .number = key},
+                    [&](const Roll& so_far) { return !name_on(so_far, key).empty(); });
+      name = name_on(roll, key);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mismatch is the cause.
     }
-    return file;
+    return name;
   };
-  return {error.code(), disagreement->describe(file_named)};
+  return {error.code(), disagreement->describe(named)};
 }
 
 Error Watch::with_record(const Error& error) {

@@ -56,8 +56,9 @@ class Watch {
 
   [[noreturn]] void abort(const std::exception& error) { board_.abort(error); }
 
-  /// A rank that is refused a call says so, until it makes another on that group.
-  void announce_refusal(const Scope& scope, bool pairwise, std::string_view error);
+  /// A rank that is refused a call says so, until it makes another on that group. So does one that
+  /// ends its context alone.
+  void announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error);
   void withdraw_refusal(const Scope& scope);
 
   /// Throws peer_failed if the operation has waited a while for a rank that was refused its call.
@@ -71,8 +72,8 @@ class Watch {
   [[nodiscard]] Error explain(const Error& cause, const Operation& operation,
                               std::optional<Seconds> timeout, const RankSet& awaited = {});
 
-  /// A Disagreement with the files of its sides, or any other error as it is. Calls the roll only
-  /// for a file that this rank has not seen.
+  /// A Disagreement with the files and subjects of its sides, or any other error as it is. Calls
+  /// the roll only for a name that this rank has not seen.
   [[nodiscard]] Error with_sources(const Error& error, bool may_call_mpi);
 
   /// The error with this rank's last operations.
