@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/disagreement.hpp"
 #include "comm/mpi/check.hpp"
 #include "comm/watch/diagnosis.hpp"
 #include "comm/watch/output_files.hpp"
@@ -183,6 +184,7 @@ Error Watch::with_sources(const Error& error, bool may_call_mpi) {
   const auto* disagreement = dynamic_cast<const Disagreement*>(&error);
   if (disagreement == nullptr) return error;
   const std::vector<Entry> entries = recorder_.snapshot().entries;
+  ErrorCode code = error.code();
   const auto named = [&](NameKey key) {
     std::string name(name_among(entries, key));
     if (!name.empty() || !may_call_mpi) return name;
@@ -191,11 +193,14 @@ Error Watch::with_sources(const Error& error, bool may_call_mpi) {
           call_roll({.kind = Fact::Kind::asks_for_name, .number = key},
                     [&](const Roll& so_far) { return !name_on(so_far, key).empty(); });
       name = name_on(roll, key);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the mismatch is the cause.
+    } catch (const Error& interruption) {
+      // The rank that is ending the job has the names, so it must be the one to speak.
+      if (interruption.code() == ErrorCode::peer_failed) code = ErrorCode::peer_failed;
     }
     return name;
   };
-  return {error.code(), disagreement->describe(named)};
+  const std::string message = disagreement->describe(named);
+  return {code, message};
 }
 
 Error Watch::with_record(const Error& error) {
