@@ -49,8 +49,9 @@ def main() -> None:
     step, event_cost = median(steps), median(event_costs)
     low, middle, high = quantiles(percents)
     print(f"whole steps: {middle:+.1f}%, with quartiles of {low:+.1f}% and {high:+.1f}%")
-    print(f"{events / STEPS:.0f} events of {event_cost * 1e9:.0f} ns in {step * 1e3:.1f} ms:", end=" ")
-    print(f"{100 * events / STEPS * event_cost / step:.2f}%")
+    share = events / STEPS * event_cost / step
+    print(f"{events / STEPS:.0f} events of {event_cost * 1e9:.0f} ns", end=" ")
+    print(f"in {step * 1e3:.1f} ms: {share:.2%}")
 
 
 if __name__ == "__main__":
