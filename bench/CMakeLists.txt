@@ -12,7 +12,6 @@ if(NOT MESHARD_KERNELS_ONLY)
   # The parts that judge results, which have tests of their own.
   meshard_part(meshard-bench-checks
     collectives/job.cpp collectives/pattern.cpp facts.cpp selftest/binding.cpp selftest/links.cpp)
-  target_compile_definitions(meshard-bench-checks PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
   target_link_libraries(meshard-bench-checks PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
   meshard_benchmark(meshard-bench $<TARGET_OBJECTS:meshard-bench-checks>
     main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
@@ -20,7 +19,7 @@ if(NOT MESHARD_KERNELS_ONLY)
     collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
     collectives/sweep.cpp selftest/selftest.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
-  target_link_libraries(meshard-bench PRIVATE meshard CLI11::CLI11 nlohmann_json::nlohmann_json
+  target_link_libraries(meshard-bench PRIVATE meshard-internal CLI11::CLI11 nlohmann_json::nlohmann_json
     $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
 endif()
 
@@ -31,7 +30,7 @@ if(NOT benchmark_FOUND)
 endif()
 if(NOT MESHARD_KERNELS_ONLY)
   meshard_benchmark(meshard-microbench host_kernels.cpp planning.cpp)
-  target_link_libraries(meshard-microbench PRIVATE meshard benchmark::benchmark)
+  target_link_libraries(meshard-microbench PRIVATE meshard-internal benchmark::benchmark)
 endif()
 if(MESHARD_WITH_CUDA)
   meshard_benchmark(meshard-gpu-microbench gpu_kernels.cpp)

@@ -50,7 +50,7 @@ Json describe_run(const Context& context) {
         {"ranks", context.size()},
         {"nodes", context.node_count()}}},
       {"versions",
-       {{"meshard", MESHARD_VERSION}, {"mpi", detail::mpi_library()}, {"compiler", __VERSION__}}},
+       {{"meshard", meshard_version()}, {"mpi", detail::mpi_library()}, {"compiler", __VERSION__}}},
       {"settings", settings()}};
 }
 

@@ -43,7 +43,7 @@ void cast_on_a_gpu_now(ConstView input, View output) {
 
 }  // namespace
 
-void cast(ConstView input, View output, const CastOptions& options) {
+void cast(ConstView input, View output, const CallOptions& options) {
   check_cast(input, output);
   const bool on_a_gpu = input.device() == Device::cuda || output.device() == Device::cuda;
   if (const auto& stream = detail::Access::pointer(options.stream)) {

@@ -2,10 +2,12 @@ meshard_part(meshard-base
   core/dtype.cpp
   core/fail.cpp
   core/machine.cpp
+  core/rank_set.cpp
   core/settings.cpp
   core/shape.cpp
   core/text.cpp
   core/trace.cpp
+  core/version.cpp
   core/views.cpp
   layout/boxes.cpp
   layout/distribution.cpp
@@ -19,6 +21,7 @@ meshard_part(meshard-base
   device/host/host_stream.cpp
   device/host/task_queue.cpp
 )
+target_compile_definitions(meshard-base PRIVATE MESHARD_VERSION="${PROJECT_VERSION}")
 set(local_parts meshard-base meshard-host-kernels)
 
 if(MESHARD_WITH_CUDA)
@@ -30,11 +33,14 @@ if(MESHARD_WITH_CUDA)
   )
   target_link_libraries(meshard-cuda-device PRIVATE meshard-cuda-headers)
   list(APPEND local_parts meshard-cuda-device meshard-cuda-launcher)
-
-  # All that needs no MPI, for the kernels' tests and benchmark.
-  meshard_library(meshard-local STATIC EXCLUDE_FROM_ALL PARTS ${local_parts} meshard-cuda-kernels)
-  target_link_libraries(meshard-local PUBLIC CUDA::cudart_static)
+  set(gpu_kernels meshard-cuda-kernels)
+else()
+  set(gpu_kernels meshard-without-cuda)
 endif()
+
+# All that needs no MPI, for the kernels' tests and benchmark.
+meshard_library(meshard-local STATIC EXCLUDE_FROM_ALL PARTS ${local_parts} ${gpu_kernels})
+target_link_libraries(meshard-local PUBLIC $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
 set(MESHARD_LOCAL_PARTS ${local_parts} PARENT_SCOPE)
 
 if(MESHARD_KERNELS_ONLY)
@@ -92,7 +98,9 @@ set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
 
 meshard_part(meshard-distributed
+  comm/company.cpp
   comm/context.cpp
+  comm/disagreement.cpp
   comm/host/crossings.cpp
   comm/host/messages.cpp
   comm/host/opening.cpp
@@ -108,6 +116,7 @@ meshard_part(meshard-distributed
   comm/mpi/waiter.cpp
   comm/routes.cpp
   comm/runtime.cpp
+  comm/runtime_end.cpp
   comm/shm/loans.cpp
   comm/shm/pool.cpp
   comm/shm/single_copy.cpp
@@ -119,13 +128,11 @@ meshard_part(meshard-distributed
   comm/watch/operation.cpp
   comm/watch/output_files.cpp
   comm/watch/post.cpp
-  comm/watch/rank_set.cpp
   comm/watch/refusals.cpp
   comm/watch/roll.cpp
   comm/watch/roll_call.cpp
   comm/watch/timeline.cpp
   comm/watch/watch.cpp
-  tensor/company.cpp
   tensor/dist_tensor.cpp
   tensor/fill.cpp
   tensor/mover_plan.cpp
@@ -138,12 +145,14 @@ meshard_part(meshard-distributed
   checkpoint/background_save.cpp
   checkpoint/block_traffic.cpp
   checkpoint/copies.cpp
+  checkpoint/file_source.cpp
   checkpoint/holding.cpp
   checkpoint/inventory.cpp
   checkpoint/load.cpp
   checkpoint/load_plan.cpp
   checkpoint/notes.cpp
   checkpoint/save.cpp
+  checkpoint/series.cpp
   checkpoint/shard_copy.cpp
   checkpoint/shares.cpp
   checkpoint/source.cpp
@@ -165,7 +174,22 @@ meshard_part(meshard-distributed
   fsdp/update_rules.cpp
 )
 target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX)
-set(distributed_parts meshard-offline meshard-calls meshard-distributed)
+
+meshard_part(meshard-capi
+  capi/arguments.cpp
+  capi/boundary.cpp
+  capi/checkpoint.cpp
+  capi/collectives.cpp
+  capi/context.cpp
+  capi/fsdp.cpp
+  capi/optimizer.cpp
+  capi/streams.cpp
+  capi/tensor.cpp
+)
+set_target_properties(meshard-capi PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(meshard-capi PRIVATE MPI::MPI_CXX)
+
+set(distributed_parts meshard-offline meshard-calls meshard-distributed meshard-capi)
 set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 
 if(MESHARD_WITH_CUDA)
@@ -181,12 +205,31 @@ if(MESHARD_WITH_CUDA)
     comm/nccl/ordered.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
-  meshard_library(meshard PARTS ${local_parts} ${distributed_parts} meshard-cuda-kernels meshard-nccl)
-  target_link_libraries(meshard PRIVATE CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
+  set(gpu_parts ${gpu_kernels} meshard-nccl)
+  set(gpu_libraries CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 else()
-  meshard_part(meshard-without-cuda without_cuda.cpp)
-  target_link_libraries(meshard-without-cuda PRIVATE MPI::MPI_CXX)
-  meshard_library(meshard PARTS ${local_parts} ${distributed_parts} meshard-without-cuda)
+  meshard_part(meshard-without-nccl comm/without_nccl.cpp)
+  target_link_libraries(meshard-without-nccl PRIVATE MPI::MPI_CXX)
+  set(gpu_parts ${gpu_kernels} meshard-without-nccl)
+  set(gpu_libraries "")
 endif()
-target_link_libraries(meshard PUBLIC MPI::MPI_CXX PRIVATE PkgConfig::xxHash)
+
+function(meshard_whole name)
+  meshard_library(${name} ${ARGN} PARTS ${local_parts} ${distributed_parts} ${gpu_parts})
+  target_link_libraries(${name} PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX>
+    PRIVATE "$<BUILD_INTERFACE:PkgConfig::xxHash;${gpu_libraries}>")
+endfunction()
+
+# For the tools, benchmarks and tests, which use more than the public API.
+meshard_whole(meshard-internal STATIC EXCLUDE_FROM_ALL)
+
+if(MESHARD_STATIC)
+  meshard_whole(meshard STATIC)
+else()
+  meshard_whole(meshard SHARED)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map)
+  set_target_properties(meshard PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+  target_link_options(meshard PRIVATE "LINKER:--version-script=${exports}")
+endif()
 add_library(meshard::meshard ALIAS meshard)

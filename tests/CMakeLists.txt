@@ -13,6 +13,10 @@ if(MESHARD_WITH_CUDA)
   meshard_test_program(test-gpu-kernels gpu-kernel-tests kernel-tests test-machine-real
     test-support meshard-local GTest::gtest_main)
 endif()
+meshard_test_code(simd-targets OBJECT kernels/simd_targets.cpp)
+target_link_libraries(simd-targets PRIVATE hwy::hwy)
+meshard_test_program(test-kernels simd-targets kernel-tests test-support meshard-local GTest::gtest_main)
+meshard_register(kernels COMMAND test-kernels --gtest_brief=1)
 if(MESHARD_KERNELS_ONLY)
   return()
 endif()
@@ -28,11 +32,10 @@ meshard_test(local
   checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/watch_test.cpp core/core_test.cpp
   device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
   layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
-meshard_test(kernels kernels/simd_targets.cpp LINK kernel-tests hwy::hwy)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
 
 meshard_test_code(large-tests OBJECT comm/large_test.cpp)
-meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard)
+meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard-internal)
 meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-large> --gtest_brief=1)
 
 # On both devices.
@@ -43,11 +46,32 @@ meshard_mpi_test(collectives HOST SIMULATOR RANDOM
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
-  checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
+  api/guards_test.cpp checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
   checkpoint/reshard_test.cpp checkpoint/state_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
   fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
+
+# The C API, on the host through the library that users get.
+meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/state_test.cpp)
+meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
+set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
+meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)
+meshard_register_ranks(capi 1)
+if(MESHARD_WITH_CUDA)
+  meshard_test_program(test-capi-simulated
+    capi-tests test-mpi-main test-machine-simulated test-support meshard-simulated)
+  foreach(ranks IN ITEMS 2 3)
+    meshard_register(capi-simulated-np${ranks}
+      COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-capi-simulated> --gtest_brief=1
+      ENVIRONMENT MESHARD_GPU_STAGING_BYTES=65536)
+  endforeach()
+endif()
+if(NOT MESHARD_STATIC)
+  meshard_register(exports COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:meshard>
+    -DHEADERS=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.cmake)
+endif()
+add_subdirectory(docs)
 
 # A seventh is not exact in any dtype, and seven nodes make an incomplete tree.
 meshard_register(collectives-np7 COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:test-collectives>
@@ -91,8 +115,8 @@ endif()
 # Whole jobs.
 meshard_test_code(scenario-code OBJECT jobs/scenarios.cpp)
 meshard_test_code(failing-test OBJECT support/fails_on_last_rank.cpp)
-meshard_test_program(scenarios scenario-code test-machine-real meshard)
-meshard_test_program(fails-on-last-rank failing-test test-mpi-main meshard)
+meshard_test_program(scenarios scenario-code test-machine-real meshard-internal)
+meshard_test_program(fails-on-last-rank failing-test test-mpi-main meshard-internal)
 meshard_test(jobs jobs/jobs_test.cpp)
 meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank)
 if(MESHARD_WITH_CUDA)
@@ -100,7 +124,7 @@ if(MESHARD_WITH_CUDA)
   meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
 endif()
 meshard_test_code(faulty-code OBJECT jobs/faulty_job.cpp)
-meshard_test_program(faulty-job faulty-code test-machine-real meshard)
+meshard_test_program(faulty-job faulty-code test-machine-real meshard-internal)
 meshard_test(fault-matrix jobs/fault_matrix_test.cpp)
 meshard_test_runs(fault-matrix FAULTY_JOB faulty-job)
 # It checks deadlines, and keeps both cores busy by itself.
@@ -116,11 +140,11 @@ target_link_options(disk-faults INTERFACE LINKER:--wrap=open,--wrap=pwrite,--wra
   LINKER:--wrap=fsync,--wrap=close,--wrap=mkdir,--wrap=rename,--wrap=unlink,--wrap=rmdir)
 meshard_test_code(save-fault-tests OBJECT checkpoint/faults_test.cpp)
 meshard_test_program(test-save-faults save-fault-tests disk-faults test-mpi-main test-machine-real
-  test-support meshard)
+  test-support meshard-internal)
 meshard_register(save-faults
   COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-save-faults> --gtest_brief=1)
 meshard_test_code(crashing-code OBJECT checkpoint/crashing_save.cpp)
-meshard_test_program(crashing-save crashing-code disk-faults GTest::gtest meshard)
+meshard_test_program(crashing-save crashing-code disk-faults GTest::gtest meshard-internal)
 meshard_test(crashes checkpoint/crash_test.cpp)
 meshard_test_runs(crashes CRASHING_SAVE crashing-save)
 # ci/fuzz builds it. This is for the linter.
@@ -150,6 +174,13 @@ if(MESHARD_BUILD_EXAMPLES)
 endif()
 
 # The other examples and the benchmarks, for GPUs from their own objects. Each fails on a wrong result.
+if(TARGET meshard-fit)
+  meshard_test(languages examples/languages_test.cpp)
+  meshard_test_runs(languages FIT meshard-fit)
+endif()
+if(TARGET meshard-heat)
+  add_subdirectory(fortran)
+endif()
 if(TARGET meshard-transpose)
   meshard_register(transpose COMMAND ${MPIEXEC_EXECUTABLE} -n 6 $<TARGET_FILE:meshard-transpose>)
   if(MESHARD_WITH_CUDA)

@@ -18,6 +18,7 @@
 #include "core/deadline.hpp"
 #include "core/text.hpp"
 #include "meshard/meshard.hpp"
+#include "tools/flag_values.hpp"
 
 namespace meshard::bench {
 namespace {

@@ -6,6 +6,7 @@
 #include "../flags.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "tools/flag_values.hpp"
 
 namespace meshard::bench {
 namespace {

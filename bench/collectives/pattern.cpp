@@ -58,7 +58,7 @@ Pattern::Table Pattern::table_of(int rank, DType dtype) const {
     const double number = rank == kNobody ? reduced(index) : value(rank, index);
     const auto whole = static_cast<std::int64_t>(number);
     const View element = reals.slice(index, 1);
-    if (is_float(reals.dtype())) {
+    if (is_castable_float(reals.dtype())) {
       cast({&number, 1}, element);
     } else {
       std::memcpy(element.data(), &whole, element.bytes());

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "core/machine.hpp"
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "meshard/group.hpp"
 

@@ -13,6 +13,7 @@
 #include "core/text.hpp"
 #include "layout/mesh_shape.hpp"
 #include "steppers.hpp"
+#include "tools/flag_values.hpp"
 
 namespace meshard::bench {
 namespace {

@@ -66,11 +66,11 @@ void train(const ms::Context& context, const Options& options,
       fsdp, {.learning_rate = options.learning_rate, .weight_decay = options.weight_decay});
   for (const ms::Param& param : fsdp.params()) {
     if (param.shape().size() == 2) continue;
-    optimizer.set_options(param, {.learning_rate = options.learning_rate, .weight_decay = 0});
+    optimizer.edit_options(param, [](ms::AdamWOptions& own) { own.weight_decay = 0; });
   }
   std::optional<ms::LossScaler> scaler;
   if (options.param_dtype == ms::DType::f16)
-    scaler.emplace(fsdp, ms::LossScalerOptions{.scale = 1024});
+    scaler.emplace(fsdp, ms::LossScalerOptions{.initial_scale = 1024});
 
   // No rank ever holds the whole model, not even to fill it or to save it.
   Checkpoints checkpoints(options, config, shape,

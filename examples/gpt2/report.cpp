@@ -107,7 +107,7 @@ void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
                     mebibytes(*std::max_element(resident.begin(), resident.end()))));
   print(fmt::format(
       "  shards {}, their gradients {}, optimizer {}, gradients of passes {}, gathered {} {}",
-      mebibytes(memory.shards), mebibytes(memory.shard_grads), mebibytes(optimizer.memory()),
+      mebibytes(memory.shards), mebibytes(memory.shard_grads), mebibytes(optimizer.state_bytes()),
       mebibytes(memory.pass_grads), mebibytes(memory.gathered),
       context_.gpu() ? "(all on its GPU)" : "a node"));
   print(fmt::format("waiting for communication: {:.1f}% of {:.2f} s on average, {:.1f}% at most",

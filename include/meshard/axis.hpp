@@ -1,8 +1,13 @@
 #pragma once
 
+#include <concepts>
+#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "meshard/version.h"
 
 namespace meshard {
 
@@ -17,7 +22,29 @@ struct Axis {
   friend bool operator==(const Axis&, const Axis&) = default;
 };
 
+/// One axis, as "dp", or several, as {"dp", "tp"}.
+class AxisNames : public std::vector<std::string> {
+  // A std::string would take two names in braces for the two ends of one.
+  struct Name {
+    template <std::convertible_to<std::string_view> Text>
+    Name(const Text& given) : text(given) {}
+
+    std::string_view text;
+  };
+
+ public:
+  AxisNames() = default;
+  AxisNames(std::vector<std::string> names) : vector(std::move(names)) {}
+
+  AxisNames(std::initializer_list<Name> names) {
+    for (const Name& name : names) emplace_back(name.text);
+  }
+
+  template <std::convertible_to<std::string_view> Text>
+  AxisNames(const Text& name) : AxisNames({Name(name)}) {}
+};
+
 /// Reads axes as a command line gives them: "dp=3,tp=2". A bare name, or -1, means kRest.
-[[nodiscard]] std::vector<Axis> parse_axes(std::string_view text);
+[[nodiscard]] MESHARD_API std::vector<Axis> parse_axes(std::string_view text);
 
 }  // namespace meshard

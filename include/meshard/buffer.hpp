@@ -16,7 +16,7 @@ class Allocation;
 /// Destroying a buffer is local and never waits. A group's buffer on the host goes back to a pool,
 /// and GPU or pinned memory is freed by the next allocation: a symmetric buffer by its group's
 /// next, once all ranks have let go. All memory ends with the context.
-class Buffer {
+class MESHARD_API Buffer {
  public:
   Buffer() = default;
   Buffer(Buffer&&) noexcept = default;
@@ -24,6 +24,8 @@ class Buffer {
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() = default;
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Empty for a default-made or moved-from buffer. Throws once the context has ended.
   [[nodiscard]] View view() const&;
@@ -37,11 +39,11 @@ class Buffer {
   }
 
   // A temporary's memory would be back in the pool before it is used.
-  void view() && = delete;
-  operator View() && = delete;
-  operator ConstView() && = delete;
+  void view() const&& = delete;
+  operator View() const&& = delete;
+  operator ConstView() const&& = delete;
   template <Element T>
-  void as() && = delete;
+  void as() const&& = delete;
 
  private:
   friend struct detail::Access;

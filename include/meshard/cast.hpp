@@ -5,10 +5,6 @@
 
 namespace meshard {
 
-struct CastOptions {
-  Stream stream{};  ///< With a stream the cast is enqueued; without, it is done on return.
-};
-
 /// Converts between any two float or complex dtypes, or copies within one dtype. Local.
 ///
 /// Rounds once, to nearest even. Keeps subnormals and infinities; NaN stays NaN, with any payload.
@@ -17,6 +13,6 @@ struct CastOptions {
 /// Between the host and a GPU it only copies, so the dtypes must be equal. Such a copy is
 /// asynchronous only with pinned memory. Without a stream, GPU work runs on CUDA's legacy default
 /// stream, and needs a live context on that GPU.
-void cast(ConstView input, View output, const CastOptions& options = {});
+MESHARD_API void cast(ConstView input, View output, const CallOptions& options = {});
 
 }  // namespace meshard

@@ -9,10 +9,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
+#include "meshard/context_options.hpp"
 #include "meshard/group.hpp"
-#include "meshard/options.hpp"
 #include "meshard/stream.hpp"
 
 namespace meshard {
@@ -31,7 +32,7 @@ class Runtime;
 /// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
 /// destructor does not communicate and leaves MPI running. It also leaves MPI running if a rank
 /// stays away: beyond the timeout or, once a group has failed, beyond two seconds.
-class Context {
+class MESHARD_API Context {
  public:
   /// Works on a duplicate of `comm`. MPI must be running, at any thread level.
   explicit Context(MPI_Comm comm, const ContextOptions& options = {});
@@ -39,6 +40,7 @@ class Context {
   /// Works on all ranks, or on a world of one without mpirun. If MPI is not running yet, this
   /// starts it and the destructor ends it.
   Context(int& argc, char**& argv, const ContextOptions& options = {});
+  explicit Context(const ContextOptions& options = {});
 
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -73,7 +75,7 @@ class Context {
   /// Both are local.
   [[nodiscard]] Stream make_stream(const std::string& name,
                                    const StreamOptions& options = {}) const;
-  [[nodiscard]] Event make_event(std::optional<Device> device = {}) const;
+  [[nodiscard]] Event make_event(const EventOptions& options = {}) const;
 
   /// Memory of this rank alone, on the context's device. Local, but on a GPU it first waits for
   /// all pending work, because allocating beside a running collective can deadlock.
@@ -101,7 +103,12 @@ class Context {
 /// The body of a `main`: starts MPI, calls `program` with a context of all ranks, ends MPI and
 /// returns 0. An exception on any rank, or a collective that failed, ends the job as
 /// Context::abort does.
-int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
-        const ContextOptions& options = {});
+MESHARD_API int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
+                    const ContextOptions& options = {});
+
+/// A status that the program returned would be lost. Have it throw instead.
+template <class Program>
+  requires(!std::is_void_v<std::invoke_result_t<Program&, Context&>>)
+int run(int& argc, char**& argv, Program&& program, const ContextOptions& options = {}) = delete;
 
 }  // namespace meshard

@@ -31,10 +31,11 @@ namespace cuda {
 /// Your stream on the context's GPU, under a name for errors and logs. It stays yours: keep it
 /// alive while meshard uses it. Destroying the Stream does not wait for its work.
 /// Null is the legacy default stream. cudaStreamPerThread is refused.
-[[nodiscard]] Stream wrap(const Context& context, cudaStream_t stream, const std::string& name);
+[[nodiscard]] MESHARD_API Stream wrap(const Context& context, cudaStream_t stream,
+                                      const std::string& name);
 
 /// What to launch your own work on. Throws for a host stream.
-[[nodiscard]] cudaStream_t native(const Stream& stream);
+[[nodiscard]] MESHARD_API cudaStream_t native(const Stream& stream);
 
 /// A view of GPU memory. T is an Element, __half or __nv_bfloat16, and may be const.
 template <class T>

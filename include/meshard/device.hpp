@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "meshard/version.h"
+
 namespace meshard {
 
 /// Where memory lies and work runs. Pinned memory is the host's.

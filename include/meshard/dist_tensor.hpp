@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <vector>
 
 #include "meshard/fill.hpp"
@@ -20,7 +19,8 @@ struct TensorState;
 
 /// The part of a tensor that a context rank holds. Local, for any rank. An empty part has a size
 /// of 0, and so has each dimension on a rank that is not in the mesh.
-[[nodiscard]] Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout, int rank);
+[[nodiscard]] MESHARD_API Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout,
+                                     int rank);
 
 /// The application's memory for one rank's part of a tensor.
 struct LocalArray {
@@ -38,9 +38,9 @@ struct TensorOptions {
   std::optional<Device> device{};  ///< By default the context's.
 };
 
-struct RedistributeOptions {
+struct TargetOptions {
   std::optional<DType> dtype{};  ///< By default the source's.
-  std::optional<Mesh> mesh{};    ///< By default the source's.
+  Mesh mesh{};                   ///< By default the source's.
 };
 
 /// A tensor of up to 8 dimensions, spread over a mesh. Copies name the same tensor.
@@ -49,11 +49,10 @@ struct RedistributeOptions {
 /// arguments. Other ranks may make them too: they hold nothing, and take no part. An argument that
 /// one rank refuses is an error on all. Calls block; on a GPU they run on CUDA's legacy default
 /// stream. Ranks and roots are those of the context.
-class DistTensor {
-  using Caller = std::source_location;
-
+class MESHARD_API DistTensor {
  public:
   DistTensor() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Collective. Zeroed storage of its own, as from Group::allocate.
   DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const Layout& layout = {},
@@ -84,8 +83,8 @@ class DistTensor {
   [[nodiscard]] const std::vector<std::int64_t>& strides() const;
 
   // A temporary's memory may be back in the pool before it is used.
-  void local() && = delete;
-  void storage() && = delete;
+  void local() const&& = delete;
+  void storage() const&& = delete;
 
   /// Local. Sets each element to `value_at(Index)`, which runs on the host. A float is rounded to a
   /// float or complex dtype; an integer also wraps into an integer dtype. On a GPU, a part that is
@@ -97,18 +96,19 @@ class DistTensor {
 
   /// Local. Random floats, or parts of complex numbers, whose bits depend only on the arguments,
   /// the dtype and the element's place in the whole tensor. Give each tensor a seed of its own.
-  void fill_uniform(Seed seed, double low = 0, double high = 1) const;  ///< Below `high`.
-  void fill_normal(Seed seed, double mean = 0, double deviation = 1) const;
+  void fill_uniform(Seed seed, double low, double high) const;  ///< Below `high`.
+  void fill_uniform(Seed seed) const { fill_uniform(seed, 0, 1); }
+  void fill_normal(Seed seed, double mean, double deviation) const;
+  void fill_normal(Seed seed) const { fill_normal(seed, 0, 1); }
 
   /// Collective. `whole` is the whole tensor, row-major, on the host or on the tensor's device, and
   /// may have another float dtype. Only the root's counts, but for all_gather.
-  void scatter(ConstView whole, int root, Caller caller = Caller::current()) const;
-  void gather(View whole, int root, Caller caller = Caller::current()) const;
+  void scatter(ConstView whole, int context_root, Caller caller = Caller::current()) const;
+  void gather(View whole, int context_root, Caller caller = Caller::current()) const;
   void all_gather(View whole, Caller caller = Caller::current()) const;
 
   /// Collective over both meshes. A new tensor with this one's value.
-  [[nodiscard]] DistTensor redistribute(const Layout& layout,
-                                        const RedistributeOptions& options = {},
+  [[nodiscard]] DistTensor redistribute(const Layout& layout, const TargetOptions& options = {},
                                         Caller caller = Caller::current()) const;
 
   /// The same into this tensor. To do it often, or on a stream, keep a Redistribution.

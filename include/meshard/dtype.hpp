@@ -8,6 +8,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "meshard/version.h"
+
 namespace meshard {
 
 /// c64 and c128 are complex numbers of two f32 or f64, which can be summed and averaged.
@@ -62,17 +64,19 @@ concept OneOf = (std::same_as<std::remove_const_t<T>, Types> || ...);
 }
 
 /// f64, f32, f16 and bf16: the real dtypes that are cast into each other.
-[[nodiscard]] constexpr bool is_float(DType dtype) noexcept { return dtype <= DType::bf16; }
+[[nodiscard]] constexpr bool is_castable_float(DType dtype) noexcept {
+  return dtype <= DType::bf16;
+}
 
 [[nodiscard]] constexpr bool is_complex(DType dtype) noexcept {
   return dtype == DType::c64 || dtype == DType::c128;
 }
 
 /// The enumerator's own name, such as "bf16", but "bool" for DType::boolean.
-[[nodiscard]] std::string_view name_of(DType dtype) noexcept;
+[[nodiscard]] MESHARD_API std::string_view name_of(DType dtype) noexcept;
 
 /// The reverse of name_of. Throws for any other text.
-[[nodiscard]] DType parse_dtype(std::string_view name);
+[[nodiscard]] MESHARD_API DType parse_dtype(std::string_view name);
 
 /// A C++ type that has a dtype.
 template <class T>

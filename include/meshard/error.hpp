@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "meshard/version.h"
+
 namespace meshard {
 
 enum class ErrorCode {
@@ -16,7 +18,7 @@ enum class ErrorCode {
   peer_failed,       ///< Another rank gave up; its error is the cause.
   cancelled,         ///< Enqueued work was dropped because its stream failed or was unwound.
   out_of_memory,
-  io,           ///< A file could not be opened or read.
+  io,           ///< A file could not be opened, read or written.
   bad_file,     ///< A file was read, but does not hold what it must.
   mpi,          ///< An MPI call failed.
   unavailable,  ///< CUDA was asked for, but a rank has no GPU, driver or build for it.
@@ -24,11 +26,14 @@ enum class ErrorCode {
   nccl,         ///< NCCL reported an error.
 };
 
+/// The enumerator's own name, such as "timeout".
+[[nodiscard]] MESHARD_API std::string_view name_of(ErrorCode code) noexcept;
+
 /// The one exception type that meshard throws, besides std::bad_alloc.
 ///
 /// The first line of what() says it all. After an error that leaves ranks out of step, more lines
 /// show where the ranks are, and this rank's last operations.
-class Error : public std::runtime_error {
+class MESHARD_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
   Error(ErrorCode code, const std::string& message, std::string flight_record)

@@ -2,7 +2,6 @@
 
 #include <initializer_list>
 #include <memory>
-#include <source_location>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,7 +14,7 @@
 
 namespace meshard {
 
-struct BufferOptions {
+struct ModelBufferOptions {
   bool transient = false;  ///< It is no part of the state, as a cache or a table of constants.
 };
 
@@ -27,7 +26,7 @@ struct BufferOptions {
 ///
 /// All ranks of the mesh make the same calls in the same order, from one thread each.
 /// If an exception unwinds a model, its memory is freed by the next build(), or with the context.
-class Fsdp final : public Stateful {
+class MESHARD_API Fsdp final : public Stateful {
  public:
   /// The model spans the whole mesh. For a model on each slice of one, pass a sub-mesh.
   explicit Fsdp(const Mesh& mesh, const FsdpOptions& options = {});
@@ -44,7 +43,7 @@ class Fsdp final : public Stateful {
   /// A tensor of the model's state that is no parameter, such as a running mean. It is saved and
   /// loaded with the parameters, and never gathered or cast. Local.
   void add_buffer(const std::string& name, const DistTensor& tensor,
-                  const BufferOptions& options = {});
+                  const ModelBufferOptions& options = {});
 
   /// Also the transient ones.
   [[nodiscard]] const DistTensor& buffer(const std::string& name) const;
@@ -61,13 +60,13 @@ class Fsdp final : public Stateful {
 
   /// Ends a backward phase. With GradSync::all, what follows sees the gradients of this phase and
   /// those before in the shards. One that no pass touched counts as zero. They add up until zeroed.
-  void finish_backward(std::source_location caller = std::source_location::current());
+  void finish_backward(Caller caller = Caller::current());
 
   /// Returns the norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
   /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
   /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
   GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {},
-                          std::source_location caller = std::source_location::current());
+                          Caller caller = Caller::current());
 
   /// Also drops gradients that are unreduced, or incomplete.
   void zero_grad();
@@ -93,13 +92,12 @@ class Fsdp final : public Stateful {
 };
 
 /// Fsdp::clip_grad_norm by the norm of several models' gradients together. They share a stream.
-GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
-                        const ClipOptions& options = {},
-                        std::source_location caller = std::source_location::current());
+MESHARD_API GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm,
+                                    const ClipOptions& options = {},
+                                    Caller caller = Caller::current());
 
 inline GradNorm clip_grad_norm(std::initializer_list<Fsdp*> models, double max_norm,
-                               const ClipOptions& options = {},
-                               std::source_location caller = std::source_location::current()) {
+                               const ClipOptions& options = {}, Caller caller = Caller::current()) {
   return clip_grad_norm(std::span(models.begin(), models.size()), max_norm, options, caller);
 }
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "meshard/axis.hpp"
 #include "meshard/dtype.hpp"
 #include "meshard/layout.hpp"
 #include "meshard/reduction.hpp"
@@ -24,26 +24,26 @@ struct Precision {
 };
 
 /// A Precision with nothing left open.
-struct Policy {
+struct ResolvedPrecision {
   DType param = DType::f32;
   DType grad = DType::f32;
   DType stored = DType::f32;
   DType reduce = DType::f32;
 
-  friend bool operator==(const Policy&, const Policy&) = default;
+  friend bool operator==(const ResolvedPrecision&, const ResolvedPrecision&) = default;
 };
 
 /// Every axis of the mesh needs a role. Ranks along `shard` and `replicate` work on different data,
 /// and their gradients are averaged. Ranks along the other axes work on the same data.
 struct FsdpOptions {
   /// By default all axes that have no other role.
-  std::vector<std::string> shard{};
+  AxisNames shard{};
 
   /// Ranks along these keep the same shards.
-  std::vector<std::string> replicate{};
+  AxisNames replicate{};
 
   /// Needed only for an axis that no parameter names in its options.
-  std::vector<std::string> tensor_parallel{};
+  AxisNames tensor_parallel{};
 
   Precision precision{};
 
@@ -74,7 +74,7 @@ struct UnitOptions {
 
   /// By default the model's. A data axis that it leaves out replicates, unless it splits the
   /// parameter, as with experts.
-  std::vector<std::string> shard{};
+  AxisNames shard{};
 
   /// If false, it shards over no axis at all.
   bool sharded = true;
@@ -89,7 +89,7 @@ struct ParamOptions {
 
   /// Tensor-parallel axes along which the parameter is whole, but each rank has only a term of its
   /// gradient. They are summed. Along any other, ranks must write the same gradient.
-  std::vector<std::string> partial_grad{};
+  AxisNames partial_grad{};
 
   Precision precision{};
   bool trainable = true;

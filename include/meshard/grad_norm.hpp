@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "meshard/group.hpp"
 
@@ -17,16 +16,15 @@ struct ClipOptions {
 
   /// The ranks whose models count together, as the stages of a pipeline do. It must hold each
   /// model's whole mesh. By default the models' own ranks, which must then be the same.
-  std::optional<Group> across{};
+  Group across{};
 };
 
 /// The norm that clip_grad_norm measures. A GPU works it out after that call has returned,
-/// so a step that does not read it never waits. Only a model's last kKept can be read.
-class GradNorm {
+/// so a step that does not read it never waits. Only a model's last 64 can be read.
+class MESHARD_API GradNorm {
  public:
-  static constexpr std::uint64_t kKept = 64;
-
   GradNorm() = default;
+  explicit operator bool() const noexcept { return model_ != nullptr; }
 
   /// Blocks until the norm is known. Local.
   [[nodiscard]] double get() const;

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 #include <limits>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "meshard/buffer.hpp"
+#include "meshard/caller.hpp"
 #include "meshard/counters.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/stream.hpp"
@@ -22,14 +23,16 @@ struct Access;
 class GroupState;
 }  // namespace detail
 
-/// As a peer: that half of the call is left out, as at the edge of a grid.
+/// As a peer: that half of the call is left out, as at the edge of a grid. A receive from
+/// nobody leaves its output as it is.
 inline constexpr int kNobody = std::numeric_limits<int>::min();
 
-/// The length of each rank's slice, in group order. A call copies it.
-using Counts = std::span<const std::size_t>;
-
-struct MoveOptions {
-  Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
+/// The length of each rank's slice, in group order: a vector, an array, `{pointer, count}` or a
+/// list in braces. A call copies it.
+class Counts : public std::span<const std::size_t> {
+ public:
+  using span::span;
+  Counts(std::initializer_list<std::size_t> counts) : span(counts.begin(), counts.size()) {}
 };
 
 struct ReduceOptions {
@@ -69,10 +72,12 @@ struct AllocateOptions {
 /// ranks are out of step, and each collective on the group throws that first error again.
 /// A rank that only sends may hear of a mismatch at a later call, or when the context ends. Calls
 /// on GPUs are compared only then, at a timeout, or with MESHARD_CHECK.
-class Group {
-  using Caller = std::source_location;
-
+class MESHARD_API Group {
  public:
+  Group() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  friend bool operator==(const Group&, const Group&) = default;
+
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
@@ -102,48 +107,48 @@ class Group {
 
   /// Puts rank r's input into slice r of every rank's output, which is size() times as long.
   /// In place, the input is slice rank() of the output.
-  void all_gather(ConstView input, View output, const MoveOptions& options = {},
+  void all_gather(ConstView input, View output, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;
 
   /// The same with slices of any lengths, which lie side by side.
-  void all_gather_v(ConstView input, View output, Counts counts, const MoveOptions& options = {},
+  void all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options = {},
                     Caller caller = Caller::current()) const;
 
   /// An all_gather into the root's output alone. Other ranks' outputs are ignored.
-  void gather(ConstView input, View output, int root, const MoveOptions& options = {},
+  void gather(ConstView input, View output, int root, const CallOptions& options = {},
               Caller caller = Caller::current()) const;
 
   /// Puts the root's input into every rank's output. Other ranks' inputs are ignored.
   /// In place, input and output are the same view.
-  void broadcast(ConstView input, View output, int root, const MoveOptions& options = {},
+  void broadcast(ConstView input, View output, int root, const CallOptions& options = {},
                  Caller caller = Caller::current()) const;
 
   /// Puts slice r of the root's input into rank r's output. Other ranks' inputs are ignored.
   /// In place, the root's output is its slice of the input.
-  void scatter(ConstView input, View output, int root, const MoveOptions& options = {},
+  void scatter(ConstView input, View output, int root, const CallOptions& options = {},
                Caller caller = Caller::current()) const;
 
   /// Puts slice s of rank r's input into slice r of rank s's output. Never in place.
-  void all_to_all(ConstView input, View output, const MoveOptions& options = {},
+  void all_to_all(ConstView input, View output, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;
 
   /// The same with slices of any lengths, which lie side by side. Each rank has counts of its own:
   /// rank r's input_counts[s] is rank s's output_counts[r].
   void all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
-                    const MoveOptions& options = {}, Caller caller = Caller::current()) const;
+                    const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// No rank passes it before all have reached it. Without a stream it waits for no GPU.
-  void barrier(const MoveOptions& options = {}, Caller caller = Caller::current()) const;
+  void barrier(const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// A message, which involves only its two ranks. Both give one count and dtype. Messages from one
   /// rank to another match in their order of issue. A send may wait for its recv.
-  void send(ConstView input, int to, const MoveOptions& options = {},
+  void send(ConstView input, int to, const CallOptions& options = {},
             Caller caller = Caller::current()) const;
-  void recv(View output, int from, const MoveOptions& options = {},
+  void recv(View output, int from, const CallOptions& options = {},
             Caller caller = Caller::current()) const;
 
   /// A send and a recv side by side, so that pairs and rings of ranks cannot deadlock.
-  void exchange(ConstView input, int to, View output, int from, const MoveOptions& options = {},
+  void exchange(ConstView input, int to, View output, int from, const CallOptions& options = {},
                 Caller caller = Caller::current()) const;
 
   /// Collective and blocking. Ranks may ask for different counts.
@@ -162,7 +167,6 @@ class Group {
 
  private:
   friend struct detail::Access;
-  Group() = default;
   std::shared_ptr<detail::GroupState> state_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -16,6 +17,7 @@ namespace meshard {
 /// it left, of n elements, into k of ceil(n / k). So the last ones can be short or empty.
 struct Cut {
   Cut(const char* name) : axis(name) {}
+  Cut(std::nullptr_t) = delete;  ///< Or {{0}}, meant as a dimension, would be a null name.
   Cut(std::string name) : axis(std::move(name)) {}
 
   /// Cuts before these indices of the whole dimension instead, in ascending order: k - 1 of them
@@ -34,7 +36,7 @@ using Split = std::vector<std::vector<Cut>>;
 
 /// Reads a split as a command line gives it: "tp+dp,-" cuts the first of two dimensions by tp and
 /// then by dp, and "x:3:7" cuts by x before the indices 3 and 7.
-[[nodiscard]] Split parse_split(std::string_view text);
+[[nodiscard]] MESHARD_API Split parse_split(std::string_view text);
 
 /// An axis whose ranks each hold a term. The tensor's value is their reduction by `op`.
 struct PartialAxis {
@@ -65,11 +67,23 @@ struct Partial {
   friend bool operator==(const Partial&, const Partial&) = default;
 };
 
-/// Not the bare variant, which `{}` would convert to: that is an uncut dimension.
-struct AxisRole : std::variant<Shard, Replicate, Partial> {
-  AxisRole(Shard role) : variant(role) {}
-  AxisRole(Replicate role) : variant(role) {}
-  AxisRole(Partial role) : variant(role) {}
+/// One of those three.
+class AxisRole {
+ public:
+  AxisRole(Shard role) : role_(role) {}
+  AxisRole(Replicate role) : role_(role) {}
+  AxisRole(Partial role) : role_(role) {}
+
+  /// Null for a role of another kind.
+  template <class Role>
+  [[nodiscard]] const Role* get_if() const noexcept {
+    return std::get_if<Role>(&role_);
+  }
+
+  friend bool operator==(const AxisRole&, const AxisRole&) = default;
+
+ private:
+  std::variant<Shard, Replicate, Partial> role_;
 };
 
 /// How a tensor lies on a mesh. An axis cuts one dimension, or is partial, or else replicates.
@@ -109,10 +123,10 @@ class Layout {
 };
 
 /// "[tp+dp,-] partial x=sum", for people to read.
-[[nodiscard]] std::string to_string(const Layout& layout);
+[[nodiscard]] MESHARD_API std::string to_string(const Layout& layout);
 
 /// How a tensor goes from one layout to another.
-enum class Move : std::uint8_t {
+enum class TransferKind : std::uint8_t {
   local,
   all_gather,
   broadcast,
@@ -122,6 +136,6 @@ enum class Move : std::uint8_t {
   reduce_and_exchange,  ///< The same for the results of a reduce_scatter_v.
 };
 
-[[nodiscard]] std::string_view name_of(Move move) noexcept;
+[[nodiscard]] MESHARD_API std::string_view name_of(TransferKind kind) noexcept;
 
 }  // namespace meshard

@@ -41,11 +41,12 @@ struct LoadReport {
 ///
 /// Collective over the state's group, and blocking. All ranks throw the same error, which says
 /// whether the state was touched. Names, shapes, dtypes and file sizes are checked before it is.
-LoadReport load(const StateDict& state, const std::filesystem::path& path,
-                const LoadOptions& options = {});
+MESHARD_API LoadReport load(const StateDict& state, const std::filesystem::path& path,
+                            const LoadOptions& options = {});
 
 /// Where to open the files that were saved with a checkpoint. That is `path`, unless a crash while
 /// it was being replaced has left it aside, until the next save there. Local.
-[[nodiscard]] std::filesystem::path checkpoint_folder(const std::filesystem::path& path);
+[[nodiscard]] MESHARD_API std::filesystem::path checkpoint_folder(
+    const std::filesystem::path& path);
 
 }  // namespace meshard

@@ -1,25 +1,28 @@
 #pragma once
 
 #include <memory>
-#include <source_location>
 #include <vector>
 
 #include "meshard/fsdp.hpp"
 
 namespace meshard {
 
+namespace detail {
+struct ScalerState;
+}  // namespace detail
+
 struct LossScalerOptions {
-  double scale = 65536;  ///< At first.
+  double initial_scale = 65536;
   double growth = 2;
   double backoff = 0.5;
   int growth_interval = 2000;  ///< The steps without an overflow after which the scale grows.
-  double least_scale = 1;      ///< An overflow at this scale is an error: no scale causes it.
+  double min_scale = 1;        ///< An overflow at this scale is an error: no scale causes it.
 };
 
 /// Dynamic loss scaling, which keeps small f16 gradients from vanishing. The application multiplies
 /// its loss by scale(). The reductions divide by it again, so the shards' gradients are unscaled.
 /// All ranks of the models make the same calls.
-class LossScaler final : public Stateful {
+class MESHARD_API LossScaler final : public Stateful {
  public:
   /// For built models that share a loss, between steps. A model has one scaler at a time.
   explicit LossScaler(Fsdp& model, const LossScalerOptions& options = {});
@@ -38,7 +41,7 @@ class LossScaler final : public Stateful {
   bool update(const GradNorm& norm);
 
   /// The same for a step that does not clip. It measures the norm.
-  bool update(std::source_location caller = std::source_location::current());
+  bool update(Caller caller = Caller::current());
 
   /// "loss_scaler.scale" and "loss_scaler.good_steps". Between steps.
   [[nodiscard]] std::vector<StateEntry> state_entries() override;
@@ -46,8 +49,7 @@ class LossScaler final : public Stateful {
 
  private:
   friend struct detail::Access;
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::ScalerState> state_;
 };
 
 }  // namespace meshard

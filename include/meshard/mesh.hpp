@@ -1,6 +1,5 @@
 #pragma once
 
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -24,8 +23,11 @@ struct MeshOptions {
 /// Ranks laid out on named axes, row-major: the last axis varies fastest.
 /// Copies name the same mesh, and so do meshes made with the same arguments.
 /// A rank that is not in a mesh can hold it, but has no coordinates, groups or sub-meshes in it.
-class Mesh {
+class MESHARD_API Mesh {
  public:
+  Mesh() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
   /// Collective over the context; all ranks give the same arguments. The sizes multiply to the
   /// number of ranks, and one of them may be kRest.
   Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options = {});
@@ -44,28 +46,18 @@ class Mesh {
   /// This rank's place along an axis.
   [[nodiscard]] int coordinate(std::string_view axis) const;
 
-  /// The ranks that differ from this one only along `axis`. Local.
-  [[nodiscard]] Group group(std::string_view axis) const;
-
-  /// The same for several axes, row-major in the order given. The first request for a list of
-  /// axes is collective over the group.
-  [[nodiscard]] Group group(const std::vector<std::string>& axes) const;
-  [[nodiscard]] Group group(std::initializer_list<std::string> axes) const {
-    return group(std::vector<std::string>(axes));
-  }
+  /// The ranks that differ from this one only along `axes`, row-major in the order given. For one
+  /// axis it is local. The first request for several is collective over the group.
+  [[nodiscard]] Group group(const AxisNames& axes) const;
 
   /// The slice through this rank that keeps only `axes`, in the order given. Local.
-  [[nodiscard]] Mesh submesh(const std::vector<std::string>& axes) const;
-  [[nodiscard]] Mesh submesh(std::initializer_list<std::string> axes) const {
-    return submesh(std::vector<std::string>(axes));
-  }
+  [[nodiscard]] Mesh submesh(const AxisNames& axes) const;
 
   /// The slice at one coordinate of an axis, without that axis, whichever rank asks. Local.
   [[nodiscard]] Mesh at(std::string_view axis, int coordinate) const;
 
  private:
   friend struct detail::Access;
-  Mesh() = default;
   std::shared_ptr<const detail::MeshState> state_;
 };
 

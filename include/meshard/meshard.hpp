@@ -1,6 +1,10 @@
 #pragma once
 
-// The whole C++ API.
+// The whole C++ API, but for meshard/cuda.hpp.
+//
+// A program keeps compiling with later versions if it names the fields of options, as in
+// {.op = Op::avg}, expects enums to grow, and uses nothing in meshard::detail.
+// A handle that is default-made or moved from is false, and a call on it throws.
 
 #include "meshard/cast.hpp"
 #include "meshard/context.hpp"

@@ -1,12 +1,17 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "meshard/fsdp.hpp"
 
 namespace meshard {
+
+namespace detail {
+class Updater;
+}  // namespace detail
 
 /// The defaults and the arithmetic are those of torch.optim.AdamW.
 struct AdamWOptions {
@@ -30,14 +35,8 @@ struct SgdOptions {
 
 /// Updates this rank's pieces of parameters. It computes in f32, and keeps its moments in f32.
 /// All ranks of the model make the same calls.
-template <class Options>
-class Optimizer final : public Stateful {
+class MESHARD_API Optimizer : public Stateful {
  public:
-  /// Collective. For all parameters of a built model, or for some of them.
-  explicit Optimizer(Fsdp& model, const Options& options = {});
-  explicit Optimizer(const std::vector<Param>& params, const Options& options = {});
-  Optimizer(Optimizer&&) noexcept;
-  Optimizer& operator=(Optimizer&&) noexcept;
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
   ~Optimizer() override;
@@ -50,27 +49,45 @@ class Optimizer final : public Stateful {
   /// Of all its parameters.
   void set_learning_rate(double rate);
 
-  [[nodiscard]] Options options(const Param& param) const;
-  void set_options(const Param& param, const Options& options);
-
-  /// The bytes of this rank's moments.
-  [[nodiscard]] std::size_t memory() const;
+  /// Of this rank's moments.
+  [[nodiscard]] std::size_t state_bytes() const;
 
   /// "<parameter>.step", and ".exp_avg" and ".exp_avg_sq" or ".momentum_buffer", for each parameter
   /// that has moments. The options are no part of the state.
   [[nodiscard]] std::vector<StateEntry> state_entries() override;
-  void expect(const std::function<bool(const std::string&)>& is_stored) override;
+  void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override;
 
  private:
   friend struct detail::Access;
-  struct State;
-  std::unique_ptr<State> state_;
+  friend class AdamW;
+  friend class Sgd;
+  explicit Optimizer(std::unique_ptr<detail::Updater> state);
+  Optimizer(Optimizer&& other) noexcept;
+  Optimizer& operator=(Optimizer&& other) noexcept;
+
+  std::unique_ptr<detail::Updater> state_;
 };
 
-extern template class Optimizer<AdamWOptions>;
-extern template class Optimizer<SgdOptions>;
+class MESHARD_API AdamW final : public Optimizer {
+ public:
+  /// Collective. For all parameters of a built model, or for some of them.
+  explicit AdamW(Fsdp& model, const AdamWOptions& options = {});
+  explicit AdamW(const std::vector<Param>& params, const AdamWOptions& options = {});
 
-using AdamW = Optimizer<AdamWOptions>;
-using Sgd = Optimizer<SgdOptions>;
+  [[nodiscard]] AdamWOptions options(const Param& param) const;
+
+  /// `edit` is given the parameter's present options, so what it leaves alone stays as it is.
+  void edit_options(const Param& param, const std::function<void(AdamWOptions&)>& edit);
+};
+
+/// With the same calls as AdamW.
+class MESHARD_API Sgd final : public Optimizer {
+ public:
+  explicit Sgd(Fsdp& model, const SgdOptions& options = {});
+  explicit Sgd(const std::vector<Param>& params, const SgdOptions& options = {});
+
+  [[nodiscard]] SgdOptions options(const Param& param) const;
+  void edit_options(const Param& param, const std::function<void(SgdOptions&)>& edit);
+};
 
 }  // namespace meshard

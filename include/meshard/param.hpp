@@ -20,15 +20,16 @@ struct ParamAccess;
 ///
 /// Its *part* is what this rank's passes see: the whole tensor, unless it is split. Its *piece* is
 /// what this rank keeps: a run of the flattened part, which may be empty.
-class Param {
+class MESHARD_API Param {
  public:
   Param() = default;
+  explicit operator bool() const noexcept { return model_ != nullptr; }
 
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] const Shape& shape() const;  ///< Of the whole tensor.
   [[nodiscard]] const Layout& layout() const;
   [[nodiscard]] const Box& box() const;  ///< The part.
-  [[nodiscard]] const Policy& policy() const;
+  [[nodiscard]] const ResolvedPrecision& precision() const;
 
   /// A frozen parameter has no gradient, and optimizers leave it alone.
   [[nodiscard]] bool trainable() const;
@@ -61,8 +62,10 @@ class Param {
   void fill(Function value_at) const {
     fill_rows(detail::RowFiller::of(value_at));
   }
-  void fill_uniform(Seed seed, double low = 0, double high = 1) const;
-  void fill_normal(Seed seed, double mean = 0, double deviation = 1) const;
+  void fill_uniform(Seed seed, double low, double high) const;
+  void fill_uniform(Seed seed) const { fill_uniform(seed, 0, 1); }
+  void fill_normal(Seed seed, double mean, double deviation) const;
+  void fill_normal(Seed seed) const { fill_normal(seed, 0, 1); }
 
   friend bool operator==(const Param&, const Param&) = default;
 

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <source_location>
 
 #include "meshard/dist_tensor.hpp"
 
@@ -26,9 +25,10 @@ struct RedistributionOptions {
 ///
 /// Making it and running it are collective over the ranks of both meshes. A run makes its calls on
 /// the meshes' groups or on the world, so keep one order between runs and your own calls there.
-class Redistribution {
+class MESHARD_API Redistribution {
  public:
   Redistribution() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Blocks, and allocates all that a run needs. It keeps neither tensor.
   Redistribution(const DistTensor& source, const DistTensor& target,
@@ -39,11 +39,11 @@ class Redistribution {
   /// plan's last run. It allocates nothing, but a host stream's queue grows to the most runs that
   /// were pending at once. On GPUs, the first run can block while NCCL connects its peers.
   /// Destroying the plan waits for its work on a host stream, unless an exception is unwinding.
-  void run(const DistTensor& source, const DistTensor& target, const MoveOptions& options = {},
-           std::source_location caller = std::source_location::current()) const;
+  void run(const DistTensor& source, const DistTensor& target, const CallOptions& options = {},
+           Caller caller = Caller::current()) const;
 
-  /// Move::local means that a run does not communicate.
-  [[nodiscard]] Move move() const;
+  /// TransferKind::local means that a run does not communicate.
+  [[nodiscard]] TransferKind kind() const;
 
   /// What this rank sends to others in a run, and receives from them, if each byte goes straight.
   [[nodiscard]] std::size_t bytes_sent() const;

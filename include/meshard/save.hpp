@@ -35,13 +35,14 @@ struct SaveOptions {
 /// is refused, unless it is empty. All ranks must see the same file system.
 ///
 /// Collective over the state's group, and blocking. All ranks throw the same error.
-void save(const StateDict& state, const std::filesystem::path& path,
-          const SaveOptions& options = {});
+MESHARD_API void save(const StateDict& state, const std::filesystem::path& path,
+                      const SaveOptions& options = {});
 
 /// A save that goes on in the background. Dropping the handle does not stop it.
-class PendingSave {
+class MESHARD_API PendingSave {
  public:
   PendingSave() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Collective. Returns once the checkpoint is committed, or throws why it is not.
   /// An empty handle has nothing to wait for.
@@ -55,16 +56,17 @@ class PendingSave {
 /// The same, but it returns once it has a copy of the state in host memory, which the StateDict
 /// keeps for its next save. A thread then writes and commits that, without calling MPI.
 /// The group's next save or load, or the context's end, waits for it and reports its failure.
-PendingSave save_async(const StateDict& state, const std::filesystem::path& path,
-                       const SaveOptions& options = {});
+MESHARD_API PendingSave save_async(const StateDict& state, const std::filesystem::path& path,
+                                   const SaveOptions& options = {});
 
 struct SeriesOptions {
-  /// After a save, it deletes all but this many complete steps up to that one. By default none.
+  /// After a save, it deletes all but this many complete steps up to that one. By default it
+  /// deletes none.
   std::optional<int> keep{};
 };
 
 /// A folder of checkpoints named step-N. Its saves also clear what crashed ones have left.
-class Series {
+class MESHARD_API Series {
  public:
   explicit Series(std::filesystem::path folder, const SeriesOptions& options = {});
 

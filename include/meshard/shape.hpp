@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "meshard/version.h"
+
 namespace meshard {
 
 /// A tensor's size in each dimension, row-major. The empty shape is a scalar.
@@ -17,6 +19,6 @@ struct Box {
 };
 
 /// Throws if a size is negative, or if the tensor has more than 2^54 elements.
-[[nodiscard]] std::int64_t element_count(const Shape& shape);
+[[nodiscard]] MESHARD_API std::int64_t element_count(const Shape& shape);
 
 }  // namespace meshard

@@ -15,6 +15,10 @@
 
 namespace meshard {
 
+namespace detail {
+struct Contents;
+}  // namespace detail
+
 /// One tensor of up to 8 dimensions, and the part of it that this rank holds.
 struct StateEntry {
   std::string name;
@@ -28,15 +32,16 @@ struct StateEntry {
   std::vector<std::string> aliases{};
   /// Any number from 0 up that is the same on a set of ranks that holds all of the tensor, and on
   /// no others. If a name has several, a save compares the values of two.
-  int home = -1;
+  int replica = -1;
 };
 
 /// Local. Refuses a tensor with partial axes, which has no one value to save.
-[[nodiscard]] StateEntry state_entry(const std::string& name, const DistTensor& tensor);
+[[nodiscard]] MESHARD_API StateEntry state_entry(const std::string& name, const DistTensor& tensor);
+void state_entry(const std::string& name, const DistTensor&& tensor) = delete;
 
 /// Something with tensors to checkpoint, as Fsdp, its optimizers and LossScaler are.
 /// All ranks that have the owner make each of these calls.
-class Stateful {
+class MESHARD_API Stateful {
  public:
   virtual ~Stateful() = default;
 
@@ -44,7 +49,7 @@ class Stateful {
   [[nodiscard]] virtual std::vector<StateEntry> state_entries() = 0;
 
   /// Comes before state_entries in a load, for an owner that makes its state only when it needs it.
-  virtual void expect(const std::function<bool(const std::string& name)>& /*is_stored*/) {}
+  virtual void prepare_entries(const std::function<bool(const std::string& name)>& /*is_stored*/) {}
 
   /// Around the writing of the entries, once a load has passed its checks.
   virtual void before_load() {}
@@ -76,7 +81,7 @@ struct ExtraState {
 ///
 /// A section's name is made of letters, digits and underscores, and names its files: "model" is
 /// what transformers reads. Ranks may add different things, as the stages of a pipeline do.
-class StateDict {
+class MESHARD_API StateDict {
  public:
   /// `group` holds the ranks that save and load together.
   explicit StateDict(Group group);
@@ -92,24 +97,24 @@ class StateDict {
   /// The tensor that the handle names now, whatever is assigned to that handle later.
   void add(const std::string& section, const std::string& name, const DistTensor& tensor);
 
+  /// With std::ref, whichever tensor it names at each save or load, as when two are swapped.
+  void add(const std::string& section, const std::string& name,
+           std::reference_wrapper<DistTensor> handle);
+
   /// A number or a short list in host memory. A save checks that all ranks have the same.
   template <Element T>
   void add_value(const std::string& section, const std::string& name, T& value) {
-    add_small(section, name, {}, View(&value, 1));
+    add_value(section, name, View(&value, 1));
   }
-  void add_values(const std::string& section, const std::string& name, View values) {
-    add_small(section, name, {static_cast<std::int64_t>(values.count())}, values);
-  }
+  void add_value(const std::string& section, const std::string& name, View value);
+  void add_values(const std::string& section, const std::string& name, View values);
 
   /// Its name is "<owner>._extra_state". No two sections may have the same owner.
   void add_extra(const std::string& section, const std::string& owner, ExtraState extra);
 
  private:
   friend struct detail::Access;
-  void add_small(const std::string& section, const std::string& name, Shape shape, View values);
-
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::Contents> state_;
 };
 
 }  // namespace meshard

@@ -23,11 +23,16 @@ struct StreamOptions {
   std::optional<Device> device{};  ///< By default the context's.
 };
 
+struct EventOptions {
+  std::optional<Device> device{};  ///< By default the context's.
+};
+
 /// A point in a stream's work. Made by Context::make_event; copies name the same event.
 /// It serves the streams of one device. An event that was never recorded counts as reached.
-class Event {
+class MESHARD_API Event {
  public:
   Event() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// Whether the work before the latest record is done. Does not block. Throws if it failed.
   [[nodiscard]] bool reached() const;
@@ -50,9 +55,10 @@ class Event {
 ///
 /// A GPU's streams are non-blocking: they are not ordered against CUDA's default stream.
 /// Dropping their work fails the context, so an exception first gives it a second to finish.
-class Stream {
+class MESHARD_API Stream {
  public:
   Stream() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// The name that errors and logs use.
   [[nodiscard]] const std::string& name() const;
@@ -71,6 +77,11 @@ class Stream {
  private:
   friend struct detail::Access;
   std::shared_ptr<detail::DeviceStream> state_;
+};
+
+/// For a call that reduces nothing.
+struct CallOptions {
+  Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
 };
 
 }  // namespace meshard

@@ -15,7 +15,7 @@ class Trace;
 
 /// Marks its lifetime in the timeline that MESHARD_TRACE asks for, and with Device::cuda as an NVTX
 /// range. Without either it does nothing. Local; it ends on the thread that made it.
-class TraceRange {
+class MESHARD_API TraceRange {
  public:
   /// The name is copied, up to 255 bytes.
   [[nodiscard]] TraceRange(const Context& context, std::string_view name);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <source_location>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "meshard/param.hpp"
@@ -11,7 +11,7 @@ namespace meshard {
 
 /// A unit's gathered parameters, while its forward or backward function runs. The views end with
 /// it: on a GPU, they serve the work that the function enqueues on the model's stream.
-class Pass {
+class MESHARD_API Pass {
  public:
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
@@ -35,7 +35,7 @@ class Pass {
 
  private:
   friend class Unit;
-  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, std::source_location caller);
+  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, Caller caller);
   void finish();
   [[nodiscard]] int checked(const Param& param, bool for_grad) const;
 
@@ -47,11 +47,10 @@ class Pass {
 
 /// Parameters that are gathered, and whose gradients are reduced, together: usually one layer.
 /// Copies name the same unit.
-class Unit {
-  using Caller = std::source_location;
-
+class MESHARD_API Unit {
  public:
   Unit() = default;
+  explicit operator bool() const noexcept { return model_ != nullptr; }
 
   [[nodiscard]] const std::string& name() const;
 
@@ -64,19 +63,19 @@ class Unit {
   /// With a name, as for `add`, a state dict knows the parameter by that one too.
   void uses(const Param& param, const std::string& name = {}) const;
 
-  /// Calls body(const Pass&) with the parameters gathered. Collective: all ranks run the same
-  /// passes in the same order. No backward pass has to follow. Passes may nest, as far as there is
-  /// memory to keep them all gathered.
+  /// Calls body(const Pass&) with the parameters gathered, and returns its result. Collective: all
+  /// ranks run the same passes in the same order. No backward pass has to follow. Passes may nest,
+  /// as far as there is memory to keep them all gathered.
   template <class Body>
-  void forward(Body&& body, Caller caller = Caller::current()) const {
-    run(/*backward=*/false, std::forward<Body>(body), caller);
+  auto forward(Body&& body, Caller caller = Caller::current()) const {
+    return run(/*backward=*/false, std::forward<Body>(body), caller);
   }
 
   /// The same, and then starts to average the gradients and add them to the shards' gradients.
   /// If `body` throws, they are incomplete, and the model refuses all but Fsdp::zero_grad.
   template <class Body>
-  void backward(Body&& body, Caller caller = Caller::current()) const {
-    run(/*backward=*/true, std::forward<Body>(body), caller);
+  auto backward(Body&& body, Caller caller = Caller::current()) const {
+    return run(/*backward=*/true, std::forward<Body>(body), caller);
   }
 
   /// Collective. Starts to gather the unit, and holds that copy for passes and Param::gathered
@@ -91,10 +90,16 @@ class Unit {
   Unit(std::shared_ptr<detail::Model> model, int index) : model_(std::move(model)), index_(index) {}
 
   template <class Body>
-  void run(bool backward, Body&& body, Caller caller) const {
+  auto run(bool backward, Body&& body, Caller caller) const {
     Pass pass(model_, index_, backward, caller);
-    std::forward<Body>(body)(std::as_const(pass));
-    pass.finish();
+    if constexpr (std::is_void_v<std::invoke_result_t<Body, const Pass&>>) {
+      std::forward<Body>(body)(std::as_const(pass));
+      pass.finish();
+    } else {
+      auto result = std::forward<Body>(body)(std::as_const(pass));
+      pass.finish();
+      return result;
+    }
   }
 
   std::shared_ptr<detail::Model> model_;

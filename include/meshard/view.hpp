@@ -14,8 +14,8 @@ namespace meshard {
 
 namespace detail {
 
-[[noreturn]] void refuse_elements(DType held, Device place, DType asked);
-[[noreturn]] void refuse_slice(std::size_t held, std::size_t offset, std::size_t count);
+[[noreturn]] MESHARD_API void refuse_elements(DType held, Device place, DType asked);
+[[noreturn]] MESHARD_API void refuse_slice(std::size_t held, std::size_t offset, std::size_t count);
 
 inline void check_elements(DType held, Device place, DType asked, Device asked_place) {
   if (held != asked || place != asked_place) refuse_elements(held, place, asked);

@@ -151,7 +151,7 @@ void reduce(cudaStream_t stream, Reduction reduction) {
   if (reduction.terms == 1 && reduction.elsewhere < 0 && reduction.divisor == 1 &&
       !reduction.accumulate) {
     cast(stream, reduction.first, reduction.output);
-  } else if (is_float(input)) {
+  } else if (is_castable_float(input)) {
     with_float_type(input, [&]<class In>(In) {
       with_float_type(reduction.output.dtype(),
                       [&]<class Out>(Out) { sum_as<In, Out>(stream, reduction); });
@@ -164,7 +164,8 @@ void reduce(cudaStream_t stream, Reduction reduction) {
 void reduce_as_tree(cudaStream_t stream, Reduction reduction) {
   reduction = of_reals(reduction);
   // Up to three terms, and for integers, the tree gives what adding in a row does.
-  if (reduction.terms > 3 && is_float(reduction.first.dtype()) && reduction.output.count() > 0) {
+  if (reduction.terms > 3 && is_castable_float(reduction.first.dtype()) &&
+      reduction.output.count() > 0) {
     const auto top = static_cast<int>(std::bit_floor(static_cast<unsigned>(reduction.terms - 1)));
     if (reduction.first.dtype() == DType::f64) {
       fold_as<double>(stream, reduction, top);

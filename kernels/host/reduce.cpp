@@ -138,7 +138,7 @@ void reduce_integers(const Reduction& reduction) {
 }
 
 void reduce_reals(const Reduction& reduction) {
-  if (!is_float(reduction.input_dtype)) {
+  if (!is_castable_float(reduction.input_dtype)) {
     with_integer_type(reduction.input_dtype, [&]<class T>(T) { reduce_integers<T>(reduction); });
     return;
   }

@@ -8,8 +8,7 @@
 #include "core/access.hpp"
 #include "meshard/state_dict.hpp"
 
-namespace meshard {
-namespace detail {
+namespace meshard::detail {
 
 /// What was added to a StateDict.
 struct Contents {
@@ -21,7 +20,8 @@ struct Contents {
   struct Tensor {
     std::string section;
     std::string name;
-    DistTensor tensor;
+    DistTensor kept;
+    const DistTensor* followed = nullptr;  ///< The application's handle, instead of that.
   };
 
   struct Small {
@@ -60,8 +60,4 @@ struct Contents {
   std::shared_ptr<Allocation> snapshot{};
 };
 
-}  // namespace detail
-
-struct StateDict::State : detail::Contents {};
-
-}  // namespace meshard
+}  // namespace meshard::detail

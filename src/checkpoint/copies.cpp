@@ -8,7 +8,7 @@ void check_copies(const Group& group, const Inventory& inventory) {
   BlockMap blocks(std::size_t{4} << 20);
   std::vector<PlacedArray> arrays;
   std::map<std::size_t, std::size_t> array_of;
-  for (const auto& [number, homes] : inventory.homes_of_shared) {
+  for (const auto& [number, replicas] : inventory.replicas_of_shared) {
     const Item& item = inventory.items[number];
     array_of[number] = blocks.add_file(item.name, item.bytes());
     arrays.push_back({array_of[number], 0, item.shape, item.dtype, item.name});
@@ -20,7 +20,7 @@ void check_copies(const Group& group, const Inventory& inventory) {
     std::vector<Holding> holdings;
     for (const Inventory::Own& own : inventory.own) {
       if (array_of.contains(own.item) &&
-          inventory.homes_of_shared.at(own.item)[copy] == own.entry.home) {
+          inventory.replicas_of_shared.at(own.item)[copy] == own.entry.replica) {
         add_holdings(own.entry, array_of[own.item], {}, {}, holdings);
       }
     }

@@ -42,14 +42,12 @@ void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape
   for (const Box& box : entry.boxes) {
     Holding holding{array, box, {}, entry.strides.empty() ? strides_of(box.shape) : entry.strides};
     std::int64_t start = std::exchange(before, before + element_count(box.shape));
-    for (std::size_t dim = 0; dim < corner.size(); ++dim) {
-      const std::int64_t begin = std::max(box.offset[dim], corner[dim]);
-      const std::int64_t end = std::min(box.offset[dim] + box.shape[dim], corner[dim] + shape[dim]);
-      holding.box.offset[dim] = begin - corner[dim];
-      holding.box.shape[dim] = std::max<std::int64_t>(end - begin, 0);
-      if (begin < end) start += (begin - box.offset[dim]) * holding.strides[dim];
-    }
+    if (!corner.empty()) holding.box = intersection(box, {corner, shape});
     if (element_count(holding.box.shape) == 0) continue;
+    for (std::size_t dim = 0; dim < corner.size(); ++dim) {
+      start += (holding.box.offset[dim] - box.offset[dim]) * holding.strides[dim];
+      holding.box.offset[dim] -= corner[dim];
+    }
     holding.memory = entry.data.slice(start, reach_of(holding.box.shape, holding.strides));
     if (are_dense(holding.box.shape, holding.strides)) holding.strides = {};
     holdings.push_back(std::move(holding));

@@ -97,7 +97,8 @@ std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Byt
       all.push_back(found_tensor(runtime, section, std::move(entry)));
     }
   });
-  for (const auto& [section, name, tensor] : contents.tensors) {
+  for (const auto& [section, name, kept, followed] : contents.tensors) {
+    const DistTensor& tensor = followed != nullptr ? *followed : kept;
     all.push_back(found_tensor(runtime, section, state_entry(name, tensor)));
   }
   for (const auto& [section, entry] : contents.smalls) {
@@ -115,14 +116,14 @@ std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Byt
   return all;
 }
 
-void write_item(NoteWriter& note, const Item& item) {
+void write_item(ByteWriter& note, const Item& item) {
   note.text(item.section).text(item.name).number(static_cast<int>(item.kind)).numbers(item.shape);
   note.number(static_cast<int>(item.dtype)).number(static_cast<std::int64_t>(item.print));
   note.number(std::ssize(item.aliases));
   for (const std::string& alias : item.aliases) note.text(alias);
 }
 
-Item read_item(NoteReader& note) {
+Item read_item(ByteReader& note) {
   Item item{note.text(), note.text(), static_cast<Item::Kind>(note.number()), note.numbers(),
             static_cast<DType>(note.number())};
   item.print = note.number();
@@ -151,12 +152,12 @@ Item read_item(NoteReader& note) {
 void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory& inventory) {
   struct Claim {
     Item item;
-    int home;
+    int replica;
     int rank;
   };
   std::vector<Claim> all;
   for (const auto& [rank, text] : notes) {
-    for (NoteReader note{text}; !note.rest.empty();) {
+    for (ByteReader note(text); !note.at_end();) {
       all.push_back({read_item(note), static_cast<int>(note.number()), context_ranks[rank]});
     }
   }
@@ -167,18 +168,19 @@ void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory&
   }
   std::vector<Item>& items = inventory.items;
   int first_rank = 0;
-  int first_home = -1;
-  for (auto& [item, home, rank] : all) {
+  int first_replica = -1;
+  for (auto& [item, replica, rank] : all) {
     if (items.empty() || key_of(items.back()) != key_of(item)) {
       items.push_back(std::move(item));
       first_rank = rank;
-      first_home = -1;
+      first_replica = -1;
     } else if (items.back() != item) {
       refuse_difference(items.back(), first_rank, item, rank);
     }
-    if (first_home < 0) first_home = home;
-    if (home >= 0 && home != first_home) {
-      inventory.homes_of_shared.try_emplace(items.size() - 1, std::array{first_home, home});
+    if (first_replica < 0) first_replica = replica;
+    if (replica >= 0 && replica != first_replica) {
+      inventory.replicas_of_shared.try_emplace(items.size() - 1,
+                                               std::array{first_replica, replica});
     }
   }
 }
@@ -224,12 +226,12 @@ void join_rank_extras(const Group& group, Inventory& inventory) {
 
 Inventory::Inventory(const Contents& contents, Purpose purpose) {
   std::vector<Found> found;
-  NoteWriter note;
+  ByteWriter note;
   contents.ranks().setup().all_or_none("listing a state", [&] {
     found = find_own(contents, purpose == Purpose::save, extra_bytes);
     for (const Found& each : found) {
       write_item(note, each.item);
-      note.number(each.own.entry.home);
+      note.number(each.own.entry.replica);
     }
   });
   merge(gather_distinct(contents.group, note.bytes), contents.group.ranks(), *this);

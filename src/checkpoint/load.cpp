@@ -26,6 +26,16 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
   }
 }
 
+void prepare_owners(
+    const Contents& contents,
+    const std::function<bool(const std::string& section, const std::string& name)>& is_stored) {
+  contents.ranks().setup().all_or_none("making room for a load", [&] {
+    contents.for_each_owner([&](const std::string& section, Stateful& owner) {
+      owner.prepare_entries([&](const std::string& name) { return is_stored(section, name); });
+    });
+  });
+}
+
 LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options) {
   SetupChannel& setup = contents.ranks().setup();
   const Traced range(contents.ranks().runtime().trace(), "load");
@@ -37,10 +47,8 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
     StoredNames names;
     setup.all_or_none("naming a checkpoint's tensors",
                       [&] { names = rename_stored(*source, options); });
-    setup.all_or_none("making room for a load", [&] {
-      contents.for_each_owner([&](const std::string& section, Stateful& owner) {
-        owner.expect([&](const std::string& name) { return names[section].contains(name); });
-      });
+    prepare_owners(contents, [&](const auto& section, const auto& name) {
+      return names[section].contains(name);
     });
     inventory = std::make_unique<Inventory>(contents, Inventory::Purpose::load);
     setup.all_or_none("matching a checkpoint's names", [&] {

@@ -16,4 +16,9 @@ using OpenSource = std::function<std::unique_ptr<Source>(const std::vector<std::
 /// Collective.
 LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options);
 
+/// Collective. Tells the owners which names of each section a load has.
+void prepare_owners(
+    const Contents& contents,
+    const std::function<bool(const std::string& section, const std::string& name)>& is_stored);
+
 }  // namespace meshard::detail

@@ -1,11 +1,10 @@
-#include "meshard/save.hpp"
+#include "checkpoint/save.hpp"
 
 #include <bit>
 
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
 #include "checkpoint/copies.hpp"
-#include "checkpoint/files/steps.hpp"
 #include "checkpoint/inventory.hpp"
 #include "core/text.hpp"
 #include "kernels/host/kernels.hpp"
@@ -15,12 +14,6 @@ namespace detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// What a series does on rank 0, before and after a save.
-struct Chores {
-  std::function<void(const Log&)> before{};
-  std::function<void(const Log&)> after{};
-};
 
 void check_request(const Contents& contents, const fs::path& path, const SaveOptions& options) {
   contents.ranks().setup().agree(
@@ -92,22 +85,6 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
   }
 }
 
-void save_now(Contents& contents, const fs::path& path, const SaveOptions& options,
-              const Chores& chores) {
-  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
-                         ProgressLine& progress) {
-    std::vector<std::uint64_t> checksums(shares.blocks.count());
-    BlockWriter writer(draft->staging);
-    const auto step = [&](const Block& block, Segments segments) {
-      checksums[block.number] = writer.write(shares.blocks.names()[block.file], block, segments);
-    };
-    move_blocks(shares, step, progress);
-    contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
-    commit_together(contents.group, *draft, std::move(checksums));
-  };
-  save_by(contents, path, options, chores, write);
-}
-
 /// Returns this rank's blocks, whose bytes are then in the state's snapshot.
 std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, ProgressLine& progress) {
   std::vector<Block> blocks;
@@ -136,6 +113,24 @@ std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, Progr
   return blocks;
 }
 
+}  // namespace
+
+void save_now(Contents& contents, const fs::path& path, const SaveOptions& options,
+              const Chores& chores) {
+  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
+                         ProgressLine& progress) {
+    std::vector<std::uint64_t> checksums(shares.blocks.count());
+    BlockWriter writer(draft->staging);
+    const auto step = [&](const Block& block, Segments segments) {
+      checksums[block.number] = writer.write(shares.blocks.names()[block.file], block, segments);
+    };
+    move_blocks(shares, step, progress);
+    contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
+    commit_together(contents.group, *draft, std::move(checksums));
+  };
+  save_by(contents, path, options, chores, write);
+}
+
 PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptions& options,
                        const Chores& chores) {
   std::shared_ptr<BackgroundSave> pending;
@@ -158,35 +153,9 @@ PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptio
   return Access::make<PendingSave>(pending);
 }
 
-Chores chores_of(const fs::path& series, const SeriesOptions& options, std::int64_t step) {
-  Chores chores{.before = [series, step](const Log& log) {
-    recover_steps(series, log);
-    set_aside_if_damaged(series / name_of_step(step), log);
-  }};
-  if (const int keep = options.keep.value_or(0); keep > 0) {
-    // The application may change its working folder while a thread saves.
-    chores.after = [series = fs::absolute(series), step, keep](const Log& log) {
-      prune_steps(series, step, keep, log);
-    };
-  }
-  return chores;
-}
-
-}  // namespace
 }  // namespace detail
 
 using detail::Access;
-
-namespace {
-
-std::filesystem::path path_on_all(const Series& series, const StateDict& state, std::int64_t step) {
-  std::filesystem::path path;
-  Access::state(state).ranks().setup().all_or_none("naming a step",
-                                                   [&] { path = series.path_of(step); });
-  return path;
-}
-
-}  // namespace
 
 void save(const StateDict& state, const std::filesystem::path& path, const SaveOptions& options) {
   detail::save_now(Access::state(state), path, options, {});
@@ -199,44 +168,6 @@ PendingSave save_async(const StateDict& state, const std::filesystem::path& path
 
 void PendingSave::wait() const {
   if (state_) state_->wait();
-}
-
-Series::Series(std::filesystem::path folder, const SeriesOptions& options)
-    : folder_(std::move(folder)), options_(options) {
-  if (folder_.empty()) detail::refuse("the path of a series is empty");
-  if (const int keep = options.keep.value_or(1); keep < 1) {
-    detail::refuse("a series must keep at least 1 step, not {}", keep);
-  }
-}
-
-std::filesystem::path Series::path_of(std::int64_t step) const {
-  if (step < 0) detail::refuse("the step is {}, but must be 0 or more", step);
-  return folder_ / detail::name_of_step(step);
-}
-
-std::optional<std::int64_t> Series::newest(const Group& group) const {
-  constexpr std::string_view kWhat = "finding the newest checkpoint";
-  detail::GroupState& ranks = Access::state(group);
-  ranks.finish_errand();
-  std::int64_t step = -1;
-  ranks.setup().all_or_none(kWhat, [&] {
-    if (group.rank() != 0) return;
-    const std::vector steps = detail::complete_steps(folder_, ranks.runtime().log(), INT64_MAX, 1);
-    if (!steps.empty()) step = steps[0];
-  });
-  step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
-  return step >= 0 ? std::optional(step) : std::nullopt;
-}
-
-void Series::save(const StateDict& state, std::int64_t step, const SaveOptions& options) const {
-  detail::save_now(Access::state(state), path_on_all(*this, state, step), options,
-                   detail::chores_of(folder_, options_, step));
-}
-
-PendingSave Series::save_async(const StateDict& state, std::int64_t step,
-                               const SaveOptions& options) const {
-  return detail::save_later(Access::state(state), path_on_all(*this, state, step), options,
-                            detail::chores_of(folder_, options_, step));
 }
 
 }  // namespace meshard

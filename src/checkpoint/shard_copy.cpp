@@ -80,12 +80,8 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
   detail::SetupChannel& setup = contents.ranks().setup();
   std::unique_ptr<detail::Inventory> inventory;
   const auto check = [&] {
-    setup.all_or_none("making room for a load", [&] {
-      contents.for_each_owner([&](const std::string& section, Stateful& owner) {
-        owner.expect([&](const std::string& name) {
-          return shards.contains(section) && shards.at(section).contains(name);
-        });
-      });
+    detail::prepare_owners(contents, [&](const auto& section, const auto& name) {
+      return shards.contains(section) && shards.at(section).contains(name);
     });
     inventory = std::make_unique<detail::Inventory>(contents, detail::Inventory::Purpose::load);
     setup.all_or_none("checking shards",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "checkpoint/notes.hpp"
 #include "core/access.hpp"
@@ -77,7 +78,7 @@ std::vector<std::uint64_t> auction(const Shares& shares, const std::vector<Piece
   return bids;
 }
 
-Piece read_offer(NoteReader& note, int holder) {
+Piece read_offer(ByteReader& note, int holder) {
   return {static_cast<std::size_t>(note.number()),
           static_cast<std::size_t>(note.number()),
           {note.numbers(), note.numbers()},
@@ -86,7 +87,7 @@ Piece read_offer(NoteReader& note, int holder) {
           holder};
 }
 
-void write_offer(NoteWriter& note, const Piece& piece) {
+void write_offer(ByteWriter& note, const Piece& piece) {
   note.number(static_cast<std::int64_t>(piece.block))
       .number(static_cast<std::int64_t>(piece.array));
   note.numbers(piece.box.offset).numbers(piece.box.shape).number(piece.first).number(piece.count);
@@ -201,7 +202,7 @@ Shares::Shares(const Group& ranks, const BlockMap& of_blocks,
   const std::vector bids = auction(*this, pieces, sole_owner);
   const std::vector round_of = deal_rounds(*this, bids);
 
-  std::map<int, NoteWriter> offers;
+  std::map<int, ByteWriter> offers;
   for (Piece& piece : pieces) {
     Round& round = rounds[round_of[piece.block]];
     piece.peer = Bid::rank_in(bids[piece.block]);
@@ -215,7 +216,7 @@ Shares::Shares(const Group& ranks, const BlockMap& of_blocks,
   Notes notes;
   for (auto& [owner, note] : offers) notes[owner] = std::move(note.bytes);
   for (const auto& [holder, text] : swap_notes(group, notes)) {
-    for (NoteReader note{text}; !note.rest.empty();) {
+    for (ByteReader note(text); !note.at_end();) {
       Piece piece = read_offer(note, holder);
       rounds[round_of[piece.block]].of_block.push_back(std::move(piece));
     }

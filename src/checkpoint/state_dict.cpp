@@ -5,6 +5,7 @@
 #include "checkpoint/contents.hpp"
 #include "checkpoint/files/manifest.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 
 namespace meshard {
 
@@ -21,6 +22,17 @@ detail::Contents& with_section(detail::Contents& contents, const std::string& se
   return contents;
 }
 
+void add_small(detail::Contents& contents, const std::string& section, const std::string& name,
+               Shape shape, View values) {
+  detail::check_view(values, fmt::format("view of \"{}\"", name));
+  if (values.device() != Device::host) {
+    detail::refuse("the values \"{}\" lie on a GPU; wrap them in a DistTensor", name);
+  }
+  const Box all = {Shape(shape.size(), 0), shape};
+  with_section(contents, section)
+      .smalls.push_back({section, {name, std::move(shape), {all}, values}});
+}
+
 }  // namespace
 
 StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
@@ -32,7 +44,7 @@ StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
   if (entry.data.count() > 0 && element_count(tensor.box().shape) > 0) {
     entry.boxes = {tensor.box()};
     entry.strides = tensor.strides();
-    entry.home = tensor.mesh().ranks()[0];
+    entry.replica = tensor.mesh().ranks()[0];
   }
   // Without strides to skip it, the padding must go.
   if (entry.strides.empty()) entry.data = entry.data.slice(0, entry.boxes.size());
@@ -40,7 +52,9 @@ StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
 }
 
 StateDict::StateDict(Group group)
-    : state_(std::make_unique<State>(State{{.group = std::move(group)}})) {}
+    : state_(std::make_unique<detail::Contents>(detail::Contents{.group = std::move(group)})) {
+  static_cast<void>(state_->ranks());
+}
 
 StateDict::StateDict(StateDict&&) noexcept = default;
 StateDict& StateDict::operator=(StateDict&&) noexcept = default;
@@ -55,14 +69,22 @@ void StateDict::add(const std::string& section, const std::string& name, const D
   with_section(Access::state(*this), section).tensors.push_back({section, name, tensor});
 }
 
-void StateDict::add_small(const std::string& section, const std::string& name, Shape shape,
-                          View values) {
-  if (values.device() != Device::host) {
-    detail::refuse("the values \"{}\" lie on a GPU; wrap them in a DistTensor", name);
+void StateDict::add(const std::string& section, const std::string& name,
+                    std::reference_wrapper<DistTensor> handle) {
+  static_cast<void>(state_entry(name, handle.get()));
+  with_section(Access::state(*this), section).tensors.push_back({section, name, {}, &handle.get()});
+}
+
+void StateDict::add_value(const std::string& section, const std::string& name, View value) {
+  if (value.count() != 1) {
+    detail::refuse("the value \"{}\" has {} elements; use add_values", name, value.count());
   }
-  const Box all = {Shape(shape.size(), 0), shape};
-  with_section(Access::state(*this), section)
-      .smalls.push_back({section, {name, std::move(shape), {all}, values}});
+  add_small(Access::state(*this), section, name, {}, value);
+}
+
+void StateDict::add_values(const std::string& section, const std::string& name, View values) {
+  add_small(Access::state(*this), section, name, {static_cast<std::int64_t>(values.count())},
+            values);
 }
 
 void StateDict::add_extra(const std::string& section, const std::string& owner, ExtraState extra) {

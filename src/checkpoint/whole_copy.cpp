@@ -43,7 +43,7 @@ class RootsCopy final : public Source {
       : group_(std::move(group)), root_(root) {
     name = "the copy";
     SetupChannel& setup = Access::state(group_).setup();
-    NoteWriter list;
+    ByteWriter list;
     setup.all_or_none("checking a whole state", [&] {
       for (const std::string& section : wanted) {
         if (group_.rank() != root || !whole.contains(section)) continue;
@@ -56,7 +56,7 @@ class RootsCopy final : public Source {
       }
     });
     const std::string text = setup.broadcast("checking a whole state", list.bytes, root);
-    for (NoteReader note{text}; !note.rest.empty();) {
+    for (ByteReader note(text); !note.at_end();) {
       const std::string section = note.text();
       const std::string key = note.text();
       StoredTensor& stored = sections[section][key];

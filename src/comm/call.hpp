@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <source_location>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -82,7 +81,7 @@ struct Call {
   int from = kNobody;
   /// What a layer above makes the call for, such as a unit. It must outlive the call.
   std::string_view subject{};
-  std::source_location caller{};
+  Caller caller{};
 
   // The front door fills these in.
   std::uint64_t number = 0;  ///< Among the group's collectives; 0 for a pairwise call.
@@ -136,6 +135,17 @@ struct Call {
   /// Works out the signature from the rest.
   void sign(int size);
 
+  /// Of the send or the receive in a pairwise call.
+  [[nodiscard]] Signature half(Collective side) const {
+    const ConstView data = side == Collective::send ? input : ConstView(output);
+    return {.count = data.count(),
+            .collective = side,
+            .input_dtype = data.dtype(),
+            .output_dtype = data.dtype(),
+            .line = signature.line,
+            .file = signature.file};
+  }
+
   /// Folds what the ranks must agree on into the hash of the calls before.
   [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
 };
@@ -147,42 +157,6 @@ std::string_view name_of(Collective collective);
 std::string describe(const Signature& signature);
 
 /// Without its folders.
-std::string_view file_of(const std::source_location& caller);
-
-/// Stands for a name of which a signature has only the hash.
-using NameKey = std::uint64_t;
-inline NameKey key_of_file(const Signature& signature) { return signature.file; }
-inline NameKey key_of_subject(const Signature& signature) {
-  return (NameKey{1} << 32) | signature.subject;
-}
-
-/// The error for two ranks whose signatures differ.
-class Disagreement : public Error {
- public:
-  struct Side {
-    int rank = 0;
-    Signature signature;
-  };
-
-  /// Gives the name with that key, or nothing.
-  using Names = std::function<std::string(NameKey key)>;
-
-  Disagreement(std::uint64_t number, const Side& first, const Side& second);
-
-  [[nodiscard]] std::string describe(const Names& named) const;
-
- private:
-  std::uint64_t number_;
-  Side first_;
-  Side second_;
-};
-
-/// Throws one.
-[[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
-                                  int second_rank, const Signature& second);
-
-/// The same for an all_to_all_v, whose counts must agree in pairs.
-[[noreturn]] void report_unequal_counts(int sender, std::size_t sent, int receiver,
-                                        std::size_t expected);
+std::string_view file_of(const Caller& caller);
 
 }  // namespace meshard::detail

@@ -7,7 +7,7 @@
 #include "comm/mpi/check.hpp"
 #include "comm/runtime.hpp"
 #include "core/access.hpp"
-#include "core/arithmetic.hpp"
+#include "core/views.hpp"
 
 namespace meshard {
 
@@ -16,16 +16,16 @@ using detail::Access;
 namespace {
 
 /// Says whether this call started MPI.
-bool start_mpi(int& argc, char**& argv) {
+bool start_mpi(int* argc, char*** argv) {
   if (detail::mpi_started()) return false;
   int granted = 0;
-  detail::check_mpi(MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &granted),
-                    "MPI_Init_thread");
+  detail::check_mpi(MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
   return true;
 }
 
-void check_can_allocate(const detail::Runtime& runtime, std::size_t count) {
+void check_can_allocate(const detail::Runtime& runtime, std::size_t count, DType dtype) {
   runtime.check_running();
+  detail::check_dtype(dtype);
   if (count > detail::kMaxCount) {
     detail::refuse("cannot allocate {} elements; was the count negative?", count);
   }
@@ -37,7 +37,10 @@ Context::Context(MPI_Comm comm, const ContextOptions& options)
     : state_(detail::Runtime::start(comm, options, /*owns_mpi=*/false)) {}
 
 Context::Context(int& argc, char**& argv, const ContextOptions& options)
-    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(argc, argv))) {}
+    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(&argc, &argv))) {}
+
+Context::Context(const ContextOptions& options)
+    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(nullptr, nullptr))) {}
 
 Context::~Context() { state_->close(); }
 
@@ -72,17 +75,17 @@ Stream Context::make_stream(const std::string& name, const StreamOptions& option
   return Access::make<Stream>(state_->device(options.device).make_stream(name, options.priority));
 }
 
-Event Context::make_event(std::optional<Device> device) const {
-  return Access::make<Event>(state_->device(device).make_event());
+Event Context::make_event(const EventOptions& options) const {
+  return Access::make<Event>(state_->device(options.device).make_event());
 }
 
 Buffer Context::allocate(std::size_t count, DType dtype) const {
-  check_can_allocate(*state_, count);
+  check_can_allocate(*state_, count, dtype);
   return Access::make<Buffer>(state_->device().allocate(count, dtype));
 }
 
 Buffer Context::allocate_pinned(std::size_t count, DType dtype) const {
-  check_can_allocate(*state_, count);
+  check_can_allocate(*state_, count, dtype);
   return Access::make<Buffer>(state_->device().allocate_pinned(count, dtype));
 }
 
@@ -97,7 +100,7 @@ void Context::abort(const std::exception& error) const { state_->abort(error); }
 
 int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
         const ContextOptions& options) {
-  const bool started = start_mpi(argc, argv);
+  const bool started = start_mpi(&argc, &argv);
   std::optional<Context> context;
   try {
     context.emplace(MPI_COMM_WORLD, options);

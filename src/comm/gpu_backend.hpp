@@ -5,6 +5,7 @@
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
 #include "comm/transport.hpp"
+#include "meshard/context.hpp"
 
 namespace meshard::detail {
 
@@ -36,5 +37,9 @@ class GpuBackend {
 
 /// Collective. If any rank has no GPU of its own, all throw the same error.
 std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone);
+
+/// cuda::wrap and cuda::native, for code that has no CUDA headers.
+Stream wrap_cuda_stream(const Context& context, void* stream, const std::string& name);
+void* native_cuda_stream(const Stream& stream);
 
 }  // namespace meshard::detail

@@ -3,7 +3,7 @@
 #include "comm/group_state.hpp"
 #include "comm/runtime.hpp"
 #include "core/access.hpp"
-#include "core/arithmetic.hpp"
+#include "core/views.hpp"
 
 namespace meshard {
 
@@ -18,8 +18,8 @@ void submit(const Group& group, detail::Call&& call, const Stream& stream,
 }
 
 // Field by field, since GCC would clear a braced one with an instruction that is slow to start.
-detail::Call moving(Collective collective, ConstView input, View output,
-                    std::source_location caller, int root = kNobody) {
+detail::Call moving(Collective collective, ConstView input, View output, Caller caller,
+                    int root = kNobody) {
   detail::Call call;
   call.collective = collective;
   call.input = input;
@@ -31,7 +31,7 @@ detail::Call moving(Collective collective, ConstView input, View output,
 
 template <class Options>
 detail::Call reducing(Collective collective, ConstView input, View output, const Options& options,
-                      std::source_location caller, int root = kNobody) {
+                      Caller caller, int root = kNobody) {
   detail::Call call = moving(collective, input, output, caller, root);
   call.op = options.op;
   call.order = options.order;
@@ -40,7 +40,7 @@ detail::Call reducing(Collective collective, ConstView input, View output, const
 }
 
 detail::Call pairing(Collective collective, ConstView input, int to, View output, int from,
-                     std::source_location caller) {
+                     Caller caller) {
   detail::Call call = moving(collective, input, output, caller);
   call.to = to;
   call.from = from;
@@ -76,59 +76,59 @@ void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
          options.stream, {.of_input = counts});
 }
 
-void Group::all_gather(ConstView input, View output, const MoveOptions& options,
+void Group::all_gather(ConstView input, View output, const CallOptions& options,
                        Caller caller) const {
   submit(*this, moving(Collective::all_gather, input, output, caller), options.stream);
 }
 
-void Group::all_gather_v(ConstView input, View output, Counts counts, const MoveOptions& options,
+void Group::all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options,
                          Caller caller) const {
   submit(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
          {.of_output = counts});
 }
 
-void Group::gather(ConstView input, View output, int root, const MoveOptions& options,
+void Group::gather(ConstView input, View output, int root, const CallOptions& options,
                    Caller caller) const {
   submit(*this, moving(Collective::gather, input, output, caller, root), options.stream);
 }
 
-void Group::broadcast(ConstView input, View output, int root, const MoveOptions& options,
+void Group::broadcast(ConstView input, View output, int root, const CallOptions& options,
                       Caller caller) const {
   submit(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
 }
 
-void Group::scatter(ConstView input, View output, int root, const MoveOptions& options,
+void Group::scatter(ConstView input, View output, int root, const CallOptions& options,
                     Caller caller) const {
   submit(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
 }
 
-void Group::all_to_all(ConstView input, View output, const MoveOptions& options,
+void Group::all_to_all(ConstView input, View output, const CallOptions& options,
                        Caller caller) const {
   submit(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
 }
 
 void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
-                         const MoveOptions& options, Caller caller) const {
+                         const CallOptions& options, Caller caller) const {
   submit(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
          {input_counts, output_counts});
 }
 
-void Group::barrier(const MoveOptions& options, Caller caller) const {
+void Group::barrier(const CallOptions& options, Caller caller) const {
   const auto& stream = Access::pointer(options.stream);
   const View none(nullptr, 0, DType::u8, stream ? stream->device() : Device::host);
   submit(*this, moving(Collective::barrier, none, none, caller), options.stream);
 }
 
-void Group::send(ConstView input, int to, const MoveOptions& options, Caller caller) const {
+void Group::send(ConstView input, int to, const CallOptions& options, Caller caller) const {
   const View none(nullptr, 0, input.dtype(), input.device());
   submit(*this, pairing(Collective::send, input, to, none, kNobody, caller), options.stream);
 }
 
-void Group::recv(View output, int from, const MoveOptions& options, Caller caller) const {
+void Group::recv(View output, int from, const CallOptions& options, Caller caller) const {
   submit(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
 }
 
-void Group::exchange(ConstView input, int to, View output, int from, const MoveOptions& options,
+void Group::exchange(ConstView input, int to, View output, int from, const CallOptions& options,
                      Caller caller) const {
   submit(*this, pairing(Collective::exchange, input, to, output, from, caller), options.stream);
 }
@@ -140,6 +140,7 @@ Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& op
   detail::GroupState& state = Access::state(*this);
   const detail::SetupTurn turn = state.runtime().take_setup_turn();
   state.setup().all_or_none("allocate", [&] {
+    detail::check_dtype(dtype);
     if (count > detail::kMaxCount) {
       detail::refuse("rank {}: cannot allocate {} elements on {}; was the count negative?",
                      ranks()[rank()], count, state.members().describe());

@@ -165,7 +165,7 @@ void GroupState::withdraw_refusal() {
     runtime_.watch().withdraw_refusal(scope_);
 }
 
-std::uint16_t GroupState::hash_of_file(const std::source_location& caller) {
+std::uint16_t GroupState::hash_of_file(const Caller& caller) {
   if (caller.file_name() != last_file_.first) {
     last_file_ = {caller.file_name(),
                   static_cast<std::uint16_t>(fingerprint(file_of(caller)) >> 24)};

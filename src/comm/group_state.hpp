@@ -79,7 +79,7 @@ class GroupState {
   DeviceStream& check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts);
   [[noreturn]] void refuse_call(Call& call, const Error& error);
   void launch_on_gpu(const Call& call, DeviceStream& stream);
-  std::uint16_t hash_of_file(const std::source_location& caller);
+  std::uint16_t hash_of_file(const Caller& caller);
   void balance(const Call& call);
   void log(const Call& call, const DeviceStream& stream) const;
   void check_places(const Call& call, const DeviceStream& stream) const;

@@ -1,4 +1,5 @@
 #include "comm/launch_check.hpp"
+#include "comm/disagreement.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -17,15 +18,8 @@ Signature signature_in(const std::string& bytes) {
 }
 
 void compare_with_peers(const Call& call, const Members& members, SetupChannel& setup) {
-  const auto half = [&](Collective collective, ConstView data) {
-    Signature signature = call.signature;
-    signature.collective = collective;
-    signature.count = data.count();
-    signature.input_dtype = signature.output_dtype = data.dtype();
-    return signature;
-  };
-  const Signature sent = half(Collective::send, call.input);
-  const Signature expected = half(Collective::recv, call.output);
+  const Signature sent = call.half(Collective::send);
+  const Signature expected = call.half(Collective::recv);
   const auto [of_receiver, of_sender] =
       setup.trade(kCheckingALaunch, {call.to, bytes_of(sent)}, {call.from, bytes_of(expected)});
   const auto compare = [&](int from, const Signature& send, int to, const Signature& receive) {

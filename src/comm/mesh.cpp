@@ -5,6 +5,7 @@
 
 #include "comm/mesh_state.hpp"
 #include "core/access.hpp"
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 
 namespace meshard {
@@ -88,15 +89,13 @@ int Mesh::coordinate(std::string_view axis) const {
   return state.shape.coordinate(state.own_position(), axis);
 }
 
-Group Mesh::group(std::string_view axis) const { return group({std::string(axis)}); }
-
-Group Mesh::group(const std::vector<std::string>& axes) const {
+Group Mesh::group(const AxisNames& axes) const {
   const MeshState& state = Access::state(*this);
   return state.runtime->handle(
       state.runtime->group(state.identity, detail::join(axes, "+"), state.ranks_along(axes)));
 }
 
-Mesh Mesh::submesh(const std::vector<std::string>& axes) const {
+Mesh Mesh::submesh(const AxisNames& axes) const {
   const MeshState& state = Access::state(*this);
   std::vector<int> kept_ranks = state.ranks_along(axes);
   std::vector<Axis> kept_axes;

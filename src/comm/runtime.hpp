@@ -22,7 +22,7 @@
 #include "comm/watch/watch.hpp"
 #include "core/log.hpp"
 #include "device/host/host_device.hpp"
-#include "meshard/options.hpp"
+#include "meshard/context_options.hpp"
 
 namespace meshard::detail {
 

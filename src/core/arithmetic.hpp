@@ -39,7 +39,7 @@ constexpr bool adds(Op op) { return op == Op::sum || op == Op::avg; }
 /// The dtype that a reduction adds in.
 constexpr DType accumulator_of(DType input, DType output) {
   if (is_complex(input)) return output == DType::c128 ? output : input;
-  if (!is_float(input)) return input;
+  if (!is_castable_float(input)) return input;
   return input == DType::f64 || output == DType::f64 ? DType::f64 : DType::f32;
 }
 

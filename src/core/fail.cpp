@@ -1,6 +1,17 @@
 #include "core/fail.hpp"
 
+#include <array>
 #include <new>
+
+std::string_view meshard::name_of(ErrorCode code) noexcept {
+  constexpr std::array<std::string_view, 13> kCodes = {
+      "invalid_argument", "misuse",        "mismatch", "timeout",  "peer_failed",
+      "cancelled",        "out_of_memory", "io",       "bad_file", "mpi",
+      "unavailable",      "cuda",          "nccl"};
+  static_assert(kCodes.size() == static_cast<std::size_t>(ErrorCode::nccl) + 1);
+  const auto index = static_cast<std::size_t>(code);
+  return index < kCodes.size() ? kCodes[index] : "an unknown error";
+}
 
 namespace meshard::detail {
 

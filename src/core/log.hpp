@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "meshard/options.hpp"
+#include "meshard/context_options.hpp"
 
 namespace meshard::detail {
 

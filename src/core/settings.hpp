@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "meshard/options.hpp"
+#include "meshard/context_options.hpp"
 
 namespace meshard::detail {
 

@@ -33,10 +33,6 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
-/// The values of flags. Both refuse any other text, by the flag's name. A size is as in "1.5M".
-int parse_whole(std::string_view flag, const std::string& text, int least, int most = 10'000'000);
-std::size_t parse_bytes(std::string_view flag, const std::string& text);
-
 /// The pieces between separators, without the blanks around them.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
@@ -48,9 +44,6 @@ std::uint64_t fingerprint(std::string_view text);
 
 /// "1 rank", "3 ranks".
 std::string counted(std::size_t count, std::string_view noun);
-
-/// "rank 3", or "ranks 0-2, 5".
-std::string describe_ranks(std::vector<int> ranks);
 
 /// "512 B", "1.5 MiB".
 std::string describe_bytes(std::size_t bytes);

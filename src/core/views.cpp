@@ -19,8 +19,12 @@ void refuse_slice(std::size_t held, std::size_t offset, std::size_t count) {
   refuse("a slice of {} elements from {} passes the end of a view of {}", count, offset, held);
 }
 
+void check_dtype(DType dtype) {
+  if (!is_known(dtype)) refuse("the dtype is unknown");
+}
+
 void check_unusual_view(ConstView view, std::string_view role) {
-  if (view.dtype() > DType::f8_e5m2) refuse("the {} has an unknown dtype", role);
+  if (!is_known(view.dtype())) refuse("the {} has an unknown dtype", role);
   if (view.count() > kMaxCount) {
     refuse("the {} claims {} elements, more than any memory holds; was its count negative?", role,
            view.count());

@@ -40,15 +40,21 @@ inline bool identical(ConstView first, ConstView second) {
 }
 
 constexpr bool castable(DType from, DType to) {
-  return from == to || (is_float(from) && is_float(to)) || (is_complex(from) && is_complex(to));
+  return from == to || (is_castable_float(from) && is_castable_float(to)) ||
+         (is_complex(from) && is_complex(to));
 }
+
+constexpr bool is_known(DType dtype) { return static_cast<std::size_t>(dtype) < kSizes.size(); }
+
+/// For a dtype that comes without a view.
+void check_dtype(DType dtype);
 
 void check_unusual_view(ConstView view, std::string_view role);
 [[noreturn]] void refuse_cast(DType from, DType to);
 
 /// Refuses a view that cannot be memory. `role` names it in the error.
 inline void check_view(ConstView view, std::string_view role) {
-  const bool usual = view.device() == Device::host && view.dtype() <= DType::f8_e5m2 &&
+  const bool usual = view.device() == Device::host && is_known(view.dtype()) &&
                      view.count() <= (view.data() != nullptr ? kMaxCount : 0);
   if (!usual) check_unusual_view(view, role);
 }

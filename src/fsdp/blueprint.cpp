@@ -20,12 +20,13 @@ void check_precision(const Precision& precision) {
   }
 }
 
-Policy resolve(const Precision& of_param, const Precision& of_unit, const Precision& of_model) {
+ResolvedPrecision resolve(const Precision& of_param, const Precision& of_unit,
+                          const Precision& of_model) {
   const auto first = [&](std::optional<DType> Precision::* role, DType otherwise) {
     return (of_param.*role)
         .value_or((of_unit.*role).value_or((of_model.*role).value_or(otherwise)));
   };
-  Policy policy;
+  ResolvedPrecision policy;
   policy.stored = first(&Precision::stored, DType::f32);
   policy.param = first(&Precision::param, policy.stored);
   policy.grad = first(&Precision::grad, policy.param);
@@ -186,7 +187,7 @@ std::string Blueprint::describe() const {
   return text;
 }
 
-std::string describe(const Policy& policy) {
+std::string describe(const ResolvedPrecision& policy) {
   return fmt::format("{} stored, {} in passes, {} gradients reduced into {}",
                      name_of(policy.stored), name_of(policy.param), name_of(policy.grad),
                      name_of(policy.reduce));

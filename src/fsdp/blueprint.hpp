@@ -30,7 +30,7 @@ class Blueprint {
     Layout layout;
     Axes cut_axes;
     Axes partial_axes;
-    Policy policy;
+    ResolvedPrecision policy;
     bool trainable = true;
     Box box;                ///< The part at this position of the mesh.
     std::size_t count = 0;  ///< Of that part.
@@ -80,6 +80,6 @@ class Blueprint {
 };
 
 /// "f32 stored, bf16 in passes, bf16 gradients reduced into f32".
-std::string describe(const Policy& policy);
+std::string describe(const ResolvedPrecision& policy);
 
 }  // namespace meshard::detail

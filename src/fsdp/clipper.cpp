@@ -2,14 +2,12 @@
 
 #include <cmath>
 
-#include "meshard/grad_norm.hpp"
-
 namespace meshard::detail {
 
-Clipper::Clipper(Shards& shards, const Mesh& mesh) : shards_(shards), results_(GradNorm::kKept) {
+Clipper::Clipper(Shards& shards, const Mesh& mesh) : shards_(shards), results_(kKeptNorms) {
   shards.everyone.setup().all_or_none("allocating for the gradient norm", [&] {
     workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
-    measures_ = shards.device.allocate_pinned(GradNorm::kKept, DType::f64);
+    measures_ = shards.device.allocate_pinned(kKeptNorms, DType::f64);
   });
   for (Result& result : results_) result.arrived = shards.device.make_event();
   const Roles roles(shards.blueprint);
@@ -56,7 +54,7 @@ std::uint64_t Clipper::combine(GroupState& group, double max_norm) {
                 .subject = "the gradient norm",
                 .caller = shards_.caller},
                &compute);
-  const std::size_t place = measured_ % GradNorm::kKept;
+  const std::size_t place = measured_ % kKeptNorms;
   shards_.kernels.cast(compute, total(), measures_->view().slice(place, 1));
   results_[place].kind = kind_;
   compute.record(*results_[place].arrived);
@@ -69,12 +67,12 @@ void Clipper::clip(const Clipper& model, double max_norm) {
 }
 
 double Clipper::norm(std::uint64_t number) const {
-  if (measured_ - number > GradNorm::kKept) {
+  if (measured_ - number > kKeptNorms) {
     fail(ErrorCode::misuse,
          "a gradient norm was read after {} later ones; only the last {} are kept",
-         measured_ - number - 1, GradNorm::kKept);
+         measured_ - number - 1, kKeptNorms);
   }
-  const std::size_t place = number % GradNorm::kKept;
+  const std::size_t place = number % kKeptNorms;
   results_[place].arrived->synchronize();
   const double measure = measures_->view().as<double>()[place];
   return results_[place].kind == Norm::two ? std::sqrt(measure) : measure;

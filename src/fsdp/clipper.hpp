@@ -30,6 +30,8 @@ class Clipper {
   [[nodiscard]] std::size_t memory() const { return bytes_in(workspace_); }
 
  private:
+  static constexpr std::uint64_t kKeptNorms = 64;
+
   struct Result {
     Norm kind = Norm::two;
     std::shared_ptr<DeviceEvent> arrived;

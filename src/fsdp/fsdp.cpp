@@ -15,7 +15,7 @@ Unit Fsdp::add_unit(const std::string& name, const UnitOptions& options) {
 }
 
 void Fsdp::add_buffer(const std::string& name, const DistTensor& tensor,
-                      const BufferOptions& options) {
+                      const ModelBufferOptions& options) {
   detail::Model& model = Access::state(*this);
   if (!options.transient) static_cast<void>(state_entry(name, tensor));
   if (!model.buffers.try_emplace(name, tensor, options.transient).second) {
@@ -31,7 +31,7 @@ const DistTensor& Fsdp::buffer(const std::string& name) const {
 
 void Fsdp::build() { Access::state(*this).build(); }
 
-void Fsdp::finish_backward(std::source_location caller) {
+void Fsdp::finish_backward(Caller caller) {
   detail::Model& model = Access::state(*this);
   const detail::Traced range(model.trace(), "Fsdp::finish_backward");
   model.collectively(caller, [&] { model.finish_backward(); });
@@ -61,8 +61,7 @@ void Fsdp::set_grad_divisor(double divisor) {
   Access::state(*this).between_steps("Fsdp::set_grad_divisor").reducer.sums().divisor = divisor;
 }
 
-GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options,
-                              std::source_location caller) {
+GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options, Caller caller) {
   return meshard::clip_grad_norm({this}, max_norm, options, caller);
 }
 
@@ -107,7 +106,7 @@ std::vector<StateEntry> Fsdp::state_entries() {
                        .boxes = param.shard_boxes(),
                        .data = param.shard(),
                        .aliases = model.blueprint().params()[entries.size()].aliases,
-                       .home = model.mesh().ranks()[0]});
+                       .replica = model.mesh().ranks()[0]});
   }
   for (const auto& [name, buffer] : model.buffers) {
     if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));

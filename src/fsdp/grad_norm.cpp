@@ -1,6 +1,7 @@
 #include "fsdp/grad_norm.hpp"
 
 #include "core/access.hpp"
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "meshard/fsdp.hpp"
 
@@ -31,9 +32,10 @@ GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_no
     return model_at(index)->between_steps("clip_grad_norm");
   };
   Model::Built& first = parts(0);
-  GroupState& group = options.across ? Access::state(*options.across) : first.shards.everyone;
+  GroupState& group = options.across ? Access::state(options.across) : first.shards.everyone;
   for (std::size_t index = 0; index < count; ++index) {
-    check_ranks(*model_at(index), parts(index).shards.everyone, group, options.across.has_value());
+    check_ranks(*model_at(index), parts(index).shards.everyone, group,
+                static_cast<bool>(options.across));
     if (&parts(index).shards.compute != &first.shards.compute) {
       refuse("clip_grad_norm has models on different streams; give them one FsdpOptions::stream");
     }
@@ -55,7 +57,7 @@ GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_no
 }  // namespace
 
 GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm,
-                     const ClipOptions& options, std::source_location caller) {
+                     const ClipOptions& options, Caller caller) {
   if (count == 0) refuse("clip_grad_norm needs at least one model");
   return model_at(0)->collectively(
       caller, [&] { return clip_together(count, model_at, max_norm, options); });
@@ -64,7 +66,7 @@ GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm
 }  // namespace detail
 
 GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm, const ClipOptions& options,
-                        std::source_location caller) {
+                        Caller caller) {
   const auto model_at = [&](std::size_t index) -> const std::shared_ptr<detail::Model>& {
     if (models[index] == nullptr) detail::refuse("clip_grad_norm has a null model");
     static_cast<void>(detail::Access::state(*models[index]));

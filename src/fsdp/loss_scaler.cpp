@@ -8,6 +8,7 @@
 namespace meshard {
 
 using detail::Access;
+using detail::ScalerState;
 using Verdict = detail::Model::Verdict;
 
 namespace {
@@ -17,10 +18,11 @@ constexpr double kLeastScale = 0x1p-40;
 constexpr double kMostScale = 0x1p40;
 
 void check_scaler_options(const LossScalerOptions& options) {
-  if (!(kLeastScale <= options.least_scale && options.least_scale <= options.scale &&
-        options.scale <= kMostScale)) {
-    detail::refuse("a loss scaler needs 2^-40 <= least_scale <= scale <= 2^40, but has {} and {}",
-                   options.least_scale, options.scale);
+  if (!(kLeastScale <= options.min_scale && options.min_scale <= options.initial_scale &&
+        options.initial_scale <= kMostScale)) {
+    detail::refuse(
+        "a loss scaler needs 2^-40 <= min_scale <= initial_scale <= 2^40, but has {} and {}",
+        options.min_scale, options.initial_scale);
   }
   if (!(options.growth >= 1 && options.backoff > 0 && options.backoff < 1) ||
       options.growth_interval < 1) {
@@ -48,12 +50,13 @@ void check_scalable(detail::Model& model) {
 
 }  // namespace
 
-struct LossScaler::State {
-  explicit State(const LossScalerOptions& given) : options(given), scale(given.scale) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
+struct detail::ScalerState {
+  explicit ScalerState(const LossScalerOptions& given)
+      : options(given), scale(given.initial_scale) {}
+  ScalerState(const ScalerState&) = delete;
+  ScalerState& operator=(const ScalerState&) = delete;
 
-  ~State() {
+  ~ScalerState() {
     for (const auto& model : models) model->spoil_unreduced();
     scale = 1;
     announce(Verdict::no_scaler);
@@ -77,7 +80,7 @@ LossScaler::LossScaler(Fsdp& model, const LossScalerOptions& options)
     : LossScaler(std::vector{&model}, options) {}
 
 LossScaler::LossScaler(const std::vector<Fsdp*>& models, const LossScalerOptions& options)
-    : state_(std::make_unique<State>(options)) {
+    : state_(std::make_unique<ScalerState>(options)) {
   check_scaler_options(options);
   if (models.empty() || std::ranges::count(models, nullptr) > 0) {
     detail::refuse("a loss scaler needs at least one model, and none may be null");
@@ -96,7 +99,7 @@ LossScaler::~LossScaler() = default;
 
 double LossScaler::scale() const { return Access::state(*this).scale; }
 
-bool LossScaler::update(std::source_location caller) {
+bool LossScaler::update(Caller caller) {
   const auto& models = Access::state(*this).models;
   return update(detail::clip_models(
       models.size(), [&](std::size_t index) -> const auto& { return models[index]; }, HUGE_VAL,
@@ -104,7 +107,7 @@ bool LossScaler::update(std::source_location caller) {
 }
 
 bool LossScaler::update(const GradNorm& norm) {
-  State& state = Access::state(*this);
+  ScalerState& state = Access::state(*this);
   for (const auto& model : state.models) {
     model->between_steps("LossScaler::update");
     if (model->measured_by != detail::Model::id_of(norm)) {
@@ -127,31 +130,30 @@ bool LossScaler::update(const GradNorm& norm) {
     state.announce(Verdict::finite);
     return true;
   }
-  const bool is_hopeless = state.scale == state.options.least_scale;
+  const bool is_hopeless = state.scale == state.options.min_scale;
   for (const auto& model : state.models) model->zero_grad();
   state.good_steps = 0;
-  state.scale = std::max(state.scale * state.options.backoff, state.options.least_scale);
+  state.scale = std::max(state.scale * state.options.backoff, state.options.min_scale);
   state.announce(Verdict::overflow);
   if (is_hopeless) {
     detail::refuse(
         "the gradients are not finite even at the least loss scale, {}; the loss or the weights "
-        "have "
-        "diverged, or need bf16",
+        "have diverged, or need bf16",
         state.scale);
   }
   return false;
 }
 
 std::vector<StateEntry> LossScaler::state_entries() {
-  State& state = Access::state(*this);
+  ScalerState& state = Access::state(*this);
   for (const auto& model : state.models) model->between_steps("a save or load of a LossScaler");
   return {{"loss_scaler.scale", {}, {Box()}, {&state.scale, 1}},
           {"loss_scaler.good_steps", {}, {Box()}, {&state.good_steps, 1}}};
 }
 
 void LossScaler::after_load() {
-  State& state = Access::state(*this);
-  state.scale = std::fmin(std::fmax(state.scale, state.options.least_scale), kMostScale);
+  ScalerState& state = Access::state(*this);
+  state.scale = std::fmin(std::fmax(state.scale, state.options.min_scale), kMostScale);
   for (detail::ShardSums* sums : state.sums) sums->loss_scale = state.scale;
 }
 

@@ -1,8 +1,8 @@
 #include "fsdp/model.hpp"
 
+#include "comm/company.hpp"
 #include "comm/mesh_state.hpp"
 #include "core/access.hpp"
-#include "tensor/company.hpp"
 
 namespace meshard::detail {
 
@@ -107,7 +107,7 @@ void Model::build() {
   }
 }
 
-void Model::begin_collective_call(std::source_location caller) {
+void Model::begin_collective_call(Caller caller) {
   if (!built_) return;
   built_->shards.caller = caller;
   for (GroupState* group : built_->shards.groups) group->withdraw_refusal();

@@ -49,7 +49,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// Runs a call that all ranks make. If it is refused here, those that wait for this rank hear so.
   template <class Body>
-  auto collectively(std::source_location caller, const Body& body) {
+  auto collectively(Caller caller, const Body& body) {
     begin_collective_call(caller);
     try {
       return body();
@@ -105,11 +105,11 @@ class Model : public std::enable_shared_from_this<Model> {
     int unit = 0;
     bool backward = false;
     Trace::OpenRange range;
-    std::source_location caller;
+    Caller caller;
   };
 
   Built& running(std::string_view call);
-  void begin_collective_call(std::source_location caller);
+  void begin_collective_call(Caller caller);
   void announce_if_refused(const Error& error);
   void note_new_gradients();
   void give_gradients(int bucket);

@@ -35,7 +35,9 @@ const std::string& Param::name() const {
 const Shape& Param::shape() const { return model_of(model_).blueprint().params()[index_].shape; }
 const Layout& Param::layout() const { return model_of(model_).blueprint().params()[index_].layout; }
 const Box& Param::box() const { return model_of(model_).blueprint().params()[index_].box; }
-const Policy& Param::policy() const { return model_of(model_).blueprint().params()[index_].policy; }
+const ResolvedPrecision& Param::precision() const {
+  return model_of(model_).blueprint().params()[index_].policy;
+}
 bool Param::trainable() const { return model_of(model_).blueprint().params()[index_].trainable; }
 
 void Param::set_trainable(bool trainable) const {
@@ -69,17 +71,18 @@ const DistTensor& Param::gathered() const {
 }
 
 void Param::fill_rows(const detail::RowFiller& filler) const {
-  detail::check_filler(filler, policy().stored);
+  detail::check_filler(filler, precision().stored);
   fill_piece(*model_, *this, filler);
 }
 
 void Param::fill_uniform(Seed seed, double low, double high) const {
-  fill_piece(model_of(model_), *this, detail::uniform_fill(policy().stored, seed.value, low, high));
+  fill_piece(model_of(model_), *this,
+             detail::uniform_fill(precision().stored, seed.value, low, high));
 }
 
 void Param::fill_normal(Seed seed, double mean, double deviation) const {
   fill_piece(model_of(model_), *this,
-             detail::normal_fill(policy().stored, seed.value, mean, deviation));
+             detail::normal_fill(precision().stored, seed.value, mean, deviation));
 }
 
 }  // namespace meshard

@@ -1,7 +1,7 @@
 #include <map>
 
+#include "comm/company.hpp"
 #include "fsdp/model.hpp"
-#include "tensor/company.hpp"
 #include "tensor/tensor_state.hpp"
 
 namespace meshard::detail {

@@ -24,7 +24,7 @@ struct Plan {
   /// shards.
   struct Bucket {
     int unit = 0;
-    Policy policy;
+    ResolvedPrecision policy;
     Axes sum_axes;
     int repeats = 1;
     bool has_grads = false;

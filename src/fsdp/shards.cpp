@@ -1,6 +1,6 @@
 #include "fsdp/shards.hpp"
 
-#include "tensor/company.hpp"
+#include "comm/company.hpp"
 
 namespace meshard::detail {
 

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <set>
-#include <source_location>
 #include <vector>
 
 #include "comm/runtime.hpp"
@@ -53,7 +52,7 @@ struct Shards {
   /// All of those groups, each once.
   std::set<GroupState*> groups;
   /// The application's latest call, for which collectives are made.
-  std::source_location caller{};
+  Caller caller{};
 };
 
 inline std::size_t bytes_in(const std::shared_ptr<Allocation>& memory) {

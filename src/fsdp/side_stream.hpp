@@ -50,7 +50,7 @@ class SideStream {
   [[nodiscard]] DeviceStream& stream() const { return *stream_; }
 
  private:
-  const std::source_location& caller_;
+  const Caller& caller_;
   std::shared_ptr<DeviceEvent> before_;
   std::shared_ptr<DeviceStream> stream_;
 };

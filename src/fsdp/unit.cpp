@@ -7,8 +7,7 @@ namespace meshard {
 using detail::model_of;
 using detail::ParamAccess;
 
-Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward,
-           std::source_location caller)
+Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, Caller caller)
     : model_(std::move(model)), unit_(unit), backward_(backward) {
   model_of(model_).collectively(caller, [&] { model_->begin_pass(unit, backward); });
 }

@@ -88,6 +88,17 @@ std::vector<Box> boxes_of_range(const Shape& shape, FlatRange range) {
   return boxes;
 }
 
+Box intersection(const Box& first, const Box& second) {
+  Box shared = first;
+  for (std::size_t dim = 0; dim < first.shape.size(); ++dim) {
+    const std::int64_t end =
+        std::min(first.offset[dim] + first.shape[dim], second.offset[dim] + second.shape[dim]);
+    shared.offset[dim] = std::max(first.offset[dim], second.offset[dim]);
+    shared.shape[dim] = std::max<std::int64_t>(end - shared.offset[dim], 0);
+  }
+  return shared;
+}
+
 bool lies_inside(const Box& box, const Shape& shape) {
   if (box.offset.size() != shape.size() || box.shape.size() != shape.size()) return false;
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {

@@ -34,6 +34,9 @@ FlatRange even_part(std::int64_t count, std::int64_t parts, std::int64_t part);
 /// The range as at most 2 x ndim - 1 boxes, in order. None is empty.
 std::vector<Box> boxes_of_range(const Shape& shape, FlatRange range);
 
+/// What two boxes of one tensor share, which may be empty.
+Box intersection(const Box& first, const Box& second);
+
 /// Whether the box has the tensor's dimensions and lies inside it.
 bool lies_inside(const Box& box, const Shape& shape);
 

@@ -18,8 +18,8 @@ void apply_roles(const Layout& given, const MeshShape& mesh, Split& split,
   for (std::size_t axis = 0; axis < mesh.axes().size(); ++axis) {
     const std::string& name = mesh.axes()[axis].name;
     const AxisRole& role = given.roles()[axis];
-    if (const auto* term = std::get_if<Partial>(&role)) partial.push_back({name, term->op});
-    const auto* shard = std::get_if<Shard>(&role);
+    if (const auto* term = role.get_if<Partial>()) partial.push_back({name, term->op});
+    const auto* shard = role.get_if<Shard>();
     if (shard == nullptr) continue;
     if (shard->dim < -std::ssize(split) || shard->dim >= std::ssize(split)) {
       refuse("the layout {} shards dimension {}, but the tensor has {}", to_string(given),

@@ -37,8 +37,8 @@ std::string describe_cuts(const std::vector<Cut>& cuts) {
 }
 
 std::string describe_role(const AxisRole& role) {
-  if (const auto* shard = std::get_if<Shard>(&role)) return fmt::format("Shard({})", shard->dim);
-  const auto* partial = std::get_if<Partial>(&role);
+  if (const auto* shard = role.get_if<Shard>()) return fmt::format("Shard({})", shard->dim);
+  const auto* partial = role.get_if<Partial>();
   return partial != nullptr ? fmt::format("Partial({})", name_of(partial->op)) : "Replicate";
 }
 
@@ -68,12 +68,12 @@ std::string to_string(const Layout& layout) {
   return text;
 }
 
-std::string_view name_of(Move move) noexcept {
+std::string_view name_of(TransferKind move) noexcept {
   constexpr std::array<std::string_view, 7> kMoves = {
       "local",          "all_gather", "broadcast",          "all_reduce",
       "reduce_scatter", "exchange",   "reduce_and_exchange"};
-  return move <= Move::reduce_and_exchange ? kMoves[static_cast<std::size_t>(move)]
-                                           : "an unknown move";
+  return move <= TransferKind::reduce_and_exchange ? kMoves[static_cast<std::size_t>(move)]
+                                                   : "an unknown move";
 }
 
 }  // namespace meshard

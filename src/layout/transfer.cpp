@@ -74,16 +74,17 @@ struct Changes {
 
   static bool has(const AxisList& axes, int axis) { return std::ranges::count(axes, axis) > 0; }
 
-  [[nodiscard]] Move move() const {
-    if (!summed.empty()) return reduced.empty() ? Move::exchange : Move::reduce_and_exchange;
+  [[nodiscard]] TransferKind move() const {
+    if (!summed.empty())
+      return reduced.empty() ? TransferKind::exchange : TransferKind::reduce_and_exchange;
     if (reduced.empty()) {
-      if (!made.empty()) return Move::exchange;
-      return undone.empty() ? Move::local : Move::all_gather;
+      if (!made.empty()) return TransferKind::exchange;
+      return undone.empty() ? TransferKind::local : TransferKind::all_gather;
     }
-    if (undone.empty() && made.empty()) return Move::all_reduce;
+    if (undone.empty() && made.empty()) return TransferKind::all_reduce;
     const bool scatters =
         undone.empty() && std::ranges::all_of(reduced, [&](int axis) { return has(made, axis); });
-    return scatters ? Move::reduce_scatter : Move::reduce_and_exchange;
+    return scatters ? TransferKind::reduce_scatter : TransferKind::reduce_and_exchange;
   }
 
   AxisList undone;   ///< Cuts of the source alone, by dimension and in their order.
@@ -108,21 +109,21 @@ std::vector<int> group_of(const Distribution& on, int position,
 
 void plan_collective(const Distribution& from, const Distribution& to, int rank, int position,
                      Transfer& plan) {
-  if (plan.move == Move::local) {
+  if (plan.move == TransferKind::local) {
     if (to.count_of(rank) > 0) plan.kept = to.box_of(rank);
     return;
   }
-  const std::vector<int> members =
-      group_of(from, position, plan.move == Move::all_gather ? plan.move_axes : plan.reduce_axes);
+  const std::vector<int> members = group_of(
+      from, position, plan.move == TransferKind::all_gather ? plan.move_axes : plan.reduce_axes);
   const std::int64_t others = std::ssize(members) - 1;
-  if (plan.move == Move::all_gather) {
+  if (plan.move == TransferKind::all_gather) {
     plan.sent = others * add_whole(plan.sends, Stretch::kAll, from.box_of(rank));
     for (const int member : members) add_whole(plan.receives, member, from.box_of(member));
     plan.received = to.count_of(rank) - from.count_of(rank);
     return;
   }
   const std::int64_t own = add_whole(plan.receives, Stretch::kAll, to.box_of(rank));
-  if (plan.move == Move::reduce_scatter) {
+  if (plan.move == TransferKind::reduce_scatter) {
     for (const int member : members) plan.sent += add_whole(plan.terms, member, to.box_of(member));
     plan.terms_sent = plan.sent -= own;
     plan.terms_received = plan.received = others * own;
@@ -161,9 +162,9 @@ Transfer plan_on_one_mesh(Distribution& from, const Distribution& to, int rank) 
   plan.move = changes.move();
   plan.zeroes = !changes.summed.empty();
   set_reduction(from, changes.reduced, plan);
-  const bool exchanges = plan.move >= Move::exchange;
+  const bool exchanges = plan.move >= TransferKind::exchange;
   if (exchanges) plan.move_axes = names_of(changes.all, from);
-  if (plan.move == Move::all_gather) plan.move_axes = names_of(changes.undone, from);
+  if (plan.move == TransferKind::all_gather) plan.move_axes = names_of(changes.undone, from);
 
   const std::optional position = from.position_of(rank);
   if (!position) return plan;
@@ -199,11 +200,11 @@ Transfer plan_between_meshes(const Distribution& from, const Distribution& to, i
   Transfer plan;
   if (from.ranks().size() == 1 && to.position_of(from.ranks()[0]) && to.ranks().size() > 1 &&
       is_whole_everywhere(to)) {
-    plan.move = Move::broadcast;
+    plan.move = TransferKind::broadcast;
     plan_broadcast(from, to, rank, plan);
     return plan;
   }
-  plan.move = source.term_axes.empty() ? Move::exchange : Move::reduce_and_exchange;
+  plan.move = source.term_axes.empty() ? TransferKind::exchange : TransferKind::reduce_and_exchange;
   plan.zeroes = !target.term_axes.empty();
   set_reduction(from, source.term_axes, plan);
   plan_exchange(source, target, rank, plan);

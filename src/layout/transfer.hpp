@@ -24,7 +24,7 @@ struct Stretch {
 /// One rank's part in moving a tensor between two distributions. No stretch is empty.
 struct Transfer {
   /// The same on all ranks, down to the axes.
-  Move move = Move::local;
+  TransferKind move = TransferKind::local;
   Op op = Op::sum;
   int divisor = 1;
   bool zeroes = false;                   ///< The target, first: it holds a sum's other terms.

@@ -2,9 +2,10 @@
 
 #include "meshard/dist_tensor.hpp"
 
+#include "comm/company.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "layout/boxes.hpp"
-#include "tensor/company.hpp"
 #include "tensor/fill.hpp"
 #include "tensor/tensor_state.hpp"
 
@@ -27,6 +28,7 @@ std::shared_ptr<TensorState> agree_on(detail::GroupState* company, const Mesh& m
                     detail::describe_axes(mesh.axes()), detail::join(shape), to_string(layout),
                     name_of(kind.dtype()), name_of(kind.device()), detail::join(mesh.ranks())));
   }
+  detail::check_view({nullptr, 0, kind.dtype(), kind.device()}, "tensor");
   return std::make_shared<TensorState>(mesh, shape, layout, kind.dtype(), kind.device());
 }
 
@@ -45,13 +47,14 @@ std::string describe_parts(const detail::Distribution& distribution) {
 /// Collective. A rank that gives no memory has the dtype and device of those that do.
 ConstView kind_of(detail::GroupState* company, ConstView memory) {
   if (company == nullptr) return memory;
-  const auto own =
-      (static_cast<std::uint64_t>(memory.dtype()) * 2) + (memory.device() == Device::cuda ? 1 : 0);
+  constexpr std::uint64_t kDevices = 4;
+  const auto own = (static_cast<std::uint64_t>(memory.dtype()) * kDevices) +
+                   static_cast<std::uint64_t>(memory.device());
   const std::uint64_t any =
       std::ranges::max(company->setup().gather(kMaking, memory.count() > 0 ? own + 1 : 0));
   if (memory.count() > 0 || any == 0) return memory;
-  return {nullptr, 0, static_cast<DType>((any - 1) / 2),
-          (any - 1) % 2 == 1 ? Device::cuda : Device::host};
+  return {nullptr, 0, static_cast<DType>((any - 1) / kDevices),
+          static_cast<Device>((any - 1) % kDevices)};
 }
 
 detail::Patch patch_to_write(const TensorState& tensor) {
@@ -106,8 +109,9 @@ DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& 
       }
       state->lay_on(memory);
     } catch (const Error& error) {
-      detail::fail(error.code(), "rank {}: wrapping a tensor [{}] with the layout {}: {}",
-                   state->rank(), detail::join(shape), to_string(layout), error.what());
+      throw detail::prefixed(fmt::format("rank {}: wrapping a tensor [{}] with the layout {}",
+                                         state->rank(), detail::join(shape), to_string(layout)),
+                             error);
     }
   });
   return Access::make<DistTensor>(state);

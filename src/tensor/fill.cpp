@@ -15,7 +15,7 @@ bool is_wide_integer(DType dtype) { return dtype == DType::i64 || dtype == DType
 
 bool can_fill(DType given, DType dtype) {
   if (is_wide_integer(given)) return dtype < DType::f8_e4m3;
-  return castable(given, dtype) || (is_float(given) && is_complex(dtype));
+  return castable(given, dtype) || (is_castable_float(given) && is_complex(dtype));
 }
 
 void narrow_integers(ConstView given, View output) {
@@ -32,7 +32,7 @@ void convert_values(ConstView given, View output) {
     kernels::host::cast(given, output);
     return;
   }
-  if (!is_float(output.dtype()) && !is_complex(output.dtype())) {
+  if (!is_castable_float(output.dtype()) && !is_complex(output.dtype())) {
     narrow_integers(given, output);
     return;
   }
@@ -42,7 +42,7 @@ void convert_values(ConstView given, View output) {
     std::ranges::transform(given.as<std::int64_t>(), reals.begin(), widen);
   if (given.dtype() == DType::u64)
     std::ranges::transform(given.as<std::uint64_t>(), reals.begin(), widen);
-  if (is_float(given.dtype())) kernels::host::cast(given, reals);
+  if (is_castable_float(given.dtype())) kernels::host::cast(given, reals);
   if (is_complex(output.dtype())) {
     std::vector<double> pairs(2 * reals.size());
     for (std::size_t index = 0; index < reals.size(); ++index) pairs[2 * index] = reals[index];
@@ -69,7 +69,7 @@ double nearest_beside(double bound, DType dtype, bool below) {
 
 DType real_dtype_for_random(DType dtype) {
   const DType real = as_real(View(nullptr, 0, dtype)).dtype();
-  if (!is_float(real)) {
+  if (!is_castable_float(real)) {
     refuse("random numbers need a float or complex dtype, but the tensor is {}", name_of(real));
   }
   return real;

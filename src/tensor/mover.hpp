@@ -1,7 +1,5 @@
 #pragma once
 
-#include <source_location>
-
 #include "meshard/redistribution.hpp"
 #include "tensor/packing.hpp"
 
@@ -21,13 +19,13 @@ class Mover {
 
   /// Local. Throws what run would refuse.
   void check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
-             std::source_location caller) const;
+             Caller caller) const;
 
   /// Without a stream, it is done on return.
   void run(const TensorState& source, const TensorState& target, DeviceStream* stream,
-           std::source_location caller);
+           Caller caller);
 
-  [[nodiscard]] Move move() const { return move_; }
+  [[nodiscard]] TransferKind move() const { return move_; }
   [[nodiscard]] std::size_t bytes_sent() const { return bytes_sent_; }
   [[nodiscard]] std::size_t bytes_received() const { return bytes_received_; }
   [[nodiscard]] std::size_t scratch_bytes() const {
@@ -48,7 +46,7 @@ class Mover {
     DeviceStream& stream;
     View source;
     View target;
-    std::source_location caller;
+    Caller caller;
     std::size_t number = 0;
   };
 
@@ -75,7 +73,7 @@ class Mover {
   Form target_form_;
   Device device_;
   SumOrder order_;
-  Move move_ = Move::local;
+  TransferKind move_ = TransferKind::local;
   Op op_ = Op::sum;
   double divisor_ = 1;
   int root_ = kNobody;

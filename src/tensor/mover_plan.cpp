@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "comm/company.hpp"
 #include "core/text.hpp"
-#include "tensor/company.hpp"
 #include "tensor/mover.hpp"
 
 namespace meshard::detail {
@@ -76,8 +76,8 @@ Mover::Mover(const TensorState& source, const TensorState& target,
 
 void Mover::count_bytes(const Transfer& plan, DType from, DType to) {
   // NCCL gathers and broadcasts in place, so in the target's dtype.
-  const bool casts_first =
-      device_ == Device::cuda && (plan.move == Move::all_gather || plan.move == Move::broadcast);
+  const bool casts_first = device_ == Device::cuda && (plan.move == TransferKind::all_gather ||
+                                                       plan.move == TransferKind::broadcast);
   const std::size_t moved =
       plan.reduce_axes.empty() && !casts_first ? std::min(size_of(from), size_of(to)) : size_of(to);
   const auto bytes = [&](std::int64_t all, std::int64_t terms) {
@@ -98,15 +98,15 @@ void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState
     adders_->transport(device_).prepare(order_);
     terms_ = {std::move(plan.terms), adders_->members(), source, Packed::output};
   }
-  if (move_ != Move::all_reduce && move_ != Move::reduce_scatter) {
+  if (move_ != TransferKind::all_reduce && move_ != TransferKind::reduce_scatter) {
     movers_ = plan.move_axes.empty() ? &company : &group_along(source.mesh, plan.move_axes);
-    const bool sends_results = move_ == Move::reduce_and_exchange;
+    const bool sends_results = move_ == TransferKind::reduce_and_exchange;
     sends_ = {std::move(plan.sends), movers_->members(), sends_results ? target : source,
               sends_results ? Packed::neither : Packed::output};
   }
   const Members& senders = (movers_ != nullptr ? movers_ : adders_)->members();
   receives_ = {std::move(plan.receives), senders, target, Packed::input};
-  if (move_ == Move::broadcast) {
+  if (move_ == TransferKind::broadcast) {
     root_ = static_cast<int>(std::ranges::find(senders.ranks, source.mesh.ranks()[0]) -
                              senders.ranks.begin());
   }
@@ -127,7 +127,7 @@ void Mover::make_rounds(GroupState& company, std::optional<std::size_t> budget, 
       kPlanning,
       std::ranges::none_of(packings, [](const Packing* each) { return each->needs_scratch(1); }));
   if (packs) {
-    std::size_t all = move_ == Move::reduce_and_exchange ? sends_.bytes() : 0;
+    std::size_t all = move_ == TransferKind::reduce_and_exchange ? sends_.bytes() : 0;
     for (const Packing* each : packings) all += each->needs_scratch(2) ? each->bytes() : 0;
     const std::size_t limit = budget.value_or(usual_budget(company));
     const std::size_t wanted = all <= limit ? 1 : ceil_div(all + (all / 16), limit);
@@ -141,7 +141,7 @@ void Mover::make_rounds(GroupState& company, std::optional<std::size_t> budget, 
   if (!packs) return;
   std::size_t sums = 0;
   terms_.for_each(0, [&](int member, std::size_t /*result*/, std::size_t count) {
-    if (move_ != Move::reduce_and_exchange || member != adders_->members().self) return;
+    if (move_ != TransferKind::reduce_and_exchange || member != adders_->members().self) return;
     sums += count;
     results_.emplace_back();
   });
@@ -165,9 +165,10 @@ void Mover::list_local_work(const Transfer& plan, const TensorState& source,
     zeroed_ =
         table_for(target.box, target.placing_of(target.box), target.placing_of(target.box), 1);
   }
-  may_be_in_place_ = (move_ == Move::all_reduce || (move_ == Move::local && !plan.zeroes)) &&
-                     source.box == target.box && source.strides == target.strides &&
-                     source.memory.dtype() == target.memory.dtype();
+  may_be_in_place_ =
+      (move_ == TransferKind::all_reduce || (move_ == TransferKind::local && !plan.zeroes)) &&
+      source.box == target.box && source.strides == target.strides &&
+      source.memory.dtype() == target.memory.dtype();
 }
 
 }  // namespace meshard::detail

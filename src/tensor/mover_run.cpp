@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "kernels/launch.hpp"
 #include "tensor/mover.hpp"
@@ -52,19 +53,20 @@ void Mover::check_fit(const TensorState& source, const TensorState& target,
 }
 
 void Mover::check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
-                  std::source_location caller) const {
+                  Caller caller) const {
   try {
     check_fit(source, target, stream);
   } catch (const Error& error) {
     // Throwing from a visit rests the progress thread.
     const Engine::Visit visit(runtime_->engine());
-    fail(error.code(), "rank {}: a redistribution at {}:{}: {}", source.rank(), caller.file_name(),
-         caller.line(), error.what());
+    throw prefixed(fmt::format("rank {}: a redistribution at {}:{}", source.rank(), file_of(caller),
+                               caller.line()),
+                   error);
   }
 }
 
 void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
-                std::source_location caller) {
+                Caller caller) {
   try {
     check(source, target, stream, caller);
   } catch (const Error& error) {
@@ -140,10 +142,11 @@ void Mover::reduce(const Round& round) {
             .op = op_,
             .divisor = divisor_};
   const Counts counts = terms_.counts();
-  call.output = move_ == Move::reduce_and_exchange ? sums_.slice(0, counts[adders_->members().self])
-                                                   : receives_.view_in(round.number, round.target);
-  const bool uneven = move_ != Move::all_reduce && !are_even(counts);
-  if (move_ != Move::all_reduce) {
+  call.output = move_ == TransferKind::reduce_and_exchange
+                    ? sums_.slice(0, counts[adders_->members().self])
+                    : receives_.view_in(round.number, round.target);
+  const bool uneven = move_ != TransferKind::all_reduce && !are_even(counts);
+  if (move_ != TransferKind::all_reduce) {
     call.collective = uneven ? Collective::reduce_scatter_v : Collective::reduce_scatter;
   }
   submit(*adders_, round, std::move(call), {.of_input = uneven ? counts : Counts()});
@@ -167,7 +170,7 @@ void Mover::pack_results(const Round& round, View packed) {
 
 void Mover::pass_on(const Round& round) {
   const View input = sends_.view_in(round.number, round.source);
-  if (move_ == Move::reduce_and_exchange) {
+  if (move_ == TransferKind::reduce_and_exchange) {
     pack_results(round, input);
   } else {
     sends_.copy(round.stream, round.number, round.source);
@@ -177,10 +180,10 @@ void Mover::pass_on(const Round& round) {
             .output = receives_.view_in(round.number, round.target),
             .root = root_};
   UnevenCounts counts;
-  if (move_ == Move::all_gather) {
+  if (move_ == TransferKind::all_gather) {
     if (!are_even(receives_.counts())) counts.of_output = receives_.counts();
     call.collective = counts.of_output.empty() ? Collective::all_gather : Collective::all_gather_v;
-  } else if (move_ != Move::broadcast) {
+  } else if (move_ != TransferKind::broadcast) {
     call.collective = Collective::all_to_all_v;
     counts = {sends_.counts(), receives_.counts()};
   }

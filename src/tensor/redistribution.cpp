@@ -1,6 +1,6 @@
 #include "meshard/redistribution.hpp"
 
-#include "tensor/company.hpp"
+#include "comm/company.hpp"
 #include "tensor/mover.hpp"
 
 namespace meshard {
@@ -27,12 +27,12 @@ Redistribution::Redistribution(const DistTensor& source, const DistTensor& targe
 }
 
 void Redistribution::run(const DistTensor& source, const DistTensor& target,
-                         const MoveOptions& options, std::source_location caller) const {
+                         const CallOptions& options, Caller caller) const {
   Access::state(*this).run(Access::state(source), Access::state(target),
                            Access::pointer(options.stream).get(), caller);
 }
 
-Move Redistribution::move() const { return Access::state(*this).move(); }
+TransferKind Redistribution::kind() const { return Access::state(*this).move(); }
 std::size_t Redistribution::bytes_sent() const { return Access::state(*this).bytes_sent(); }
 std::size_t Redistribution::bytes_received() const { return Access::state(*this).bytes_received(); }
 std::size_t Redistribution::scratch_bytes() const { return Access::state(*this).scratch_bytes(); }
@@ -44,9 +44,9 @@ void DistTensor::copy_from(const DistTensor& source, Caller caller) const {
   mover.run(*source.state_, *state_, nullptr, caller);
 }
 
-DistTensor DistTensor::redistribute(const Layout& layout, const RedistributeOptions& options,
+DistTensor DistTensor::redistribute(const Layout& layout, const TargetOptions& options,
                                     Caller caller) const {
-  const Mesh to = options.mesh.value_or(mesh());
+  const Mesh to = options.mesh ? options.mesh : mesh();
   DistTensor target;
   on_all_or_none(mesh(), to, [&] {
     target = DistTensor(to, shape(), options.dtype.value_or(dtype()), layout, {.device = device()});

@@ -13,7 +13,7 @@ void check_partial(const Layout& layout, DType dtype) {
     if (dtype > DType::c128 || (is_complex(dtype) && !adds(op))) {
       refuse("the axis \"{}\" is partial, but {} has no {}", axis, name_of(dtype), name_of(op));
     }
-    if (op == Op::avg && !is_float(dtype) && !is_complex(dtype)) {
+    if (op == Op::avg && !is_castable_float(dtype) && !is_complex(dtype)) {
       refuse("the axis \"{}\" is a partial avg, which would wrap and truncate in {}; use a sum",
              axis, name_of(dtype));
     }

@@ -1,8 +1,9 @@
 // Scatters and gathers, as redistributions from or to a tensor that is one whole array.
 
+#include "comm/company.hpp"
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "meshard/cast.hpp"
-#include "tensor/company.hpp"
 #include "tensor/tensor_state.hpp"
 
 namespace meshard {
@@ -39,7 +40,7 @@ void check_whole(const TensorState& tensor, ConstView whole, Way way) {
 
 /// `whole` lies on the tensor's device, or is empty on a rank that does not hold it.
 void move_on_one_device(const DistTensor& handle, View whole, std::optional<int> root, Way way,
-                        std::source_location caller) {
+                        Caller caller) {
   const TensorState& tensor = Access::state(handle);
   const auto state =
       std::make_shared<TensorState>(root ? detail::mesh_of_one(tensor.mesh, *root) : tensor.mesh,
@@ -51,7 +52,7 @@ void move_on_one_device(const DistTensor& handle, View whole, std::optional<int>
 
 // The whole may not fit on one GPU, so the parts come to the host instead.
 void move_through_the_host(const DistTensor& handle, View whole, std::optional<int> root, Way way,
-                           std::source_location caller) {
+                           Caller caller) {
   const TensorState& tensor = Access::state(handle);
   const auto twin = std::make_shared<TensorState>(tensor.mesh, handle.shape(), handle.layout(),
                                                   handle.dtype(), Device::host);
@@ -78,7 +79,7 @@ void move_through_the_host(const DistTensor& handle, View whole, std::optional<i
 
 /// Without a root, all ranks of the mesh have the whole.
 void move_whole(const DistTensor& handle, View whole, std::optional<int> root, Way way,
-                std::source_location caller) {
+                Caller caller) {
   const TensorState& tensor = Access::state(handle);
   const detail::SetupTurn turn = tensor.runtime().take_setup_turn();
   detail::GroupState* company = detail::company_of(tensor.mesh, tensor.mesh);
@@ -98,7 +99,7 @@ void move_whole(const DistTensor& handle, View whole, std::optional<int> root, W
       if (way == Way::scatter) tensor.check_writable();
       if (has_whole) check_whole(tensor, whole, way);
     } catch (const Error& error) {
-      detail::fail(error.code(), "rank {}: {}: {}", tensor.rank(), what, error.what());
+      throw detail::prefixed(fmt::format("rank {}: {}", tensor.rank(), what), error);
     }
   });
   if (root) {
@@ -115,14 +116,14 @@ void move_whole(const DistTensor& handle, View whole, std::optional<int> root, W
 
 }  // namespace
 
-void DistTensor::scatter(ConstView whole, int root, Caller caller) const {
+void DistTensor::scatter(ConstView whole, int context_root, Caller caller) const {
   // A scatter only reads it.
   const View source(const_cast<void*>(whole.data()), whole.count(), whole.dtype(), whole.device());
-  move_whole(*this, source, root, Way::scatter, caller);
+  move_whole(*this, source, context_root, Way::scatter, caller);
 }
 
-void DistTensor::gather(View whole, int root, Caller caller) const {
-  move_whole(*this, whole, root, Way::gather, caller);
+void DistTensor::gather(View whole, int context_root, Caller caller) const {
+  move_whole(*this, whole, context_root, Way::gather, caller);
 }
 
 void DistTensor::all_gather(View whole, Caller caller) const {

@@ -6,9 +6,9 @@ meshard_part(meshard-commands
   layout_command.cpp main.cpp model_shape.cpp plan_command.cpp step_cost.cpp)
 target_link_libraries(meshard-commands PRIVATE
   CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
-target_compile_definitions(meshard-commands PRIVATE MESHARD_VERSION="${PROJECT_VERSION}"
+target_compile_definitions(meshard-commands PRIVATE
   MESHARD_BUILD="$<CONFIG>, by ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} for ${CMAKE_SYSTEM_PROCESSOR}")
 
 add_executable(meshard-tool)
-target_link_libraries(meshard-tool PRIVATE meshard-commands meshard)
+target_link_libraries(meshard-tool PRIVATE meshard-commands meshard-internal)
 set_target_properties(meshard-tool PROPERTIES OUTPUT_NAME meshard)

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "core/rank_set.hpp"
 #include "core/text.hpp"
 
 namespace meshard::tools {

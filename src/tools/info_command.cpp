@@ -17,7 +17,7 @@ void print_fact(std::string_view name, std::string_view value) {
 }
 
 void print_machine() {
-  print_fact("meshard", MESHARD_VERSION);
+  print_fact("meshard", meshard_version());
   print_fact("build", MESHARD_BUILD);
   int version = 0;
   int subversion = 0;

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "layout/boxes.hpp"
 #include "layout/transfer.hpp"
 #include "tools/drawing.hpp"
 #include "tools/mesh_flag.hpp"
@@ -56,15 +57,8 @@ Distribution distribute(const LayoutFlags& flags, const std::string& split) {
 
 /// The elements of its new part that a rank does not hold already.
 std::int64_t lacked_by(int rank, const Distribution& from, const Distribution& to) {
-  const Box old = from.box_of(rank);
-  const Box wanted = to.box_of(rank);
-  std::int64_t held = 1;
-  for (std::size_t dim = 0; dim < old.shape.size(); ++dim) {
-    const std::int64_t end =
-        std::min(old.offset[dim] + old.shape[dim], wanted.offset[dim] + wanted.shape[dim]);
-    held *= std::max<std::int64_t>(end - std::max(old.offset[dim], wanted.offset[dim]), 0);
-  }
-  return to.count_of(rank) - held;
+  return to.count_of(rank) -
+         element_count(detail::intersection(from.box_of(rank), to.box_of(rank)).shape);
 }
 
 /// In floating point, since a huge tensor on many replicas passes 2^63.
@@ -93,8 +87,8 @@ void print_json(const Distribution& from, const std::optional<Distribution>& to)
     all["ranks"].push_back(entry);
   }
   if (to)
-    all["move"] =
-        name_of(lacked_by_all(from, *to) > 0 ? plan_transfer(from, *to, 0).move : Move::local);
+    all["move"] = name_of(lacked_by_all(from, *to) > 0 ? plan_transfer(from, *to, 0).move
+                                                       : TransferKind::local);
   fmt::print("{}\n", all.dump());
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/fail.hpp"
+#include "meshard/version.h"
 #include "tools/checkpoint_commands.hpp"
 #include "tools/info_command.hpp"
 #include "tools/layout_command.hpp"
@@ -17,7 +18,7 @@ void run(int argc, char** argv) {
   CLI::App app(
       "Answers questions about this build, tensors, models and checkpoints, without mpirun.",
       "meshard");
-  app.set_version_flag("--version", MESHARD_VERSION);
+  app.set_version_flag("--version", meshard_version());
   meshard::tools::add_info_command(app);
   meshard::tools::add_layout_command(app);
   meshard::tools::add_plan_command(app);

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "tools/drawing.hpp"
+#include "tools/flag_values.hpp"
 #include "tools/mesh_flag.hpp"
 #include "tools/model_shape.hpp"
 #include "tools/step_cost.hpp"

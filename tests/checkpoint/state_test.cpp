@@ -147,8 +147,8 @@ struct Trainee {
     adamw = std::make_unique<AdamW>(std::vector{table, frozen}, AdamWOptions{.learning_rate = 0.1});
     sgd = std::make_unique<Sgd>(
         std::vector{cut}, SgdOptions{.learning_rate = 0.1, .momentum = 0.9, .dampening = 0.5});
-    scaler =
-        std::make_unique<LossScaler>(model, LossScalerOptions{.scale = 4, .growth_interval = 3});
+    scaler = std::make_unique<LossScaler>(
+        model, LossScalerOptions{.initial_scale = 4, .growth_interval = 3});
     state.add("model", model);
     state.add("optimizer", *adamw);
     state.add("optimizer", *sgd);

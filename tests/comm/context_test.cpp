@@ -56,7 +56,8 @@ TEST(Context, OnTheHostRefusesWorkForAGpu) {
   const View on_a_gpu(&value, 1, DType::f32, Device::cuda);
   const std::string cause = "the context was made without {.device = Device::cuda}";
   EXPECT_TRUE(refused({cause}, [&] { context.world().all_reduce(on_a_gpu, on_a_gpu); }));
-  EXPECT_TRUE(refused({cause}, [&] { std::ignore = context.make_event(Device::cuda); }));
+  EXPECT_TRUE(
+      refused({cause}, [&] { std::ignore = context.make_event({.device = Device::cuda}); }));
   EXPECT_TRUE(refused({cause}, [&] {
     std::ignore = context.world().allocate(1, DType::f32, {.device = Device::cuda});
   }));

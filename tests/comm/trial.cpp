@@ -16,7 +16,7 @@ View reals_of(const Bytes& bytes, DType dtype) {
   return {const_cast<std::uint8_t*>(bytes.data()), bytes.size() / size_of(dtype), dtype};
 }
 
-bool has_reals(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+bool has_reals(DType dtype) { return is_castable_float(dtype) || is_complex(dtype); }
 
 Bytes from_reals(const std::vector<double>& values, DType dtype) {
   Bytes bytes(values.size() * size_of(reals_of({}, dtype).dtype()));
@@ -93,7 +93,7 @@ Trial::Trial(std::mt19937_64& random, int ranks, std::size_t longest, Kind of_ki
       order(static_cast<SumOrder>(random() % 3)) {
   if (!reduces() && random() % 5 == 0) from = to = static_cast<DType>(12 + (random() % 5));
   if (kind != Kind::exchange && random() % 2 == 0) {
-    if (is_float(from)) to = kFloatDTypes[random() % 4];
+    if (is_castable_float(from)) to = kFloatDTypes[random() % 4];
     if (is_complex(from)) to = random() % 2 == 0 ? DType::c64 : DType::c128;
   }
   draw_counts(random, longest);

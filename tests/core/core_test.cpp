@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "core/rank_set.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
 #include "meshard/cast.hpp"

@@ -112,11 +112,13 @@ TEST_F(Gradients, UnfreezingKeepsToTheBudget) {
 TEST_F(Gradients, SgdHasMomentumAndSettingsForEachParameter) {
   make();
   Sgd optimizer(model, {.learning_rate = 1, .momentum = 0.5, .dampening = 0.5});
-  optimizer.set_options(b, {.learning_rate = 1,
-                            .momentum = 0.5,
-                            .weight_decay = 0.25,
-                            .nesterov = true,
-                            .rate_factor = 0.5});
+  optimizer.edit_options(b, [](auto& own) {
+    own = {.learning_rate = 1,
+           .momentum = 0.5,
+           .weight_decay = 0.25,
+           .nesterov = true,
+           .rate_factor = 0.5};
+  });
   backward(2, 2);
   optimizer.step();
   EXPECT_TRUE(is_all(a, 6));
@@ -127,14 +129,15 @@ TEST_F(Gradients, SgdHasMomentumAndSettingsForEachParameter) {
   EXPECT_TRUE(is_all(a, 4.5));
   EXPECT_TRUE(is_all(b, 4));
   EXPECT_EQ(optimizer.options(b).learning_rate, 0.5);
-  EXPECT_EQ(Sgd(model).memory(), 0U);
+  EXPECT_EQ(Sgd(model).state_bytes(), 0U);
   EXPECT_TRUE(refused({"nesterov needs a momentum"}, [&] { Sgd(model, {.nesterov = true}); }));
 }
 
 TEST_F(Gradients, OptimizersCanShareAModelWithOneFromOutside) {
   make();
   Sgd of_a({a}, {.learning_rate = 1});
-  EXPECT_TRUE(refused({"was not given the parameter \"u.b\""}, [&] { of_a.set_options(b, {}); }));
+  EXPECT_TRUE(refused({"was not given the parameter \"u.b\""},
+                      [&] { of_a.edit_options(b, [](auto& own) { own = {}; }); }));
   const View value = b.shard();
   const View grad = b.shard_grad();
   for (const double expected : {8, 5}) {
@@ -152,7 +155,7 @@ TEST_F(Gradients, OptimizersCanShareAModelWithOneFromOutside) {
 TEST_F(Gradients, AnOverflowOnOneRankSkipsTheStepOnAll) {
   make({.precision = {DType::f16}});
   Sgd optimizer(model, {.learning_rate = 1, .weight_decay = 0.5});
-  LossScaler scaler(model, {.scale = 1 << 16, .growth_interval = 2});
+  LossScaler scaler(model, {.initial_scale = 1 << 16, .growth_interval = 2});
   const auto step = [&](double of_a, double of_b) {
     backward(of_a * scaler.scale(), of_b * scaler.scale());
     EXPECT_TRUE(fails(ErrorCode::misuse, {"LossScaler::update"}, [&] { optimizer.step(); }));
@@ -176,7 +179,7 @@ TEST_F(Gradients, AnOverflowOnOneRankSkipsTheStepOnAll) {
 
 TEST_F(Gradients, ThatNoLossScaleMendsAreAnError) {
   make({.precision = {DType::f16}});
-  LossScaler scaler(model, {.scale = 2});
+  LossScaler scaler(model, {.initial_scale = 2});
   backward(std::nan(""), 1);
   EXPECT_FALSE(scaler.update());
   backward(std::nan(""), 1);

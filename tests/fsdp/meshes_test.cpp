@@ -49,8 +49,8 @@ class RandomModel {
       optimizer.step();
       for (Twin& twin : twins_) {
         for (std::size_t i = 0; i < twin.value.size(); ++i) {
-          twin.value[i] =
-              round_to(twin.param.policy().stored, twin.value[i] - std::exchange(twin.grad[i], 0));
+          twin.value[i] = round_to(twin.param.precision().stored,
+                                   twin.value[i] - std::exchange(twin.grad[i], 0));
         }
         EXPECT_TRUE(holds(twin.param.shard(), piece_of(twin.param, twin.value)))
             << twin.param.name();
@@ -133,8 +133,8 @@ class RandomModel {
       const Twin& twin = twins_[index];
       std::vector<double> expected =
           elements_in(twin.param.shape(), {twin.param.box()}, twin.value);
-      for (double& value : expected) value = round_to(twin.param.policy().param, value);
-      EXPECT_EQ(pass.value(twin.param).dtype(), twin.param.policy().param);
+      for (double& value : expected) value = round_to(twin.param.precision().param, value);
+      EXPECT_EQ(pass.value(twin.param).dtype(), twin.param.precision().param);
       EXPECT_TRUE(holds(pass.value(twin.param), expected)) << twin.param.name();
     }
   }

@@ -92,8 +92,8 @@ TEST(Plan, APolicyComesFromTheParameterThenItsUnitThenTheModel) {
   model.add_param(unit, "w", {64});
   model.add_param(unit, "norm", {64}, {.precision = {.param = f32}});
   model.add_param(unit, "base", {64}, {.precision = {.stored = bf16}, .trainable = false});
-  EXPECT_EQ(model.params()[0].policy, (Policy{bf16, bf16, f32, bf16}));
-  EXPECT_EQ(model.params()[1].policy, (Policy{f32, f32, f32, bf16}));
+  EXPECT_EQ(model.params()[0].policy, (ResolvedPrecision{bf16, bf16, f32, bf16}));
+  EXPECT_EQ(model.params()[1].policy, (ResolvedPrecision{f32, f32, f32, bf16}));
   const FsdpMemory memory = Plan(model).memory;
   EXPECT_EQ(memory.shards, 32U * (4 + 4 + 2));
   EXPECT_EQ(memory.shard_grads, 32U * (2 + 2));

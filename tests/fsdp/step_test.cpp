@@ -66,7 +66,7 @@ TEST_F(Step, ANormThatIsNotFiniteChangesNothing) {
 TEST_F(Step, NormsCanBeReadManyStepsLater) {
   model.build();
   std::vector<GradNorm> norms;
-  for (std::uint64_t step = 0; step <= GradNorm::kKept; ++step) {
+  for (std::uint64_t step = 0; step <= 64; ++step) {
     backward(ramp(matrix, 0, 0), {3, 4, 0, 0, 0});
     norms.push_back(model.clip_grad_norm(kInfinity));
   }
@@ -105,9 +105,9 @@ TEST_F(Step, ShardedAdamWMatchesOneProcess) {
   set_value(vector, plain_vector.value);
   const void* address = matrix.shard().data();
   AdamW optimizer(model, {0.1, 0.8, 0.95, 1e-3, 0.2});
-  optimizer.set_options(vector, {0.1, 0.8, 0.95, 1e-3, 0});
-  EXPECT_LE(optimizer.memory(), 2 * model.memory().shards);
-  EXPECT_GE(optimizer.memory(), 2 * (matrix.shard().bytes() + vector.shard().bytes()));
+  optimizer.edit_options(vector, [](auto& own) { own = {0.1, 0.8, 0.95, 1e-3, 0}; });
+  EXPECT_LE(optimizer.state_bytes(), 2 * model.memory().shards);
+  EXPECT_GE(optimizer.state_bytes(), 2 * (matrix.shard().bytes() + vector.shard().bytes()));
 
   std::mt19937_64 random(2);
   for (const double rate : {0.1, 0.05, 0.0, 0.01}) {

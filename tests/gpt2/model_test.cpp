@@ -87,7 +87,7 @@ class TinyGpt2Training : public WithContext {
     AdamW optimizer(training.fsdp, {.learning_rate = 0.003, .weight_decay = 0.1});
     for (const Param& param : training.fsdp.params()) {
       if (param.shape().size() != 2)
-        optimizer.set_options(param, {.learning_rate = 0.003, .weight_decay = 0});
+        optimizer.edit_options(param, [](auto& own) { own.weight_decay = 0; });
     }
     const auto steps = nlohmann::json::parse(read_file(kTinyGpt2 / "expected.json"))["steps"];
     ASSERT_EQ(steps.size(), 12U);

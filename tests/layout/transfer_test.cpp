@@ -83,7 +83,7 @@ void expect_replicas_get_the_same(const std::vector<Transfer>& plans, const Spre
 
 TEST(Transfers, AgreeBetweenRanksAndMoveTheFewestElements) {
   std::mt19937_64 random(5);
-  std::map<Move, int> seen;
+  std::map<TransferKind, int> seen;
   for (int trial = 0; trial < 3000 && !HasFailure(); ++trial) {
     const int world = std::array{8, 12, 16, 18, 24, 36}[random() % 6];
     const Grid grid = Grid::draw(random, world, random() % 4 != 0);
@@ -108,7 +108,7 @@ TEST(Transfers, AgreeBetweenRanksAndMoveTheFewestElements) {
     const Traffic least = least_traffic(from, to);
     EXPECT_TRUE(least.is_exact ? sent == least.elements : sent >= least.elements)
         << sent << " for " << least.elements;
-    if (plans[0].move >= Move::exchange) expect_exchange_adds_up(plans);
+    if (plans[0].move >= TransferKind::exchange) expect_exchange_adds_up(plans);
     expect_replicas_get_the_same(plans, to);
     ++seen[plans[0].move];
   }
@@ -136,7 +136,8 @@ TEST(Transfers, UseTheCollectiveThatFits) {
   EXPECT_EQ(plan({}, {{"b", "a"}, {"c"}}), "local");
   EXPECT_EQ(plan({{"a", "b"}, {}}, {{"a"}, {"b"}}), "exchange b");
   EXPECT_EQ(plan({{"a", "b"}, {}}, {{"b", "a"}, {}}), "exchange a b");
-  EXPECT_EQ(plan_all({grid, {9}, {{"b"}}}, {grid_of({12}), {9}, {}}, 1)[0].move, Move::all_gather);
+  EXPECT_EQ(plan_all({grid, {9}, {{"b"}}}, {grid_of({12}), {9}, {}}, 1)[0].move,
+            TransferKind::all_gather);
 }
 
 TEST(Transfers, ReplicasShareTheSending) {

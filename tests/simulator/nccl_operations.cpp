@@ -76,7 +76,7 @@ void finish_with_sum(Communicator& communicator, Meeting& meeting, Elements outp
     std::string& sums = terms[order[0]];
     for (std::size_t turn = 1; turn < order.size(); ++turn) {
       const auto add = [&]<class T>(T) { add_as<T>(op, sums, terms[order[turn]]); };
-      if (is_float(output.dtype)) {
+      if (is_castable_float(output.dtype)) {
         kernels::with_float_type(output.dtype, add);
       } else {
         kernels::with_integer_type(output.dtype, add);

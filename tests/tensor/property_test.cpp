@@ -24,14 +24,14 @@ void encode(double value, DType dtype, std::uint8_t* place) {
   const DType real = real_of(dtype);
   const auto whole = static_cast<std::int64_t>(value);
   for (std::size_t byte = 0; byte < size_of(dtype); byte += size_of(real)) {
-    if (is_float(real)) write({&value, 1}, {place + byte, 1, real});
-    if (!is_float(real)) std::memcpy(place + byte, &whole, size_of(real));
+    if (is_castable_float(real)) write({&value, 1}, {place + byte, 1, real});
+    if (!is_castable_float(real)) std::memcpy(place + byte, &whole, size_of(real));
   }
 }
 
 double decode(const std::uint8_t* place, DType dtype) {
   const DType real = real_of(dtype);
-  if (!is_float(real)) {
+  if (!is_castable_float(real)) {
     std::int64_t whole = 0;
     std::memcpy(&whole, place, size_of(real));
     return static_cast<double>(whole);
@@ -160,7 +160,7 @@ class RandomRedistributions : public Placed {
       EXPECT_EQ(bytes[0], least.elements * element);
     }
     if (from.coordinate(rank, "a") >= 0) {
-      EXPECT_EQ(plan.move() == Move::local, least.elements == 0);
+      EXPECT_EQ(plan.kind() == TransferKind::local, least.elements == 0);
     }
   }
 
@@ -172,7 +172,7 @@ class RandomRedistributions : public Placed {
     const auto [from_dtype, to_dtype] = draw_dtypes(reduces);
     std::vector<Op> ops = {Op::sum, Op::sum, Op::avg, Op::min, Op::max};
     if (is_complex(from_dtype)) ops.resize(3);
-    if (!is_complex(from_dtype) && !is_float(from_dtype)) std::erase(ops, Op::avg);
+    if (!is_complex(from_dtype) && !is_castable_float(from_dtype)) std::erase(ops, Op::avg);
     if (!reduces) ops.clear();
     const Spread from = Spread::draw(random, grids[first], shape, ops);
     const Spread to = Spread::draw(random, grids[second], shape, ops,
@@ -190,8 +190,10 @@ class RandomRedistributions : public Placed {
     EXPECT_LE(plan.scratch_bytes(), options.scratch_bytes.value_or(32 << 20) + 1024 +
                                         (64 * static_cast<std::size_t>(size)));
     // A rank of neither mesh does not know the move.
-    int casts_first =
-        on_gpu() && (plan.move() == Move::all_gather || plan.move() == Move::broadcast) ? 1 : 0;
+    int casts_first = on_gpu() && (plan.kind() == TransferKind::all_gather ||
+                                   plan.kind() == TransferKind::broadcast)
+                          ? 1
+                          : 0;
     MPI_Allreduce(MPI_IN_PLACE, &casts_first, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
     const std::size_t on_wire =
         casts_first == 1 ? size_of(to_dtype) : std::min(size_of(from_dtype), size_of(to_dtype));

@@ -8,16 +8,16 @@ using Redistributions = Tensors;
 
 TEST_F(Redistributions, NeedNoScratchWhereTheCollectiveFitsTheStorage) {
   NEEDS_RANKS(size > 1);
-  const auto expect_direct = [&](const Layout& from, const Layout& to, Move move) {
+  const auto expect_direct = [&](const Layout& from, const Layout& to, TransferKind move) {
     const Redistribution plan(DistTensor(line, {13, 5}, DType::f32, from),
                               DistTensor(line, {13, 5}, DType::bf16, to));
-    EXPECT_EQ(plan.move(), move);
+    EXPECT_EQ(plan.kind(), move);
     EXPECT_EQ(plan.scratch_bytes(), 0U);
   };
-  expect_direct({Shard(0)}, {}, Move::all_gather);
-  expect_direct({Partial()}, {}, Move::all_reduce);
-  expect_direct({Partial()}, {Shard(0)}, Move::reduce_scatter);
-  expect_direct({}, {Shard(1)}, Move::local);
+  expect_direct({Shard(0)}, {}, TransferKind::all_gather);
+  expect_direct({Partial()}, {}, TransferKind::all_reduce);
+  expect_direct({Partial()}, {Shard(0)}, TransferKind::reduce_scatter);
+  expect_direct({}, {Shard(1)}, TransferKind::local);
 }
 
 TEST_F(Redistributions, ALocalMoveNeedsNoOtherRank) {

@@ -1,4 +1,5 @@
 #include "comm/host/crossings.hpp"
+#include "comm/disagreement.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "comm/disagreement.hpp"
 #include "comm/mpi/traffic.hpp"
 
 namespace meshard::detail {
@@ -10,15 +11,6 @@ namespace {
 
 // Bytes of a loan that one poll copies.
 constexpr std::size_t kLoanPiece = std::size_t{512} * 1024;
-
-Signature signature_of(const Call& call, Collective side, ConstView data) {
-  return {.count = data.count(),
-          .collective = side,
-          .input_dtype = data.dtype(),
-          .output_dtype = data.dtype(),
-          .line = call.signature.line,
-          .file = call.signature.file};
-}
 
 }  // namespace
 
@@ -139,7 +131,7 @@ bool Messenger::post_next(const Call& call, Leg& leg) {
   std::byte* message = leg.pipe->outbox(bytes);
   if (message == nullptr) return false;
   if (bytes > 0) std::memcpy(message, leg.lent ? &leg.lent : piece.data(), bytes);
-  leg.pipe->post({.signature = signature_of(call, Collective::send, input),
+  leg.pipe->post({.signature = call.half(Collective::send),
                   .bytes = static_cast<std::uint32_t>(bytes),
                   .form = leg.lent ? Note::Form::lent : Note::Form::staged});
   leg.done += piece.count();
@@ -174,7 +166,7 @@ bool Messenger::advance_receive(const Call& call, Leg& leg, bool may_spin) {
   }
   if (note->signature.count != output.count() || note->signature.input_dtype != output.dtype()) {
     report_mismatch(0, members_.ranks[call.from], note->signature, members_.ranks[members_.self],
-                    signature_of(call, Collective::recv, output));
+                    call.half(Collective::recv));
   }
   const bool lent = note->form == Note::Form::lent;
   const View piece =

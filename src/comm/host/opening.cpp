@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "comm/disagreement.hpp"
 #include "comm/host/ending.hpp"
 
 namespace meshard::detail {

@@ -1,4 +1,5 @@
 #include "comm/host/rounds.hpp"
+#include "comm/disagreement.hpp"
 
 #include <utility>
 

@@ -21,3 +21,13 @@ cudaStream_t native(const Stream& stream) {
 }
 
 }  // namespace meshard::cuda
+
+namespace meshard::detail {
+
+Stream wrap_cuda_stream(const Context& context, void* stream, const std::string& name) {
+  return cuda::wrap(context, static_cast<cudaStream_t>(stream), name);
+}
+
+void* native_cuda_stream(const Stream& stream) { return cuda::native(stream); }
+
+}  // namespace meshard::detail

@@ -168,7 +168,8 @@ void NcclTransport::reduce(const GpuCall& reduction) {
   const Call& call = reduction.call;
   const DType input = call.input.dtype();
   const bool sixteen_bits = input == DType::f16 || input == DType::bf16;
-  const bool compares_floats = is_float(input) && (call.op == Op::min || call.op == Op::max);
+  const bool compares_floats =
+      is_castable_float(input) && (call.op == Op::min || call.op == Op::max);
   const bool uneven = call.collective == Collective::reduce_scatter_v;
   if (call.order == SumOrder::ordered || compares_floats) {
     reduce_in_order(reduction, routes_, /*rail=*/nullptr);

@@ -47,7 +47,7 @@ struct Operation {
   Scope* scope = nullptr;
   std::uint64_t number = 0;  ///< 0 unless all ranks of the scope count it.
   std::uint64_t bytes = 0;
-  std::source_location caller{};
+  Caller caller{};
   Signature signature{};
   int to = kNobody;
   int from = kNobody;

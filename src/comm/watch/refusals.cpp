@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "comm/mpi/check.hpp"
-#include "comm/watch/bytes.hpp"
+#include "core/bytes.hpp"
 
 namespace meshard::detail {
 
@@ -36,7 +36,7 @@ void Refusals::pass_on(const Scope& scope, const Notice& notice) {
   out.put(notice.serial);
   out.put(notice.standing);
   out.put(notice.reach);
-  out.put_text(notice.error);
+  out.text(notice.error);
   const auto letter = std::make_shared<const std::string>(std::move(out.bytes));
   const auto self = static_cast<int>(std::ranges::find(scope.ranks, rank_) - scope.ranks.begin());
   for (const int member : gossip_partners(self, static_cast<int>(scope.ranks.size()))) {
@@ -54,7 +54,7 @@ void Refusals::look() {
     in.get(notice.serial);
     in.get(notice.standing);
     in.get(notice.reach);
-    in.get_text(notice.error);
+    notice.error = in.text();
     Notice& latest = notices_[{notice.scope, notice.rank}];
     if (notice.serial > latest.serial) latest = std::move(notice);
   }

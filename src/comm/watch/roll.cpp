@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "comm/watch/bytes.hpp"
+#include "comm/disagreement.hpp"
 #include "core/arithmetic.hpp"
+#include "core/bytes.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -177,7 +178,7 @@ std::string Roll::encode() const {
     out.put(fact.scope);
     out.put(fact.number);
     out.put(fact.print);
-    out.put_text(fact.text);
+    out.text(fact.text);
     out.put(ranks.runs().size());
     for (const RankSet::Run& run : ranks.runs()) out.put(run);
   }
@@ -195,7 +196,7 @@ Roll Roll::decode(std::string_view bytes) {
     in.get(fact.scope);
     in.get(fact.number);
     in.get(fact.print);
-    in.get_text(fact.text);
+    fact.text = in.text();
     std::size_t count = 0;
     std::vector<RankSet::Run> runs;
     for (in.get(count); count > 0; --count) in.get(runs.emplace_back());

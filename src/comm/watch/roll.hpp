@@ -3,8 +3,9 @@
 #include <map>
 #include <string>
 
-#include "comm/watch/rank_set.hpp"
+#include "comm/disagreement.hpp"
 #include "comm/watch/recorder.hpp"
+#include "core/rank_set.hpp"
 
 namespace meshard::detail {
 

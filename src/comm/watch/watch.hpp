@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "comm/disagreement.hpp"
 #include "comm/members.hpp"
 #include "comm/watch/failure_board.hpp"
 #include "comm/watch/refusals.hpp"

@@ -40,4 +40,8 @@ class RankSet {
   std::vector<Run> runs_;  ///< Ascending, with gaps between.
 };
 
+inline std::string describe_ranks(const std::vector<int>& ranks) {
+  return RankSet::of(ranks).describe();
+}
+
 }  // namespace meshard::detail

@@ -1,33 +1,43 @@
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "core/fail.hpp"
 
-// The messages of ranks that look for a fault. All ranks run one build, so values travel as they
-// are.
+// What ranks tell each other about themselves. All run one build, so values travel as they are.
 
 namespace meshard::detail {
 
-class ByteWriter {
- public:
+struct ByteWriter {
   template <class Value>
     requires std::has_unique_object_representations_v<Value>
-  void put(const Value& value) {
+  ByteWriter& put(const Value& value) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    return *this;
   }
 
-  void put_text(std::string_view text) {
-    put(text.size());
-    bytes += text;
+  ByteWriter& number(std::int64_t value) { return put(value); }
+
+  ByteWriter& text(std::string_view value) {
+    number(std::ssize(value)).bytes += value;
+    return *this;
+  }
+
+  ByteWriter& numbers(const std::vector<std::int64_t>& values) {
+    number(std::ssize(values));
+    for (const std::int64_t value : values) number(value);
+    return *this;
   }
 
   std::string bytes;
 };
 
+/// Reads what a ByteWriter wrote, in that order.
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
@@ -39,10 +49,18 @@ class ByteReader {
     std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
   }
 
-  void get_text(std::string& text) {
-    std::size_t size = 0;
-    get(size);
-    text = take(size);
+  std::int64_t number() {
+    std::int64_t value = 0;
+    get(value);
+    return value;
+  }
+
+  std::string text() { return std::string(take(number())); }
+
+  std::vector<std::int64_t> numbers() {
+    std::vector<std::int64_t> values(number());
+    for (std::int64_t& value : values) get(value);
+    return values;
   }
 
  private:

@@ -1,4 +1,4 @@
-#include "comm/watch/rank_set.hpp"
+#include "core/rank_set.hpp"
 
 #include <algorithm>
 

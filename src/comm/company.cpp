@@ -1,4 +1,4 @@
-#include "tensor/company.hpp"
+#include "comm/company.hpp"
 
 #include <algorithm>
 

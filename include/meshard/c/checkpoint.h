@@ -1,0 +1,119 @@
+#ifndef MESHARD_C_CHECKPOINT_H
+#define MESHARD_C_CHECKPOINT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "meshard/c/optimizer.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a checkpoint holds, in sections. Adding is local. It keeps the models, optimizers and
+ * tensors that it is given, but only refers to your own memory. */
+typedef struct meshard_state meshard_state;
+
+/* `group` holds the ranks that save and load together. */
+MESHARD_API meshard_status meshard_state_create(const meshard_group* group, meshard_state** state);
+MESHARD_API void meshard_state_destroy(meshard_state* state);
+
+MESHARD_API meshard_status meshard_state_add_model(meshard_state* state, const char* section,
+                                                   meshard_fsdp* model);
+MESHARD_API meshard_status meshard_state_add_optimizer(meshard_state* state, const char* section,
+                                                       meshard_optimizer* optimizer);
+MESHARD_API meshard_status meshard_state_add_loss_scaler(meshard_state* state, const char* section,
+                                                         meshard_loss_scaler* scaler);
+MESHARD_API meshard_status meshard_state_add_tensor(meshard_state* state, const char* section,
+                                                    const char* name, const meshard_tensor* tensor);
+
+/* One number, or a short list, in host memory. A save checks that all ranks have the same. */
+MESHARD_API meshard_status meshard_state_add_value(meshard_state* state, const char* section,
+                                                   const char* name, void* value,
+                                                   meshard_dtype dtype);
+MESHARD_API meshard_status meshard_state_add_values(meshard_state* state, const char* section,
+                                                    const char* name, meshard_view values);
+
+/* Bytes that mean nothing to meshard. The functions return 0 on success, and must not communicate.
+ */
+typedef struct meshard_extra_state {
+  size_t size;
+  int (*get)(const void** bytes, size_t* count, void* user); /* They are copied at once. */
+  int (*set)(const void* bytes, size_t count, void* user);
+  /* Is called with each saved rank's bytes, where `set` cannot have this rank's own. */
+  int (*set_of_rank)(int rank, const void* bytes, size_t count, void* user);
+  void* user;
+  int per_rank; /* If 0, a save checks that all ranks give the same bytes. */
+  int reserved;
+} meshard_extra_state;
+#define MESHARD_EXTRA_STATE_INIT {sizeof(meshard_extra_state), NULL, NULL, NULL, NULL, 0, 0}
+
+MESHARD_API meshard_status meshard_state_add_extra(meshard_state* state, const char* section,
+                                                   const char* owner,
+                                                   const meshard_extra_state* extra);
+
+/* Saving and loading are collective over the state's group, and all ranks get the same status. */
+
+typedef struct meshard_file {
+  const char* name;
+  const void* bytes;
+  size_t count;
+} meshard_file;
+
+typedef struct meshard_save_options {
+  size_t size;
+  const meshard_file* files; /* Further files for the same commit. Rank 0's count. */
+  size_t file_count;
+  uint64_t file_bytes; /* A larger section becomes several files. 0 is the default. */
+  size_t block_bytes;  /* What has one writer and one checksum. 0 is the default. */
+  int show_progress;
+  int background; /* Return once the state is copied, and write on a thread. */
+} meshard_save_options;
+#define MESHARD_SAVE_OPTIONS_INIT {sizeof(meshard_save_options), NULL, 0, 0, 0, 1, 0}
+
+/* Writes all of the state, or nothing. */
+MESHARD_API meshard_status meshard_save(meshard_state* state, const char* path,
+                                        const meshard_save_options* options);
+
+/* Returns once the state's save in the background is committed, or says why it is not. */
+MESHARD_API meshard_status meshard_state_wait(meshard_state* state);
+
+typedef struct meshard_load_options {
+  size_t size;
+  /* Gives the state's name for a stored one, or NULL to skip it. It is copied at once. */
+  const char* (*rename)(const char* stored, void* user);
+  int (*filter)(const char* name, void* user); /* Whether a name of the state takes part. */
+  void* user;
+  int strict;       /* Whether a name that only one side has is an error. */
+  int verify_first; /* Read twice, so that damage never touches the state. */
+  int show_progress;
+  int reserved;
+} meshard_load_options;
+#define MESHARD_LOAD_OPTIONS_INIT {sizeof(meshard_load_options), NULL, NULL, NULL, 1, 0, 1, 0}
+
+/* Fills the state on any mesh, from a checkpoint, a Hugging Face folder or a safetensors file. */
+MESHARD_API meshard_status meshard_load(meshard_state* state, const char* path,
+                                        const meshard_load_options* options);
+
+/* The names that, in its last load, only the state had, or only the files. NULL after the last. */
+MESHARD_API const char* meshard_state_missing(const meshard_state* state, size_t index);
+MESHARD_API const char* meshard_state_unexpected(const meshard_state* state, size_t index);
+
+/* A series is a folder of checkpoints named step-N. */
+
+/* Then deletes all but `keep` complete steps up to this one, or none for 0. */
+MESHARD_API meshard_status meshard_series_save(meshard_state* state, const char* folder,
+                                               int64_t step, int keep,
+                                               const meshard_save_options* options);
+
+/* Collective. The highest complete step, or -1. */
+MESHARD_API meshard_status meshard_series_newest(const meshard_group* group, const char* folder,
+                                                 int64_t* step);
+MESHARD_API meshard_status meshard_series_load(meshard_state* state, const char* folder,
+                                               int64_t step, const meshard_load_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,113 @@
+#ifndef MESHARD_C_COLLECTIVES_H
+#define MESHARD_C_COLLECTIVES_H
+
+#include <stddef.h>
+
+#include "meshard/c/context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int meshard_op;
+enum { MESHARD_SUM = 0, MESHARD_AVG = 1, MESHARD_PROD = 2, MESHARD_MIN = 3, MESHARD_MAX = 4 };
+
+/* Who adds, on GPUs: meshard's kernel in a fixed order, or NCCL. */
+typedef int meshard_sum_order;
+enum { MESHARD_ORDER_AUTOMATIC = 0, MESHARD_ORDER_ORDERED = 1, MESHARD_ORDER_NATIVE = 2 };
+
+/* As a peer: that half of the call is left out. */
+#define MESHARD_NOBODY (-2147483647 - 1)
+
+typedef struct meshard_call_options {
+  size_t size;
+  const meshard_stream* stream; /* With one the call is enqueued; without, it is done on return. */
+  meshard_sum_order order;
+  int accumulate; /* Add to the output's old value. Only for a reduce_scatter. */
+} meshard_call_options;
+#define MESHARD_CALL_OPTIONS_INIT {sizeof(meshard_call_options), NULL, MESHARD_ORDER_AUTOMATIC, 0}
+
+/* Input and output may have different float dtypes. Roots and peers are ranks of the group, and
+ * lists of counts have an entry for each. */
+
+MESHARD_API meshard_status meshard_all_reduce(const meshard_group* group, meshard_view input,
+                                              meshard_view output, meshard_op op,
+                                              const meshard_call_options* options);
+MESHARD_API meshard_status meshard_reduce(const meshard_group* group, meshard_view input,
+                                          meshard_view output, meshard_op op, int root,
+                                          const meshard_call_options* options);
+MESHARD_API meshard_status meshard_reduce_scatter(const meshard_group* group, meshard_view input,
+                                                  meshard_view output, meshard_op op,
+                                                  const meshard_call_options* options);
+MESHARD_API meshard_status meshard_reduce_scatter_v(const meshard_group* group, meshard_view input,
+                                                    meshard_view output, const size_t* counts,
+                                                    meshard_op op,
+                                                    const meshard_call_options* options);
+MESHARD_API meshard_status meshard_all_gather(const meshard_group* group, meshard_view input,
+                                              meshard_view output,
+                                              const meshard_call_options* options);
+MESHARD_API meshard_status meshard_all_gather_v(const meshard_group* group, meshard_view input,
+                                                meshard_view output, const size_t* counts,
+                                                const meshard_call_options* options);
+MESHARD_API meshard_status meshard_gather(const meshard_group* group, meshard_view input,
+                                          meshard_view output, int root,
+                                          const meshard_call_options* options);
+MESHARD_API meshard_status meshard_broadcast(const meshard_group* group, meshard_view input,
+                                             meshard_view output, int root,
+                                             const meshard_call_options* options);
+MESHARD_API meshard_status meshard_scatter(const meshard_group* group, meshard_view input,
+                                           meshard_view output, int root,
+                                           const meshard_call_options* options);
+MESHARD_API meshard_status meshard_all_to_all(const meshard_group* group, meshard_view input,
+                                              meshard_view output,
+                                              const meshard_call_options* options);
+MESHARD_API meshard_status meshard_all_to_all_v(const meshard_group* group, meshard_view input,
+                                                meshard_view output, const size_t* input_counts,
+                                                const size_t* output_counts,
+                                                const meshard_call_options* options);
+MESHARD_API meshard_status meshard_barrier(const meshard_group* group,
+                                           const meshard_call_options* options);
+
+MESHARD_API meshard_status meshard_send(const meshard_group* group, meshard_view input, int to,
+                                        const meshard_call_options* options);
+MESHARD_API meshard_status meshard_recv(const meshard_group* group, meshard_view output, int from,
+                                        const meshard_call_options* options);
+MESHARD_API meshard_status meshard_exchange(const meshard_group* group, meshard_view input, int to,
+                                            meshard_view output, int from,
+                                            const meshard_call_options* options);
+
+/* Local. Converts between float dtypes, or copies between the host and a GPU. */
+MESHARD_API meshard_status meshard_cast(meshard_view input, meshard_view output,
+                                        const meshard_call_options* options);
+
+/* Zeroed memory, which ends with its context at the latest. */
+typedef struct meshard_buffer meshard_buffer;
+
+typedef struct meshard_allocate_options {
+  size_t size;
+  meshard_device device;
+  int symmetric; /* All ranks use it alike, so it can be registered with NCCL. */
+} meshard_allocate_options;
+#define MESHARD_ALLOCATE_OPTIONS_INIT {sizeof(meshard_allocate_options), MESHARD_DEVICE_DEFAULT, 0}
+
+/* Collective. Peers on a node read it in place. */
+MESHARD_API meshard_status meshard_group_allocate(const meshard_group* group, size_t count,
+                                                  meshard_dtype dtype,
+                                                  const meshard_allocate_options* options,
+                                                  meshard_buffer** buffer);
+
+/* Local: on the context's device, or host memory that its GPU copies to and from directly. */
+MESHARD_API meshard_status meshard_context_allocate(const meshard_context* context, size_t count,
+                                                    meshard_dtype dtype, meshard_buffer** buffer);
+MESHARD_API meshard_status meshard_context_allocate_pinned(const meshard_context* context,
+                                                           size_t count, meshard_dtype dtype,
+                                                           meshard_buffer** buffer);
+
+MESHARD_API meshard_status meshard_buffer_view(const meshard_buffer* buffer, meshard_view* view);
+MESHARD_API void meshard_buffer_destroy(meshard_buffer* buffer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

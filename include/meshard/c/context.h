@@ -1,0 +1,155 @@
+#ifndef MESHARD_C_CONTEXT_H
+#define MESHARD_C_CONTEXT_H
+
+#include <mpi.h>
+#include <stddef.h>
+
+#include "meshard/c/status.h"
+#include "meshard/c/view.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct meshard_context meshard_context;
+typedef struct meshard_mesh meshard_mesh;
+typedef struct meshard_group meshard_group; /* Belongs to its context. */
+typedef struct meshard_stream meshard_stream;
+typedef struct meshard_event meshard_event;
+
+/* Contexts. Making, closing and destroying one are collective. */
+
+/* MESHARD_* environment variables override these, and give all other settings. */
+typedef struct meshard_context_options {
+  size_t size;
+  meshard_device device; /* By default the host. With MESHARD_CUDA, each rank takes a GPU. */
+  int gpu;               /* -1 chooses by the rank's place on its machine. */
+  double timeout;        /* In seconds. */
+  const char* trace;     /* A file for the timeline. */
+} meshard_context_options;
+#define MESHARD_CONTEXT_OPTIONS_INIT \
+  {sizeof(meshard_context_options), MESHARD_DEVICE_DEFAULT, -1, 600, NULL}
+
+/* Works on a duplicate of `comm`. MPI must be running. */
+MESHARD_API meshard_status meshard_context_create(MPI_Comm comm,
+                                                  const meshard_context_options* options,
+                                                  meshard_context** context);
+
+/* Works on all ranks. If MPI is not running yet, this starts it, and the context ends it.
+ * `argc` and `argv` may be NULL. */
+MESHARD_API meshard_status meshard_context_start(int* argc, char*** argv,
+                                                 const meshard_context_options* options,
+                                                 meshard_context** context);
+
+/* Ends the context, and returns what destroying it could only log, such as a mismatch that shows
+ * only now. If it fails, the context has not ended, so you can still abort. Destroy it afterwards.
+ */
+MESHARD_API meshard_status meshard_context_close(meshard_context* context);
+MESHARD_API void meshard_context_destroy(meshard_context* context);
+
+/* Ends the whole job with status 1, and prints one message for all ranks: `message`, or for NULL
+ * the last error. With a NULL context, it takes the oldest open one, or else MPI_Abort. */
+MESHARD_API __attribute__((noreturn)) void meshard_abort(const meshard_context* context,
+                                                         const char* message);
+
+MESHARD_API int meshard_context_rank(const meshard_context* context);
+MESHARD_API int meshard_context_size(const meshard_context* context);
+MESHARD_API int meshard_context_node_count(const meshard_context* context);
+MESHARD_API int meshard_context_local_rank(const meshard_context* context);
+MESHARD_API int meshard_context_local_size(const meshard_context* context);
+MESHARD_API int meshard_context_gpu(const meshard_context* context); /* -1 on the host. */
+MESHARD_API const meshard_group* meshard_context_world(const meshard_context* context);
+
+/* Meshes. A list of axes is their names with commas between them: "dp,tp". */
+
+#define MESHARD_REST (-1) /* As a size: whatever the other axes leave. */
+
+typedef struct meshard_axis {
+  const char* name;
+  int size;
+} meshard_axis;
+
+typedef struct meshard_mesh_options {
+  size_t size;
+  const int* ranks; /* The context rank at each position, row-major. By default 0, 1, 2, ... */
+  size_t rank_count;
+} meshard_mesh_options;
+#define MESHARD_MESH_OPTIONS_INIT {sizeof(meshard_mesh_options), NULL, 0}
+
+/* Collective over the context. The last axis varies fastest. */
+MESHARD_API meshard_status meshard_mesh_create(const meshard_context* context,
+                                               const meshard_axis* axes, size_t axis_count,
+                                               const meshard_mesh_options* options,
+                                               meshard_mesh** mesh);
+MESHARD_API void meshard_mesh_destroy(meshard_mesh* mesh);
+
+/* Both are local, and make a new mesh: the slice through this rank that keeps only `axes`, or the
+ * slice at one coordinate. */
+MESHARD_API meshard_status meshard_mesh_submesh(const meshard_mesh* mesh, const char* axes,
+                                                meshard_mesh** submesh);
+MESHARD_API meshard_status meshard_mesh_at(const meshard_mesh* mesh, const char* axis,
+                                           int coordinate, meshard_mesh** slice);
+
+MESHARD_API int meshard_mesh_contains(const meshard_mesh* mesh, int rank);
+
+/* Of one axis, or for NULL of the whole mesh. */
+MESHARD_API meshard_status meshard_mesh_size(const meshard_mesh* mesh, const char* axis, int* size);
+MESHARD_API meshard_status meshard_mesh_coordinate(const meshard_mesh* mesh, const char* axis,
+                                                   int* coordinate);
+
+/* The ranks that differ from this one only along `axes`. The first request for several axes is
+ * collective over the group. */
+MESHARD_API meshard_status meshard_mesh_group(const meshard_mesh* mesh, const char* axes,
+                                              const meshard_group** group);
+
+MESHARD_API int meshard_group_rank(const meshard_group* group);
+MESHARD_API int meshard_group_size(const meshard_group* group);
+
+/* Streams and events. All of these are local. */
+
+typedef struct meshard_stream_options {
+  size_t size;
+  meshard_device device;
+  int high_priority;
+} meshard_stream_options;
+#define MESHARD_STREAM_OPTIONS_INIT {sizeof(meshard_stream_options), MESHARD_DEVICE_DEFAULT, 0}
+
+MESHARD_API meshard_status meshard_stream_create(const meshard_context* context, const char* name,
+                                                 const meshard_stream_options* options,
+                                                 meshard_stream** stream);
+
+/* Your cudaStream_t, which stays yours, and the way back. */
+MESHARD_API meshard_status meshard_stream_wrap_cuda(const meshard_context* context,
+                                                    void* cuda_stream, const char* name,
+                                                    meshard_stream** stream);
+MESHARD_API meshard_status meshard_stream_native_cuda(const meshard_stream* stream,
+                                                      void** cuda_stream);
+
+/* Waits for its work, unless it is wrapped. Synchronize first to hear of a failure. */
+MESHARD_API void meshard_stream_destroy(meshard_stream* stream);
+
+MESHARD_API meshard_status meshard_stream_record(const meshard_stream* stream,
+                                                 const meshard_event* event);
+MESHARD_API meshard_status meshard_stream_wait(const meshard_stream* stream,
+                                               const meshard_event* event);
+MESHARD_API meshard_status meshard_stream_synchronize(const meshard_stream* stream);
+
+typedef struct meshard_event_options {
+  size_t size;
+  meshard_device device;
+  int reserved;
+} meshard_event_options;
+#define MESHARD_EVENT_OPTIONS_INIT {sizeof(meshard_event_options), MESHARD_DEVICE_DEFAULT, 0}
+
+MESHARD_API meshard_status meshard_event_create(const meshard_context* context,
+                                                const meshard_event_options* options,
+                                                meshard_event** event);
+MESHARD_API void meshard_event_destroy(meshard_event* event);
+MESHARD_API meshard_status meshard_event_reached(const meshard_event* event, int* reached);
+MESHARD_API meshard_status meshard_event_synchronize(const meshard_event* event);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,56 @@
+#include "capi/boundary.hpp"
+
+#include <utility>
+
+namespace meshard::capi {
+namespace {
+
+thread_local Caller next_caller;
+thread_local std::optional<Error> latest;
+
+// Made in advance, since copying an Error takes no memory.
+const Error kNoMemory(ErrorCode::out_of_memory, "out of memory");
+
+static_assert(MESHARD_ERROR_INVALID_ARGUMENT == 1 + static_cast<int>(ErrorCode::invalid_argument) &&
+              MESHARD_ERROR_NCCL == 1 + static_cast<int>(ErrorCode::nccl));
+
+Error handled_error(const char* function) {
+  try {
+    throw;
+  } catch (const BadArgument& error) {
+    return detail::prefixed(function, error);
+  } catch (...) {
+    return detail::current_error();
+  }
+}
+
+}  // namespace
+
+meshard_status keep_error(const char* function) noexcept {
+  try {
+    return 1 + static_cast<int>(latest.emplace(handled_error(function)).code());
+  } catch (...) {
+    latest = kNoMemory;
+    return MESHARD_ERROR_OUT_OF_MEMORY;
+  }
+}
+
+std::optional<Error> last_error() { return latest; }
+
+Caller take_caller() noexcept { return std::exchange(next_caller, {}); }
+
+}  // namespace meshard::capi
+
+const char* meshard_status_name(meshard_status status) {
+  if (status == MESHARD_OK) return "ok";
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
+  return name_of(static_cast<meshard::ErrorCode>(status > 0 ? status - 1 : -1)).data();
+}
+
+const char* meshard_last_error(void) {
+  return meshard::capi::latest ? meshard::capi::latest->what() : "";
+}
+
+void meshard_set_caller(const char* file, int line) {
+  meshard::capi::next_caller = {file, static_cast<std::uint32_t>(std::max(line, 0))};
+}

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/fail.hpp"
+#include "meshard/c/status.h"
+#include "meshard/caller.hpp"
+
+// Where exceptions become statuses.
+
+namespace meshard::capi {
+
+/// Keeps the exception being handled as this thread's last error.
+meshard_status keep_error(const char* function) noexcept;
+
+/// This thread's last error, if it has had one.
+std::optional<Error> last_error();
+
+/// What meshard_set_caller was last given, which is then forgotten.
+Caller take_caller() noexcept;
+
+/// An argument that only C can get wrong. Its message gains the function's name.
+class BadArgument : public Error {
+ public:
+  explicit BadArgument(const std::string& message) : Error(ErrorCode::invalid_argument, message) {}
+};
+
+/// The body of a function that returns a status. It may take the Caller.
+template <class Body>
+meshard_status guarded(const Body& body, const char* function = __builtin_FUNCTION()) noexcept {
+  const Caller caller = take_caller();
+  try {
+    if constexpr (requires { body(caller); }) {
+      body(caller);
+    } else {
+      body();
+    }
+    return MESHARD_OK;
+  } catch (...) {
+    return keep_error(function);
+  }
+}
+
+/// The body of one that returns a value.
+template <class Value, class Body>
+Value or_else(Value failed, const Body& body,
+              const char* function = __builtin_FUNCTION()) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    keep_error(function);
+    return failed;
+  }
+}
+
+template <class T>
+T* needed(T* pointer, std::string_view name) {
+  if (pointer == nullptr) throw BadArgument(fmt::format("`{}` is NULL", name));
+  return pointer;
+}
+
+/// For the result of one of the application's functions.
+inline void check_callback(int result, std::string_view role) {
+  if (result != 0) detail::fail(ErrorCode::cancelled, "{} returned {}", role, result);
+}
+
+}  // namespace meshard::capi
+
+#define NEEDED(pointer) ::meshard::capi::needed(pointer, #pointer)

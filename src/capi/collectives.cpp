@@ -1,0 +1,202 @@
+#include "capi/handles.hpp"
+
+using namespace meshard;
+using namespace meshard::capi;
+
+struct meshard_buffer {
+  Buffer buffer;
+};
+
+namespace {
+
+static_assert(MESHARD_NOBODY == kNobody && MESHARD_MAX == static_cast<int>(Op::max) &&
+              MESHARD_ORDER_NATIVE == static_cast<int>(SumOrder::native));
+
+ReduceScatterOptions scatter_options(meshard_op op, const meshard_call_options* options) {
+  const meshard_call_options given = completed(options, MESHARD_CALL_OPTIONS_INIT);
+  return {.op = enum_of<Op>(op),
+          .accumulate = given.accumulate != 0,
+          .stream = stream_of(given.stream),
+          .order = enum_of<SumOrder>(given.order)};
+}
+
+ReduceOptions reduce_options(meshard_op op, const meshard_call_options* options) {
+  ReduceScatterOptions all = scatter_options(op, options);
+  if (all.accumulate) throw BadArgument("only a reduce_scatter can accumulate");
+  return {.op = all.op, .stream = std::move(all.stream), .order = all.order};
+}
+
+/// NULL is an empty list, which the call refuses.
+Counts counts_of(const meshard_group* group, const size_t* counts) {
+  return {counts, counts != nullptr ? static_cast<size_t>(group->group.size()) : 0};
+}
+
+}  // namespace
+
+CallOptions capi::call_options(const meshard_call_options* given) {
+  return {.stream = reduce_options(MESHARD_SUM, given).stream};
+}
+
+meshard_status meshard_all_reduce(const meshard_group* group, meshard_view input,
+                                  meshard_view output, meshard_op op,
+                                  const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.all_reduce(view_of(input), view_of(output), reduce_options(op, options),
+                                    caller);
+  });
+}
+
+meshard_status meshard_reduce(const meshard_group* group, meshard_view input, meshard_view output,
+                              meshard_op op, int root, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.reduce(view_of(input), view_of(output), root, reduce_options(op, options),
+                                caller);
+  });
+}
+
+meshard_status meshard_reduce_scatter(const meshard_group* group, meshard_view input,
+                                      meshard_view output, meshard_op op,
+                                      const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.reduce_scatter(view_of(input), view_of(output),
+                                        scatter_options(op, options), caller);
+  });
+}
+
+meshard_status meshard_reduce_scatter_v(const meshard_group* group, meshard_view input,
+                                        meshard_view output, const size_t* counts, meshard_op op,
+                                        const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.reduce_scatter_v(view_of(input), view_of(output), counts_of(group, counts),
+                                          scatter_options(op, options), caller);
+  });
+}
+
+meshard_status meshard_all_gather(const meshard_group* group, meshard_view input,
+                                  meshard_view output, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.all_gather(view_of(input), view_of(output), call_options(options), caller);
+  });
+}
+
+meshard_status meshard_all_gather_v(const meshard_group* group, meshard_view input,
+                                    meshard_view output, const size_t* counts,
+                                    const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.all_gather_v(view_of(input), view_of(output), counts_of(group, counts),
+                                      call_options(options), caller);
+  });
+}
+
+meshard_status meshard_gather(const meshard_group* group, meshard_view input, meshard_view output,
+                              int root, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.gather(view_of(input), view_of(output), root, call_options(options),
+                                caller);
+  });
+}
+
+meshard_status meshard_broadcast(const meshard_group* group, meshard_view input,
+                                 meshard_view output, int root,
+                                 const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.broadcast(view_of(input), view_of(output), root, call_options(options),
+                                   caller);
+  });
+}
+
+meshard_status meshard_scatter(const meshard_group* group, meshard_view input, meshard_view output,
+                               int root, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.scatter(view_of(input), view_of(output), root, call_options(options),
+                                 caller);
+  });
+}
+
+meshard_status meshard_all_to_all(const meshard_group* group, meshard_view input,
+                                  meshard_view output, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.all_to_all(view_of(input), view_of(output), call_options(options), caller);
+  });
+}
+
+meshard_status meshard_all_to_all_v(const meshard_group* group, meshard_view input,
+                                    meshard_view output, const size_t* input_counts,
+                                    const size_t* output_counts,
+                                    const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.all_to_all_v(
+        view_of(input), view_of(output), counts_of(group, input_counts),
+        counts_of(group, output_counts), call_options(options), caller);
+  });
+}
+
+meshard_status meshard_barrier(const meshard_group* group, const meshard_call_options* options) {
+  return guarded(
+      [&](Caller caller) { NEEDED(group)->group.barrier(call_options(options), caller); });
+}
+
+meshard_status meshard_send(const meshard_group* group, meshard_view input, int to,
+                            const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.send(view_of(input), to, call_options(options), caller);
+  });
+}
+
+meshard_status meshard_recv(const meshard_group* group, meshard_view output, int from,
+                            const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.recv(view_of(output), from, call_options(options), caller);
+  });
+}
+
+meshard_status meshard_exchange(const meshard_group* group, meshard_view input, int to,
+                                meshard_view output, int from,
+                                const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    NEEDED(group)->group.exchange(view_of(input), to, view_of(output), from, call_options(options),
+                                  caller);
+  });
+}
+
+meshard_status meshard_cast(meshard_view input, meshard_view output,
+                            const meshard_call_options* options) {
+  return guarded([&] { cast(view_of(input), view_of(output), call_options(options)); });
+}
+
+meshard_status meshard_group_allocate(const meshard_group* group, size_t count, meshard_dtype dtype,
+                                      const meshard_allocate_options* options,
+                                      meshard_buffer** buffer) {
+  return guarded([&] {
+    const meshard_allocate_options given = completed(options, MESHARD_ALLOCATE_OPTIONS_INIT);
+    const AllocateOptions chosen = {.device = device_or_default(given.device),
+                                    .symmetric = given.symmetric != 0};
+    hand_out(buffer, "buffer", [&] {
+      return meshard_buffer{NEEDED(group)->group.allocate(count, dtype_of(dtype), chosen)};
+    });
+  });
+}
+
+meshard_status meshard_context_allocate(const meshard_context* context, size_t count,
+                                        meshard_dtype dtype, meshard_buffer** buffer) {
+  return guarded([&] {
+    hand_out(buffer, "buffer", [&] {
+      return meshard_buffer{NEEDED(context)->context->allocate(count, dtype_of(dtype))};
+    });
+  });
+}
+
+meshard_status meshard_context_allocate_pinned(const meshard_context* context, size_t count,
+                                               meshard_dtype dtype, meshard_buffer** buffer) {
+  return guarded([&] {
+    hand_out(buffer, "buffer", [&] {
+      return meshard_buffer{NEEDED(context)->context->allocate_pinned(count, dtype_of(dtype))};
+    });
+  });
+}
+
+meshard_status meshard_buffer_view(const meshard_buffer* buffer, meshard_view* view) {
+  return guarded([&] { *NEEDED(view) = to_c(NEEDED(buffer)->buffer.view()); });
+}
+
+void meshard_buffer_destroy(meshard_buffer* buffer) { delete buffer; }

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "capi/arguments.hpp"
+#include "meshard/meshard.h"
+#include "meshard/meshard.hpp"
+
+// What C's opaque handles are.
+
+struct meshard_group {
+  meshard::Group group;
+};
+
+namespace meshard::capi {
+
+/// A context's groups, each at one address, which its meshes keep alive too.
+class GroupHandles {
+ public:
+  const meshard_group* of(const Group& group) {
+    const std::lock_guard lock(mutex_);
+    const auto known = std::ranges::find(handles_, group, &meshard_group::group);
+    return known != handles_.end() ? &*known : &handles_.emplace_back(meshard_group{group});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::deque<meshard_group> handles_;
+};
+
+/// Where a new handle goes, which is checked before anything is made.
+template <class Handle, class Make>
+void hand_out(Handle** place, std::string_view name, const Make& make) {
+  needed(place, name);
+  *place = new Handle(make());
+}
+
+}  // namespace meshard::capi
+
+struct meshard_context {
+  std::unique_ptr<meshard::Context> context;
+  std::shared_ptr<meshard::capi::GroupHandles> groups;
+};
+
+struct meshard_mesh {
+  meshard::Mesh mesh;
+  std::shared_ptr<meshard::capi::GroupHandles> groups;
+};
+
+struct meshard_stream {
+  meshard::Stream stream;
+};
+
+struct meshard_tensor {
+  meshard::DistTensor tensor;
+};
+
+struct meshard_param {
+  meshard::Param param;
+  std::string name;  ///< A copy, which adding other parameters does not move.
+};
+
+struct meshard_unit {
+  meshard::Unit unit;
+  std::deque<meshard_param>* params;  ///< Its model's.
+};
+
+// A state shares these three, so that they can be destroyed before it.
+
+struct meshard_fsdp {
+  std::shared_ptr<meshard::Fsdp> model;
+  std::deque<meshard_unit> units{};
+  std::deque<meshard_param> params{};
+};
+
+struct meshard_optimizer {
+  std::shared_ptr<meshard::Optimizer> optimizer;
+};
+
+struct meshard_loss_scaler {
+  std::shared_ptr<meshard::LossScaler> scaler;
+};
+
+namespace meshard::capi {
+
+inline Stream stream_of(const meshard_stream* stream) {
+  return stream != nullptr ? stream->stream : Stream();
+}
+
+/// Of a call that reduces nothing.
+CallOptions call_options(const meshard_call_options* given);
+
+}  // namespace meshard::capi

@@ -1,0 +1,183 @@
+// The source that reads files.
+
+#include <algorithm>
+
+#include "checkpoint/files/catalog.hpp"
+#include "checkpoint/source.hpp"
+#include "core/access.hpp"
+#include "layout/boxes.hpp"
+
+namespace meshard::detail {
+namespace {
+
+/// Reads a rank's own boxes, and nothing else but short gaps between their rows.
+class BoxReader {
+ public:
+  static constexpr std::size_t kStepBytes = std::size_t{1} << 20;
+
+  explicit BoxReader(Runtime& runtime) : copier_(runtime) {}
+
+  /// Reads the holding from `first` on, as far as one step goes. Returns how many elements.
+  std::int64_t read(const StoredArray& array, DType dtype, const Holding& holding,
+                    std::int64_t first) {
+    const File& file = file_ && file_->name() == array.file ? *file_ : file_.emplace(array.file);
+    const std::size_t element = size_of(dtype);
+    const std::int64_t count = std::min<std::int64_t>(
+        element_count(holding.box.shape) - first, static_cast<std::int64_t>(kStepBytes / element));
+    const View values = holding.is_plain(dtype) ? holding.memory.slice(first, count)
+                                                : View(bounce_.data(), count, dtype);
+    std::span rest(static_cast<std::byte*>(values.data()), values.bytes());
+    const std::uint64_t end =
+        array.begin + ((flat_index_of(array.shape, holding.box, first + count - 1) + 1) * element);
+    window_.clear();
+    for_each_run(array.shape, holding.box, {first, count}, [&](FlatRange run) {
+      const std::span into = rest.first(run.count * element);
+      read_run(file, array.begin + (run.begin * element), into, end);
+      rest = rest.subspan(into.size());
+    });
+    if (!holding.is_plain(dtype)) copier_.write(holding, first, values);
+    return count;
+  }
+
+  std::size_t bytes_read = 0;
+
+ private:
+  /// A system call for each short row would take longer than reading what lies between them.
+  void read_run(const File& file, std::uint64_t offset, std::span<std::byte> into,
+                std::uint64_t end) {
+    if (into.size() >= kPage / 8) {
+      file.read(offset, into);
+      bytes_read += into.size();
+      return;
+    }
+    if (window_.empty() || offset + into.size() > window_begin_ + window_.size()) {
+      window_begin_ = offset;
+      window_.resize(std::min<std::uint64_t>(end - offset, 2 * kPage));
+      file.read(offset, window_);
+      bytes_read += window_.size();
+    }
+    std::ranges::copy(std::span(window_).subspan(offset - window_begin_, into.size()),
+                      into.begin());
+  }
+
+  Copier copier_;
+  std::optional<File> file_;
+  std::vector<std::byte> bounce_ = std::vector<std::byte>(kStepBytes);
+  std::vector<std::byte> window_;
+  std::uint64_t window_begin_ = 0;
+};
+
+class Files final : public Source {
+ public:
+  Files(Group group, Catalog catalog, bool show_progress)
+      : group_(std::move(group)),
+        manifest_(std::move(catalog.manifest)),
+        terminal_(show_progress && group_.rank() == 0 ? terminal() : nullptr) {
+    sections = std::move(catalog.sections);
+    version = manifest_ ? fmt::format("the manifest {:016x}", manifest_->checksum) : "no manifest";
+  }
+
+  std::size_t read(const Reading& reading) override {
+    return manifest_ ? in_blocks(*manifest_, reading, move_blocks, "loading") : in_boxes(reading);
+  }
+
+  std::size_t verify(const Reading& reading) override {
+    if (!manifest_) refuse("{} has no checksums, so it cannot be verified first", name);
+    return in_blocks(*manifest_, reading, visit_blocks, "verifying");
+  }
+
+ private:
+  std::size_t in_blocks(const Manifest& manifest, const Reading& reading, decltype(move_blocks) run,
+                        const char* label) {
+    const auto listed = [&](const std::string& file) -> const Manifest::Listed& {
+      return manifest.files.at(file.substr(file.rfind('/') + 1));
+    };
+    const BlockReading plan(group_, reading, manifest.block_bytes,
+                            [&](const std::string& file) { return listed(file).bytes; });
+    BlockReader reader;
+    std::size_t bytes = 0;
+    const auto step = [&](const Block& block, Segments segments) {
+      const std::string& file = plan.blocks.names()[block.file];
+      reader.read(file, block, segments,
+                  listed(file).checksums[block.begin / manifest.block_bytes]);
+      bytes += block.bytes;
+    };
+    ProgressLine progress(terminal_, label);
+    run(plan.shares, step, progress);
+    return bytes;
+  }
+
+  /// Without checksums, there is no reason to read more than one's own.
+  std::size_t in_boxes(const Reading& reading) {
+    std::vector<std::pair<const StoredArray*, DType>> arrays;
+    std::vector<Holding> holdings;
+    for (const auto& [number, entry] : reading.targets) {
+      const StoredTensor& stored = *reading.stored[number];
+      const std::span<const StoredArray> whole(static_cast<const StoredArray*>(&stored), 1);
+      for (const StoredArray& array : stored.pieces.empty() ? whole : stored.pieces) {
+        add_holdings(entry, arrays.size(), array.shape, array.corner, holdings);
+        arrays.emplace_back(&array, stored.dtype.value_or(DType::u8));
+      }
+    }
+    // So that each file is opened once, and read forwards.
+    std::ranges::sort(holdings, {}, [&](const Holding& holding) {
+      const StoredArray& array = *arrays[holding.array].first;
+      return std::tie(array.file, array.begin, holding.box.offset);
+    });
+    std::uint64_t all = 0;
+    for (const Holding& holding : holdings) {
+      all += element_count(holding.box.shape) * size_of(arrays[holding.array].second);
+    }
+
+    GroupState& ranks = Access::state(group_);
+    BoxReader reader(ranks.runtime());
+    ProgressLine progress(terminal_, "loading");
+    std::uint64_t done = 0;
+    auto holding = holdings.begin();
+    std::int64_t first = 0;
+    // The ranks meet after each stretch, so no wait depends on the model's size.
+    const auto read_stretch = [&] {
+      for (const std::uint64_t stop = std::min(all, done + (128 * BoxReader::kStepBytes));
+           done < stop;) {
+        const auto& [array, dtype] = arrays[holding->array];
+        const std::int64_t count = reader.read(*array, dtype, *holding, first);
+        done += count * size_of(dtype);
+        first = (first + count) % element_count(holding->box.shape);
+        if (first == 0) ++holding;
+      }
+      progress.show(done, all);
+    };
+    do {
+      ranks.setup().all_or_none("reading a checkpoint", read_stretch);
+    } while (!ranks.setup().all("reading a checkpoint", done == all));
+    return reader.bytes_read;
+  }
+
+  Group group_;
+  std::optional<Manifest> manifest_;
+  std::FILE* terminal_;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::path& path,
+                                   const std::vector<std::string>& sections, bool show_progress) {
+  std::unique_ptr<Source> files;
+  Access::state(group).setup().all_or_none("checking a checkpoint", [&] {
+    Catalog catalog = read_catalog(path, sections);
+    // The model's files alone are often copied elsewhere. A whole checkpoint has lost something.
+    if (lacks_its_manifest(catalog) && sections != std::vector<std::string>{"model"}) {
+      fail(ErrorCode::io, "{} is missing", (catalog.folder / kManifestName).string());
+    }
+    if (lacks_its_manifest(catalog) && group.rank() == 0) {
+      Access::state(group).runtime().log().write(LogLevel::warn,
+                                                 "{} has no {}, so its data is not verified",
+                                                 path.string(), kManifestName);
+    }
+    files = std::make_unique<Files>(group, std::move(catalog), show_progress);
+    files->name = path;
+  });
+  return files;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+
+#include "checkpoint/contents.hpp"
+#include "core/log.hpp"
+#include "meshard/save.hpp"
+
+namespace meshard::detail {
+
+/// What a series does on rank 0, before and after a save.
+struct Chores {
+  std::function<void(const Log&)> before{};
+  std::function<void(const Log&)> after{};
+};
+
+void save_now(Contents& contents, const std::filesystem::path& path, const SaveOptions& options,
+              const Chores& chores);
+PendingSave save_later(Contents& contents, const std::filesystem::path& path,
+                       const SaveOptions& options, const Chores& chores);
+
+}  // namespace meshard::detail

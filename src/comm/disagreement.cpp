@@ -1,0 +1,64 @@
+#include "comm/disagreement.hpp"
+
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+bool has_listed_counts(const Signature& signature) {
+  return signature.collective == Collective::all_gather_v ||
+         signature.collective == Collective::reduce_scatter_v;
+}
+
+std::string describe_side(const Disagreement::Side& side, const Disagreement::Names& named) {
+  const Signature& signature = side.signature;
+  std::string text = fmt::format("rank {} calls {}", side.rank, describe(signature));
+  if (named && signature.subject != 0 && !has_listed_counts(signature)) {
+    const std::string subject = named(key_of_subject(signature));
+    if (!subject.empty()) text += " for " + subject;
+  }
+  if (signature.line == 0) return text;
+  const std::string file = named ? named(key_of_file(signature)) : "";
+  return fmt::format("{} ({}{})", text, file.empty() ? "line " : file + ":", signature.line);
+}
+
+std::string_view hint_for(const Signature& first, const Signature& second) {
+  if (first.matches(second)) return "; they ask for different orders of summation";
+  if (first.subject == second.subject || first.collective != second.collective) return "";
+  if (has_listed_counts(first)) return "; their lists of counts differ";
+  return "; they are at different places in a model, or divide or clip differently; they must run "
+         "its passes in one order";
+}
+
+std::string describe_sides(std::uint64_t number, const Disagreement::Side& first,
+                           const Disagreement::Side& second, const Disagreement::Names& named) {
+  return fmt::format("the ranks disagree{}: {}, but {}{}",
+                     number != 0 ? fmt::format(" on call {}", number) : "",
+                     describe_side(first, named), describe_side(second, named),
+                     hint_for(first.signature, second.signature));
+}
+
+}  // namespace
+
+Disagreement::Disagreement(std::uint64_t number, const Side& first, const Side& second)
+    : Error(ErrorCode::mismatch, describe_sides(number, first, second, {})),
+      number_(number),
+      first_(first),
+      second_(second) {}
+
+std::string Disagreement::describe(const Names& named) const {
+  return describe_sides(number_, first_, second_, named);
+}
+
+void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,
+                     const Signature& second) {
+  throw Disagreement(number, {first_rank, first}, {second_rank, second});
+}
+
+void report_unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected) {
+  fail(ErrorCode::mismatch, "the ranks disagree: rank {} sends {} to rank {}, which expects {}",
+       sender, counted(sent, "element"), receiver, expected);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,3 @@
+#include "meshard/version.h"
+
+const char* meshard_version(void) { return MESHARD_VERSION; }

@@ -1,0 +1,158 @@
+!> Fortran's arrays, strings and `stat` arguments, as the C API takes and gives them.
+module meshard_arguments
+  use meshard_c_api
+  implicit none
+
+  integer, parameter :: meshard_ok = 0, meshard_error_invalid_argument = 1, &
+    meshard_error_misuse = 2, meshard_error_mismatch = 3, meshard_error_timeout = 4, &
+    meshard_error_peer_failed = 5, meshard_error_cancelled = 6, meshard_error_out_of_memory = 7, &
+    meshard_error_io = 8, meshard_error_bad_file = 9, meshard_error_mpi = 10, &
+    meshard_error_unavailable = 11, meshard_error_cuda = 12, meshard_error_nccl = 13
+  integer, parameter :: meshard_f64 = 1, meshard_f32 = 2, meshard_f16 = 3, meshard_bf16 = 4, &
+    meshard_i8 = 5, meshard_i32 = 7, meshard_i64 = 9, meshard_c64 = 11, meshard_c128 = 12, &
+    meshard_i16 = 13
+  integer, parameter :: meshard_host = 1, meshard_cuda = 2
+
+  !> As in descriptors.c.
+  type, bind(c) :: described
+    type(c_view) :: view
+    integer(c_size_t) :: element_bytes = 0
+    integer(c_int) :: rank = 0, contiguous = 1
+    integer(c_int64_t) :: extent(15) = 0, stride_bytes(15) = 0
+  end type
+
+  !> An array for the length of one call. A section with gaps goes through a copy.
+  type :: dense_array
+    type(c_view) :: view
+    type(described), private :: array
+    character(kind=c_char), pointer, contiguous, private :: copy(:) => null()
+  contains
+    procedure :: take, write_back
+    final :: free_copy
+  end type
+
+  !> The last error, if it was this module's and not the library's.
+  character(:), allocatable, private :: refusal
+
+  interface
+    subroutine describe(array, facts) bind(c, name="meshard_fortran_describe")
+      import
+      type(*), dimension(..), intent(in) :: array
+      type(described), intent(out) :: facts
+    end subroutine
+    subroutine copy_elements(array, dense, into_dense) bind(c, name="meshard_fortran_copy")
+      import
+      type(described), intent(in) :: array
+      character(kind=c_char), intent(inout) :: dense(*)
+      integer(c_int), value :: into_dense
+    end subroutine
+    integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
+      import
+      type(c_ptr), value :: text
+    end function
+  end interface
+
+contains
+
+  subroutine take(self, array, device)
+    class(dense_array), intent(inout) :: self
+    type(*), dimension(..), target :: array
+    integer, intent(in), optional :: device
+
+    call describe(array, self%array)
+    self%view = self%array%view
+    self%view%device = or_else(device, meshard_host)
+    if (self%array%contiguous /= 0) return
+    if (self%view%device /= meshard_host) then
+      call refuse("a section of an array on a GPU must be contiguous; wrap it in a tensor")
+    end if
+    allocate(self%copy(product(self%array%extent(:self%array%rank)) * self%array%element_bytes))
+    call copy_elements(self%array, self%copy, 1)
+    self%view%data = c_loc(self%copy)
+  end subroutine
+
+  subroutine write_back(self)
+    class(dense_array), intent(inout) :: self
+
+    if (associated(self%copy)) call copy_elements(self%array, self%copy, 0)
+  end subroutine
+
+  subroutine free_copy(self)
+    type(dense_array), intent(inout) :: self
+
+    if (associated(self%copy)) deallocate(self%copy)
+  end subroutine
+
+  integer function or_else(given, default)
+    integer, intent(in), optional :: given
+    integer, intent(in) :: default
+
+    or_else = default
+    if (present(given)) or_else = given
+  end function
+
+  !> Without the blanks that pad it.
+  function c_text(text)
+    character(*), intent(in) :: text
+    character(kind=c_char, len=len_trim(text) + 1) :: c_text
+
+    c_text = trim(text) // c_null_char
+  end function
+
+  integer(c_int64_t) function wide_number(number)
+    class(*), intent(in) :: number
+
+    wide_number = 0
+    select type (number)
+    type is (integer(c_int32_t))
+      wide_number = number
+    type is (integer(c_int64_t))
+      wide_number = number
+    class default
+      call refuse("sizes, counts, seeds and steps must be integers of 32 or 64 bits")
+    end select
+  end function
+
+  function wide_list(numbers)
+    class(*), intent(in) :: numbers(:)
+    integer(c_int64_t) :: wide_list(size(numbers))
+    integer :: at
+
+    do at = 1, size(numbers)
+      wide_list(at) = wide_number(numbers(at))
+    end do
+  end function
+
+  !> Without `stat`, a failure ends the whole job, as a failed ALLOCATE ends a program.
+  subroutine report(status, stat)
+    integer(c_int), intent(in) :: status
+    integer, intent(out), optional :: stat
+
+    if (present(stat)) stat = status
+    if (status == meshard_ok) return
+    if (allocated(refusal)) deallocate(refusal)
+    if (.not. present(stat)) call c_abort(c_null_ptr, c_text(meshard_last_error()))
+  end subroutine
+
+  subroutine refuse(message, stat)
+    character(*), intent(in) :: message
+    integer, intent(out), optional :: stat
+
+    if (.not. present(stat)) call c_abort(c_null_ptr, c_text(message))
+    refusal = message
+    stat = meshard_error_invalid_argument
+  end subroutine
+
+  !> The message of the latest call that set its `stat` to an error.
+  function meshard_last_error() result(message)
+    character(:), allocatable :: message
+    character(kind=c_char), pointer :: letters(:)
+
+    if (allocated(refusal)) then
+      message = refusal
+    else
+      call c_f_pointer(c_last_error(), letters, [c_strlen(c_last_error())])
+      message = transfer(letters, repeat(" ", size(letters)))
+    end if
+  end function
+end module

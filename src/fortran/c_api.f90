@@ -1,0 +1,388 @@
+!> The C API's own structs and functions.
+module meshard_c_api
+  use, intrinsic :: iso_c_binding
+  implicit none
+
+  integer, parameter :: c_max_dims = 8
+
+  type, bind(c) :: c_view
+    type(c_ptr) :: data = c_null_ptr
+    integer(c_size_t) :: count = 0
+    integer(c_int) :: dtype = 2, device = 1
+  end type
+
+  type, bind(c) :: c_box
+    integer(c_size_t) :: ndim
+    integer(c_int64_t) :: offset(c_max_dims), shape(c_max_dims)
+  end type
+
+  type, bind(c) :: c_axis
+    type(c_ptr) :: name
+    integer(c_int) :: size
+  end type
+
+  type, bind(c) :: c_mesh_options
+    integer(c_size_t) :: size = 0
+    type(c_ptr) :: ranks = c_null_ptr
+    integer(c_size_t) :: rank_count = 0
+  end type
+
+  type, bind(c) :: c_save_options
+    integer(c_size_t) :: size = 0
+    type(c_ptr) :: files = c_null_ptr
+    integer(c_size_t) :: file_count = 0
+    integer(c_int64_t) :: file_bytes = 0
+    integer(c_size_t) :: block_bytes = 0
+    integer(c_int) :: show_progress = 1, background = 0
+  end type
+
+  type, bind(c) :: c_load_options
+    integer(c_size_t) :: size = 0
+    type(c_funptr) :: rename = c_null_funptr, filter = c_null_funptr
+    type(c_ptr) :: user = c_null_ptr
+    integer(c_int) :: strict = 1, verify_first = 0, show_progress = 1, reserved = 0
+  end type
+
+  interface
+    integer(c_int) function c_context_close(context) bind(c, name="meshard_context_close")
+      import
+      type(c_ptr), value :: context
+    end function
+    subroutine c_context_destroy(context) bind(c, name="meshard_context_destroy")
+      import
+      type(c_ptr), value :: context
+    end subroutine
+    subroutine c_abort(context, message) bind(c, name="meshard_abort")
+      import
+      type(c_ptr), value :: context
+      character(kind=c_char), intent(in) :: message(*)
+    end subroutine
+    type(c_ptr) function c_last_error() bind(c, name="meshard_last_error")
+      import
+    end function
+    integer(c_int) function c_context_rank(context) bind(c, name="meshard_context_rank")
+      import
+      type(c_ptr), value :: context
+    end function
+    integer(c_int) function c_context_size(context) bind(c, name="meshard_context_size")
+      import
+      type(c_ptr), value :: context
+    end function
+    type(c_ptr) function c_context_world(context) bind(c, name="meshard_context_world")
+      import
+      type(c_ptr), value :: context
+    end function
+    integer(c_int) function c_mesh_create(context, axes, axis_count, options, mesh) &
+        bind(c, name="meshard_mesh_create")
+      import
+      type(c_ptr), value :: context
+      type(c_axis), intent(in) :: axes(*)
+      integer(c_size_t), value :: axis_count
+      type(c_mesh_options), intent(in) :: options
+      type(c_ptr), intent(inout) :: mesh
+    end function
+    subroutine c_mesh_destroy(mesh) bind(c, name="meshard_mesh_destroy")
+      import
+      type(c_ptr), value :: mesh
+    end subroutine
+    integer(c_int) function c_mesh_submesh(mesh, axes, submesh) bind(c, name="meshard_mesh_submesh")
+      import
+      type(c_ptr), value :: mesh
+      character(kind=c_char), intent(in) :: axes(*)
+      type(c_ptr), intent(inout) :: submesh
+    end function
+    integer(c_int) function c_mesh_size(mesh, axis, size) bind(c, name="meshard_mesh_size")
+      import
+      type(c_ptr), value :: mesh
+      character(kind=c_char), intent(in) :: axis(*)
+      integer(c_int), intent(out) :: size
+    end function
+    integer(c_int) function c_mesh_coordinate(mesh, axis, coordinate) &
+        bind(c, name="meshard_mesh_coordinate")
+      import
+      type(c_ptr), value :: mesh
+      character(kind=c_char), intent(in) :: axis(*)
+      integer(c_int), intent(out) :: coordinate
+    end function
+    integer(c_int) function c_mesh_group(mesh, axes, group) bind(c, name="meshard_mesh_group")
+      import
+      type(c_ptr), value :: mesh
+      character(kind=c_char), intent(in) :: axes(*)
+      type(c_ptr), intent(inout) :: group
+    end function
+    integer(c_int) function c_group_rank(group) bind(c, name="meshard_group_rank")
+      import
+      type(c_ptr), value :: group
+    end function
+    integer(c_int) function c_group_size(group) bind(c, name="meshard_group_size")
+      import
+      type(c_ptr), value :: group
+    end function
+    integer(c_int) function c_all_reduce(group, input, output, op, options) &
+        bind(c, name="meshard_all_reduce")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: op
+    end function
+    integer(c_int) function c_reduce(group, input, output, op, root, options) &
+        bind(c, name="meshard_reduce")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: op, root
+    end function
+    integer(c_int) function c_reduce_scatter(group, input, output, op, options) &
+        bind(c, name="meshard_reduce_scatter")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: op
+    end function
+    integer(c_int) function c_reduce_scatter_v(group, input, output, counts, op, options) &
+        bind(c, name="meshard_reduce_scatter_v")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_size_t), intent(in) :: counts(*)
+      integer(c_int), value :: op
+    end function
+    integer(c_int) function c_all_gather(group, input, output, options) &
+        bind(c, name="meshard_all_gather")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+    end function
+    integer(c_int) function c_all_gather_v(group, input, output, counts, options) &
+        bind(c, name="meshard_all_gather_v")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_size_t), intent(in) :: counts(*)
+    end function
+    integer(c_int) function c_gather(group, input, output, root, options) &
+        bind(c, name="meshard_gather")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_broadcast(group, input, output, root, options) &
+        bind(c, name="meshard_broadcast")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_scatter(group, input, output, root, options) &
+        bind(c, name="meshard_scatter")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_all_to_all(group, input, output, options) &
+        bind(c, name="meshard_all_to_all")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+    end function
+    integer(c_int) function c_all_to_all_v(group, input, output, input_counts, output_counts, &
+        options) bind(c, name="meshard_all_to_all_v")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_size_t), intent(in) :: input_counts(*), output_counts(*)
+    end function
+    integer(c_int) function c_barrier(group, options) bind(c, name="meshard_barrier")
+      import
+      type(c_ptr), value :: group, options
+    end function
+    integer(c_int) function c_send(group, input, to, options) bind(c, name="meshard_send")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input
+      integer(c_int), value :: to
+    end function
+    integer(c_int) function c_recv(group, output, from, options) bind(c, name="meshard_recv")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: output
+      integer(c_int), value :: from
+    end function
+    integer(c_int) function c_exchange(group, input, to, output, from, options) &
+        bind(c, name="meshard_exchange")
+      import
+      type(c_ptr), value :: group, options
+      type(c_view), value :: input, output
+      integer(c_int), value :: to, from
+    end function
+    integer(c_int) function c_box_of(mesh, shape, ndim, split, rank, box) &
+        bind(c, name="meshard_box_of")
+      import
+      type(c_ptr), value :: mesh
+      integer(c_int64_t), intent(in) :: shape(*)
+      integer(c_size_t), value :: ndim
+      character(kind=c_char), intent(in) :: split(*)
+      integer(c_int), value :: rank
+      type(c_box), intent(out) :: box
+    end function
+    integer(c_int) function c_tensor_create(mesh, shape, ndim, dtype, split, options, tensor) &
+        bind(c, name="meshard_tensor_create")
+      import
+      type(c_ptr), value :: mesh, options
+      integer(c_int64_t), intent(in) :: shape(*)
+      integer(c_size_t), value :: ndim
+      integer(c_int), value :: dtype
+      character(kind=c_char), intent(in) :: split(*)
+      type(c_ptr), intent(inout) :: tensor
+    end function
+    integer(c_int) function c_tensor_wrap(mesh, shape, ndim, split, memory, part, strides, &
+        options, tensor) bind(c, name="meshard_tensor_wrap")
+      import
+      type(c_ptr), value :: mesh, options
+      integer(c_int64_t), intent(in) :: shape(*), part(*), strides(*)
+      integer(c_size_t), value :: ndim
+      character(kind=c_char), intent(in) :: split(*)
+      type(c_view), value :: memory
+      type(c_ptr), intent(inout) :: tensor
+    end function
+    subroutine c_tensor_destroy(tensor) bind(c, name="meshard_tensor_destroy")
+      import
+      type(c_ptr), value :: tensor
+    end subroutine
+    integer(c_int) function c_tensor_box(tensor, box) bind(c, name="meshard_tensor_box")
+      import
+      type(c_ptr), value :: tensor
+      type(c_box), intent(out) :: box
+    end function
+    integer(c_int) function c_tensor_local(tensor, view) bind(c, name="meshard_tensor_local")
+      import
+      type(c_ptr), value :: tensor
+      type(c_view), intent(out) :: view
+    end function
+    integer(c_int) function c_tensor_fill_uniform(tensor, seed, low, high) &
+        bind(c, name="meshard_tensor_fill_uniform")
+      import
+      type(c_ptr), value :: tensor
+      integer(c_int64_t), value :: seed
+      real(c_double), value :: low, high
+    end function
+    integer(c_int) function c_tensor_fill_normal(tensor, seed, mean, deviation) &
+        bind(c, name="meshard_tensor_fill_normal")
+      import
+      type(c_ptr), value :: tensor
+      integer(c_int64_t), value :: seed
+      real(c_double), value :: mean, deviation
+    end function
+    integer(c_int) function c_tensor_scatter(tensor, whole, root) &
+        bind(c, name="meshard_tensor_scatter")
+      import
+      type(c_ptr), value :: tensor
+      type(c_view), value :: whole
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_tensor_gather(tensor, whole, root) &
+        bind(c, name="meshard_tensor_gather")
+      import
+      type(c_ptr), value :: tensor
+      type(c_view), value :: whole
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_tensor_all_gather(tensor, whole) &
+        bind(c, name="meshard_tensor_all_gather")
+      import
+      type(c_ptr), value :: tensor
+      type(c_view), value :: whole
+    end function
+    integer(c_int) function c_tensor_copy_from(tensor, source) &
+        bind(c, name="meshard_tensor_copy_from")
+      import
+      type(c_ptr), value :: tensor, source
+    end function
+    integer(c_int) function c_redistribution_create(source, into, options, plan) &
+        bind(c, name="meshard_redistribution_create")
+      import
+      type(c_ptr), value :: source, into, options
+      type(c_ptr), intent(inout) :: plan
+    end function
+    integer(c_int) function c_redistribution_run(plan, source, into, options) &
+        bind(c, name="meshard_redistribution_run")
+      import
+      type(c_ptr), value :: plan, source, into, options
+    end function
+    subroutine c_redistribution_destroy(plan) bind(c, name="meshard_redistribution_destroy")
+      import
+      type(c_ptr), value :: plan
+    end subroutine
+    integer(c_int) function c_state_create(group, state) bind(c, name="meshard_state_create")
+      import
+      type(c_ptr), value :: group
+      type(c_ptr), intent(inout) :: state
+    end function
+    subroutine c_state_destroy(state) bind(c, name="meshard_state_destroy")
+      import
+      type(c_ptr), value :: state
+    end subroutine
+    integer(c_int) function c_state_add_tensor(state, section, name, tensor) &
+        bind(c, name="meshard_state_add_tensor")
+      import
+      type(c_ptr), value :: state, tensor
+      character(kind=c_char), intent(in) :: section(*), name(*)
+    end function
+    integer(c_int) function c_state_add_value(state, section, name, number, dtype) &
+        bind(c, name="meshard_state_add_value")
+      import
+      type(c_ptr), value :: state, number
+      character(kind=c_char), intent(in) :: section(*), name(*)
+      integer(c_int), value :: dtype
+    end function
+    integer(c_int) function c_state_add_values(state, section, name, values) &
+        bind(c, name="meshard_state_add_values")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: section(*), name(*)
+      type(c_view), value :: values
+    end function
+    integer(c_int) function c_save(state, path, options) bind(c, name="meshard_save")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: path(*)
+      type(c_save_options), intent(in) :: options
+    end function
+    integer(c_int) function c_state_wait(state) bind(c, name="meshard_state_wait")
+      import
+      type(c_ptr), value :: state
+    end function
+    integer(c_int) function c_load(state, path, options) bind(c, name="meshard_load")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: path(*)
+      type(c_load_options), intent(in) :: options
+    end function
+    integer(c_int) function c_series_save(state, folder, step, keep, options) &
+        bind(c, name="meshard_series_save")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: folder(*)
+      integer(c_int64_t), value :: step
+      integer(c_int), value :: keep
+      type(c_save_options), intent(in) :: options
+    end function
+    integer(c_int) function c_series_newest(group, folder, step) &
+        bind(c, name="meshard_series_newest")
+      import
+      type(c_ptr), value :: group
+      character(kind=c_char), intent(in) :: folder(*)
+      integer(c_int64_t), intent(out) :: step
+    end function
+    integer(c_int) function c_series_load(state, folder, step, options) &
+        bind(c, name="meshard_series_load")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: folder(*)
+      integer(c_int64_t), value :: step
+      type(c_load_options), intent(in) :: options
+    end function
+  end interface
+end module

@@ -1,0 +1,171 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/access.hpp"
+#include "core/arithmetic.hpp"
+#include "fsdp/model.hpp"
+#include "fsdp/update_rules.hpp"
+
+namespace meshard::detail {
+
+/// What an Optimizer does.
+class Updater : public Stateful {
+ public:
+  virtual void step() = 0;
+  virtual void set_learning_rate(double rate) = 0;
+  [[nodiscard]] virtual std::size_t state_bytes() const = 0;
+};
+
+/// `Options` choose the rule.
+template <class Options>
+class UpdaterBy final : public Updater {
+ public:
+  UpdaterBy(std::shared_ptr<Model> model, const std::vector<Param>& params, const Options& options)
+      : model_(std::move(model)),
+        shards_(model_of(model_).built("an optimizer's constructor").shards),
+        entry_of_(shards_.plan.params.size(), -1) {
+    check_options(options);
+    for (const Param& param : params) {
+      const int index = ParamAccess::index_in(model_, param);
+      if (entry_of_[index] >= 0) refuse("an optimizer was given \"{}\" twice", param.name());
+      entry_of_[index] = static_cast<int>(entries_.size());
+      entries_.push_back({.param = index, .options = options});
+    }
+    updates_.reserve(entries_.size());
+    provide_moments();
+  }
+
+  void step() override {
+    constexpr std::string_view kCall = step_name(Options());
+    Model::Built& parts = model_->between_steps(kCall);
+    if (model_->verdict == Model::Verdict::awaited) {
+      fail(ErrorCode::misuse,
+           "{} was called on gradients that may have overflowed; call LossScaler::update first",
+           kCall);
+    }
+    if (model_->verdict == Model::Verdict::overflow) return;
+    const Traced range(model_->trace(), kCall);
+    parts.gatherer.expire();
+    provide_moments();
+
+    updates_.clear();
+    for (auto& entry : entries_) {
+      if (!trains(entry)) continue;
+      ++entry.steps;
+      parts.reducer.sums().note_zeroed(entry.param);
+      const View value = parts.shards.value(entry.param);
+      if (value.count() == 0) continue;
+      const View mean = moments_for(entry.options) > 0 ? entry.pieces[0] : View();
+      updates_.push_back({{value, parts.shards.grad(entry.param), mean, entry.pieces[1]},
+                          constants_for(entry.options, entry.steps)});
+    }
+    parts.shards.kernels.update(parts.shards.compute, updates_);
+  }
+
+  void set_learning_rate(double rate) override {
+    check_options(Options{.learning_rate = rate});
+    for (auto& entry : entries_) entry.options.learning_rate = rate;
+  }
+
+  Options& options_of(const Param& param) { return entry_for(param).options; }
+
+  [[nodiscard]] std::size_t state_bytes() const override {
+    std::size_t bytes = 0;
+    for (const auto& moments : memory_) bytes += bytes_in(moments);
+    return bytes;
+  }
+
+  std::vector<StateEntry> state_entries() override {
+    provide_moments();
+    model_->settle_for_state();
+    std::vector<StateEntry> all;
+    for (auto& entry : entries_) {
+      if (entry.moments == 0) continue;
+      const Param param = ParamAccess::make(model_, entry.param);
+      all.push_back({param.name() + ".step", {}, {Box()}, {&entry.steps, 1}});
+      for (int moment = 0; moment < entry.moments; ++moment) {
+        all.push_back({param.name() + std::string(moment_names(Options()).at(moment)),
+                       param.shape(),
+                       param.shard_boxes(),
+                       entry.pieces.at(moment),
+                       {},
+                       {},
+                       model_->mesh().ranks()[0]});
+      }
+    }
+    return all;
+  }
+
+  void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override {
+    for (auto& entry : entries_) {
+      entry.has_stored_moments = is_stored(shards_.blueprint.params()[entry.param].name +
+                                           std::string(moment_names(Options())[0]));
+    }
+  }
+
+ private:
+  struct Entry {
+    int param = 0;
+    Options options;
+    std::int64_t steps = 0;  ///< Since it has had its moments.
+    int moments = 0;
+    std::array<View, 2> pieces{};
+    bool has_stored_moments = false;  ///< As of a parameter that was frozen before its save.
+  };
+
+  [[nodiscard]] bool trains(const Entry& entry) const {
+    return shards_.blueprint.params()[entry.param].trainable;
+  }
+
+  [[nodiscard]] int moments_wanted(const Entry& entry) const {
+    if (entry.has_stored_moments) return static_cast<int>(moment_names(Options()).size());
+    return trains(entry) ? moments_for(entry.options) : 0;
+  }
+
+  [[nodiscard]] bool lacks_moments(const Entry& entry) const {
+    return entry.moments < moments_wanted(entry);
+  }
+
+  /// Collective, if any lack them. Each starts on a cache line.
+  void provide_moments() {
+    const auto room = [&](const Entry& entry) {
+      return round_up(shards_.piece(entry.param).count, kCacheLine / sizeof(float));
+    };
+    if (std::ranges::none_of(entries_, [&](const Entry& entry) { return lacks_moments(entry); }))
+      return;
+    std::size_t count = 0;
+    for (const Entry& entry : entries_) {
+      if (lacks_moments(entry)) count += moments_wanted(entry) * room(entry);
+    }
+    const SetupTurn turn = shards_.everyone.runtime().take_setup_turn();
+    std::shared_ptr<Allocation> made;
+    shards_.everyone.setup().all_or_none("allocating an optimizer's moments", [&] {
+      made = shards_.device.allocate(count, DType::f32);
+    });
+    memory_.push_back(made);
+    count = 0;
+    for (Entry& entry : entries_) {
+      for (; lacks_moments(entry); count += room(entry)) {
+        entry.pieces[entry.moments++] = made->view().slice(count, shards_.piece(entry.param).count);
+        entry.steps = 0;
+      }
+    }
+  }
+
+  Entry& entry_for(const Param& param) {
+    const int entry = entry_of_[ParamAccess::index_in(model_, param)];
+    if (entry < 0) refuse("the optimizer was not given the parameter \"{}\"", param.name());
+    return entries_[entry];
+  }
+
+  std::shared_ptr<Model> model_;
+  const Shards& shards_;
+  std::vector<int> entry_of_;  ///< By parameter, or -1.
+  std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<Allocation>> memory_;
+  std::vector<kernels::Update<decltype(constants_for(Options(), 1))>> updates_;
+};
+
+}  // namespace meshard::detail

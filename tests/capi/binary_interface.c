@@ -1,0 +1,35 @@
+/* The sizes, places and numbers that compiled programs rely on, on 64-bit machines. A struct of
+ * options may grow at its end; nothing else here may change. */
+
+#include "meshard/meshard.h"
+
+#define FIELD(type, field, offset) \
+  _Static_assert(offsetof(meshard_##type, field) == (offset), #field)
+/* Padding at the end could not be told from a later field. */
+#define LAST(type, field, offset) \
+  FIELD(type, field, offset);     \
+  _Static_assert((offset) + sizeof(((meshard_##type*)0)->field) == sizeof(meshard_##type), #type)
+
+LAST(view, device, 20);
+LAST(box, shape, 72);
+FIELD(axis, size, 8);
+LAST(file, count, 16);
+LAST(precision, reduce, 12);
+LAST(context_options, trace, 24);
+LAST(mesh_options, rank_count, 16);
+LAST(stream_options, high_priority, 12);
+LAST(event_options, reserved, 12);
+LAST(call_options, accumulate, 20);
+LAST(allocate_options, symmetric, 12);
+LAST(tensor_options, device, 20);
+LAST(redistribution_options, reserved, 20);
+LAST(fsdp_options, order, 76);
+LAST(unit_options, reserved, 44);
+LAST(param_options, reserved, 44);
+LAST(clip_options, reserved, 20);
+LAST(adamw_options, rate_factor, 48);
+LAST(sgd_options, reserved, 52);
+LAST(loss_scaler_options, reserved, 44);
+LAST(extra_state, reserved, 44);
+LAST(save_options, background, 44);
+LAST(load_options, reserved, 44);

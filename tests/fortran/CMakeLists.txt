@@ -1,0 +1,10 @@
+add_library(fortran-tests OBJECT module_test.f90)
+target_link_libraries(fortran-tests PRIVATE meshard-fortran)
+meshard_warnings(fortran-tests)
+meshard_test_program(test-fortran $<TARGET_OBJECTS:fortran-tests> meshard-fortran)
+meshard_test_runs(languages HEAT meshard-heat FORTRAN_TEST test-fortran)
+if(MESHARD_WITH_CUDA)
+  meshard_test_program(test-fortran-simulated $<TARGET_OBJECTS:fortran-tests>
+    $<TARGET_OBJECTS:meshard-fortran> meshard-simulated MPI::MPI_Fortran)
+  meshard_test_runs(languages SIMULATED_FORTRAN_TEST test-fortran-simulated)
+endif()

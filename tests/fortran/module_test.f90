@@ -1,0 +1,228 @@
+! Runs under mpirun, and takes a folder for its checkpoints and then perhaps "cuda". A failed check
+! ends the job.
+program module_test
+  use, intrinsic :: iso_c_binding
+  use meshard
+  use mpi_f08
+  implicit none
+
+  type(meshard_context) :: context
+  type(meshard_mesh) :: line
+  type(meshard_group) :: world
+  character(4096) :: folder
+  integer :: me, n, stat, i, device
+
+  call get_command_argument(1, folder)
+  device = merge(meshard_cuda, meshard_host, command_argument_count() > 1)
+  call context%create(MPI_COMM_WORLD, stat=stat)
+  call expect_error(meshard_error_misuse, "MPI_Init")
+  call MPI_Init()
+  call context%create(MPI_COMM_SELF%MPI_VAL)
+  call check(context%size() == 1, "an integer communicator")
+  call context%destroy()
+  call context%create(MPI_COMM_WORLD, device, timeout=60.0_c_double)
+  world = context%world()
+  me = world%rank()
+  n = world%size()
+  call line%create(context, "x", [meshard_rest])
+
+  call test_meshes()
+  call test_reductions()
+  call test_moves()
+  call test_sections()
+  call test_tensors()
+  call test_checkpoints()
+
+  call line%destroy()
+  call context%destroy()
+  call MPI_Finalize()
+
+contains
+
+  subroutine check(holds, what)
+    logical, intent(in) :: holds
+    character(*), intent(in) :: what
+
+    if (.not. holds) call context%abort("failed: " // what)
+  end subroutine
+
+  subroutine expect_error(code, part)
+    integer, intent(in) :: code
+    character(*), intent(in) :: part
+
+    call check(index(meshard_last_error(), part) > 0, part // ", in: " // meshard_last_error())
+    call check(stat == code, "the code of: " // part)
+  end subroutine
+
+  subroutine test_meshes()
+    type(meshard_mesh) :: grid, part
+    type(meshard_group) :: both
+
+    call grid%create(context, " dp , tp ", [meshard_rest, 1], ranks=[(n - i, i=1, n)])
+    both = grid%group("dp,tp")
+    part = grid%submesh("dp")
+    call check(grid%size("tp") == 1, "a size")
+    call check(part%coordinate("dp") == n - 1 - me, "a coordinate")
+    call check(both%rank() == n - 1 - me, "a group of two axes")
+    both = grid%group("pp", stat)
+    call expect_error(meshard_error_invalid_argument, '"pp"')
+    call part%destroy()
+    call grid%destroy()
+    call grid%create(context, "dp,tp", [n], stat=stat)
+    call expect_error(meshard_error_invalid_argument, "need one size each")
+  end subroutine
+
+  subroutine test_reductions()
+    integer :: total, each(n), own(1), first(merge(n, 0, me == 0))
+    real(c_float) :: narrow(2, 2)
+    real(c_double) :: wide(4)
+    complex(c_double) :: wave
+    logical :: flag
+
+    total = me + 1
+    call world%all_reduce(total)
+    call check(total == n * (n + 1) / 2, "a scalar in place")
+    narrow = real(reshape([2, 4, 6, 8], [2, 2]) * me)
+    call world%all_reduce(narrow, wide, meshard_avg)
+    call check(all(nint(wide) == [1, 2, 3, 4] * (n - 1)), "a cast on the way")
+    wave = (1, 2)
+    call world%all_reduce(wave)
+    call check(nint(wave%re) == n .and. nint(wave%im) == 2 * n, "complex numbers")
+    flag = me == n - 1
+    call world%all_reduce(flag, op=meshard_max)
+    call check(flag, "logicals")
+    total = -1
+    call world%reduce(me, total, 0, meshard_max)
+    call check(total == merge(n - 1, -1, me == 0), "reduce")
+    each = [(i, i=1, n)]
+    call world%reduce_scatter(each, own)
+    call check(own(1) == n * (me + 1), "reduce_scatter")
+    call world%reduce_scatter_v(each, first, [n, (0, i=2, n)])
+    call check(all(first == n * each(:size(first))), "reduce_scatter_v")
+    call world%reduce_scatter_v(each, first, [each, 0], stat=stat)
+    call expect_error(meshard_error_invalid_argument, "counts, but the group has")
+    call world%all_reduce(narrow, wide(:3), stat=stat)
+    call expect_error(meshard_error_invalid_argument, "holds 3 elements")
+    call world%barrier()
+  end subroutine
+
+  subroutine test_moves()
+    integer :: ranks(n), got(n), one
+    integer(c_int64_t) :: ones(n)
+    character(5) :: word
+
+    ranks = [(i - 1, i=1, n)]
+    ones = 1
+    call world%all_gather(me, got)
+    call check(all(got == ranks), "all_gather")
+    call world%all_gather_v(2 * me, got, ones)
+    call check(all(got == 2 * ranks), "all_gather_v")
+    call world%gather(3 * me, got, n - 1)
+    call check(all(got == merge(3, 2, me == n - 1) * ranks), "gather")
+    call world%scatter(got, one, n - 1)
+    call check(one == 3 * me, "scatter")
+    word = merge("hello", "?????", me == 0)
+    call world%broadcast(word, 0)
+    call check(word == "hello", "a string")
+    call world%all_to_all(10 * me + ranks, got)
+    call check(all(got == 10 * ranks + me), "all_to_all")
+    call world%all_to_all_v(100 * me + ranks, got, ones, ones)
+    call check(all(got == 100 * ranks + me), "all_to_all_v")
+    one = -1
+    if (me == 1) call world%send(42, 0)
+    call world%recv(one, merge(1, meshard_nobody, me == 0 .and. n > 1))
+    call check(one == merge(42, -1, me == 0 .and. n > 1), "a message")
+  end subroutine
+
+  subroutine test_sections()
+    integer :: cells(4, 3, 2), expected(4, 3, 2)
+
+    cells = reshape([(i, i=1, 24)], shape(cells))
+    expected = cells
+    expected(4:1:-2, 2:, :) = n * cells(4:1:-2, 2:, :)
+    call world%all_reduce(cells(4:1:-2, 2:, :))
+    call check(all(cells == expected), "a section in place")
+    call world%all_reduce(cells(1, :, 1), cells(3, :, 2), meshard_min)
+    expected(3, :, 2) = expected(1, :, 1)
+    call check(all(cells == expected), "from one section into another")
+  end subroutine
+
+  subroutine test_tensors()
+    type(meshard_tensor) :: rows, columns
+    type(meshard_redistribution) :: plan
+    type(meshard_box) :: mine
+    integer :: whole(5, 3), got(5, 3)
+    integer, allocatable, target :: cells(:, :)
+    integer, pointer :: part(:, :)
+
+    whole = reshape([(i, i=1, 15)], shape(whole))
+    call columns%create(line, shape(whole), meshard_i32, "-,x")
+    call columns%scatter(whole, 0)
+    call columns%all_gather(got)
+    call check(all(got == whole), "a scatter and its reverse")
+    mine = columns%box()
+    call check(me > 0 .or. all(mine%upper == [5, (3 + n - 1) / n]), "the order of dimensions")
+    if (device == meshard_cuda) return
+    if (mine%lower(2) <= mine%upper(2)) then
+      call c_f_pointer(columns%local(), part, mine%upper - mine%lower + 1)
+      call check(all(part == whole(:, mine%lower(2):mine%upper(2))), "a tensor's own storage")
+    end if
+
+    mine = meshard_box_of(line, shape(whole), "x,-")
+    allocate(cells(mine%lower(1) - 1:mine%upper(1) + 1, 0:4), source=-1)
+    call rows%wrap(line, shape(whole), "x,-", cells(mine%lower(1):mine%upper(1), 1:3))
+    call rows%copy_from(columns)
+    call check(all(cells(mine%lower(1):mine%upper(1), 1:3) == whole(mine%lower(1):mine%upper(1), :)), &
+      "a wrapped section")
+    call check(count(cells /= -1) == 3 * (mine%upper(1) - mine%lower(1) + 1), "ghost cells")
+    cells = 2 * cells
+    call plan%create(rows, columns)
+    call plan%run(rows, columns)
+    call columns%gather(got, n - 1)
+    call check(all(got == merge(2, 1, me == n - 1) * whole), "a plan")
+    call plan%destroy()
+    call rows%destroy()
+    call columns%destroy()
+    call rows%wrap(line, [15], "x", whole, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "as many dimensions")
+    call rows%wrap(line, shape(whole), "-,-", whole(5:1:-1, :), stat=stat)
+    call expect_error(meshard_error_invalid_argument, "must run forwards")
+  end subroutine
+
+  subroutine test_checkpoints()
+    type(meshard_tensor) :: rows, columns
+    type(meshard_state) :: state
+    real(c_float) :: saved(4, 7)
+    real(c_double) :: loaded(4, 7)
+    integer, target :: settings(3)
+
+    call rows%create(line, shape(saved), meshard_f32, "x,-")
+    call rows%fill_normal(3, 100.0_c_double, 10.0_c_double)
+    call rows%all_gather(saved)
+    settings = [1, 2, 3]
+    call state%create(world)
+    call state%add("run", "field", rows)
+    call state%add_value("run", "settings", settings)
+    call state%add_value("run", "odd", settings(::2), stat)
+    call expect_error(meshard_error_invalid_argument, "section with gaps")
+    call state%save(folder, background=.true.)
+    call state%wait()
+    call state%destroy()
+
+    settings = 0
+    call columns%create(line, shape(saved), meshard_f64, "-,x")
+    call state%create(world)
+    call state%add("run", "field", columns)
+    call state%load(folder, stat=stat)
+    call expect_error(meshard_error_bad_file, "settings")
+    call state%load(folder, strict=.false., verify_first=.true.)
+    call columns%all_gather(loaded)
+    call check(all(saved > 0) .and. .not. any(abs(loaded - saved) > 0), "a load on another layout")
+    call state%add_value("run", "settings", settings)
+    call state%load(folder)
+    call check(all(settings == [1, 2, 3]), "values")
+    call state%destroy()
+    call rows%destroy()
+    call columns%destroy()
+  end subroutine
+end program
