@@ -1,0 +1,3 @@
+repo:
+  namespace: meshard
+  api: v2.0
