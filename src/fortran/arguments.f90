@@ -35,11 +35,11 @@ module meshard_arguments
   character(:), allocatable, private :: refusal
 
   interface
-    subroutine describe(array, facts) bind(c, name="meshard_fortran_describe")
+    integer(c_int) function c_describe(array, facts) bind(c, name="meshard_fortran_describe")
       import
       type(*), dimension(..), intent(in) :: array
       type(described), intent(out) :: facts
-    end subroutine
+    end function
     subroutine copy_elements(array, dense, into_dense) bind(c, name="meshard_fortran_copy")
       import
       type(described), intent(in) :: array
@@ -53,6 +53,16 @@ module meshard_arguments
   end interface
 
 contains
+
+  subroutine describe(array, facts)
+    type(*), dimension(..), target :: array
+    type(described), intent(out) :: facts
+
+    ! gfortran describes a(5:3) just as it does a(*), which must not pass for an empty array.
+    if (c_describe(array, facts) /= 0) return
+    call refuse("an array of assumed size needs bounds, as in a(:n); if this is an empty " // &
+      "section, end it just before its start, as in a(5:4)")
+  end subroutine
 
   subroutine take(self, array, device)
     class(dense_array), intent(inout) :: self

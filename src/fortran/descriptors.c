@@ -37,7 +37,8 @@ static meshard_dtype dtype_of(const CFI_cdesc_t* array) {
   return MESHARD_DTYPE_DEFAULT;
 }
 
-void meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
+/* Returns 0 for an array of assumed size, whose last extent is -1. */
+int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   const meshard_dtype dtype = dtype_of(array);
   size_t count = 1;
   memset(described, 0, sizeof *described);
@@ -56,6 +57,7 @@ void meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   if (dtype == MESHARD_U8) count *= array->elem_len;
   if (count == 0) described->contiguous = 1;
   described->view = meshard_host_view(count > 0 ? array->base_addr : NULL, count, dtype);
+  return array->rank == 0 || array->dim[array->rank - 1].extent != -1;
 }
 
 /* Between an array that has elements and a contiguous copy of it. */

@@ -34,7 +34,7 @@ if(MESHARD_STATIC)
 endif()
 
 meshard_install_library(meshard ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/meshard TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/meshard TYPE INCLUDE PATTERN .clang-tidy EXCLUDE)
 if(TARGET meshard-fortran)
   set(modules ${CMAKE_INSTALL_INCLUDEDIR}/meshard/fortran)
   meshard_install_library(meshard-fortran ${modules})

@@ -1,3 +1,14 @@
+# A copy of a library goes with its licence, where the package manager can tell that.
+function(meshard_bundle_licence file)
+  execute_process(COMMAND dpkg-query --search ${file} OUTPUT_VARIABLE package ERROR_QUIET)
+  string(REGEX MATCH "^[^:]+" package "${package}")
+  if(package AND EXISTS /usr/share/doc/${package}/copyright)
+    file(REAL_PATH /usr/share/doc/${package}/copyright licence)
+    install(FILES ${licence} RENAME ${package}
+      DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences COMPONENT bundled)
+  endif()
+endfunction()
+
 # Installs copies of those of the files that are shared libraries, so that a consumer needs no
 # package of them. Sets `result` to where each file then lies: under <libdir>, or where it was.
 function(meshard_bundle result)
@@ -10,6 +21,7 @@ function(meshard_bundle result)
       file(REAL_PATH ${file} file)
       install(FILES ${file} RENAME ${CMAKE_MATCH_1}
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/meshard COMPONENT bundled)
+      meshard_bundle_licence(${file})
       set(file <libdir>/meshard/${CMAKE_MATCH_1})
     endif()
     list(APPEND places ${file})

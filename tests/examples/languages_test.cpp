@@ -47,6 +47,12 @@ TEST(Fortran, AFailureWithoutStatEndsTheJobWithOneMessage) {
   Scratch scratch;
   EXPECT_TRUE(ends_in_one_error(launch(3, {HEAT, scratch.put("file", "text")}), {"file"}));
 }
+
+TEST(Fortran, AnArrayOfAssumedSizeIsRefused) {
+  const Scratch scratch;
+  EXPECT_TRUE(ends_in_one_error(launch(2, {FORTRAN_TEST, scratch.path(), "assumed-size"}),
+                                {"assumed size needs bounds"}));
+}
 #endif
 
 #ifdef SIMULATED_FORTRAN_TEST

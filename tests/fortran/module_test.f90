@@ -1,5 +1,5 @@
-! Runs under mpirun, and takes a folder for its checkpoints and then perhaps "cuda". A failed check
-! ends the job.
+! Runs under mpirun, and takes a folder for its checkpoints and then perhaps "cuda", or
+! "assumed-size" for a call that must be refused. A failed check ends the job.
 program module_test
   use, intrinsic :: iso_c_binding
   use meshard
@@ -9,11 +9,12 @@ program module_test
   type(meshard_context) :: context
   type(meshard_mesh) :: line
   type(meshard_group) :: world
-  character(4096) :: folder
+  character(4096) :: folder, mode
   integer :: me, n, stat, i, device
 
   call get_command_argument(1, folder)
-  device = merge(meshard_cuda, meshard_host, command_argument_count() > 1)
+  call get_command_argument(2, mode)
+  device = merge(meshard_cuda, meshard_host, mode == "cuda")
   call context%create(MPI_COMM_WORLD, stat=stat)
   call expect_error(meshard_error_misuse, "MPI_Init")
   call MPI_Init()
@@ -26,6 +27,7 @@ program module_test
   n = world%size()
   call line%create(context, "x", [meshard_rest])
 
+  if (mode == "assumed-size") call reduce_without_bounds()
   call test_meshes()
   call test_reductions()
   call test_moves()
@@ -52,6 +54,19 @@ contains
 
     call check(index(meshard_last_error(), part) > 0, part // ", in: " // meshard_last_error())
     call check(stat == code, "the code of: " // part)
+  end subroutine
+
+  subroutine reduce_without_bounds()
+    integer :: cells(6)
+
+    cells = 1
+    call reduce_assumed_size(cells)
+  end subroutine
+
+  subroutine reduce_assumed_size(cells)
+    integer, intent(inout) :: cells(2, *)
+
+    call world%all_reduce(cells)
   end subroutine
 
   subroutine test_meshes()
