@@ -35,11 +35,11 @@ program heat
   first = mine%lower(2)
   last = mine%upper(2)
   allocate(u(0:nx + 1, first - 1:last + 1), source=0.0_real64)
-  call field%wrap(mesh, [nx, ny], "-,y", u(1:nx, first:last))
+  call field%wrap(mesh, [nx, ny], "-,y", meshard_view(u(1:nx, first:last)))
 
   call state%create(context%world())
   call state%add("plate", "temperature", field)
-  call state%add_value("plate", "step", step)
+  call state%add_value("plate", "step", meshard_view(step))
   newest = meshard_newest_step(context%world(), folder)
   if (newest >= 0) then
     call state%load_step(folder, newest)
@@ -60,7 +60,7 @@ program heat
   call state%save_step(folder, step, keep=2)
 
   hottest = maxval(u(1:nx, first:last))
-  call strips%all_reduce(hottest, op=meshard_max)
+  call strips%all_reduce_in_place(hottest, meshard_max)
   if (context%rank() == 0) print '("step ", i0, ": the hottest cell has ", f0.14)', step, hottest
 
   call state%destroy()

@@ -40,7 +40,7 @@ class MESHARD_API LossScaler final : public Stateful {
   /// the step.
   bool update(const GradNorm& norm);
 
-  /// The same for a step that does not clip. It measures the norm.
+  /// The same, but it measures the norm. An overflow that clipping has found counts too.
   bool update(Caller caller = Caller::current());
 
   /// "loss_scaler.scale" and "loss_scaler.good_steps". Between steps.

@@ -3,8 +3,8 @@
  * A call returns a status, and writes its results only on success. One that returns a plain value
  * gives -1 or NULL for a NULL handle. Either way, meshard_last_error says why.
  *
- * What has a _destroy is yours to destroy, in any order; NULL is ignored. Strings and lists are
- * copied, unless a call says otherwise.
+ * What has a _destroy is yours to destroy, in any order; NULL is ignored. But memory must outlive
+ * the work that is enqueued on it. Strings and lists are copied, unless a call says otherwise.
  *
  * Options may be NULL. Otherwise start from their _INIT, which stamps their size, so that a program
  * also runs with a later library, whose options have grown. */

@@ -57,10 +57,12 @@ void check_stamp(std::size_t stamped, std::size_t known);
 template <class Options>
 Options completed(const Options* given, Options defaults) {
   if (given == nullptr) return defaults;
-  std::size_t stamped = 0;
-  std::memcpy(&stamped, given, sizeof stamped);
-  check_stamp(stamped, sizeof(Options));
-  std::memcpy(&defaults, given, stamped);
+  check_stamp(given->struct_size, sizeof(Options));
+  std::memcpy(&defaults, given, given->struct_size);
+  // A later version's field may lie there, which must not be ignored.
+  if constexpr (requires { defaults.reserved; }) {
+    if (defaults.reserved != 0) throw BadArgument("the options' field `reserved` must be 0");
+  }
   return defaults;
 }
 

@@ -6,6 +6,7 @@ using namespace meshard::capi;
 struct meshard_state {
   std::vector<std::shared_ptr<Stateful>> owners;
   StateDict dict;
+  int rank;
   PendingSave pending{};
   LoadReport report{};
 };
@@ -42,9 +43,10 @@ ExtraState extra_of(const meshard_extra_state& given) {
   return extra;
 }
 
-SaveOptions save_options(const meshard_save_options& given) {
+SaveOptions save_options(const meshard_state& state, const meshard_save_options& given) {
   SaveOptions options = {.show_progress = given.show_progress != 0};
-  for (const meshard_file& file : list_of(given.files, given.file_count, "files")) {
+  for (const meshard_file& file :
+       list_of(given.files, state.rank == 0 ? given.file_count : 0, "files")) {
     const std::span text = list_of(static_cast<const char*>(file.bytes), file.count, "file.bytes");
     if (!options.files.try_emplace(NEEDED(file.name), text.begin(), text.end()).second) {
       throw BadArgument(fmt::format("two files are named \"{}\"", file.name));
@@ -86,7 +88,8 @@ const char* name_at(const std::vector<std::string>& names, size_t index) {
 
 meshard_status meshard_state_create(const meshard_group* group, meshard_state** state) {
   return guarded([&] {
-    hand_out(state, "state", [&] { return meshard_state{{}, StateDict(NEEDED(group)->group)}; });
+    hand_out(state, "state",
+             [&] { return meshard_state{{}, StateDict(group_of(group)), group->group.rank()}; });
   });
 }
 
@@ -141,9 +144,9 @@ meshard_status meshard_save(meshard_state* state, const char* path,
     const meshard_save_options given = completed(options, MESHARD_SAVE_OPTIONS_INIT);
     const StateDict& dict = NEEDED(state)->dict;
     if (given.background != 0) {
-      state->pending = save_async(dict, NEEDED(path), save_options(given));
+      state->pending = save_async(dict, NEEDED(path), save_options(*state, given));
     } else {
-      save(dict, NEEDED(path), save_options(given));
+      save(dict, NEEDED(path), save_options(*state, given));
       state->pending = {};
     }
   });
@@ -175,9 +178,9 @@ meshard_status meshard_series_save(meshard_state* state, const char* folder, int
     const StateDict& dict = NEEDED(state)->dict;
     const Series series(NEEDED(folder), {.keep = keep != 0 ? std::optional(keep) : std::nullopt});
     if (given.background != 0) {
-      state->pending = series.save_async(dict, step, save_options(given));
+      state->pending = series.save_async(dict, step, save_options(*state, given));
     } else {
-      series.save(dict, step, save_options(given));
+      series.save(dict, step, save_options(*state, given));
       state->pending = {};
     }
   });
@@ -186,7 +189,7 @@ meshard_status meshard_series_save(meshard_state* state, const char* folder, int
 meshard_status meshard_series_newest(const meshard_group* group, const char* folder,
                                      int64_t* step) {
   return guarded(
-      [&] { *NEEDED(step) = Series(NEEDED(folder)).newest(NEEDED(group)->group).value_or(-1); });
+      [&] { *NEEDED(step) = Series(NEEDED(folder)).newest(group_of(group)).value_or(-1); });
 }
 
 meshard_status meshard_series_load(meshard_state* state, const char* folder, int64_t step,

@@ -41,16 +41,16 @@ meshard_status meshard_all_reduce(const meshard_group* group, meshard_view input
                                   meshard_view output, meshard_op op,
                                   const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.all_reduce(view_of(input), view_of(output), reduce_options(op, options),
-                                    caller);
+    group_of(group).all_reduce(view_of(input), view_of(output), reduce_options(op, options),
+                               caller);
   });
 }
 
 meshard_status meshard_reduce(const meshard_group* group, meshard_view input, meshard_view output,
                               meshard_op op, int root, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.reduce(view_of(input), view_of(output), root, reduce_options(op, options),
-                                caller);
+    group_of(group).reduce(view_of(input), view_of(output), root, reduce_options(op, options),
+                           caller);
   });
 }
 
@@ -58,8 +58,8 @@ meshard_status meshard_reduce_scatter(const meshard_group* group, meshard_view i
                                       meshard_view output, meshard_op op,
                                       const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.reduce_scatter(view_of(input), view_of(output),
-                                        scatter_options(op, options), caller);
+    group_of(group).reduce_scatter(view_of(input), view_of(output), scatter_options(op, options),
+                                   caller);
   });
 }
 
@@ -67,15 +67,15 @@ meshard_status meshard_reduce_scatter_v(const meshard_group* group, meshard_view
                                         meshard_view output, const size_t* counts, meshard_op op,
                                         const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.reduce_scatter_v(view_of(input), view_of(output), counts_of(group, counts),
-                                          scatter_options(op, options), caller);
+    group_of(group).reduce_scatter_v(view_of(input), view_of(output), counts_of(group, counts),
+                                     scatter_options(op, options), caller);
   });
 }
 
 meshard_status meshard_all_gather(const meshard_group* group, meshard_view input,
                                   meshard_view output, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.all_gather(view_of(input), view_of(output), call_options(options), caller);
+    group_of(group).all_gather(view_of(input), view_of(output), call_options(options), caller);
   });
 }
 
@@ -83,16 +83,15 @@ meshard_status meshard_all_gather_v(const meshard_group* group, meshard_view inp
                                     meshard_view output, const size_t* counts,
                                     const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.all_gather_v(view_of(input), view_of(output), counts_of(group, counts),
-                                      call_options(options), caller);
+    group_of(group).all_gather_v(view_of(input), view_of(output), counts_of(group, counts),
+                                 call_options(options), caller);
   });
 }
 
 meshard_status meshard_gather(const meshard_group* group, meshard_view input, meshard_view output,
                               int root, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.gather(view_of(input), view_of(output), root, call_options(options),
-                                caller);
+    group_of(group).gather(view_of(input), view_of(output), root, call_options(options), caller);
   });
 }
 
@@ -100,23 +99,21 @@ meshard_status meshard_broadcast(const meshard_group* group, meshard_view input,
                                  meshard_view output, int root,
                                  const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.broadcast(view_of(input), view_of(output), root, call_options(options),
-                                   caller);
+    group_of(group).broadcast(view_of(input), view_of(output), root, call_options(options), caller);
   });
 }
 
 meshard_status meshard_scatter(const meshard_group* group, meshard_view input, meshard_view output,
                                int root, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.scatter(view_of(input), view_of(output), root, call_options(options),
-                                 caller);
+    group_of(group).scatter(view_of(input), view_of(output), root, call_options(options), caller);
   });
 }
 
 meshard_status meshard_all_to_all(const meshard_group* group, meshard_view input,
                                   meshard_view output, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.all_to_all(view_of(input), view_of(output), call_options(options), caller);
+    group_of(group).all_to_all(view_of(input), view_of(output), call_options(options), caller);
   });
 }
 
@@ -125,28 +122,26 @@ meshard_status meshard_all_to_all_v(const meshard_group* group, meshard_view inp
                                     const size_t* output_counts,
                                     const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.all_to_all_v(
-        view_of(input), view_of(output), counts_of(group, input_counts),
-        counts_of(group, output_counts), call_options(options), caller);
+    group_of(group).all_to_all_v(view_of(input), view_of(output), counts_of(group, input_counts),
+                                 counts_of(group, output_counts), call_options(options), caller);
   });
 }
 
 meshard_status meshard_barrier(const meshard_group* group, const meshard_call_options* options) {
-  return guarded(
-      [&](Caller caller) { NEEDED(group)->group.barrier(call_options(options), caller); });
+  return guarded([&](Caller caller) { group_of(group).barrier(call_options(options), caller); });
 }
 
 meshard_status meshard_send(const meshard_group* group, meshard_view input, int to,
                             const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.send(view_of(input), to, call_options(options), caller);
+    group_of(group).send(view_of(input), to, call_options(options), caller);
   });
 }
 
 meshard_status meshard_recv(const meshard_group* group, meshard_view output, int from,
                             const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.recv(view_of(output), from, call_options(options), caller);
+    group_of(group).recv(view_of(output), from, call_options(options), caller);
   });
 }
 
@@ -154,8 +149,8 @@ meshard_status meshard_exchange(const meshard_group* group, meshard_view input, 
                                 meshard_view output, int from,
                                 const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    NEEDED(group)->group.exchange(view_of(input), to, view_of(output), from, call_options(options),
-                                  caller);
+    group_of(group).exchange(view_of(input), to, view_of(output), from, call_options(options),
+                             caller);
   });
 }
 
@@ -172,7 +167,7 @@ meshard_status meshard_group_allocate(const meshard_group* group, size_t count, 
     const AllocateOptions chosen = {.device = device_or_default(given.device),
                                     .symmetric = given.symmetric != 0};
     hand_out(buffer, "buffer", [&] {
-      return meshard_buffer{NEEDED(group)->group.allocate(count, dtype_of(dtype), chosen)};
+      return meshard_buffer{group_of(group).allocate(count, dtype_of(dtype), chosen)};
     });
   });
 }

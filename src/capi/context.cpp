@@ -1,6 +1,7 @@
 // Contexts and meshes.
 
 #include <cstdlib>
+#include <mutex>
 #include <vector>
 
 #include "capi/handles.hpp"
@@ -36,6 +37,7 @@ class OpenContexts {
 };
 
 OpenContexts open_contexts;
+std::mutex group_handles_mutex;
 
 /// `arguments` are what a Context takes before its options.
 template <class... Arguments>
@@ -55,6 +57,19 @@ void open_context(const meshard_context_options* options, meshard_context** cont
 }
 
 }  // namespace
+
+GroupHandles::~GroupHandles() {
+  for (meshard_group* handle : handles_) handle->group = {};
+}
+
+const meshard_group* GroupHandles::of(const Group& group) {
+  // Never freed, so that using one too late is an error instead of a crash.
+  static auto& all = *new std::deque<meshard_group>;
+  const std::lock_guard lock(group_handles_mutex);
+  const auto known = std::ranges::find(handles_, group, &meshard_group::group);
+  return known != handles_.end() ? *known
+                                 : handles_.emplace_back(&all.emplace_back(meshard_group{group}));
+}
 
 meshard_status meshard_context_create(MPI_Comm comm, const meshard_context_options* options,
                                       meshard_context** context) {
@@ -164,7 +179,7 @@ meshard_status meshard_mesh_at(const meshard_mesh* mesh, const char* axis, int c
 }
 
 int meshard_mesh_contains(const meshard_mesh* mesh, int rank) {
-  return or_else(-1, [&] { return NEEDED(mesh)->mesh.contains(rank) ? 1 : 0; });
+  return or_else(0, [&] { return NEEDED(mesh)->mesh.contains(rank) ? 1 : 0; });
 }
 
 meshard_status meshard_mesh_size(const meshard_mesh* mesh, const char* axis, int* size) {
@@ -186,9 +201,9 @@ meshard_status meshard_mesh_group(const meshard_mesh* mesh, const char* axes,
 }
 
 int meshard_group_rank(const meshard_group* group) {
-  return or_else(-1, [&] { return NEEDED(group)->group.rank(); });
+  return or_else(-1, [&] { return group_of(group).rank(); });
 }
 
 int meshard_group_size(const meshard_group* group) {
-  return or_else(-1, [&] { return NEEDED(group)->group.size(); });
+  return or_else(-1, [&] { return group_of(group).size(); });
 }

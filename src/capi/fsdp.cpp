@@ -20,6 +20,11 @@ Precision precision_of(const meshard_precision& given) {
 }
 
 FsdpOptions options_of(const meshard_fsdp_options& given) {
+  // For a unit it means no axis, so it must not mean all of them here.
+  if (given.shard != nullptr && *given.shard == '\0') {
+    throw BadArgument(
+        "`shard` is empty; give NULL for the default, or name all axes in `replicate`");
+  }
   FsdpOptions options = {.shard = axes_of(given.shard),
                          .replicate = axes_of(given.replicate),
                          .tensor_parallel = axes_of(given.tensor_parallel),
@@ -173,7 +178,7 @@ meshard_status meshard_fsdp_clip_grad_norm(meshard_fsdp* model, double max_norm,
   return guarded([&](Caller caller) {
     const meshard_clip_options given = completed(options, MESHARD_CLIP_OPTIONS_INIT);
     ClipOptions chosen = {.norm = enum_of<Norm>(given.norm)};
-    if (given.across != nullptr) chosen.across = given.across->group;
+    if (given.across != nullptr) chosen.across = group_of(given.across);
     const GradNorm measured = NEEDED(model)->model->clip_grad_norm(max_norm, chosen, caller);
     if (norm != nullptr) *norm = measured.get();
   });

@@ -2,7 +2,7 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
+#include <vector>
 
 #include "capi/arguments.hpp"
 #include "meshard/meshard.h"
@@ -19,16 +19,22 @@ namespace meshard::capi {
 /// A context's groups, each at one address, which its meshes keep alive too.
 class GroupHandles {
  public:
-  const meshard_group* of(const Group& group) {
-    const std::lock_guard lock(mutex_);
-    const auto known = std::ranges::find(handles_, group, &meshard_group::group);
-    return known != handles_.end() ? &*known : &handles_.emplace_back(meshard_group{group});
-  }
+  GroupHandles() = default;
+  GroupHandles(const GroupHandles&) = delete;
+  GroupHandles& operator=(const GroupHandles&) = delete;
+  ~GroupHandles();
+
+  const meshard_group* of(const Group& group);
 
  private:
-  std::mutex mutex_;
-  std::deque<meshard_group> handles_;
+  std::vector<meshard_group*> handles_;
 };
+
+inline const Group& group_of(const meshard_group* group) {
+  if (!NEEDED(group)->group)
+    detail::fail(ErrorCode::misuse, "the group's context has been destroyed");
+  return group->group;
+}
 
 /// Where a new handle goes, which is checked before anything is made.
 template <class Handle, class Make>

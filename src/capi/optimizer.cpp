@@ -32,11 +32,35 @@ void make_optimizer(meshard_fsdp* model, const Options* options, meshard_optimiz
   });
 }
 
-template <class Kind, class Options>
-void set_rule(meshard_optimizer* optimizer, const meshard_param* param, const Options* options) {
+meshard_adamw_options c_rule(const AdamWOptions& rule, std::size_t struct_size) {
+  return {struct_size,  rule.learning_rate, rule.beta1,      rule.beta2,
+          rule.epsilon, rule.weight_decay,  rule.rate_factor};
+}
+
+meshard_sgd_options c_rule(const SgdOptions& rule, std::size_t struct_size) {
+  return {struct_size,       rule.learning_rate, rule.momentum,         rule.dampening,
+          rule.weight_decay, rule.rate_factor,   rule.nesterov ? 1 : 0, 0};
+}
+
+template <class Kind>
+Kind& of_kind(const meshard_optimizer* optimizer) {
   auto* own = dynamic_cast<Kind*>(NEEDED(optimizer)->optimizer.get());
   if (own == nullptr) throw BadArgument("the optimizer is of the other kind");
-  own->edit_options(NEEDED(param)->param, [&](auto& rule) { rule = rule_of(options); });
+  return *own;
+}
+
+template <class Kind, class Options>
+void get_rule(const meshard_optimizer* optimizer, const meshard_param* param, Options* options) {
+  check_stamp(NEEDED(options)->struct_size, sizeof(Options));
+  const Options whole =
+      c_rule(of_kind<Kind>(optimizer).options(NEEDED(param)->param), options->struct_size);
+  std::memcpy(options, &whole, whole.struct_size);
+}
+
+template <class Kind, class Options>
+void set_rule(meshard_optimizer* optimizer, const meshard_param* param, const Options* options) {
+  of_kind<Kind>(optimizer).edit_options(NEEDED(param)->param,
+                                        [&](auto& rule) { rule = rule_of(options); });
 }
 
 }  // namespace
@@ -52,6 +76,17 @@ meshard_status meshard_sgd_create(meshard_fsdp* model, const meshard_sgd_options
 }
 
 void meshard_optimizer_destroy(meshard_optimizer* optimizer) { delete optimizer; }
+
+meshard_status meshard_adamw_get_options(const meshard_optimizer* optimizer,
+                                         const meshard_param* param,
+                                         meshard_adamw_options* options) {
+  return guarded([&] { get_rule<AdamW>(optimizer, param, options); });
+}
+
+meshard_status meshard_sgd_get_options(const meshard_optimizer* optimizer,
+                                       const meshard_param* param, meshard_sgd_options* options) {
+  return guarded([&] { get_rule<Sgd>(optimizer, param, options); });
+}
 
 meshard_status meshard_adamw_set_options(meshard_optimizer* optimizer, const meshard_param* param,
                                          const meshard_adamw_options* options) {

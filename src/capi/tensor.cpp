@@ -95,8 +95,7 @@ meshard_status meshard_tensor_all_gather(const meshard_tensor* tensor, meshard_v
   return guarded([&](Caller caller) { NEEDED(tensor)->tensor.all_gather(view_of(whole), caller); });
 }
 
-meshard_status meshard_tensor_copy_from(const meshard_tensor* target,
-                                        const meshard_tensor* source) {
+meshard_status meshard_tensor_copy(const meshard_tensor* source, const meshard_tensor* target) {
   return guarded(
       [&](Caller caller) { NEEDED(target)->tensor.copy_from(NEEDED(source)->tensor, caller); });
 }

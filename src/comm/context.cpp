@@ -1,5 +1,6 @@
 #include "meshard/context.hpp"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -15,12 +16,26 @@ using detail::Access;
 
 namespace {
 
-/// Says whether this call started MPI.
+/// A context started MPI and then failed, so the next attempt takes it over.
+std::atomic<bool> mpi_is_orphaned = false;
+
+/// Says whether the caller is to end MPI.
 bool start_mpi(int* argc, char*** argv) {
-  if (detail::mpi_started()) return false;
+  if (detail::mpi_started()) return mpi_is_orphaned.exchange(false);
   int granted = 0;
   detail::check_mpi(MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &granted), "MPI_Init_thread");
   return true;
+}
+
+std::shared_ptr<detail::Runtime> start_on_all_ranks(int* argc, char*** argv,
+                                                    const ContextOptions& options) {
+  const bool owns_mpi = start_mpi(argc, argv);
+  try {
+    return detail::Runtime::start(MPI_COMM_WORLD, options, owns_mpi);
+  } catch (...) {
+    if (owns_mpi) mpi_is_orphaned = true;
+    throw;
+  }
 }
 
 void check_can_allocate(const detail::Runtime& runtime, std::size_t count, DType dtype) {
@@ -37,10 +52,10 @@ Context::Context(MPI_Comm comm, const ContextOptions& options)
     : state_(detail::Runtime::start(comm, options, /*owns_mpi=*/false)) {}
 
 Context::Context(int& argc, char**& argv, const ContextOptions& options)
-    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(&argc, &argv))) {}
+    : state_(start_on_all_ranks(&argc, &argv, options)) {}
 
 Context::Context(const ContextOptions& options)
-    : state_(detail::Runtime::start(MPI_COMM_WORLD, options, start_mpi(nullptr, nullptr))) {}
+    : state_(start_on_all_ranks(nullptr, nullptr, options)) {}
 
 Context::~Context() { state_->close(); }
 

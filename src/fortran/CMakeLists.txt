@@ -4,12 +4,14 @@ configure_file(${MESHARD_FORTRAN_BINDING} binding/ISO_Fortran_binding.h COPYONLY
 get_target_property(kind meshard TYPE)
 string(REPLACE _LIBRARY "" kind ${kind})
 add_library(meshard-fortran ${kind} arguments.f90 c_api.f90 checkpoints.f90 descriptors.c
-  groups.f90 meshard.f90 meshes.f90 tensors.f90)
+  groups.f90 meshard.f90 meshes.f90 tensors.f90 views.f90)
 set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
 file(MAKE_DIRECTORY ${modules})
 set_target_properties(meshard-fortran PROPERTIES
   OUTPUT_NAME meshard_fortran EXPORT_NAME fortran POSITION_INDEPENDENT_CODE ON C_STANDARD 99
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} Fortran_MODULE_DIRECTORY ${modules})
+  Fortran_MODULE_DIRECTORY ${modules} VERSION ${PROJECT_VERSION}
+  # A new optional argument breaks compiled programs, which must then fail to load.
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(meshard-fortran SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/binding)
 target_include_directories(meshard-fortran INTERFACE $<BUILD_INTERFACE:${modules}>)
 target_link_libraries(meshard-fortran PUBLIC meshard $<BUILD_INTERFACE:MPI::MPI_Fortran>)

@@ -17,14 +17,14 @@ module meshard_arguments
   type, bind(c) :: described
     type(c_view) :: view
     integer(c_size_t) :: element_bytes = 0
-    integer(c_int) :: rank = 0, contiguous = 1
+    integer(c_int) :: rank = 0, contiguous = 1, is_logical = 0, is_text = 0
     integer(c_int64_t) :: extent(15) = 0, stride_bytes(15) = 0
   end type
 
   !> An array for the length of one call. A section with gaps goes through a copy.
   type :: dense_array
     type(c_view) :: view
-    type(described), private :: array
+    type(described) :: array
     character(kind=c_char), pointer, contiguous, private :: copy(:) => null()
   contains
     procedure :: take, write_back
@@ -54,12 +54,12 @@ module meshard_arguments
 
 contains
 
-  subroutine describe(array, facts)
-    type(*), dimension(..), target :: array
-    type(described), intent(out) :: facts
+  !> Takes what c_describe returned.
+  subroutine check_bounded(is_bounded)
+    integer(c_int), intent(in) :: is_bounded
 
     ! gfortran describes a(5:3) just as it does a(*), which must not pass for an empty array.
-    if (c_describe(array, facts) /= 0) return
+    if (is_bounded /= 0) return
     call refuse("an array of assumed size needs bounds, as in a(:n); if this is an empty " // &
       "section, end it just before its start, as in a(5:4)")
   end subroutine
@@ -69,7 +69,7 @@ contains
     type(*), dimension(..), target :: array
     integer, intent(in), optional :: device
 
-    call describe(array, self%array)
+    call check_bounded(c_describe(array, self%array))
     self%view = self%array%view
     self%view%device = or_else(device, meshard_host)
     if (self%array%contiguous /= 0) return
@@ -119,18 +119,8 @@ contains
     type is (integer(c_int64_t))
       wide_number = number
     class default
-      call refuse("sizes, counts, seeds and steps must be integers of 32 or 64 bits")
+      call refuse("seeds and steps must be integers of 32 or 64 bits")
     end select
-  end function
-
-  function wide_list(numbers)
-    class(*), intent(in) :: numbers(:)
-    integer(c_int64_t) :: wide_list(size(numbers))
-    integer :: at
-
-    do at = 1, size(numbers)
-      wide_list(at) = wide_number(numbers(at))
-    end do
   end function
 
   !> Without `stat`, a failure ends the whole job, as a failed ALLOCATE ends a program.

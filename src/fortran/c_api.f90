@@ -22,13 +22,13 @@ module meshard_c_api
   end type
 
   type, bind(c) :: c_mesh_options
-    integer(c_size_t) :: size = 0
+    integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: ranks = c_null_ptr
     integer(c_size_t) :: rank_count = 0
   end type
 
   type, bind(c) :: c_save_options
-    integer(c_size_t) :: size = 0
+    integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: files = c_null_ptr
     integer(c_size_t) :: file_count = 0
     integer(c_int64_t) :: file_bytes = 0
@@ -37,7 +37,7 @@ module meshard_c_api
   end type
 
   type, bind(c) :: c_load_options
-    integer(c_size_t) :: size = 0
+    integer(c_size_t) :: struct_size = 0
     type(c_funptr) :: rename = c_null_funptr, filter = c_null_funptr
     type(c_ptr) :: user = c_null_ptr
     integer(c_int) :: strict = 1, verify_first = 0, show_progress = 1, reserved = 0
@@ -295,8 +295,7 @@ module meshard_c_api
       type(c_ptr), value :: tensor
       type(c_view), value :: whole
     end function
-    integer(c_int) function c_tensor_copy_from(tensor, source) &
-        bind(c, name="meshard_tensor_copy_from")
+    integer(c_int) function c_tensor_copy(source, tensor) bind(c, name="meshard_tensor_copy")
       import
       type(c_ptr), value :: tensor, source
     end function

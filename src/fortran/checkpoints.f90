@@ -3,6 +3,7 @@ module meshard_checkpoints
   use meshard_arguments
   use meshard_groups
   use meshard_tensors
+  use meshard_views
   implicit none
   private
   public :: meshard_newest_step
@@ -20,14 +21,14 @@ contains
   type(c_save_options) function save_options(background) result(options)
     logical, intent(in), optional :: background
 
-    options%size = c_sizeof(options)
+    options%struct_size = c_sizeof(options)
     if (present(background)) options%background = merge(1, 0, background)
   end function
 
   type(c_load_options) function load_options(strict, verify_first) result(options)
     logical, intent(in), optional :: strict, verify_first
 
-    options%size = c_sizeof(options)
+    options%struct_size = c_sizeof(options)
     if (present(strict)) options%strict = merge(1, 0, strict)
     if (present(verify_first)) options%verify_first = merge(1, 0, verify_first)
   end function
@@ -57,16 +58,15 @@ contains
     call report(c_state_add_tensor(self%handle, c_text(section), c_text(name), tensor%handle), stat)
   end subroutine
 
-  !> A number or a short array that is the same on all ranks. The state keeps its address, so it
-  !> needs the TARGET attribute.
+  !> The meshard_view of a number or a short array that is the same on all ranks.
   subroutine add_value(self, section, name, value, stat)
     class(meshard_state), intent(in) :: self
     character(*), intent(in) :: section, name
-    type(*), dimension(..), intent(inout), target :: value
+    type(kept_array), intent(in) :: value
     integer, intent(out), optional :: stat
     type(described) :: array
 
-    call describe(value, array)
+    array = value%array
     if (array%contiguous == 0) then
       call refuse('the value "' // trim(name) // '" is a section with gaps; wrap it in a tensor', &
         stat)

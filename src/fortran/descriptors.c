@@ -13,9 +13,19 @@ typedef struct {
   size_t element_bytes;
   int rank;
   int contiguous;
+  int is_logical;
+  int is_text;
   int64_t extent[MOST_DIMENSIONS];
   int64_t stride_bytes[MOST_DIMENSIONS];
 } Described;
+
+static int is_logical(const CFI_cdesc_t* array) {
+#ifdef CFI_type_Logical
+  return (array->type & CFI_type_mask) == CFI_type_Logical;
+#else
+  return array->type == CFI_type_Bool;
+#endif
+}
 
 static meshard_dtype dtype_of(const CFI_cdesc_t* array) {
   /* Not a switch, because some compilers give two of these one value. */
@@ -30,10 +40,10 @@ static meshard_dtype dtype_of(const CFI_cdesc_t* array) {
   for (size_t index = 0; index < sizeof known / sizeof known[0]; ++index) {
     if (array->type == known[index].type) return known[index].dtype;
   }
-#ifdef CFI_type_Logical
-  /* Where the compiler tells them, logicals of the default kind travel as integers. */
-  if ((array->type & CFI_type_mask) == CFI_type_Logical && array->elem_len == 4) return MESHARD_I32;
-#endif
+  /* Wider logicals travel as integers. */
+  if (is_logical(array) && array->elem_len == 2) return MESHARD_I16;
+  if (is_logical(array) && array->elem_len == 4) return MESHARD_I32;
+  if (is_logical(array) && array->elem_len == 8) return MESHARD_I64;
   return MESHARD_DTYPE_DEFAULT;
 }
 
@@ -45,6 +55,8 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   described->element_bytes = array->elem_len;
   described->rank = (unsigned char)array->rank;
   described->contiguous = 1;
+  described->is_logical = is_logical(array);
+  described->is_text = dtype == MESHARD_U8;
   for (int dim = 0; dim < described->rank; ++dim) {
     const CFI_dim_t* along = &array->dim[dim];
     /* gfortran gives an empty dimension its upper bound less its lower, plus one. */
@@ -54,7 +66,7 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
     described->stride_bytes[dim] = along->sm;
     count *= (size_t)extent;
   }
-  if (dtype == MESHARD_U8) count *= array->elem_len;
+  if (described->is_text) count *= array->elem_len;
   if (count == 0) described->contiguous = 1;
   described->view = meshard_host_view(count > 0 ? array->base_addr : NULL, count, dtype);
   return array->rank == 0 || array->dim[array->rank - 1].extent != -1;

@@ -7,8 +7,12 @@ module meshard_groups
   implicit none
   private
 
-  integer, parameter, public :: meshard_sum = 0, meshard_avg = 1, meshard_prod = 2, &
-    meshard_min = 3, meshard_max = 4
+  !> A type, so that it cannot be taken for a root.
+  type, public :: meshard_op
+    integer(c_int), private :: code = 0
+  end type
+  type(meshard_op), parameter, public :: meshard_sum = meshard_op(0), meshard_avg = meshard_op(1), &
+    meshard_prod = meshard_op(2), meshard_min = meshard_op(3), meshard_max = meshard_op(4)
 
   !> As a peer: that half of the call is left out. It lies outside Fortran's range of literals.
   integer, parameter, public :: meshard_nobody = ibset(0, 31)
@@ -18,8 +22,13 @@ module meshard_groups
     type(c_ptr) :: handle = c_null_ptr
   contains
     procedure :: rank => group_rank, size => group_size
-    procedure :: all_reduce, reduce, reduce_scatter, reduce_scatter_v, all_gather, all_gather_v
-    procedure :: gather, broadcast, scatter, all_to_all, all_to_all_v, barrier, send, recv, exchange
+    procedure :: all_reduce, all_reduce_in_place, reduce, reduce_scatter, all_gather
+    procedure :: gather, broadcast, scatter, all_to_all, barrier, send, recv, exchange
+    procedure, private :: reduce_scatter_v64, all_gather_v64, all_to_all_v64
+    procedure, private :: reduce_scatter_v32, all_gather_v32, all_to_all_v32
+    generic :: reduce_scatter_v => reduce_scatter_v64, reduce_scatter_v32
+    generic :: all_gather_v => all_gather_v64, all_gather_v32
+    generic :: all_to_all_v => all_to_all_v64, all_to_all_v32
   end type
 
 contains
@@ -40,7 +49,7 @@ contains
 
   logical function has_one_each(group, counts, stat)
     type(meshard_group), intent(in) :: group
-    class(*), intent(in) :: counts(:)
+    integer(c_int64_t), intent(in) :: counts(:)
     integer, intent(out), optional :: stat
     character(80) :: message
 
@@ -51,6 +60,26 @@ contains
     call refuse(trim(message), stat)
   end function
 
+  integer(c_int) function code_of(op)
+    type(meshard_op), intent(in), optional :: op
+
+    code_of = meshard_sum%code
+    if (present(op)) code_of = op%code
+  end function
+
+  !> The library sees logicals and characters as integers, and would add them.
+  logical function is_reducible(given, op, stat)
+    type(dense_array), intent(in) :: given
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(out), optional :: stat
+
+    is_reducible = given%array%is_text == 0 .and. &
+      (given%array%is_logical == 0 .or. any(code_of(op) == [meshard_min%code, meshard_max%code]))
+    if (is_reducible) return
+    call refuse("characters cannot be reduced, and logicals only by meshard_min (all) or " // &
+      "meshard_max (any)", stat)
+  end function
+
   subroutine barrier(self, stat)
     class(meshard_group), intent(in) :: self
     integer, intent(out), optional :: stat
@@ -58,24 +87,34 @@ contains
     call report(c_barrier(self%handle, c_null_ptr), stat)
   end subroutine
 
-  !> Without an output, in place.
   subroutine all_reduce(self, input, output, op, device, stat)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), target :: input
-    type(*), dimension(..), intent(inout), optional, target :: output
-    integer, intent(in), optional :: op, device
+    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(inout), target :: output
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
 
-    if (present(output)) then
-      call given%take(input, device)
-      call filled%take(output, device)
-    else
-      call filled%take(input, device)
-      given%view = filled%view
-    end if
+    call given%take(input, device)
+    call filled%take(output, device)
+    if (.not. is_reducible(given, op, stat)) return
     call report(c_all_reduce(self%handle, given%view, filled%view, &
-      or_else(op, meshard_sum), c_null_ptr), stat)
+      code_of(op), c_null_ptr), stat)
+    call filled%write_back()
+  end subroutine
+
+  subroutine all_reduce_in_place(self, array, op, device, stat)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(inout), target :: array
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    type(dense_array) :: filled
+
+    call filled%take(array, device)
+    if (.not. is_reducible(filled, op, stat)) return
+    call report(c_all_reduce(self%handle, filled%view, filled%view, code_of(op), c_null_ptr), stat)
     call filled%write_back()
   end subroutine
 
@@ -84,14 +123,16 @@ contains
     type(*), dimension(..), intent(in), target :: input
     type(*), dimension(..), intent(inout), target :: output
     integer, intent(in) :: root
-    integer, intent(in), optional :: op, device
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
 
     call given%take(input, device)
     call filled%take(output, device)
+    if (.not. is_reducible(given, op, stat)) return
     call report(c_reduce(self%handle, given%view, filled%view, &
-      or_else(op, meshard_sum), root, c_null_ptr), stat)
+      code_of(op), root, c_null_ptr), stat)
     call filled%write_back()
   end subroutine
 
@@ -99,32 +140,48 @@ contains
     class(meshard_group), intent(in) :: self
     type(*), dimension(..), intent(in), target :: input
     type(*), dimension(..), intent(inout), target :: output
-    integer, intent(in), optional :: op, device
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
 
     call given%take(input, device)
     call filled%take(output, device)
+    if (.not. is_reducible(given, op, stat)) return
     call report(c_reduce_scatter(self%handle, given%view, filled%view, &
-      or_else(op, meshard_sum), c_null_ptr), stat)
+      code_of(op), c_null_ptr), stat)
     call filled%write_back()
   end subroutine
 
-  subroutine reduce_scatter_v(self, input, output, counts, op, device, stat)
+  subroutine reduce_scatter_v64(self, input, output, counts, op, device, stat)
     class(meshard_group), intent(in) :: self
     type(*), dimension(..), intent(in), target :: input
     type(*), dimension(..), intent(inout), target :: output
-    class(*), intent(in) :: counts(:)
-    integer, intent(in), optional :: op, device
+    integer(c_int64_t), intent(in) :: counts(:)
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
 
     if (.not. has_one_each(self, counts, stat)) return
     call given%take(input, device)
     call filled%take(output, device)
+    if (.not. is_reducible(given, op, stat)) return
     call report(c_reduce_scatter_v(self%handle, given%view, filled%view, &
-      wide_list(counts), or_else(op, meshard_sum), c_null_ptr), stat)
+      counts, code_of(op), c_null_ptr), stat)
     call filled%write_back()
+  end subroutine
+
+  subroutine reduce_scatter_v32(self, input, output, counts, op, device, stat)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(inout), target :: output
+    integer(c_int32_t), intent(in) :: counts(:)
+    type(meshard_op), intent(in), optional :: op
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+
+    call reduce_scatter_v64(self, input, output, int(counts, c_int64_t), op, device, stat)
   end subroutine
 
   subroutine all_gather(self, input, output, device, stat)
@@ -141,11 +198,11 @@ contains
     call filled%write_back()
   end subroutine
 
-  subroutine all_gather_v(self, input, output, counts, device, stat)
+  subroutine all_gather_v64(self, input, output, counts, device, stat)
     class(meshard_group), intent(in) :: self
     type(*), dimension(..), intent(in), target :: input
     type(*), dimension(..), intent(inout), target :: output
-    class(*), intent(in) :: counts(:)
+    integer(c_int64_t), intent(in) :: counts(:)
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
@@ -154,8 +211,19 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call report(c_all_gather_v(self%handle, given%view, filled%view, &
-      wide_list(counts), c_null_ptr), stat)
+      counts, c_null_ptr), stat)
     call filled%write_back()
+  end subroutine
+
+  subroutine all_gather_v32(self, input, output, counts, device, stat)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(inout), target :: output
+    integer(c_int32_t), intent(in) :: counts(:)
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+
+    call all_gather_v64(self, input, output, int(counts, c_int64_t), device, stat)
   end subroutine
 
   subroutine gather(self, input, output, root, device, stat)
@@ -215,11 +283,11 @@ contains
     call filled%write_back()
   end subroutine
 
-  subroutine all_to_all_v(self, input, output, input_counts, output_counts, device, stat)
+  subroutine all_to_all_v64(self, input, output, input_counts, output_counts, device, stat)
     class(meshard_group), intent(in) :: self
     type(*), dimension(..), intent(in), target :: input
     type(*), dimension(..), intent(inout), target :: output
-    class(*), intent(in) :: input_counts(:), output_counts(:)
+    integer(c_int64_t), intent(in) :: input_counts(:), output_counts(:)
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
@@ -229,8 +297,20 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call report(c_all_to_all_v(self%handle, given%view, filled%view, &
-      wide_list(input_counts), wide_list(output_counts), c_null_ptr), stat)
+      input_counts, output_counts, c_null_ptr), stat)
     call filled%write_back()
+  end subroutine
+
+  subroutine all_to_all_v32(self, input, output, input_counts, output_counts, device, stat)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(inout), target :: output
+    integer(c_int32_t), intent(in) :: input_counts(:), output_counts(:)
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+
+    call all_to_all_v64(self, input, output, int(input_counts, c_int64_t), &
+      int(output_counts, c_int64_t), device, stat)
   end subroutine
 
   subroutine send(self, input, to, device, stat)

@@ -9,7 +9,8 @@ module meshard
     meshard_cuda
   use meshard_checkpoints
   use meshard_groups
-  use meshard_meshes
+  use meshard_meshes, only: meshard_context, meshard_mesh, meshard_rest
   use meshard_tensors
+  use meshard_views, only: meshard_view
   implicit none
 end module

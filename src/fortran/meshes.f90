@@ -5,6 +5,7 @@ module meshard_meshes
   use mpi_f08, only: MPI_Comm
   implicit none
   private
+  public :: own_rank
 
   !> As an axis's size: whatever the other axes leave.
   integer, parameter, public :: meshard_rest = -1
@@ -21,7 +22,7 @@ module meshard_meshes
 
   type, public :: meshard_mesh
     type(c_ptr) :: handle = c_null_ptr
-    integer :: own_rank = -1  !< In the context.
+    integer, private :: rank = -1
   contains
     procedure :: create => create_mesh, destroy => destroy_mesh
     procedure :: size => axis_size, coordinate, group, submesh
@@ -137,16 +138,23 @@ contains
       letters(first + len_trim(axes(first:last - 1))) = c_null_char
       named(axis) = c_axis(c_loc(letters(first)), sizes(axis))
     end do
-    options%size = c_sizeof(options)
+    options%struct_size = c_sizeof(options)
     if (present(ranks)) then
       listed = [ranks, 0]
       options%ranks = c_loc(listed)
       options%rank_count = size(ranks)
     end if
-    self%own_rank = c_context_rank(context%handle)
+    self%rank = c_context_rank(context%handle)
     call report(c_mesh_create(context%handle, named, size(named, kind=c_size_t), options, &
       self%handle), stat)
   end subroutine
+
+  !> In the context.
+  integer function own_rank(mesh)
+    type(meshard_mesh), intent(in) :: mesh
+
+    own_rank = mesh%rank
+  end function
 
   subroutine destroy_mesh(self)
     class(meshard_mesh), intent(inout) :: self
@@ -187,7 +195,7 @@ contains
     character(*), intent(in) :: axes
     integer, intent(out), optional :: stat
 
-    submesh%own_rank = self%own_rank
+    submesh%rank = self%rank
     call report(c_mesh_submesh(self%handle, c_text(axes), submesh%handle), stat)
   end function
 end module

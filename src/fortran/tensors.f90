@@ -5,6 +5,7 @@
 module meshard_tensors
   use meshard_arguments
   use meshard_meshes
+  use meshard_views
   implicit none
   private
   public :: meshard_box_of
@@ -16,8 +17,12 @@ module meshard_tensors
 
   type, public :: meshard_tensor
     type(c_ptr) :: handle = c_null_ptr
+    integer(c_int64_t), allocatable, private :: shape(:)
   contains
-    procedure :: create, wrap, destroy, box, local, fill_uniform, fill_normal
+    procedure, private :: create32, create64, wrap32, wrap64
+    generic :: create => create32, create64
+    generic :: wrap => wrap32, wrap64
+    procedure :: destroy, box, local, fill_uniform, fill_normal
     procedure :: scatter, gather, all_gather, copy_from
   end type
 
@@ -28,14 +33,19 @@ module meshard_tensors
     procedure :: create => create_plan, run, destroy => destroy_plan
   end type
 
+  !> Local. The part that this rank, or another, would hold. A split has an entry for each dimension:
+  !> "x,-" cuts the first of two by the axis x, and "x:3:7" cuts after the indices 3 and 7.
+  interface meshard_box_of
+    module procedure box_of32, box_of64
+  end interface
+
 contains
 
   function c_shape(shape)
-    class(*), intent(in) :: shape(:)
+    integer(c_int64_t), intent(in) :: shape(:)
     integer(c_int64_t) :: c_shape(size(shape))
 
-    c_shape = wide_list(shape)
-    c_shape = c_shape(size(shape):1:-1)
+    c_shape = shape(size(shape):1:-1)
   end function
 
   recursive function reversed(split) result(text)
@@ -60,11 +70,9 @@ contains
     bounds%upper(:) = part%offset(ndim:1:-1) + part%shape(ndim:1:-1)
   end function
 
-  !> Local. The part that this rank, or another, would hold. A split has an entry for each dimension:
-  !> "x,-" cuts the first of two by the axis x, and "x:3:7" cuts after the indices 3 and 7.
-  type(meshard_box) function meshard_box_of(mesh, shape, split, rank, stat)
+  type(meshard_box) function box_of64(mesh, shape, split, rank, stat)
     type(meshard_mesh), intent(in) :: mesh
-    class(*), intent(in) :: shape(:)
+    integer(c_int64_t), intent(in) :: shape(:)
     character(*), intent(in) :: split
     integer, intent(in), optional :: rank
     integer, intent(out), optional :: stat
@@ -72,38 +80,60 @@ contains
     integer(c_int) :: status
 
     status = c_box_of(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
-      c_text(reversed(split)), or_else(rank, mesh%own_rank), part)
+      c_text(reversed(split)), or_else(rank, own_rank(mesh)), part)
     call report(status, stat)
-    meshard_box_of = box_from(part, status)
+    box_of64 = box_from(part, status)
+  end function
+
+  type(meshard_box) function box_of32(mesh, shape, split, rank, stat)
+    type(meshard_mesh), intent(in) :: mesh
+    integer(c_int32_t), intent(in) :: shape(:)
+    character(*), intent(in) :: split
+    integer, intent(in), optional :: rank
+    integer, intent(out), optional :: stat
+
+    box_of32 = box_of64(mesh, int(shape, c_int64_t), split, rank, stat)
   end function
 
   !> Collective. Zeroed storage of its own, on the context's device.
-  subroutine create(self, mesh, shape, dtype, split, stat)
+  subroutine create64(self, mesh, shape, dtype, split, stat)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
-    class(*), intent(in) :: shape(:)
+    integer(c_int64_t), intent(in) :: shape(:)
     integer, intent(in) :: dtype
     character(*), intent(in) :: split
     integer, intent(out), optional :: stat
 
+    self%shape = shape
     call report(c_tensor_create(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), dtype, &
       c_text(reversed(split)), c_null_ptr, self%handle), stat)
   end subroutine
 
-  !> Collective. `part` is this rank's, and may be a section, as of an array with ghost cells.
-  !> The tensor keeps its address, so the array needs the TARGET attribute.
-  subroutine wrap(self, mesh, shape, split, part, device, stat)
+  subroutine create32(self, mesh, shape, dtype, split, stat)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
-    class(*), intent(in) :: shape(:)
+    integer(c_int32_t), intent(in) :: shape(:)
+    integer, intent(in) :: dtype
     character(*), intent(in) :: split
-    type(*), dimension(..), intent(inout), target :: part
+    integer, intent(out), optional :: stat
+
+    call create64(self, mesh, int(shape, c_int64_t), dtype, split, stat)
+  end subroutine
+
+  !> Collective. `part` is the meshard_view of this rank's, which may be a section, as of an array
+  !> with ghost cells.
+  subroutine wrap64(self, mesh, shape, split, part, device, stat)
+    class(meshard_tensor), intent(out) :: self
+    type(meshard_mesh), intent(in) :: mesh
+    integer(c_int64_t), intent(in) :: shape(:)
+    character(*), intent(in) :: split
+    type(kept_array), intent(in) :: part
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(described) :: array
     integer(c_int64_t) :: extents(size(shape)), strides(size(shape))
 
-    call describe(part, array)
+    array = part%array
     if (array%rank /= size(shape)) then
       call refuse("a wrapped array needs as many dimensions as its tensor's shape", stat)
       return
@@ -121,8 +151,21 @@ contains
       array%view%count = sum((extents - 1) * strides) + 1
     end if
     array%view%device = or_else(device, meshard_host)
+    self%shape = shape
     call report(c_tensor_wrap(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
       c_text(reversed(split)), array%view, extents, strides, c_null_ptr, self%handle), stat)
+  end subroutine
+
+  subroutine wrap32(self, mesh, shape, split, part, device, stat)
+    class(meshard_tensor), intent(out) :: self
+    type(meshard_mesh), intent(in) :: mesh
+    integer(c_int32_t), intent(in) :: shape(:)
+    character(*), intent(in) :: split
+    type(kept_array), intent(in) :: part
+    integer, intent(in), optional :: device
+    integer, intent(out), optional :: stat
+
+    call wrap64(self, mesh, int(shape, c_int64_t), split, part, device, stat)
   end subroutine
 
   subroutine destroy(self)
@@ -171,7 +214,28 @@ contains
     call report(c_tensor_fill_normal(self%handle, wide_number(seed), mean, deviation), stat)
   end subroutine
 
-  !> `whole` lies on the host. Only the root's counts, but for all_gather.
+  !> The library counts only elements, so it would take the transpose's shape too.
+  logical function has_its_shape(self, whole, stat)
+    class(meshard_tensor), intent(in) :: self
+    type(dense_array), intent(in) :: whole
+    integer, intent(out), optional :: stat
+    character(800) :: message
+
+    has_its_shape = .true.
+    if (.not. allocated(self%shape) .or. whole%array%rank < 2) return
+    associate (extents => whole%array%extent(:whole%array%rank))
+      if (product(extents) /= product(self%shape) .or. product(extents) == 0) return
+      has_its_shape = size(extents) == size(self%shape)
+      if (has_its_shape) has_its_shape = all(extents == self%shape)
+      if (has_its_shape) return
+      write (message, '("the array has the shape", *(1x, i0))') extents
+      write (message(len_trim(message) + 1:), '(", but the tensor", *(1x, i0))') self%shape
+    end associate
+    call refuse(trim(message), stat)
+  end function
+
+  !> `whole` is a list or has the tensor's shape, and lies on the host.
+  !> Only the root's counts, but for all_gather.
   subroutine scatter(self, whole, root, stat)
     class(meshard_tensor), intent(in) :: self
     type(*), dimension(..), intent(in), target :: whole
@@ -180,6 +244,7 @@ contains
     type(dense_array) :: given
 
     call given%take(whole)
+    if (.not. has_its_shape(self, given, stat)) return
     call report(c_tensor_scatter(self%handle, given%view, root), stat)
   end subroutine
 
@@ -191,6 +256,7 @@ contains
     type(dense_array) :: filled
 
     call filled%take(whole)
+    if (.not. has_its_shape(self, filled, stat)) return
     call report(c_tensor_gather(self%handle, filled%view, root), stat)
     call filled%write_back()
   end subroutine
@@ -202,6 +268,7 @@ contains
     type(dense_array) :: filled
 
     call filled%take(whole)
+    if (.not. has_its_shape(self, filled, stat)) return
     call report(c_tensor_all_gather(self%handle, filled%view), stat)
     call filled%write_back()
   end subroutine
@@ -212,7 +279,7 @@ contains
     type(meshard_tensor), intent(in) :: source
     integer, intent(out), optional :: stat
 
-    call report(c_tensor_copy_from(self%handle, source%handle), stat)
+    call report(c_tensor_copy(source%handle, self%handle), stat)
   end subroutine
 
   subroutine create_plan(self, source, target, stat)

@@ -101,6 +101,16 @@ double LossScaler::scale() const { return Access::state(*this).scale; }
 
 bool LossScaler::update(Caller caller) {
   const auto& models = Access::state(*this).models;
+  // It may have been measured across more ranks, which must all skip the step.
+  const detail::Model::NormId latest = models.front()->measured_by;
+  const auto measurer =
+      std::ranges::find_if(models, [&](const auto& model) { return model.get() == latest.first; });
+  if (measurer != models.end() && std::ranges::all_of(models, [&](const auto& model) {
+        return model->measured_by == latest;
+      })) {
+    const GradNorm norm = detail::Model::name_norm(*measurer, latest.second);
+    if (!std::isfinite(norm.get())) return update(norm);
+  }
   return update(detail::clip_models(
       models.size(), [&](std::size_t index) -> const auto& { return models[index]; }, HUGE_VAL,
       {.norm = Norm::max}, caller));

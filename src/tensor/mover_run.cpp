@@ -59,9 +59,9 @@ void Mover::check(const TensorState& source, const TensorState& target, const De
   } catch (const Error& error) {
     // Throwing from a visit rests the progress thread.
     const Engine::Visit visit(runtime_->engine());
-    throw prefixed(fmt::format("rank {}: a redistribution at {}:{}", source.rank(), file_of(caller),
-                               caller.line()),
-                   error);
+    std::string call = fmt::format("rank {}: a redistribution", source.rank());
+    if (caller.line() != 0) call += fmt::format(" at {}:{}", file_of(caller), caller.line());
+    throw prefixed(call, error);
   }
 }
 

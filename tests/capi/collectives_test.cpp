@@ -167,11 +167,11 @@ TEST_F(CCalls, TakeTheShorterOptionsOfAnEarlierVersion) {
   const meshard_view one = put({1});
   meshard_call_options options = MESHARD_CALL_OPTIONS_INIT;
   options.accumulate = 1;
-  options.size = offsetof(meshard_call_options, order);
+  options.struct_size = offsetof(meshard_call_options, order);
   EXPECT_OK(meshard_all_reduce(world, one, one, MESHARD_SUM, &options));
   EXPECT_EQ(floats_in(one), repeated(1, size));
   for (const std::size_t stamp : {std::size_t{0}, sizeof options + 8}) {
-    options.size = stamp;
+    options.struct_size = stamp;
     EXPECT_TRUE(is_refusal(meshard_barrier(world, &options), {"start from their _INIT"}));
   }
 }

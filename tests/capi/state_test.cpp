@@ -66,7 +66,7 @@ TEST_F(CState, TensorsMoveBetweenLayouts) {
   const meshard_tensor* rows = matrix("x,-");
   const meshard_tensor* columns = matrix("-,x");
   EXPECT_OK(meshard_tensor_fill(rows, flat_index, nullptr));
-  EXPECT_OK(meshard_tensor_copy_from(columns, rows));
+  EXPECT_OK(meshard_tensor_copy(rows, columns));
   EXPECT_EQ(whole_of(columns), sequence(15));
 
   meshard_box box;
@@ -121,6 +121,11 @@ TEST_F(CState, AModelTrainsAndResumes) {
   EXPECT_OK(meshard_sgd_set_options(kept(sgd, meshard_optimizer_destroy), weights, &rule));
   EXPECT_OK(meshard_optimizer_set_learning_rate(sgd, 1));
   EXPECT_TRUE(is_refusal(meshard_adamw_set_options(sgd, weights, nullptr), {"other kind"}));
+  rule = MESHARD_SGD_OPTIONS_INIT;
+  EXPECT_OK(meshard_sgd_get_options(sgd, weights, &rule));
+  EXPECT_EQ(std::pair(rule.learning_rate, rule.momentum), std::pair(1.0, 0.5));
+  rule.reserved = 1;
+  EXPECT_TRUE(is_refusal(meshard_sgd_set_options(sgd, weights, &rule), {"`reserved` must be 0"}));
   EXPECT_STREQ(meshard_param_name(weights), "u.w");
 
   backward(2);
@@ -179,6 +184,10 @@ TEST_F(CState, AnOverflowSkipsTheStep) {
   EXPECT_OK(meshard_loss_scaler_update(kept(scaler, meshard_loss_scaler_destroy), &finite));
   EXPECT_OK(meshard_optimizer_step(kept(adamw, meshard_optimizer_destroy)));
   EXPECT_OK(meshard_loss_scaler_scale(scaler, &scale));
+  meshard_adamw_options rule = MESHARD_ADAMW_OPTIONS_INIT;
+  rule.beta2 = 0;
+  EXPECT_OK(meshard_adamw_get_options(adamw, weights, &rule));
+  EXPECT_EQ(rule.beta2, 0.999);
   EXPECT_EQ(finite, 0);
   EXPECT_EQ(scale, 32768);
   EXPECT_EQ(forward(), sequence(15));

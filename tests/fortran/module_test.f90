@@ -33,10 +33,13 @@ program module_test
   call test_moves()
   call test_sections()
   call test_tensors()
+  if (device == meshard_host) call test_components()
   call test_checkpoints()
 
   call line%destroy()
   call context%destroy()
+  call world%barrier(stat)
+  call expect_error(meshard_error_misuse, "context has been destroyed")
   call MPI_Finalize()
 
 contains
@@ -66,7 +69,7 @@ contains
   subroutine reduce_assumed_size(cells)
     integer, intent(inout) :: cells(2, *)
 
-    call world%all_reduce(cells)
+    call world%all_reduce_in_place(cells)
   end subroutine
 
   subroutine test_meshes()
@@ -95,17 +98,21 @@ contains
     logical :: flag
 
     total = me + 1
-    call world%all_reduce(total)
+    call world%all_reduce_in_place(total)
     call check(total == n * (n + 1) / 2, "a scalar in place")
     narrow = real(reshape([2, 4, 6, 8], [2, 2]) * me)
     call world%all_reduce(narrow, wide, meshard_avg)
     call check(all(nint(wide) == [1, 2, 3, 4] * (n - 1)), "a cast on the way")
     wave = (1, 2)
-    call world%all_reduce(wave)
+    call world%all_reduce_in_place(wave)
     call check(nint(wave%re) == n .and. nint(wave%im) == 2 * n, "complex numbers")
     flag = me == n - 1
-    call world%all_reduce(flag, op=meshard_max)
+    call world%all_reduce_in_place(flag, op=meshard_max)
     call check(flag, "logicals")
+    call world%all_reduce_in_place(flag, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "logicals only by meshard_min")
+    call world%all_reduce_in_place(mode, meshard_max, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "characters cannot be reduced")
     total = -1
     call world%reduce(me, total, 0, meshard_max)
     call check(total == merge(n - 1, -1, me == 0), "reduce")
@@ -155,7 +162,7 @@ contains
     cells = reshape([(i, i=1, 24)], shape(cells))
     expected = cells
     expected(4:1:-2, 2:, :) = n * cells(4:1:-2, 2:, :)
-    call world%all_reduce(cells(4:1:-2, 2:, :))
+    call world%all_reduce_in_place(cells(4:1:-2, 2:, :))
     call check(all(cells == expected), "a section in place")
     call world%all_reduce(cells(1, :, 1), cells(3, :, 2), meshard_min)
     expected(3, :, 2) = expected(1, :, 1)
@@ -166,7 +173,8 @@ contains
     type(meshard_tensor) :: rows, columns
     type(meshard_redistribution) :: plan
     type(meshard_box) :: mine
-    integer :: whole(5, 3), got(5, 3)
+    integer, target :: whole(5, 3)
+    integer :: got(5, 3), turned(3, 5)
     integer, allocatable, target :: cells(:, :)
     integer, pointer :: part(:, :)
 
@@ -175,6 +183,8 @@ contains
     call columns%scatter(whole, 0)
     call columns%all_gather(got)
     call check(all(got == whole), "a scatter and its reverse")
+    call columns%all_gather(turned, stat)
+    call expect_error(meshard_error_invalid_argument, "the shape 3 5, but the tensor 5 3")
     mine = columns%box()
     call check(me > 0 .or. all(mine%upper == [5, (3 + n - 1) / n]), "the order of dimensions")
     if (device == meshard_cuda) return
@@ -185,7 +195,7 @@ contains
 
     mine = meshard_box_of(line, shape(whole), "x,-")
     allocate(cells(mine%lower(1) - 1:mine%upper(1) + 1, 0:4), source=-1)
-    call rows%wrap(line, shape(whole), "x,-", cells(mine%lower(1):mine%upper(1), 1:3))
+    call rows%wrap(line, shape(whole), "x,-", meshard_view(cells(mine%lower(1):mine%upper(1), 1:3)))
     call rows%copy_from(columns)
     call check(all(cells(mine%lower(1):mine%upper(1), 1:3) == whole(mine%lower(1):mine%upper(1), :)), &
       "a wrapped section")
@@ -198,10 +208,36 @@ contains
     call plan%destroy()
     call rows%destroy()
     call columns%destroy()
-    call rows%wrap(line, [15], "x", whole, stat=stat)
+    call rows%wrap(line, [15], "x", meshard_view(whole), stat=stat)
     call expect_error(meshard_error_invalid_argument, "as many dimensions")
-    call rows%wrap(line, shape(whole), "-,-", whole(5:1:-1, :), stat=stat)
+    call rows%wrap(line, shape(whole), "-,-", meshard_view(whole(5:1:-1, :)), stat=stat)
     call expect_error(meshard_error_invalid_argument, "must run forwards")
+  end subroutine
+
+  !> A compiler likes to pass these as temporary copies.
+  subroutine test_components()
+    type :: particle
+      integer :: first, second, count
+    end type
+    type(particle), allocatable, target :: cells(:, :)
+    type(particle) :: ranks(n)
+    type(meshard_tensor) :: firsts, seconds
+    integer :: got(2, 3), all_ranks(n)
+
+    allocate(cells(2, 3), source=particle(0, 0, 2))
+    cells(2, 1)%count = 3
+    call firsts%wrap(line, cells(:, 1)%count, "-,-", meshard_view(cells%first))
+    call seconds%wrap(line, cells(:, 1)%count, "-,-", meshard_view(cells%second))
+    cells%first = reshape([(i, i=1, 6)], [2, 3])
+    call seconds%copy_from(firsts)
+    call seconds%all_gather(got)
+    call check(all(cells%second == cells%first) .and. all(got == cells%first), "components")
+    call firsts%destroy()
+    call seconds%destroy()
+    ranks = particle(-1, -1, 1)
+    call world%all_gather_v(me, all_ranks, ranks%count)
+    call world%all_gather(me, ranks%second)
+    call check(all(ranks%second == all_ranks) .and. all_ranks(n) == n - 1, "a component as a list")
   end subroutine
 
   subroutine test_checkpoints()
@@ -217,8 +253,8 @@ contains
     settings = [1, 2, 3]
     call state%create(world)
     call state%add("run", "field", rows)
-    call state%add_value("run", "settings", settings)
-    call state%add_value("run", "odd", settings(::2), stat)
+    call state%add_value("run", "settings", meshard_view(settings))
+    call state%add_value("run", "odd", meshard_view(settings(::2)), stat)
     call expect_error(meshard_error_invalid_argument, "section with gaps")
     call state%save(folder, background=.true.)
     call state%wait()
@@ -233,7 +269,7 @@ contains
     call state%load(folder, strict=.false., verify_first=.true.)
     call columns%all_gather(loaded)
     call check(all(saved > 0) .and. .not. any(abs(loaded - saved) > 0), "a load on another layout")
-    call state%add_value("run", "settings", settings)
+    call state%add_value("run", "settings", meshard_view(settings))
     call state%load(folder)
     call check(all(settings == [1, 2, 3]), "values")
     call state%destroy()

@@ -273,6 +273,21 @@ TEST_F(Meshes, ANormCanSpanModelsAndTheStagesOfAPipeline) {
   EXPECT_NEAR(stage.clip_grad_norm(kInfinity).get(), own / 2, 1e-5);
 }
 
+TEST_F(Meshes, AllStagesSkipAStepThatOverflowsOnOne) {
+  Fsdp stage(Mesh(context, {{"pp", kRest}, {"dp", 1}}).submesh({"dp"}));
+  const Unit unit = stage.add_unit("layer");
+  const Param weights = unit.add("w", {4});
+  stage.build();
+  LossScaler scaler(stage);
+  unit.backward([&](const Pass& pass) {
+    write(ramp(weights, rank == 0 ? HUGE_VALF : 1, 0), pass.grad(weights));
+  });
+  stage.finish_backward();
+  stage.clip_grad_norm(1, {.across = world});
+  EXPECT_FALSE(scaler.update());
+  EXPECT_EQ(scaler.scale(), 32768);
+}
+
 TEST_F(Meshes, ExpertsAreAveragedOverAllDataRanks) {
   NEEDS_RANKS(size % 2 == 0);
   const Mesh mesh(context, {{"dp", kRest}, {"ep", 2}});

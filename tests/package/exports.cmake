@@ -3,6 +3,8 @@
 execute_process(COMMAND ${NM} --dynamic --defined-only --demangle ${LIBRARY}
   OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
 
+string(REGEX REPLACE "[0-9a-f]+ A MESHARD_[^\n]*\n" "" symbols "${symbols}")
+
 file(GLOB_RECURSE c_headers ${HEADERS}/*.h)
 set(declared "")
 foreach(header IN LISTS c_headers)
@@ -13,10 +15,10 @@ foreach(header IN LISTS c_headers)
 endforeach()
 list(TRANSFORM declared REPLACE "\\(" "")
 foreach(name IN LISTS declared)
-  if(NOT symbols MATCHES " T ${name}\n")
+  if(NOT symbols MATCHES " T ${name}@@MESHARD_1\n")
     message(SEND_ERROR "${name} is declared, but not exported.")
   endif()
-  string(REPLACE " T ${name}\n" " T\n" symbols "${symbols}")
+  string(REPLACE " T ${name}@@MESHARD_1\n" " T\n" symbols "${symbols}")
 endforeach()
 
 # The inline code of views calls these two.

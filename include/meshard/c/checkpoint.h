@@ -22,6 +22,7 @@ MESHARD_API meshard_status meshard_state_add_model(meshard_state* state, const c
                                                    meshard_fsdp* model);
 MESHARD_API meshard_status meshard_state_add_optimizer(meshard_state* state, const char* section,
                                                        meshard_optimizer* optimizer);
+/* The scaler then goes on scaling its model until the state is destroyed too. */
 MESHARD_API meshard_status meshard_state_add_loss_scaler(meshard_state* state, const char* section,
                                                          meshard_loss_scaler* scaler);
 MESHARD_API meshard_status meshard_state_add_tensor(meshard_state* state, const char* section,
@@ -37,7 +38,7 @@ MESHARD_API meshard_status meshard_state_add_values(meshard_state* state, const 
 /* Bytes that mean nothing to meshard. The functions return 0 on success, and must not communicate.
  */
 typedef struct meshard_extra_state {
-  size_t size;
+  size_t struct_size;
   int (*get)(const void** bytes, size_t* count, void* user); /* They are copied at once. */
   int (*set)(const void* bytes, size_t count, void* user);
   /* Is called with each saved rank's bytes, where `set` cannot have this rank's own. */
@@ -61,7 +62,7 @@ typedef struct meshard_file {
 } meshard_file;
 
 typedef struct meshard_save_options {
-  size_t size;
+  size_t struct_size;
   const meshard_file* files; /* Further files for the same commit. Rank 0's count. */
   size_t file_count;
   uint64_t file_bytes; /* A larger section becomes several files. 0 is the default. */
@@ -79,7 +80,7 @@ MESHARD_API meshard_status meshard_save(meshard_state* state, const char* path,
 MESHARD_API meshard_status meshard_state_wait(meshard_state* state);
 
 typedef struct meshard_load_options {
-  size_t size;
+  size_t struct_size;
   /* Gives the state's name for a stored one, or NULL to skip it. It is copied at once. */
   const char* (*rename)(const char* stored, void* user);
   int (*filter)(const char* name, void* user); /* Whether a name of the state takes part. */

@@ -20,7 +20,7 @@ enum { MESHARD_ORDER_AUTOMATIC = 0, MESHARD_ORDER_ORDERED = 1, MESHARD_ORDER_NAT
 #define MESHARD_NOBODY (-2147483647 - 1)
 
 typedef struct meshard_call_options {
-  size_t size;
+  size_t struct_size;
   const meshard_stream* stream; /* With one the call is enqueued; without, it is done on return. */
   meshard_sum_order order;
   int accumulate; /* Add to the output's old value. Only for a reduce_scatter. */
@@ -84,7 +84,7 @@ MESHARD_API meshard_status meshard_cast(meshard_view input, meshard_view output,
 typedef struct meshard_buffer meshard_buffer;
 
 typedef struct meshard_allocate_options {
-  size_t size;
+  size_t struct_size;
   meshard_device device;
   int symmetric; /* All ranks use it alike, so it can be registered with NCCL. */
 } meshard_allocate_options;

@@ -21,7 +21,7 @@ typedef struct meshard_event meshard_event;
 
 /* MESHARD_* environment variables override these, and give all other settings. */
 typedef struct meshard_context_options {
-  size_t size;
+  size_t struct_size;
   meshard_device device; /* By default the host. With MESHARD_CUDA, each rank takes a GPU. */
   int gpu;               /* -1 chooses by the rank's place on its machine. */
   double timeout;        /* In seconds. */
@@ -70,7 +70,7 @@ typedef struct meshard_axis {
 } meshard_axis;
 
 typedef struct meshard_mesh_options {
-  size_t size;
+  size_t struct_size;
   const int* ranks; /* The context rank at each position, row-major. By default 0, 1, 2, ... */
   size_t rank_count;
 } meshard_mesh_options;
@@ -90,10 +90,12 @@ MESHARD_API meshard_status meshard_mesh_submesh(const meshard_mesh* mesh, const 
 MESHARD_API meshard_status meshard_mesh_at(const meshard_mesh* mesh, const char* axis,
                                            int coordinate, meshard_mesh** slice);
 
+/* 1 or 0, which is also the answer for NULL. */
 MESHARD_API int meshard_mesh_contains(const meshard_mesh* mesh, int rank);
 
 /* Of one axis, or for NULL of the whole mesh. */
 MESHARD_API meshard_status meshard_mesh_size(const meshard_mesh* mesh, const char* axis, int* size);
+
 MESHARD_API meshard_status meshard_mesh_coordinate(const meshard_mesh* mesh, const char* axis,
                                                    int* coordinate);
 
@@ -108,7 +110,7 @@ MESHARD_API int meshard_group_size(const meshard_group* group);
 /* Streams and events. All of these are local. */
 
 typedef struct meshard_stream_options {
-  size_t size;
+  size_t struct_size;
   meshard_device device;
   int high_priority;
 } meshard_stream_options;
@@ -135,7 +137,7 @@ MESHARD_API meshard_status meshard_stream_wait(const meshard_stream* stream,
 MESHARD_API meshard_status meshard_stream_synchronize(const meshard_stream* stream);
 
 typedef struct meshard_event_options {
-  size_t size;
+  size_t struct_size;
   meshard_device device;
   int reserved;
 } meshard_event_options;

@@ -27,7 +27,7 @@ typedef struct meshard_precision {
   {MESHARD_DTYPE_DEFAULT, MESHARD_DTYPE_DEFAULT, MESHARD_DTYPE_DEFAULT, MESHARD_DTYPE_DEFAULT}
 
 typedef struct meshard_fsdp_options {
-  size_t size;
+  size_t struct_size;
   const char* shard; /* By default all axes that have no other role. */
   const char* replicate;
   const char* tensor_parallel;
@@ -44,7 +44,7 @@ typedef struct meshard_fsdp_options {
    MESHARD_ORDER_AUTOMATIC}
 
 typedef struct meshard_unit_options {
-  size_t size;
+  size_t struct_size;
   const char* prefix; /* Of its parameters' names. By default the unit's name and a dot. */
   const char* shard;  /* By default the model's; "" is no axis at all. */
   meshard_precision precision;
@@ -55,7 +55,7 @@ typedef struct meshard_unit_options {
   {sizeof(meshard_unit_options), NULL, NULL, MESHARD_PRECISION_INIT, -1, 0}
 
 typedef struct meshard_param_options {
-  size_t size;
+  size_t struct_size;
   const char* split;
   const char* partial_grad; /* Tensor-parallel axes over which its gradient is summed. */
   meshard_precision precision;
@@ -135,7 +135,7 @@ typedef int meshard_norm;
 enum { MESHARD_NORM_TWO = 0, MESHARD_NORM_MAX = 1 };
 
 typedef struct meshard_clip_options {
-  size_t size;
+  size_t struct_size;
   const meshard_group* across; /* The ranks whose models count together, as in a pipeline. */
   meshard_norm norm;
   int reserved;

@@ -13,7 +13,7 @@ extern "C" {
 typedef struct meshard_optimizer meshard_optimizer;
 
 typedef struct meshard_adamw_options {
-  size_t size;
+  size_t struct_size;
   double learning_rate;
   double beta1;
   double beta2;
@@ -24,7 +24,7 @@ typedef struct meshard_adamw_options {
 #define MESHARD_ADAMW_OPTIONS_INIT {sizeof(meshard_adamw_options), 1e-3, 0.9, 0.999, 1e-8, 0.01, 1}
 
 typedef struct meshard_sgd_options {
-  size_t size;
+  size_t struct_size;
   double learning_rate;
   double momentum;
   double dampening;
@@ -44,7 +44,14 @@ MESHARD_API meshard_status meshard_sgd_create(meshard_fsdp* model,
                                               meshard_optimizer** optimizer);
 MESHARD_API void meshard_optimizer_destroy(meshard_optimizer* optimizer);
 
-/* For one parameter. */
+/* Of one parameter. Setting replaces all fields, so get them first, into options from their _INIT.
+ */
+MESHARD_API meshard_status meshard_adamw_get_options(const meshard_optimizer* optimizer,
+                                                     const meshard_param* param,
+                                                     meshard_adamw_options* options);
+MESHARD_API meshard_status meshard_sgd_get_options(const meshard_optimizer* optimizer,
+                                                   const meshard_param* param,
+                                                   meshard_sgd_options* options);
 MESHARD_API meshard_status meshard_adamw_set_options(meshard_optimizer* optimizer,
                                                      const meshard_param* param,
                                                      const meshard_adamw_options* options);
@@ -62,7 +69,7 @@ MESHARD_API meshard_status meshard_optimizer_step(meshard_optimizer* optimizer);
 typedef struct meshard_loss_scaler meshard_loss_scaler;
 
 typedef struct meshard_loss_scaler_options {
-  size_t size;
+  size_t struct_size;
   double initial_scale;
   double min_scale;
   double growth;

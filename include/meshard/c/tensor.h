@@ -31,7 +31,7 @@ MESHARD_API meshard_status meshard_box_of(const meshard_mesh* mesh, const int64_
                                           meshard_box* box);
 
 typedef struct meshard_tensor_options {
-  size_t size;
+  size_t struct_size;
   const char* partial; /* Axes whose ranks each hold a term, which `partial_op` reduces. */
   meshard_op partial_op;
   meshard_device device; /* Not for wrapped memory, which has its own. */
@@ -80,14 +80,14 @@ MESHARD_API meshard_status meshard_tensor_all_gather(const meshard_tensor* tenso
                                                      meshard_view whole);
 
 /* Collective over both meshes. Gives `target` the value of a tensor of any layout. */
-MESHARD_API meshard_status meshard_tensor_copy_from(const meshard_tensor* target,
-                                                    const meshard_tensor* source);
+MESHARD_API meshard_status meshard_tensor_copy(const meshard_tensor* source,
+                                               const meshard_tensor* target);
 
 /* The same as a plan, for doing it often or on a stream. Making and running it are collective. */
 typedef struct meshard_redistribution meshard_redistribution;
 
 typedef struct meshard_redistribution_options {
-  size_t size;
+  size_t struct_size;
   size_t scratch_bytes; /* 0 leaves it to meshard. */
   meshard_sum_order order;
   int reserved;
