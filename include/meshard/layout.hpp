@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "meshard/reduction.hpp"
+#include "meshard/version.h"
 
 namespace meshard {
 

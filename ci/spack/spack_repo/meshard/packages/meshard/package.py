@@ -1,4 +1,4 @@
-"""A Spack recipe that builds the main branch of this checkout. docs/installing.md has the commands."""
+"""A Spack recipe for the main branch of this checkout. docs/installing.md has the commands."""
 
 from pathlib import Path
 
