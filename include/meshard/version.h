@@ -2,11 +2,9 @@
 #ifndef MESHARD_VERSION_H
 #define MESHARD_VERSION_H
 
-/* NOLINTBEGIN(modernize-macro-to-enum): they are meant for #if. */
 #define MESHARD_VERSION_MAJOR 1
 #define MESHARD_VERSION_MINOR 0
 #define MESHARD_VERSION_PATCH 0
-/* NOLINTEND(modernize-macro-to-enum) */
 
 /* Marks what the shared library exports. */
 #define MESHARD_API __attribute__((visibility("default")))

@@ -50,8 +50,9 @@ void open_context(const meshard_context_options* options, meshard_context** cont
   chosen.timeout = std::chrono::duration<double>(given.timeout);
   if (given.trace != nullptr) chosen.trace = given.trace;
   hand_out(context, "context", [&] {
-    return meshard_context{std::make_unique<Context>(arguments..., chosen),
-                           std::make_shared<GroupHandles>()};
+    meshard_context made{nullptr, std::make_shared<GroupHandles>()};
+    made.context = std::make_unique<Context>(arguments..., chosen);
+    return made;
   });
   open_contexts.add(*context);
 }

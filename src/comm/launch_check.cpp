@@ -22,9 +22,9 @@ void compare_with_peers(const Call& call, const Members& members, SetupChannel& 
   const Signature expected = call.half(Collective::recv);
   const auto [of_receiver, of_sender] =
       setup.trade(kCheckingALaunch, {call.to, bytes_of(sent)}, {call.from, bytes_of(expected)});
-  const auto compare = [&](int from, const Signature& send, int to, const Signature& receive) {
-    if (send.count == receive.count && send.input_dtype == receive.input_dtype) return;
-    report_mismatch(0, members.ranks[from], send, members.ranks[to], receive);
+  const auto compare = [&](int from, const Signature& first, int to, const Signature& second) {
+    if (first.count == second.count && first.input_dtype == second.input_dtype) return;
+    report_mismatch(0, members.ranks[from], first, members.ranks[to], second);
   };
   if (call.to != kNobody) compare(members.self, sent, call.to, signature_in(of_receiver));
   if (call.from != kNobody) compare(call.from, signature_in(of_sender), members.self, expected);

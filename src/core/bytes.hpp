@@ -46,7 +46,8 @@ class ByteReader {
 
   template <class Value>
   void get(Value& value) {
-    std::memcpy(&value, take(sizeof(value)).data(), sizeof(value));
+    const std::string_view bytes = take(sizeof(value));
+    std::memcpy(&value, bytes.data(), bytes.size());
   }
 
   std::int64_t number() {

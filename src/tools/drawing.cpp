@@ -75,10 +75,10 @@ std::string align(const Table& table) {
   return text;
 }
 
-std::string name_some(std::vector<int> ranks) {
+std::string name_some(const std::vector<int>& ranks) {
   constexpr std::size_t kLongest = 20;
   if (ranks.empty()) return "";
-  std::string text = detail::describe_ranks(std::move(ranks));
+  std::string text = detail::describe_ranks(ranks);
   text.erase(0, text.find(' ') + 1);
   return text.size() <= kLongest ? text : text.substr(0, text.rfind(',', kLongest)) + ", ...";
 }

@@ -15,7 +15,7 @@ using Table = std::vector<std::vector<std::string>>;
 std::string align(const Table& table);
 
 /// "0-2, 5", cut short where it gets long.
-std::string name_some(std::vector<int> ranks);
+std::string name_some(const std::vector<int>& ranks);
 
 /// The tensor as a grid of its pieces, each with the ranks that hold it.
 std::string draw(const detail::Distribution& tensor);

@@ -96,8 +96,8 @@ class HostTransport::PairwiseTask final : public Task {
 };
 
 bool HostTransport::Patience::is_over() {
-  if (polls_ <= untimed_polls_ && polls_++ < untimed_polls_) return false;
-  return deadline_.expired();
+  if (polls_ <= untimed_polls_) ++polls_;
+  return polls_ > untimed_polls_ && deadline_.expired();
 }
 
 void HostTransport::Patience::add_wait() {

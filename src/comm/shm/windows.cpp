@@ -14,7 +14,7 @@
 namespace meshard::detail {
 namespace {
 
-constexpr std::string_view kWhat = "making a shared window";
+constexpr std::string_view kMakingAWindow = "making a shared window";
 
 // Open MPI's own segments are sparse files of this size, which it fills later without a check.
 constexpr std::size_t kMpiReservePerRank = std::size_t{4} << 20;
@@ -70,16 +70,16 @@ const Window* Windows::make_node_copy(const Neighbourhood& group, std::size_t by
 const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use use) {
   const Members& members = group.members;
   const bool alone = members.neighbours().size() == 1;
-  const std::vector<std::uint64_t> shares = group.setup.gather(kWhat, share);
+  const std::vector<std::uint64_t> shares = group.setup.gather(kMakingAWindow, share);
   std::size_t node_bytes = 0;
   for (const int member : members.neighbours()) {
     node_bytes = std::min<std::size_t>(node_bytes + shares[member], kMaxCount);
   }
   // Agreed first, because MPI leaves the other ranks waiting if one fails to make the file.
-  if (!group.setup.all(kWhat, alone || has_room(members, share, node_bytes))) {
+  if (!group.setup.all(kMakingAWindow, alone || has_room(members, share, node_bytes))) {
     return decline(members, node_bytes);
   }
-  const std::vector<std::uint64_t> ids = group.setup.gather(kWhat, last_id_);
+  const std::vector<std::uint64_t> ids = group.setup.gather(kMakingAWindow, last_id_);
   last_id_ = *std::max_element(ids.begin(), ids.end()) + 1;
 
   Window* window = nullptr;
@@ -100,8 +100,8 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
     const Engine::Visit visit(*engine_);
     window = &windows_.emplace_back(std::move(mapped));
   }
-  if (!group.setup.all(kWhat, usable)) {
-    group.setup.guard(kWhat);
+  if (!group.setup.all(kMakingAWindow, usable)) {
+    group.setup.guard(kMakingAWindow);
     if (window != nullptr) {
       free_window(window->handle);
       const Engine::Visit visit(*engine_);

@@ -1,6 +1,7 @@
 #include "comm/watch/diagnosis.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <set>
 
 #include "core/text.hpp"
@@ -31,8 +32,9 @@ std::vector<Party> parties_of(const Roll& roll, const RankSet& among) {
     if (fact.is_whereabouts() && !(ranks & among).empty())
       parties.push_back({ranks & among, fact.text, fact.kind});
   }
-  std::ranges::stable_sort(
-      parties, {}, [](const Party& party) { return std::pair(party.kind, party.ranks.size()); });
+  std::ranges::sort(parties, {}, [](const Party& party) {
+    return std::tuple(party.kind, party.ranks.size(), std::string_view(party.text));
+  });
   return parties;
 }
 

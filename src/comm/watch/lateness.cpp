@@ -26,7 +26,7 @@ Lateness find_lateness(const Tally& tally, SetupChannel& members, int self, int 
     for (std::uint64_t call = begin; call < ends[0]; ++call) {
       const std::uint64_t waited = waits[call % Tally::kWaitsKept];
       // Ties go round, so that they favour no rank.
-      keys.insert(keys.end(), {waited << 32 | (self + call) % size, ~waited});
+      keys.insert(keys.end(), {(waited << 32) | ((self + call) % size), ~waited});
     }
     keys = members.least(kWhat, std::move(keys));
     for (std::uint64_t call = begin; call < ends[0]; ++call) {

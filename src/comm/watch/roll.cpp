@@ -114,7 +114,7 @@ bool Roll::add(const Fact& fact, const RankSet& ranks) {
   RankSet& known = facts_[fact];
   // Who asks does not matter, and would keep the gossip going.
   if (fact.is_question() && !known.empty()) return false;
-  RankSet grown = known | ranks;
+  const RankSet grown = known | ranks;
   return std::exchange(known, grown) != grown;
 }
 
