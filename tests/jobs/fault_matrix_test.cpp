@@ -73,7 +73,7 @@ class Faults : public testing::TestWithParam<std::tuple<Place, int>> {
   Place place = std::get<0>(GetParam());
   int ranks = std::get<1>(GetParam());
   /// The first of 2, the middle of 3, and the second on its node of 6.
-  int culprit = ranks / 2 - (ranks == 2 ? 1 : 0);
+  int culprit = (ranks / 2) - (ranks == 2 ? 1 : 0);
 };
 
 TEST_P(Faults, EndInTimeAndNameTheRank) {

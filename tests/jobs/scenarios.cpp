@@ -287,7 +287,7 @@ void outlive_mpi(int argc, char** argv) {
 void own_mpi(int argc, char** argv) {
   int ended = 0;
   try {
-    ms::Context{argc, argv, {.timeout = std::chrono::seconds(-1)}};
+    const ms::Context refused(argc, argv, {.timeout = std::chrono::seconds(-1)});
     std::abort();
   } catch (const ms::Error&) {
     // The attempt that succeeds ends MPI.

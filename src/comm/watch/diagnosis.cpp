@@ -1,8 +1,8 @@
 #include "comm/watch/diagnosis.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <set>
+#include <tuple>
 
 #include "core/text.hpp"
 
