@@ -28,6 +28,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   # MPI's C++ bindings are gone from the standard, and not needed.
   set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out MPI's C++ bindings")
+else()
+  # That setting is the parent's, so this leaves them out of meshard's own objects alone.
+  add_compile_definitions(MPICH_SKIP_MPICXX OMPI_SKIP_MPICXX)
 endif()
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_CXX_EXTENSIONS OFF)

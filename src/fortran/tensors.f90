@@ -121,13 +121,14 @@ contains
   end subroutine
 
   !> Collective. `part` is the meshard_view of this rank's, which may be a section, as of an array
-  !> with ghost cells.
-  subroutine wrap64(self, mesh, shape, split, part, device, stat)
+  !> with ghost cells. One with gaps along its first dimension needs `first`, its first element.
+  subroutine wrap64(self, mesh, shape, split, part, first, device, stat)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int64_t), intent(in) :: shape(:)
     character(*), intent(in) :: split
     type(kept_array), intent(in) :: part
+    type(*), intent(in), optional, target :: first
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(described) :: array
@@ -150,22 +151,34 @@ contains
       strides = strides / array%element_bytes
       array%view%count = sum((extents - 1) * strides) + 1
     end if
+    if (may_be_component(part)) then
+      if (.not. present(first)) then
+        call refuse("an array with gaps along its first dimension needs its first element too, " // &
+          "as in meshard_view(cells%x), first=cells(1)%x", stat)
+        return
+      else if (.not. starts_near(part, c_loc(first))) then
+        call refuse("first is not the first element of the wrapped array", stat)
+        return
+      end if
+      array%view%data = c_loc(first)
+    end if
     array%view%device = or_else(device, meshard_host)
     self%shape = shape
     call report(c_tensor_wrap(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
       c_text(reversed(split)), array%view, extents, strides, c_null_ptr, self%handle), stat)
   end subroutine
 
-  subroutine wrap32(self, mesh, shape, split, part, device, stat)
+  subroutine wrap32(self, mesh, shape, split, part, first, device, stat)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int32_t), intent(in) :: shape(:)
     character(*), intent(in) :: split
     type(kept_array), intent(in) :: part
+    type(*), intent(in), optional, target :: first
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
 
-    call wrap64(self, mesh, int(shape, c_int64_t), split, part, device, stat)
+    call wrap64(self, mesh, int(shape, c_int64_t), split, part, first, device, stat)
   end subroutine
 
   subroutine destroy(self)

@@ -3,7 +3,7 @@ module meshard_views
   use meshard_arguments
   implicit none
   private
-  public :: meshard_view
+  public :: meshard_view, may_be_component, starts_near
 
   type, public :: kept_array
     type(described) :: array
@@ -17,6 +17,25 @@ module meshard_views
   end interface
 
 contains
+
+  !> For cells%x and z%im, gfortran 12 gives the address of the whole first cell. Nothing tells them
+  !> from a section with a stride, so no array with gaps along its first dimension is trusted.
+  logical function may_be_component(kept)
+    type(kept_array), intent(in) :: kept
+
+    may_be_component = kept%array%rank > 0 .and. kept%array%view%count > 0 .and. &
+      kept%array%stride_bytes(1) /= kept%array%element_bytes
+  end function
+
+  !> Whether an address lies in the first cell.
+  logical function starts_near(kept, address)
+    type(kept_array), intent(in) :: kept
+    type(c_ptr), intent(in) :: address
+    integer(c_intptr_t) :: offset
+
+    offset = transfer(address, offset) - transfer(kept%array%view%data, offset)
+    starts_near = offset >= 0 .and. offset < kept%array%stride_bytes(1)
+  end function
 
   type(kept_array) function of_f32(array) result(kept)
     real(c_float), pointer, intent(in) :: array(..)

@@ -219,20 +219,33 @@ contains
     type :: particle
       integer :: first, second, count
     end type
-    type(particle), allocatable, target :: cells(:, :)
+    type(particle), allocatable, target :: cells(:, :), others(:, :)
     type(particle) :: ranks(n)
     type(meshard_tensor) :: firsts, seconds
     integer :: got(2, 3), all_ranks(n)
+    complex(c_float), target :: waves(2)
+    real(c_float) :: parts(2)
 
+    waves = [(1, 2), (3, 4)]
     allocate(cells(2, 3), source=particle(0, 0, 2))
     cells(2, 1)%count = 3
-    call firsts%wrap(line, cells(:, 1)%count, "-,-", meshard_view(cells%first))
-    call seconds%wrap(line, cells(:, 1)%count, "-,-", meshard_view(cells%second))
-    cells%first = reshape([(i, i=1, 6)], [2, 3])
+    others = cells
+    call seconds%wrap(line, [2, 3], "-,-", meshard_view(cells%second), stat=stat)
+    call expect_error(meshard_error_invalid_argument, "needs its first element too")
+    call seconds%wrap(line, [2, 3], "-,-", meshard_view(cells%second), cells(2, 1)%second, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "not the first element")
+    call firsts%wrap(line, cells(:, 1)%count, "-,-", meshard_view(others%first), others(1, 1)%first)
+    call seconds%wrap(line, cells(:, 1)%count, "-,-", meshard_view(cells%second), cells(1, 1)%second)
+    others%first = reshape([(i, i=1, 6)], [2, 3])
     call seconds%copy_from(firsts)
     call seconds%all_gather(got)
-    call check(all(cells%second == cells%first) .and. all(got == cells%first), "components")
+    call check(all(cells%second == others%first) .and. all(got == others%first), "components")
+    call check(all(cells%first == 0), "the components beside a wrapped one")
     call firsts%destroy()
+    call seconds%destroy()
+    call seconds%wrap(line, [2], "-", meshard_view(waves%im), first=waves(1)%im)
+    call seconds%all_gather(parts)
+    call check(all(nint(parts) == [2, 4]), "imaginary parts")
     call seconds%destroy()
     ranks = particle(-1, -1, 1)
     call world%all_gather_v(me, all_ranks, ranks%count)
