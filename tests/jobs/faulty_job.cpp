@@ -26,8 +26,7 @@ void print_shared_files() {
 }
 
 void misbehave(const std::string& fault) {
-  fmt::print("pid {}\nfault at {}\n", getpid(),
-             std::chrono::steady_clock::now().time_since_epoch().count());
+  fmt::print("fault at {}\n", std::chrono::steady_clock::now().time_since_epoch().count());
   std::fflush(stdout);
   if (fault == "stopped") std::raise(SIGSTOP);
   if (fault == "killed") std::raise(SIGKILL);
