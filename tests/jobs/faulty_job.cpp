@@ -1,7 +1,6 @@
 // A job in which one rank has a fault: faulty-job FAULT RANK. fault_matrix_test.cpp runs it.
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
