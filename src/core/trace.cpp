@@ -1,7 +1,5 @@
 #include "core/trace.hpp"
 
-#include <fmt/core.h>
-
 #include <array>
 
 namespace meshard::detail {
@@ -15,8 +13,10 @@ constexpr Trace::Name kOtherNames = 1;
 class RangeName {
  public:
   RangeName(std::string_view name, std::string_view more) {
-    fmt::format_to_n(text_.data(), kLongestTraceName, "{}{}{}", name, more.empty() ? "" : " ",
-                     more);
+    std::size_t size = name.copy(text_.data(), kLongestTraceName);
+    if (more.empty() || size == kLongestTraceName) return;
+    text_[size++] = ' ';
+    more.copy(&text_[size], kLongestTraceName - size);
   }
 
   [[nodiscard]] const char* c_str() const { return text_.data(); }

@@ -64,7 +64,7 @@ std::string trace_events(Trace::Contents contents, const TraceClock& clock, int 
     return std::pair(first.start, second.end) < std::pair(second.start, first.end);
   });
 
-  const auto out = std::back_inserter(text);
+  // Not fmt::format_to, which clang 18 and later cannot link against a fmt 9 that GCC built.
   TrackRows rows;
   int rows_made = 0;
   for (const Trace::Span& span : contents.spans) {
@@ -73,17 +73,17 @@ std::string trace_events(Trace::Contents contents, const TraceClock& clock, int 
     TrackRows::Row& row = rows.place(span.track, start, end);
     if (row.id == 0) {
       row.id = ++rows_made;
-      fmt::format_to(
-          out, R"({}{{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
+      text += fmt::format(
+          R"({}{{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
           kBetweenEvents, rank + 1, row.id, contents.names[span.track]);
     }
-    fmt::format_to(out, R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{})",
-                   kBetweenEvents, contents.names[span.name], rank + 1, row.id, microseconds(start),
-                   microseconds(end - start));
+    text += fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{})",
+                        kBetweenEvents, contents.names[span.name], rank + 1, row.id,
+                        microseconds(start), microseconds(end - start));
     if (span.group != 0) {
-      fmt::format_to(out, R"(,"args":{{"group":{},"call":{},"bytes":{},"for":{}}})",
-                     contents.names[span.group], span.number, span.bytes,
-                     contents.names[span.subject]);
+      text += fmt::format(R"(,"args":{{"group":{},"call":{},"bytes":{},"for":{}}})",
+                          contents.names[span.group], span.number, span.bytes,
+                          contents.names[span.subject]);
     }
     text += '}';
   }

@@ -111,9 +111,11 @@ Trace::Name Recorder::track_of(const Call& call) {
   if (call.input.device() == Device::host) {
     return trace_.intern(call.stream.empty() ? kCallerTrack : call.stream);
   }
+  constexpr std::string_view kPrefix = "GPU: ";
+  const std::string_view stream = call.stream.empty() ? "default" : call.stream;
   std::array<char, 256> name{};
-  fmt::format_to_n(name.data(), name.size() - 1, "GPU: {}",
-                   call.stream.empty() ? "default" : call.stream);
+  kPrefix.copy(name.data(), kPrefix.size());
+  stream.copy(&name[kPrefix.size()], name.size() - 1 - kPrefix.size());
   return trace_.intern(name.data());
 }
 
