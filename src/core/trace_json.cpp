@@ -64,7 +64,6 @@ std::string trace_events(Trace::Contents contents, const TraceClock& clock, int 
     return std::pair(first.start, second.end) < std::pair(second.start, first.end);
   });
 
-  // Not fmt::format_to, which clang 18 and later cannot link against a fmt 9 that GCC built.
   TrackRows rows;
   int rows_made = 0;
   for (const Trace::Span& span : contents.spans) {
@@ -77,6 +76,7 @@ std::string trace_events(Trace::Contents contents, const TraceClock& clock, int 
           R"({}{{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":{}}}}})",
           kBetweenEvents, rank + 1, row.id, contents.names[span.track]);
     }
+    // Not fmt::format_to, which clang 19 cannot link against a fmt 9 that GCC built.
     text += fmt::format(R"({}{{"ph":"X","name":{},"pid":{},"tid":{},"ts":{},"dur":{})",
                         kBetweenEvents, contents.names[span.name], rank + 1, row.id,
                         microseconds(start), microseconds(end - start));
