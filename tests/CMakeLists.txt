@@ -68,7 +68,8 @@ if(MESHARD_WITH_CUDA)
   endforeach()
 endif()
 if(NOT MESHARD_STATIC)
-  meshard_register(exports COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:meshard>
+  # Not CMAKE_NM: beside clang that is llvm-nm, which does not demangle versioned names.
+  meshard_register(exports COMMAND ${CMAKE_COMMAND} -DNM=nm -DLIBRARY=$<TARGET_FILE:meshard>
     -DHEADERS=${PROJECT_SOURCE_DIR}/include -P ${CMAKE_CURRENT_SOURCE_DIR}/package/exports.cmake)
 endif()
 add_subdirectory(docs)
