@@ -27,11 +27,7 @@ void copy_long_rows(const std::byte* from, std::size_t from_pitch, std::byte* to
     for (std::size_t line = head; line < end; line += 64) {
       const std::size_t ahead = fetched + line;
       fetch(fetched_row + (ahead < bytes ? ahead : from_pitch + ahead - bytes));
-      if (stores == Stores::streaming) {
-        stream_lines(from + line, to + line, 64);
-      } else {
-        std::memcpy(to + line, from + line, 64);
-      }
+      copy_line(from + line, to + line, stores == Stores::streaming);
     }
     std::memcpy(to + end, from + end, bytes - end);
     fetched_row += from_pitch;

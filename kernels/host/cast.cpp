@@ -40,17 +40,17 @@ void convert(ConstView input, View output, Stores stores) {
   });
 }
 
-// memcpy decides by the size of one call, and a collective makes many small ones.
-void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
+// memcpy streams by the size of one call, and a collective makes many small ones.
+void copy_lines(const std::byte* from, std::byte* to, std::size_t bytes, Stores stores) {
   const std::size_t head = std::min(bytes, (64 - (reinterpret_cast<std::uintptr_t>(to) % 64)) % 64);
   const std::size_t end = bytes - ((bytes - head) % 64);
   std::memcpy(to, from, head);
   for (std::size_t line = head; line < end; line += 64) {
     fetch_ahead(from + line);
-    stream_lines(from + line, to + line, 64);
+    copy_line(from + line, to + line, stores == Stores::streaming);
   }
   std::memcpy(to + end, from + end, bytes - end);
-  hwy::FlushStream();
+  if (stores == Stores::streaming) hwy::FlushStream();
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -63,7 +63,7 @@ HWY_AFTER_NAMESPACE();
 namespace meshard::kernels::host {
 
 HWY_EXPORT(convert);
-HWY_EXPORT(copy_streaming);
+HWY_EXPORT(copy_lines);
 HWY_EXPORT(target_name);
 
 void cast_in_lanes(ConstView input, View output, Stores stores) {
@@ -71,9 +71,9 @@ void cast_in_lanes(ConstView input, View output, Stores stores) {
     const StandardFloatMode mode;
     HWY_DYNAMIC_DISPATCH(convert)(detail::as_real(input), detail::as_real(output), stores);
   } else {
-    const auto copy = HWY_DYNAMIC_DISPATCH(copy_streaming);
+    const auto copy = HWY_DYNAMIC_DISPATCH(copy_lines);
     copy(static_cast<const std::byte*>(input.data()), static_cast<std::byte*>(output.data()),
-         input.bytes());
+         input.bytes(), stores);
   }
 }
 

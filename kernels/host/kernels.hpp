@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -25,13 +26,23 @@ constexpr Stores stores_for(std::size_t bytes) {
   return bytes >= std::size_t{8} << 20 ? Stores::streaming : Stores::cached;
 }
 
+/// Whether memcpy is a poor choice. On AMD's Zen 3, the instruction that glibc uses beyond 2 KiB is
+/// 20 times slower if the target lies a few bytes further into its page than the source, as with
+/// two blocks in a row from malloc.
+inline bool slows_memcpy(const void* from, const void* to, std::size_t bytes) {
+  const std::uintptr_t ahead =
+      (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) % 4096;
+  return bytes > 2048 && ahead > 0 && ahead < 64;
+}
+
 /// What cast does where memcpy will not do.
 void cast_in_lanes(ConstView input, View output, Stores stores);
 
 /// Rounds once, to nearest even. The views have one count, and are identical or apart.
 inline void cast(ConstView input, View output, Stores stores = Stores::cached) {
   if (input.count() == 0 || input.data() == output.data()) return;
-  if (input.dtype() == output.dtype() && stores == Stores::cached) {
+  if (input.dtype() == output.dtype() && stores == Stores::cached &&
+      !slows_memcpy(input.data(), output.data(), input.bytes())) {
     std::memcpy(output.data(), input.data(), input.bytes());
   } else {
     cast_in_lanes(input, output, stores);

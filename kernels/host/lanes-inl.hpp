@@ -229,6 +229,15 @@ HWY_INLINE void stream_lines(const std::byte* from, std::byte* to, std::size_t b
   }
 }
 
+/// `to` is aligned to a cache line.
+HWY_INLINE void copy_line(const std::byte* from, std::byte* to, bool streaming) {
+  if (streaming) {
+    stream_lines(from, to, 64);
+  } else {
+    std::memcpy(to, from, 64);
+  }
+}
+
 /// Calls body(d, part) as for_each_vector does. The body stores T to `output`, once for each part.
 template <class T, class D, class Body>
 HWY_INLINE void for_each_vector(D d, std::size_t count, void* output, bool streaming,

@@ -134,6 +134,18 @@ TEST_P(Cast, OddLengthsAndMisalignedPointers) {
   }
 }
 
+TEST_P(Cast, CopiesToAnyPlaceInAPage) {
+  constexpr std::size_t kBytes = 3001;
+  std::vector<std::uint8_t> memory(std::size_t{2} * 4096);
+  for (std::size_t place = 4095; place <= 4096 + 64; ++place) {
+    std::ranges::generate(memory, [&] { return static_cast<std::uint8_t>(random()); });
+    std::vector<std::uint8_t> expected = memory;
+    std::copy_n(memory.begin(), kBytes, &expected[place]);
+    target.cast({memory.data(), kBytes}, {&memory[place], kBytes});
+    ASSERT_EQ(memory, expected) << "at " << place;
+  }
+}
+
 TEST_P(Cast, IgnoresAndKeepsTheCallersFloatMode) {
   if (target.simd == 0) GTEST_SKIP() << "a GPU has no such mode";
   const std::array input = {0x1p-130, 1 + 0x1p-30};
