@@ -139,6 +139,15 @@ TEST_P(RandomCalls, BeyondADefaultChunk) {
   run(world, world, 4, 300'000);
 }
 
+// The first calls of a kind and size try each way of passing the data in turn.
+TEST_P(RandomCalls, RepeatedThroughAllWaysOfCopying) {
+  NEEDS_RANKS(size <= 3 && !on_gpu() && GetParam().options.chunk_bytes == 4096);
+  for (int number = 0; number < 4 * static_cast<int>(Kind::count); ++number) {
+    const Trial trial(shared, size, 40'000, static_cast<Kind>(number / 4));
+    for (int time = 0; time < 6; ++time) check(world, world, trial);
+  }
+}
+
 TEST_P(RandomCalls, OnShuffledSubgroups) {
   NEEDS_RANKS(size >= 3);
   std::vector<int> order = world.ranks();

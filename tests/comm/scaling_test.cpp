@@ -117,20 +117,40 @@ TEST(GroupMemory, DoesNotGrowWithTheGroup) {
   }
 }
 
-TEST(CopyChoice, KeepsTheFasterWayAndNoticesAChange) {
+using PerWay = std::array<int, 3>;
+
+/// How many of 30 calls are staged, streamed and lent, if each way takes so many seconds.
+PerWay ways_taken(detail::CopyChoice& choice, std::size_t bytes, PerWay seconds,
+                  bool may_lend = true) {
+  PerWay taken{};
+  for (int call = 0; call < 30; ++call) {
+    const detail::CopyChoice::Trial trial = choice.start(bytes, may_lend);
+    const auto way = static_cast<std::size_t>(trial.way());
+    ++taken[way];
+    trial.finish(detail::Seconds(seconds[way]));
+  }
+  return taken;
+}
+
+TEST(CopyChoice, KeepsTheFastestWayForEachSize) {
   detail::CopyChoice choice;
-  const auto loans_in = [&](int calls, std::size_t bytes, double its_seconds) {
-    int count = 0;
-    for (int call = 0; call < calls; ++call) {
-      const detail::CopyChoice::Trial trial = choice.start(bytes);
-      count += trial.lends() ? 1 : 0;
-      trial.finish(detail::Seconds(trial.lends() ? its_seconds : 2));
-    }
-    return count;
-  };
-  EXPECT_EQ(loans_in(60, 1 << 20, 3), 2);
-  EXPECT_EQ(loans_in(60, 1 << 26, 1), 58);
-  EXPECT_EQ(loans_in(60, 1 << 20, 1), 56);
+  EXPECT_EQ(ways_taken(choice, 1 << 20, {1, 2, 3}), (PerWay{26, 2, 2}));
+  EXPECT_EQ(ways_taken(choice, 1 << 23, {3, 1, 2}), (PerWay{2, 26, 2}));
+  EXPECT_EQ(ways_taken(choice, 1 << 26, {3, 2, 1}), (PerWay{2, 2, 26}));
+  EXPECT_EQ(ways_taken(choice, 1 << 26, {3, 2, 1}, /*may_lend=*/false), (PerWay{0, 30, 0}));
+}
+
+TEST(CopyChoice, LeavesAWayThatHasBecomeSlow) {
+  detail::CopyChoice choice;
+  ways_taken(choice, 1 << 20, {1, 2, 3});
+  EXPECT_EQ(ways_taken(choice, 1 << 20, {4, 2, 3}), (PerWay{3, 27, 0}));
+}
+
+TEST(CopyChoice, ReturnsToAWayThatHasBecomeFast) {
+  detail::CopyChoice choice;
+  ways_taken(choice, 1 << 20, {4, 2, 3});
+  for (int later = 0; later < 3; ++later) ways_taken(choice, 1 << 20, {1, 2, 3});
+  EXPECT_EQ(ways_taken(choice, 1 << 20, {1, 2, 3}), (PerWay{29, 1, 0}));
 }
 
 }  // namespace

@@ -130,7 +130,11 @@ bool Messenger::post_next(const Call& call, Leg& leg) {
   const std::size_t bytes = leg.lent ? sizeof(leg.lent) : piece.bytes();
   std::byte* message = leg.pipe->outbox(bytes);
   if (message == nullptr) return false;
-  if (bytes > 0) std::memcpy(message, leg.lent ? &leg.lent : piece.data(), bytes);
+  if (leg.lent) {
+    std::memcpy(message, &leg.lent, bytes);
+  } else {
+    kernels::host::cast(piece, {message, piece.count(), piece.dtype()}, leg.trial.stores());
+  }
   leg.pipe->post({.signature = call.half(Collective::send),
                   .bytes = static_cast<std::uint32_t>(bytes),
                   .form = leg.lent ? Note::Form::lent : Note::Form::staged});

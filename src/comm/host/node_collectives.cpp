@@ -15,7 +15,8 @@ NodeCollectives::NodeCollectives(Rounds& rounds, const Members& members, const L
       capacity_{wire_.capacity(Pattern::broadcast), wire_.capacity(Pattern::scatter)},
       may_lend_(wire_.shares_memory()),
       loan_of_(size_),
-      terms_(size_) {}
+      terms_(size_),
+      sums_(may_lend_ ? wire_.capacity(Pattern::broadcast) : 0) {}
 
 Routine NodeCollectives::run(const Call& call, bool into_node_copy) {
   if (size_ == 1) return run_alone(call);

@@ -105,7 +105,8 @@ class NodeCollectives {
   Routine reduce_slices(const Call& call, Slices slices);
   Routine reduce_and_share(const Call& call);
   Note::Form post_terms(ConstView input, const Slices& slices, std::size_t offset,
-                        std::size_t count, Location lent, bool first);
+                        std::size_t count, Location lent, Stores stores, bool first);
+  void post_sums(const Call& call, ConstView own, View output, Stores stores);
   void add_terms(const Call& call, Pattern pattern, ConstView own, View output, Stores stores);
 
   Rounds& rounds_;
@@ -118,9 +119,14 @@ class NodeCollectives {
   bool may_lend_;
   std::vector<Loan> loan_of_;  ///< By neighbour. Empty between calls.
   std::vector<const void*> terms_;
-  /// For shares and for deals, without a root and with one; then for narrowed slices, in a window
-  /// and in private memory.
-  std::array<CopyChoice, 6> choices_;
+  std::vector<std::byte> sums_;  ///< This member's copy of those that it streams to a slot.
+
+  /// One for each kind of call whose times can be compared.
+  struct {
+    CopyChoice all_gather, broadcast, narrowed, narrowed_in_window, gather_or_widened;
+    CopyChoice all_to_all, scatter, dealt_with_cast;
+    CopyChoice reduce_scatter, reduce, terms_and_sums, sums_alone;
+  } choices_;
 };
 
 }  // namespace meshard::detail

@@ -20,7 +20,7 @@ std::size_t label_bytes(bool uneven, std::size_t offset) {
 
 // all_gather, gather and broadcast: each member has one slice, for all who read.
 Routine NodeCollectives::share(const Call& call) {
-  const Share plan = plan_share(call);
+  Share plan = plan_share(call);
   if (plan.input.data() != call.input.data()) {
     co_await cast_in_pieces(call.input, plan.own, Stores::cached);
   }
@@ -36,7 +36,9 @@ Routine NodeCollectives::share(const Call& call) {
       form = post_shared(plan, done, count);
     }
     if (done == 0 && !plan.eager) {
+      plan.trial.pause();
       co_await rounds_.all();
+      plan.trial.resume();
       offers = read_offers(form, Pattern::broadcast);
       // When all have lent, the rest needs no rounds, so no member waits for another's pace.
       if (!offers.any_staged) count = kPiece;
@@ -68,19 +70,22 @@ NodeCollectives::Share NodeCollectives::plan_share(const Call& call) {
 
   // The kernel's copy cannot cast. Where a sender has nothing else to do, it may as well stage.
   if (call.input.dtype() == call.output.dtype() && call.collective != Collective::gather) {
-    plan.lent = loans_.for_copying(call, bytes, choices_[call.root == self_ ? 1 : 0], plan.trial);
+    plan.lent = loans_.for_copying(
+        call, bytes, call.root == self_ ? choices_.broadcast : choices_.all_gather, plan.trial);
     return plan;
   }
   if (call.input.dtype() == plan.dtype) {
     plan.lent = loans_.in_window(call.input);
+    if (!plan.lent) plan.trial = loans_.staging_trial(bytes, choices_.gather_or_widened);
     return plan;
   }
   // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
   // Beyond the cache, that costs the peers a read from memory which staging does not.
   const Location in_window = loans_.in_window(plan.own);
+  CopyChoice& choice = in_window ? choices_.narrowed_in_window : choices_.narrowed;
   plan.lent = in_window && plan.stores == Stores::cached
                   ? in_window
-                  : loans_.on_trial(call, plan.own, bytes, choices_[in_window ? 4 : 5], plan.trial);
+                  : loans_.on_trial(call, plan.own, bytes, choice, plan.trial);
   if (plan.lent) plan.input = plan.own;
   return plan;
 }
@@ -97,12 +102,13 @@ Form NodeCollectives::post_shared(const Share& plan, std::size_t offset, std::si
   const ConstView piece = clamp(plan.input, offset, count);
   const std::size_t bytes = piece.count() * size_of(plan.dtype);
   const View staged(wire_.outbox(Pattern::broadcast, 0, bytes), piece.count(), plan.dtype);
-  kernels::host::cast(piece, staged);
+  kernels::host::cast(piece, staged, plan.trial.stores());
   rounds_.post(Pattern::broadcast, Form::staged, bytes, plan.dtype);
   // Done while the peers are on their way.
   if (plan.own.count() > 0) {
-    kernels::host::cast(piece.dtype() == plan.dtype ? piece : staged,
-                        clamp(plan.own, offset, count), plan.stores);
+    const bool spares_a_cast = piece.dtype() != plan.dtype && plan.trial.stores() == Stores::cached;
+    kernels::host::cast(spares_a_cast ? staged : piece, clamp(plan.own, offset, count),
+                        plan.stores);
   }
   return Form::staged;
 }
@@ -121,7 +127,7 @@ void NodeCollectives::collect_shared(const Share& plan, std::size_t offset, std:
 }
 
 Routine NodeCollectives::deal(const Call& call) {
-  const Deal plan = plan_deal(call);
+  Deal plan = plan_deal(call);
   const bool rooted = plan.received.has_one_owner();
   std::size_t count = chunk_for(Pattern::scatter, plan.dtype, plan.longest_sent, rooted);
   // Room for the label, in whole cache lines.
@@ -136,7 +142,9 @@ Routine NodeCollectives::deal(const Call& call) {
       form = post_dealt(plan, done, count);
     }
     if (done == 0 && !plan.eager) {
+      plan.trial.pause();
       co_await rounds_.all();
+      plan.trial.resume();
       if (plan.uneven) check_counts(plan);
       offers = read_offers(form, Pattern::scatter);
       if (!offers.any_staged) count = kPiece;
@@ -169,11 +177,14 @@ NodeCollectives::Deal NodeCollectives::plan_deal(const Call& call) {
   const bool is_short = is_eager(Pattern::scatter, bytes);
   // With uneven slices, no member knows what the others have to send.
   plan.eager = is_short && !plan.uneven;
-  if (!is_short && may_lend_ && call.input.count() > 0) {
-    plan.lent =
-        call.input.dtype() == call.output.dtype()
-            ? loans_.for_copying(call, bytes, choices_[call.root == self_ ? 3 : 2], plan.trial)
-            : loans_.in_window(call.input);
+  if (is_short || !may_lend_ || call.input.count() == 0) return plan;
+
+  if (call.input.dtype() == call.output.dtype()) {
+    CopyChoice& choice = call.root == self_ ? choices_.scatter : choices_.all_to_all;
+    plan.lent = loans_.for_copying(call, bytes, choice, plan.trial);
+  } else {
+    plan.lent = loans_.in_window(call.input);
+    if (!plan.lent) plan.trial = loans_.staging_trial(bytes, choices_.dealt_with_cast);
   }
   return plan;
 }
@@ -199,7 +210,7 @@ Form NodeCollectives::post_dealt(const Deal& plan, std::size_t offset, std::size
       std::memcpy(message + label, &slice, sizeof(slice));
     } else {
       const ConstView piece = plan.sent.of(input, member, offset, count);
-      kernels::host::cast(piece, {message + label, piece.count(), plan.dtype});
+      kernels::host::cast(piece, {message + label, piece.count(), plan.dtype}, plan.trial.stores());
     }
   }
   if (plan.lent) {

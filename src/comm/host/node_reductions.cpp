@@ -42,7 +42,13 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   // In place, an all_reduce would overwrite what it has lent.
   const bool eager = call.collective == Collective::all_reduce ||
                      is_eager(pattern, slices.longest() * size_of(dtype));
-  const Location lent = sends && !eager && may_lend_ ? loans_.in_window(call.input) : Location();
+  const bool chooses = sends && !eager && may_lend_;
+  const Location lent = chooses ? loans_.in_window(call.input) : Location();
+  CopyChoice::Trial trial;
+  if (chooses && !lent) {
+    trial = loans_.staging_trial(slices.longest() * size_of(dtype),
+                                 one_way ? choices_.reduce : choices_.reduce_scatter);
+  }
 
   std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
   Offers offers;
@@ -51,10 +57,13 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
     Note::Form form = Note::Form::nothing;
     if (offers.any_staged) {
       co_await rounds_.room();
-      form = post_terms(sends ? call.input : ConstView(), slices, done, count, lent, done == 0);
+      form = post_terms(sends ? call.input : ConstView(), slices, done, count, lent, trial.stores(),
+                        done == 0);
     }
     if (done == 0 && !eager) {
+      trial.pause();
       co_await rounds_.all();
+      trial.resume();
       offers = read_offers(form, Pattern::broadcast);
       if (!offers.any_staged) count = kPiece;
     } else if (offers.any_staged) {
@@ -65,6 +74,7 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
               clamp(call.output, done, count), stores_of(call));
   }
   if (offers.any_lent) co_await end_loans(static_cast<bool>(lent));
+  trial.finish();
 }
 
 // A block at a time, so that each slice's sum is still in the cache when it is passed on.
@@ -73,6 +83,11 @@ Routine NodeCollectives::reduce_and_share(const Call& call) {
   const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
                                        chunk_for(Pattern::broadcast, dtype, 0, false));
   const Location lent = may_lend_ ? loans_.in_window(call.input) : Location();
+  CopyChoice::Trial trial;
+  if (may_lend_) {
+    trial = loans_.staging_trial(call.input.bytes() / size_,
+                                 lent ? choices_.sums_alone : choices_.terms_and_sums);
+  }
   Offers offers;
   for (std::size_t done = 0; done < call.input.count(); done += longest * size_) {
     if (done > 0) co_await kPause;
@@ -82,15 +97,17 @@ Routine NodeCollectives::reduce_and_share(const Call& call) {
         std::min(longest, round_up(ceil_div(input.count(), size_), kCacheLine / 2)), input.count());
     if (offers.any_staged) {
       co_await rounds_.room();
-      const Note::Form form = post_terms(input, slices, 0, longest, lent, done == 0);
+      const Note::Form form =
+          post_terms(input, slices, 0, longest, lent, trial.stores(), done == 0);
+      if (done == 0) trial.pause();
       co_await rounds_.all();
-      if (done == 0) offers = read_offers(form, Pattern::broadcast);
+      if (done == 0) {
+        trial.resume();
+        offers = read_offers(form, Pattern::broadcast);
+      }
     }
-    const std::size_t bytes = slices.count(self_) * size_of(dtype);
-    const View sum(wire_.outbox(Pattern::broadcast, 0, bytes), slices.count(self_), dtype);
-    add_terms(call, Pattern::scatter, slices.of(input, self_), sum, Stores::cached);
-    rounds_.post(Pattern::broadcast, Note::Form::staged, bytes, dtype);
-    if (output.count() > 0) kernels::host::cast(sum, slices.of(output, self_), stores_of(call));
+    post_sums(call, slices.of(input, self_), output.count() > 0 ? slices.of(output, self_) : View(),
+              trial.stores());
 
     // A peer that has posted its sum has also done with what was lent for it.
     co_await rounds_.all();
@@ -100,10 +117,23 @@ Routine NodeCollectives::reduce_and_share(const Call& call) {
     }
   }
   if (offers.any_lent) forget_loans();
+  trial.finish();
+}
+
+void NodeCollectives::post_sums(const Call& call, ConstView own, View output, Stores stores) {
+  const DType dtype = call.signature.output_dtype;
+  const std::size_t bytes = own.count() * size_of(dtype);
+  const View slot(wire_.outbox(Pattern::broadcast, 0, bytes), own.count(), dtype);
+  const View sums = stores == Stores::cached ? slot : View(sums_.data(), own.count(), dtype);
+  add_terms(call, Pattern::scatter, own, sums, Stores::cached);
+  kernels::host::cast(sums, slot, stores);
+  rounds_.post(Pattern::broadcast, Note::Form::staged, bytes, dtype);
+  if (output.count() > 0) kernels::host::cast(sums, output, stores_of(call));
 }
 
 Note::Form NodeCollectives::post_terms(ConstView input, const Slices& slices, std::size_t offset,
-                                       std::size_t count, Location lent, bool first) {
+                                       std::size_t count, Location lent, Stores stores,
+                                       bool first) {
   if (lent && first) {
     post_location(lent, input.dtype());
     return Note::Form::lent;
@@ -115,7 +145,8 @@ Note::Form NodeCollectives::post_terms(ConstView input, const Slices& slices, st
   const std::size_t bytes = std::min(slices.longest() - offset, count) * size_of(input.dtype());
   const auto stage = [&](Pattern pattern, int peer) {
     const ConstView piece = slices.of(input, peer, offset, count);
-    kernels::host::cast(piece, {wire_.outbox(pattern, peer, bytes), piece.count(), piece.dtype()});
+    kernels::host::cast(piece, {wire_.outbox(pattern, peer, bytes), piece.count(), piece.dtype()},
+                        stores);
   };
   if (slices.has_one_owner()) {
     stage(Pattern::broadcast, slices.owner());

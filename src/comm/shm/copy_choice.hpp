@@ -3,23 +3,37 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
 #include <limits>
 
 #include "core/deadline.hpp"
+#include "kernels/host/kernels.hpp"
 
 namespace meshard::detail {
 
-/// Learns whether lending a large buffer, which for private memory is one copy by the kernel, or
-/// staging it through the cache is faster for a kind of call.
+/// Learns the fastest way for a kind of call to pass a large buffer to its neighbours.
 /// That depends on the CPU, on where the ranks run and on the size, by a factor of two either way.
-/// So it tries each twice for each class of sizes, keeps the faster, and now and then tries the
-/// other again. It compares best times, which a late peer cannot improve.
+/// So it tries each twice for each class of sizes, keeps the fastest, and now and then tries the
+/// others again. A way counts with the best of its last few times: one late peer does not spoil
+/// that, and yet it follows ranks that are moved to other cores.
 class CopyChoice {
-  struct Record {
-    unsigned calls = 0;
-    /// Seconds for a byte, staged and lent.
-    std::array<double, 2> best = {std::numeric_limits<double>::max(),
-                                  std::numeric_limits<double>::max()};
+ public:
+  enum class Way : std::uint8_t {
+    staged,
+    /// Staged past the cache. Between cores that share none, writing to memory is faster than
+    /// taking each line of a slot back from its last reader.
+    streamed,
+    lent,  ///< For private memory, that is one copy by the kernel.
+  };
+
+ private:
+  struct Times {
+    static constexpr float kNever = std::numeric_limits<float>::max();
+
+    unsigned count = 0;
+    std::array<float, 3> per_byte = {kNever, kNever, kNever};  ///< A ring, in seconds.
+
+    [[nodiscard]] float best() const { return std::ranges::min(per_byte); }
   };
 
  public:
@@ -28,38 +42,69 @@ class CopyChoice {
    public:
     Trial() = default;
 
-    [[nodiscard]] bool lends() const { return lends_; }
+    [[nodiscard]] Way way() const { return way_; }
+
+    /// How to write to slots.
+    [[nodiscard]] kernels::host::Stores stores() const {
+      return way_ == Way::streamed ? kernels::host::Stores::streaming
+                                   : kernels::host::Stores::cached;
+    }
+
+    /// Around the wait for the peers' arrival, which says nothing about the way.
+    void pause() {
+      if (times_ != nullptr) taken_ += Clock::now() - start_;
+    }
+    void resume() {
+      if (times_ != nullptr) start_ = Clock::now();
+    }
 
     void finish() const {
-      if (best_ != nullptr) finish(Clock::now() - start_);
+      if (times_ != nullptr) finish(taken_ + (Clock::now() - start_));
     }
     void finish(Seconds taken) const {
-      *best_ = std::min(*best_, taken.count() / static_cast<double>(bytes_));
+      // It has to win clearly, since its readers and the node's memory pay a part of its cost.
+      if (way_ == Way::streamed) taken *= 1.25;
+      times_->per_byte[times_->count++ % times_->per_byte.size()] =
+          static_cast<float>(taken.count() / static_cast<double>(bytes_));
     }
 
    private:
     friend class CopyChoice;
 
-    double* best_ = nullptr;
+    Times* times_ = nullptr;
     Clock::time_point start_;
+    Clock::duration taken_{};
     std::size_t bytes_ = 0;
-    bool lends_ = false;
+    Way way_ = Way::staged;
   };
 
-  Trial start(std::size_t bytes) {
+  Trial start(std::size_t bytes, bool may_lend) {
     Record& record = records_[std::bit_width(bytes) / 2];
-    const unsigned call = record.calls++;
+    const std::size_t way = record.choose(may_lend ? 3 : 2);
     Trial trial;
-    trial.lends_ =
-        call < 4 ? call % 2 == 1 : (record.best[1] < record.best[0]) != (call % kRetryEvery == 0);
-    trial.best_ = &record.best[trial.lends_ ? 1 : 0];
-    trial.start_ = Clock::now();
+    trial.way_ = static_cast<Way>(way);
+    trial.times_ = &record.by_way[way];
     trial.bytes_ = bytes;
+    trial.resume();
     return trial;
   }
 
  private:
-  static constexpr unsigned kRetryEvery = 64;
+  static constexpr unsigned kRetryEvery = 32;
+
+  struct Record {
+    unsigned calls = 0;
+    std::array<Times, 3> by_way;
+
+    /// Tries follow from the count of calls alone, so that all members make the same one at once.
+    std::size_t choose(unsigned ways) {
+      const unsigned call = calls++;
+      if (call < 2 * ways) return call % ways;
+      if (call % kRetryEvery == 0) return call / kRetryEvery % ways;
+      return std::ranges::min_element(by_way.begin(), by_way.begin() + ways, {}, &Times::best) -
+             by_way.begin();
+    }
+  };
 
   std::array<Record, 33> records_;
 };

@@ -7,25 +7,29 @@ constexpr std::uint64_t kPrivateMemory = ~std::uint64_t{0};
 
 }  // namespace
 
-// Both limits follow the chunk size, so that tests reach all paths with little data.
+// The limits follow the chunk size, so that tests reach all paths with little data.
 Loans::Loans(const Members& members, const Windows& windows, const SingleCopy& single_copy,
              std::size_t chunk_bytes)
     : members_(members),
       windows_(windows),
       single_copy_(single_copy),
       longest_copy_(chunk_bytes / 8),
-      shortest_trial_(2 * chunk_bytes) {}
+      shortest_trial_(chunk_bytes / 4),
+      shortest_loan_on_trial_(2 * chunk_bytes) {}
 
 Location Loans::on_trial(const Call& call, ConstView view, std::size_t bytes_each,
                          CopyChoice& choice, CopyChoice::Trial& trial) const {
-  if (bytes_each < shortest_trial_) return {};
+  if (bytes_each < shortest_loan_on_trial_) {
+    trial = staging_trial(bytes_each, choice);
+    return {};
+  }
   Location location = in_window(view);
   // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
   if (!location && single_copy_.works() && call.stream.empty()) {
     location = {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
   }
-  if (location) trial = choice.start(bytes_each);
-  return trial.lends() ? location : Location();
+  trial = choice.start(bytes_each, static_cast<bool>(location));
+  return trial.way() == CopyChoice::Way::lent ? location : Location();
 }
 
 Loan Loans::follow(Location location, int neighbour, DType dtype) const {

@@ -31,8 +31,14 @@ class Loans {
     return windows_.locate(view, members_.neighbour_places);
   }
 
+  /// For data that must be staged, `bytes_each` of it for a peer. The caller finishes the trial
+  /// when the call ends.
+  [[nodiscard]] CopyChoice::Trial staging_trial(std::size_t bytes_each, CopyChoice& choice) const {
+    return bytes_each < shortest_trial_ ? CopyChoice::Trial() : choice.start(bytes_each, false);
+  }
+
   /// For a view that peers will only copy, `bytes_each` of it: its place in a window or in private
-  /// memory, if `choice` says so. The caller finishes the trial when the call ends.
+  /// memory, if `choice` says so.
   [[nodiscard]] Location on_trial(const Call& call, ConstView view, std::size_t bytes_each,
                                   CopyChoice& choice, CopyChoice::Trial& trial) const;
 
@@ -54,6 +60,7 @@ class Loans {
   const SingleCopy& single_copy_;
   std::size_t longest_copy_;
   std::size_t shortest_trial_;
+  std::size_t shortest_loan_on_trial_;
 };
 
 }  // namespace meshard::detail
