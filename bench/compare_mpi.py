@@ -84,7 +84,7 @@ class Bench:
     def on_two_ranks(self, job: str, first: int, settings: dict[str, str]) -> dict[int, float]:
         launch = ["mpirun", "-np", "2"]
         timings = self.run(launch, f"{job} -b {first} -e 256K -f 8 -n 500 -w 50", settings)
-        timings |= self.run(launch, f"{job} -b 2M -e 128M -f 8 -n 9 -w 5", settings)
+        timings |= self.run(launch, f"{job} -b 2M -e 128M -f 8 -n 9 -w 6", settings)
         return {size: timing.speedup for size, timing in timings.items()}
 
     def against_the_best(self, job: str, first: int) -> dict[int, float]:

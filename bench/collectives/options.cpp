@@ -108,7 +108,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   flag("-e,--maxbytes", "SIZE", "", "The last size [32M, 64M for redistribute, or -b if more]");
   flag("-f,--stepfactor", "N", "2", "From one size to the next");
   flag("-n,--iters", "N", "20", "Timed calls for each size");
-  flag("-w,--warmup_iters", "N", "5", "Calls before those");
+  flag("-w,--warmup_iters", "N", "6", "Calls before those");
   flag("-d,--datatype", "DTYPE", "f32", "Of the input, as meshard or nccl-tests names it");
   flag("-o,--op", "OP", "sum", "sum, avg, prod, min or max");
   flag("-r,--root", "RANK", "0", "Of broadcast, reduce, gather and scatter");

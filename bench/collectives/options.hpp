@@ -18,7 +18,7 @@ struct Options {
   std::size_t max_bytes = std::size_t{32} << 20;
   std::size_t factor = 2;
   int iterations = 20;
-  int warm_ups = 5;
+  int warm_ups = 6;
   DType dtype = DType::f32;
   DType out_dtype = DType::f32;
   Op op = Op::sum;

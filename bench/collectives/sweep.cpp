@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/arithmetic.hpp"
 #include "core/deadline.hpp"
 #include "core/fail.hpp"
 #include "pattern.hpp"
@@ -28,8 +29,11 @@ class Buffers {
       } else if (context.gpu()) {
         buffer = context.allocate(largest.whole, dtype);
       } else {
-        plain.resize(largest.whole * size_of(dtype));
-        return {plain.data(), largest.whole, dtype};
+        // At a page's start, or malloc's choice of places would decide how fast memcpy is for MPI.
+        plain.resize((largest.whole * size_of(dtype)) + detail::kPage);
+        const auto address = reinterpret_cast<std::uintptr_t>(plain.data());
+        return {plain.data() + (detail::round_up(address, detail::kPage) - address), largest.whole,
+                dtype};
       }
       return buffer;
     };
