@@ -42,13 +42,9 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   // In place, an all_reduce would overwrite what it has lent.
   const bool eager = call.collective == Collective::all_reduce ||
                      is_eager(pattern, slices.longest() * size_of(dtype));
-  const bool chooses = sends && !eager && may_lend_;
-  const Location lent = chooses ? loans_.in_window(call.input) : Location();
+  const ConstView input = sends ? call.input : ConstView();
   CopyChoice::Trial trial;
-  if (chooses && !lent) {
-    trial = loans_.staging_trial(slices.longest() * size_of(dtype),
-                                 one_way ? choices_.reduce : choices_.reduce_scatter);
-  }
+  const Location lent = sends && !eager ? lend_or_try_staging(call, slices, trial) : Location();
 
   std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
   Offers offers;
@@ -57,8 +53,7 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
     Note::Form form = Note::Form::nothing;
     if (offers.any_staged) {
       co_await rounds_.room();
-      form = post_terms(sends ? call.input : ConstView(), slices, done, count, lent, trial.stores(),
-                        done == 0);
+      form = post_terms(input, slices, done, count, lent, trial.stores(), done == 0);
     }
     if (done == 0 && !eager) {
       trial.pause();
@@ -75,6 +70,16 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   }
   if (offers.any_lent) co_await end_loans(static_cast<bool>(lent));
   trial.finish();
+}
+
+Location NodeCollectives::lend_or_try_staging(const Call& call, const Slices& slices,
+                                              CopyChoice::Trial& trial) {
+  if (!may_lend_) return {};
+  if (const Location lent = loans_.in_window(call.input)) return lent;
+  trial = loans_.staging_trial(
+      slices.longest() * size_of(call.input.dtype()),
+      call.collective == Collective::reduce ? choices_.reduce : choices_.reduce_scatter);
+  return {};
 }
 
 // A block at a time, so that each slice's sum is still in the cache when it is passed on.
