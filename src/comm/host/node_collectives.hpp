@@ -103,7 +103,6 @@ class NodeCollectives {
   // node_reductions.cpp
   Routine reduce(const Call& call);
   Routine reduce_slices(const Call& call, Slices slices);
-  Location lend_or_try_staging(const Call& call, const Slices& slices, CopyChoice::Trial& trial);
   Routine reduce_and_share(const Call& call);
   Note::Form post_terms(ConstView input, const Slices& slices, std::size_t offset,
                         std::size_t count, Location lent, Stores stores, bool first);

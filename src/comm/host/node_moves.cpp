@@ -75,8 +75,8 @@ NodeCollectives::Share NodeCollectives::plan_share(const Call& call) {
     return plan;
   }
   if (call.input.dtype() == plan.dtype) {
-    plan.lent = loans_.in_window(call.input);
-    if (!plan.lent) plan.trial = loans_.staging_trial(bytes, choices_.gather_or_widened);
+    plan.lent =
+        loans_.in_window_or_staged(call.input, bytes, choices_.gather_or_widened, plan.trial);
     return plan;
   }
   // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
@@ -183,8 +183,7 @@ NodeCollectives::Deal NodeCollectives::plan_deal(const Call& call) {
     CopyChoice& choice = call.root == self_ ? choices_.scatter : choices_.all_to_all;
     plan.lent = loans_.for_copying(call, bytes, choice, plan.trial);
   } else {
-    plan.lent = loans_.in_window(call.input);
-    if (!plan.lent) plan.trial = loans_.staging_trial(bytes, choices_.dealt_with_cast);
+    plan.lent = loans_.in_window_or_staged(call.input, bytes, choices_.dealt_with_cast, plan.trial);
   }
   return plan;
 }

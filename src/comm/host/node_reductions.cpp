@@ -39,12 +39,15 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   const bool one_way = call.collective == Collective::reduce;
   const bool reads = !one_way || call.root == self_;
   const bool sends = call.root != self_;
+  const std::size_t bytes = slices.longest() * size_of(dtype);
   // In place, an all_reduce would overwrite what it has lent.
-  const bool eager = call.collective == Collective::all_reduce ||
-                     is_eager(pattern, slices.longest() * size_of(dtype));
+  const bool eager = call.collective == Collective::all_reduce || is_eager(pattern, bytes);
   const ConstView input = sends ? call.input : ConstView();
+  CopyChoice& choice = one_way ? choices_.reduce : choices_.reduce_scatter;
   CopyChoice::Trial trial;
-  const Location lent = sends && !eager ? lend_or_try_staging(call, slices, trial) : Location();
+  const Location lent = sends && !eager && may_lend_
+                            ? loans_.in_window_or_staged(input, bytes, choice, trial)
+                            : Location();
 
   std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
   Offers offers;
@@ -70,16 +73,6 @@ Routine NodeCollectives::reduce_slices(const Call& call, Slices slices) {
   }
   if (offers.any_lent) co_await end_loans(static_cast<bool>(lent));
   trial.finish();
-}
-
-Location NodeCollectives::lend_or_try_staging(const Call& call, const Slices& slices,
-                                              CopyChoice::Trial& trial) {
-  if (!may_lend_) return {};
-  if (const Location lent = loans_.in_window(call.input)) return lent;
-  trial = loans_.staging_trial(
-      slices.longest() * size_of(call.input.dtype()),
-      call.collective == Collective::reduce ? choices_.reduce : choices_.reduce_scatter);
-  return {};
 }
 
 // A block at a time, so that each slice's sum is still in the cache when it is passed on.

@@ -37,6 +37,14 @@ class Loans {
     return bytes_each < shortest_trial_ ? CopyChoice::Trial() : choice.start(bytes_each, false);
   }
 
+  /// For a view that the kernel is not to copy: its place in a window, or else a staging trial.
+  [[nodiscard]] Location in_window_or_staged(ConstView view, std::size_t bytes_each,
+                                             CopyChoice& choice, CopyChoice::Trial& trial) const {
+    const Location location = in_window(view);
+    if (!location) trial = staging_trial(bytes_each, choice);
+    return location;
+  }
+
   /// For a view that peers will only copy, `bytes_each` of it: its place in a window or in private
   /// memory, if `choice` says so.
   [[nodiscard]] Location on_trial(const Call& call, ConstView view, std::size_t bytes_each,
