@@ -17,7 +17,7 @@ module meshard_arguments
   type, bind(c) :: described
     type(c_view) :: view
     integer(c_size_t) :: element_bytes = 0
-    integer(c_int) :: rank = 0, contiguous = 1, is_logical = 0, is_text = 0
+    integer(c_int) :: rank = 0, contiguous = 1, is_logical = 0, is_text = 0, is_allocated = 0
     integer(c_int64_t) :: extent(15) = 0, stride_bytes(15) = 0
   end type
 

@@ -67,7 +67,9 @@ contains
     type(described) :: array
 
     array = value%array
-    if (array%contiguous == 0 .or. may_be_component(value)) then
+    if (array%is_allocated == 0) then
+      call refuse('the value "' // trim(name) // '" is not allocated', stat)
+    else if (array%contiguous == 0 .or. may_be_component(value)) then
       call refuse('the value "' // trim(name) // '" is a section with gaps; wrap it in a tensor', &
         stat)
     else if (array%rank == 0 .and. array%view%count == 1) then

@@ -15,6 +15,7 @@ typedef struct {
   int contiguous;
   int is_logical;
   int is_text;
+  int is_allocated;
   int64_t extent[MOST_DIMENSIONS];
   int64_t stride_bytes[MOST_DIMENSIONS];
 } Described;
@@ -57,6 +58,12 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   described->contiguous = 1;
   described->is_logical = is_logical(array);
   described->is_text = dtype == MESHARD_U8;
+  described->is_allocated = array->base_addr != NULL;
+  /* Programs allocate what only the root needs on the root alone. Elsewhere its bounds are junk. */
+  if (!described->is_allocated) {
+    described->view = meshard_host_view(NULL, 0, dtype);
+    return 1;
+  }
   for (int dim = 0; dim < described->rank; ++dim) {
     const CFI_dim_t* along = &array->dim[dim];
     /* gfortran gives an empty dimension its upper bound less its lower, plus one. */

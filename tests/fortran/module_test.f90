@@ -32,6 +32,7 @@ program module_test
   call test_reductions()
   call test_moves()
   call test_sections()
+  call test_arrays_of_the_root()
   call test_tensors()
   if (device == meshard_host) call test_components()
   call test_checkpoints()
@@ -169,6 +170,31 @@ contains
     call check(all(cells == expected), "from one section into another")
   end subroutine
 
+  !> The other ranks' descriptors have no address, but keep the bounds of a section with gaps.
+  subroutine test_arrays_of_the_root()
+    type(meshard_tensor) :: rows
+    integer, target :: cells(2, n, 2)
+    integer, pointer :: whole(:, :)
+    integer :: pair(2)
+
+    cells = 0
+    whole => cells(1, :, :)
+    if (me /= 0) nullify(whole)
+    call world%gather([me, -me], whole, 0)
+    call world%scatter(whole, pair, 0)
+    call check(all(pair == [me, -me]), "a gather and a scatter with one array")
+    call world%reduce([(i, i=1, 2 * n)], whole, 0, meshard_max)
+    call rows%create(line, [n, 2], meshard_i32, "x,-")
+    call rows%scatter(whole, 0)
+    cells = 0
+    call rows%gather(whole, 0)
+    if (me == 0) call check(all(pack(whole, .true.) == [(i, i=1, 2 * n)]), "a tensor with one array")
+    call rows%destroy()
+    nullify(whole)
+    call world%all_reduce(pair, whole, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "holds 0 elements")
+  end subroutine
+
   subroutine test_tensors()
     type(meshard_tensor) :: rows, columns
     type(meshard_redistribution) :: plan
@@ -259,6 +285,7 @@ contains
     real(c_float) :: saved(4, 7)
     real(c_double) :: loaded(4, 7)
     integer, target :: settings(3)
+    integer, allocatable, target :: history(:)
 
     call rows%create(line, shape(saved), meshard_f32, "x,-")
     call rows%fill_normal(3, 100.0_c_double, 10.0_c_double)
@@ -269,6 +296,8 @@ contains
     call state%add_value("run", "settings", meshard_view(settings))
     call state%add_value("run", "odd", meshard_view(settings(::2)), stat)
     call expect_error(meshard_error_invalid_argument, "section with gaps")
+    call state%add_value("run", "history", meshard_view(history), stat)
+    call expect_error(meshard_error_invalid_argument, '"history" is not allocated')
     call state%save(folder, background=.true.)
     call state%wait()
     call state%destroy()
