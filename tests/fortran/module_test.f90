@@ -296,6 +296,8 @@ contains
     call state%add_value("run", "settings", meshard_view(settings))
     call state%add_value("run", "odd", meshard_view(settings(::2)), stat)
     call expect_error(meshard_error_invalid_argument, "section with gaps")
+    allocate(history(2))
+    deallocate(history)
     call state%add_value("run", "history", meshard_view(history), stat)
     call expect_error(meshard_error_invalid_argument, '"history" is not allocated')
     call state%save(folder, background=.true.)
