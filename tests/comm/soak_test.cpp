@@ -6,7 +6,9 @@
 
 #include <fstream>
 
+#include "comm/runtime.hpp"
 #include "comm/trial.hpp"
+#include "core/access.hpp"
 #include "support/ranks.hpp"
 
 namespace meshard::test {
@@ -14,19 +16,20 @@ namespace {
 
 constexpr std::size_t kCallsForPoolsToSettle = 50'000;
 constexpr std::size_t kMostInFlight = 6;
+constexpr std::size_t kMostLatePipes = 3;
 constexpr std::size_t kLongestSoakSlice = 400;
 constexpr std::size_t kBytesOfTheWidest = 16;
 
 struct Footprint {
-  std::int64_t heap = 0;
+  std::int64_t heap = 0;      ///< Without the scratch memory, which has a bound of its own.
   std::int64_t resident = 0;  ///< Without shared memory, whose fixed rings fill up slowly.
 
-  static Footprint now() {
+  static Footprint now(const detail::ScratchPool& scratch) {
     const struct mallinfo2 heap = mallinfo2();
     std::int64_t pages = 0;
     std::int64_t shared_pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages >> shared_pages;
-    return {static_cast<std::int64_t>(heap.uordblks + heap.hblkhd),
+    return {static_cast<std::int64_t>(heap.uordblks + heap.hblkhd - scratch.bytes()),
             (pages - shared_pages) * sysconf(_SC_PAGESIZE)};
   }
 };
@@ -114,12 +117,15 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
   NEEDS_RANKS(size >= 4);
   const char* wanted = std::getenv("TEST_SOAK_CALLS");
   const std::size_t calls = wanted != nullptr ? std::stoull(wanted) : 1000;
-  // Pools, MPI's among them, find their size in the first fifth.
+  const detail::ScratchPool& scratch = detail::Access::state(context).scratch();
+  const std::size_t scratch_of_a_call = scratch.bytes();
+  // Most pools, MPI's among them, find their size in the first fifth.
   std::size_t wrong = run(calls / 5);
-  const Footprint before = Footprint::now();
+  const Footprint before = Footprint::now(scratch);
   wrong += run(calls - (calls / 5));
-  const Footprint after = Footprint::now();
+  const Footprint after = Footprint::now(scratch);
   EXPECT_EQ(wrong, 0U);
+  EXPECT_LE(scratch.bytes(), streams.size() * scratch_of_a_call);
 
   if (calls < kCallsForPoolsToSettle) return;
   std::array growth = {after.heap - before.heap, after.resident - before.resident};
@@ -128,8 +134,12 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
     fmt::print("{}: {} calls; a rank's heap grew by at most {} bytes, and its resident set by {}\n",
                GetParam().name, calls, growth[0], growth[1]);
   }
-  EXPECT_LT(growth[0], 256 << 10);
-  EXPECT_LT(growth[1], 1 << 20);
+  // Between nodes, a rare overlap of messages adds a pipe of four chunks, however late it comes.
+  const ContextOptions& options = GetParam().options;
+  const auto late_pipes = static_cast<std::int64_t>(
+      options.pretend_nodes.empty() ? 0 : kMostLatePipes * 4 * options.chunk_bytes);
+  EXPECT_LT(growth[0], (256 << 10) + late_pipes);
+  EXPECT_LT(growth[1], (1 << 20) + late_pipes);
 }
 
 RUN_IN_ALL_PLACEMENTS(Soak);
