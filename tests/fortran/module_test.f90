@@ -34,6 +34,7 @@ program module_test
   call test_sections()
   call test_arrays_of_the_root()
   call test_tensors()
+  call test_arrays_on_the_device()
   if (device == meshard_host) call test_components()
   call test_checkpoints()
 
@@ -238,6 +239,23 @@ contains
     call expect_error(meshard_error_invalid_argument, "as many dimensions")
     call rows%wrap(line, shape(whole), "-,-", meshard_view(whole(5:1:-1, :)), stat=stat)
     call expect_error(meshard_error_invalid_argument, "must run forwards")
+  end subroutine
+
+  !> A tensor's storage stands in for an array that the user has placed there.
+  subroutine test_arrays_on_the_device()
+    type(meshard_tensor) :: owner, wrapper
+    integer, pointer :: cells(:)
+    integer :: got(2 * n)
+
+    call owner%create(line, [2 * n], meshard_i32, "x")
+    call owner%scatter([(i, -i, i=1, n)], 0)
+    call c_f_pointer(owner%local(), cells, [2])
+    call world%all_reduce_in_place(cells, meshard_max, device)
+    call wrapper%wrap(line, [2 * n], "x", meshard_view(cells), device=device)
+    call wrapper%all_gather(got)
+    call check(all(got == [(n, -1, i=1, n)]), "an array on the device, reduced and wrapped")
+    call wrapper%destroy()
+    call owner%destroy()
   end subroutine
 
   !> A compiler likes to pass these as temporary copies.
