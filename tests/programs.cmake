@@ -42,8 +42,11 @@ endfunction()
 function(meshard_register name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" TIMEOUT 600)
+  # Open MPI 4's launchers race to make and remove a folder that they share.
+  set(own_folder ${PROJECT_BINARY_DIR}/tests/mpi/${name})
+  file(MAKE_DIRECTORY ${own_folder})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600
+    ENVIRONMENT "${test_environment};OMPI_MCA_orte_tmpdir_base=${own_folder};${arg_ENVIRONMENT}")
 endfunction()
 
 # A GoogleTest program that runs as one process. Takes its sources, and after LINK what else it needs.

@@ -19,13 +19,16 @@ Arguments operator+(Arguments first, const Arguments& second) {
 }
 
 Outcome execute(const Arguments& command, const Arguments& settings) {
+  const Scratch scratch;
+  // Open MPI 4's launchers race to make and remove a folder that they share.
+  const std::string own_folder = "OMPI_MCA_orte_tmpdir_base=" + scratch.path().string();
   // A job that hangs fails its own test, with status 124.
-  Arguments words = Arguments{"timeout", "--kill-after=5", "120", "env"} + settings + command;
+  Arguments words =
+      Arguments{"timeout", "--kill-after=5", "120", "env", own_folder} + settings + command;
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
 
-  const Scratch scratch;
   const std::string out = scratch.path() / "out";
   const std::string err = scratch.path() / "err";
   posix_spawn_file_actions_t files;
