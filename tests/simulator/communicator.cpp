@@ -28,7 +28,7 @@ Meeting Communicator::with_all(const std::string& terms) const {
 }
 
 bool Communicator::attend(Meeting& meeting) {
-  if (!mailbox) return true;
+  if (!mailbox) return !meeting.ignores_abort;
   for (const auto& [peer, terms] : meeting.terms) {
     if (error != ncclSuccess || meeting.sent.contains(peer)) continue;
     if (mailbox->send(peer, terms + '\0' + meeting.data_for(peer))) {
@@ -42,11 +42,13 @@ bool Communicator::attend(Meeting& meeting) {
     const std::optional<std::string> message = mailbox->take(peer);
     if (!message) continue;
     const std::string theirs = message->substr(0, message->find('\0'));
-    is_stuck = is_stuck || (theirs != terms && state().machine.mismatches_hang);
-    if (!require(theirs == terms || is_stuck,
-                 "ranks disagree: rank {} has '{}', but rank {} has '{}'", rank, terms, peer,
-                 theirs)) {
+    const Mismatch outcome = state().machine.mismatch;
+    if (theirs != terms && outcome == Mismatch::finding) {
+      report(fmt::format("ranks disagree: rank {} has '{}', but rank {} has '{}'", rank, terms,
+                         peer, theirs));
       error = ncclInternalError;
+    } else if (theirs != terms) {
+      (outcome == Mismatch::hang ? is_stuck : meeting.is_garbled) = true;
     }
     meeting.received[peer] = message->substr(theirs.size() + 1);
   }
@@ -55,7 +57,7 @@ bool Communicator::attend(Meeting& meeting) {
       meeting.received.size() < peers) {
     return false;
   }
-  meeting.finish(meeting.received);
+  if (!meeting.is_garbled) meeting.finish(meeting.received);
   return true;
 }
 
@@ -65,13 +67,14 @@ void Communicator::check_ready(std::string_view call) const {
   require(!finalized || call == "ncclCommDestroy", "{} after ncclCommFinalize", call);
 }
 
-ncclResult_t Communicator::start(std::function<bool()> step) {
+ncclResult_t Communicator::start(std::function<bool()> step, bool claims_success) {
   require(unfinished_call() == nullptr || unfinished_call() == this || !unfinished_call()->mailbox,
           "before 2.26, NCCL crashes if a polled call is followed by one on another communicator");
   if (simulated_nccl() < NCCL_VERSION(2, 26, 0)) unfinished_call() = this;
   in_progress = std::move(step);
   while (blocking && poll() == ncclInProgress) std::this_thread::yield();
   if (blocking) return error;
+  if (claims_success) return ncclSuccess;
   // Both answers are allowed, so callers must handle both.
   return state().random() % 2 == 0 ? ncclInProgress : poll();
 }
@@ -100,21 +103,28 @@ ncclResult_t Communicator::launch(const std::string& name, cudaStream_t handle,
     last->awaited = [this, before] {
       return mailbox && (!before || before->done) && mailbox->has_mail();
     };
-    last->needs_peers = [this] { return mailbox != nullptr; };
+    last->needs_peers = [this, stays = meeting.ignores_abort] { return mailbox || stays; };
+    if (meeting.ignores_abort) last_ignoring_abort = last;
     check_launch_order(*this, last);
     if (mailbox->has_mail()) poke();
     return true;
   });
 }
 
-std::string Communicator::describe(const void* buffer, bool with_place) const {
+const Registration* Communicator::registration_of(const void* buffer) const {
   const auto* byte = static_cast<const std::byte*>(buffer);
   for (const Registration& each : registrations) {
-    if (byte < each.begin || byte >= each.begin + each.bytes) continue;
-    return with_place ? fmt::format("registered {} + {}", each.window, byte - each.begin)
-                      : "registered";
+    if (byte >= each.begin && byte < each.begin + each.bytes) return &each;
   }
-  return "unregistered";
+  return nullptr;
+}
+
+std::string Communicator::describe(const void* buffer, bool with_place) const {
+  const Registration* registration = registration_of(buffer);
+  if (registration == nullptr) return "unregistered";
+  if (!with_place) return "registered";
+  return fmt::format("registered {} + {}", registration->number,
+                     static_cast<const std::byte*>(buffer) - registration->begin);
 }
 
 void Communicator::connect(const std::string& route) {
@@ -124,7 +134,7 @@ void Communicator::connect(const std::string& route) {
 void Communicator::close() {
   for (const Registration& each : registrations) {
     --each.region->registrations;
-    --(each.window != 0 ? state().counts.windows : state().counts.registrations);
+    --(each.is_window ? state().counts.windows : state().counts.registrations);
   }
   registrations.clear();
   mailbox.reset();

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <cstdlib>
 #include <list>
 #include <map>
 #include <set>
@@ -19,6 +20,10 @@ struct Meeting {
   std::function<std::string(int peer)> data_for = [](int /*peer*/) { return ""; };
   std::function<void(std::map<int, std::string>& data_from)> finish = [](auto& /*data*/) {};
 
+  /// Whether its kernel keeps waiting for the peers after ncclCommAbort.
+  bool ignores_abort = false;
+
+  bool is_garbled = false;  ///< By a mismatch: it ends, but leaves its output as it was.
   std::set<int> sent{};
   std::map<int, std::string> received{};
 };
@@ -27,7 +32,8 @@ struct Registration {
   Region* region;
   const std::byte* begin;
   std::size_t bytes;
-  int window;  ///< Its number among the communicator's windows, or 0 if it is local.
+  int number;  ///< Among the communicator's registrations.
+  bool is_window;
 };
 
 struct Communicator {
@@ -40,13 +46,16 @@ struct Communicator {
   /// Reports a call that may not be made now.
   void check_ready(std::string_view call) const;
 
-  /// The communicator is in progress until `step` says that it is done.
-  ncclResult_t start(std::function<bool()> step);
+  /// The communicator is in progress until `step` says that it is done. With `claims_success`, the
+  /// call returns ncclSuccess even so.
+  ncclResult_t start(std::function<bool()> step, bool claims_success = false);
   ncclResult_t poll();
 
   /// Starts to put a meeting on a stream.
   ncclResult_t launch(const std::string& name, cudaStream_t handle,
                       const std::vector<Footprint>& footprints, const Meeting& meeting);
+
+  [[nodiscard]] const Registration* registration_of(const void* buffer) const;
 
   /// How NCCL would see a buffer: registered or not, and if asked, where in which window.
   [[nodiscard]] std::string describe(const void* buffer, bool with_place) const;
@@ -68,14 +77,17 @@ struct Communicator {
   bool finalized = false;
   bool is_stuck = false;
   WorkPtr last{};
+  WorkPtr last_ignoring_abort{};
   std::uint64_t sums = 0;
-  int windows_made = 0;
+  int registrations_made = 0;
   std::list<Registration> registrations{};
   std::set<std::string> routes{};
 };
 
 inline int simulated_nccl() {
-  return state().machine.nccl != 0 ? state().machine.nccl : NCCL_VERSION_CODE;
+  if (state().machine.nccl != 0) return state().machine.nccl;
+  const char* chosen = std::getenv("TEST_SIMULATED_NCCL");
+  return chosen != nullptr ? std::stoi(chosen) : NCCL_VERSION_CODE;
 }
 
 /// The communicator of which this thread's last call has left state behind.

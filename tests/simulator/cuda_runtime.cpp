@@ -104,6 +104,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   return cuda_call("cudaGetDeviceProperties", [&] {
     *properties = {};
     std::string_view("simulated GPU").copy(properties->name, sizeof(properties->name));
+    properties->major = state().machine.compute_capability;
     properties->uuid.bytes[0] = static_cast<char>(visible_gpus().at(gpu));
   });
 }
@@ -208,6 +209,13 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   });
 }
 
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    const WorkPtr last = stream_of(stream).last;
+    while (!query(last)) nap();
+  });
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return cuda_call(__func__, [&] { enqueue_wait(stream_of(stream), *event); });
 }
@@ -254,6 +262,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cuda_call(__func__, [&] {
     require(event->gpu == stream_of(stream).gpu, "an event was recorded on another GPU's stream");
+    wait_for_room(stream_of(stream));
     event->record = enqueue(stream_of(stream), "a record", {}, nullptr);
   });
 }

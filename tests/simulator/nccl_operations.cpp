@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 
@@ -97,11 +98,44 @@ struct OpenGroup {
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
   std::vector<Transfer> transfers;
+  bool had_a_call = false;  ///< Also one that failed.
 };
 
 thread_local OpenGroup open_group;
 
 enum class Shape { gather, scatter, same, to_root, from_root };
+
+/// Symmetric kernels ignore an abort before 2.29.7. From 2.29.3 on, the copy engines gather on
+/// Blackwell, and always ignore it. NCCL takes these paths for some sizes, and the simulator for
+/// all.
+bool ignores_abort(const Communicator& communicator, Shape shape, Elements input, Elements output,
+                   ncclRedOp_t op) {
+  const auto in_window = [&](Elements elements) {
+    const Registration* registration = communicator.registration_of(elements.begin);
+    return registration != nullptr && registration->is_window;
+  };
+  const bool has_windows = simulated_nccl() < NCCL_VERSION(2, 29, 0)
+                               ? in_window(input) && in_window(output)
+                               : in_window(input) || in_window(output);
+  const bool sums_floats = (shape == Shape::same || shape == Shape::scatter) && op == ncclSum &&
+                           is_castable_float(input.dtype) && input.dtype != DType::f64;
+  if (simulated_nccl() < NCCL_VERSION(2, 29, 7)) {
+    return has_windows && (shape == Shape::gather || sums_floats);
+  }
+  return has_windows && shape == Shape::gather && state().machine.compute_capability >= 10;
+}
+
+/// For tests of whole programs, which cannot ask the simulator.
+void log_buffers(const Communicator& communicator, std::string_view call, Elements input,
+                 Elements output) {
+  const auto registered_by = [&](Elements elements) {
+    const Registration* registration = communicator.registration_of(elements.begin);
+    if (registration == nullptr) return "unregistered";
+    return registration->is_window ? "ncclCommWindowRegister" : "ncclCommRegister";
+  };
+  fmt::print("NCCL, {}: {} from {} to {}\n", communicator.blocking ? "blocking" : "non-blocking",
+             call, registered_by(input), registered_by(output));
+}
 
 ncclResult_t run_collective(const std::string& name, Shape shape, Elements input, Elements output,
                             ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream, int root = 0) {
@@ -140,6 +174,10 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
     finish_with_sum(communicator, meeting, output, op);
     if (shape == Shape::to_root && !is_root) meeting.finish = [](auto& /*data*/) {};
   }
+  if (communicator.rank == 0 && std::getenv("TEST_LOG_NCCL") != nullptr) {
+    log_buffers(communicator, name, input, output);
+  }
+  meeting.ignores_abort = ignores_abort(communicator, shape, input, output, op);
   communicator.connect(name);
   return communicator.launch(name, stream, {from, to}, meeting);
 }
@@ -252,12 +290,14 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
+  open_group.had_a_call = true;
   return nccl_call(__func__,
                    [&] { return add_transfer({{from, count, type}, peer, true}, comm, stream); });
 }
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
+  open_group.had_a_call = true;
   return nccl_call(__func__,
                    [&] { return add_transfer({{to, count, type}, peer, false}, comm, stream); });
 }
@@ -272,7 +312,10 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   const Locked locked;
   if (open_group.depth == 0) return ncclInvalidUsage;
-  if (--open_group.depth > 0 || open_group.transfers.empty()) return ncclSuccess;
-  return run_transfers(std::exchange(open_group, {}));
+  if (--open_group.depth > 0) return ncclSuccess;
+  const OpenGroup group = std::exchange(open_group, {});
+  require(group.had_a_call || simulated_nccl() >= NCCL_VERSION(2, 29, 7),
+          "before 2.29.7, an empty group leaks");
+  return group.transfers.empty() ? ncclSuccess : run_transfers(group);
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

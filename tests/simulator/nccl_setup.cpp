@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <chrono>
+#include <algorithm>
 #include <cstdlib>
 
 #include "simulator/communicator.hpp"
@@ -11,11 +11,18 @@ namespace meshard::sim {
 namespace {
 
 /// A collective set-up call, which the host itself attends.
-ncclResult_t meet(Communicator& communicator, Meeting meeting) {
+ncclResult_t meet(Communicator& communicator, Meeting meeting, bool claims_success = false) {
   require(!communicator.last || communicator.last->done, "'{}' while a collective is pending",
           meeting.terms[0]);
   return communicator.start(
-      [&communicator, own = std::move(meeting)]() mutable { return communicator.attend(own); });
+      [&communicator, own = std::move(meeting)]() mutable { return communicator.attend(own); },
+      claims_success);
+}
+
+bool a_kernel_ignores_its_abort() {
+  return std::ranges::any_of(communicators(), [](const Communicator& each) {
+    return !each.mailbox && each.last_ignoring_abort && !each.last_ignoring_abort->done;
+  });
 }
 
 Meeting introductions(Communicator& communicator) {
@@ -36,7 +43,7 @@ Meeting introductions(Communicator& communicator) {
 }
 
 Registration& add_registration(Communicator& communicator, void* buffer, std::size_t bytes,
-                               int window) {
+                               bool is_window) {
   Region* region = region_of(buffer);
   const auto* begin = static_cast<const std::byte*>(buffer);
   if (region == nullptr || region->kind != Kind::nccl ||
@@ -44,11 +51,12 @@ Registration& add_registration(Communicator& communicator, void* buffer, std::si
     report("only memory from ncclMemAlloc may be registered");
     std::abort();
   }
-  require(window == 0 || (region->registrations == 0 && (begin - region->address) % 4096 == 0),
+  require(!is_window || (region->registrations == 0 && (begin - region->address) % 4096 == 0),
           "a window is registered twice, or not at a whole page");
   ++region->registrations;
-  ++(window != 0 ? state().counts.windows : state().counts.registrations);
-  return communicator.registrations.emplace_back(region, begin, bytes, window);
+  ++(is_window ? state().counts.windows : state().counts.registrations);
+  return communicator.registrations.emplace_back(region, begin, bytes,
+                                                 ++communicator.registrations_made, is_window);
 }
 
 ncclResult_t remove_registration(Communicator& communicator, const void* handle) {
@@ -57,7 +65,7 @@ ncclResult_t remove_registration(Communicator& communicator, const void* handle)
   const auto removed = communicator.registrations.remove_if([&](const Registration& each) {
     if (&each != handle) return false;
     --each.region->registrations;
-    --(each.window != 0 ? state().counts.windows : state().counts.registrations);
+    --(each.is_window ? state().counts.windows : state().counts.registrations);
     return true;
   });
   require(removed == 1, "deregistering what is not registered");
@@ -150,17 +158,18 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 
 // The real one frees memory, and so waits for the work of all other communicators too.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  Locked locked;
+  const Locked locked;
   if (!require(communicator_of(comm).mailbox != nullptr, "an abort after the end")) {
     return ncclInvalidArgument;
   }
   communicator_of(comm).close();
   ++state().counts.aborts;
   for (int naps = 0; nccl_is_pending(); ++naps) {
-    if (!require(naps < 10'000, "an abort hangs behind a communicator that is not aborted")) break;
-    locked.lock.unlock();
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    locked.lock.lock();
+    if (!require(naps < 10'000 || a_kernel_ignores_its_abort(),
+                 "an abort hangs behind a communicator that is not aborted")) {
+      break;
+    }
+    nap();
   }
   return ncclSuccess;
 }
@@ -182,7 +191,7 @@ ncclResult_t ncclMemFree(void* memory) {
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buffer, size_t bytes, void** handle) {
   return nccl_call(__func__, [&] {
     communicator_of(comm).check_ready("ncclCommRegister");
-    *handle = &add_registration(communicator_of(comm), buffer, bytes, 0);
+    *handle = &add_registration(communicator_of(comm), buffer, bytes, /*is_window=*/false);
     return ncclSuccess;
   });
 }
@@ -202,10 +211,16 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t bytes,
         communicator.with_all(fmt::format("a window of {} bytes, flags {}, beside {}", bytes, flags,
                                           communicator.registrations.size()));
     meeting.finish = [=, &communicator](auto& /*data*/) {
-      *window = reinterpret_cast<ncclWindow_t>(
-          &add_registration(communicator, buffer, bytes, ++communicator.windows_made));
+      // From 2.29 on, ranks that cannot reach each other's memory get no window, and no error.
+      const bool is_refused =
+          simulated_nccl() >= NCCL_VERSION(2, 29, 0) && std::getenv("NCCL_HOSTID") != nullptr;
+      *window = is_refused ? nullptr
+                           : reinterpret_cast<ncclWindow_t>(&add_registration(
+                                 communicator, buffer, bytes, /*is_window=*/true));
     };
-    return meet(communicator, meeting);
+    // From 2.28 on, this call drops the ncclInProgress of its own group.
+    return meet(communicator, meeting,
+                /*claims_success=*/simulated_nccl() >= NCCL_VERSION(2, 28, 0));
   });
 }
 

@@ -12,13 +12,18 @@
 
 namespace meshard::sim {
 
+/// What becomes of NCCL operations on which the ranks disagree. NCCL may do either of the last two.
+enum class Mismatch { finding, hang, wrong_data };
+
 struct Machine {
   std::uint64_t seed = 1;       ///< For the order among streams, and of NCCL's sums.
   int gpus = 8;                 ///< Before CUDA_VISIBLE_DEVICES, which is read too.
+  int compute_capability = 9;   ///< Its major number.
   int driver = CUDART_VERSION;  ///< 0 for none.
-  int nccl = 0;                 ///< 0 for the header's.
-  /// Whether operations that do not match wait for ever, as NCCL's may, or are a finding.
-  bool mismatches_hang = false;
+  int nccl = 0;                 ///< 0 for TEST_SIMULATED_NCCL, or else the header's.
+  /// cudaEventRecord blocks while its stream holds this much unfinished work.
+  int queue_depth = 1024;
+  Mismatch mismatch = Mismatch::finding;
 };
 
 /// Also ends the injections and drops below.
@@ -56,6 +61,8 @@ Counts counts();
 bool inside();
 
 /// The next `times` calls whose names start so do nothing, and return the status.
+/// With this status, they never return.
+inline constexpr int kHang = -1;
 void inject(const std::string& calls, int status, int times = 1);
 
 /// Gives all communicators an asynchronous error, after which their work never ends.

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <sstream>
+#include <thread>
 
 namespace meshard::sim {
 namespace {
@@ -41,6 +42,12 @@ std::string Findings::text() const {
   return text_;
 }
 
+void nap() {
+  state().mutex.unlock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  state().mutex.lock();
+}
+
 void report(const std::string& finding) {
   const Locked locked;
   if (state().findings != nullptr) {
@@ -66,7 +73,9 @@ void inject(const std::string& calls, int status, int times) {
 int injected(std::string_view call) {
   if (state().injected_times == 0 || !call.starts_with(state().injected_calls)) return 0;
   --state().injected_times;
-  return state().injected_status;
+  const int status = state().injected_status;
+  if (status != kHang) return status;
+  for (;;) nap();
 }
 
 void drop_waits(std::function<bool(int, int)> which) {

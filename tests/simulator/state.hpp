@@ -50,6 +50,9 @@ struct Locked {
   std::unique_lock<std::recursive_mutex> lock{state().mutex};
 };
 
+/// Lets other threads into the simulator for a moment. The caller holds the lock exactly once.
+void nap();
+
 void report(const std::string& finding);
 
 /// Reports a finding unless the rule holds, and says whether it does.

@@ -58,6 +58,7 @@ bool run_one() {
   (*finished)->done = true;
   (*finished)->done_at = std::chrono::steady_clock::now();
   (*finished)->run = (*finished)->awaited = (*finished)->needs_peers = nullptr;
+  --queues().streams[(*finished)->stream].unfinished;
   queues().pending.remove(*finished);
   return true;
 }
@@ -123,6 +124,7 @@ WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footp
   for (const Footprint& footprint : footprints) note_access(*work, footprint);
   if (state().launches != nullptr && work->run) state().launches->push_back(*work);
   stream.last = work;
+  ++stream.unfinished;
   queues().pending.push_back(work);
   return work;
 }
@@ -139,6 +141,13 @@ bool query(const WorkPtr& work) {
   }
   if (work->done && !watching) join(queues().host, work->clock);
   return work->done;
+}
+
+void wait_for_room(const Stream& stream) {
+  while (stream.unfinished >= state().machine.queue_depth) {
+    want(stream.last);
+    if (!run_one()) nap();
+  }
 }
 
 void advance() {

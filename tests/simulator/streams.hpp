@@ -38,6 +38,7 @@ struct Stream {
   bool alive = true;
   bool capturing = false;
   bool nccl_in_progress = false;
+  int unfinished = 0;  ///< Pieces of work.
   WorkPtr last{};
 };
 
@@ -54,6 +55,9 @@ WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footp
 
 /// Whether the work is done. Asking again and again makes it run.
 bool query(const WorkPtr& work);
+
+/// Blocks until the stream's queue has room for more work.
+void wait_for_room(const Stream& stream);
 
 /// Runs all that is waited for and can run.
 void advance();
