@@ -195,7 +195,9 @@ set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-nccl
     comm/nccl/arenas.cpp
+    comm/nccl/comparisons.cpp
     comm/nccl/fleet.cpp
+    comm/nccl/fleet_watchdog.cpp
     comm/nccl/interop.cpp
     comm/nccl/launches.cpp
     comm/nccl/moves.cpp
@@ -203,6 +205,8 @@ if(MESHARD_WITH_CUDA)
     comm/nccl/nccl_backend.cpp
     comm/nccl/nccl_transport.cpp
     comm/nccl/ordered.cpp
+    comm/nccl/registration.cpp
+    comm/watch/hang_monitor.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
   set(gpu_parts ${gpu_kernels} meshard-nccl)

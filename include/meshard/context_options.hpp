@@ -44,9 +44,9 @@ struct ContextOptions {
   /// MESHARD_LOG: off, error, warn, info or debug. Lines go to stderr.
   LogLevel log = LogLevel::error;
 
-  /// MESHARD_CHECK: on or off; the same on all ranks. Whether ranks compare each call on GPUs
-  /// before they launch it, for which they wait for each other. Calls on the host are always
-  /// compared.
+  /// MESHARD_CHECK: on or off; the same on all ranks. Calls are always compared. With this,
+  /// ranks wait for each other to compare a GPU call before they launch it, so that the call itself
+  /// throws, and not a later wait.
   bool check = false;
 
   /// MESHARD_FLIGHT_RECORD. A folder, into which each rank writes its last operations when
@@ -82,6 +82,11 @@ struct ContextOptions {
   /// MESHARD_PRETEND_NODES, such as "0,0,1"; the same on all ranks. Splits a machine for tests:
   /// rank r has label r of this list, which repeats, and only equal labels share a node.
   std::vector<int> pretend_nodes{};
+
+  /// MESHARD_GPU_WINDOWS: auto, on or off; the same on all ranks. Whether symmetric buffers become
+  /// NCCL's windows, on which it has faster kernels. By default they do in groups on one node, if
+  /// NCCL can abort all its work on them: from NCCL 2.29.7 on, and on GPUs before Blackwell.
+  std::optional<bool> gpu_windows{};
 };
 
 }  // namespace meshard

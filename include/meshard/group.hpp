@@ -70,8 +70,8 @@ struct AllocateOptions {
 /// A call that is refused has done nothing; ranks that wait for it give up unless this rank makes
 /// another call on the group within two seconds. After a mismatch, a timeout or dropped work, the
 /// ranks are out of step, and each collective on the group throws that first error again.
-/// A rank that only sends may hear of a mismatch at a later call, or when the context ends. Calls
-/// on GPUs are compared only then, at a timeout, or with MESHARD_CHECK.
+/// A rank that only sends may hear of a mismatch at a later call, or when the context ends. On
+/// GPUs, a mismatch is thrown at the latest by the next wait for the call, and before any save.
 class MESHARD_API Group {
  public:
   Group() = default;

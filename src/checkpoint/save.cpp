@@ -50,6 +50,9 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
   const Log& log = ranks.runtime().log();
   std::shared_ptr<Draft> draft;
   try {
+    // The state may stem from GPU calls on which the ranks disagree, also if it lies on the host.
+    // The group then fails, and the next line throws.
+    if (GpuBackend* gpu = ranks.runtime().gpu()) gpu->drain();
     check_request(contents, path, options);
     const std::vector sections = all_sections(contents);
     const Inventory inventory(contents, Inventory::Purpose::save);

@@ -71,6 +71,24 @@ std::uint64_t Call::hash(std::uint64_t before) const {
   return mix(signature.hash(before), static_cast<std::uint64_t>(order));
 }
 
+std::uint64_t Call::balance(int self, int size) const {
+  const auto transfer = [](int sender, int receiver, std::size_t count, DType dtype) {
+    return mix(mix(mix(mix(mix(0, sender), receiver), count), static_cast<int>(dtype)), 0);
+  };
+  std::uint64_t sum = 0;
+  if (to != kNobody) sum += transfer(self, to, input.count(), input.dtype());
+  if (from != kNobody) sum -= transfer(from, self, output.count(), output.dtype());
+  // The host compares these counts as they travel.
+  if (collective != Collective::all_to_all_v || input.device() == Device::host) return sum;
+  const Slices sent = input_slices(size);
+  const Slices received = output_slices(size);
+  for (int peer = 0; peer < size; ++peer) {
+    sum +=
+        transfer(self, peer, sent.count(peer), {}) - transfer(peer, self, received.count(peer), {});
+  }
+  return sum;
+}
+
 std::string_view file_of(const Caller& caller) {
   const std::string_view path = caller.file_name();
   return path.substr(path.rfind('/') + 1);

@@ -148,6 +148,10 @@ struct Call {
 
   /// Folds what the ranks must agree on into the hash of the calls before.
   [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
+
+  /// Hashes of what member `self` sends to single peers, less those of what it receives from them.
+  /// Over all members and their calls, these add up to 0 if each send has its matching receive.
+  [[nodiscard]] std::uint64_t balance(int self, int size) const;
 };
 
 using meshard::name_of;

@@ -23,8 +23,14 @@ std::string describe_side(const Disagreement::Side& side, const Disagreement::Na
   return fmt::format("{} ({}{})", text, file.empty() ? "line " : file + ":", signature.line);
 }
 
-std::string_view hint_for(const Signature& first, const Signature& second) {
-  if (first.matches(second)) return "; they ask for different orders of summation";
+std::string_view hint_for(const Disagreement::Side& one, const Disagreement::Side& other) {
+  const Signature& first = one.signature;
+  const Signature& second = other.signature;
+  if (first.matches(second)) {
+    return one.slices != other.slices
+               ? "; they do not all pass the same slice of a symmetric buffer"
+               : "; they ask for different orders of summation";
+  }
   if (first.subject == second.subject || first.collective != second.collective) return "";
   if (has_listed_counts(first)) return "; their lists of counts differ";
   return "; they are at different places in a model, or divide or clip differently; they must run "
@@ -33,10 +39,9 @@ std::string_view hint_for(const Signature& first, const Signature& second) {
 
 std::string describe_sides(std::uint64_t number, const Disagreement::Side& first,
                            const Disagreement::Side& second, const Disagreement::Names& named) {
-  return fmt::format("the ranks disagree{}: {}, but {}{}",
-                     number != 0 ? fmt::format(" on call {}", number) : "",
-                     describe_side(first, named), describe_side(second, named),
-                     hint_for(first.signature, second.signature));
+  return fmt::format(
+      "the ranks disagree{}: {}, but {}{}", number != 0 ? fmt::format(" on call {}", number) : "",
+      describe_side(first, named), describe_side(second, named), hint_for(first, second));
 }
 
 }  // namespace
@@ -56,9 +61,10 @@ void report_mismatch(std::uint64_t number, int first_rank, const Signature& firs
   throw Disagreement(number, {first_rank, first}, {second_rank, second});
 }
 
-void report_unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected) {
-  fail(ErrorCode::mismatch, "the ranks disagree: rank {} sends {} to rank {}, which expects {}",
-       sender, counted(sent, "element"), receiver, expected);
+Error unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected) {
+  return {ErrorCode::mismatch,
+          fmt::format("the ranks disagree: rank {} sends {} to rank {}, which expects {}", sender,
+                      counted(sent, "element"), receiver, expected)};
 }
 
 }  // namespace meshard::detail

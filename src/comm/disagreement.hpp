@@ -20,6 +20,7 @@ class Disagreement : public Error {
   struct Side {
     int rank = 0;
     Signature signature;
+    std::uint64_t slices = 0;  ///< On GPUs: a hash of where its views lie in symmetric buffers.
   };
 
   /// Gives the name with that key, or nothing.
@@ -39,8 +40,7 @@ class Disagreement : public Error {
 [[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
                                   int second_rank, const Signature& second);
 
-/// The same for an all_to_all_v, whose counts must agree in pairs.
-[[noreturn]] void report_unequal_counts(int sender, std::size_t sent, int receiver,
-                                        std::size_t expected);
+/// The error for an all_to_all_v, whose counts must agree in pairs.
+Error unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected);
 
 }  // namespace meshard::detail

@@ -25,7 +25,10 @@ class GpuBackend {
   /// Collective over the members.
   virtual std::unique_ptr<Transport> connect(const Members& members, SetupChannel& setup) = 0;
 
-  /// Waits until all collectives have finished or failed.
+  /// Whether such a group registers its symmetric buffers as NCCL's windows, or only locally.
+  [[nodiscard]] virtual bool uses_windows(const Members& members) const = 0;
+
+  /// Waits until all calls have finished and are known to match the other ranks', or have failed.
   virtual void drain() noexcept = 0;
 
   /// The error that has failed the GPU, and all groups with it.

@@ -72,8 +72,7 @@ void GroupState::compare_calls() {
     failed_comparison_ = watch.with_record(
         prefixed(members_.describe(), watch.with_sources(error, /*may_call_mpi=*/true)));
   }
-  const auto histories =
-      setup_.gather(kEndingTheContext, mix(gpu_history_, lane(Device::host).made));
+  const auto histories = setup_.gather(kEndingTheContext, lane(Device::host).made);
   const auto balances = setup_.gather(kEndingTheContext, balance_);
   const auto other = std::adjacent_find(histories.begin(), histories.end(), std::not_equal_to());
   std::string fault;
@@ -87,26 +86,8 @@ void GroupState::compare_calls() {
   failed_comparison_ = watch.with_record(
       {ErrorCode::mismatch,
        fmt::format("{} in {}, so its results cannot be trusted; MESHARD_FLIGHT_RECORD keeps each "
-                   "rank's calls{}",
-                   fault, members_.describe(),
-                   runtime_.gpu() != nullptr ? ", and MESHARD_CHECK=1 finds the first" : "")});
-}
-
-void GroupState::balance(const Call& call) {
-  const auto hash = [&](int from, int to, std::size_t count, DType dtype) {
-    return mix(mix(mix(mix(from, to), count), static_cast<int>(dtype)), 0);
-  };
-  const int self = members_.self;
-  if (call.to != kNobody) balance_ += hash(self, call.to, call.input.count(), call.input.dtype());
-  if (call.from != kNobody)
-    balance_ -= hash(call.from, self, call.output.count(), call.output.dtype());
-  // The host compares these as they travel.
-  if (call.collective != Collective::all_to_all_v || call.input.device() == Device::host) return;
-  const Slices sent = call.input_slices(members_.size());
-  const Slices received = call.output_slices(members_.size());
-  for (int peer = 0; peer < members_.size(); ++peer) {
-    balance_ += hash(self, peer, sent.count(peer), {}) - hash(peer, self, received.count(peer), {});
-  }
+                   "rank's calls",
+                   fault, members_.describe())});
 }
 
 void GroupState::check_places(const Call& call, const DeviceStream& stream) const {
@@ -185,7 +166,9 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
   const Device device = call.input.device();
   call.sign(members_.size());
   call.signature.file = hash_of_file(call.caller);
-  if (call.collective >= Collective::all_to_all_v) balance(call);
+  if (call.collective >= Collective::all_to_all_v) {
+    balance_ += call.balance(members_.self, members_.size());
+  }
   if (!is_pairwise(call.collective)) call.number = ++lane(device).made;
   call.record = &runtime_.watch().recorder().add(scope_, call);
   scope_.tally.count_call(call.record->operation.bytes);
@@ -201,7 +184,6 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
 
 void GroupState::launch_on_gpu(const Call& call, DeviceStream& stream) {
   Watch& watch = runtime_.watch();
-  if (call.number != 0) gpu_history_ = call.hash(gpu_history_);
   try {
     if (runtime_.settings().check) compare_before_launch(call, members_, setup_);
   } catch (const Error& error) {

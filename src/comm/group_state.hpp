@@ -42,8 +42,8 @@ class GroupState {
   SetupChannel& setup();
   Transport& transport(Device device);
 
-  /// Collective, at the context's end. NCCL compares nothing, and on the host a rank that only
-  /// sends compares late. If the members made different calls, the group has now failed.
+  /// Collective, at the context's end. Finds what no call has seen: a rank that only sends
+  /// compares late, and a message may have had no receiver. The group has then failed.
   void compare_calls();
 
   /// The front door: every collective is checked, numbered and recorded here, then launched.
@@ -80,7 +80,6 @@ class GroupState {
   [[noreturn]] void refuse_call(Call& call, const Error& error);
   void launch_on_gpu(const Call& call, DeviceStream& stream);
   std::uint16_t hash_of_file(const Caller& caller);
-  void balance(const Call& call);
   void log(const Call& call, const DeviceStream& stream) const;
   void check_places(const Call& call, const DeviceStream& stream) const;
 
@@ -91,9 +90,7 @@ class GroupState {
   std::array<Calls, 2> lanes_;
   std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
   StartsPool enqueued_starts_;
-  std::uint64_t gpu_history_ = 0;  ///< A hash of all collectives on the GPU.
-  /// Hashes of what was sent to single ranks, less those of what was received: 0 over the group.
-  std::uint64_t balance_ = 0;
+  std::uint64_t balance_ = 0;  ///< The sum of Call::balance over this rank's calls.
   std::optional<Error> failed_comparison_;
   std::pair<const char*, std::uint16_t> last_file_{};  ///< With its hash.
   std::shared_ptr<Errand> errand_;

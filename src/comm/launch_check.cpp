@@ -39,8 +39,8 @@ void compare_counts(const Call& call, const Members& members, SetupChannel& setu
     for (int peer = 0; peer < size; ++peer) {
       const std::size_t expected = call.output_slices(size).count(peer);
       if (counts[peer] == expected) continue;
-      report_unequal_counts(members.ranks[peer], counts[peer], members.ranks[members.self],
-                            expected);
+      throw unequal_counts(members.ranks[peer], counts[peer], members.ranks[members.self],
+                           expected);
     }
   });
 }

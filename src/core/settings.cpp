@@ -25,6 +25,7 @@ constexpr std::size_t kMaxTraceEvents = 5'000'000;
 constexpr std::array<std::string_view, 3> kProgressModes = {"auto", "thread", "caller"};
 constexpr std::array<std::string_view, 5> kLogLevels = {"off", "error", "warn", "info", "debug"};
 constexpr std::array<std::string_view, 4> kSwitchPositions = {"off", "on", "0", "1"};
+constexpr std::array<std::string_view, 5> kSwitchPositionsOrAuto = {"off", "on", "0", "1", "auto"};
 
 class Variable {
  public:
@@ -44,6 +45,10 @@ class Variable {
   void read(std::optional<int>& field) const { field = parse<int>(value_, "the number of a GPU"); }
   void read(std::string& field) const { field = value_; }
   void read(bool& field) const { field = choice(kSwitchPositions) % 2 == 1; }
+  void read(std::optional<bool>& field) const {
+    const int position = choice(kSwitchPositionsOrAuto);
+    field = value_ == "auto" ? std::nullopt : std::optional(position % 2 == 1);
+  }
   void read(ProgressMode& field) const {
     field = static_cast<ProgressMode>(choice(kProgressModes));
   }
@@ -86,6 +91,7 @@ std::string as_text(std::size_t value) {
 std::string as_text(std::optional<int> value) { return value ? std::to_string(*value) : ""; }
 std::string as_text(const std::string& value) { return value; }
 std::string as_text(bool value) { return value ? "on" : "off"; }
+std::string as_text(std::optional<bool> value) { return value ? as_text(*value) : "auto"; }
 std::string as_text(ProgressMode value) { return std::string(kProgressModes.at(int(value))); }
 std::string as_text(LogLevel value) { return std::string(kLogLevels.at(int(value))); }
 std::string as_text(const std::vector<int>& value) { return join(value, ","); }
@@ -106,6 +112,7 @@ void for_each_setting(Options& options, const Visit& visit) {
   visit("MESHARD_GPU", options.gpu);
   visit("MESHARD_GPU_STAGING_BYTES", options.gpu_staging_bytes);
   visit("MESHARD_GPU_TIMING", options.gpu_timing);
+  visit("MESHARD_GPU_WINDOWS", options.gpu_windows);
   visit("MESHARD_PRETEND_NODES", options.pretend_nodes);
 }
 
@@ -200,10 +207,10 @@ std::vector<SettingValue> list_settings(const ContextOptions& settings) {
 std::string describe_shared_settings(const ContextOptions& settings) {
   return fmt::format(
       "device {}\nMESHARD_CHUNK_BYTES={}\nMESHARD_GPU_STAGING_BYTES={}\nMESHARD_PRETEND_NODES={}\n"
-      "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_TRACE {}",
+      "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_GPU_WINDOWS={}\nMESHARD_TRACE {}",
       name_of(settings.device), settings.chunk_bytes, settings.gpu_staging_bytes,
       as_text(settings.pretend_nodes), as_text(settings.check), as_text(settings.gpu_timing),
-      settings.trace.empty() ? "not set" : "set");
+      as_text(settings.gpu_windows), settings.trace.empty() ? "not set" : "set");
 }
 
 }  // namespace meshard::detail

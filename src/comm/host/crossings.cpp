@@ -101,8 +101,8 @@ void Crossings::finish(const Plan& plan, Batch batch, const Conveyor::Tray& tray
     std::uint64_t announced = plan.received.count(from);
     std::memcpy(&announced, tray.incoming + row, label);
     if (announced != plan.received.count(from)) {
-      report_unequal_counts(members_.ranks[from], announced, members_.ranks[members_.self],
-                            plan.received.count(from));
+      throw unequal_counts(members_.ranks[from], announced, members_.ranks[members_.self],
+                           plan.received.count(from));
     }
     const View target = plan.received.of(plan.call.output, from, batch.offset, plan.piece);
     kernels::host::cast({tray.incoming + row + label, target.count(), plan.dtype}, target,

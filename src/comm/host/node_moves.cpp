@@ -234,8 +234,8 @@ void NodeCollectives::check_counts(const Deal& plan) const {
     std::memcpy(&announced, wire_.inbox(Pattern::scatter, peer), sizeof(announced));
     const std::size_t expected = plan.received.count(members_.neighbours()[peer]);
     if (announced == expected) continue;
-    report_unequal_counts(members_.rank_of_neighbour(peer), announced,
-                          members_.rank_of_neighbour(self_), expected);
+    throw unequal_counts(members_.rank_of_neighbour(peer), announced,
+                         members_.rank_of_neighbour(self_), expected);
   }
 }
 

@@ -20,7 +20,9 @@ enum Tag : int {
   outward_tag,
   pipe_tag,
   to_receiver_tag,
-  to_sender_tag
+  to_sender_tag,
+  signature_tag,
+  transfer_tag
 };
 
 }  // namespace meshard::detail

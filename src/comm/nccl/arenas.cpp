@@ -6,21 +6,10 @@
 
 #include "core/arithmetic.hpp"
 
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
-// So that a program that was built with these still starts with an older library.
-#pragma weak ncclCommWindowRegister
-#pragma weak ncclCommWindowDeregister
-#endif
-
 namespace meshard::detail {
 namespace {
 
 constexpr std::string_view kAllocatingOnGpus = "allocate on GPUs";
-
-// Windows come in whole pages.
-std::size_t whole_pages(std::size_t bytes) {
-  return round_up(std::max<std::size_t>(bytes, 1), kPage);
-}
 
 constexpr MemorySource kNcclMemory = {
     .take = [](std::size_t bytes) -> void* {
@@ -46,9 +35,23 @@ std::shared_ptr<Allocation> Arenas::allocate(std::size_t count, DType dtype, boo
 
   const std::shared_ptr<Allocation> lease(
       memory.get(), [memory](Allocation* /*same*/) mutable { memory.reset(); });
-  Registered& arena = registered_.emplace_back(memory, lease);
-  fleet_.issue(*communicator_, "registering a buffer", [&] { return start_registering(arena); });
+  Registered& arena = registered_.emplace_back(memory, lease, ++registrations_);
+  fleet_.issue(*communicator_, "registering a buffer", [&] {
+    return register_buffer(communicator_->handle, kind_, memory->view(),
+                           &communicator_->new_registration);
+  });
+  arena.handle = communicator_->new_registration;
   return lease;
+}
+
+std::uint64_t Arenas::place_of(ConstView view) const {
+  for (const Registered& arena : registered_) {
+    const View whole = arena.memory->view();
+    if (!overlap(whole, view)) continue;
+    return mix(mix(0, arena.number),
+               static_cast<const std::byte*>(view.data()) - static_cast<std::byte*>(whole.data()));
+  }
+  return 0;
 }
 
 // Only those that all ranks have let go of, so that NCCL lays the next out alike on all.
@@ -69,29 +72,9 @@ void Arenas::drop_unused() {
   }
 }
 
-ncclResult_t Arenas::start_registering(Registered& arena) const {
-  const View view = arena.memory->view();
-  const std::size_t bytes = whole_pages(view.bytes());
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
-  if (nccl_version() >= NCCL_VERSION(2, 27, 0)) {
-    return ncclCommWindowRegister(communicator_->handle, view.data(), bytes, &arena.window,
-                                  NCCL_WIN_COLL_SYMMETRIC);
-  }
-#endif
-  return ncclCommRegister(communicator_->handle, view.data(), bytes, &arena.handle);
-}
-
 void Arenas::deregister(const Registered& arena) {
-  fleet_.issue(*communicator_, "deregistering a buffer", [&] {
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
-    if (arena.window != nullptr) {
-      return ncclCommWindowDeregister(communicator_->handle, arena.window);
-    }
-#endif
-    // NCCL gives no handle where it has not registered.
-    return arena.handle == nullptr ? ncclSuccess
-                                   : ncclCommDeregister(communicator_->handle, arena.handle);
-  });
+  fleet_.issue(*communicator_, "deregistering a buffer",
+               [&] { return deregister_buffer(communicator_->handle, kind_, arena.handle); });
 }
 
 void Arenas::deregister_all() {

@@ -5,19 +5,25 @@
 
 #include "comm/mpi/setup_channel.hpp"
 #include "comm/nccl/fleet.hpp"
+#include "comm/nccl/registration.hpp"
 
 namespace meshard::detail {
 
 /// A group's GPU buffers, from ncclMemAlloc. The symmetric ones are registered with its
-/// communicator: as windows where NCCL has them, and locally before that.
+/// communicator.
 class Arenas {
  public:
   /// A group of one has no communicator, and registers nothing.
-  Arenas(CudaDevice& device, Fleet& fleet, Communicator* communicator, SetupChannel& setup)
-      : device_(device), fleet_(fleet), communicator_(communicator), setup_(setup) {}
+  Arenas(CudaDevice& device, Fleet& fleet, Communicator* communicator, SetupChannel& setup,
+         Registration kind)
+      : device_(device), fleet_(fleet), communicator_(communicator), setup_(setup), kind_(kind) {}
 
   /// Collective. Symmetric buffers have one count on all ranks.
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric);
+
+  /// A hash of the symmetric buffer in which the view starts, and of the offset there. It is equal
+  /// on ranks that pass the same slice, and 0 for other memory.
+  [[nodiscard]] std::uint64_t place_of(ConstView view) const;
 
   /// Before the communicator ends in good order.
   void deregister_all();
@@ -26,22 +32,20 @@ class Arenas {
   struct Registered {
     std::shared_ptr<Allocation> memory;
     std::weak_ptr<Allocation> lease;
-    /// NCCL may write these after its call has returned.
+    std::uint64_t number = 0;  ///< The same on all ranks.
     void* handle = nullptr;
-#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
-    ncclWindow_t window = nullptr;
-#endif
   };
 
   void drop_unused();
-  ncclResult_t start_registering(Registered& arena) const;
   void deregister(const Registered& arena);
 
   CudaDevice& device_;
   Fleet& fleet_;
   Communicator* communicator_;
   SetupChannel& setup_;
+  Registration kind_;
   std::list<Registered> registered_;
+  std::uint64_t registrations_ = 0;
 };
 
 }  // namespace meshard::detail

@@ -4,11 +4,14 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
 #include "comm/nccl/api.hpp"
+#include "comm/nccl/comparisons.hpp"
 #include "comm/nccl/launches.hpp"
+#include "comm/watch/hang_monitor.hpp"
 #include "core/log.hpp"
 #include "device/cuda/cuda_device.hpp"
 
@@ -17,17 +20,27 @@ namespace meshard::detail {
 struct Communicator {
   ncclComm_t handle = nullptr;
   std::string label;  ///< Starts its errors.
+  /// Where NCCL puts the handle of a buffer that it is registering. It lies here because NCCL's
+  /// thread may still write it after the call has failed, and its caller is gone.
+  void* new_registration = nullptr;
 };
 
 /// All NCCL communicators of a context. They are non-blocking, and they fail together: one that is
 /// stuck holds back the others' work, so all are aborted at once.
 ///
 /// Every NCCL call is made under one lock, since an abort needs all threads outside NCCL.
+/// fleet.cpp has the normal course, and fleet_watchdog.cpp the handling of failures.
 class Fleet final : public RemoteWork {
  public:
-  /// A watchdog thread keeps the deadlines while the application waits in CUDA, not in meshard.
-  Fleet(CudaDevice& device, Watch& watch, const Log& log, const Launches::Options& options,
-        bool watchdog);
+  struct Options {
+    int rank = 0;
+    Launches::Options launches;
+    /// A thread keeps the deadlines while the application waits in CUDA, not in meshard.
+    bool watchdog = true;
+    bool mpi_from_any_thread = false;
+  };
+
+  Fleet(CudaDevice& device, Watch& watch, const Log& log, const Options& options);
   Fleet(const Fleet&) = delete;
   Fleet& operator=(const Fleet&) = delete;
   ~Fleet();
@@ -41,8 +54,10 @@ class Fleet final : public RemoteWork {
     try {
       std::unique_lock lock(mutex_);
       const OnGpu current = device_.use();
-      const ncclResult_t status = calls();
-      if (settled(communicator, what, status)) return;
+      check_accepted(communicator, what, calls());
+      // ncclSuccess from the call proves nothing: ncclCommWindowRegister returns it while the
+      // registration is still in progress.
+      if (is_ready(communicator, what)) return;
       lock.unlock();
       await(communicator, what);
     } catch (...) {
@@ -51,13 +66,15 @@ class Fleet final : public RemoteWork {
   }
 
   /// Cancels all, and throws the first cause.
-  [[noreturn]] void fail_with(const Error& cause);
+  [[noreturn]] void fail_with(const Error& error);
 
-  /// Before and after a call's work is put on the stream. It then has a deadline.
-  void begin(const Call& call, cudaStream_t stream);
-  void track(const Members& members, const Call& call, cudaStream_t stream);
+  /// Before and after a call's work is put on the stream, for one call at a time. The first starts
+  /// to compare it with the other ranks' calls, and the second gives it a deadline.
+  void begin(const ComparedGroup& group, const Call& call, std::uint64_t slices,
+             cudaStream_t stream);
+  void track(cudaStream_t stream);
 
-  bool poll() noexcept override;
+  Status poll(const AwaitedWork& awaited) noexcept override;
   void cancel(const Error& cause) noexcept override;
   Error explain(const Error& cause) noexcept override;
 
@@ -65,25 +82,51 @@ class Fleet final : public RemoteWork {
   void close(bool together) noexcept;
 
  private:
-  static bool settled(const Communicator& communicator, std::string_view what, ncclResult_t status);
+  static ncclResult_t state_of(const Communicator& communicator);
+  static void check_accepted(const Communicator& communicator, std::string_view what,
+                             ncclResult_t status);
+  static bool is_ready(const Communicator& communicator, std::string_view what);
   void await(Communicator& communicator, std::string_view what);
+  void destroy_communicators();
+
+  Status poll_locked(const AwaitedWork& awaited, bool may_call_mpi) noexcept;
   void check_errors() const;
+  Error mismatch_behind(const Error& error) noexcept;
   void abort_all() noexcept;
   void await_aborts() const noexcept;
-  void keep_watch();
+  void run_watchdog();
+  void stop_watchdog() noexcept;
+  void start_monitor();
+  [[noreturn]] void end_process(const std::string& complaint) noexcept;
 
   CudaDevice& device_;
   Watch& watch_;
   const Log& log_;
+  Options options_;
+
   std::mutex mutex_;
   std::deque<Communicator> communicators_;
+  Comparisons comparisons_{Launches::kCapacity};
   Launches launches_;
+  Launches::Launch* launching_ = nullptr;  ///< Between `begin` and `track`.
+  std::condition_variable wake_watchdog_;
+  bool watchdog_must_stop_ = false;
+
+  // The monitor reads these without the lock.
   /// Shared with the threads that abort, which may never end. Sequentially consistent, so that
   /// the memory that is freed once it is 0 is freed after them.
   std::shared_ptr<std::atomic<int>> aborting_ = std::make_shared<std::atomic<int>>(0);
-  std::condition_variable closing_;
-  bool closed_ = false;
+  std::atomic<bool> abort_has_deadline_ = false;
+  std::atomic<bool> watchdog_found_failure_ = false;
+  std::atomic<std::uint64_t> watchdog_rounds_ = 0;  ///< 0 while there is no watchdog.
+  std::atomic<bool> closed_ = false;
+
+  /// The monitor holds this while it ends the process, so that the context cannot end MPI under it.
+  std::mutex exit_mutex_;
+  bool monitor_may_call_mpi_;
+
   std::thread watchdog_;
+  std::optional<HangMonitor> monitor_;
 };
 
 }  // namespace meshard::detail

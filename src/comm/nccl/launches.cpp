@@ -1,13 +1,18 @@
 #include "comm/nccl/launches.hpp"
 
+#include <algorithm>
+
 namespace meshard::detail {
 namespace {
 
-// About the launches that CUDA queues before it blocks, so that the list need not grow in a step.
-constexpr std::size_t kSpareLaunches = 1024;
-
 // CUDA's times are floats, which blur below a microsecond beyond this.
 constexpr Seconds kOldestAnchor{4.0};
+
+bool receives_data(const Call& call, int self) {
+  const bool is_the_source = call.root == self && (call.collective == Collective::broadcast ||
+                                                   call.collective == Collective::scatter);
+  return call.output.count() > 0 && !is_the_source;
+}
 
 }  // namespace
 
@@ -15,46 +20,65 @@ Launches::Launch::Launch(bool timed)
     : begun(timed ? std::make_unique<Marker>(timed) : nullptr),
       done(std::make_unique<Marker>(timed)) {}
 
-Launches::Launches(Watch& watch, const Options& options)
+Launches::Launches(Watch& watch, const Comparisons& comparisons, const Options& options)
     : watch_(watch),
+      comparisons_(comparisons),
       options_(options),
       deadline_(options.timeout),
       anchor_(std::make_unique<Marker>(options.timed)) {
-  while (spare_.size() < kSpareLaunches) spare_.emplace_back(options_.timed);
-  watch.recorder().reserve(kSpareLaunches);
+  while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed);
+  watch.recorder().reserve(kCapacity);
 }
 
-void Launches::begin(const Call& call, cudaStream_t stream) {
+Launches::Launch& Launches::prepare(const Members& members, const Call& call, cudaStream_t stream) {
   if (spare_.empty()) retire();
   if (spare_.empty()) spare_.emplace_back(options_.timed);
   Launch& launch = spare_.front();
-  // NCCL may already wait for peers while it enqueues.
-  Recorder::start(*call.record);
-  launch.enqueued = Clock::now();
-  if (launch.begun) launch.begun->record(stream);
-}
-
-void Launches::add(const Members& members, const Call& call, cudaStream_t stream) {
-  Launch& launch = spare_.front();
-  launch.done->record(stream);
+  launch.stream = stream;
   launch.members = &members;
   launch.call = call;
   // A name's owner may end before the GPU's work does.
   launch.call.stream = call.record->operation.stream.view();
   launch.call.subject = call.record->operation.subject.view();
-  call.record->set_stage(Stage::queued);
-  pending_.splice(pending_.end(), spare_, spare_.begin());
+  // NCCL may already wait for peers while it enqueues.
+  Recorder::start(*call.record);
+  launch.enqueued = Clock::now();
+  return launch;
+}
+
+void Launches::add() {
+  spare_.front().call.record->set_stage(Stage::queued);
+  on_gpu_.splice(on_gpu_.end(), spare_, spare_.begin());
 }
 
 void Launches::retire() {
-  while (!pending_.empty() && pending_.front().done->reached()) {
-    finish(pending_.front());
-    spare_.splice(spare_.end(), pending_, pending_.begin());
+  while (!on_gpu_.empty() && on_gpu_.front().done->reached()) {
+    on_gpu_.front().call.record->set_stage(Stage::running);
+    unverified_.splice(unverified_.end(), on_gpu_, on_gpu_.begin());
     deadline_.restart();
   }
-  if (pending_.empty()) return;
-  const Launch& oldest = pending_.front();
+  while (!unverified_.empty() && comparisons_.has_passed(unverified_.front().comparison)) {
+    finish(unverified_.front());
+    spare_.splice(spare_.end(), unverified_, unverified_.begin());
+    deadline_.restart();
+  }
+  if (on_gpu_.empty()) return;
+  const Launch& oldest = on_gpu_.front();
   if (!oldest.begun || oldest.begun->reached()) oldest.call.record->set_stage(Stage::running);
+}
+
+// The application's own events can put any stream behind any other. But a call that only sends
+// spoils nothing here, and can finish before its peers begin, so other streams do not wait for it.
+bool Launches::has_unverified_results(const AwaitedWork& awaited) const {
+  const auto matters = [&](const Launch& launch) {
+    return launch.enqueued <= awaited.until &&
+           (launch.stream == awaited.stream || receives_data(launch.call, launch.members->self));
+  };
+  const auto has_overtaken = [&](const Launch& launch) {
+    return !comparisons_.has_passed(launch.comparison) && matters(launch) && launch.done->reached();
+  };
+  return std::ranges::any_of(unverified_, matters) ||
+         (options_.may_overlap && std::ranges::any_of(on_gpu_, has_overtaken));
 }
 
 void Launches::finish(Launch& launch) {
@@ -78,31 +102,38 @@ void Launches::finish(Launch& launch) {
   watch_.recorder().finish(record, took, ended);
 }
 
-void Launches::check_deadline() {
-  if (pending_.empty()) return;
+void Launches::check_deadline(bool may_call_mpi) {
+  const bool awaits_comparison = may_call_mpi && !unverified_.empty();
+  if (!awaits_comparison && on_gpu_.empty()) return;
+  const Launch& oldest = (awaits_comparison ? unverified_ : on_gpu_).front();
   if (deadline_.expired()) {
-    fail(ErrorCode::timeout, "{} did not finish on the GPU within {} s", describe_oldest(),
+    fail(ErrorCode::timeout, "{} {} within {} s", describe(oldest),
+         awaits_comparison ? "was not confirmed by the other ranks" : "did not finish on the GPU",
          deadline_.limit().count());
   }
   try {
-    watch_.check_refusals(pending_.front().call.record->operation, deadline_.waited(),
-                          options_.mpi_from_any_thread);
+    watch_.check_refusals(oldest.call.record->operation, deadline_.waited(), may_call_mpi);
   } catch (const Error& error) {
-    throw prefixed(describe_oldest() + " cannot finish", error);
+    throw prefixed(describe(oldest) + " cannot finish", error);
   }
 }
 
 void Launches::give_up() noexcept {
-  for (const Launch& launch : pending_) watch_.recorder().give_up(*launch.call.record);
-  spare_.splice(spare_.end(), pending_);
+  for (std::list<Launch>* launches : {&unverified_, &on_gpu_}) {
+    for (const Launch& launch : *launches) watch_.recorder().give_up(*launch.call.record);
+    spare_.splice(spare_.end(), *launches);
+  }
 }
 
 std::string Launches::describe_oldest() const {
-  const Launch& launch = pending_.front();
+  return describe((unverified_.empty() ? on_gpu_ : unverified_).front());
+}
+
+std::string Launches::describe(const Launch& launch) {
   const std::uint64_t number = launch.call.number;
   return fmt::format("{}: {}{},", launch.members->describe(launch.call),
                      number != 0 ? fmt::format("call {}, ", number) : "",
-                     describe(launch.call.signature));
+                     detail::describe(launch.call.signature));
 }
 
 }  // namespace meshard::detail

@@ -4,29 +4,43 @@
 
 namespace meshard::detail {
 
-/// The sends and receives of one NCCL group. Empty ones are left out, on both sides.
+/// The sends and receives of one NCCL group. Empty ones are left out, on both sides. The group
+/// opens at the first transfer, because NCCL before 2.29.7 leaks memory for an empty one.
 class Exchange {
  public:
   Exchange(ncclComm_t comm, cudaStream_t stream) : comm_(comm), stream_(stream) {}
 
   void send(ConstView data, int peer) {
-    if (data.count() == 0 || !accepted(status_)) return;
+    if (data.count() == 0 || !open()) return;
     data = for_nccl(data);
     status_ = ncclSend(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
   }
 
   void receive(View data, int peer) {
-    if (data.count() == 0 || !accepted(status_)) return;
+    if (data.count() == 0 || !open()) return;
     data = for_nccl(data);
     status_ = ncclRecv(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
   }
 
-  [[nodiscard]] ncclResult_t status() const { return status_; }
+  /// Ends the group, and gives the first error if there was one.
+  [[nodiscard]] ncclResult_t finish() const {
+    const ncclResult_t ending = is_open_ ? ncclGroupEnd() : ncclSuccess;
+    return accepted(status_) ? ending : status_;
+  }
 
  private:
+  bool open() {
+    if (!is_open_ && accepted(status_)) {
+      status_ = ncclGroupStart();
+      is_open_ = accepted(status_);
+    }
+    return accepted(status_);
+  }
+
   ncclComm_t comm_;
   cudaStream_t stream_;
   ncclResult_t status_ = ncclSuccess;
+  bool is_open_ = false;
 };
 
 /// NCCL's operations among some ranks, on one stream. The views of a call have one dtype.
@@ -78,11 +92,9 @@ struct Link {
   template <class Transfers>
   void exchange(const Transfers& transfers) const {
     fleet.issue(pairs, "a group of ncclSend and ncclRecv", [&]() noexcept {
-      if (const ncclResult_t status = ncclGroupStart(); !accepted(status)) return status;
       Exchange exchange(pairs.handle, stream);
       transfers(exchange);
-      const ncclResult_t status = ncclGroupEnd();
-      return accepted(exchange.status()) ? status : exchange.status();
+      return exchange.finish();
     });
   }
 };

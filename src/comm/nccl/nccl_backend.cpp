@@ -30,6 +30,9 @@ ChosenGpu take_gpu(const Runtime& runtime) {
       fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
            describe_nccl_version());
     }
+    if (!environment("NCCL_COMM_ID").empty()) {
+      refuse("NCCL_COMM_ID is set, which gives all communicators one address; unset it");
+    }
     kernels::cuda::preload();
     return gpu;
   } catch (const Error& error) {
@@ -59,20 +62,50 @@ void refuse_shared_gpus(const ChosenGpu& gpu, int rank, SetupChannel& everyone) 
   });
 }
 
+/// What all ranks must decide alike.
+struct SharedChoices {
+  bool implicit_order = false;
+  bool can_forward = false;
+  Registration on_one_node = Registration::local;
+  Registration across_nodes = Registration::local;
+};
+
+SharedChoices choose_together(const Runtime& runtime, const ChosenGpu& gpu,
+                              SetupChannel& everyone) {
+  const auto windows_if = [&](bool by_default) {
+    const bool wanted = nccl_has_windows() && runtime.settings().gpu_windows.value_or(by_default);
+    return everyone.all(kOpening, wanted) ? Registration::window : Registration::local;
+  };
+  return {
+      .implicit_order = everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
+                                                   nccl_version() >= NCCL_VERSION(2, 26, 0)),
+      .can_forward =
+          everyone.all(kOpening, runtime.mpi_from_any_thread() &&
+                                     runtime.settings().progress != ProgressMode::caller),
+      .on_one_node = windows_if(can_abort_work_on_windows(gpu.generation)),
+      // There a window starts NCCL's GPU-initiated networking, whose failure would fail the group.
+      .across_nodes = windows_if(false)};
+}
+
 class NcclBackend final : public GpuBackend {
  public:
-  NcclBackend(Runtime& runtime, int gpu, bool implicit_order)
+  NcclBackend(Runtime& runtime, int gpu, const SharedChoices& choices)
       : device_(CudaDevice::open(gpu, runtime.host().shared_engine(), runtime.settings().timeout)),
         fleet_(*device_, runtime.watch(), runtime.log(),
-               {.timeout = runtime.settings().timeout,
-                .timed = runtime.settings().gpu_timing,
-                .mpi_from_any_thread = runtime.mpi_from_any_thread()},
-               runtime.settings().progress != ProgressMode::caller),
+               {.rank = runtime.topology().rank,
+                .launches = {.timeout = runtime.settings().timeout,
+                             .timed = runtime.settings().gpu_timing,
+                             .may_overlap = choices.implicit_order},
+                .watchdog = runtime.settings().progress != ProgressMode::caller,
+                .mpi_from_any_thread = runtime.mpi_from_any_thread()}),
         context_{.device = *device_,
                  .fleet = fleet_,
                  .recorder = runtime.watch().recorder(),
                  .staging_bytes = runtime.settings().gpu_staging_bytes,
-                 .implicit_order = implicit_order} {}
+                 .implicit_order = choices.implicit_order,
+                 .can_forward = choices.can_forward,
+                 .on_one_node = choices.on_one_node,
+                 .across_nodes = choices.across_nodes} {}
   NcclBackend(const NcclBackend&) = delete;
   NcclBackend& operator=(const NcclBackend&) = delete;
   ~NcclBackend() override { close(/*together=*/false); }
@@ -80,6 +113,10 @@ class NcclBackend final : public GpuBackend {
   [[nodiscard]] int gpu() const override { return device_->gpu(); }
   AnyDevice& device() override { return *device_; }
   [[nodiscard]] const Error* failure() const override { return device_->failure(); }
+
+  [[nodiscard]] bool uses_windows(const Members& members) const override {
+    return context_.registration_for(members) == Registration::window;
+  }
 
   std::unique_ptr<Transport> connect(const Members& members, SetupChannel& setup) override {
     const OnGpu current = device_->use();
@@ -118,18 +155,16 @@ std::unique_ptr<GpuBackend> open_gpu(Runtime& runtime, SetupChannel& everyone) {
   everyone.all_or_none(kOpening, [&] { gpu = take_gpu(runtime); });
   everyone.agree(kOpening, describe_nccl_version());
   refuse_shared_gpus(gpu, runtime.topology().rank, everyone);
-  const bool implicit_order =
-      everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
-                                 nccl_version() >= NCCL_VERSION(2, 26, 0));
+  const SharedChoices choices = choose_together(runtime, gpu, everyone);
   std::unique_ptr<GpuBackend> backend;
-  everyone.all_or_none(kOpening, [&] {
-    backend = std::make_unique<NcclBackend>(runtime, gpu.index, implicit_order);
-  });
+  everyone.all_or_none(
+      kOpening, [&] { backend = std::make_unique<NcclBackend>(runtime, gpu.index, choices); });
   runtime.trace().attach(
       {.push = [](const char* name) { nvtxRangePushA(name); }, .pop = [] { nvtxRangePop(); }});
-  runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}", gpu.index,
-                      gpu.visible, gpu.name, describe_nccl_version(),
-                      implicit_order ? "NCCL" : "events");
+  runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}, windows {}",
+                      gpu.index, gpu.visible, gpu.name, describe_nccl_version(),
+                      choices.implicit_order ? "NCCL" : "events",
+                      choices.on_one_node == Registration::window ? "on" : "off");
   if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && runtime.topology().rank == 0) {
     runtime.log().write(LogLevel::warn,
                         "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "

@@ -52,10 +52,11 @@ NcclTransport::NcclTransport(NcclContext context, const Members& members, SetupC
       members_(members),
       setup_(setup),
       routes_(members),
+      compared_{members, setup.comm(), {members.self, members.size(), context.can_forward}},
       group_(connect_group(setup)),
       pairs_(connect_group(setup)),
       rail_(connect_rail(setup)),
-      arenas_(context.device, context.fleet, group_, setup) {
+      arenas_(context.device, context.fleet, group_, setup, context.registration_for(members)) {
   if (group_ == nullptr) return;
   staging_ =
       arenas_.allocate(std::max(context.staging_bytes, least_staging_bytes(members, routes_)),
@@ -122,7 +123,7 @@ void NcclTransport::launch(const Call& call, DeviceStream& stream) {
   try {
     const OnGpu current = context_.device.use();
     cudaStream_t native = CudaStream::of(stream).native();
-    if (group_ != nullptr && !has_nothing_to_do(call)) {
+    if (group_ != nullptr) {
       communicate(call, native);
       return;
     }
@@ -141,9 +142,29 @@ void NcclTransport::launch(const Call& call, DeviceStream& stream) {
   }
 }
 
+// NCCL takes for granted that all ranks pass the same slices of registered buffers. These are the
+// views that it is given, but for a rank's own part of a call in place.
+std::uint64_t NcclTransport::symmetric_slices(const Call& call) const {
+  const auto hash = [&](ConstView input, ConstView output) {
+    return mix(mix(0, arenas_.place_of(input)), arenas_.place_of(output));
+  };
+  switch (call.collective) {
+    case Collective::all_reduce: return hash(call.input, call.output);
+    case Collective::reduce: return hash(call.input, {});
+    case Collective::reduce_scatter:
+      return hash(call.input, overlap(call.input, call.output) ? ConstView() : call.output);
+    case Collective::all_gather:
+    case Collective::shared_gather:
+    case Collective::broadcast: return hash({}, call.output);
+    default: return 0;
+  }
+}
+
+// A call without data is compared and ordered like any other, since a peer's may have some.
 void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
+  const bool has_work = !has_nothing_to_do(call);
   // Before the wait below, so that it overlaps the collective before.
-  if (casts_into_its_slice(call)) {
+  if (has_work && casts_into_its_slice(call)) {
     kernels::cuda::cast(stream, call.input,
                         call.output_slices(members_.size()).of(call.output, members_.self));
   }
@@ -153,15 +174,16 @@ void NcclTransport::communicate(const Call& call, cudaStream_t stream) {
   // A group's own calls stay in order even so, because they share the staging memory.
   const Marker& last = context_.implicit_order ? last_call_ : order.last;
   last.hold_back(stream);
-  context_.fleet.begin(call, stream);
+  context_.fleet.begin(compared_, call, symmetric_slices(call), stream);
   const Link group{
       .fleet = context_.fleet, .communicator = *group_, .pairs = *pairs_, .stream = stream};
   const GpuCall work{
       .call = call, .members = members_, .group = group, .staging = staging_->view()};
-  reduces(call.collective) ? reduce(work) : move_data(work);
+  if (has_work) reduces(call.collective) ? reduce(work) : move_data(work);
+  // First, so that no later call can finish before this one is seen to have finished.
+  context_.fleet.track(stream);
   if (context_.implicit_order) last_call_.record(stream);
   order.last.record(stream);
-  context_.fleet.track(members_, call, stream);
 }
 
 void NcclTransport::reduce(const GpuCall& reduction) {
@@ -194,7 +216,7 @@ std::shared_ptr<Allocation> NcclTransport::allocate_node_copy(std::size_t count,
 void NcclTransport::close(bool together) noexcept {
   try {
     if (together) arenas_.deregister_all();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the fleet has aborted, which deregisters too.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the fleet has aborted the communicator.
   }
 }
 

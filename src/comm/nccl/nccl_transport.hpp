@@ -14,6 +14,14 @@ struct NcclContext {
   std::size_t staging_bytes;
   /// Whether NCCL keeps the launches of all communicators in order by itself, on all ranks.
   bool implicit_order;
+  /// Whether all ranks have a thread that may call MPI, and so can forward each other's signatures.
+  bool can_forward;
+  Registration on_one_node;
+  Registration across_nodes;
+
+  [[nodiscard]] Registration registration_for(const Members& members) const {
+    return members.nodes.size() == 1 ? on_one_node : across_nodes;
+  }
 };
 
 /// A group's collectives on GPUs. It only enqueues: each call comes after the rank's last one, on
@@ -34,6 +42,7 @@ class NcclTransport final : public Transport {
   Communicator* connect_group(SetupChannel& setup);
   Communicator* connect_rail(SetupChannel& setup);
   void warm_up(std::initializer_list<SumOrder> orders);
+  [[nodiscard]] std::uint64_t symmetric_slices(const Call& call) const;
   void communicate(const Call& call, cudaStream_t stream);
   void reduce(const GpuCall& reduction);
 
@@ -41,6 +50,7 @@ class NcclTransport final : public Transport {
   const Members& members_;
   SetupChannel& setup_;
   Routes routes_;
+  ComparedGroup compared_;
   Communicator* group_;  ///< Null for a group of one.
   /// The same ranks again, for sends and receives. NCCL garbles one whose two ends are not both
   /// registered or both unregistered, and nothing is registered with this communicator.

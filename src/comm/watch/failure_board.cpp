@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -30,6 +31,11 @@ Seconds grace_after(const std::exception& error) {
   return rank_is_lost ? kGrace / 3 : kGrace;
 }
 
+/// Lets mpirun pass the speaker's message on, before the end of a rank makes it end the job.
+void wait_for_the_message(bool speaks) {
+  std::this_thread::sleep_for(speaks ? kGrace / 20 : kGrace);
+}
+
 bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_WORLD); }
 
 }  // namespace
@@ -49,8 +55,7 @@ void FailureBoard::throw_if_posted() {
   }
 }
 
-void FailureBoard::abort(const std::exception& error) {
-  const std::lock_guard lock(mutex_);
+FailureBoard::Election FailureBoard::print_on_one_rank(const std::exception& error) {
   const int rank = rank_in(comm_);
   const int size = ranks_in(comm_);
   std::string message = error.what();
@@ -71,14 +76,35 @@ void FailureBoard::abort(const std::exception& error) {
   }
   const bool speaks = !all_came || speaker_ == own.precedence;
   if (speaks) print_error(message);
+  return {.all_came = all_came, .speaks = speaks};
+}
 
-  if (all_came && spans_the_job(comm_)) {
+void FailureBoard::abort(const std::exception& error) {
+  const std::lock_guard lock(mutex_);
+  const Election election = print_on_one_rank(error);
+  if (election.all_came && spans_the_job(comm_)) {
     MPI_Finalize();
     std::exit(EXIT_FAILURE);
   }
-  // The pause lets mpirun pass the message on before it tears the job down.
-  std::this_thread::sleep_for(speaks ? kGrace / 20 : kGrace);
+  wait_for_the_message(election.speaks);
   MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  std::_Exit(EXIT_FAILURE);
+}
+
+void FailureBoard::exit_at_once(const Error& error, bool may_call_mpi) noexcept {
+  // A thread in abort() keeps the lock and has its own report, but may hang in an exit handler.
+  for (Deadline deadline(5 * kGrace); !mutex_.try_lock();) {
+    if (deadline.expired()) std::_Exit(EXIT_FAILURE);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  std::optional<Election> election;
+  try {
+    if (may_call_mpi) election = print_on_one_rank(error);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): this rank then prints the error itself.
+  }
+  if (!election) print_error(error.what());
+  wait_for_the_message(!election || election->speaks);
+  // The launcher ends the other ranks.
   std::_Exit(EXIT_FAILURE);
 }
 

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "core/deadline.hpp"
+#include "meshard/error.hpp"
 
 namespace meshard::detail {
 
@@ -31,6 +32,10 @@ class FailureBoard {
 
   [[noreturn]] void abort(const std::exception& error);
 
+  /// The same for a process that cannot end in good order. It runs no exit handlers, since CUDA's
+  /// may wait for a stuck GPU. Without MPI, this rank prints its error whatever the others do.
+  [[noreturn]] void exit_at_once(const Error& error, bool may_call_mpi) noexcept;
+
  private:
   struct Notice {
     /// The lowest speaks: causes come before consequences, then low ranks before high.
@@ -38,6 +43,12 @@ class FailureBoard {
     std::array<char, 1016> text{};
   };
 
+  struct Election {
+    bool all_came = false;
+    bool speaks = true;  ///< Whether this rank has printed its error.
+  };
+
+  Election print_on_one_rank(const std::exception& error);
   void read_notices();
   void spread(const Notice& notice);
   bool wait(MPI_Request& request, Seconds limit);

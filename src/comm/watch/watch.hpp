@@ -56,6 +56,9 @@ class Watch {
   void close() noexcept;
 
   [[noreturn]] void abort(const std::exception& error) { board_.abort(error); }
+  [[noreturn]] void exit_at_once(const Error& error, bool may_call_mpi) noexcept {
+    board_.exit_at_once(error, may_call_mpi);
+  }
 
   /// A rank that is refused a call says so, until it makes another on that group. So does one that
   /// ends its context alone.

@@ -161,12 +161,13 @@ void CudaDevice::check_usable() const {
   if (const Error* cause = failure()) throw Error(*cause);
 }
 
-const Error* CudaDevice::failure() const {
+const Error* CudaDevice::failure(bool may_call_mpi) const {
   if (!has_failed() || !failure_) return nullptr;
   std::call_once(explaining_, [&] {
     // Nothing communicates while an exception unwinds.
-    const bool may_ask = remote_ != nullptr && std::uncaught_exceptions() == 0;
+    const bool may_ask = may_call_mpi && remote_ != nullptr && std::uncaught_exceptions() == 0;
     explained_failure_ = may_ask ? remote_->explain(*failure_) : *failure_;
+    failure_was_read_ = true;
   });
   return explained_failure_ ? &*explained_failure_ : nullptr;
 }
@@ -184,11 +185,11 @@ void CudaDevice::give_up(const Error& cause) noexcept {
 }
 
 void CudaDevice::abandon(const Error& cause) noexcept {
-  if (remote_ != nullptr && remote_->poll()) remote_->cancel(cause);
+  if (remote_ != nullptr && remote_->poll({}).is_pending) remote_->cancel(cause);
 }
 
 void CudaDevice::drain() {
-  wait("a collective", [&] { return remote_ == nullptr || !remote_->poll(); });
+  wait("a collective", {}, [&] { return remote_ == nullptr || !remote_->poll({}).is_pending; });
 }
 
 void CudaDevice::await_collectives() {
@@ -198,7 +199,7 @@ void CudaDevice::await_collectives() {
 
 void CudaDevice::wait_for_last_launch() {
   drain();
-  wait("a collective of another context", [&] { return order_->last.reached(); });
+  wait("a collective of another context", {}, [&] { return order_->last.reached(); });
 }
 
 void CudaDevice::report_timeout(std::string_view what) const {

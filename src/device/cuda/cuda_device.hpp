@@ -15,16 +15,29 @@ namespace meshard::detail {
 
 class CudaStream;
 
-/// The work on a GPU that waits for other ranks. Any thread may call these.
+/// What a wait is for: the work that was put on a stream up to some time. By default, none.
+struct AwaitedWork {
+  cudaStream_t stream = nullptr;
+  Clock::time_point until = Clock::time_point::min();
+};
+
+/// The work on a GPU that waits for other ranks. Any thread that may call MPI may call these.
 class RemoteWork {
  public:
-  /// Looks for errors and missed deadlines, which fail the device. Says whether any is pending.
-  virtual bool poll() noexcept = 0;
+  struct Status {
+    bool is_pending = false;
+    /// Whether the awaited work may follow a call that the GPU has finished, but that the other
+    /// ranks are not yet known to agree on.
+    bool has_unverified_results = false;
+  };
+
+  /// Looks for errors, disagreements and missed deadlines, which fail the device.
+  virtual Status poll(const AwaitedWork& awaited) noexcept = 0;
 
   /// Fails the device, and makes the GPU let go of the work.
   virtual void cancel(const Error& cause) noexcept = 0;
 
-  /// Adds to the device's error where the other ranks are. Only for the application's threads.
+  /// Adds to the device's error where the other ranks are.
   virtual Error explain(const Error& cause) noexcept = 0;
 
  protected:
@@ -77,33 +90,36 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
 
   /// Acquire pairs with the release in set_failure, and shows the cause.
   [[nodiscard]] bool has_failed() const { return failed_.load(std::memory_order_acquire); }
-  /// Only for the application's threads, since the first call asks the other ranks.
-  [[nodiscard]] const Error* failure() const;
+  /// The first call asks the other ranks where they are, if this thread may call MPI.
+  [[nodiscard]] const Error* failure(bool may_call_mpi = true) const;
+  /// Whether `failure` has given the cause to anyone.
+  [[nodiscard]] bool failure_was_read() const { return failure_was_read_; }
   /// Keeps the first cause.
   void set_failure(const Error& cause) noexcept;
 
   /// Gives up all collectives, if any is pending.
   void abandon(const Error& cause) noexcept;
 
-  /// Polls for a state of the GPU's work. Aborted collectives look finished, so the answer is
-  /// given only after a look for errors.
+  /// Polls for a state of the GPU's work. Collectives that were aborted, or on which the ranks
+  /// disagree, can look finished. So the answer is yes only once both are ruled out.
   template <class Done>
-  bool poll(const Done& done, bool* remote_pending = nullptr) {
+  bool poll(const AwaitedWork& awaited, const Done& done, bool* remote_pending = nullptr) {
     const OnGpu current = use();
     const bool result = done();
-    const bool pending = remote_ != nullptr && remote_->poll();
-    if (remote_pending != nullptr) *remote_pending = pending;
+    const RemoteWork::Status remote =
+        remote_ != nullptr ? remote_->poll(awaited) : RemoteWork::Status{};
+    if (remote_pending != nullptr) *remote_pending = remote.is_pending;
     check_usable();
-    return result;
+    return result && !remote.has_unverified_results;
   }
 
   /// Polls until `done`. Collectives have deadlines of their own, and this has one for the rest.
   template <class Done>
-  void wait(std::string_view what, const Done& done) {
+  void wait(std::string_view what, const AwaitedWork& awaited, const Done& done) {
     Deadline deadline(timeout_);
     spin([&] {
       bool remote_pending = false;
-      if (poll(done, &remote_pending)) return true;
+      if (poll(awaited, done, &remote_pending)) return true;
       if (remote_pending) deadline.restart();
       if (deadline.expired()) report_timeout(what);
       return false;
@@ -146,6 +162,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   std::optional<Error> failure_;
   mutable std::once_flag explaining_;
   mutable std::optional<Error> explained_failure_;
+  mutable std::atomic<bool> failure_was_read_ = false;
   std::atomic<bool> failed_ = false;
   /// Read by other contexts' threads. It publishes nothing, but is too rare to weaken its ordering.
   std::atomic<bool> closed_ = false;

@@ -23,11 +23,11 @@ cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
 }  // namespace
 
 bool CudaEvent::reached() {
-  return owner_->poll([&] { return marker_.reached(); });
+  return owner_->poll(recorded_, [&] { return marker_.reached(); });
 }
 
 void CudaEvent::synchronize() {
-  owner_->wait("the work before an event", [&] { return marker_.reached(); });
+  owner_->wait("the work before an event", recorded_, [&] { return marker_.reached(); });
 }
 
 CudaStream::CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t native)
@@ -35,17 +35,20 @@ CudaStream::CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t 
 
 void CudaStream::record(DeviceEvent& event) {
   const OnGpu current = owner_.use();
-  marker_of(event).record(native_);
+  CudaEvent& own = own_event(event);
+  own.marker_.record(native_);
+  own.recorded_ = {native_, Clock::now()};
 }
 
 void CudaStream::wait(DeviceEvent& event) {
   const OnGpu current = owner_.use();
-  marker_of(event).hold_back(native_);
+  own_event(event).marker_.hold_back(native_);
 }
 
 void CudaStream::synchronize() {
   refuse_capture("Stream::synchronize");
-  owner_.wait(label_, [&] { return is_done(cudaStreamQuery(native_)); });
+  owner_.wait(label_, {native_, Clock::time_point::max()},
+              [&] { return is_done(cudaStreamQuery(native_)); });
 }
 
 void CudaStream::refuse_capture(std::string_view call) const {
@@ -73,7 +76,8 @@ void CudaStream::abandon() noexcept {
     refuse_capture("dropping a stream");
     Deadline patience(kPatienceWhileUnwinding);
     Deadline deadline(owner_.timeout());
-    while (!owner_.poll([&] { return is_done(cudaStreamQuery(native_)); }) && !deadline.expired()) {
+    while (!owner_.poll({}, [&] { return is_done(cudaStreamQuery(native_)); }) &&
+           !deadline.expired()) {
       if (patience.expired()) {
         owner_.abandon(Error(ErrorCode::cancelled,
                              "the work on " + label_ + " was dropped because of an exception"));
@@ -84,12 +88,12 @@ void CudaStream::abandon() noexcept {
   }
 }
 
-Marker& CudaStream::marker_of(DeviceEvent& event) const {
+CudaEvent& CudaStream::own_event(DeviceEvent& event) const {
   auto& cuda_event = static_cast<CudaEvent&>(event);
   if (cuda_event.owner_.get() != &owner_) {
     refuse("the event and {} come from different contexts", label_);
   }
-  return cuda_event.marker_;
+  return cuda_event;
 }
 
 OwnedCudaStream::OwnedCudaStream(std::shared_ptr<CudaDevice> owner, const std::string& name,

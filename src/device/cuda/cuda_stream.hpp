@@ -21,6 +21,7 @@ class CudaEvent final : public DeviceEvent {
 
   std::shared_ptr<CudaDevice> owner_;
   Marker marker_;
+  AwaitedWork recorded_;
 };
 
 /// A stream that someone else has made.
@@ -43,7 +44,7 @@ class CudaStream : public DeviceStream {
   void abandon() noexcept override;
 
  private:
-  [[nodiscard]] Marker& marker_of(DeviceEvent& event) const;
+  [[nodiscard]] CudaEvent& own_event(DeviceEvent& event) const;
 
   CudaDevice& owner_;
   cudaStream_t native_;

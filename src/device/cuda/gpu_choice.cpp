@@ -69,6 +69,7 @@ ChosenGpu choose_gpu(std::optional<int> asked_for, int place) {
   check_cuda(cudaSetDevice(index), "cudaSetDevice");
   return {.index = index,
           .visible = visible,
+          .generation = properties.major,
           .name = properties.name,
           .uuid = std::string(properties.uuid.bytes, sizeof(properties.uuid.bytes))};
 }

@@ -15,6 +15,7 @@ std::vector<std::string> list_gpus();
 struct ChosenGpu {
   int index = 0;  ///< As cudaSetDevice counts.
   int visible = 0;
+  int generation = 0;  ///< The major number of its compute capability.
   std::string name;
   std::string uuid;  ///< The same under any CUDA_VISIBLE_DEVICES.
 };

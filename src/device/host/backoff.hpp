@@ -8,6 +8,13 @@
 
 namespace meshard::detail {
 
+/// For a background thread, which may share its core with compute, and so naps where a caller would
+/// spin. A nap is a small share of the wait so far, or a link would run dry between two messages.
+inline Clock::duration nap_after(Clock::duration waited) {
+  using namespace std::chrono_literals;
+  return std::clamp<Clock::duration>(waited / 16, 50us, 2ms);
+}
+
 /// Paces a polling loop: it spins briefly, then yields, then sleeps.
 class Backoff {
  public:

@@ -7,16 +7,6 @@
 #include "core/quiet_thread.hpp"
 
 namespace meshard::detail {
-namespace {
-
-// The progress thread may share its core with compute, so it naps where a caller would spin.
-// A nap is a small share of the wait so far, or a link would run dry between two messages.
-Clock::duration nap_after(Clock::duration waited) {
-  using namespace std::chrono_literals;
-  return std::clamp<Clock::duration>(waited / 16, 50us, 2ms);
-}
-
-}  // namespace
 
 Engine::Visit::Visit(Engine& engine) : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
   if (!lock_) {

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "core/deadline.hpp"
+
+namespace meshard::detail {
+
+/// A thread that reports when a condition has held for too long. It takes no lock but its own, so
+/// it still runs when all other threads are blocked inside CUDA or NCCL.
+class HangMonitor {
+ public:
+  struct Rule {
+    std::function<bool()> holds;  ///< Must not block.
+    Deadline deadline;
+    std::string complaint;  ///< Goes before "within N s", as in "the abort did not finish".
+  };
+
+  /// Calls `on_hang` with the complaint and the limit of the first rule whose deadline expires.
+  HangMonitor(std::vector<Rule> rules, std::function<void(const std::string&)> on_hang);
+  HangMonitor(const HangMonitor&) = delete;
+  HangMonitor& operator=(const HangMonitor&) = delete;
+  ~HangMonitor();
+
+  /// Lets the thread end as soon as no condition holds.
+  void stop_when_idle();
+
+ private:
+  enum class Request { none, stop_when_idle, stop };
+
+  void make_request(Request request);
+  void run();
+
+  std::vector<Rule> rules_;
+  std::function<void(const std::string&)> on_hang_;
+  std::mutex mutex_;
+  std::condition_variable requested_;
+  Request request_ = Request::none;
+  std::thread thread_;
+};
+
+}  // namespace meshard::detail
