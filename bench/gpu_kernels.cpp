@@ -28,6 +28,9 @@ namespace host = kernels::host;
 // Between two events, so that the gap before the first launch is a small share.
 constexpr int kLaunchesPerTiming = 10;
 
+// Fixed, or Google Benchmark would make gigabytes of inputs several times to choose a number.
+constexpr int kTimings = 10;
+
 void copy_bytes(void* to, const void* from, std::size_t bytes) {
   check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, nullptr), "cudaMemcpyAsync");
 }
@@ -68,11 +71,18 @@ class Twins {
 
  private:
   static std::vector<std::byte> random_bytes(std::size_t count, DType dtype) {
+    // Drawing all values would take longer than the benchmark. A prime shares no factor with any
+    // stride of a kernel, so an element from the wrong place still differs.
+    constexpr std::size_t kPeriod = 65521;
     static std::minstd_rand random;
-    std::vector<float> values(count);
+    std::vector<float> values(std::min(count, kPeriod));
     for (float& value : values) value = static_cast<float>(random()) * 0x1p-31F;
     std::vector<std::byte> bytes(count * size_of(dtype));
-    host::cast(values, {bytes.data(), count, dtype});
+    const View all(bytes.data(), count, dtype);
+    for (std::size_t done = 0; done < count; done += kPeriod) {
+      const std::size_t run = std::min(kPeriod, count - done);
+      host::cast(ConstView(values).slice(0, run), all.slice(done, run));
+    }
     return bytes;
   }
 
@@ -193,6 +203,7 @@ void sizes(benchmark::internal::Benchmark* job) {
   job->Arg(1 << 12)   // The cost of a launch.
       ->Arg(1 << 20)  // In the cache.
       ->Arg(1 << 27)  // Far beyond it.
+      ->Iterations(kTimings)
       ->UseManualTime()
       ->Unit(benchmark::kMicrosecond);
 }

@@ -118,22 +118,28 @@ bool Job::has_form_in_place() const {
 
 std::size_t Job::own_start() const { return is_sliced(collective) ? start_of(counts, rank) : 0; }
 
-void Job::run(const Group& group, ConstView input, View output) const {
-  const Op op = options.op;
+bool Job::is_symmetric() const {
+  return collective == all_reduce || collective == all_gather || collective == reduce_scatter;
+}
+
+void Job::run(const Group& group, ConstView input, View output, const Stream& stream) const {
+  const ReduceOptions summed{.op = options.op, .stream = stream};
+  const ReduceScatterOptions scattered{.op = options.op, .stream = stream};
+  const CallOptions moved{.stream = stream};
   switch (collective) {
-    case all_reduce: group.all_reduce(input, output, {op}); break;
-    case reduce: group.reduce(input, output, options.root, {op}); break;
-    case reduce_scatter: group.reduce_scatter(input, output, {op}); break;
-    case reduce_scatter_v: group.reduce_scatter_v(input, output, counts, {op}); break;
-    case all_gather: group.all_gather(input, output); break;
-    case all_gather_v: group.all_gather_v(input, output, counts); break;
-    case gather: group.gather(input, output, options.root); break;
-    case broadcast: group.broadcast(input, output, options.root); break;
-    case scatter: group.scatter(input, output, options.root); break;
-    case all_to_all: group.all_to_all(input, output); break;
-    case all_to_all_v: group.all_to_all_v(input, output, counts, counts); break;
-    case barrier: group.barrier(); break;
-    default: group.exchange(input, to, output, from);
+    case all_reduce: group.all_reduce(input, output, summed); break;
+    case reduce: group.reduce(input, output, options.root, summed); break;
+    case reduce_scatter: group.reduce_scatter(input, output, scattered); break;
+    case reduce_scatter_v: group.reduce_scatter_v(input, output, counts, scattered); break;
+    case all_gather: group.all_gather(input, output, moved); break;
+    case all_gather_v: group.all_gather_v(input, output, counts, moved); break;
+    case gather: group.gather(input, output, options.root, moved); break;
+    case broadcast: group.broadcast(input, output, options.root, moved); break;
+    case scatter: group.scatter(input, output, options.root, moved); break;
+    case all_to_all: group.all_to_all(input, output, moved); break;
+    case all_to_all_v: group.all_to_all_v(input, output, counts, counts, moved); break;
+    case barrier: group.barrier(moved); break;
+    default: group.exchange(input, to, output, from, moved);
   }
 }
 

@@ -30,7 +30,11 @@ struct Job {
   /// For a call in place: where the shorter view starts in the longer.
   [[nodiscard]] std::size_t own_start() const;
 
-  void run(const Group& group, ConstView input, View output) const;
+  /// Whether all ranks pass the same slices, as symmetric buffers need. Rooted and uneven calls
+  /// do not.
+  [[nodiscard]] bool is_symmetric() const;
+
+  void run(const Group& group, ConstView input, View output, const Stream& stream = {}) const;
 
   const Options& options;
   Collective collective;

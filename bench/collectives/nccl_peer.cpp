@@ -1,9 +1,11 @@
-// NCCL as nccl-tests calls it, on a communicator of its own and the default stream.
+// NCCL as nccl-tests calls it, on a communicator of its own.
 
 #include "comm/nccl/link.hpp"
+#include "comm/nccl/registration.hpp"
 #include "comm/runtime.hpp"
 #include "core/access.hpp"
 #include "kernels/cuda/kernels.hpp"
+#include "meshard/cuda.hpp"
 #include "peer.hpp"
 
 namespace meshard::bench {
@@ -12,10 +14,18 @@ namespace {
 using detail::for_nccl;
 using detail::nccl_type;
 
+using detail::Registration;
+
+Registration registration_of(const Context& context) {
+  detail::Runtime& runtime = detail::Access::state(context);
+  return runtime.gpu()->uses_windows(runtime.world().members()) ? Registration::window
+                                                                : Registration::local;
+}
+
 class NcclPeer final : public Peer {
  public:
-  explicit NcclPeer(const Context& context)
-      : stream_(detail::Access::state(context).device().caller_stream()) {
+  NcclPeer(const Context& context, const Stream& stream)
+      : stream_(cuda::native(stream)), registration_(registration_of(context)) {
     ncclUniqueId id{};
     if (context.rank() == 0) check(ncclGetUniqueId(&id));
     MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, MPI_COMM_WORLD);
@@ -33,7 +43,11 @@ class NcclPeer final : public Peer {
     ncclCommDestroy(comm_);
   }
 
-  [[nodiscard]] std::string version() const override { return detail::describe_nccl_version(); }
+  [[nodiscard]] std::string version() const override {
+    if (!has_registered_) return detail::describe_nccl_version();
+    return fmt::format("{}, with {}", detail::describe_nccl_version(),
+                       registration_ == Registration::window ? "windows" : "local registration");
+  }
   [[nodiscard]] bool adds_sixteen_bits() const override { return true; }
 
   bool prepare(const Job& job) override {
@@ -50,20 +64,20 @@ class NcclPeer final : public Peer {
     switch (job.collective) {
       using enum Collective;
       case all_reduce:
-        check(ncclAllReduce(from.data(), to.data(), from.count(), type, op, comm_, nullptr));
+        check(ncclAllReduce(from.data(), to.data(), from.count(), type, op, comm_, stream_));
         break;
       case reduce:
-        check(ncclReduce(from.data(), to.data(), from.count(), type, op, root, comm_, nullptr));
+        check(ncclReduce(from.data(), to.data(), from.count(), type, op, root, comm_, stream_));
         break;
       case reduce_scatter:
-        check(ncclReduceScatter(from.data(), to.data(), to.count(), type, op, comm_, nullptr));
+        check(ncclReduceScatter(from.data(), to.data(), to.count(), type, op, comm_, stream_));
         break;
       case all_gather:
-        check(ncclAllGather(from.data(), to.data(), from.count(), type, comm_, nullptr));
+        check(ncclAllGather(from.data(), to.data(), from.count(), type, comm_, stream_));
         break;
       case broadcast:
         check(ncclBroadcast(job.rank == root ? from.data() : to.data(), to.data(), to.count(), type,
-                            root, comm_, nullptr));
+                            root, comm_, stream_));
         break;
       default: send_and_receive(job, input, output);
     }
@@ -71,10 +85,19 @@ class NcclPeer final : public Peer {
 
   void convert(ConstView input, View output, int divisor) override {
     kernels::cuda::reduce(
-        nullptr, {.first = input, .output = output, .divisor = static_cast<double>(divisor)});
+        stream_, {.first = input, .output = output, .divisor = static_cast<double>(divisor)});
   }
 
-  void wait() override { stream_.synchronize(); }
+  std::shared_ptr<void> register_buffer(View buffer) override {
+    has_registered_ = true;
+    void* handle = nullptr;
+    check(detail::register_buffer(comm_, registration_, buffer, &handle));
+    return {handle, [this](void* registered) {
+              // After an error the GPU may be stuck, and the job is ending.
+              if (std::uncaught_exceptions() > 0) return;
+              detail::deregister_buffer(comm_, registration_, registered);
+            }};
+  }
 
  private:
   static void check(ncclResult_t status) {
@@ -85,8 +108,7 @@ class NcclPeer final : public Peer {
 
   void send_and_receive(const Job& job, ConstView input, View output) const {
     using enum Collective;
-    check(ncclGroupStart());
-    detail::Exchange transfers(comm_, nullptr);
+    detail::Exchange transfers(comm_, stream_);
     const bool in_place = detail::overlap(input, output);
     const bool deals = job.collective == scatter || job.collective >= all_to_all;
     std::size_t start = 0;
@@ -102,18 +124,19 @@ class NcclPeer final : public Peer {
       if (source.rank == job.rank && in_place) continue;
       transfers.receive(output.slice(source.in_output, source.count), source.rank);
     }
-    check(ncclGroupEnd());
-    check(transfers.status());
+    check(transfers.finish());
   }
 
-  detail::DeviceStream& stream_;
+  cudaStream_t stream_;
+  Registration registration_;
+  bool has_registered_ = false;
   ncclComm_t comm_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Peer> make_nccl_peer(const Context& context) {
-  return std::make_unique<NcclPeer>(context);
+std::unique_ptr<Peer> make_nccl_peer(const Context& context, const Stream& stream) {
+  return std::make_unique<NcclPeer>(context, stream);
 }
 
 }  // namespace meshard::bench

@@ -119,6 +119,9 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   flag("--device", "", "host", "Where the buffers lie")->check(CLI::IsMember({"host", "cuda"}));
   flag("--compare", "", "", "Also time this library, in turn")
       ->check(CLI::IsMember({"mpi", "nccl"}));
+  bool back_to_back = false;
+  app.add_flag("--back-to-back", back_to_back,
+               "Time -n calls in a row, as nccl-tests does, and not each after a barrier");
   flag("--json", "FILE", "", "Also write the results there");
   if (!parse_flags(app, argc, argv, context)) return std::nullopt;
 
@@ -139,6 +142,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   options.root = parse_whole("-r", given["-r"], 0, context.size() - 1);
   parse_whole("-g", given["-g"], 1, 1);
   options.library_buffers = given["--buffers"] == "library";
+  options.back_to_back = back_to_back;
   options.compare = given["--compare"];
   options.json = given["--json"];
   check_together(options, context);

@@ -10,6 +10,9 @@ namespace meshard::bench {
 
 using detail::Collective;
 
+/// With --back-to-back, a time is the median of this many runs of calls.
+inline constexpr int kRunsBackToBack = 5;
+
 struct Options {
   Collective collective = Collective::all_reduce;
   /// A matrix goes from rows to columns, which is an all_to_all with strides.
@@ -24,6 +27,7 @@ struct Options {
   Op op = Op::sum;
   int root = 0;
   bool library_buffers = false;
+  bool back_to_back = false;
   std::string compare{};  ///< "mpi", "nccl" or nothing.
   std::string json{};
 

@@ -17,12 +17,20 @@ bool casts_into_the_output(const Job& job) {
 
 }  // namespace
 
+PeerBuffer::PeerBuffer(const Context& context, Peer& peer, std::size_t count, DType dtype,
+                       bool symmetric)
+    : memory_(context.gpu() && symmetric ? context.world().allocate(count, dtype)
+                                         : context.allocate(count, dtype)),
+      registration_(symmetric && count > 0 ? peer.register_buffer(memory_) : nullptr) {}
+
 PeerJob::PeerJob(const Context& context, Peer& peer, const Job& job)
     : peer_(peer),
       job_(job),
       dtype_(dtype_for(peer, job.options)),
-      input_(context.allocate(job.options.dtype != dtype_ ? job.input_count : 0, dtype_)),
-      output_(context.allocate(job.options.out_dtype != dtype_ ? job.output_count : 0, dtype_)) {}
+      input_(context, peer, job.options.dtype != dtype_ ? job.input_count : 0, dtype_,
+             job.is_symmetric()),
+      output_(context, peer, job.options.out_dtype != dtype_ ? job.output_count : 0, dtype_,
+              job.is_symmetric()) {}
 
 void PeerJob::run(ConstView input, View output) const {
   const View result = output.dtype() == dtype_ ? output : output_.view();
@@ -39,7 +47,6 @@ void PeerJob::run(ConstView input, View output) const {
   if (divides || result.data() != output.data()) {
     peer_.convert(result, output, divides ? job_.size : 1);
   }
-  peer_.wait();
 }
 
 }  // namespace meshard::bench

@@ -28,15 +28,30 @@ class Peer {
   /// Casts and divides with meshard's kernels. The views are the same or apart.
   virtual void convert(ConstView input, View output, int divisor) = 0;
 
-  /// Until all of the above is done.
-  virtual void wait() {}
+  /// Collective. Registers memory from Group::allocate as meshard registers its symmetric buffers,
+  /// for as long as the result lives.
+  virtual std::shared_ptr<void> register_buffer(View /*buffer*/) { return nullptr; }
+};
+
+/// Memory for the peer. On GPUs, a symmetric buffer comes from ncclMemAlloc and is registered with
+/// the peer's communicator, which is collective.
+class PeerBuffer {
+ public:
+  PeerBuffer(const Context& context, Peer& peer, std::size_t count, DType dtype, bool symmetric);
+
+  [[nodiscard]] View view() const { return memory_; }
+
+ private:
+  Buffer memory_;
+  std::shared_ptr<void> registration_;
 };
 
 std::unique_ptr<Peer> make_mpi_peer();
-std::unique_ptr<Peer> make_nccl_peer(const Context& context);
+/// It enqueues all its work on the stream.
+std::unique_ptr<Peer> make_nccl_peer(const Context& context, const Stream& stream);
 
 /// A job as a careful user of the peer would write it: with casts before and after where the peer
-/// needs them, in scratch memory that is kept.
+/// needs them, in scratch memory that is kept and, like meshard's staging memory, registered.
 class PeerJob {
  public:
   PeerJob(const Context& context, Peer& peer, const Job& job);
@@ -47,8 +62,8 @@ class PeerJob {
   Peer& peer_;
   const Job& job_;
   DType dtype_;  ///< The peer's.
-  Buffer input_;
-  Buffer output_;
+  PeerBuffer input_;
+  PeerBuffer output_;
 };
 
 }  // namespace meshard::bench

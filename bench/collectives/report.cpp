@@ -25,7 +25,8 @@ Report::Report(const Context& context, const Options& options, const std::string
            {"op", reduces(options.collective) ? name_of(options.op) : "none"},
            {"buffers", options.library_buffers ? "library" : "user"},
            {"device", name_of(context.device())},
-           {"iterations", options.iterations}};
+           {"iterations", options.iterations},
+           {"back_to_back", options.back_to_back}};
   json_.update(describe_run(context));
   json_["results"] = Json::array();
   if (!peer_version.empty()) json_["versions"][options.compare] = peer_version;
@@ -39,8 +40,11 @@ void Report::print_heading(const Context& context) const {
              detail::counted(context.size(), "rank"),
              detail::counted(context.node_count(), "node"));
   print_run(json_);
+  const std::string calls = detail::counted(options_.iterations, "call");
   fmt::print("# A time is the slowest rank's, and the median of {}.\n#\n",
-             detail::counted(options_.iterations, "call"));
+             options_.back_to_back
+                 ? fmt::format("{} runs, each the mean of {} back to back", kRunsBackToBack, calls)
+                 : calls);
   const bool compares = !options_.compare.empty();
   const auto row = [&](const std::array<std::string_view, 5>& left,
                        const std::array<std::string_view, 4>& side, std::string_view peer,

@@ -15,17 +15,20 @@
 namespace meshard::bench {
 namespace {
 
-/// An input and an output for the largest size.
+/// An input and an output for the largest size, for meshard or else for the peer. On GPUs, both
+/// get the same kind of memory. MPI has no buffers of its own, and always gets ordinary ones.
 class Buffers {
  public:
-  Buffers(const Context& context, const Job& largest, bool from_the_library) {
+  Buffers(const Context& context, const Job& largest, Peer* peer = nullptr) {
+    const bool from_the_library =
+        largest.options.library_buffers && (peer == nullptr || context.gpu());
     const auto make = [&](std::vector<std::byte>& plain, Buffer& buffer, DType dtype) -> View {
+      if (from_the_library && peer != nullptr && largest.is_symmetric()) {
+        return registered_.emplace_back(context, *peer, largest.whole, dtype, true).view();
+      }
       if (from_the_library) {
-        // A symmetric buffer is used alike on all ranks, which a rooted or uneven call does not do.
-        const bool symmetric = largest.collective == Collective::all_reduce ||
-                               largest.collective == Collective::all_gather ||
-                               largest.collective == Collective::reduce_scatter;
-        buffer = context.world().allocate(largest.whole, dtype, {.symmetric = symmetric});
+        buffer =
+            context.world().allocate(largest.whole, dtype, {.symmetric = largest.is_symmetric()});
       } else if (context.gpu()) {
         buffer = context.allocate(largest.whole, dtype);
       } else {
@@ -47,6 +50,7 @@ class Buffers {
  private:
   std::array<std::vector<std::byte>, 2> plain_;
   std::array<Buffer, 2> buffers_;
+  std::vector<PeerBuffer> registered_;
 };
 
 /// One way to do a job, and its times.
@@ -54,6 +58,9 @@ struct Contestant {
   View input;
   View output;
   std::function<void(ConstView, View)> run;
+  /// In place, each call of a run works on the last one's result, so only a single call can be
+  /// checked. It is the same on all ranks, also on those that lack one of the views.
+  bool reuses_its_output = false;
   std::vector<double> microseconds{};
   std::uint64_t wrong = 0;
 
@@ -75,16 +82,19 @@ class Bench {
         world_(context.world()),
         options_(options),
         pattern_(options, context.rank(), context.size()),
-        ours_(context, largest, options.library_buffers) {
+        stream_(context.gpu() ? context.make_stream("bench") : Stream()),
+        ours_(context, largest) {
     if (options.compare.empty()) return;
-    peer_ = options.compare == "mpi" ? make_mpi_peer() : make_nccl_peer(context);
-    theirs_.emplace(context, largest, /*from_the_library=*/false);
+    peer_ = options.compare == "mpi" ? make_mpi_peer() : make_nccl_peer(context, stream_);
+    theirs_.emplace(context, largest, peer_.get());
   }
 
   [[nodiscard]] std::string peer_version() const { return peer_ ? peer_->version() : ""; }
 
   Result measure(const Job& job) {
-    std::function run_ours = [&](ConstView input, View output) { job.run(world_, input, output); };
+    std::function run_ours = [&](ConstView input, View output) {
+      job.run(world_, input, output, stream_);
+    };
     if (options_.redistributes) run_ours = plan_rows_to_columns(job);
     std::vector contestants = {apart(ours_, job, run_ours)};
     std::optional<PeerJob> peer_job;
@@ -107,7 +117,7 @@ class Bench {
       return ours_.input.slice(count < job.whole ? std::min(job.own_start(), job.whole - count) : 0,
                                count);
     };
-    contestants = {{place_of(job.input_count), place_of(job.output_count), run_ours}};
+    contestants = {{place_of(job.input_count), place_of(job.output_count), run_ours, true}};
     race(job, contestants);
     result.in_place = contestants[0].timing();
     return result;
@@ -122,8 +132,8 @@ class Bench {
     const auto rows = DistTensor::wrap(mesh, shape, {Shard(0)}, {ours_.input, {height, shape[1]}});
     const auto columns =
         DistTensor::wrap(mesh, shape, {Shard(1)}, {ours_.output, {shape[0], width}});
-    return [=, plan = Redistribution(rows, columns)](ConstView /*rows*/, View /*columns*/) {
-      plan.run(rows, columns);
+    return [=, this, plan = Redistribution(rows, columns)](ConstView /*rows*/, View /*columns*/) {
+      plan.run(rows, columns, {.stream = stream_});
     };
   }
 
@@ -133,32 +143,47 @@ class Bench {
             std::move(run)};
   }
 
-  // New inputs for each call, since unchanged ones would stay in the readers' caches.
   void race(const Job& job, std::vector<Contestant>& contestants) {
-    for (int call = -options_.warm_ups; call < options_.iterations; ++call) {
+    for (int warm_up = 0; warm_up < options_.warm_ups; ++warm_up) {
+      for (Contestant& each : contestants) time_calls(job, each, 1);
+    }
+    const int runs = options_.back_to_back ? kRunsBackToBack : options_.iterations;
+    const int calls = options_.back_to_back ? options_.iterations : 1;
+    for (int run = 0; run < runs; ++run) {
       for (Contestant& each : contestants) {
-        pattern_.fill(each.input, ++turn_);
-        // The ranks leave the second closer together, since they come to it together.
-        MPI_Barrier(MPI_COMM_WORLD);
-        MPI_Barrier(MPI_COMM_WORLD);
-        const detail::Clock::time_point start = detail::Clock::now();
-        each.run(each.input, each.output);
-        const std::chrono::duration<double, std::micro> taken = detail::Clock::now() - start;
-        if (call >= 0) each.microseconds.push_back(taken.count());
-        // Or a rank that is done would take a core from one that is still timed.
-        MPI_Barrier(MPI_COMM_WORLD);
-        each.wrong += pattern_.check(job, each.output, turn_);
+        each.microseconds.push_back(time_calls(job, each, calls));
+        if (calls > 1 && each.reuses_its_output) time_calls(job, each, 1);
       }
     }
+  }
+
+  /// The mean time of calls in a row, in microseconds. Also checks their result.
+  double time_calls(const Job& job, Contestant& contestant, int calls) {
+    // New inputs, since unchanged ones would stay in the readers' caches.
+    pattern_.fill(contestant.input, ++turn_);
+    // The ranks leave the second closer together, since they come to it together.
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    const detail::Clock::time_point start = detail::Clock::now();
+    for (int call = 0; call < calls; ++call) contestant.run(contestant.input, contestant.output);
+    if (stream_) stream_.synchronize();
+    const std::chrono::duration<double, std::micro> taken = detail::Clock::now() - start;
+    // Or a rank that is done would take a core from one that is still timed.
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (calls == 1 || !contestant.reuses_its_output) {
+      contestant.wrong += pattern_.check(job, contestant.output, turn_);
+    }
+    return taken.count() / calls;
   }
 
   const Context& context_;
   Group world_;
   const Options& options_;
   Pattern pattern_;
+  Stream stream_;  ///< None on the host, where calls block.
   Buffers ours_;
-  std::optional<Buffers> theirs_;
   std::unique_ptr<Peer> peer_;
+  std::optional<Buffers> theirs_;
   std::size_t turn_ = 0;
 };
 

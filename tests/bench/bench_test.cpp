@@ -126,7 +126,35 @@ TEST_F(Bench, AgreesWithNcclOnGpus) {
   run(command + Arguments{"reduce_scatter", "-d", "bf16", "--out-dtype", "f32", "-o", "avg"},
       settings);
 }
+
+TEST_F(Bench, GivesNcclTheRegistrationThatMeshardHas) {
+  const Arguments command = {SIMULATED_BENCH, "--device",  "cuda",    "--compare",
+                             "nccl",          "--buffers", "library", "--back-to-back"};
+  for (const auto& [windows, call] :
+       {std::pair{"on", "ncclCommWindowRegister"}, {"off", "ncclCommRegister"}}) {
+    for (const char* operation : {"all_reduce", "all_gather", "reduce_scatter"}) {
+      run(command + Arguments{operation},
+          {"MESHARD_GPU_STAGING_BYTES=65536", "TEST_BLOCKING_NCCL=1", "TEST_LOG_NCCL=1",
+           std::string("MESHARD_GPU_WINDOWS=") + windows});
+      // meshard's communicators are non-blocking, and the peer's is blocking.
+      for (const std::string owner : {"non-blocking", "blocking"}) {
+        const std::vector<std::string> lines = lines_starting(outcome.out, "NCCL, " + owner);
+        ASSERT_FALSE(lines.empty());
+        EXPECT_TRUE(mentions(lines.back(), {std::string("from ") + call + " to " + call}));
+      }
+    }
+  }
+}
 #endif
+
+TEST_F(Bench, TimesCallsBackToBackAndStillChecksThem) {
+  for (const char* operation : {"all_reduce", "reduce", "broadcast", "exchange"}) {
+    const Json json = run({BENCH, operation, "--back-to-back", "--compare", "mpi"});
+    EXPECT_EQ(json["back_to_back"], true);
+    EXPECT_TRUE(json["results"][2]["mpi_time_us"].is_number());
+    EXPECT_TRUE(mentions(outcome.out, {"5 runs, each the mean of 2 calls back to back"}));
+  }
+}
 
 TEST_F(Bench, SaysWhatIsWrongWithItsFlags) {
   EXPECT_TRUE(refuses({}, {"OP", "--help"}));
