@@ -3,6 +3,7 @@ include(programs.cmake)
 
 meshard_test_code(test-support STATIC
   support/errors.cpp support/files.cpp support/process.cpp support/reference.cpp support/spread.cpp)
+target_compile_definitions(test-support PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 meshard_test_code(test-machine-real OBJECT support/machine_real.cpp)
 meshard_test_code(kernel-tests OBJECT
   kernels/box_test.cpp kernels/cast_test.cpp kernels/optimizer_test.cpp kernels/reduce_test.cpp)
@@ -22,6 +23,8 @@ if(MESHARD_KERNELS_ONLY)
 endif()
 
 meshard_test_code(test-mpi-main OBJECT support/mpi_main.cpp)
+meshard_test_code(test-contexts STATIC support/placements.cpp support/shared_context.cpp)
+target_link_libraries(test-support INTERFACE test-contexts)
 if(MESHARD_WITH_CUDA)
   add_subdirectory(simulator)
   meshard_test_code(test-machine-simulated OBJECT support/machine_simulated.cpp)
@@ -57,7 +60,7 @@ meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/state_test.cp
 meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
 set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
 meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)
-meshard_register_ranks(capi 1)
+meshard_register_ranks(capi 1 FALSE)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(test-capi-simulated
     capi-tests test-mpi-main test-machine-simulated test-support meshard-simulated)
@@ -87,7 +90,7 @@ endforeach()
 foreach(suite IN ITEMS fsdp fsdp-simulated)
   if(TARGET test-${suite})
     meshard_register(${suite}-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8 $<TARGET_FILE:test-${suite}>
-      --gtest_brief=1 --gtest_filter=Meshes.*:RandomModels.*)
+      --gtest_brief=1 --gtest_filter=ModelMeshes.*:RandomModels.*)
   endif()
 endforeach()
 
@@ -96,17 +99,24 @@ if(MESHARD_WITH_CUDA)
   meshard_test_program(test-gpu-kernels-simulated gpu-kernel-tests kernel-tests
     test-machine-simulated test-support meshard-simulated GTest::gtest_main)
   meshard_register(gpu-kernels-simulated COMMAND test-gpu-kernels-simulated --gtest_brief=1)
-  meshard_mpi_test(cuda GPU SIMULATOR device/cuda_test.cpp)
+  meshard_mpi_test(cuda SIMULATOR device/cuda_test.cpp)
 
   # These ask the simulator what happened, or have it fail.
   meshard_mpi_test(nccl SIMULATOR
-    comm/nccl/bootstrap_test.cpp comm/nccl/check_test.cpp comm/nccl/launches_test.cpp
-    fsdp/gpu_schedule_test.cpp)
+    comm/nccl/bootstrap_test.cpp comm/nccl/check_test.cpp comm/nccl/comparison_test.cpp
+    comm/nccl/launches_test.cpp fsdp/gpu_schedule_test.cpp)
+  # Beyond eight ranks, calls are compared along a tree, or without a thread along a ring.
+  set(comparisons ${MPIEXEC_EXECUTABLE} -n 10 $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1
+    --gtest_filter=Compared.*/GivesWrongData)
+  meshard_register(comparisons-simulated-np10 COMMAND ${comparisons})
+  meshard_register(comparisons-simulated-np10-plain-init COMMAND ${comparisons}
+    ENVIRONMENT TEST_PLAIN_MPI_INIT=1)
   meshard_test_code(gpu-fault-tests OBJECT comm/nccl/faults_test.cpp)
   meshard_test_program(test-gpu-faults-simulated gpu-fault-tests test-mpi-main
     test-machine-simulated test-support meshard-simulated)
   meshard_register(gpu-faults-simulated
     COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-gpu-faults-simulated> --gtest_brief=1)
+  set_tests_properties(gpu-faults-simulated PROPERTIES LABELS waits)
   meshard_test_code(simulator-tests OBJECT simulator/simulator_test.cpp)
   meshard_test_program(test-simulator
     simulator-tests test-support meshard-simulated GTest::gtest_main)
@@ -119,17 +129,24 @@ meshard_test_code(failing-test OBJECT support/fails_on_last_rank.cpp)
 meshard_test_program(scenarios scenario-code test-machine-real meshard-internal)
 meshard_test_program(fails-on-last-rank failing-test test-mpi-main meshard-internal)
 meshard_test(jobs jobs/jobs_test.cpp)
+set_tests_properties(jobs PROPERTIES LABELS waits)
 meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(scenarios-simulated scenario-code test-machine-simulated meshard-simulated)
-  meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated)
+  meshard_test_code(lost-gpu-rank-code OBJECT jobs/lost_gpu_rank_job.cpp)
+  meshard_test_program(lost-gpu-rank-job lost-gpu-rank-code test-machine-real meshard-internal)
+  meshard_test_program(lost-gpu-rank-job-simulated
+    lost-gpu-rank-code test-machine-simulated meshard-simulated)
+  target_sources(jobs-tests PRIVATE jobs/lost_gpu_rank_test.cpp)
+  meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated
+    LOST_GPU_RANK_JOB lost-gpu-rank-job-simulated)
 endif()
 meshard_test_code(faulty-code OBJECT jobs/faulty_job.cpp)
 meshard_test_program(faulty-job faulty-code test-machine-real meshard-internal)
 meshard_test(fault-matrix jobs/fault_matrix_test.cpp)
 meshard_test_runs(fault-matrix FAULTY_JOB faulty-job)
 # It checks deadlines, and keeps both cores busy by itself.
-set_tests_properties(fault-matrix PROPERTIES RUN_SERIAL ON)
+set_tests_properties(fault-matrix PROPERTIES RUN_SERIAL ON LABELS waits)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(faulty-job-simulated faulty-code test-machine-simulated meshard-simulated)
   meshard_test_runs(fault-matrix SIMULATED_FAULTY_JOB faulty-job-simulated)
@@ -145,7 +162,7 @@ meshard_test_program(test-save-faults save-fault-tests disk-faults test-mpi-main
 meshard_register(save-faults
   COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-save-faults> --gtest_brief=1)
 meshard_test_code(crashing-code OBJECT checkpoint/crashing_save.cpp)
-meshard_test_program(crashing-save crashing-code disk-faults GTest::gtest meshard-internal)
+meshard_test_program(crashing-save crashing-code disk-faults test-support meshard-internal)
 meshard_test(crashes checkpoint/crash_test.cpp)
 meshard_test_runs(crashes CRASHING_SAVE crashing-save)
 # ci/fuzz builds it. This is for the linter.
@@ -195,9 +212,6 @@ if(TARGET meshard-cuda-mlp)
   meshard_test_code(simulated-cublas OBJECT examples/simulated_cublas.cpp)
   meshard_test_program(cuda-mlp-simulated
     $<TARGET_OBJECTS:meshard-cuda-mlp> simulated-cublas meshard-simulated)
-  meshard_register(cuda-mlp-simulated
-    COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:cuda-mlp-simulated>
-    ENVIRONMENT MESHARD_GPU_STAGING_BYTES=65536)
 endif()
 if(TARGET meshard-bench)
   meshard_test_code(refusing-code OBJECT support/refuse_single_copy.cpp)
@@ -223,6 +237,8 @@ if(TARGET meshard-gpu-microbench)
   find_package(benchmark REQUIRED)
   meshard_test_program(gpu-microbench-simulated
     $<TARGET_OBJECTS:meshard-gpu-microbench> benchmark::benchmark meshard-simulated)
-  meshard_register(gpu-microbench-simulated COMMAND gpu-microbench-simulated --benchmark_filter=/4096/
-    --benchmark_min_time=0.000001)
+  meshard_register(gpu-microbench-simulated COMMAND gpu-microbench-simulated --benchmark_filter=/4096/)
+endif()
+if(MESHARD_WITH_CUDA AND MESHARD_BUILD_EXAMPLES)
+  include(gpu_steps.cmake)
 endif()

@@ -11,7 +11,12 @@ set(test_environment
 
 set(test_rank_counts 1 2 3 4 6)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")
-option(MESHARD_TEST_ALL_SEEDS "Run every seed at every rank count" OFF)
+option(MESHARD_TEST_ALL_SEEDS "Run all tests with every seed at every rank count" OFF)
+# The tests whose calls or data follow from the seed.
+set(random_tests --gtest_filter=Random*:Soak.*:Reshard.*:*AnyOrderOfPasses*)
+# The simulator behaves as these versions of NCCL, by the seed: the oldest that the manual
+# recommends, the newest, and the first whose windows are used by default.
+set(simulated_nccl_versions 22809 23207 22907)
 
 # Takes the arguments of add_library.
 function(meshard_test_code target)
@@ -21,8 +26,7 @@ function(meshard_test_code target)
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE GTest::gtest fmt::fmt
     $<TARGET_NAME_IF_EXISTS:MPI::MPI_CXX> $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
-  target_compile_definitions(${target} PRIVATE
-    TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data" MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  target_compile_definitions(${target} PRIVATE MPIEXEC="${MPIEXEC_EXECUTABLE}")
   # Tests take longer to compile than to run. Their references must not fuse operations.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> -ffp-contract=off)
   meshard_warnings(${target})
@@ -68,42 +72,51 @@ function(meshard_test_runs name)
   endwhile()
 endfunction()
 
-# Runs test-<name> at each rank count, and once more below MPI_THREAD_MULTIPLE. Three ranks take all
-# seeds, and the other counts take them in turn.
-function(meshard_register_ranks name seeds)
-  set(program $<TARGET_FILE:test-${name}> --gtest_brief=1)
+function(meshard_register_seed name ranks seed)
+  math(EXPR turn "(${seed} + 2) % 3")
+  list(GET simulated_nccl_versions ${turn} nccl)
+  meshard_register(${name}-np${ranks}-seed${seed}
+    COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-${name}> --gtest_brief=1 ${ARGN}
+    ENVIRONMENT TEST_SEED=${seed} TEST_SIMULATED_NCCL=${nccl})
+endfunction()
+
+# Runs test-<name> at each rank count, which take the seeds in turn, and once more below
+# MPI_THREAD_MULTIPLE. If it has random tests, three ranks run those with the other seeds too.
+function(meshard_register_ranks name seeds has_random_tests)
   foreach(ranks IN LISTS test_rank_counts)
-    list(POP_FRONT seeds chosen)
-    list(APPEND seeds ${chosen})
-    if(ranks EQUAL 3 OR MESHARD_TEST_ALL_SEEDS)
-      set(chosen ${seeds})
-    endif()
-    foreach(seed IN LISTS chosen)
-      meshard_register(${name}-np${ranks}-seed${seed}
-        COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} ${program} ENVIRONMENT TEST_SEED=${seed})
+    list(POP_FRONT seeds seed)
+    meshard_register_seed(${name} ${ranks} ${seed})
+    foreach(other IN LISTS seeds)
+      if(MESHARD_TEST_ALL_SEEDS)
+        meshard_register_seed(${name} ${ranks} ${other})
+      elseif(has_random_tests AND ranks EQUAL 3)
+        meshard_register_seed(${name} ${ranks} ${other} ${random_tests})
+      endif()
     endforeach()
+    list(APPEND seeds ${seed})
   endforeach()
-  meshard_register(${name}-np3-plain-init COMMAND ${MPIEXEC_EXECUTABLE} -n 3 ${program}
+  meshard_register(${name}-np3-plain-init
+    COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-${name}> --gtest_brief=1
     ENVIRONMENT TEST_PLAIN_MPI_INIT=1)
 endfunction()
 
-# One that runs under mpirun: on the HOST, in the SIMULATOR, or by ci/gpu on a real GPU.
-# The simulator takes all seeds, and so does the host for a suite that draws RANDOM calls.
+# One that runs under mpirun: on the HOST, in the SIMULATOR, or both.
+# The simulator takes the seeds, and so does the host for a suite that has RANDOM tests.
 function(meshard_mpi_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST;SIMULATOR;GPU;RANDOM" "" "LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOST;SIMULATOR;RANDOM" "" "LINK")
   meshard_test_code(${name}-tests OBJECT ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name}-tests PRIVATE ${arg_LINK})
   set(parts ${name}-tests ${arg_LINK} test-mpi-main test-support)
-  if(arg_HOST OR arg_GPU)
+  if(arg_HOST)
     meshard_test_program(test-${name} ${parts} test-machine-real meshard-internal)
   endif()
   if(arg_HOST AND arg_RANDOM)
-    meshard_register_ranks(${name} "${MESHARD_TEST_SEEDS}")
+    meshard_register_ranks(${name} "${MESHARD_TEST_SEEDS}" TRUE)
   elseif(arg_HOST)
-    meshard_register_ranks(${name} 1)
+    meshard_register_ranks(${name} 1 FALSE)
   endif()
   if(arg_SIMULATOR AND MESHARD_WITH_CUDA)
     meshard_test_program(test-${name}-simulated ${parts} test-machine-simulated meshard-simulated)
-    meshard_register_ranks(${name}-simulated "${MESHARD_TEST_SEEDS}")
+    meshard_register_ranks(${name}-simulated "${MESHARD_TEST_SEEDS}" ${arg_RANDOM})
   endif()
 endfunction()

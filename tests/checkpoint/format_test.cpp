@@ -81,7 +81,7 @@ class Format : public WithContext {
     return message;
   }
 
-  std::filesystem::path fixture = std::filesystem::path(TEST_DATA) / "checkpoint-v1";
+  std::filesystem::path fixture = test_data() / "checkpoint-v1";
   SharedFolder folder;
   Sampler sampler{context};
 };

@@ -125,7 +125,10 @@ TEST_P(Reshard, RandomLayoutsAndDTypesComeBackFromFilesAndCopies) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reshard, testing::Values(placements().front(), placements()[5]),
+INSTANTIATE_TEST_SUITE_P(, Reshard,
+                         testing::Values(placement_named("OneNode"),
+                                         placement_named(on_gpu() ? "UnevenNodes"
+                                                                  : "UnevenNodesInSmallChunks")),
                          testing::PrintToStringParamName());
 
 class Resharding : public WithContext {
@@ -206,7 +209,7 @@ TEST_F(Resharding, PyTorchsShardsLoadAndMustCoverEachTensor) {
               DistTensor(mesh, stored.shape, DType::f64,
                          {Shard(static_cast<int>(stored.shape.size()) - 1)}));
   }
-  const std::filesystem::path shards = std::filesystem::path(TEST_DATA) / "tiny-gpt2-dcp";
+  const std::filesystem::path shards = test_data() / "tiny-gpt2-dcp";
   load(state, shards);
   const StateCopy from_shards = get_shards(state);
   load(state, kTinyGpt2);

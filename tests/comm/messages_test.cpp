@@ -91,7 +91,7 @@ TEST_P(Messages, NoRankPassesABarrierBeforeAllHaveComeToIt) {
 }
 
 TEST_P(Messages, OfAnotherCountOrDTypeAreAnErrorAndWriteNothing) {
-  NEEDS_HOST("NCCL does not compare the ranks' calls");
+  NEEDS_HOST("NCCL may write before the hosts have compared the message");
   NEEDS_RANKS(size > 1);
   std::vector<int> integers(8, 1);
   std::vector<float> floats(8);

@@ -123,7 +123,14 @@ TEST(FlightRecord, GoesToAFileOnRequest) {
                         "all_reduce (sum) of 7 f32 (timeline_test.cpp:", "28 B, stream \"side\""}));
 }
 
-using Counting = WithContext;
+/// Never on a shared context, since counters start with theirs.
+class Counting : public testing::Test {
+ protected:
+  Context context{MPI_COMM_WORLD, on_tested_device()};
+  Group world = context.world();
+  int rank = context.rank();
+  int size = context.size();
+};
 
 TEST_F(Counting, IsByGroup) {
   const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");

@@ -92,6 +92,9 @@ TEST(Settings, TheEnvironmentOverridesOptions) {
   EXPECT_FALSE(settings_with("MESHARD_SINGLE_COPY", "off").single_copy);
   EXPECT_EQ(settings_with("MESHARD_GPU", "3").gpu, 3);
   EXPECT_EQ(settings_with("MESHARD_GPU_STAGING_BYTES", "4096").gpu_staging_bytes, 4096U);
+  EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "on").gpu_windows, true);
+  EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "0").gpu_windows, false);
+  EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "auto").gpu_windows, std::nullopt);
   EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);
   EXPECT_EQ(settings_with("MESHARD_PRETEND_NODES", "0, 0,1").pretend_nodes, (std::vector{0, 0, 1}));
 }
@@ -105,6 +108,7 @@ TEST(Settings, BadValuesAreNamed) {
       {"MESHARD_CHUNK_BYTES", "8", "from 64"},
       {"MESHARD_GPU", "cuda:0", "the number of a GPU"},
       {"MESHARD_GPU_STAGING_BYTES", "999999999999", "at most"},
+      {"MESHARD_GPU_WINDOWS", "yes", "off, on, 0, 1, auto"},
       {"MESHARD_CHECK", "yes", "off, on"},
       {"MESHARD_TRACE_EVENTS", "0", "from 1"},
       {"MESHARD_SHM_BYTES", "-1", "bytes"},

@@ -255,7 +255,6 @@ TEST_F(Gradients, AreNotDroppedOnOneRankAlone) {
 }
 
 TEST_F(Gradients, ADivisorThatDiffersInsideAReplicaIsAnError) {
-  NEEDS_HOST("GPUs compare calls when the context ends");
   NEEDS_RANKS(size == 4);
   const Mesh mesh(context, {{"rep", 2}, {"dp", 2}});
   model = Fsdp(mesh, {.replicate = {"rep"}});
@@ -263,7 +262,10 @@ TEST_F(Gradients, ADivisorThatDiffersInsideAReplicaIsAnError) {
   a = unit.add("a", {70});
   model.build();
   model.set_grad_divisor(10 + mesh.coordinate("dp"));
-  EXPECT_TRUE(fails(ErrorCode::mismatch, {"divide or clip differently"}, [&] { backward(1, 0); }));
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"divide or clip differently"}, [&] {
+    backward(1, 0);
+    std::ignore = read(a.shard_grad());
+  }));
 }
 
 }  // namespace

@@ -211,7 +211,7 @@ TEST_P(RandomModels, MatchOneProcess) {
 
 RUN_IN_ALL_PLACEMENTS(RandomModels);
 
-class Meshes : public WithContext {
+class ModelMeshes : public WithContext {
  protected:
   static double only_grad(Fsdp& model, const std::function<void()>& set_up, double own) {
     const Unit unit = model.add_unit("u");
@@ -226,7 +226,7 @@ class Meshes : public WithContext {
   [[nodiscard]] Mesh dp_by_tp() const { return {context, {{"dp", kRest}, {"tp", 2}}}; }
 };
 
-TEST_F(Meshes, FlatAndHybridOnesDivideOnceAndLast) {
+TEST_F(ModelMeshes, FlatAndHybridOnesDivideOnceAndLast) {
   for (int replicas = 1; replicas <= size; ++replicas) {
     if (size % replicas != 0) continue;
     const Mesh mesh(context, {{"rep", replicas}, {"dp", kRest}});
@@ -239,7 +239,7 @@ TEST_F(Meshes, FlatAndHybridOnesDivideOnceAndLast) {
   }
 }
 
-TEST_F(Meshes, ANormCountsCopiesOnceAndSplitParametersWhole) {
+TEST_F(ModelMeshes, ANormCountsCopiesOnceAndSplitParametersWhole) {
   NEEDS_RANKS(size % 2 == 0);
   const Mesh mesh = dp_by_tp();
   Fsdp model(mesh);
@@ -257,7 +257,7 @@ TEST_F(Meshes, ANormCountsCopiesOnceAndSplitParametersWhole) {
   EXPECT_NEAR(model.clip_grad_norm(9).get(), 2.5, 1e-5);
 }
 
-TEST_F(Meshes, ANormCanSpanModelsAndTheStagesOfAPipeline) {
+TEST_F(ModelMeshes, ANormCanSpanModelsAndTheStagesOfAPipeline) {
   NEEDS_RANKS(size % 2 == 0);
   const Mesh mesh(context, {{"pp", 2}, {"dp", kRest}});
   Fsdp shared(mesh);
@@ -273,7 +273,7 @@ TEST_F(Meshes, ANormCanSpanModelsAndTheStagesOfAPipeline) {
   EXPECT_NEAR(stage.clip_grad_norm(kInfinity).get(), own / 2, 1e-5);
 }
 
-TEST_F(Meshes, AllStagesSkipAStepThatOverflowsOnOne) {
+TEST_F(ModelMeshes, AllStagesSkipAStepThatOverflowsOnOne) {
   Fsdp stage(Mesh(context, {{"pp", kRest}, {"dp", 1}}).submesh({"dp"}));
   const Unit unit = stage.add_unit("layer");
   const Param weights = unit.add("w", {4});
@@ -288,7 +288,7 @@ TEST_F(Meshes, AllStagesSkipAStepThatOverflowsOnOne) {
   EXPECT_EQ(scaler.scale(), 32768);
 }
 
-TEST_F(Meshes, ExpertsAreAveragedOverAllDataRanks) {
+TEST_F(ModelMeshes, ExpertsAreAveragedOverAllDataRanks) {
   NEEDS_RANKS(size % 2 == 0);
   const Mesh mesh(context, {{"dp", kRest}, {"ep", 2}});
   Fsdp model(mesh, {.shard = {"dp", "ep"}});
@@ -304,7 +304,7 @@ TEST_F(Meshes, ExpertsAreAveragedOverAllDataRanks) {
   EXPECT_TRUE(has_grad(router, ramp(router, 8, 0)));
 }
 
-TEST_F(Meshes, ASplitParameterIsATensorInBothPasses) {
+TEST_F(ModelMeshes, ASplitParameterIsATensorInBothPasses) {
   NEEDS_RANKS(size % 2 == 0);
   Fsdp model(dp_by_tp(), {.precision = {DType::bf16}});
   const Unit unit = model.add_unit("u");
@@ -341,7 +341,7 @@ TEST_F(Meshes, ASplitParameterIsATensorInBothPasses) {
   EXPECT_TRUE(has_grad(gain, ramp(gain, 0)));
 }
 
-TEST_F(Meshes, RandomFillsHaveTheBitsOfAWholeTensor) {
+TEST_F(ModelMeshes, RandomFillsHaveTheBitsOfAWholeTensor) {
   const Mesh mesh(context, {{"dp", kRest}, {"tp", size % 2 == 0 ? 2 : 1}});
   Fsdp model(mesh);
   const Param w = model.add_unit("u").add("w", {7, 9, 5}, {.split = {{}, {"tp"}, {}}});
@@ -355,7 +355,7 @@ TEST_F(Meshes, RandomFillsHaveTheBitsOfAWholeTensor) {
   EXPECT_TRUE(holds(w.shard(), piece_of(w, read(whole.local()))));
 }
 
-TEST_F(Meshes, AnAxisNeedsOneRole) {
+TEST_F(ModelMeshes, AnAxisNeedsOneRole) {
   NEEDS_RANKS(size % 2 == 0);
   const auto build = [&](const FsdpOptions& options, const ParamOptions& of_param) {
     Fsdp model(dp_by_tp(), options);

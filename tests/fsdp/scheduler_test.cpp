@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "fsdp/helpers.hpp"
+#include "support/array.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
@@ -263,15 +264,18 @@ TEST_P(Scheduler, ModelsOnSubMeshesAreIndependent) {
 }
 
 TEST_P(Scheduler, RanksInDifferentUnitsGetAnErrorAndNoWrongWeights) {
-  NEEDS_HOST("NCCL does not compare the ranks' calls");
   NEEDS_RANKS(size > 1);
+  let_mismatches_hang();
+  const Array<float> result(context, 1);
   Chain chain(context, {.prefetch = 0}, 4);
   // Units 0 and 3 have the same size.
   const int index = rank == 0 ? 0 : 3;
-  EXPECT_TRUE(
-      fails(ErrorCode::mismatch,
-            {"unit \"u" + std::to_string(index), "stream \"fsdp.gather\"", "passes in one order"},
-            [&] { chain.units[index].forward([](const Pass& /*pass*/) {}); }));
+  EXPECT_TRUE(fails(
+      ErrorCode::mismatch,
+      {"unit \"u" + std::to_string(index), "stream \"fsdp.gather\"", "passes in one order"}, [&] {
+        chain.units[index].forward([](const Pass& /*pass*/) {});
+        std::ignore = result.get();
+      }));
 }
 
 RUN_IN_ALL_PLACEMENTS(Scheduler);

@@ -101,8 +101,9 @@ TEST(OneError, OnGpusIsTheCauseAndNotNcclsEcho) {
 
 TEST(OneError, OnGpusForCallsThatNcclCannotTellApart) {
   EXPECT_TRUE(ends_in_one_error(on_gpus("different_ops_on_the_device"),
-                                {"ranks 0 and 2 made different calls", "group \"world\""}));
-  EXPECT_TRUE(ends_in_one_error(on_gpus("send_bytes_for_bools"), {"not with the count and dtype"}));
+                                {"disagree on call 1", "all_reduce (avg)", "group \"world\""}));
+  EXPECT_TRUE(
+      ends_in_one_error(on_gpus("send_bytes_for_bools"), {"send of 8 u8", "recv of 8 bool"}));
 }
 #endif
 

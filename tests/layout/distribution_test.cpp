@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "support/errors.hpp"
+#include "support/files.hpp"
 
 namespace meshard::test {
 namespace {
@@ -32,7 +33,7 @@ std::vector<std::pair<int, int>> runs_of(const Distribution& distribution) {
 using Runs = std::vector<std::pair<int, int>>;
 
 TEST(Distributions, MatchDTensor) {
-  std::ifstream file(TEST_DATA "/dtensor_layouts.jsonl");
+  std::ifstream file(test_data() / "dtensor_layouts.jsonl");
   int cases = 0;
   for (std::string line; std::getline(file, line); ++cases) {
     SCOPED_TRACE(line);

@@ -14,6 +14,11 @@
 
 namespace meshard::test {
 
+std::filesystem::path test_data() {
+  const char* folder = std::getenv("TEST_DATA");
+  return folder != nullptr ? folder : TEST_DATA;
+}
+
 Scratch::Scratch() {
   std::string name = std::filesystem::temp_directory_path() / "meshard modèle XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make " + name);

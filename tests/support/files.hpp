@@ -10,7 +10,10 @@
 
 namespace meshard::test {
 
-inline const std::filesystem::path kTinyGpt2 = std::filesystem::path(TEST_DATA) / "tiny-gpt2";
+/// tests/data of the checkout, or the folder that TEST_DATA names on a machine without one.
+std::filesystem::path test_data();
+
+inline const std::filesystem::path kTinyGpt2 = test_data() / "tiny-gpt2";
 
 /// A new folder, removed at the end. Its name has a space and an accent, as users' folders do.
 class Scratch {

@@ -21,6 +21,9 @@ bool inside_simulator();
 /// Has simulated calls that do not match wait for ever, as NCCL's may.
 void let_mismatches_hang();
 
+/// The simulator's next cudaEventQuery never returns.
+void hang_next_event_query();
+
 /// Starts a simulated GPU afresh.
 void reseed_machine(std::uint64_t seed);
 

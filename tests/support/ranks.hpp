@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <memory>
 #include <ostream>
 #include <string>
 #include <thread>
@@ -58,42 +59,12 @@ inline std::uint64_t test_seed() {
 /// The simulator would take seconds to warm up the default.
 inline constexpr std::size_t kSmallStaging = std::size_t{64} * 1024;
 
-inline std::vector<Placement> gpu_placements() {
-  const auto on = [](std::vector<int> nodes, std::size_t staging = kSmallStaging) {
-    return ContextOptions{
-        .timeout = kTimeout, .gpu_staging_bytes = staging, .pretend_nodes = std::move(nodes)};
-  };
-  return {{"OneNode", {.timeout = kTimeout}},
-          {"LeastStaging", on({}, 0)},
-          {"NoThread", {.timeout = kTimeout, .progress = ProgressMode::caller}},
-          {"RoundRobinNodes", on({0, 1}, 8192)},
-          {"PairedNodes", on({0, 0, 1, 1, 2, 2})},
-          {"UnevenNodes", on({0, 0, 1, 2, 1, 0}, 16384)},
-          {"NodePerRank", on({0, 1, 2, 3, 4, 5})}};
-}
+/// The placements of the tested device, without those that coincide on this number of ranks. On two
+/// ranks, for instance, round-robin nodes are the same as a node for each rank.
+std::vector<Placement> placements();
 
-/// Small chunks take small inputs down the chunked paths.
-inline std::vector<Placement> placements() {
-  if (on_gpu()) return gpu_placements();
-  return {
-      {"OneNode", {.timeout = kTimeout}},
-      {"SmallChunks", {.timeout = kTimeout, .chunk_bytes = 640}},
-      {"NoThread", {.timeout = kTimeout, .progress = ProgressMode::caller, .chunk_bytes = 4096}},
-      {"NoSingleCopy", {.timeout = kTimeout, .chunk_bytes = 64, .single_copy = false}},
-      {"PairedNodesWithoutSharedMemory",
-       {.timeout = kTimeout,
-        .chunk_bytes = 512,
-        .shm_bytes = 0,
-        .pretend_nodes = {0, 0, 1, 1, 2, 2}}},
-      {"UnevenNodesInSmallChunks",
-       {.timeout = kTimeout, .chunk_bytes = 320, .pretend_nodes = {0, 1, 1, 1, 2, 0}}},
-      {"NoSharedMemory", {.timeout = kTimeout, .chunk_bytes = 2048, .shm_bytes = 0}},
-      {"RoundRobinNodes", {.timeout = kTimeout, .chunk_bytes = 2048, .pretend_nodes = {0, 1}}},
-      {"UnevenNodes", {.timeout = kTimeout, .pretend_nodes = {0, 0, 1, 2, 1, 0}}},
-      {"NodePerRank",
-       {.timeout = kTimeout, .chunk_bytes = 1024, .pretend_nodes = {0, 1, 2, 3, 4, 5, 6}}},
-  };
-}
+/// The one of that name, whether or not it coincides with another.
+Placement placement_named(std::string_view name);
 
 /// For the next context of this test. Each test and rank gives the simulator another seed.
 inline ContextOptions on_tested_device(ContextOptions options = {.timeout = kTimeout}) {
@@ -106,13 +77,19 @@ inline ContextOptions on_tested_device(ContextOptions options = {.timeout = kTim
   return options;
 }
 
+/// A new context. With TEST_SHARE_CONTEXTS it is the last test's, if that has the same options and
+/// has not failed: on real GPUs, starting NCCL takes far longer than most tests.
+std::shared_ptr<Context> context_for_test(const ContextOptions& options);
+
 /// A test with a context of all ranks, on the tested device.
 class WithContext : public testing::Test {
+  std::shared_ptr<Context> kept_context_;
+
  protected:
   explicit WithContext(const ContextOptions& options = {.timeout = kTimeout})
-      : context(MPI_COMM_WORLD, on_tested_device(options)) {}
+      : kept_context_(context_for_test(on_tested_device(options))) {}
 
-  Context context;
+  Context& context = *kept_context_;
   Group world = context.world();
   int rank = context.rank();
   int size = context.size();

@@ -9,8 +9,8 @@
 namespace meshard::test {
 namespace {
 
-const std::filesystem::path kFixture = std::filesystem::path(TEST_DATA) / "checkpoint-v1";
-const std::filesystem::path kTorchShards = std::filesystem::path(TEST_DATA) / "tiny-gpt2-dcp";
+const std::filesystem::path kFixture = test_data() / "checkpoint-v1";
+const std::filesystem::path kTorchShards = test_data() / "tiny-gpt2-dcp";
 
 TEST(InspectCommand, ListsNamesShapesDTypesAndSizes) {
   EXPECT_TRUE(mentions(execute({TOOL, "inspect", kFixture}).out,

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/errors.hpp"
+#include "support/files.hpp"
 #include "support/process.hpp"
 
 namespace meshard::test {
@@ -24,7 +25,7 @@ std::string listed(const Json& list, const std::string& separator, const auto& t
 }
 
 TEST(LayoutCommand, ItsJsonMatchesDTensor) {
-  std::ifstream file(TEST_DATA "/dtensor_layouts.jsonl");
+  std::ifstream file(test_data() / "dtensor_layouts.jsonl");
   int cases = 0;
   for (std::string line; std::getline(file, line); ++cases) {
     const Json expected = Json::parse(line);

@@ -83,6 +83,13 @@ TEST_F(Bootstrap, TwoRanksOnOneGpuAreNamed) {
   }
   const Variable as_if_apart("NCCL_HOSTID", "host" + std::to_string(rank));
   EXPECT_EQ(gpu_of(start({.gpus = 1})), 0);
+  // There NCCL accepts a window, and registers nothing.
+  EXPECT_EQ(gpu_of(start({.gpus = 1, .nccl = NCCL_VERSION(2, 32, 7)})), 0);
+}
+
+TEST_F(Bootstrap, OneAddressForAllCommunicatorsIsRefused) {
+  const Variable address("NCCL_COMM_ID", "127.0.0.1:29500");
+  EXPECT_TRUE(refused({"NCCL_COMM_ID is set", "unset it"}, [&] { start(); }));
 }
 
 TEST_F(Bootstrap, AllHearWhatOneRankLacks) {
@@ -138,10 +145,30 @@ TEST_F(Bootstrap, CallsLeaveTheThreadsOwnGpuCurrent) {
 
 TEST_F(Bootstrap, SymmetricBuffersAreRegisteredAsNcclAllowsUntilAllRanksLetGo) {
   NEEDS_RANKS(size > 1);
-  for (const int version : {NCCL_VERSION(2, 19, 3), NCCL_VERSION(2, 26, 5), NCCL_VERSION_CODE}) {
-    const Context context = start({.nccl = version});
+  struct Case {
+    sim::Machine machine;
+    std::string setting;
+    bool windows;
+    std::string nodes = "0";
+  };
+  constexpr int kAbortable = NCCL_VERSION(2, 29, 7);
+  for (const Case& each :
+       std::vector<Case>{{{.nccl = NCCL_VERSION(2, 19, 3)}, "auto", false},
+                         {{.nccl = NCCL_VERSION(2, 26, 5)}, "on", false},
+                         {{.nccl = NCCL_VERSION(2, 28, 9)}, "auto", false},
+                         {{.nccl = NCCL_VERSION(2, 28, 9)}, "on", true},
+                         {{.nccl = NCCL_VERSION(2, 29, 3)}, "auto", false},
+                         {{.nccl = kAbortable}, "auto", true},
+                         {{.nccl = kAbortable}, "off", false},
+                         {{.nccl = kAbortable}, "auto", false, "0,1"},
+                         {{.nccl = kAbortable}, "on", true, "0,1"},
+                         {{.compute_capability = 10, .nccl = kAbortable}, "auto", false}}) {
+    SCOPED_TRACE(fmt::format("NCCL {}, {}, nodes {}", each.machine.nccl, each.setting, each.nodes));
+    const Variable setting("MESHARD_GPU_WINDOWS", each.setting);
+    const Variable nodes("MESHARD_PRETEND_NODES", each.nodes);
+    const Context context = start(each.machine);
     const Group world = context.world();
-    const bool windows = std::min(version, NCCL_VERSION_CODE) >= NCCL_VERSION(2, 27, 0);
+    const bool windows = each.windows && NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0);
     const auto expect_registered = [&](int buffers) {
       // The group's staging memory is one more.
       EXPECT_EQ(sim::counts().windows, windows ? buffers + 1 : 0);
@@ -159,6 +186,7 @@ TEST_F(Bootstrap, SymmetricBuffersAreRegisteredAsNcclAllowsUntilAllRanksLetGo) {
 }
 
 TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
+  const auto registered = [](const sim::Counts& now) { return now.windows + now.registrations; };
   const sim::Counts before = sim::counts();
   {
     const Context context = start();
@@ -167,13 +195,13 @@ TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
     std::ignore = unit.add("w", {1000});
     model.build();
     EXPECT_EQ(sim::counts().live_communicators - before.live_communicators, size > 1 ? 4 : 0);
-    EXPECT_EQ(sim::counts().windows - before.windows, size > 1 ? 4 : 0);
+    EXPECT_EQ(registered(sim::counts()) - registered(before), size > 1 ? 4 : 0);
     unit.backward([](const Pass& /*pass*/) {});
   }
   const sim::Counts after = sim::counts();
   EXPECT_EQ(after.live_allocations, before.live_allocations);
   EXPECT_EQ(after.live_communicators, before.live_communicators);
-  EXPECT_EQ(after.windows, before.windows);
+  EXPECT_EQ(registered(after), registered(before));
   EXPECT_EQ(after.aborts, before.aborts);
 }
 

@@ -97,8 +97,19 @@ TEST_F(GpuFaults, TheWatchdogFreesAThreadThatWaitsInCuda) {
   const Stream side = context.make_stream("side");
   if (context.rank() == 0) {
     context.world().all_reduce(values, values, {.stream = side});
-    while (cudaStreamQuery(cuda::native(side)) == cudaErrorNotReady) fall_behind();
+    EXPECT_EQ(cudaStreamSynchronize(cuda::native(side)), cudaSuccess);
     EXPECT_TRUE(fails(ErrorCode::timeout, {"stream \"side\""}, [&] { side.synchronize(); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(GpuFaults, AnEmptyCallThatNoOtherRankMakesIsATimeout) {
+  const Context context = start();
+  const Array<float> none(context, 0);
+  if (context.rank() == 0) {
+    EXPECT_TRUE(fails(ErrorCode::timeout,
+                      {"was not confirmed by the other ranks within 2 s", "ranks 1-2 (host "},
+                      [&] { context.world().all_reduce(none, none); }));
   }
   MPI_Barrier(MPI_COMM_WORLD);
 }

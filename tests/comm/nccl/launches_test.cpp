@@ -132,41 +132,36 @@ TEST_F(Launches, WaitingForAnotherStreamHidesNoRace) {
   EXPECT_TRUE(mentions(findings.text(), {"a race: cast"}));
 }
 
+// On NCCL itself, since meshard would find these first.
 TEST_F(Launches, RanksThatDisagreeAreCaught) {
   NEEDS_RANKS(size == 2);
-  using Call = std::function<void(const Group&, const Buffer&)>;
-  const auto finding_for = [&](const Call& odd_call, ErrorCode code = ErrorCode::mismatch) {
+  const Variable blocking("TEST_BLOCKING_NCCL", "1");
+  const Context context(MPI_COMM_WORLD, on_tested_device());
+  const Buffer buffer = context.world().allocate(16, DType::f32);
+  auto* const first = static_cast<float*>(buffer.view().data());
+  const auto finding_for = [&](std::size_t offset, std::size_t count, ncclDataType_t type) {
     const sim::Findings findings;
-    const Context context(MPI_COMM_WORLD, on_tested_device());
-    const Group world = context.world();
-    const Buffer symmetric = world.allocate(16, DType::f32, {.symmetric = true});
-    const View usual = symmetric.view().slice(0, 8);
-    EXPECT_TRUE(fails(code, {"was pending when NCCL failed"}, [&] {
-      rank == 0 ? world.all_reduce(usual, usual) : odd_call(world, symmetric);
-    }));
-    // The rank that sees it first may be gone before the other looks.
-    std::string both(2000, ' ');
-    std::string own = findings.text();
-    own.resize(1000, ' ');
-    MPI_Allgather(own.data(), 1000, MPI_CHAR, both.data(), 1000, MPI_CHAR, MPI_COMM_WORLD);
-    return both;
+    ncclUniqueId id{};
+    ncclGetUniqueId(&id);
+    MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, MPI_COMM_WORLD);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 1;
+    ncclComm_t comm = nullptr;
+    ncclCommInitRankConfig(&comm, size, id, rank, &config);
+    void* handle = nullptr;
+    ncclCommRegister(comm, first, buffer.view().bytes(), &handle);
+    if (rank == 0) ncclAllReduce(first, first, 8, ncclFloat32, ncclSum, comm, nullptr);
+    if (rank == 1)
+      ncclAllReduce(first + offset, first + offset, count, type, ncclSum, comm, nullptr);
+    while (findings.text().empty()) std::ignore = cudaStreamQuery(nullptr);
+    MPI_Barrier(MPI_COMM_WORLD);
+    ncclCommAbort(comm);
+    EXPECT_EQ(cudaStreamSynchronize(nullptr), cudaSuccess);
+    return findings.text();
   };
-  const auto sum_of = [](std::size_t offset, std::size_t count, DType dtype) -> Call {
-    return [=](const Group& group, const Buffer& buffer) {
-      const View view(buffer.view().slice(offset, 0).data(), count, dtype, Device::cuda);
-      group.all_reduce(view, view);
-    };
-  };
-  const Call gather = [](const Group& group, const Buffer& buffer) {
-    group.all_gather(buffer.view().slice(8, 8), buffer);
-  };
-  const std::string disagree = "ranks disagree";
-  EXPECT_TRUE(mentions(finding_for(sum_of(0, 9, DType::f32)), {disagree, "8 f32", "9 f32"}));
-  EXPECT_TRUE(mentions(finding_for(sum_of(0, 8, DType::i32)), {disagree, "8 f32", "8 i32"}));
-  // meshard does not compare places in a buffer.
-  EXPECT_TRUE(
-      mentions(finding_for(sum_of(4, 8, DType::f32), ErrorCode::nccl), {disagree, "+ 0", "+ 16"}));
-  EXPECT_TRUE(mentions(finding_for(gather), {disagree, "ncclAllReduce", "ncclAllGather"}));
+  EXPECT_TRUE(mentions(finding_for(0, 9, ncclFloat32), {"ranks disagree", "8 f32", "9 f32"}));
+  EXPECT_TRUE(mentions(finding_for(0, 8, ncclInt32), {"ranks disagree", "8 f32", "8 i32"}));
+  EXPECT_TRUE(mentions(finding_for(4, 8, ncclFloat32), {"ranks disagree", "+ 0", "+ 16"}));
 }
 
 }  // namespace

@@ -1,0 +1,55 @@
+#include "comm/runtime.hpp"
+#include "core/access.hpp"
+#include "core/settings.hpp"
+#include "support/ranks.hpp"
+
+namespace meshard::test {
+namespace {
+
+// A context never frees a group, and on a GPU each holds NCCL's memory.
+constexpr std::size_t kMostSharedGroups = 12;
+
+class LastContext final : public testing::Environment {
+ public:
+  std::shared_ptr<Context> get(const ContextOptions& options) {
+    std::string settings;
+    for (const detail::SettingValue& each : detail::list_settings(options)) {
+      settings += each.value + '\n';
+    }
+    int fits = context_ && settings == settings_ && is_healthy() ? 1 : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &fits, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (fits == 0) {
+      context_.reset();
+      context_ = std::make_shared<Context>(MPI_COMM_WORLD, options);
+      settings_ = settings;
+    }
+    return context_;
+  }
+
+  void TearDown() override { context_.reset(); }
+
+ private:
+  [[nodiscard]] bool is_healthy() const {
+    const std::vector<Group> groups = context_->groups();
+    return groups.size() <= kMostSharedGroups && !detail::Access::state(*context_).has_ended() &&
+           std::ranges::all_of(groups, [](const Group& group) {
+             return detail::Access::state(group).failure() == nullptr;
+           });
+  }
+
+  std::shared_ptr<Context> context_;
+  std::string settings_;
+};
+
+// GoogleTest owns it, and tears it down before MPI ends.
+auto* const kLastContext =
+    static_cast<LastContext*>(testing::AddGlobalTestEnvironment(new LastContext()));
+
+}  // namespace
+
+std::shared_ptr<Context> context_for_test(const ContextOptions& options) {
+  if (std::getenv("TEST_SHARE_CONTEXTS") != nullptr) return kLastContext->get(options);
+  return std::make_shared<Context>(MPI_COMM_WORLD, options);
+}
+
+}  // namespace meshard::test
