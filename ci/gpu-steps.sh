@@ -1,0 +1,157 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034,SC2154 # The variables are shared with ci/gpu, which sources this.
+# The steps of ci/gpu. Each ends within 9 minutes, and `first` within 5.
+
+known_steps=(first kernels smoke train host jobs suites-{1,2,3,4,6,8} sanitizer benchmarks all)
+
+# These judge a run. Their last two arguments are its log and its status.
+
+succeeded() { (($2 == 0)); }
+
+# A filter that matches no test is no success.
+ran_tests() { (($2 == 0)) && grep -qE '^\[  PASSED  \] [1-9]' "$1"; }
+
+# Takes a pattern for the job's error.
+failed_with() { (($3 == 1)) && grep -qE "^error: .*$1" "$2"; }
+
+# Takes a file with the expected steps, and the largest difference that a loss may have.
+has_losses() {
+  (($4 == 0)) && awk -v tolerance="$2" '
+    NR == FNR && $1 == "\"step\":" { step = $2 + 0 }
+    NR == FNR && $1 == "\"loss\":" { expected[step] = $2 + 0; steps++ }
+    NR != FNR && $1 == "step" && $3 == "loss" && ($2 in expected) {
+      difference = $4 > expected[$2] ? $4 - expected[$2] : expected[$2] - $4
+      if ($4 ~ /^[0-9.]+$/ && difference <= tolerance) close_steps++
+      if (difference > largest) largest = difference
+    }
+    END {
+      printf "%d of %d losses are within %g of the reference; the largest difference is %g\n",
+        close_steps, steps, tolerance, largest
+      exit !(steps > 0 && close_steps == steps)
+    }' "$1" "$3"
+}
+
+check=(succeeded)
+wrapper=()
+
+# One test or a few of each layer. Those with placements run on one node.
+smoke_tests='Cuda.*:CCalls.Reduce:Collectives.*/OneNode:RandomCalls.OnAllRanks/OneNode'
+smoke_tests+=':Messages.*/OneNode:Tensors.ScatterAndGather*:Redistributions.TermsAreAdded*'
+smoke_tests+=':Step.ShardedAdamW*:Scheduler.NoStaleCopy*/OneNode:Format.VersionOneLoadsWhole'
+smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode'
+
+# Takes a name, a limit, a number of ranks and a filter.
+run_suites() {
+  local check=(ran_tests)
+  run "$1" "$2" "$3" tests/test-gpu-suites --gtest_filter="$4"
+}
+
+# Takes a device, a dtype and a tolerance. The reference is PyTorch's run of the same model.
+run_trainer() {
+  local model=$TEST_DATA/tiny-gpt2
+  local check=(has_losses "$model/expected.json" "$3")
+  run "trainer-$1-$2-np2" 40 2 bin/meshard-gpt2 --device "$1" --param-dtype "$2" --weights "$model" \
+    --tokens "$model/tokens.bin" --steps 12 --batch 12 --seq 16 --lr 0.003 --weight-decay 0.1 --clip 1
+}
+
+step_kernels() {
+  run microbench 60 0 bin/meshard-gpu-microbench --benchmark_out="$logs/microbench.json"
+  local check=(ran_tests)
+  run kernels 60 0 tests/test-gpu-kernels
+}
+
+step_smoke() {
+  local ranks
+  for ranks in 1 2 3 4; do run_suites "smoke-np$ranks" 50 $ranks "$smoke_tests"; done
+}
+
+step_train() {
+  local check=(has_losses "$TEST_DATA/cuda-mlp/expected.json" 2e-3)
+  run cuda-mlp-np2 40 2 bin/meshard-cuda-mlp
+  run_trainer cuda f32 1e-4
+  run_trainer cuda bf16 5e-3
+}
+
+# The last 70 seconds are kept for the training, whatever hangs before it.
+step_first() {
+  step_ends=$((SECONDS + 215))
+  step_kernels
+  step_smoke
+  step_ends=$((step_ends + 70))
+  step_train
+}
+
+step_host() { run_trainer host f32 1e-4; }
+
+step_jobs() {
+  run transpose-np2 60 2 bin/meshard-transpose cuda
+  run fortran-np3 90 3 tests/test-fortran "$(mktemp -d -p "$work")" cuda
+  run selftest-np2 90 2 bin/meshard-bench selftest --device cuda
+  local check=(failed_with 'disagree on call 2') behaviour
+  run mismatch-np2 60 2 tests/faulty-job miscounts 1
+  check=(failed_with 'rank 1 .* did not arrive at call 2')
+  for behaviour in wait-in-cuda fill-the-queue wait-in-mpi; do
+    MESHARD_TIMEOUT=15 run "lost-rank-$behaviour" 75 2 tests/lost-gpu-rank-job $behaviour
+  done
+}
+
+# Takes a number of ranks. Tests share a context until their options change, so each placement has a
+# run of its own.
+step_suites() {
+  local placement others=""
+  if (($1 > 4 && $1 > gpus)); then
+    could_not "suites-$1" "it needs $1 GPUs"
+    return
+  fi
+  for placement in $("${MPIEXEC:-mpiexec}" -n "$1" "$programs/tests/test-gpu-suites" --gtest_list_tests |
+    sed -nE 's|^  [A-Za-z0-9]+/([A-Za-z]+) .*|\1|p' | sort -u); do
+    run_suites "suites-np$1-$placement" 150 "$1" "*/$placement"
+    others+=":*/$placement"
+  done
+  run_suites "suites-np$1" 300 "$1" "-${others#:}"
+}
+
+step_sanitizer() {
+  local sanitizer tool
+  if ! sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer); then
+    could_not sanitizer "there is no compute-sanitizer"
+    return
+  fi
+  local check=(ran_tests) wrapper
+  for tool in memcheck racecheck synccheck; do
+    wrapper=("$sanitizer" --error-exitcode 9 --report-api-errors no --tool "$tool")
+    run "kernels-$tool" 120 0 tests/test-gpu-kernels --gtest_filter='-*IndicesPassThirtyTwoBits*'
+  done
+  wrapper=("$sanitizer" --error-exitcode 9 --report-api-errors no --tool memcheck)
+  run_suites smoke-np2-memcheck 180 2 "$smoke_tests"
+}
+
+# On one GPU, two ranks share it. That checks the benchmarks, but their times mean nothing.
+step_benchmarks() {
+  local ranks=$((gpus > 1 ? gpus : 2)) largest=256M operation buffers
+  ((gpus > 1)) || largest=1M
+  local sweep=(--device cuda --compare nccl -b 4K -e "$largest" -f 16)
+  for operation in all_reduce all_gather reduce_scatter all_to_all broadcast redistribute; do
+    for buffers in user library; do
+      run "bench-$operation-$buffers" 60 $ranks bin/meshard-bench $operation "${sweep[@]}" \
+        --back-to-back --buffers $buffers --json "$logs/$operation-$buffers.json"
+    done
+  done
+  run bench-gradients 60 $ranks bin/meshard-bench reduce_scatter "${sweep[@]}" --back-to-back \
+    --buffers library -d bf16 --out-dtype f32 -o avg --json "$logs/gradients.json"
+  run bench-latency 60 $ranks bin/meshard-bench all_reduce --device cuda --compare nccl -b 8 -e 4K -f 8 \
+    --json "$logs/latency.json"
+  run bench-step 90 "$gpus" bin/meshard-bench step --device cuda --json "$logs/step.json"
+  run bench-checkpoint 90 "$gpus" bin/meshard-bench checkpoint --device cuda --dir "$work" -n 2 \
+    --json "$logs/checkpoint.json"
+}
+
+run_step() {
+  local each
+  step_ends=$((SECONDS + 540))
+  case $1 in
+    all) for each in first host jobs suites-{1,2,3,4,6,8} sanitizer benchmarks; do run_step "$each"; done ;;
+    suites-*) step_suites "${1#suites-}" ;;
+    *) "step_$1" ;;
+  esac
+}
