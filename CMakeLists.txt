@@ -17,6 +17,7 @@ option(MESHARD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(MESHARD_BUILD_EXAMPLES "Build the examples, which need OpenBLAS" ${PROJECT_IS_TOP_LEVEL})
 option(MESHARD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MESHARD_BUILD_TOOLS "Build the meshard command" ${PROJECT_IS_TOP_LEVEL})
+option(MESHARD_NATIVE "Build the host's kernels for this machine's CPU alone, which is quicker" OFF)
 option(MESHARD_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -28,7 +28,7 @@ install_packages() {
   # One unreachable source must not stop the install, which fails by itself if it needs that one.
   "${as_root[@]}" apt-get update -qq || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=600 "${missing[@]}" >/dev/null
 }
 
 install_build_packages() {
@@ -48,15 +48,52 @@ allow_any_mpirun() {
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
+# Takes a name and a command. Runs it, and says how long it took.
+stage() {
+  local name=$1 started=$SECONDS
+  shift
+  "$@"
+  echo "== $name took $((SECONDS - started)) s"
+}
+
+has_gpu() { nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
+
+# The files of the checkout that match the patterns, also new ones, each followed by a NUL.
+checkout_files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+# Takes a folder.
+copy_checkout() { checkout_files . | tar --null --files-from=- --ignore-failed-read -c | tar -x -C "$1"; }
+
+# Takes a folder, and options and a release for debootstrap. Needs root. MIRROR chooses the mirror.
+make_minimal_debian() {
+  local root=$1
+  shift
+  install_packages debootstrap
+  chmod 755 "$root"
+  debootstrap --variant=minbase "$@" "$root" ${MIRROR:+"$MIRROR"} >/dev/null
+}
+
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+if command -v ccache >/dev/null; then
+  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
+  # Checkouts in different folders share results, and a miss does not preprocess its file twice.
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+fi
+
+# Most of a build's time goes to headers, which the files of a unity source share. Long unity
+# sources save the most work, but would leave the cores of a large machine idle.
+unity_options=(-DCMAKE_UNITY_BUILD=ON "-DCMAKE_UNITY_BUILD_BATCH_SIZE=$((jobs > 4 ? 8 : 25))")
+
 # Where the next two work. A script may choose another folder.
 build_folder=build
 
-# Takes further CMake options. Most of a build's time goes to headers, which unity sources share.
+# Takes further CMake options. Kernels are built for one GPU architecture, with PTX for all later
+# ones, unless CUDAARCHS or an option says otherwise.
 configure() {
-  CMAKE_GENERATOR=Ninja cmake -S . -B "$build_folder" --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@"
+  CUDAARCHS=${CUDAARCHS:-80} CMAKE_GENERATOR=Ninja \
+    cmake -S . -B "$build_folder" --log-level=WARNING "${unity_options[@]}" "$@"
 }
 
 # Takes the targets to build.
-build() {
-  cmake --build "$build_folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
-}
+build() { cmake --build "$build_folder" --parallel "$jobs" --target "$@"; }

@@ -3,6 +3,10 @@ set(simd_sources
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
+if(MESHARD_NATIVE)
+  target_compile_options(meshard-host-kernels PRIVATE -march=native)
+  target_compile_definitions(meshard-host-kernels PRIVATE HWY_COMPILE_ONLY_STATIC)
+endif()
 
 # Highway has each of these include itself, once for every SIMD target.
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -21,4 +21,6 @@ meshard_warnings(meshard-gpt2-model)
 
 add_executable(meshard-gpt2 checkpoints.cpp main.cpp options.cpp report.cpp)
 target_link_libraries(meshard-gpt2 PRIVATE meshard-gpt2-model CLI11::CLI11)
+# The model does the arithmetic. These files are mostly CLI11, which is slow to optimise.
+target_compile_options(meshard-gpt2 PRIVATE $<$<CONFIG:Release>:-O1>)
 meshard_warnings(meshard-gpt2)

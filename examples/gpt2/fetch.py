@@ -60,7 +60,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     flags = shlex.join(["--weights", str(args.folder), "--tokens", str(tokens)])
     print(f"{tokens.stat().st_size // 2} tokens. Train with:")
-    print(f"  mpirun -np 2 build/bin/meshard-gpt2 {flags}")
+    print(f"  ci/demo {flags}")
 
 
 if __name__ == "__main__":

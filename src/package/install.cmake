@@ -52,7 +52,7 @@ if(TARGET meshard-gpt2)
   pkg_check_modules(OpenBLAS REQUIRED openblas)
   meshard_bundle(unused ${OpenBLAS_LINK_LIBRARIES})
 endif()
-install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
 
 configure_file(${CMAKE_CURRENT_LIST_DIR}/meshard-config.cmake.in

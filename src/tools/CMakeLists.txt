@@ -6,6 +6,8 @@ meshard_part(meshard-commands
   layout_command.cpp main.cpp model_shape.cpp plan_command.cpp step_cost.cpp)
 target_link_libraries(meshard-commands PRIVATE
   CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
+# The library does their heavy work. These files are mostly CLI11, which is slow to optimise.
+target_compile_options(meshard-commands PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_definitions(meshard-commands PRIVATE
   MESHARD_BUILD="$<CONFIG>, by ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} for ${CMAKE_SYSTEM_PROCESSOR}")
 
