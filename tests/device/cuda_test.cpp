@@ -169,6 +169,7 @@ TEST_F(Cuda, CaptureIntoAGraphIsRefusedAndTheModelGoesOn) {
 }
 
 TEST(CudaContext, HandlesThatOutliveItThrow) {
+  end_shared_context();
   auto context = std::make_unique<Context>(MPI_COMM_WORLD, on_tested_device());
   const Group world = context->world();
   const Stream stream = context->make_stream("late");

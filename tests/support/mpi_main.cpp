@@ -50,6 +50,8 @@ int main(int argc, char** argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
   if (rank != 0) delete listeners.Release(listeners.default_result_printer());
+  // The list of tests goes past the listeners, and the ranks' copies would run into each other.
+  if (rank != 0 && GTEST_FLAG_GET(list_tests)) return MPI_Finalize();
   listeners.Append(new MergeVerdicts(rank));
   const int status = RUN_ALL_TESTS();
   MPI_Finalize();

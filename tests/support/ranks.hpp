@@ -81,6 +81,9 @@ inline ContextOptions on_tested_device(ContextOptions options = {.timeout = kTim
 /// has not failed: on real GPUs, starting NCCL takes far longer than most tests.
 std::shared_ptr<Context> context_for_test(const ContextOptions& options);
 
+/// Collective. For a test that needs a process without any context.
+void end_shared_context();
+
 /// A test with a context of all ranks, on the tested device.
 class WithContext : public testing::Test {
   std::shared_ptr<Context> kept_context_;

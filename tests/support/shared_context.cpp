@@ -52,4 +52,6 @@ std::shared_ptr<Context> context_for_test(const ContextOptions& options) {
   return std::make_shared<Context>(MPI_COMM_WORLD, options);
 }
 
+void end_shared_context() { kLastContext->TearDown(); }
+
 }  // namespace meshard::test
