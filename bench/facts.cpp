@@ -18,7 +18,7 @@ namespace {
 /// The variables that change either library's speed.
 Json settings() {
   Json found = Json::object();
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (const char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view line = *entry;
     for (const char* prefix : {"MESHARD_", "OMPI_MCA_coll", "OMPI_MCA_btl", "OMPI_MCA_pml",
                                "OMPI_MCA_mpi_yield", "MALLOC_", "GLIBC_TUNABLES", "NCCL_"}) {

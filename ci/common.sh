@@ -31,15 +31,23 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=600 "${missing[@]}" >/dev/null
 }
 
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
+  # Checkouts in different folders share results, and a miss does not preprocess its file twice.
+  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+}
+
 install_build_packages() {
-  local packages=(g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libfmt-dev libgtest-dev
-    libhwy-dev libopenblas-dev libxxhash-dev nlohmann-json3-dev)
+  local packages=(ccache g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libfmt-dev
+    libgtest-dev libhwy-dev libopenblas-dev libxxhash-dev nlohmann-json3-dev)
   # A site's own CMake and MPI, from modules for instance, come before the distribution's.
   command -v cmake >/dev/null || packages+=(cmake)
   case "$(command -v mpicxx || true)" in
     "" | /usr/bin/* | /bin/*) packages+=(libopenmpi-dev openmpi-bin) ;;
   esac
   install_packages "${packages[@]}"
+  use_ccache
 }
 
 # Open MPI refuses root, and more ranks than cores, unless told.
@@ -74,12 +82,6 @@ make_minimal_debian() {
 }
 
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
-
-if command -v ccache >/dev/null; then
-  export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
-  # Checkouts in different folders share results, and a miss does not preprocess its file twice.
-  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
-fi
 
 # Most of a build's time goes to headers, which the files of a unity source share. Long unity
 # sources save the most work, but would leave the cores of a large machine idle.

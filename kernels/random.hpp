@@ -27,9 +27,9 @@ MESHARD_ON_BOTH inline Bits128 philox(Bits128 counter, std::uint64_t key) {
   for (std::uint64_t round = 0; round < 10; ++round) {
     const std::uint64_t left = 0xD2511F53 * first;
     const std::uint64_t right = 0xCD9E8D57 * third;
-    first = (right >> 32) ^ second ^ ((key + round * 0x9E3779B9) & kWord);
+    first = (right >> 32) ^ second ^ ((key + (round * 0x9E3779B9)) & kWord);
     second = right & kWord;
-    third = (left >> 32) ^ fourth ^ (((key >> 32) + round * 0xBB67AE85) & kWord);
+    third = (left >> 32) ^ fourth ^ (((key >> 32) + (round * 0xBB67AE85)) & kWord);
     fourth = left & kWord;
   }
   return {first | (second << 32), third | (fourth << 32)};
@@ -56,7 +56,7 @@ MESHARD_ON_BOTH inline double natural_log(double value) {
   const auto fraction = same_bits<double>((moved & 0x000FFFFFFFFFFFFF) + kHalfRootOfTwo);
   const double ratio = (fraction - 1) / (fraction + 1);
   double series = 0;
-  for (int power = 21; power > 0; power -= 2) series = series * (ratio * ratio) + 1.0 / power;
+  for (int power = 21; power > 0; power -= 2) series = (series * (ratio * ratio)) + (1.0 / power);
   return (exponent * 0x1.62e42fefa39efp-1) + (2 * ratio * series);  // NOLINT(*-std-numbers)
 }
 
@@ -64,7 +64,7 @@ MESHARD_ON_BOTH inline double natural_log(double value) {
 MESHARD_ON_BOTH inline double sine(double angle) {
   double series = 1;
   for (int power = 21; power > 1; power -= 2) {
-    series = 1 - series * (angle * angle) * (1.0 / (power * (power - 1)));
+    series = 1 - (series * (angle * angle) * (1.0 / (power * (power - 1))));
   }
   return angle * series;
 }

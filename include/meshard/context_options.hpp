@@ -27,6 +27,7 @@ enum class LogLevel {
 };
 
 /// The environment variable named beside a field overrides it, so a job can be tuned unbuilt.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): initialisers depend on the order.
 struct ContextOptions {
   /// With Device::cuda, each rank takes a GPU. Collectives on host memory work beside it.
   Device device = Device::host;

@@ -35,7 +35,7 @@ struct CopyBoxes {
     constexpr std::size_t kWidth = kPackWidth<In, Out>;
     const BoxCopy& box = boxes[thread.row];
     const std::uint64_t end = box.begin + box.count;
-    for (std::uint64_t first = (box.begin / kWidth + thread.index) * kWidth; first < end;
+    for (std::uint64_t first = ((box.begin / kWidth) + thread.index) * kWidth; first < end;
          first += thread.count * kWidth) {
       const std::uint64_t column = first % box.row_length;
       if (first >= box.begin && first + kWidth <= end && column + kWidth <= box.row_length) {

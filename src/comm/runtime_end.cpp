@@ -118,6 +118,7 @@ void Runtime::finish_with_all() {
   all_finished_ = true;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a runtime always lies in a shared_ptr.
 bool Runtime::end(bool communicate) noexcept {
   if (ended_) return all_finished_;
   if (communicate) {

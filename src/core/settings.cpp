@@ -92,8 +92,12 @@ std::string as_text(std::optional<int> value) { return value ? std::to_string(*v
 std::string as_text(const std::string& value) { return value; }
 std::string as_text(bool value) { return value ? "on" : "off"; }
 std::string as_text(std::optional<bool> value) { return value ? as_text(*value) : "auto"; }
-std::string as_text(ProgressMode value) { return std::string(kProgressModes.at(int(value))); }
-std::string as_text(LogLevel value) { return std::string(kLogLevels.at(int(value))); }
+std::string as_text(ProgressMode value) {
+  return std::string(kProgressModes.at(static_cast<std::size_t>(value)));
+}
+std::string as_text(LogLevel value) {
+  return std::string(kLogLevels.at(static_cast<std::size_t>(value)));
+}
 std::string as_text(const std::vector<int>& value) { return join(value, ","); }
 
 /// Calls `visit` with the variable and the field of each setting.
@@ -179,7 +183,7 @@ ContextOptions resolve_settings(ContextOptions options) {
 std::vector<std::string> unknown_variables() {
   const std::vector<SettingValue> known = list_settings({});
   std::vector<std::string> unknown;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (const char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('='));
     if (edits_between(name.substr(0, kVariablePrefix.size()), kVariablePrefix) > 0) continue;

@@ -48,6 +48,8 @@ static meshard_dtype dtype_of(const CFI_cdesc_t* array) {
   return MESHARD_DTYPE_DEFAULT;
 }
 
+/* NOLINTBEGIN(misc-use-internal-linkage): Fortran calls these, and has no header. */
+
 /* Returns 0 for an array of assumed size, whose last extent is -1. */
 int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   const meshard_dtype dtype = dtype_of(array);
@@ -76,7 +78,7 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   if (described->is_text) count *= array->elem_len;
   if (count == 0) described->contiguous = 1;
   described->view = meshard_host_view(count > 0 ? array->base_addr : NULL, count, dtype);
-  return array->rank == 0 || array->dim[array->rank - 1].extent != -1;
+  return described->rank == 0 || array->dim[described->rank - 1].extent != -1;
 }
 
 /* Between an array that has elements and a contiguous copy of it. */
@@ -110,3 +112,5 @@ meshard_status meshard_fortran_open(const int* comm, meshard_device device, cons
   return meshard_context_create(started && !ended ? MPI_Comm_f2c(*comm) : MPI_COMM_WORLD, &options,
                                 context);
 }
+
+/* NOLINTEND(misc-use-internal-linkage) */

@@ -150,6 +150,7 @@ void Model::end_pass() {
   trace().close(range);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the mesh of a model is never empty.
 void Model::drop_pass() noexcept {
   const auto [unit, backward, range, caller] = passes_.back();
   if (backward && !spoilt_by_) spoilt_by_ = unit;

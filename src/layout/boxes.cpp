@@ -112,7 +112,7 @@ std::int64_t flat_index_of(const Shape& shape, const Box& box, std::int64_t inde
   std::int64_t flat = 0;
   std::int64_t stride = 1;
   for (std::size_t dim = shape.size(); dim-- > 0; stride *= shape[dim]) {
-    flat += (box.offset[dim] + index % box.shape[dim]) * stride;
+    flat += (box.offset[dim] + (index % box.shape[dim])) * stride;
     index /= box.shape[dim];
   }
   return flat;

@@ -69,7 +69,8 @@ class Deliveries {
       found.push_back(home.holder);
     }
     const int each = found.empty() ? std::max(holders_ / regions_.size(), 1) : 0;
-    for (int index = 0; index < each; ++index) found.push_back((region * each + index) % holders_);
+    for (int index = 0; index < each; ++index)
+      found.push_back(((region * each) + index) % holders_);
     return found;
   }
 

@@ -29,7 +29,7 @@ struct TileRange {
   [[nodiscard]] Tile at(int number) const {
     Tile tile{};
     for (std::size_t dim = dims; dim-- > 0; number /= count[dim]) {
-      tile[dim] = first[dim] + number % count[dim];
+      tile[dim] = first[dim] + (number % count[dim]);
     }
     return tile;
   }
@@ -38,7 +38,7 @@ struct TileRange {
     int number = 0;
     for (std::size_t dim = 0; dim < dims; ++dim) {
       if (tile[dim] < first[dim] || tile[dim] >= first[dim] + count[dim]) return std::nullopt;
-      number = number * count[dim] + tile[dim] - first[dim];
+      number = (number * count[dim]) + tile[dim] - first[dim];
     }
     return number;
   }
@@ -90,7 +90,7 @@ class Tiling {
   [[nodiscard]] int number_of(const Tile& tile) const {
     std::size_t number = 0;
     for (std::size_t dim = 0; dim < pieces_.size(); ++dim) {
-      number = number * pieces_[dim].size() + tile[dim];
+      number = (number * pieces_[dim].size()) + tile[dim];
     }
     return static_cast<int>(number);
   }
@@ -152,7 +152,8 @@ class Tiling {
 
   [[nodiscard]] int index_along(const std::vector<int>& axes, int position) const {
     int index = 0;
-    for (const int axis : axes) index = index * mesh_.size(axis) + mesh_.coordinate(position, axis);
+    for (const int axis : axes)
+      index = (index * mesh_.size(axis)) + mesh_.coordinate(position, axis);
     return index;
   }
 

@@ -82,7 +82,7 @@ void ask_for_values(const Box& box, std::size_t begin, View values, const RowFil
   for (std::size_t done = 0; done < values.count();) {
     auto rest = static_cast<std::int64_t>(begin + done);
     for (std::size_t dim = index.size(); dim-- > 0; rest /= box.shape[dim]) {
-      index[dim] = box.offset[dim] + rest % box.shape[dim];
+      index[dim] = box.offset[dim] + (rest % box.shape[dim]);
     }
     const View row = clamp(values, done, row_length - ((begin + done) % row_length));
     filler.fill_row(index, row);

@@ -39,7 +39,7 @@ TEST_F(States, ExtraStateComesBackAtItsSavedSize) {
 TEST_F(States, BytesThatDifferBetweenRanksMustBeDeclaredPerRank) {
   NEEDS_RANKS(size > 1);
   const auto of_rank = [](int of) {
-    return bytes_of(std::string(3 * std::size_t(of), static_cast<char>('a' + of)));
+    return bytes_of(std::string(3 * static_cast<std::size_t>(of), static_cast<char>('a' + of)));
   };
   Bytes own = of_rank(rank);
   StateDict common(world);

@@ -30,7 +30,7 @@ inline std::vector<double> elements_in(const Shape& shape, const std::vector<Box
     for (std::int64_t index = 0; index < element_count(box.shape); ++index) {
       std::int64_t rest = index;
       for (std::size_t dim = at.size(); dim-- > 0; rest /= box.shape[dim])
-        at[dim] = box.offset[dim] + rest % box.shape[dim];
+        at[dim] = box.offset[dim] + (rest % box.shape[dim]);
       elements.push_back(whole[flat_index(shape, at)]);
     }
   }

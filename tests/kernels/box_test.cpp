@@ -18,8 +18,8 @@ struct Strided {
     const auto gap = [&] { return static_cast<std::int64_t>(random() % 2 * (random() % 9)); };
     start = gap();
     strides[2] = random() % 8 == 0 ? 2 : 1;
-    strides[1] = strides[2] * shape[2] + gap();
-    strides[0] = strides[1] * shape[1] + gap();
+    strides[1] = (strides[2] * shape[2]) + gap();
+    strides[0] = (strides[1] * shape[1]) + gap();
     for (std::int64_t index = 0; index < shape[0] * shape[1] * shape[2]; ++index) {
       places.push_back(start + (index / shape[2] / shape[1] * strides[0]) +
                        (index / shape[2] % shape[1] * strides[1]) +
@@ -36,12 +36,12 @@ TEST_P(BoxKernels, CopyCastOrZeroAStretchAndNothingElse) {
   for (int trial = 0; trial < 200; ++trial) {
     const std::array<std::int64_t, 3> shape = {
         1 + (trial % 3), 1 + (trial % 7 * 3),
-        static_cast<std::int64_t>(kLengths[1 + (random() % 14)]) * (1 + trial % 2)};
+        static_cast<std::int64_t>(kLengths[1 + (random() % 14)]) * (1 + (trial % 2))};
     const Strided from(random, shape);
     const Strided to(random, shape);
     BoxCopy copy = BoxCopy::of(shape, {from.start, from.strides}, {to.start, to.strides});
     copy.begin = random() % 2 * (random() % copy.count);
-    copy.count -= copy.begin + random() % 2 * (random() % (copy.count - copy.begin));
+    copy.count -= copy.begin + (random() % 2 * (random() % (copy.count - copy.begin)));
 
     const DType input_dtype = kFloatDTypes[random() % 4];
     const DType output_dtype = kFloatDTypes[random() % 4];
@@ -96,7 +96,7 @@ TEST_P(BoxKernels, RandomNumbersAreThoseOfTheFormula) {
   }
   // The bits are a promise to those who keep only a seed.
   std::uint64_t all = 0;
-  for (const double value : normal) all = all * 31 + std::bit_cast<std::uint64_t>(value);
+  for (const double value : normal) all = (all * 31) + std::bit_cast<std::uint64_t>(value);
   EXPECT_EQ(all, 15963438002193557915U);
 }
 

@@ -142,7 +142,7 @@ Box Spread::box(int rank) const {
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
     std::size_t piece = 0;
     for (const Cut& cut : layout.split()[dim]) {
-      piece = piece * size_along(grid, cut.axis) + coordinate(rank, cut.axis);
+      piece = (piece * size_along(grid, cut.axis)) + coordinate(rank, cut.axis);
     }
     const std::vector edges = edges_of(grid, layout.split()[dim], shape[dim]);
     part.offset[dim] = edges[piece];

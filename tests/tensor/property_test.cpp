@@ -178,7 +178,8 @@ class RandomRedistributions : public Placed {
     const Spread to = Spread::draw(random, grids[second], shape, ops,
                                    first == second && random() % 2 == 0 ? &from : nullptr);
     RedistributionOptions options{.order = static_cast<SumOrder>(random() % 3)};
-    if (random() % 2 == 0) options.scratch_bytes = 1 + (element_count(shape) * (1 + random() % 8));
+    if (random() % 2 == 0)
+      options.scratch_bytes = 1 + (element_count(shape) * (1 + (random() % 8)));
     SCOPED_TRACE(testing::Message()
                  << name_of(from_dtype) << " " << from << " to " << name_of(to_dtype) << " " << to
                  << ", scratch " << options.scratch_bytes.value_or(0));
