@@ -34,8 +34,8 @@ install_packages() {
 use_ccache() {
   command -v ccache >/dev/null || return 0
   export CMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER=ccache
-  # Checkouts in different folders share results, and a miss does not preprocess its file twice.
-  export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+  # So that a miss does not preprocess its file twice.
+  export CCACHE_DEPEND=1
 }
 
 install_build_packages() {
@@ -49,6 +49,8 @@ install_build_packages() {
   install_packages "${packages[@]}"
   use_ccache
 }
+
+install_lint_packages() { install_packages clang-format-19 clang-tidy-22 git jq python3-venv shellcheck; }
 
 # Open MPI refuses root, and more ranks than cores, unless told.
 allow_any_mpirun() {

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034,SC2154 # The variables are shared with ci/gpu, which sources this.
-# The steps of ci/gpu. Each ends within 9 minutes, and `first` within 5.
+# The steps of ci/gpu. Each ends within 9 minutes, and `first` within 5. `all` runs them in turn.
 
 known_steps=(first kernels smoke train host jobs suites-{1,2,3,4,6,8} sanitizer benchmarks all)
 
@@ -13,6 +13,9 @@ ran_tests() { (($2 == 0)) && grep -qE '^\[  PASSED  \] [1-9]' "$1"; }
 
 # Takes a pattern for the job's error.
 failed_with() { (($3 == 1)) && grep -qE "^error: .*$1" "$2"; }
+
+# The same, but the error must have reached the program, which shows that NCCL's abort worked.
+threw() { failed_with "$@" && ! grep -q 'ends the process' "$2"; }
 
 # Takes a file with the expected steps, and the largest difference that a loss may have.
 has_losses() {
@@ -89,32 +92,34 @@ step_jobs() {
   run selftest-np2 90 2 bin/meshard-bench selftest --device cuda
   local check=(failed_with 'disagree on call 2') behaviour
   run mismatch-np2 60 2 tests/faulty-job miscounts 1
-  check=(failed_with 'rank 1 .* did not arrive at call 2')
-  for behaviour in wait-in-cuda fill-the-queue wait-in-mpi; do
+  local absent='rank 1 .* did not arrive at call 2'
+  check=(threw "$absent")
+  for behaviour in wait-in-cuda fill-the-queue; do
     MESHARD_TIMEOUT=15 run "lost-rank-$behaviour" 75 2 tests/lost-gpu-rank-job $behaviour
   done
+  check=(failed_with "$absent.*ends the process")
+  MESHARD_TIMEOUT=15 run lost-rank-wait-in-mpi 75 2 tests/lost-gpu-rank-job wait-in-mpi
 }
 
 # Takes a number of ranks. Tests share a context until their options change, so each placement has a
 # run of its own.
 step_suites() {
-  local placement others=""
+  local placement placements others=""
   if (($1 > 4 && $1 > gpus)); then
-    could_not "suites-$1" "it needs $1 GPUs"
+    skip "suites-$1" "it needs $1 GPUs"
     return
   fi
-  for placement in $("${MPIEXEC:-mpiexec}" -n "$1" "$programs/tests/test-gpu-suites" --gtest_list_tests |
-    sed -nE 's|^  [A-Za-z0-9]+/([A-Za-z]+) .*|\1|p' | sort -u); do
-    run_suites "suites-np$1-$placement" 150 "$1" "*/$placement"
-    others+=":*/$placement"
-  done
+  run "list-np$1" 20 "$1" tests/test-gpu-suites --gtest_list_tests
+  mapfile -t placements < <(sed -nE 's|^  [A-Za-z0-9]+/([A-Za-z]+) .*|\1|p' "$logs/list-np$1.log" | sort -u)
+  for placement in "${placements[@]}"; do others+=":*/$placement"; done
   run_suites "suites-np$1" 300 "$1" "-${others#:}"
+  for placement in "${placements[@]}"; do run_suites "suites-np$1-$placement" 150 "$1" "*/$placement"; done
 }
 
 step_sanitizer() {
   local sanitizer tool
   if ! sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer); then
-    could_not sanitizer "there is no compute-sanitizer"
+    skip sanitizer "there is no compute-sanitizer"
     return
   fi
   local check=(ran_tests) wrapper

@@ -3,6 +3,8 @@ set(simd_sources
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
+# Also where the rest of a release build is optimised less, as in ci/demo.
+target_compile_options(meshard-host-kernels PRIVATE $<$<CONFIG:Release>:-O3>)
 if(MESHARD_NATIVE)
   target_compile_options(meshard-host-kernels PRIVATE -march=native)
   target_compile_definitions(meshard-host-kernels PRIVATE HWY_COMPILE_ONLY_STATIC)

@@ -65,6 +65,8 @@ endfunction()
 
 # Takes pairs of a macro and a program, whose path such a test then finds in the macro.
 function(meshard_test_runs name)
+  # The work is done in those programs.
+  target_compile_options(${name}-tests PRIVATE $<$<CONFIG:Release>:-O0>)
   while(ARGN)
     list(POP_FRONT ARGN macro program)
     target_compile_definitions(${name}-tests PRIVATE ${macro}="$<TARGET_FILE:${program}>")

@@ -17,6 +17,8 @@ target_link_libraries(meshard-gpt2-model
   PRIVATE PkgConfig::OpenBLAS nlohmann_json::nlohmann_json)
 # Without traps to keep, GCC vectorises loops that compare floats. No result changes.
 target_compile_options(meshard-gpt2-model PRIVATE -fno-trapping-math)
+# Also where the rest of a release build is optimised less, as in ci/demo.
+target_compile_options(meshard-gpt2-model PRIVATE $<$<CONFIG:Release>:-O3>)
 meshard_warnings(meshard-gpt2-model)
 
 add_executable(meshard-gpt2 checkpoints.cpp main.cpp options.cpp report.cpp)

@@ -78,7 +78,7 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
   if (described->is_text) count *= array->elem_len;
   if (count == 0) described->contiguous = 1;
   described->view = meshard_host_view(count > 0 ? array->base_addr : NULL, count, dtype);
-  return described->rank == 0 || array->dim[described->rank - 1].extent != -1;
+  return described->rank < 1 || array->dim[described->rank - 1].extent != -1;
 }
 
 /* Between an array that has elements and a contiguous copy of it. */
