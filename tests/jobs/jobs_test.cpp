@@ -156,6 +156,19 @@ TEST(AfterAFailure, NoOneWaitsForTheDeadline) {
                        {"has ended its context after an error", "the ranks disagree"}));
 }
 
+// Without a thread that listens, only the polls themselves can bring the news.
+TEST(AfterAFailure, ARankThatOnlyPollsHearsOfIt) {
+  Arguments programs = {SCENARIOS};
+#ifdef SIMULATED_SCENARIOS
+  programs.emplace_back(SIMULATED_SCENARIOS);
+#endif
+  for (const std::string& program : programs) {
+    const Outcome outcome = launch(2, {program, "poll_for_one_who_was_refused"},
+                                   {"MESHARD_PROGRESS=caller", "MESHARD_GPU_STAGING_BYTES=65536"});
+    EXPECT_TRUE(ends_in_one_error(outcome, {"rank 1 (host ", "was refused", "holds 7"})) << program;
+  }
+}
+
 TEST(OneError, ForPassesNamesBothUnitsAndLines) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("passes_in_another_order"),

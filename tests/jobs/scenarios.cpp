@@ -199,6 +199,19 @@ void ignore_errors(const std::function<void()>& call) {
   }
 }
 
+void poll_for_one_who_was_refused(const ms::Context& context) {
+  const ms::Buffer values = context.allocate(8, ms::DType::f32);
+  const ms::Stream side = context.make_stream("side");
+  if (is_last(context)) {
+    ignore_errors([&] { context.world().all_reduce(values, values.view().slice(0, 7)); });
+    stay_away();
+  }
+  const ms::Event done = context.make_event();
+  context.world().all_reduce(values, values, {.stream = side});
+  side.record(done);
+  while (!done.reached()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
 /// Their faults lie further from the call that waits.
 Programs entangled_programs() {
   return {
@@ -228,6 +241,7 @@ Programs entangled_programs() {
          ignore_errors([&] { made.model.clip_grad_norm(-1); });
          stay_away();
        }},
+      {"poll_for_one_who_was_refused", poll_for_one_who_was_refused},
       {"destroy_a_busy_model_after_a_failure",
        [](ms::Context& context) {
          const TwoUnits made(context);

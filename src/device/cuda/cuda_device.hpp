@@ -126,18 +126,17 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
     });
   }
 
-  /// Calls `done` until it says so, and lets the host's work advance. An error fails the device,
-  /// since the caller will take the work for over.
+  /// Calls `done` until it says so, and lets the host's work advance.
   template <class Done>
   void spin(const Done& done) {
-    check_usable();
-    try {
-      Engine::Visit visit(*engine_);
+    visit_engine([&](Engine::Visit& visit) {
       visit.wait([&] { return done() ? Progress::done : Progress::blocked; });
-    } catch (...) {
-      give_up(current_error());
-      throw;
-    }
+    });
+  }
+
+  /// Lets the host's work advance once.
+  void take_turn() {
+    visit_engine([](Engine::Visit& visit) { visit.take_turn(); });
   }
 
   /// Waits for all collectives of this context.
@@ -147,6 +146,19 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   void await_collectives();
 
  private:
+  /// An error fails the device, since the caller will take the work for over.
+  template <class Action>
+  void visit_engine(const Action& action) {
+    check_usable();
+    try {
+      Engine::Visit visit(*engine_);
+      action(visit);
+    } catch (...) {
+      give_up(current_error());
+      throw;
+    }
+  }
+
   void wait_for_last_launch();
   void give_up(const Error& cause) noexcept;
   [[noreturn]] void report_timeout(std::string_view what) const;

@@ -23,7 +23,10 @@ cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
 }  // namespace
 
 bool CudaEvent::reached() {
-  return owner_->poll(recorded_, [&] { return marker_.reached(); });
+  if (owner_->poll(recorded_, [&] { return marker_.reached(); })) return true;
+  // A loop around this call must finish, or hear why it cannot, even without a progress thread.
+  owner_->take_turn();
+  return false;
 }
 
 void CudaEvent::synchronize() {

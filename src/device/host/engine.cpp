@@ -26,18 +26,25 @@ Engine::Visit::~Visit() {
   if (work_left) engine_.wake_.notify_one();
 }
 
+void Engine::Visit::take_turn() {
+  if (!engine_.advance(Poller::caller)) run_while_waiting();
+}
+
 void Engine::Visit::pause(Backoff& backoff) {
+  if (backoff.has_time_to_spare()) run_while_waiting();
+  lock_.unlock();
+  backoff.pause();
+  lock_.lock();
+}
+
+void Engine::Visit::run_while_waiting() {
   try {
-    if (backoff.has_time_to_spare() && engine_.options_.while_waiting)
-      engine_.options_.while_waiting();
+    if (engine_.options_.while_waiting) engine_.options_.while_waiting();
   } catch (...) {
     // The caller will take its wait for over, and may free the buffers of the work it waited for.
     engine_.cancel_all(current_error());
     throw;
   }
-  lock_.unlock();
-  backoff.pause();
-  lock_.lock();
 }
 
 void Engine::stop() noexcept {

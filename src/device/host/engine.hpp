@@ -20,7 +20,8 @@ class Engine {
   struct Options {
     bool progress_thread = false;
     bool may_spin = false;
-    /// Called from waits that outlast their spin. If it throws, all pending work is dropped.
+    /// Called from waits that outlast their spin, and from the application's own polls. If it
+    /// throws, all pending work is dropped.
     std::function<void()> while_waiting{};
   };
 
@@ -51,8 +52,12 @@ class Engine {
       engine_.time_waited_ += Clock::now() - start;
     }
 
+    /// One turn of a wait, for an application that polls in a loop of its own.
+    void take_turn();
+
    private:
     void pause(Backoff& backoff);
+    void run_while_waiting();
 
     Engine& engine_;
     std::unique_lock<std::mutex> lock_;

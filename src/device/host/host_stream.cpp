@@ -16,9 +16,9 @@ class WaitTask final : public Task {
 }  // namespace
 
 bool HostEvent::reached() {
-  const Engine::Visit visit(*engine_);
-  // A loop around this call must finish even where there is no progress thread.
-  if (mark_.poll() != Progress::done) engine_->advance(Poller::caller);
+  Engine::Visit visit(*engine_);
+  // A loop around this call must finish, or hear why it cannot, even without a progress thread.
+  if (mark_.poll() != Progress::done) visit.take_turn();
   return mark_.poll() == Progress::done;
 }
 
