@@ -120,6 +120,7 @@ meshard_part(meshard-distributed
   comm/shm/loans.cpp
   comm/shm/pool.cpp
   comm/shm/single_copy.cpp
+  comm/shm/window_teardown.cpp
   comm/shm/windows.cpp
   comm/trace_range.cpp
   comm/watch/diagnosis.cpp
@@ -236,5 +237,7 @@ else()
   set_target_properties(meshard PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
   target_link_options(meshard PRIVATE "LINKER:--version-script=${exports}")
+  # MPI_Finalize calls into the library, which a dlclose must therefore leave loaded.
+  target_link_options(meshard PRIVATE "LINKER:-z,nodelete")
 endif()
 add_library(meshard::meshard ALIAS meshard)

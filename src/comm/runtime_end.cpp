@@ -141,8 +141,8 @@ bool Runtime::end(bool communicate) noexcept {
     log_.write(LogLevel::error, "the trace is lost: {}", error.what());
   }
   for (auto& [key, group] : groups_) group.close(Device::host, none_failed_);
-  // After a failure on any rank, no rank frees anything: they may not hold the same windows, and a
-  // later communicator could get the id, and so the stray messages, of a freed one.
+  // After a failure on any rank, no rank frees anything now: a peer may not come to free a window,
+  // and a later communicator could get the id, and so the stray messages, of a freed one.
   windows_.close(/*free=*/none_failed_);
   if (int key = finalize_key_; key != MPI_KEYVAL_INVALID) {
     MPI_Comm_delete_attr(MPI_COMM_SELF, key);

@@ -169,6 +169,13 @@ TEST(AfterAFailure, ARankThatOnlyPollsHearsOfIt) {
   }
 }
 
+TEST(AfterAFailure, MpiFinalizeReturns) {
+  const Outcome outcome = scenario("finalize_after_failures");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.out, "finalized\n");
+  EXPECT_TRUE(mentions(outcome.err, {"the context ends after an error", "the ranks disagree"}));
+}
+
 TEST(OneError, ForPassesNamesBothUnitsAndLines) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("passes_in_another_order"),

@@ -284,6 +284,27 @@ void leave_after_a_failure(int argc, char** argv) {
   MPI_Finalize();
 }
 
+/// Open MPI lists windows by the lowest free index. A context that ends on only two ranks makes
+/// the windows of the two failed ones lie in another order there than on the third.
+void finalize_after_failures(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  const auto fail_a_context = [] {
+    const ms::Context context(MPI_COMM_WORLD);
+    ignore_errors([&] { reduce_on_a_stream(context, is_last(context) ? 9 : 8); });
+  };
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank / 2, rank, &part);
+  {
+    const ms::Context healthy(part);
+    fail_a_context();
+  }
+  fail_a_context();
+  MPI_Finalize();
+  if (rank == 0) fmt::print("finalized\n");
+}
+
 void outlive_mpi(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const ms::Context context(MPI_COMM_WORLD);
@@ -346,6 +367,8 @@ int main(int argc, char** argv) {
     survive_a_timeout(argc, argv);
   } else if (name == "leave_after_a_failure") {
     leave_after_a_failure(argc, argv);
+  } else if (name == "finalize_after_failures") {
+    finalize_after_failures(argc, argv);
   } else if (name == "before_mpi") {
     before_mpi();
   } else {

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "comm/shm/window_teardown.hpp"
 #include "core/arithmetic.hpp"
 #include "core/machine.hpp"
 #include "core/text.hpp"
@@ -43,9 +44,12 @@ bool is_unified(MPI_Win window) {
   return found != 0 && *model == MPI_WIN_UNIFIED;
 }
 
-void free_window(MPI_Win& window) {
-  MPI_Win_unlock_all(window);
-  MPI_Win_free(&window);
+/// Collective. The id is above all that any member's process has used, in whichever context.
+std::uint64_t agree_on_window_id(SetupChannel& setup) {
+  static std::atomic<std::uint64_t> highest = 0;
+  const std::uint64_t id = std::ranges::max(setup.gather(kMakingAWindow, ++highest));
+  for (std::uint64_t seen = highest; seen < id;) highest.compare_exchange_weak(seen, id);
+  return id;
 }
 
 }  // namespace
@@ -56,6 +60,7 @@ void Windows::configure(Engine& engine, const Topology& topology, std::size_t li
   topology_ = &topology;
   allowance_ = limit;
   log_ = log;
+  prepare_to_free_at_finalize();
 }
 
 const Window* Windows::make(const Neighbourhood& group, std::size_t own_bytes) {
@@ -79,8 +84,7 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
   if (!group.setup.all(kMakingAWindow, alone || has_room(members, share, node_bytes))) {
     return decline(members, node_bytes);
   }
-  const std::vector<std::uint64_t> ids = group.setup.gather(kMakingAWindow, last_id_);
-  last_id_ = *std::max_element(ids.begin(), ids.end()) + 1;
+  last_id_ = agree_on_window_id(group.setup);
 
   Window* window = nullptr;
   bool usable = true;
@@ -200,7 +204,10 @@ bool Windows::is_node_copy(const void* buffer) const {
 void Windows::close(bool free) noexcept {
   // Relaxed: the flag only turns a late use of a buffer into an error.
   closed_.store(true, std::memory_order_relaxed);
-  if (!free) return;
+  if (!free) {
+    for (const Window& window : windows_) free_at_finalize(window.id, window.handle);
+    return;
+  }
   for (Window& window : windows_) free_window(window.handle);
   windows_.clear();
 }

@@ -66,7 +66,8 @@ class Windows {
 
   [[nodiscard]] bool is_node_copy(const void* buffer) const;
 
-  /// Freeing is collective, and in the order of making, which is the same on all ranks.
+  /// Freeing is collective, and in the order of making, which is the same on all ranks. Without
+  /// `free`, the windows stay until MPI_Finalize.
   void close(bool free) noexcept;
   /// Relaxed: it publishes nothing, and only turns a use after the end into an error.
   [[nodiscard]] bool closed() const { return closed_.load(std::memory_order_relaxed); }
