@@ -12,13 +12,19 @@ constexpr std::chrono::milliseconds kMonitorInterval{250};
 }  // namespace
 
 HangMonitor::HangMonitor(std::vector<Rule> rules, std::function<void(const std::string&)> on_hang)
-    : rules_(std::move(rules)),
-      on_hang_(std::move(on_hang)),
-      thread_(start_quiet_thread("meshard-monitor", [this] { run(); })) {}
+    : rules_(std::move(rules)), on_hang_(std::move(on_hang)) {
+  std::promise<void> end;
+  ended_ = end.get_future();
+  // Detached, because nothing could join it in a process that exits with its context alive.
+  start_quiet_thread("meshard-monitor", [this, end = std::move(end)]() mutable {
+    run();
+    end.set_value();
+  }).detach();
+}
 
 HangMonitor::~HangMonitor() {
   make_request(Request::stop);
-  thread_.join();
+  ended_.wait();
 }
 
 void HangMonitor::stop_when_idle() { make_request(Request::stop_when_idle); }

@@ -2,9 +2,9 @@
 
 #include <condition_variable>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "core/deadline.hpp"
@@ -41,7 +41,7 @@ class HangMonitor {
   std::mutex mutex_;
   std::condition_variable requested_;
   Request request_ = Request::none;
-  std::thread thread_;
+  std::future<void> ended_;
 };
 
 }  // namespace meshard::detail
