@@ -109,7 +109,7 @@ void meshard_abort(const meshard_context* context, const char* message) {
     if (context != nullptr) context->context->abort(error);
     detail::print_error(error.what());
   });
-  if (detail::mpi_started() && !detail::mpi_ended()) MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  if (detail::mpi_started() && !detail::mpi_ended()) detail::abort_job(/*has_printed=*/true);
   std::exit(EXIT_FAILURE);
 }
 

@@ -46,6 +46,12 @@ void print_error(std::string_view message) {
   std::fputs(line.c_str(), stderr);
 }
 
+void abort_job(bool has_printed) {
+  wait_for_the_message(has_printed);
+  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  std::_Exit(EXIT_FAILURE);
+}
+
 void FailureBoard::throw_if_posted() {
   if (comm_ == MPI_COMM_NULL) return;
   const std::lock_guard lock(mutex_);
@@ -86,9 +92,7 @@ void FailureBoard::abort(const std::exception& error) {
     MPI_Finalize();
     std::exit(EXIT_FAILURE);
   }
-  wait_for_the_message(election.speaks);
-  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-  std::_Exit(EXIT_FAILURE);
+  abort_job(election.speaks);
 }
 
 void FailureBoard::exit_at_once(const Error& error, bool may_call_mpi) noexcept {

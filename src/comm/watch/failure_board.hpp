@@ -17,6 +17,10 @@ namespace meshard::detail {
 /// Writes "error: ..." to stderr.
 void print_error(std::string_view message);
 
+/// MPI_Abort, after a pause in which the launcher can pass on the error message: MPICH's drops what
+/// it has not read. The pause is longer if the message is another rank's to print.
+[[noreturn]] void abort_job(bool has_printed);
+
 /// Spreads the news that a rank is ending the job, and chooses one rank to say why.
 /// Neither relies on any other rank answering. Any thread that may call MPI may use it.
 class FailureBoard {
