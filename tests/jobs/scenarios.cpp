@@ -284,8 +284,9 @@ void leave_after_a_failure(int argc, char** argv) {
   MPI_Finalize();
 }
 
-/// Open MPI lists windows by the lowest free index. A context that ends on only two ranks makes
-/// the windows of the two failed ones lie in another order there than on the third.
+/// Open MPI puts a new window in the lowest free slot of its table. The healthy context has windows
+/// on ranks 0 and 1 only. Its end frees their slots, so the windows of the two failed contexts are
+/// in one order there and in the opposite order on rank 2.
 void finalize_after_failures(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const auto fail_a_context = [] {

@@ -84,7 +84,7 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
   if (!group.setup.all(kMakingAWindow, alone || has_room(members, share, node_bytes))) {
     return decline(members, node_bytes);
   }
-  last_id_ = agree_on_window_id(group.setup);
+  const std::uint64_t id = agree_on_window_id(group.setup);
 
   Window* window = nullptr;
   bool usable = true;
@@ -92,7 +92,7 @@ const Window* Windows::make(const Neighbourhood& group, std::size_t share, Use u
     // In a node copy the first rank's part is the buffer, but each touches the share it will write.
     const bool is_copy = use == Use::node_copy;
     const std::size_t copy_bytes = members.neighbour_index == 0 ? node_bytes : 0;
-    Window mapped = map(group, is_copy ? copy_bytes : share);
+    Window mapped = map(group, id, is_copy ? copy_bytes : share);
     if (is_copy) {
       mapped.node_copy = mapped.parts[members.neighbour_places[0]];
       mapped.node_copy_bytes = node_bytes;
@@ -135,8 +135,8 @@ bool Windows::has_room(const Members& members, std::size_t own_share,
   return own_share <= allowance_ && (!room || needed <= static_cast<double>(*room));
 }
 
-Window Windows::map(const Neighbourhood& group, std::size_t own_bytes) const {
-  Window window{.id = last_id_, .parts = std::vector<std::byte*>(topology_->local_size)};
+Window Windows::map(const Neighbourhood& group, std::uint64_t id, std::size_t own_bytes) const {
+  Window window{.id = id, .parts = std::vector<std::byte*>(topology_->local_size)};
   MPI_Info info = MPI_INFO_NULL;
   MPI_Info_create(&info);
   MPI_Info_set(info, "alloc_shared_noncontig", "true");

@@ -78,7 +78,8 @@ class Windows {
   const Window* make(const Neighbourhood& group, std::size_t share, Use use);
   [[nodiscard]] bool has_room(const Members& members, std::size_t own_share,
                               std::size_t node_bytes) const;
-  [[nodiscard]] Window map(const Neighbourhood& group, std::size_t own_bytes) const;
+  [[nodiscard]] Window map(const Neighbourhood& group, std::uint64_t id,
+                           std::size_t own_bytes) const;
   const Window* decline(const Members& members, std::size_t node_bytes);
 
   Engine* engine_ = nullptr;
@@ -86,7 +87,6 @@ class Windows {
   Log log_;
   std::size_t allowance_ = 0;
   std::deque<Window> windows_;  ///< By rising id.
-  std::uint64_t last_id_ = 0;
   bool warned_ = false;
   std::atomic<bool> closed_ = false;
 };

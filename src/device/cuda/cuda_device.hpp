@@ -135,8 +135,8 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   }
 
   /// Lets the host's work advance once.
-  void take_turn() {
-    visit_engine([](Engine::Visit& visit) { visit.take_turn(); });
+  void advance_once() {
+    visit_engine([](Engine::Visit& visit) { visit.advance_once(); });
   }
 
   /// Waits for all collectives of this context.
@@ -146,7 +146,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   void await_collectives();
 
  private:
-  /// An error fails the device, since the caller will take the work for over.
+  /// An error fails the device, since the caller will then assume that no work is pending.
   template <class Action>
   void visit_engine(const Action& action) {
     check_usable();

@@ -25,7 +25,7 @@ cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
 bool CudaEvent::reached() {
   if (owner_->poll(recorded_, [&] { return marker_.reached(); })) return true;
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
-  owner_->take_turn();
+  owner_->advance_once();
   return false;
 }
 

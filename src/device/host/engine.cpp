@@ -26,7 +26,7 @@ Engine::Visit::~Visit() {
   if (work_left) engine_.wake_.notify_one();
 }
 
-void Engine::Visit::take_turn() {
+void Engine::Visit::advance_once() {
   if (!engine_.advance(Poller::caller)) run_while_waiting();
 }
 
@@ -41,7 +41,7 @@ void Engine::Visit::run_while_waiting() {
   try {
     if (engine_.options_.while_waiting) engine_.options_.while_waiting();
   } catch (...) {
-    // The caller will take its wait for over, and may free the buffers of the work it waited for.
+    // The caller will assume that the work it waited for has ended, and may free its buffers.
     engine_.cancel_all(current_error());
     throw;
   }

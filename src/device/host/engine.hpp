@@ -52,8 +52,8 @@ class Engine {
       engine_.time_waited_ += Clock::now() - start;
     }
 
-    /// One turn of a wait, for an application that polls in a loop of its own.
-    void take_turn();
+    /// Advances all streams without waiting, for an application that polls in a loop of its own.
+    void advance_once();
 
    private:
     void pause(Backoff& backoff);

@@ -18,7 +18,7 @@ class WaitTask final : public Task {
 bool HostEvent::reached() {
   Engine::Visit visit(*engine_);
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
-  if (mark_.poll() != Progress::done) visit.take_turn();
+  if (mark_.poll() != Progress::done) visit.advance_once();
   return mark_.poll() == Progress::done;
 }
 
