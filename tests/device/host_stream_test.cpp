@@ -156,6 +156,22 @@ TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
   EXPECT_EQ(order, "");
 }
 
+TEST_F(HostStreams, PollsCheckForFailuresAtMostOnceAMillisecond) {
+  int checks = 0;
+  {
+    const detail::Engine::Visit visit(device.engine());
+    device.engine().configure({.while_waiting = [&] { ++checks; }});
+  }
+  const auto side = make_stream("side");
+  bool open = false;
+  note(*side, 'a', &open);
+  side->record(*event);
+  const detail::Clock::time_point start = detail::Clock::now();
+  while (checks < 5) EXPECT_FALSE(event->reached());
+  EXPECT_GE(detail::Clock::now() - start, std::chrono::milliseconds(4));
+  open = true;
+}
+
 TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
   note(*make_stream("waited for"), 'a');
   EXPECT_TRUE(fails(ErrorCode::io, {"unwinding"}, [&] {

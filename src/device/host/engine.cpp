@@ -7,6 +7,13 @@
 #include "core/quiet_thread.hpp"
 
 namespace meshard::detail {
+namespace {
+
+// Between calls of `while_waiting` from the application's polls. It probes for a message from any
+// rank, which in Open MPI takes time in proportion to the number of ranks.
+constexpr std::chrono::milliseconds kBetweenChecks{1};
+
+}  // namespace
 
 Engine::Visit::Visit(Engine& engine) : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
   if (!lock_) {
@@ -27,7 +34,11 @@ Engine::Visit::~Visit() {
 }
 
 void Engine::Visit::advance_once() {
-  if (!engine_.advance(Poller::caller)) run_while_waiting();
+  if (engine_.advance(Poller::caller)) return;
+  const Clock::time_point now = Clock::now();
+  if (now < engine_.next_check_) return;
+  engine_.next_check_ = now + kBetweenChecks;
+  run_while_waiting();
 }
 
 void Engine::Visit::pause(Backoff& backoff) {

@@ -20,8 +20,8 @@ class Engine {
   struct Options {
     bool progress_thread = false;
     bool may_spin = false;
-    /// Called from waits that outlast their spin, and from the application's own polls. If it
-    /// throws, all pending work is dropped.
+    /// Called from waits that outlast their spin, and at most once a millisecond from the
+    /// application's own polls. If it throws, all pending work is dropped.
     std::function<void()> while_waiting{};
   };
 
@@ -95,6 +95,7 @@ class Engine {
   std::atomic<int> knocking_ = 0;  ///< Threads that wait for the lock to begin a visit.
   std::vector<TaskQueue*> queues_;
   Clock::duration time_waited_{};
+  Clock::time_point next_check_;  ///< When `advance_once` may next call `while_waiting`.
   bool held_ = false;
   bool stopped_ = false;
   std::thread thread_;
