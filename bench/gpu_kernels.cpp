@@ -192,8 +192,11 @@ void time_adamw(benchmark::State& state) {
   // The kernel zeroes the gradients. Betas of 1 keep the moments from fading to subnormals.
   const kernels::AdamWStep step = {1, 0.1F, 1, 0.001F, 1, 1e-4F, 1.5F, 1e-8F};
   host::adamw({all[0].on_host, all[1].on_host, all[2].on_host, all[3].on_host}, step);
+  const kernels::UpdatePlan<kernels::AdamWStep> plan = {step};
+  const Twins plans(ConstView(&plan, sizeof(plan), DType::u8));
   const kernels::Update<kernels::AdamWStep> update = {
-      {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu}, step};
+      {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu},
+      static_cast<decltype(&plan)>(plans.on_gpu.data())};
   measure(
       state, 8 * all[0].on_gpu.bytes(), [&] { gpu::update(nullptr, {&update, 1}); },
       [&] { return std::ranges::all_of(all, &Twins::agree); });

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "device/device.hpp"
 #include "kernels/box_copy.hpp"
+#include "kernels/grad_check.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
@@ -44,6 +46,27 @@ class Launcher {
   /// A norm that is not finite leaves the pieces as they are.
   virtual void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
                     double max_norm) const = 0;
+
+  /// Adds rows of `width` f64 sums of squares to the total. A sum that its row has already given
+  /// is left out.
+  virtual void add_distinct(Stream& stream, ConstView sums, std::size_t width,
+                            View total) const = 0;
+
+  /// Copies the host's flags, as i32 of 0 or 1. They may change as soon as the call returns.
+  virtual void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const = 0;
+
+  /// Raises `culprit` to the highest id of a piece that is not finite. Given the f64 of a norm,
+  /// it reads the pieces only if that is not finite.
+  virtual void inspect(Stream& stream, std::span<const InspectedGrad> grads, std::int32_t* culprit,
+                       const double* norm) const = 0;
+
+  /// If there is a culprit, counts the step as skipped.
+  virtual void count_skip(Stream& stream, const Culprits* culprits, SkipCount* count) const = 0;
+
+  virtual void plan(Stream& stream, std::span<const PlanRequest<AdamWRule>> requests,
+                    const Culprits* culprits) const = 0;
+  virtual void plan(Stream& stream, std::span<const PlanRequest<SgdRule>> requests,
+                    const Culprits* culprits) const = 0;
 
   virtual void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const = 0;
   virtual void update(Stream& stream, std::span<const Update<SgdStep>> updates) const = 0;

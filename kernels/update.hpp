@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/on_both.hpp"
 #include "meshard/view.hpp"
 
 // The optimizers' steps. Their constants are worked out in f64 and rounded once. The arithmetic is
@@ -41,10 +45,74 @@ struct SgdStep {
   bool nesterov = false;
 };
 
+/// By repeated squaring, because the host's pow and a GPU's round differently.
+MESHARD_ON_BOTH inline double whole_power(double base, std::int64_t exponent) {
+  double power = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) {
+    if (exponent % 2 == 1) power *= base;
+  }
+  return power;
+}
+
+// A rule gives the constants of a parameter's n-th step, counted from 1.
+
+struct AdamWRule {
+  using Step = AdamWStep;
+
+  [[nodiscard]] MESHARD_ON_BOTH Step at(std::int64_t number) const {
+    Step step = constant;
+    step.step_size = static_cast<float>(learning_rate / (1 - whole_power(beta1, number)));
+    step.variance_correction = static_cast<float>(1 / sqrt(1 - whole_power(beta2, number)));
+    return step;
+  }
+
+  Step constant;  ///< Without the bias corrections.
+  double learning_rate = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+};
+
+struct SgdRule {
+  using Step = SgdStep;
+
+  [[nodiscard]] MESHARD_ON_BOTH Step at(std::int64_t number) const {
+    Step step = constant;
+    // The mean starts as the first slope.
+    if (number == 1) step.one_minus_dampening = 1;
+    return step;
+  }
+
+  Step constant;
+};
+
+enum class UpdateAction : std::int32_t {
+  apply,
+  leave,      ///< No rank has a gradient for the parameter.
+  zero_grad,  ///< The whole step is skipped.
+};
+
+/// What an update will do. It lies in device memory, because only a GPU knows in time whether the
+/// gradients are finite, and whether another rank has used the parameter.
+template <class Step>
+struct alignas(16) UpdatePlan {
+  Step step;
+  UpdateAction action = UpdateAction::apply;
+};
+
+/// The pointers are to device memory.
+template <class Rule>
+struct PlanRequest {
+  Rule rule;
+  const std::int32_t* is_used = nullptr;
+  /// The parameter's steps so far, which an applied one adds to. Null if they are not counted.
+  std::int64_t* steps = nullptr;
+  UpdatePlan<typename Rule::Step>* plan = nullptr;
+};
+
 template <class Step>
 struct Update {
   UpdateTensors tensors;
-  Step step;
+  const UpdatePlan<Step>* plan = nullptr;
 };
 
 /// The f64 elements that a norm works in. The result is the first.

@@ -1,7 +1,9 @@
 meshard_part(meshard-base
   core/dtype.cpp
   core/fail.cpp
+  core/log.cpp
   core/machine.cpp
+  core/printable.cpp
   core/rank_set.cpp
   core/settings.cpp
   core/shape.cpp
@@ -162,7 +164,9 @@ meshard_part(meshard-distributed
   fsdp/clipper.cpp
   fsdp/fsdp.cpp
   fsdp/gatherer.cpp
+  fsdp/grad_check.cpp
   fsdp/grad_norm.cpp
+  fsdp/joint_norm.cpp
   fsdp/loss_scaler.cpp
   fsdp/model.cpp
   fsdp/optimizer.cpp
@@ -171,6 +175,8 @@ meshard_part(meshard-distributed
   fsdp/reducer.cpp
   fsdp/shard_sums.cpp
   fsdp/shards.cpp
+  fsdp/shared_grad.cpp
+  fsdp/skipped_steps.cpp
   fsdp/unit.cpp
   fsdp/update_rules.cpp
 )

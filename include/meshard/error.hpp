@@ -24,6 +24,7 @@ enum class ErrorCode {
   unavailable,  ///< CUDA was asked for, but a rank has no GPU, driver or build for it.
   cuda,         ///< A CUDA call failed, or earlier work on the GPU did.
   nccl,         ///< NCCL reported an error.
+  not_finite,   ///< An optimizer's step changed nothing, because a gradient is NaN or infinite.
 };
 
 /// The enumerator's own name, such as "timeout".

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "meshard/fsdp_options.hpp"
@@ -62,9 +63,15 @@ class MESHARD_API Fsdp final : public Stateful {
   /// those before in the shards. One that no pass touched counts as zero. They add up until zeroed.
   void finish_backward(Caller caller = Caller::current());
 
+  /// For a weight that models on several meshes each hold under this name, as two stages of a
+  /// pipeline hold an embedding: gives each of them the sum of their gradients.
+  /// All ranks of `across` call it once a step, after the last finish_backward, also those whose
+  /// model has no such weight. The first call waits for all of them, and allocates.
+  void sum_shared_grad(std::string_view name, const Group& across,
+                       Caller caller = Caller::current());
+
   /// Returns the norm of all gradients, and scales them by min(1, max_norm / (norm + 1e-6)).
-  /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are:
-  /// call zero_grad then, instead of an optimizer's step, which would make the weights NaN.
+  /// A max_norm of infinity only measures. A norm that is not finite leaves them as they are.
   GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {},
                           Caller caller = Caller::current());
 

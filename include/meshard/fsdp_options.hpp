@@ -109,7 +109,7 @@ struct FsdpMemory {
   std::size_t gathered = 0;  ///< On the host, the ranks of a shard group on one node share this.
   std::size_t pass_grads = 0;
   std::size_t local_grads = 0;  ///< For FsdpOptions::local_accumulation.
-  std::size_t norms = 0;
+  std::size_t norms = 0;        ///< For measuring and checking the gradients.
 
   [[nodiscard]] std::size_t total() const {
     return shards + shard_grads + gathered + pass_grads + local_grads + norms;

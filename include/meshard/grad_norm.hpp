@@ -16,6 +16,9 @@ struct ClipOptions {
 
   /// The ranks whose models count together, as the stages of a pipeline do. It must hold each
   /// model's whole mesh. By default the models' own ranks, which must then be the same.
+  /// A weight that has one name, shape and gradient on several meshes counts once. If any of the
+  /// gradients is not finite, the optimizers of all these models skip their step.
+  /// The first norm of a set of models waits for all these ranks, and allocates.
   Group across{};
 };
 
@@ -26,7 +29,8 @@ class MESHARD_API GradNorm {
   GradNorm() = default;
   explicit operator bool() const noexcept { return model_ != nullptr; }
 
-  /// Blocks until the norm is known. Local.
+  /// Blocks until the norm is known. Local. On a GPU, it throws the error of a step that was
+  /// skipped before this norm was taken.
   [[nodiscard]] double get() const;
 
  private:

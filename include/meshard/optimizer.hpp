@@ -41,10 +41,15 @@ class MESHARD_API Optimizer : public Stateful {
   Optimizer& operator=(const Optimizer&) = delete;
   ~Optimizer() override;
 
-  /// After Fsdp::finish_backward. Updates the trainable parameters and zeroes their gradients, in
-  /// one pass over memory. Each counts its own steps. It allocates only moments that were not
-  /// needed before. If a LossScaler has found an overflow, it does nothing.
-  void step();
+  /// Collective, after Fsdp::finish_backward. Updates the trainable parameters and zeroes their
+  /// gradients. Each counts its own steps. One that has no gradient on any rank is left alone.
+  /// It allocates only moments that were not needed before.
+  ///
+  /// If a gradient of the model is not finite, it changes no weight and no moment, and all ranks
+  /// throw `not_finite`; Fsdp::zero_grad lets them go on. On a GPU, the next wait for the model's
+  /// stream throws that, or else the next save. If a LossScaler has found an overflow, the step
+  /// does nothing, and is no error.
+  void step(Caller caller = Caller::current());
 
   /// Of all its parameters.
   void set_learning_rate(double rate);

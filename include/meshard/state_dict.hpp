@@ -23,16 +23,23 @@ struct Contents;
 struct StateEntry {
   std::string name;
   Shape shape;  ///< Of the whole tensor.
-  /// May be empty. Where those of several ranks overlap, a save takes any one's values.
+  /// May be empty. Where those of several ranks overlap, a save checks that their values are equal.
   std::vector<Box> boxes;
   View data;  ///< The boxes' elements: box after box, each row-major. On any device.
   /// For a single box that is not dense: as in LocalArray, from the start of `data`.
   std::vector<std::int64_t> strides{};
   /// The other names of a tied tensor. It is saved once, and loads from any of them.
   std::vector<std::string> aliases{};
-  /// Any number from 0 up that is the same on a set of ranks that holds all of the tensor, and on
-  /// no others. If a name has several, a save compares the values of two.
+  /// Any number from 0 up that is the same on all ranks of the mesh that holds the tensor. With it,
+  /// an error can tell replicas that differ from two stages that use one name.
   int replica = -1;
+  /// This rank's boxes repeat those of its mesh's first replica. Replicas::take_first skips them.
+  bool is_duplicate = false;
+  /// A weight that training changes. A Series neither resumes from a step in which it is not
+  /// finite, nor deletes older steps for it.
+  bool is_trained = false;
+  /// A load that has the section, but not this name, sets the data to zero, and is no error.
+  bool zero_if_absent = false;
 };
 
 /// Local. Refuses a tensor with partial axes, which has no one value to save.

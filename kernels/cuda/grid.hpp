@@ -39,4 +39,16 @@ inline Footprint reads(ConstView view) { return {view.data(), view.bytes(), fals
 /// The kernel may read it too.
 inline Footprint writes(ConstView view) { return {view.data(), view.bytes(), true}; }
 
+// The same for one object, or for none if the pointer is null.
+
+template <class T>
+Footprint reads(const T* object) {
+  return {object, object != nullptr ? sizeof(T) : 0, false};
+}
+
+template <class T>
+Footprint writes(T* object) {
+  return {object, object != nullptr ? sizeof(T) : 0, true};
+}
+
 }  // namespace meshard::kernels::cuda

@@ -3,8 +3,10 @@
 #include <cuda_runtime_api.h>
 
 #include <span>
+#include <vector>
 
 #include "kernels/box_copy.hpp"
+#include "kernels/grad_check.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
@@ -56,6 +58,15 @@ void reduce_as_tree(cudaStream_t stream, Reduction reduction);
 void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace);
 void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,
           double max_norm);
+void add_distinct(cudaStream_t stream, ConstView sums, std::size_t width, View total);
+void set_flags(cudaStream_t stream, const std::vector<bool>& values, View flags);
+void inspect(cudaStream_t stream, std::span<const InspectedGrad> grads, std::int32_t* culprit,
+             const double* norm);
+void count_skip(cudaStream_t stream, const Culprits* culprits, SkipCount* count);
+void plan(cudaStream_t stream, std::span<const PlanRequest<AdamWRule>> requests,
+          const Culprits* culprits);
+void plan(cudaStream_t stream, std::span<const PlanRequest<SgdRule>> requests,
+          const Culprits* culprits);
 void update(cudaStream_t stream, std::span<const Update<AdamWStep>> updates);
 void update(cudaStream_t stream, std::span<const Update<SgdStep>> updates);
 

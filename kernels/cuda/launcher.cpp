@@ -62,6 +62,33 @@ class CudaLauncher final : public Launcher {
     cuda::clip(InUse(stream).native, pieces, measured, kind, max_norm);
   }
 
+  void add_distinct(Stream& stream, ConstView sums, std::size_t width, View total) const override {
+    cuda::add_distinct(InUse(stream).native, sums, width, total);
+  }
+
+  void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const override {
+    cuda::set_flags(InUse(stream).native, values, flags);
+  }
+
+  void inspect(Stream& stream, std::span<const InspectedGrad> grads, std::int32_t* culprit,
+               const double* norm) const override {
+    cuda::inspect(InUse(stream).native, grads, culprit, norm);
+  }
+
+  void count_skip(Stream& stream, const Culprits* culprits, SkipCount* count) const override {
+    cuda::count_skip(InUse(stream).native, culprits, count);
+  }
+
+  void plan(Stream& stream, std::span<const PlanRequest<AdamWRule>> requests,
+            const Culprits* culprits) const override {
+    cuda::plan(InUse(stream).native, requests, culprits);
+  }
+
+  void plan(Stream& stream, std::span<const PlanRequest<SgdRule>> requests,
+            const Culprits* culprits) const override {
+    cuda::plan(InUse(stream).native, requests, culprits);
+  }
+
   void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const override {
     cuda::update(InUse(stream).native, updates);
   }

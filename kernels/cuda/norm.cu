@@ -50,6 +50,24 @@ struct CombinePartials {
   }
 };
 
+struct AddDistinct {
+  const double* sums;
+  std::size_t count;
+  std::size_t width;
+  double* total;
+
+  __device__ void operator()(Thread thread) const {
+    double result = thread.index == 0 ? load(total) : 0;
+    for (std::size_t index = thread.index; index < count; index += thread.count) {
+      const double sum = load(sums + index);
+      std::size_t earlier = index - (index % width);
+      while (earlier < index && !is_same_sum(load(sums + earlier), sum)) ++earlier;
+      if (earlier == index) result += sum;
+    }
+    store_block_result<Squares>(total, result);
+  }
+};
+
 struct Clip {
   Pieces<Floats> pieces;
   const double* measure;
@@ -93,6 +111,13 @@ void measure_by(cudaStream_t stream, std::span<const View> pieces, View workspac
 void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace) {
   kind == Norm::two ? measure_by<Squares>(stream, pieces, workspace)
                     : measure_by<Magnitudes>(stream, pieces, workspace);
+}
+
+void add_distinct(cudaStream_t stream, ConstView sums, std::size_t width, View total) {
+  launch(stream, "add_distinct", Grid{},
+         AddDistinct{static_cast<const double*>(sums.data()), sums.count(), width,
+                     static_cast<double*>(total.data())},
+         {reads(sums), writes(total)});
 }
 
 void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,

@@ -31,6 +31,11 @@ __device__ inline void store(uint4* place, uint4 value) {
                : "memory");
 }
 
+/// An atomic maximum.
+__device__ inline void raise_to(std::int32_t* place, std::int32_t value) {
+  atomicMax(place, value);
+}
+
 /// Stores all threads' values as Measure::combine folds them: a binary tree in each warp, then the
 /// warps in order. Every thread of the block calls it, once, as its last act.
 template <class Measure>

@@ -31,7 +31,7 @@ struct Updated {
   Floats grads;
   float* means;
   float* variances;
-  Step step;
+  const UpdatePlan<Step>* plan;
 };
 
 template <class Step>
@@ -42,6 +42,9 @@ struct UpdatePieces {
     pieces.for_each(thread, [](auto width, std::size_t index, const Updated<Step>& piece) {
       constexpr std::size_t kWidth = decltype(width)::value;
       constexpr bool kHasVariance = std::is_same_v<Step, AdamWStep>;
+      const UpdatePlan<Step> plan = load(piece.plan);
+      if (plan.action == UpdateAction::zero_grad) piece.grads.put(index, Pack<float, kWidth>{});
+      if (plan.action != UpdateAction::apply) return;
       const bool has_mean = kHasVariance || piece.means != nullptr;
       auto value = piece.values.get(index, width);
       const auto grad = piece.grads.get(index, width);
@@ -50,7 +53,7 @@ struct UpdatePieces {
       if (has_mean) mean = load_pack(piece.means + index, width);
       if constexpr (kHasVariance) variance = load_pack(piece.variances + index, width);
       for (std::size_t lane = 0; lane < kWidth; ++lane) {
-        update_element(piece.step, has_mean, value.at[lane], grad.at[lane], mean.at[lane],
+        update_element(plan.step, has_mean, value.at[lane], grad.at[lane], mean.at[lane],
                        variance.at[lane]);
       }
       piece.values.put(index, value);
@@ -70,16 +73,68 @@ void update_all(cudaStream_t stream, const char* name, std::span<const Update<St
       updates,
       [&](Batch<Updated<Step>>& batch, const Update<Step>& job) {
         const auto& [value, grad, mean, variance] = job.tensors;
-        batch.add({Floats::of(value), Floats::of(grad), floats(mean), floats(variance), job.step},
+        batch.add({Floats::of(value), Floats::of(grad), floats(mean), floats(variance), job.plan},
                   value.count());
         for (const View view : {value, grad, mean, variance}) batch.touch(writes(view));
+        batch.touch(reads(job.plan));
       },
       [&](const Batch<Updated<Step>>& batch) {
         launch(stream, name, batch.grid(), UpdatePieces<Step>{batch.pieces}, batch.footprints());
       });
 }
 
+template <class Rule>
+struct PlanUpdates {
+  Pieces<PlanRequest<Rule>> requests;  ///< Of one element each.
+  const Culprits* culprits;
+
+  __device__ void operator()(Thread thread) const {
+    requests.for_each(
+        thread, [&](auto /*width*/, std::size_t /*index*/, const PlanRequest<Rule>& request) {
+          UpdatePlan<typename Rule::Step> plan;
+          if (load(culprits).any()) {
+            plan.action = UpdateAction::zero_grad;
+          } else if (load(request.is_used) == 0) {
+            plan.action = UpdateAction::leave;
+          } else {
+            const std::int64_t number = request.steps != nullptr ? load(request.steps) + 1 : 1;
+            if (request.steps != nullptr) store(request.steps, number);
+            plan.step = request.rule.at(number);
+          }
+          store(request.plan, plan);
+        });
+  }
+};
+
+template <class Rule>
+void plan_all(cudaStream_t stream, std::span<const PlanRequest<Rule>> requests,
+              const Culprits* culprits) {
+  in_batches<PlanRequest<Rule>>(
+      requests,
+      [](Batch<PlanRequest<Rule>>& batch, const PlanRequest<Rule>& request) {
+        batch.add(request, 1);
+        batch.touch(reads(request.is_used));
+        batch.touch(writes(request.steps));
+        batch.touch(writes(request.plan));
+      },
+      [&](Batch<PlanRequest<Rule>>& batch) {
+        batch.touch(reads(culprits));
+        launch(stream, "plan_updates", batch.grid(), PlanUpdates<Rule>{batch.pieces, culprits},
+               batch.footprints());
+      });
+}
+
 }  // namespace
+
+void plan(cudaStream_t stream, std::span<const PlanRequest<AdamWRule>> requests,
+          const Culprits* culprits) {
+  plan_all(stream, requests, culprits);
+}
+
+void plan(cudaStream_t stream, std::span<const PlanRequest<SgdRule>> requests,
+          const Culprits* culprits) {
+  plan_all(stream, requests, culprits);
+}
 
 void update(cudaStream_t stream, std::span<const Update<AdamWStep>> updates) {
   update_all(stream, "adamw", updates);

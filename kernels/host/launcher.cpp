@@ -5,6 +5,7 @@
 
 #include "core/views.hpp"
 #include "device/host/host_stream.hpp"
+#include "kernels/host/float_mode.hpp"
 #include "kernels/host/kernels.hpp"
 #include "kernels/launch.hpp"
 
@@ -52,7 +53,32 @@ void launch_updates(detail::DeviceStream& stream, std::span<const Update<Step>> 
     launch(stream, update.tensors.value.count(), [=](std::size_t offset, std::size_t count) {
       const auto part = [&](View all) { return detail::clamp(all, offset, count); };
       const auto& [value, grad, mean, variance] = update.tensors;
-      kernel({part(value), part(grad), part(mean), part(variance)}, update.step);
+      if (update.plan->action == UpdateAction::apply) {
+        kernel({part(value), part(grad), part(mean), part(variance)}, update.plan->step);
+      } else if (update.plan->action == UpdateAction::zero_grad) {
+        std::memset(part(grad).data(), 0, part(grad).bytes());
+      }
+    });
+  }
+}
+
+/// For work that is too short to be divided.
+template <class Body>
+void launch_once(detail::DeviceStream& stream, Body body) {
+  launch(stream, 1, [=](std::size_t /*offset*/, std::size_t /*count*/) { body(); });
+}
+
+template <class Rule>
+void launch_plans(detail::DeviceStream& stream, std::span<const PlanRequest<Rule>> requests,
+                  const Culprits* culprits) {
+  for (const PlanRequest<Rule>& request : requests) {
+    launch_once(stream, [=] {
+      const host::StandardFloatMode mode;
+      if (culprits->any() || *request.is_used == 0) {
+        request.plan->action = culprits->any() ? UpdateAction::zero_grad : UpdateAction::leave;
+      } else {
+        *request.plan = {request.rule.at(request.steps != nullptr ? ++*request.steps : 1)};
+      }
     });
   }
 }
@@ -139,6 +165,56 @@ class HostLauncher final : public Launcher {
         }
       });
     }
+  }
+
+  void add_distinct(Stream& stream, ConstView sums, std::size_t width, View total) const override {
+    launch_once(stream, [=] {
+      const host::StandardFloatMode mode;
+      const std::span all = sums.as<double>();
+      for (std::size_t index = 0; index < all.size(); ++index) {
+        const auto is_same = [&](double earlier) { return is_same_sum(earlier, all[index]); };
+        if (std::ranges::none_of(all.subspan(index - (index % width), index % width), is_same)) {
+          total.as<double>()[0] += all[index];
+        }
+      }
+    });
+  }
+
+  void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const override {
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      launch_once(stream, [flag = &flags.as<std::int32_t>()[index], value = values[index]] {
+        *flag = value ? 1 : 0;
+      });
+    }
+  }
+
+  void inspect(Stream& stream, std::span<const InspectedGrad> grads, std::int32_t* culprit,
+               const double* norm) const override {
+    for (const InspectedGrad& grad : grads) {
+      launch(stream, grad.piece.count(), [=](std::size_t offset, std::size_t count) {
+        const host::StandardFloatMode mode;
+        if (norm != nullptr && std::isfinite(*norm)) return;
+        const double largest = host::largest_magnitude(grad.piece.slice(offset, count));
+        if (!std::isfinite(largest)) *culprit = std::max(*culprit, grad.id);
+        if (grad.is_used != nullptr && largest != 0) *grad.is_used = 1;
+      });
+    }
+  }
+
+  void count_skip(Stream& stream, const Culprits* culprits, SkipCount* count) const override {
+    launch_once(stream, [=] {
+      if (culprits->any()) *count = {count->steps + 1, *culprits};
+    });
+  }
+
+  void plan(Stream& stream, std::span<const PlanRequest<AdamWRule>> requests,
+            const Culprits* culprits) const override {
+    launch_plans(stream, requests, culprits);
+  }
+
+  void plan(Stream& stream, std::span<const PlanRequest<SgdRule>> requests,
+            const Culprits* culprits) const override {
+    launch_plans(stream, requests, culprits);
   }
 
   void update(Stream& stream, std::span<const Update<AdamWStep>> updates) const override {

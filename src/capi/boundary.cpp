@@ -12,7 +12,7 @@ thread_local std::optional<Error> latest;
 const Error kNoMemory(ErrorCode::out_of_memory, "out of memory");
 
 static_assert(MESHARD_ERROR_INVALID_ARGUMENT == 1 + static_cast<int>(ErrorCode::invalid_argument) &&
-              MESHARD_ERROR_NCCL == 1 + static_cast<int>(ErrorCode::nccl));
+              MESHARD_ERROR_NOT_FINITE == 1 + static_cast<int>(ErrorCode::not_finite));
 
 Error handled_error(const char* function) {
   try {

@@ -173,6 +173,13 @@ meshard_status meshard_fsdp_invalidate(meshard_fsdp* model) {
   return guarded([&] { NEEDED(model)->model->invalidate(); });
 }
 
+meshard_status meshard_fsdp_sum_shared_grad(meshard_fsdp* model, const char* name,
+                                            const meshard_group* across) {
+  return guarded([&](Caller caller) {
+    NEEDED(model)->model->sum_shared_grad(NEEDED(name), group_of(across), caller);
+  });
+}
+
 meshard_status meshard_fsdp_clip_grad_norm(meshard_fsdp* model, double max_norm,
                                            const meshard_clip_options* options, double* norm) {
   return guarded([&](Caller caller) {

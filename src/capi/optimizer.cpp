@@ -103,7 +103,7 @@ meshard_status meshard_optimizer_set_learning_rate(meshard_optimizer* optimizer,
 }
 
 meshard_status meshard_optimizer_step(meshard_optimizer* optimizer) {
-  return guarded([&] { NEEDED(optimizer)->optimizer->step(); });
+  return guarded([&](Caller caller) { NEEDED(optimizer)->optimizer->step(caller); });
 }
 
 meshard_status meshard_loss_scaler_create(meshard_fsdp* model,

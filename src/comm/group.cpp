@@ -14,7 +14,11 @@ namespace {
 
 void submit(const Group& group, detail::Call&& call, const Stream& stream,
             const detail::UnevenCounts& counts = {}) {
-  Access::state(group).submit(std::move(call), Access::pointer(stream).get(), counts);
+  const bool waits_for_gpu =
+      !stream && (call.input.device() == Device::cuda || call.output.device() == Device::cuda);
+  detail::GroupState& state = Access::state(group);
+  state.submit(std::move(call), Access::pointer(stream).get(), counts);
+  if (waits_for_gpu) state.runtime().device().caller_stream().throw_deferred_error();
 }
 
 // Field by field, since GCC would clear a braced one with an instruction that is slow to start.

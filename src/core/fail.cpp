@@ -4,11 +4,11 @@
 #include <new>
 
 std::string_view meshard::name_of(ErrorCode code) noexcept {
-  constexpr std::array<std::string_view, 13> kCodes = {
-      "invalid_argument", "misuse",        "mismatch", "timeout",  "peer_failed",
-      "cancelled",        "out_of_memory", "io",       "bad_file", "mpi",
-      "unavailable",      "cuda",          "nccl"};
-  static_assert(kCodes.size() == static_cast<std::size_t>(ErrorCode::nccl) + 1);
+  constexpr std::array<std::string_view, 14> kCodes = {
+      "invalid_argument", "misuse",        "mismatch", "timeout",   "peer_failed",
+      "cancelled",        "out_of_memory", "io",       "bad_file",  "mpi",
+      "unavailable",      "cuda",          "nccl",     "not_finite"};
+  static_assert(kCodes.size() == static_cast<std::size_t>(ErrorCode::not_finite) + 1);
   const auto index = static_cast<std::size_t>(code);
   return index < kCodes.size() ? kCodes[index] : "an unknown error";
 }
@@ -16,7 +16,7 @@ std::string_view meshard::name_of(ErrorCode code) noexcept {
 namespace meshard::detail {
 
 Error prefixed(std::string_view prefix, const Error& error) {
-  return {error.code(), fmt::format("{}: {}", prefix, error.what()),
+  return {error.code(), format_printable("{}: {}", prefix, error.what()),
           std::string(error.flight_record())};
 }
 

@@ -4,13 +4,15 @@
 
 #include <utility>
 
+#include "core/printable.hpp"
 #include "meshard/error.hpp"
 
 namespace meshard::detail {
 
+/// Strings among the arguments are escaped and shortened.
 template <class... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> text, Args&&... args) {
-  throw Error(code, fmt::format(text, std::forward<Args>(args)...));
+  throw Error(code, format_printable(text, std::forward<Args>(args)...));
 }
 
 template <class... Args>

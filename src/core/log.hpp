@@ -2,15 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
 #include <string>
 #include <utility>
 
+#include "core/printable.hpp"
 #include "meshard/context_options.hpp"
 
 namespace meshard::detail {
 
-/// Writes lines to stderr, if the user asked for them. Any thread may use it.
+/// Writes lines to stderr, as far as the user's level asks for them. Any thread may use it.
 class Log {
  public:
   Log() = default;
@@ -18,16 +18,15 @@ class Log {
 
   [[nodiscard]] bool shows(LogLevel level) const { return level <= level_; }
 
+  /// A warning that this process has already written is left out.
   template <class... Args>
   void write(LogLevel level, fmt::format_string<Args...> text, Args&&... args) const {
-    if (!shows(level)) return;
-    // One write a line, so that the lines of different ranks do not mix.
-    const std::string line = fmt::format("meshard: rank {}: {}\n", rank_,
-                                         fmt::format(text, std::forward<Args>(args)...));
-    std::fputs(line.c_str(), stderr);
+    if (shows(level)) print(level, format_printable(text, std::forward<Args>(args)...));
   }
 
  private:
+  void print(LogLevel level, const std::string& text) const;
+
   LogLevel level_ = LogLevel::off;
   int rank_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/deadline.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
 
@@ -24,6 +25,22 @@ class Allocation {
   [[nodiscard]] virtual View view() const = 0;
 };
 
+/// Work on a GPU's stream that may turn out to be an error after the call that enqueued it has
+/// returned. The application gets that error from its next wait for the work.
+class DeferredCheck {
+ public:
+  DeferredCheck() = default;
+  DeferredCheck(const DeferredCheck&) = delete;
+  DeferredCheck& operator=(const DeferredCheck&) = delete;
+  virtual ~DeferredCheck() = default;
+
+  /// Waits for the work that was enqueued up to that time. Throws each of its errors once.
+  virtual void check(Clock::time_point until) = 0;
+
+  /// Whether all work is done and has no error left to throw. It does not wait.
+  [[nodiscard]] virtual bool is_settled() = 0;
+};
+
 class DeviceEvent {
  public:
   DeviceEvent() = default;
@@ -34,6 +51,9 @@ class DeviceEvent {
   [[nodiscard]] virtual Device device() const = 0;
   [[nodiscard]] virtual bool reached() = 0;
   virtual void synchronize() = 0;
+
+  /// After a wait of the application's: runs the DeferredChecks of the work before the event.
+  virtual void throw_deferred_error() {}
 };
 
 class DeviceStream {
@@ -50,6 +70,12 @@ class DeviceStream {
   virtual void record(DeviceEvent& event) = 0;
   virtual void wait(DeviceEvent& event) = 0;
   virtual void synchronize() = 0;
+
+  /// On a GPU, the device keeps the check for as long as it has an owner or an error.
+  virtual void add_deferred_check(const std::shared_ptr<DeferredCheck>& /*check*/) {}
+
+  /// After a wait of the application's: runs the DeferredChecks of this stream.
+  virtual void throw_deferred_error() {}
 
   /// Throws if work that `call` enqueues now would not run now, but be captured into a graph.
   virtual void refuse_capture(std::string_view call) const = 0;
@@ -84,6 +110,9 @@ class AnyDevice {
 
   /// Where the application computes by default, and where calls without a stream run.
   virtual DeviceStream& caller_stream() = 0;
+
+  /// Runs the DeferredChecks of all streams.
+  virtual void throw_deferred_error() {}
 
   [[nodiscard]] virtual bool owns(const DeviceStream& stream) const = 0;
 

@@ -25,8 +25,16 @@ void detail::check_stream_name(const std::string& name) {
   if (name.empty()) refuse("a stream needs a name, for errors and logs to use");
 }
 
-bool Event::reached() const { return Access::state(*this).reached(); }
-void Event::synchronize() const { Access::state(*this).synchronize(); }
+bool Event::reached() const {
+  if (!Access::state(*this).reached()) return false;
+  state_->throw_deferred_error();
+  return true;
+}
+
+void Event::synchronize() const {
+  Access::state(*this).synchronize();
+  state_->throw_deferred_error();
+}
 
 const std::string& Stream::name() const { return Access::state(*this).name(); }
 Device Stream::device() const { return Access::state(*this).device(); }
@@ -41,7 +49,10 @@ void Stream::wait(const Event& event) const {
   state_->wait(Access::state(event));
 }
 
-void Stream::synchronize() const { Access::state(*this).synchronize(); }
+void Stream::synchronize() const {
+  Access::state(*this).synchronize();
+  state_->throw_deferred_error();
+}
 
 View Buffer::view() const& { return state_ ? state_->view() : View(); }
 

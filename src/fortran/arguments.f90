@@ -7,7 +7,8 @@ module meshard_arguments
     meshard_error_misuse = 2, meshard_error_mismatch = 3, meshard_error_timeout = 4, &
     meshard_error_peer_failed = 5, meshard_error_cancelled = 6, meshard_error_out_of_memory = 7, &
     meshard_error_io = 8, meshard_error_bad_file = 9, meshard_error_mpi = 10, &
-    meshard_error_unavailable = 11, meshard_error_cuda = 12, meshard_error_nccl = 13
+    meshard_error_unavailable = 11, meshard_error_cuda = 12, meshard_error_nccl = 13, &
+    meshard_error_not_finite = 14
   integer, parameter :: meshard_f64 = 1, meshard_f32 = 2, meshard_f16 = 3, meshard_bf16 = 4, &
     meshard_i8 = 5, meshard_i32 = 7, meshard_i64 = 9, meshard_c64 = 11, meshard_c128 = 12, &
     meshard_i16 = 13

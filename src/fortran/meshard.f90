@@ -4,7 +4,8 @@ module meshard
     meshard_error_misuse, meshard_error_mismatch, meshard_error_timeout, &
     meshard_error_peer_failed, meshard_error_cancelled, meshard_error_out_of_memory, &
     meshard_error_io, meshard_error_bad_file, meshard_error_mpi, meshard_error_unavailable, &
-    meshard_error_cuda, meshard_error_nccl, meshard_f64, meshard_f32, meshard_f16, meshard_bf16, &
+    meshard_error_cuda, meshard_error_nccl, meshard_error_not_finite, &
+    meshard_f64, meshard_f32, meshard_f16, meshard_bf16, &
     meshard_i8, meshard_i16, meshard_i32, meshard_i64, meshard_c64, meshard_c128, meshard_host, &
     meshard_cuda
   use meshard_checkpoints

@@ -72,7 +72,7 @@ void Blueprint::check_axes(const Axes& axes, std::string_view role) const {
 
 int Blueprint::add_unit(const std::string& name, const UnitOptions& options) {
   if (name.empty()) refuse("a unit needs a name, for errors and logs to use");
-  const std::string label = fmt::format("unit \"{}\"", name);
+  const std::string label = format_printable("unit \"{}\"", name);
   naming(label, [&] {
     check_precision(options.precision);
     check_axes(options.shard, "shard");

@@ -4,66 +4,111 @@
 
 namespace meshard::detail {
 
-Clipper::Clipper(Shards& shards, const Mesh& mesh) : shards_(shards), results_(kKeptNorms) {
+Clipper::Clipper(Shards& shards) : shards_(shards), results_(kKeptNorms) {
   shards.everyone.setup().all_or_none("allocating for the gradient norm", [&] {
     workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
     measures_ = shards.device.allocate_pinned(kKeptNorms, DType::f64);
   });
   for (Result& result : results_) result.arrived = shards.device.make_event();
-  const Roles roles(shards.blueprint);
-  for (int param = 0; param < std::ssize(shards.plan.params); ++param) {
-    counts_here_.push_back(
-        std::ranges::all_of(roles.copy_axes(param),
-                            [&](const std::string& axis) { return mesh.coordinate(axis) == 0; }));
-  }
-  pieces_.reserve(counts_here_.size());
-  counted_pieces_.reserve(counts_here_.size());
+  pieces_.reserve(shards.plan.params.size());
+  params_of_pieces_.reserve(shards.plan.params.size());
+  counted_.reserve(shards.plan.params.size());
   list_pieces();
 }
 
 void Clipper::list_pieces() {
   pieces_.clear();
-  counted_pieces_.clear();
-  for (int param = 0; param < std::ssize(counts_here_); ++param) {
+  params_of_pieces_.clear();
+  for (int param = 0; param < std::ssize(shards_.plan.params); ++param) {
     const View piece = shards_.grad(param);
     if (!shards_.blueprint.params()[param].trainable || piece.count() == 0) continue;
     pieces_.push_back(piece);
-    if (counts_here_[param]) counted_pieces_.push_back(piece);
+    params_of_pieces_.push_back(param);
   }
 }
 
-void Clipper::begin(Norm kind) {
-  kind_ = kind;
-  shards_.kernels.zero(shards_.compute, total());
-}
-
-void Clipper::measure(const Clipper& model) {
-  // Copies cannot raise a maximum, unless one of them has overflowed alone.
-  shards_.kernels.measure(shards_.compute,
-                          kind_ == Norm::max ? model.pieces_ : model.counted_pieces_, kind_,
-                          workspace_->view());
-}
-
-std::uint64_t Clipper::combine(GroupState& group, double max_norm) {
-  DeviceStream& compute = shards_.compute;
+// The ranks compare `max_norm` with the call.
+void Clipper::all_reduce(GroupState& group, View values, Op op, double max_norm) const {
   group.submit({.collective = Collective::all_reduce,
-                .input = total(),
-                .output = total(),
-                .op = kind_ == Norm::two ? Op::sum : Op::max,
+                .input = values,
+                .output = values,
+                .op = op,
                 .divisor = max_norm,
                 .subject = "the gradient norm",
                 .caller = shards_.caller},
-               &compute);
-  const std::size_t place = measured_ % kKeptNorms;
-  shards_.kernels.cast(compute, total(), measures_->view().slice(place, 1));
-  results_[place].kind = kind_;
-  compute.record(*results_[place].arrived);
-  return measured_++;
+               &shards_.compute);
 }
 
-void Clipper::clip(const Clipper& model, double max_norm) {
-  if (std::isfinite(max_norm))
-    shards_.kernels.clip(shards_.compute, model.pieces_, total(), kind_, max_norm);
+void Clipper::measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
+                              GroupState& group, double max_norm) {
+  const kernels::Launcher& kernels = shards_.kernels;
+  DeviceStream& compute = shards_.compute;
+  const bool has_shared = joint != nullptr && joint->row_width > 0;
+  const View sums = has_shared ? joint->sums->view() : total();
+  const auto add_up = [&](std::span<const View> pieces, int sum) {
+    kernels.zero(compute, total());
+    kernels.measure(compute, pieces, Norm::two, workspace_->view());
+    if (has_shared) kernels.add(compute, total(), sums.slice(sum, 1));
+  };
+  if (has_shared) kernels.zero(compute, sums);
+  counted_.clear();
+  for (std::size_t index = 0; index < models.size(); ++index) {
+    const Clipper& model = *models[index];
+    for (std::size_t piece = 0; piece < model.pieces_.size(); ++piece) {
+      const int param = model.params_of_pieces_[piece];
+      if (!model.shards_.is_first_copy[param]) continue;
+      const int sum = has_shared ? joint->params[index][param].sum : JointNorm::kNotShared;
+      sum == JointNorm::kNotShared ? counted_.push_back(model.pieces_[piece])
+                                   : add_up({&model.pieces_[piece], 1}, sum);
+    }
+  }
+  add_up(counted_, 0);
+  all_reduce(group, sums, Op::sum, max_norm);
+  if (!has_shared) return;
+  kernels.cast(compute, sums.slice(0, 1), total());
+  kernels.add_distinct(compute, sums.slice(1, sums.count() - 1), joint->row_width, total());
+}
+
+void Clipper::find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
+                           GroupState& group) {
+  inspected_.clear();
+  for (std::size_t index = 0; index < models.size(); ++index) {
+    const Clipper& model = *models[index];
+    for (std::size_t piece = 0; piece < model.pieces_.size(); ++piece) {
+      inspected_.push_back(
+          {model.pieces_[piece], joint.params[index][model.params_of_pieces_[piece]].id});
+    }
+  }
+  const View culprit = joint.culprit->view();
+  shards_.kernels.zero(shards_.compute, culprit);
+  shards_.kernels.inspect(shards_.compute, inspected_, static_cast<std::int32_t*>(culprit.data()),
+                          static_cast<const double*>(total().data()));
+  all_reduce(group, culprit, Op::max, 0);
+}
+
+std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointNorm* joint,
+                            GroupState& group, Norm kind, double max_norm) {
+  const kernels::Launcher& kernels = shards_.kernels;
+  DeviceStream& compute = shards_.compute;
+  if (kind == Norm::two) {
+    measure_squares(models, joint, group, max_norm);
+  } else {
+    // Copies cannot raise a maximum, unless one of them has overflowed alone.
+    kernels.zero(compute, total());
+    for (const Clipper* model : models)
+      kernels.measure(compute, model->pieces_, kind, workspace_->view());
+    all_reduce(group, total(), Op::max, max_norm);
+  }
+  const std::size_t place = measured_ % kKeptNorms;
+  kernels.cast(compute, total(), measures_->view().slice(place, 1));
+  results_[place].kind = kind;
+  compute.record(*results_[place].arrived);
+
+  if (joint != nullptr) find_culprit(models, *joint, group);
+  for (const Clipper* model : models) {
+    if (std::isfinite(max_norm)) kernels.clip(compute, model->pieces_, total(), kind, max_norm);
+  }
+  return measured_++;
 }
 
 double Clipper::norm(std::uint64_t number) const {
@@ -74,6 +119,7 @@ double Clipper::norm(std::uint64_t number) const {
   }
   const std::size_t place = number % kKeptNorms;
   results_[place].arrived->synchronize();
+  results_[place].arrived->throw_deferred_error();
   const double measure = measures_->view().as<double>()[place];
   return results_[place].kind == Norm::two ? std::sqrt(measure) : measure;
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "fsdp/shards.hpp"
+#include "fsdp/joint_norm.hpp"
 
 namespace meshard::detail {
 
@@ -14,18 +14,17 @@ namespace meshard::detail {
 class Clipper {
  public:
   /// Collective.
-  Clipper(Shards& shards, const Mesh& mesh);
+  explicit Clipper(Shards& shards);
 
   /// After a parameter was frozen or unfrozen.
   void list_pieces();
 
-  // A clip is these calls in order, with `measure` and `clip` for each model.
-  void begin(Norm kind);
-  void measure(const Clipper& model);
-  /// Returns the norm's number.
-  std::uint64_t combine(GroupState& group, double max_norm);
-  void clip(const Clipper& model, double max_norm);
+  /// Collective over the group. Measures these models, of which this is the first, and clips them.
+  /// `joint` is null only for one model on its own ranks. Returns the norm's number.
+  std::uint64_t clip(std::span<const Clipper* const> models, const JointNorm* joint,
+                     GroupState& group, Norm kind, double max_norm);
 
+  /// Waits for it, and throws the error of an earlier step that a GPU has skipped.
   [[nodiscard]] double norm(std::uint64_t number) const;
   [[nodiscard]] std::size_t memory() const { return bytes_in(workspace_); }
 
@@ -39,13 +38,19 @@ class Clipper {
 
   [[nodiscard]] View total() const { return workspace_->view().slice(0, 1); }
 
+  void all_reduce(GroupState& group, View values, Op op, double max_norm) const;
+  void measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
+                       GroupState& group, double max_norm);
+  void find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
+                    GroupState& group);
+
   Shards& shards_;
-  /// By parameter: whether this rank is the first of those that keep its piece.
-  std::vector<bool> counts_here_;
   std::vector<View> pieces_;
-  std::vector<View> counted_pieces_;
+  std::vector<int> params_of_pieces_;
+  // Lists for one launch. They keep their room, so that a step allocates nothing.
+  std::vector<View> counted_;
+  std::vector<kernels::InspectedGrad> inspected_;
   std::shared_ptr<Allocation> workspace_;
-  Norm kind_ = Norm::two;
   /// A ring of what was measured, on the host.
   std::shared_ptr<Allocation> measures_;
   std::vector<Result> results_;

@@ -37,6 +37,11 @@ void Fsdp::finish_backward(Caller caller) {
   model.collectively(caller, [&] { model.finish_backward(); });
 }
 
+void Fsdp::sum_shared_grad(std::string_view name, const Group& across, Caller caller) {
+  detail::Model& model = Access::state(*this);
+  model.collectively(caller, [&] { model.sum_shared_grad(name, Access::state(across)); });
+}
+
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
 void Fsdp::invalidate() {
   Access::state(*this).between_passes("Fsdp::invalidate").gatherer.expire();
@@ -76,7 +81,8 @@ std::vector<Param> Fsdp::params() const {
 
 FsdpMemory Fsdp::memory() const {
   const detail::Model::Built& parts = Access::state(*this).built("Fsdp::memory");
-  FsdpMemory memory{.gathered = parts.gatherer.memory(), .norms = parts.clipper.memory()};
+  FsdpMemory memory{.gathered = parts.gatherer.memory(),
+                    .norms = parts.clipper.memory() + parts.grad_check.memory()};
   parts.reducer.count_memory(memory);
   for (const detail::Shards::Bucket& bucket : parts.shards.buckets) {
     memory.shards += detail::bytes_in(bucket.values);
@@ -91,6 +97,8 @@ int Fsdp::prefetch() const {
 
 void Fsdp::before_load() {
   detail::Model::Built& parts = Access::state(*this).between_passes("load");
+  // They belong to the weights that the load replaces.
+  state_->zero_grad();
   parts.gatherer.expire();
   // A load writes from another stream than the model's.
   parts.shards.compute.synchronize();
@@ -99,6 +107,7 @@ void Fsdp::before_load() {
 std::vector<StateEntry> Fsdp::state_entries() {
   detail::Model& model = Access::state(*this);
   model.settle_for_state();
+  const detail::Shards& shards = model.built("a save or load").shards;
   std::vector<StateEntry> entries;
   for (const Param& param : params()) {
     entries.push_back({.name = param.name(),
@@ -106,7 +115,9 @@ std::vector<StateEntry> Fsdp::state_entries() {
                        .boxes = param.shard_boxes(),
                        .data = param.shard(),
                        .aliases = model.blueprint().params()[entries.size()].aliases,
-                       .replica = model.mesh().ranks()[0]});
+                       .replica = model.mesh().ranks()[0],
+                       .is_duplicate = !shards.is_first_copy[entries.size()],
+                       .is_trained = param.trainable()});
   }
   for (const auto& [name, buffer] : model.buffers) {
     if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));

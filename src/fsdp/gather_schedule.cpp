@@ -46,29 +46,39 @@ void GatherSchedule::release(int unit) {
   forget(unit);
 }
 
-void GatherSchedule::end_backward() { last_backward_ = first_forward_ = kNone; }
+void GatherSchedule::end_backward() {
+  last_backward_ = kNone;
+  ++sweep_;
+}
 
 void GatherSchedule::expire() {
   for (int unit = 0; unit < std::ssize(units_); ++unit) release(unit);
   std::ranges::fill(cursors_, 0);
-  first_forward_ = kNone;
+  ++sweep_;
 }
 
 void GatherSchedule::follow(int unit, bool backward) {
   if (backward) {
     last_backward_ = unit;
-    first_forward_ = kNone;
+    ++sweep_;
+    return;
   }
-  if (backward || open_passes_ > 0) return;
   // A unit that backward has passed already is not being recomputed: this is the next microbatch.
-  if (unit >= last_backward_) last_backward_ = kNone;
-  if (first_forward_ == kNone) {
-    first_forward_ = unit;
-  } else if (first_forward_ == unit) {
-    // A step without backward ends unannounced, and the shards may have been written since.
-    for (int each = 0; each < std::ssize(units_); ++each) {
-      if (!units_[each].held) forget(each);
-    }
+  if (open_passes_ == 0 && unit >= last_backward_) last_backward_ = kNone;
+  if (units_[unit].forward_sweep == sweep_) restart_forward_at(unit);
+  units_[unit].forward_sweep = sweep_;
+}
+
+// Forward without backward ends unannounced, and the shards may have been written since. Earlier
+// units keep their copies until they run again too.
+void GatherSchedule::restart_forward_at(int unit) {
+  for (const int needed : plan_.units[unit].needs) {
+    if (!in_use(needed)) forget(needed);
+  }
+  for (int later = unit; later < std::ssize(units_); ++later) {
+    if (in_use(later)) continue;
+    forget(later);
+    units_[later].forward_sweep = 0;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -40,9 +41,11 @@ class GatherSchedule {
     int passes = 0;  ///< Open ones that need it.
     bool held = false;
     bool wanted = false;
+    std::uint64_t forward_sweep = 0;  ///< In which it last ran forward.
   };
 
   void follow(int unit, bool backward);
+  void restart_forward_at(int unit);
   void want_passes_from(int unit, bool backward);
   void place_wanted(int needed);
   [[nodiscard]] int ring_slot_for(int unit, bool needed);
@@ -59,7 +62,8 @@ class GatherSchedule {
   int open_passes_ = 0;
   int open_backward_passes_ = 0;
   int last_backward_ = kNone;
-  int first_forward_ = kNone;
+  /// Numbers the runs of forward passes that have no backward pass or expiry between them.
+  std::uint64_t sweep_ = 1;
 };
 
 }  // namespace meshard::detail

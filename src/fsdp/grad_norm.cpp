@@ -13,15 +13,37 @@ void check_ranks(Model& model, const GroupState& own, const GroupState& group, b
   const std::vector<int>& ranks = group.members().ranks;
   if (&own.runtime() != &group.runtime())
     refuse("clip_grad_norm has models or a group of different contexts");
-  if (&own == &group || (is_given && &group == &group.runtime().world())) return;
-  const auto is_member = [&](int rank) { return std::ranges::find(ranks, rank) != ranks.end(); };
-  if ((is_given || std::ssize(ranks) == model.mesh().size()) &&
-      std::ranges::all_of(model.mesh().ranks(), is_member))
-    return;
+  if (&own == &group) return;
+  if ((is_given || std::ssize(ranks) == model.mesh().size()) && model.is_held_by(group)) return;
   refuse(
       "clip_grad_norm adds up over {}, but a model lies on {}; give ClipOptions::across a group "
       "that holds all the models' ranks",
       describe_ranks(ranks), describe_ranks(model.mesh().ranks()));
+}
+
+/// Collective over the group, the first time that these models are measured on it.
+const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, GroupState& group) {
+  std::list<Model::Joined>& known = model_at(0)->joined;
+  known.remove_if([](const Model::Joined& each) {
+    return std::ranges::any_of(each.models, [](const auto& model) { return model.expired(); });
+  });
+  for (const Model::Joined& each : known) {
+    bool is_same = each.group == &group && each.models.size() == count;
+    for (std::size_t index = 0; is_same && index < count; ++index) {
+      is_same = each.models[index].lock().get() == model_at(index).get();
+    }
+    if (is_same) return each;
+  }
+  std::vector<std::weak_ptr<Model>> models;
+  std::vector<const Clipper*> clippers;
+  std::vector<JointNorm::Member> members;
+  for (std::size_t index = 0; index < count; ++index) {
+    Model& model = *model_at(index);
+    models.push_back(model.weak_from_this());
+    clippers.push_back(&model.built("clip_grad_norm").clipper);
+    members.push_back({&model.blueprint(), &model.mesh()});
+  }
+  return known.emplace_back(Model::Joined{&group, models, clippers, JointNorm(group, members)});
 }
 
 GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_norm,
@@ -44,12 +66,19 @@ GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_no
     }
   }
 
-  first.clipper.begin(options.norm);
-  for (std::size_t index = 0; index < count; ++index) first.clipper.measure(parts(index).clipper);
-  GradNorm norm = Model::name_norm(model_at(0), first.clipper.combine(group, max_norm));
+  const Model::Joined* joined = count > 1 || group.members().size() > model_at(0)->mesh().size()
+                                    ? &joined_models(count, model_at, group)
+                                    : nullptr;
+  const std::array<const Clipper*, 1> alone = {&first.clipper};
+  const std::uint64_t number =
+      joined != nullptr
+          ? first.clipper.clip(joined->clippers, &joined->norm, group, options.norm, max_norm)
+          : first.clipper.clip(alone, nullptr, group, options.norm, max_norm);
+  GradNorm norm = Model::name_norm(model_at(0), number);
   for (std::size_t index = 0; index < count; ++index) {
-    first.clipper.clip(parts(index).clipper, max_norm);
     model_at(index)->measured_by = Model::id_of(norm);
+    if (joined != nullptr)
+      parts(index).grad_check.take_joint_verdict(joined->norm.culprit->view(), joined->norm.names);
   }
   return norm;
 }

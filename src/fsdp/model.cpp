@@ -9,7 +9,8 @@ namespace meshard::detail {
 Model::Built::Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& all,
                     DeviceStream& compute)
     : shards(blueprint, mesh, all, compute),
-      clipper(shards, mesh),
+      clipper(shards),
+      grad_check(shards),
       gatherer(shards),
       reducer(shards) {}
 
@@ -103,8 +104,17 @@ void Model::build() {
   passes_.reserve(16);
   built_ = std::move(parts);
   if (runtime.log().shows(LogLevel::info) && all.members().self == 0) {
-    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(blueprint_));
+    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(blueprint_).c_str());
   }
+}
+
+bool Model::is_held_by(const GroupState& group) const {
+  Runtime& runtime = *Access::state(mesh_).runtime;
+  if (&group.runtime() != &runtime) return false;
+  const std::vector<int>& ranks = group.members().ranks;
+  return &group == &runtime.world() || std::ranges::all_of(mesh_.ranks(), [&](int rank) {
+    return std::ranges::find(ranks, rank) != ranks.end();
+  });
 }
 
 void Model::begin_collective_call(Caller caller) {
@@ -222,7 +232,7 @@ void Model::set_trainable(int param, bool trainable) {
   if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
   if (!trainable) {
     shards.kernels.zero(shards.compute, shards.grad(param));
-    built_->reducer.sums().note_zeroed(param);
+    built_->reducer.note_zeroed(param);
   }
   blueprint_.set_trainable(param, trainable);
   built_->clipper.list_pieces();
@@ -257,6 +267,35 @@ void Model::finish_backward() {
   last_backward_.reset();
 }
 
+void Model::sum_shared_grad(std::string_view name, GroupState& across) {
+  Built& parts = between_steps("Fsdp::sum_shared_grad");
+  auto shared = std::ranges::find_if(shared_grads_, [&](const NamedSharedGrad& each) {
+    return each.name == name && each.across == &across;
+  });
+  if (shared == shared_grads_.end()) {
+    if (!is_held_by(across)) {
+      refuse(
+          "Fsdp::sum_shared_grad needs a group with all ranks of the model's mesh, but {} lacks "
+          "some",
+          across.members().describe());
+    }
+    const std::string kept(name);
+    shared = shared_grads_.insert(shared,
+                                  {kept, &across, SharedGrad(parts.shards, mesh_, across, kept)});
+  }
+  const std::optional<int> param = shared->sum.param();
+  if (!param || !blueprint_.params()[*param].trainable) return;
+  if (parts.reducer.is_shared_sum(*param)) {
+    fail(ErrorCode::misuse,
+         "the gradient of \"{}\" has been summed across its meshes already, and would count twice; "
+         "call Fsdp::sum_shared_grad once a step, after the last microbatch",
+         name);
+  }
+  shared->sum.run();
+  parts.reducer.note_shared_sum(*param);
+  note_new_gradients();
+}
+
 void Model::zero_grad() {
   if (passes_.empty() && spoilt_by_) {
     // Or this rank's next step would be reduced with the others' present one.
@@ -272,6 +311,7 @@ void Model::zero_grad() {
     parts.gatherer.expire();
   }
   measured_by = {};
+  parts.grad_check.forget();
   last_backward_.reset();
   unreduced_.reset();
 }
@@ -279,6 +319,7 @@ void Model::zero_grad() {
 void Model::note_new_gradients() {
   if (verdict != Verdict::no_scaler) verdict = Verdict::awaited;
   measured_by = {};
+  built_->grad_check.forget();
 }
 
 void Model::spoil_unreduced() noexcept {

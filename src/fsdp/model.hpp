@@ -1,12 +1,15 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <string_view>
 
 #include "fsdp/clipper.hpp"
 #include "fsdp/gatherer.hpp"
+#include "fsdp/grad_check.hpp"
 #include "fsdp/reducer.hpp"
+#include "fsdp/shared_grad.hpp"
 #include "meshard/grad_norm.hpp"
 #include "meshard/param.hpp"
 
@@ -22,8 +25,17 @@ class Model : public std::enable_shared_from_this<Model> {
 
     Shards shards;
     Clipper clipper;
+    GradCheck grad_check;
     Gatherer gatherer;
     Reducer reducer;
+  };
+
+  /// Models of this rank whose norm was taken together, or with those of other ranks.
+  struct Joined {
+    const GroupState* group;
+    std::vector<std::weak_ptr<Model>> models;
+    std::vector<const Clipper*> clippers;
+    JointNorm norm;
   };
 
   /// Where a LossScaler has got to with the present gradients.
@@ -36,6 +48,9 @@ class Model : public std::enable_shared_from_this<Model> {
   [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
   [[nodiscard]] const Mesh& mesh() const { return mesh_; }
   [[nodiscard]] Trace& trace() const;
+
+  /// Whether the group has all ranks of the mesh.
+  [[nodiscard]] bool is_held_by(const GroupState& group) const;
 
   // Each accessor throws unless the model is in the phase that it names, which lies within that of
   // the one before. `call` is for the error.
@@ -75,6 +90,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   void set_trainable(int param, bool trainable);
   void finish_backward();
+  void sum_shared_grad(std::string_view name, GroupState& across);
   void zero_grad();
 
   static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);
@@ -97,6 +113,7 @@ class Model : public std::enable_shared_from_this<Model> {
   };
 
   std::map<std::string, NamedBuffer> buffers;
+  std::list<Joined> joined;  ///< Those in which this model came first.
   Verdict verdict = Verdict::no_scaler;
   NormId measured_by{};  ///< The last norm of the present gradients.
 
@@ -119,6 +136,13 @@ class Model : public std::enable_shared_from_this<Model> {
   std::shared_ptr<DeviceStream> stream_;  ///< Null for the caller's.
   Blueprint blueprint_;
   std::unique_ptr<Built> built_;
+  struct NamedSharedGrad {
+    std::string name;
+    const GroupState* across;
+    SharedGrad sum;
+  };
+
+  std::list<NamedSharedGrad> shared_grads_;
   std::vector<DistTensor> tensors_;
   std::vector<OpenPass> passes_;      ///< The outermost first.
   std::optional<int> last_backward_;  ///< Of an unfinished phase.

@@ -41,7 +41,7 @@ Optimizer::Optimizer(Optimizer&& other) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
 Optimizer::~Optimizer() = default;
 
-void Optimizer::step() { Access::state(*this).step(); }
+void Optimizer::step(Caller caller) { Access::state(*this).step(caller); }
 void Optimizer::set_learning_rate(double rate) { Access::state(*this).set_learning_rate(rate); }
 std::size_t Optimizer::state_bytes() const { return Access::state(*this).state_bytes(); }
 std::vector<StateEntry> Optimizer::state_entries() { return Access::state(*this).state_entries(); }

@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "kernels/grad_check.hpp"
 #include "kernels/update.hpp"
 
 namespace meshard::detail {
@@ -180,7 +181,8 @@ Plan::Plan(const Blueprint& blueprint)
     : params(blueprint.params().size()), units(blueprint.units().size()) {
   lay_out(blueprint, *this);
   link_users(blueprint, *this);
-  memory.norms = kernels::kNormWorkspace * sizeof(double);
+  memory.norms = (kernels::kNormWorkspace * sizeof(double)) +
+                 ((kernels::kGradCheckWords + params.size()) * sizeof(std::int32_t));
   plan_gradients(blueprint, *this);
 
   const FsdpOptions& options = blueprint.options();

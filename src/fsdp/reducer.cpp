@@ -13,6 +13,8 @@ Reducer::Reducer(Shards& shards)
       has_local_(shards.buckets.size()),
       gradients_(shards.plan.units.size()),
       touched_(shards.plan.params.size()),
+      used_(touched_.size()),
+      is_shared_sum_(touched_.size()),
       sums_(shards) {
   provide();
 }
@@ -68,11 +70,17 @@ void Reducer::after_pass(int unit) {
 
 View Reducer::grad(int param, bool zero) {
   const Blueprint::Param& described = shards_.blueprint.params()[param];
+  used_[param] = true;
   if (described.room == 0) return {nullptr, 0, described.policy.grad, shards_.compute.device()};
   const View view = shards_.part_in(flat(shards_.plan.params[param].bucket), param);
   if (zero && !touched_[param]) shards_.kernels.zero(shards_.compute, view);
   touched_[param] = true;
   return view;
+}
+
+void Reducer::note_zeroed(int param) {
+  used_[param] = is_shared_sum_[param] = false;
+  sums_.note_zeroed(param);
 }
 
 void Reducer::finish() {
@@ -93,7 +101,7 @@ void Reducer::wait() {
 void Reducer::zero() {
   wait();
   std::ranges::fill(gradients_, Gradient());
-  for (std::vector<bool>* flags : {&slot_is_open_, &has_local_, &touched_})
+  for (std::vector<bool>* flags : {&slot_is_open_, &has_local_, &touched_, &used_, &is_shared_sum_})
     flags->assign(flags->size(), false);
   sums_.zero();
 }

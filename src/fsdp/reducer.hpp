@@ -28,6 +28,17 @@ class Reducer {
   [[nodiscard]] View grad(int param, bool zero);
   [[nodiscard]] bool touched(int param) const { return touched_[param]; }
 
+  /// By parameter: whether this rank has asked for its gradient since that was last zeroed.
+  [[nodiscard]] const std::vector<bool>& used() const { return used_; }
+
+  /// Compute has zeroed the parameter's gradient.
+  void note_zeroed(int param);
+
+  /// The gradient now holds those of other meshes too. It counts as used, so that all of them take
+  /// the same step.
+  void note_shared_sum(int param) { used_[param] = is_shared_sum_[param] = true; }
+  [[nodiscard]] bool is_shared_sum(int param) const { return is_shared_sum_[param]; }
+
   /// Reduces what is left as far as `sync` says, and makes compute wait for all reductions.
   void finish();
 
@@ -65,7 +76,9 @@ class Reducer {
   std::vector<bool> has_local_;      ///< By bucket.
   std::vector<Gradient> gradients_;  ///< By unit.
   std::vector<bool> touched_;        ///< By parameter, since its unit was opened.
-  ShardSums sums_;                   ///< Last, so that its work ends before the slots do.
+  std::vector<bool> used_;
+  std::vector<bool> is_shared_sum_;
+  ShardSums sums_;  ///< Last, so that its work ends before the slots do.
 };
 
 }  // namespace meshard::detail

@@ -19,6 +19,12 @@ Shards::Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, Device
   }
   groups.insert(lanes.begin(), lanes.end());
   groups.insert(&everyone);
+  const Roles roles(blueprint);
+  for (int param = 0; param < std::ssize(plan.params); ++param) {
+    is_first_copy.push_back(
+        std::ranges::all_of(roles.copy_axes(param),
+                            [&](const std::string& axis) { return mesh.coordinate(axis) == 0; }));
+  }
   // One rank may be out of memory alone, and the others must not wait for it.
   everyone.setup().all_or_none("allocating shards", [&] {
     for (std::size_t index = 0; index < buckets.size(); ++index) {

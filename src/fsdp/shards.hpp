@@ -49,6 +49,8 @@ struct Shards {
   const kernels::Launcher& kernels;
   std::vector<GroupState*> lanes;
   std::vector<Bucket> buckets;
+  /// By parameter: whether this rank is the first of those that keep its piece.
+  std::vector<bool> is_first_copy;
   /// All of those groups, each once.
   std::set<GroupState*> groups;
   /// The application's latest call, for which collectives are made.

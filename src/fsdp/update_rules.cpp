@@ -1,6 +1,5 @@
 #include "fsdp/update_rules.hpp"
 
-#include <cmath>
 #include <limits>
 
 #include "core/fail.hpp"
@@ -46,26 +45,25 @@ void check_options(const SgdOptions& options) {
   }
 }
 
-kernels::AdamWStep constants_for(const AdamWOptions& options, std::int64_t step) {
-  const auto correction = [&](double beta) { return 1 - std::pow(beta, step); };
+kernels::AdamWRule rule_of(const AdamWOptions& options) {
   const double rate = options.learning_rate * options.rate_factor;
-  return {.beta1 = static_cast<float>(options.beta1),
-          .one_minus_beta1 = static_cast<float>(1 - options.beta1),
-          .beta2 = static_cast<float>(options.beta2),
-          .one_minus_beta2 = static_cast<float>(1 - options.beta2),
-          .decay = static_cast<float>(1 - (rate * options.weight_decay)),
-          .step_size = static_cast<float>(rate / correction(options.beta1)),
-          .variance_correction = static_cast<float>(1 / std::sqrt(correction(options.beta2))),
-          .epsilon = static_cast<float>(options.epsilon)};
+  return {.constant = {.beta1 = static_cast<float>(options.beta1),
+                       .one_minus_beta1 = static_cast<float>(1 - options.beta1),
+                       .beta2 = static_cast<float>(options.beta2),
+                       .one_minus_beta2 = static_cast<float>(1 - options.beta2),
+                       .decay = static_cast<float>(1 - (rate * options.weight_decay)),
+                       .epsilon = static_cast<float>(options.epsilon)},
+          .learning_rate = rate,
+          .beta1 = options.beta1,
+          .beta2 = options.beta2};
 }
 
-kernels::SgdStep constants_for(const SgdOptions& options, std::int64_t step) {
-  return {.learning_rate = static_cast<float>(options.learning_rate * options.rate_factor),
-          .weight_decay = static_cast<float>(options.weight_decay),
-          .momentum = static_cast<float>(options.momentum),
-          // The mean starts as the first slope.
-          .one_minus_dampening = static_cast<float>(step == 1 ? 1 : 1 - options.dampening),
-          .nesterov = options.nesterov};
+kernels::SgdRule rule_of(const SgdOptions& options) {
+  return {{.learning_rate = static_cast<float>(options.learning_rate * options.rate_factor),
+           .weight_decay = static_cast<float>(options.weight_decay),
+           .momentum = static_cast<float>(options.momentum),
+           .one_minus_dampening = static_cast<float>(1 - options.dampening),
+           .nesterov = options.nesterov}};
 }
 
 }  // namespace meshard::detail

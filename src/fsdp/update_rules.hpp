@@ -1,13 +1,12 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <string_view>
 
 #include "kernels/update.hpp"
 #include "meshard/optimizer.hpp"
 
-// What tells the optimizers apart. A parameter's steps count from 1.
+// What tells the optimizers apart.
 
 namespace meshard::detail {
 
@@ -28,7 +27,7 @@ constexpr std::array<std::string_view, 1> moment_names(const SgdOptions& /*optio
 void check_options(const AdamWOptions& options);
 void check_options(const SgdOptions& options);
 
-kernels::AdamWStep constants_for(const AdamWOptions& options, std::int64_t step);
-kernels::SgdStep constants_for(const SgdOptions& options, std::int64_t step);
+kernels::AdamWRule rule_of(const AdamWOptions& options);
+kernels::SgdRule rule_of(const SgdOptions& options);
 
 }  // namespace meshard::detail

@@ -13,7 +13,7 @@ namespace meshard::detail {
 /// What an Optimizer does.
 class Updater : public Stateful {
  public:
-  virtual void step() = 0;
+  virtual void step(Caller caller) = 0;
   virtual void set_learning_rate(double rate) = 0;
   [[nodiscard]] virtual std::size_t state_bytes() const = 0;
 };
@@ -32,36 +32,19 @@ class UpdaterBy final : public Updater {
       if (entry_of_[index] >= 0) refuse("an optimizer was given \"{}\" twice", param.name());
       entry_of_[index] = static_cast<int>(entries_.size());
       entries_.push_back({.param = index, .options = options});
+      params_.push_back(index);
     }
+    requests_.reserve(entries_.size());
     updates_.reserve(entries_.size());
+    shards_.everyone.setup().all_or_none("allocating for an optimizer's steps", [&] {
+      steps_ = shards_.device.allocate(entries_.size(), DType::i64);
+      plans_ = shards_.device.allocate(entries_.size() * sizeof(UpdatePlan), DType::u8);
+    });
     provide_moments();
   }
 
-  void step() override {
-    constexpr std::string_view kCall = step_name(Options());
-    Model::Built& parts = model_->between_steps(kCall);
-    if (model_->verdict == Model::Verdict::awaited) {
-      fail(ErrorCode::misuse,
-           "{} was called on gradients that may have overflowed; call LossScaler::update first",
-           kCall);
-    }
-    if (model_->verdict == Model::Verdict::overflow) return;
-    const Traced range(model_->trace(), kCall);
-    parts.gatherer.expire();
-    provide_moments();
-
-    updates_.clear();
-    for (auto& entry : entries_) {
-      if (!trains(entry)) continue;
-      ++entry.steps;
-      parts.reducer.sums().note_zeroed(entry.param);
-      const View value = parts.shards.value(entry.param);
-      if (value.count() == 0) continue;
-      const View mean = moments_for(entry.options) > 0 ? entry.pieces[0] : View();
-      updates_.push_back({{value, parts.shards.grad(entry.param), mean, entry.pieces[1]},
-                          constants_for(entry.options, entry.steps)});
-    }
-    parts.shards.kernels.update(parts.shards.compute, updates_);
+  void step(Caller caller) override {
+    model_->collectively(caller, [&] { take_step(); });
   }
 
   void set_learning_rate(double rate) override {
@@ -84,15 +67,19 @@ class UpdaterBy final : public Updater {
     for (auto& entry : entries_) {
       if (entry.moments == 0) continue;
       const Param param = ParamAccess::make(model_, entry.param);
-      all.push_back({param.name() + ".step", {}, {Box()}, {&entry.steps, 1}});
+      all.push_back({.name = param.name() + ".step",
+                     .shape = {},
+                     .boxes = {Box()},
+                     .data = steps_of(entry),
+                     .zero_if_absent = entry.was_saved_without_moments});
       for (int moment = 0; moment < entry.moments; ++moment) {
-        all.push_back({param.name() + std::string(moment_names(Options()).at(moment)),
-                       param.shape(),
-                       param.shard_boxes(),
-                       entry.pieces.at(moment),
-                       {},
-                       {},
-                       model_->mesh().ranks()[0]});
+        all.push_back({.name = param.name() + std::string(moment_names(Options()).at(moment)),
+                       .shape = param.shape(),
+                       .boxes = param.shard_boxes(),
+                       .data = entry.pieces.at(moment),
+                       .replica = model_->mesh().ranks()[0],
+                       .is_duplicate = !shards_.is_first_copy[entry.param],
+                       .zero_if_absent = entry.was_saved_without_moments});
       }
     }
     return all;
@@ -100,20 +87,64 @@ class UpdaterBy final : public Updater {
 
   void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override {
     for (auto& entry : entries_) {
-      entry.has_stored_moments = is_stored(shards_.blueprint.params()[entry.param].name +
-                                           std::string(moment_names(Options())[0]));
+      const std::string& name = shards_.blueprint.params()[entry.param].name;
+      entry.has_stored_moments = is_stored(name + std::string(moment_names(Options())[0]));
+      entry.was_saved_without_moments = !entry.has_stored_moments && !is_stored(name + ".step");
     }
   }
 
  private:
+  using Rule = decltype(rule_of(Options()));
+  using UpdatePlan = kernels::UpdatePlan<typename Rule::Step>;
+
   struct Entry {
     int param = 0;
     Options options;
-    std::int64_t steps = 0;  ///< Since it has had its moments.
     int moments = 0;
     std::array<View, 2> pieces{};
-    bool has_stored_moments = false;  ///< As of a parameter that was frozen before its save.
+    // What the latest load had for the parameter.
+    bool has_stored_moments = false;  ///< It may have been frozen after it got them.
+    bool was_saved_without_moments = false;
   };
+
+  void take_step() {
+    constexpr std::string_view kCall = step_name(Options());
+    Model::Built& parts = model_->between_steps(kCall);
+    if (model_->verdict == Model::Verdict::awaited) {
+      fail(ErrorCode::misuse,
+           "{} was called on gradients that may have overflowed; call LossScaler::update first",
+           kCall);
+    }
+    if (model_->verdict == Model::Verdict::overflow) return;
+    const Traced range(model_->trace(), kCall);
+    parts.gatherer.expire();
+    provide_moments();
+    parts.grad_check.run(params_, parts.reducer.used());
+
+    requests_.clear();
+    updates_.clear();
+    auto* plan = static_cast<UpdatePlan*>(plans_->view().data());
+    for (const Entry& entry : entries_) {
+      if (!trains(entry)) continue;
+      parts.reducer.note_zeroed(entry.param);
+      // As in PyTorch, SGD's momentum starts with the first step that has any.
+      const bool uses_moments = moments_for(entry.options) > 0;
+      auto* steps = uses_moments ? static_cast<std::int64_t*>(steps_of(entry).data()) : nullptr;
+      requests_.push_back(
+          {rule_of(entry.options), parts.grad_check.is_used(entry.param), steps, plan++});
+      const View value = shards_.value(entry.param);
+      if (value.count() == 0) continue;
+      const View mean = uses_moments ? entry.pieces[0] : View();
+      updates_.push_back(
+          {{value, shards_.grad(entry.param), mean, entry.pieces[1]}, requests_.back().plan});
+    }
+    shards_.kernels.plan(shards_.compute, requests_, parts.grad_check.culprits());
+    shards_.kernels.update(shards_.compute, updates_);
+  }
+
+  [[nodiscard]] View steps_of(const Entry& entry) const {
+    return steps_->view().slice(entry_of_[entry.param], 1);
+  }
 
   [[nodiscard]] bool trains(const Entry& entry) const {
     return shards_.blueprint.params()[entry.param].trainable;
@@ -149,7 +180,6 @@ class UpdaterBy final : public Updater {
     for (Entry& entry : entries_) {
       for (; lacks_moments(entry); count += room(entry)) {
         entry.pieces[entry.moments++] = made->view().slice(count, shards_.piece(entry.param).count);
-        entry.steps = 0;
       }
     }
   }
@@ -165,7 +195,12 @@ class UpdaterBy final : public Updater {
   std::vector<int> entry_of_;  ///< By parameter, or -1.
   std::vector<Entry> entries_;
   std::vector<std::shared_ptr<Allocation>> memory_;
-  std::vector<kernels::Update<decltype(constants_for(Options(), 1))>> updates_;
+  std::vector<int> params_;  ///< By entry.
+  /// By entry: the steps that used its moments. Only the device knows which steps it has skipped.
+  std::shared_ptr<Allocation> steps_;
+  std::shared_ptr<Allocation> plans_;
+  std::vector<kernels::PlanRequest<Rule>> requests_;
+  std::vector<kernels::Update<typename Rule::Step>> updates_;
 };
 
 }  // namespace meshard::detail

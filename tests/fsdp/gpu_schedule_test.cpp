@@ -148,7 +148,7 @@ TEST_F(GpuSchedule, AUnitTakesOneLaunchOfEachKernel) {
   const std::vector<sim::Launch> step = sim::launches_of([&] { network.step(); });
   EXPECT_EQ(those_of(step, streams.gather, "cast").size(), 6U);
   EXPECT_EQ(those_of(step, streams.reduce, size > 1 ? "reduce" : "cast").size(), 4U);
-  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(), 4U + 1);  // And the norm's.
+  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(), 4U + 2);  // And the norm's.
   for (const char* kernel : {"measure", "clip", "adamw"}) {
     EXPECT_EQ(those_of(step, streams.compute, kernel).size(), 1U) << kernel;
   }

@@ -200,6 +200,11 @@ TEST_P(Scheduler, NoStaleCopySurvivesALoadAWriteOrAStep) {
         for (const Param& param : chain.params) set_value(param, ramp(param, 6, 0));
       },
       6);
+  for (const int index : {1, 0}) {
+    chain.units[index].backward(
+        [&](const Pass& pass) { std::ignore = pass.grad(chain.params[index]); });
+  }
+  chain.model.finish_backward();
   expect_after([&] { optimizer.step(); }, 3);
 }
 

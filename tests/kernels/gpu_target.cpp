@@ -66,10 +66,13 @@ void scale_on_gpu(View values, float factor) {
 
 template <class Step>
 void update_on_gpu(const kernels::UpdateTensors& tensors, const Step& step) {
-  kernels::cuda::update(nullptr, std::array{kernels::Update<Step>{
-                                     {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
-                                      Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
-                                     step}});
+  const kernels::UpdatePlan<Step> plan = {step};
+  const Mirror on_gpu(ConstView(&plan, sizeof(plan), DType::u8));
+  kernels::cuda::update(nullptr,
+                        std::array{kernels::Update<Step>{
+                            {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
+                             Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
+                            static_cast<const kernels::UpdatePlan<Step>*>(on_gpu.view().data())}});
 }
 
 // As more boxes than one launch takes.

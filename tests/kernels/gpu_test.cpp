@@ -114,13 +114,18 @@ TEST_P(GpuKernels, ListsOfPiecesSpareTheGapsAndHaveStepsOfTheirOwn) {
                Mirror(View(workspace)).view());
   EXPECT_EQ(workspace[0], squares);
 
-  const auto updates_of = [&](const std::array<View, 4>& all) {
+  using Plan = kernels::UpdatePlan<kernels::AdamWStep>;
+  std::vector<Plan> plans;
+  while (plans.size() < pieces.size()) {
+    const float decay = 1 / static_cast<float>(1 + plans.size());
+    plans.push_back({{0.9F, 0.1F, 0.999F, 0.001F, decay, 0.011F, 18.27F, 1e-8F}});
+  }
+  const auto updates_of = [&](const std::array<View, 4>& all, const void* first_plan) {
     std::vector<kernels::Update<kernels::AdamWStep>> updates;
     for (const auto& [begin, count] : pieces) {
-      const float decay = 1 / static_cast<float>(1 + updates.size());
       updates.push_back({{all[0].slice(begin, count), all[1].slice(begin, count),
                           all[2].slice(begin, count), all[3].slice(begin, count)},
-                         {0.9F, 0.1F, 0.999F, 0.001F, decay, 0.011F, 18.27F, 1e-8F}});
+                         static_cast<const Plan*>(first_plan) + updates.size()});
     }
     return updates;
   };
@@ -132,13 +137,16 @@ TEST_P(GpuKernels, ListsOfPiecesSpareTheGapsAndHaveStepsOfTheirOwn) {
                                Mirror(View(actual[2])), Mirror(View(actual[3]))};
     gpu::clip(nullptr, pieces_of(on_gpu[1].view()), Mirror(ConstView(&squares, 1)).view(),
               Norm::max, 3);
-    gpu::update(nullptr, updates_of({on_gpu[0].view(), on_gpu[1].view(), on_gpu[2].view(),
-                                     on_gpu[3].view()}));
+    gpu::update(
+        nullptr,
+        updates_of(
+            {on_gpu[0].view(), on_gpu[1].view(), on_gpu[2].view(), on_gpu[3].view()},
+            Mirror(ConstView(plans.data(), plans.size() * sizeof(Plan), DType::u8)).view().data()));
   }
-  for (const auto& [tensors, step] :
-       updates_of({expected[0], expected[1], expected[2], expected[3]})) {
+  for (const auto& [tensors, plan] :
+       updates_of({expected[0], expected[1], expected[2], expected[3]}, plans.data())) {
     kernels::host::scale(tensors.grad, static_cast<float>(3 / (squares + 1e-6)));
-    kernels::host::adamw(tensors, step);
+    kernels::host::adamw(tensors, plan->step);
   }
   EXPECT_EQ(actual, expected);
 }

@@ -131,6 +131,11 @@ MESHARD_API meshard_status meshard_fsdp_finish_backward(meshard_fsdp* model);
 MESHARD_API meshard_status meshard_fsdp_zero_grad(meshard_fsdp* model);
 MESHARD_API meshard_status meshard_fsdp_invalidate(meshard_fsdp* model);
 
+/* Sums the gradient of a weight that several pipeline stages hold under this name. All ranks of
+ * `across` call it once a step, after the last meshard_fsdp_finish_backward. */
+MESHARD_API meshard_status meshard_fsdp_sum_shared_grad(meshard_fsdp* model, const char* name,
+                                                        const meshard_group* across);
+
 typedef int meshard_norm;
 enum { MESHARD_NORM_TWO = 0, MESHARD_NORM_MAX = 1 };
 

@@ -62,7 +62,8 @@ MESHARD_API meshard_status meshard_sgd_set_options(meshard_optimizer* optimizer,
 MESHARD_API meshard_status meshard_optimizer_set_learning_rate(meshard_optimizer* optimizer,
                                                                double rate);
 
-/* After meshard_fsdp_finish_backward. It also zeroes the gradients. */
+/* After meshard_fsdp_finish_backward. It also zeroes the gradients. If one of them is not finite,
+ * it changes nothing and gives MESHARD_ERROR_NOT_FINITE; on a GPU, the next wait or save does. */
 MESHARD_API meshard_status meshard_optimizer_step(meshard_optimizer* optimizer);
 
 /* Dynamic loss scaling for f16: multiply the loss by the scale, and update before each step. */

@@ -23,7 +23,8 @@ enum {
   MESHARD_ERROR_MPI = 10,
   MESHARD_ERROR_UNAVAILABLE = 11, /* CUDA was asked for, but a rank cannot use it. */
   MESHARD_ERROR_CUDA = 12,
-  MESHARD_ERROR_NCCL = 13
+  MESHARD_ERROR_NCCL = 13,
+  MESHARD_ERROR_NOT_FINITE = 14 /* A step changed nothing: a gradient is NaN or infinite. */
 };
 
 /* "ok", "timeout", and so on. */

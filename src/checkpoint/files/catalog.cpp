@@ -19,7 +19,8 @@ template <class... Args>
 [[noreturn]] void reject_manifest(const Catalog& catalog, fmt::format_string<Args...> text,
                                   Args&&... args) {
   fail(ErrorCode::bad_file, "{} does not fit its files: {}",
-       (catalog.folder / kManifestName).string(), fmt::format(text, std::forward<Args>(args)...));
+       (catalog.folder / kManifestName).string(),
+       format_printable(text, std::forward<Args>(args)...));
 }
 
 StoredTensors read_listed_files(const Catalog& catalog, const Manifest& manifest,

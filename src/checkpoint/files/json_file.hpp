@@ -15,7 +15,8 @@ using Json = nlohmann::json;
 
 template <class... Args>
 [[noreturn]] void reject(const File& file, fmt::format_string<Args...> text, Args&&... args) {
-  fail(ErrorCode::bad_file, "{} {}", file.name(), fmt::format(text, std::forward<Args>(args)...));
+  throw Error(ErrorCode::bad_file,
+              printable(file.name()) + " " + format_printable(text, std::forward<Args>(args)...));
 }
 
 /// Names the files that people get in place of weights.

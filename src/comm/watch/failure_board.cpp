@@ -42,7 +42,7 @@ bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_W
 
 void print_error(std::string_view message) {
   std::fflush(stdout);
-  const std::string line = fmt::format("error: {}\n", message);
+  const std::string line = fmt::format("error: {}\n", printable_lines(message));
   std::fputs(line.c_str(), stderr);
 }
 

@@ -77,6 +77,8 @@ CudaDevice::~CudaDevice() = default;
 void CudaDevice::close() noexcept {
   if (closed_.exchange(true)) return;
   remote_ = nullptr;
+  // Their events keep this device alive.
+  deferred_checks_.clear();
   const std::lock_guard lock(order_->mutex);
   try {
     const OnGpu current(gpu_);

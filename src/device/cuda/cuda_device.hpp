@@ -7,6 +7,7 @@
 
 #include "core/deadline.hpp"
 #include "device/cuda/cuda_memory.hpp"
+#include "device/cuda/deferred_checks.hpp"
 #include "device/cuda/marker.hpp"
 #include "device/device.hpp"
 #include "device/host/engine.hpp"
@@ -14,12 +15,6 @@
 namespace meshard::detail {
 
 class CudaStream;
-
-/// What a wait is for: the work that was put on a stream up to some time. By default, none.
-struct AwaitedWork {
-  cudaStream_t stream = nullptr;
-  Clock::time_point until = Clock::time_point::min();
-};
 
 /// The work on a GPU that waits for other ranks. Any thread that may call MPI may call these.
 class RemoteWork {
@@ -70,6 +65,9 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   [[nodiscard]] int gpu() const { return gpu_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
   [[nodiscard]] LaunchOrder& launch_order() const { return *order_; }
+
+  [[nodiscard]] DeferredChecks& deferred_checks() { return deferred_checks_; }
+  void throw_deferred_error() override { deferred_checks_.run_all(); }
 
   /// `remote` must live until close.
   void watch(RemoteWork& remote) { remote_ = &remote; }
@@ -169,6 +167,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   std::shared_ptr<LaunchOrder> order_;
   std::unique_ptr<CudaStream> caller_;
   CudaMemory memory_;  ///< Guarded by the launch order's mutex.
+  DeferredChecks deferred_checks_;
   RemoteWork* remote_ = nullptr;
   std::once_flag failing_;
   std::optional<Error> failure_;

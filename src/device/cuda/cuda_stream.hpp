@@ -15,6 +15,7 @@ class CudaEvent final : public DeviceEvent {
   [[nodiscard]] Device device() const override { return Device::cuda; }
   [[nodiscard]] bool reached() override;
   void synchronize() override;
+  void throw_deferred_error() override { owner_->deferred_checks().run(recorded_); }
 
  private:
   friend class CudaStream;
@@ -39,6 +40,10 @@ class CudaStream : public DeviceStream {
   void record(DeviceEvent& event) override;
   void wait(DeviceEvent& event) override;
   void synchronize() override;
+  void add_deferred_check(const std::shared_ptr<DeferredCheck>& check) override {
+    owner_.deferred_checks().add(native_, check);
+  }
+  void throw_deferred_error() override { owner_.deferred_checks().run({native_, Clock::now()}); }
   void refuse_capture(std::string_view call) const override;
   void reserve(std::size_t /*operations*/) override {}
   void abandon() noexcept override;

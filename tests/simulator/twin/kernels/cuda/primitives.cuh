@@ -26,6 +26,10 @@ void store(T* place, T value) {
   std::memcpy(sim::reach(place, sizeof(T), alignof(T), /*writes=*/true), &value, sizeof(T));
 }
 
+inline void raise_to(std::int32_t* place, std::int32_t value) {
+  if (load(place) < value) store(place, value);
+}
+
 template <class Measure>
 void store_block_result(double* place, double value) {
   sim::add_to_block_result(place, value, Measure::combine);

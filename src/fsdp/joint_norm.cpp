@@ -1,0 +1,77 @@
+#include "fsdp/joint_norm.hpp"
+
+#include <map>
+#include <set>
+
+#include "checkpoint/notes.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+using NameAndShape = std::pair<std::string, Shape>;
+
+struct Holders {
+  std::set<std::uint64_t> meshes;
+  std::int32_t id = 0;
+  int row = JointNorm::kNotShared;
+};
+
+/// The same for meshes of the same ranks.
+std::uint64_t key_of_ranks(const Mesh& mesh) {
+  std::vector<int> ranks = mesh.ranks();
+  std::ranges::sort(ranks);
+  return fingerprint(join(ranks));
+}
+
+std::map<NameAndShape, Holders> gather_holders(GroupState& group,
+                                               std::span<const JointNorm::Member> models) {
+  ByteWriter own;
+  for (const auto& [blueprint, mesh] : models) {
+    const auto key = static_cast<std::int64_t>(key_of_ranks(*mesh));
+    for (const Blueprint::Param& param : blueprint->params())
+      own.text(param.name).numbers(param.shape).number(key);
+  }
+  std::map<NameAndShape, Holders> holders;
+  for (const auto& [rank, text] : gather_distinct(group.runtime().handle(group), own.bytes)) {
+    for (ByteReader note(text); !note.at_end();) {
+      Holders& of_name = holders[{note.text(), note.numbers()}];
+      of_name.meshes.insert(note.number());
+    }
+  }
+  return holders;
+}
+
+}  // namespace
+
+JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
+  std::map<NameAndShape, Holders> holders = gather_holders(group, models);
+  std::vector<std::string> all_names;
+  int rows = 0;
+  for (auto& [name_and_shape, of_name] : holders) {
+    all_names.push_back(name_and_shape.first);
+    of_name.id = static_cast<std::int32_t>(all_names.size());
+    if (of_name.meshes.size() == 1) continue;
+    of_name.row = rows++;
+    row_width = std::max(row_width, of_name.meshes.size());
+  }
+  names = std::make_shared<const std::vector<std::string>>(std::move(all_names));
+
+  for (const auto& [blueprint, mesh] : models) {
+    const std::uint64_t key = key_of_ranks(*mesh);
+    std::vector<Param>& of_model = params.emplace_back();
+    for (const Blueprint::Param& param : blueprint->params()) {
+      const Holders& of_name = holders.at({param.name, param.shape});
+      Param& placed = of_model.emplace_back(Param{.id = of_name.id});
+      if (of_name.row == kNotShared) continue;
+      const auto column = std::distance(of_name.meshes.begin(), of_name.meshes.find(key));
+      placed.sum = static_cast<int>(1 + (of_name.row * row_width) + column);
+    }
+  }
+  group.setup().all_or_none("allocating for a norm of several models", [&] {
+    sums = group.runtime().device().allocate(1 + (rows * row_width), DType::f64);
+    culprit = group.runtime().device().allocate(1, DType::i32);
+  });
+}
+
+}  // namespace meshard::detail
