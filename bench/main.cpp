@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
   const std::string_view name = argc > 1 ? argv[1] : "";
   // MPI is fastest at the lowest thread level.
   int level = name == "step" ? ms::bench::prepare_mpi_for_step(argc, argv) : MPI_THREAD_SINGLE;
-  ms::ContextOptions options{.device = ms::bench::device_in(argc, argv), .log = ms::LogLevel::warn};
+  ms::ContextOptions options{.device = ms::bench::device_in(argc, argv)};
   if (name == "selftest") {
     level = MPI_THREAD_MULTIPLE;
     options.timeout = ms::bench::kSelftestTimeout;

@@ -17,6 +17,9 @@ failed_with() { (($3 == 1)) && grep -qE "^error: .*$1" "$2"; }
 # The same, but the error must have reached the program, which shows that NCCL's abort worked.
 threw() { failed_with "$@" && ! grep -q 'ends the process' "$2"; }
 
+# Takes the path of a checkpoint.
+saved_before_failing() { failed_with "the user's own error" "$2" "$3" && [[ -f $1/meshard.json ]]; }
+
 # Takes a file with the expected steps, and the largest difference that a loss may have.
 has_losses() {
   (($4 == 0)) && awk -v tolerance="$2" '
@@ -40,7 +43,8 @@ wrapper=()
 # One test or a few of each layer. Those with placements run on one node.
 smoke_tests='Cuda.*:CCalls.Reduce:Collectives.*/OneNode:RandomCalls.OnAllRanks/OneNode'
 smoke_tests+=':Messages.*/OneNode:Tensors.ScatterAndGather*:Redistributions.TermsAreAdded*'
-smoke_tests+=':Step.ShardedAdamW*:Scheduler.NoStaleCopy*/OneNode:Format.VersionOneLoadsWhole'
+smoke_tests+=':Step.ShardedAdamW*:Scheduler.NoStaleCopy*/OneNode:Format.EachVersionLoadsWhole'
+smoke_tests+=':BadGradients.*:LikePyTorch.*:SharedWeights.*:SavedReplicas.*:Steps.WithParameters*'
 smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode'
 
 # Takes a name, a limit, a number of ranks and a filter.
@@ -92,6 +96,8 @@ step_jobs() {
   run selftest-np2 90 2 bin/meshard-bench selftest --device cuda
   local check=(failed_with 'disagree on call 2') behaviour
   run mismatch-np2 60 2 tests/faulty-job miscounts 1
+  check=(saved_before_failing "$work/saved")
+  run save-outlives-exception-np2 60 2 tests/saving-job run_and_throw "$work/saved"
   local absent='rank 1 .* did not arrive at call 2'
   check=(threw "$absent")
   for behaviour in wait-in-cuda fill-the-queue; do

@@ -1,5 +1,6 @@
 meshard_part(meshard-base
   core/dtype.cpp
+  core/exit_status.cpp
   core/fail.cpp
   core/log.cpp
   core/machine.cpp
@@ -58,9 +59,11 @@ meshard_part(meshard-offline
   checkpoint/files/draft.cpp
   checkpoint/files/file.cpp
   checkpoint/files/file_plan.cpp
+  checkpoint/files/finite.cpp
   checkpoint/files/folder.cpp
   checkpoint/files/json_file.cpp
   checkpoint/files/manifest.cpp
+  checkpoint/files/plain_folder.cpp
   checkpoint/files/progress_line.cpp
   checkpoint/files/safetensors.cpp
   checkpoint/files/steps.cpp
@@ -146,14 +149,15 @@ meshard_part(meshard-distributed
   tensor/tensor_state.cpp
   tensor/whole.cpp
   checkpoint/background_save.cpp
+  checkpoint/background_writer.cpp
   checkpoint/block_traffic.cpp
-  checkpoint/copies.cpp
   checkpoint/file_source.cpp
   checkpoint/holding.cpp
   checkpoint/inventory.cpp
   checkpoint/load.cpp
   checkpoint/load_plan.cpp
   checkpoint/notes.cpp
+  checkpoint/replicas.cpp
   checkpoint/save.cpp
   checkpoint/series.cpp
   checkpoint/shard_copy.cpp

@@ -35,7 +35,8 @@ meshard_test(local
   checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/watch_test.cpp core/core_test.cpp
   device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
   layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
-meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp)
+meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp
+  comm/limits_test.cpp)
 
 meshard_test_code(large-tests OBJECT comm/large_test.cpp)
 meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard-internal)
@@ -50,9 +51,11 @@ meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
   api/guards_test.cpp checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
-  checkpoint/reshard_test.cpp checkpoint/state_test.cpp)
+  checkpoint/replicas_test.cpp checkpoint/reshard_test.cpp checkpoint/series_test.cpp
+  checkpoint/state_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
-  fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp fsdp/step_test.cpp)
+  fsdp/bad_gradients_test.cpp fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp
+  fsdp/shared_weights_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
 
 # The C API, on the host through the library that users get.
@@ -128,18 +131,21 @@ meshard_test_code(scenario-code OBJECT jobs/scenarios.cpp)
 meshard_test_code(failing-test OBJECT support/fails_on_last_rank.cpp)
 meshard_test_program(scenarios scenario-code test-machine-real meshard-internal)
 meshard_test_program(fails-on-last-rank failing-test test-mpi-main meshard-internal)
-meshard_test(jobs jobs/jobs_test.cpp)
+meshard_test_code(saving-code OBJECT jobs/saving_job.cpp)
+meshard_test_program(saving-job saving-code test-machine-real meshard-internal)
+meshard_test(jobs jobs/endings_test.cpp jobs/jobs_test.cpp)
 set_tests_properties(jobs PROPERTIES LABELS waits)
-meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank)
+meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank SAVING_JOB saving-job)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(scenarios-simulated scenario-code test-machine-simulated meshard-simulated)
+  meshard_test_program(saving-job-simulated saving-code test-machine-simulated meshard-simulated)
   meshard_test_code(lost-gpu-rank-code OBJECT jobs/lost_gpu_rank_job.cpp)
   meshard_test_program(lost-gpu-rank-job lost-gpu-rank-code test-machine-real meshard-internal)
   meshard_test_program(lost-gpu-rank-job-simulated
     lost-gpu-rank-code test-machine-simulated meshard-simulated)
   target_sources(jobs-tests PRIVATE jobs/lost_gpu_rank_test.cpp)
   meshard_test_runs(jobs SIMULATED_SCENARIOS scenarios-simulated
-    LOST_GPU_RANK_JOB lost-gpu-rank-job-simulated)
+    LOST_GPU_RANK_JOB lost-gpu-rank-job-simulated SIMULATED_SAVING_JOB saving-job-simulated)
 endif()
 meshard_test_code(faulty-code OBJECT jobs/faulty_job.cpp)
 meshard_test_program(faulty-job faulty-code test-machine-real meshard-internal)

@@ -42,8 +42,9 @@ std::optional<CheckpointFlags> parse_checkpoint_flags(int argc, char** argv,
   app.add_option("--dir", flags.folder, "Where it makes a folder of its own, and removes it [.]");
   app.add_option("--bytes", flags.bytes, "Of the whole state [1G]");
   app.add_option("--tensors", flags.tensors, "Equal matrices of f32 [64]");
-  app.add_option("--split", flags.split, "How the ranks divide each [rows]")
-      ->check(CLI::IsMember({"rows", "columns"}));
+  app.add_option("--split", flags.split,
+                 "How the ranks divide each; with none, all hold it whole [rows]")
+      ->check(CLI::IsMember({"rows", "columns", "none"}));
   app.add_option("-n,--iters", flags.rounds, "Rounds, in which all take turns [5]");
   app.add_option("--device", "Where the state lies [host]")->check(CLI::IsMember({"host", "cuda"}));
   app.add_option("--json", flags.json, "Also write the results to this file");
@@ -52,17 +53,19 @@ std::optional<CheckpointFlags> parse_checkpoint_flags(int argc, char** argv,
 
 class Matrices final : public Stateful {
  public:
-  Matrices(const Context& context, std::size_t bytes, int tensors, bool by_rows)
-      : each_(std::max<std::size_t>(bytes / sizeof(float) / tensors / context.size(), 1)),
+  /// `parts` is the number of ranks, or 1 for replicas.
+  Matrices(const Context& context, std::size_t bytes, int tensors, int parts, bool by_rows)
+      : each_(std::max<std::size_t>(bytes / sizeof(float) / tensors / parts, 1)),
         memory_(context.allocate(each_ * tensors, DType::f32)),
         values_(context.allocate_pinned(each_ * tensors, DType::f32)),
-        rank_(context.rank()) {
+        part_(context.rank() % parts),
+        sharers_(context.size() / parts) {
     const auto columns = static_cast<std::int64_t>(std::gcd(each_, 1024));
     box_ = {{0, 0}, {static_cast<std::int64_t>(each_) / columns, columns}};
     shape_ = box_.shape;
     const std::size_t cut = by_rows ? 0 : 1;
-    shape_[cut] *= context.size();
-    box_.offset[cut] = rank_ * box_.shape[cut];
+    shape_[cut] *= parts;
+    box_.offset[cut] = part_ * box_.shape[cut];
   }
 
   std::vector<StateEntry> state_entries() override {
@@ -76,7 +79,7 @@ class Matrices final : public Stateful {
     return entries;
   }
 
-  /// Its bits differ with the place, the rank and the version.
+  /// Its bits differ with the place, the part and the version.
   void fill(int version) const {
     for (std::uint32_t word = first_word(version); std::uint32_t& each : words()) each = word++;
     cast(values_, memory_);
@@ -91,13 +94,15 @@ class Matrices final : public Stateful {
     return wrong;
   }
 
-  /// As many bytes, on the host.
-  [[nodiscard]] std::span<std::byte> plain() const { return std::as_writable_bytes(words()); }
+  /// This rank's share of the state's bytes, on the host.
+  [[nodiscard]] std::span<std::byte> plain() const {
+    return std::as_writable_bytes(words().first(words().size() / sharers_));
+  }
 
   void copy_to_host() const {
-    const View from = memory_;
+    const View from = memory_.view().slice(0, plain().size() / sizeof(float));
     from.device() == Device::host ? void(std::memcpy(plain().data(), from.data(), from.bytes()))
-                                  : cast(from, values_);
+                                  : cast(from, values_.view().slice(0, from.count()));
   }
 
  private:
@@ -105,13 +110,14 @@ class Matrices final : public Stateful {
     return {static_cast<std::uint32_t*>(values_.view().data()), values_.view().count()};
   }
   [[nodiscard]] std::uint32_t first_word(int version) const {
-    return static_cast<std::uint32_t>(detail::mix(detail::mix(rank_, version), 0));
+    return static_cast<std::uint32_t>(detail::mix(detail::mix(part_, version), 0));
   }
 
   std::size_t each_;
   Buffer memory_;
   Buffer values_;
-  int rank_;
+  int part_;
+  int sharers_;  ///< The ranks that hold this part.
   Shape shape_;
   Box box_;
 };
@@ -259,7 +265,7 @@ void run_checkpoint_bench(const Context& context, int argc, char** argv) {
   const int count = detail::parse_whole("-n", flags->rounds, 1);
   const int tensors = detail::parse_whole("--tensors", flags->tensors, 1);
   Matrices matrices(context, detail::parse_bytes("--bytes", flags->bytes), tensors,
-                    flags->split == "rows");
+                    flags->split == "none" ? 1 : context.size(), flags->split == "rows");
   if (context.rank() == 0) check_writable(flags->json);
   const OwnFolder folder(context, flags->folder);
   CheckpointRounds rounds(context, matrices, folder.path);

@@ -19,7 +19,7 @@ program heat
   real(real64), allocatable, target :: u(:, :)
   real(real64) :: hottest
   integer(int64), target :: step = 0
-  integer(int64) :: first, last, newest
+  integer(int64) :: first, last, resumed
   integer :: below, above, turn
   character(4096) :: folder
 
@@ -40,12 +40,8 @@ program heat
   call state%create(context%world())
   call state%add("plate", "temperature", field)
   call state%add_value("plate", "step", meshard_view(step))
-  newest = meshard_newest_step(context%world(), folder)
-  if (newest >= 0) then
-    call state%load_step(folder, newest)
-  else
-    call field%fill_uniform(1, 0.0_real64, 100.0_real64)
-  end if
+  call state%resume(folder, resumed)
+  if (resumed < 0) call field%fill_uniform(1, 0.0_real64, 100.0_real64)
 
   ! With many ranks, the last ones have no rows.
   below = merge(strips%rank() - 1, meshard_nobody, first > 1 .and. first <= last)

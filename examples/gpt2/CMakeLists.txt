@@ -8,7 +8,8 @@ configure_file(builtin_text.hpp.in builtin_text.hpp @ONLY)
 
 # All but the command line is a library, so that tests can look at the model's gradients.
 add_library(meshard-gpt2-model STATIC
-  config.cpp functions.cpp input_file.cpp layers.cpp matrix.cpp model.cpp tokens.cpp weights.cpp)
+  config.cpp functions.cpp input_file.cpp layers.cpp matrix.cpp model.cpp token_file.cpp
+  tokens.cpp weights.cpp)
 target_include_directories(meshard-gpt2-model
   PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
   PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <iterator>
+#include <map>
 
 #include "bad_input.hpp"
 #include "input_file.hpp"
@@ -13,6 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFlagsFile = "trainer-flags.txt";
+
+bool is_checkpoint(const fs::path& path) {
+  return fs::exists(meshard::checkpoint_folder(path) / "meshard.json");
+}
 
 bool lies_in(const std::optional<fs::path>& path, const fs::path& folder) {
   std::error_code ignored;
@@ -26,9 +32,23 @@ long last_step_in(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("step-")) last = std::max(last, std::strtol(&name[5], nullptr, 10));
+    if (name.starts_with("step-") && name.find('.') == std::string::npos)
+      last = std::max(last, std::strtol(&name[5], nullptr, 10));
   }
   return last;
+}
+
+/// What transformers needs beside the model to generate text.
+std::map<std::string, std::string> read_tokenizer_files(const fs::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt",
+                           "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+                           "generation_config.json"}) {
+    if (!fs::exists(folder / name)) continue;
+    std::ifstream file = open_input(folder / name);
+    files[name].assign(std::istreambuf_iterator(file), {});
+  }
+  return files;
 }
 
 /// Now, and not after hours of training.
@@ -54,19 +74,18 @@ void check_can_save(const fs::path& folder, const Options& options) {
 
 std::optional<fs::path> find_checkpoint(const Options& options, const meshard::Group& ranks) {
   if (!options.resume) return std::nullopt;
-  fs::path one = meshard::checkpoint_folder(*options.resume);
-  if (fs::exists(one / "meshard.json")) return one;
+  if (is_checkpoint(*options.resume)) return meshard::checkpoint_folder(*options.resume);
   const meshard::Series series(*options.resume);
   if (const std::optional step = series.newest(ranks)) {
     return meshard::checkpoint_folder(series.path_of(*step));
   }
   // A job that is always started with both flags has nothing to resume at first.
-  if (options.save && last_step_in(*options.resume) < 0 &&
+  if (options.save &&
       fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
     return std::nullopt;
   }
   bad_input(
-      "--resume {} is no checkpoint, and holds no complete step-N; for a model alone, use "
+      "--resume {} is no checkpoint, and holds no step-N; for a model alone, use "
       "--weights",
       options.resume->string());
 }
@@ -80,26 +99,35 @@ std::string read_saved_flags(const fs::path& checkpoint) {
 
 // A state dict names what to save. The names owe nothing to the mesh, so any other can load it.
 Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShape shape,
-                         const Parts& parts, const meshard::Group& ranks)
-    : options_(options), state_(ranks) {
+                         const std::optional<fs::path>& origin, const Parts& parts,
+                         const meshard::Group& ranks)
+    : options_(options), tokens_(parts.tokens), state_(ranks) {
   state_.add("model", parts.model);
   state_.add("optimizer", parts.optimizer);
   state_.add_value("trainer", "step", step_);
   if (parts.scaler != nullptr) state_.add("trainer", *parts.scaler);
-  state_.add_extra(
-      "trainer", "data",
-      {.get = [&tokens = parts.tokens] { return tokens.place(); },
-       .set = [&tokens = parts.tokens](const meshard::Bytes& place) { tokens.go_to(place); }});
+  state_.add_extra("trainer", "data",
+                   {.get = [this] { return tokens_.place(); },
+                    .set = [this](const meshard::Bytes& place) { place_in_data_ = place; }});
   if (!options.save) return;
   if (ranks.rank() == 0) check_can_save(*options.save, options);
   series_.emplace(*options.save, meshard::SeriesOptions{.keep = options.keep});
   save_options_.files = {{"config.json", config_text(config)},
                          {kFlagsFile, flags_to_save(options, shape) + "\n"}};
+  if (origin && ranks.rank() == 0) save_options_.files.merge(read_tokenizer_files(*origin));
 }
 
-int Checkpoints::resume(const fs::path& checkpoint) {
+std::pair<fs::path, int> Checkpoints::resume() {
   // Only a run in f16 has a loss scale, and a run may change its dtype.
-  const meshard::LoadReport report = meshard::load(state_, checkpoint, {.strict = false});
+  const meshard::LoadOptions lenient = {.strict = false};
+  meshard::LoadReport report;
+  fs::path checkpoint = options_.resume.value_or(fs::path());
+  if (is_checkpoint(checkpoint)) {
+    report = meshard::load(state_, checkpoint, lenient);
+  } else {
+    const meshard::Series series(checkpoint);
+    checkpoint = series.path_of(series.resume(state_, lenient, &report).value_or(0));
+  }
   for (const auto* names : {&report.missing, &report.unexpected}) {
     for (const std::string& name : *names) {
       if (name.starts_with("loss_scaler.")) continue;
@@ -108,7 +136,8 @@ int Checkpoints::resume(const fs::path& checkpoint) {
                 name);
     }
   }
-  return step_;
+  tokens_.go_to(place_in_data_);
+  return {checkpoint, step_};
 }
 
 void Checkpoints::after_step(int step) {
@@ -116,7 +145,7 @@ void Checkpoints::after_step(int step) {
   // The next save waits for this one, and throws if it has failed.
   if (series_ && options_.save_every > 0 && step % options_.save_every == 0 &&
       step < options_.steps) {
-    pending_ = series_->save_async(state_, step, save_options_);
+    series_->save_async(state_, step, save_options_);
   }
 }
 

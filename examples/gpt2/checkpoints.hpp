@@ -10,7 +10,8 @@
 
 namespace gpt2 {
 
-/// Collective. The folder of the checkpoint that --resume names, if there is one.
+/// Collective. The folder of the checkpoint that --resume names, if there is one. Of a series it is
+/// the newest, which gives the run its config and flags even if its tensors turn out damaged.
 std::optional<std::filesystem::path> find_checkpoint(const Options& options,
                                                      const meshard::Group& ranks);
 
@@ -27,31 +28,31 @@ class Checkpoints {
     Tokens& tokens;
   };
 
-  Checkpoints(const Options& options, const Config& config, BatchShape shape, const Parts& parts,
+  /// `origin` is the folder that the model comes from. Its tokenizer is saved with each step.
+  Checkpoints(const Options& options, const Config& config, BatchShape shape,
+              const std::optional<std::filesystem::path>& origin, const Parts& parts,
               const meshard::Group& ranks);
   Checkpoints(const Checkpoints&) = delete;
   Checkpoints& operator=(const Checkpoints&) = delete;
   ~Checkpoints() = default;
 
-  /// Returns the steps that are done.
-  int resume(const std::filesystem::path& checkpoint);
+  /// Loads what --resume names. Returns the checkpoint that it took, and the steps that are done.
+  std::pair<std::filesystem::path, int> resume();
 
   /// Saves in the background, if --save-every says so.
   void after_step(int step);
-
-  /// An exception would abandon a save that is still in the background.
-  void wait() const { pending_.wait(); }
 
   /// Returns the path of the last checkpoint, once that is safe.
   std::optional<std::filesystem::path> finish();
 
  private:
   const Options& options_;
+  Tokens& tokens_;
   int step_ = 0;
+  meshard::Bytes place_in_data_;  ///< As it was loaded.
   meshard::StateDict state_;
   meshard::SaveOptions save_options_;
   std::optional<meshard::Series> series_;
-  meshard::PendingSave pending_;
 };
 
 }  // namespace gpt2

@@ -14,14 +14,23 @@ using Json = nlohmann::json;
 
 constexpr int kLargestSize = 1 << 24;
 constexpr int kMostLayers = 4096;
+constexpr int kDeepestConfig = 32;
+constexpr std::size_t kLongestConfig = std::size_t{1} << 20;
 
 /// The keys of a config.json. As in transformers, one that is left out has GPT-2's own value.
 class Fields {
  public:
   explicit Fields(const std::filesystem::path& path) : path_(path.string()) {
     std::ifstream file = open_input(path);
+    if (file_size(path) > kLongestConfig)
+      bad_input("{} has over {} bytes, too many for a config", path_, kLongestConfig);
     try {
-      json_ = Json::parse(file);
+      // Copying or printing deep JSON recurses.
+      json_ = Json::parse(file, [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+        if (depth > kDeepestConfig)
+          bad_input("{} has JSON nested over {} deep", path_, kDeepestConfig);
+        return true;
+      });
     } catch (const Json::exception& error) {
       const std::string_view cause = error.what();
       bad_input("{} has broken JSON: {:.200}", path_, cause.substr(cause.find("] ") + 2));

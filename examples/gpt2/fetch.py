@@ -14,7 +14,14 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-FILES = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
+FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "model*.safetensors",
+    "model.safetensors.index.json",
+]
 
 
 def read_text(path: Path) -> str:

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <new>
 #include <optional>
+#include <tuple>
 
 #include "bad_input.hpp"
 #include "checkpoints.hpp"
@@ -46,8 +47,9 @@ void train(const ms::Context& context, const Options& options,
   const ms::Mesh mesh(context, options.mesh);
   const ms::Group world = context.world();
 
-  const std::optional origin = checkpoint ? checkpoint : options.weights;
+  std::optional origin = checkpoint ? checkpoint : options.weights;
   const Config config = origin ? read_config(*origin) : Config{};
+  if (!checkpoint && origin) check_sizes(config, *origin, world);
   const BatchShape shape = choose_batch_shape(options, config, mesh);
   Tokens tokens(options, config, shape, world);
 
@@ -73,11 +75,11 @@ void train(const ms::Context& context, const Options& options,
     scaler.emplace(fsdp, ms::LossScalerOptions{.initial_scale = 1024});
 
   // No rank ever holds the whole model, not even to fill it or to save it.
-  Checkpoints checkpoints(options, config, shape,
+  Checkpoints checkpoints(options, config, shape, origin,
                           {fsdp, optimizer, scaler ? &*scaler : nullptr, tokens}, world);
   int done = 0;
   if (checkpoint) {
-    done = checkpoints.resume(*checkpoint);
+    std::tie(origin, done) = checkpoints.resume();
   } else if (options.weights) {
     load_weights(fsdp, *options.weights, world);
   } else {
@@ -97,7 +99,6 @@ void train(const ms::Context& context, const Options& options,
 
     // All ranks have the same bits here, so they all stop, all skip or all go on.
     if (!std::isfinite(loss) || (!scaler && !std::isfinite(norm.get()))) {
-      checkpoints.wait();
       report.diverged(step, loss, norm.get());
     }
     if (scaler && !scaler->update(norm)) {
@@ -131,5 +132,5 @@ void start(const ms::Context& context, int argc, char** argv) {
 int main(int argc, char** argv) {
   // run() starts and ends MPI. If any rank throws, it prints one message and ends the job.
   return ms::run(argc, argv, [&](ms::Context& context) { gpt2::start(context, argc, argv); },
-                 {.device = gpt2::device_in(argc, argv), .log = ms::LogLevel::warn});
+                 {.device = gpt2::device_in(argc, argv)});
 }

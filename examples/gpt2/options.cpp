@@ -93,9 +93,10 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   app.add_option("--weights", weights, "A Hugging Face GPT-2 folder [a small random model]")
       ->type_name("DIR")
       ->check(not_empty());
-  CLI::Option* tokens_flag = app.add_option("--tokens", tokens, "Token ids, little-endian uint16")
-                                 ->type_name("FILE")
-                                 ->check(not_empty());
+  CLI::Option* tokens_flag =
+      app.add_option("--tokens", tokens, "Token ids: raw uint16, .npy, or llm.c's .bin")
+          ->type_name("FILE")
+          ->check(not_empty());
   app.add_option("--text", text, "Any file, with its bytes as tokens [a built-in text]")
       ->type_name("FILE")
       ->check(not_empty())

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <cstring>
 #include <sstream>
+#include <utility>
 
 #include "bad_input.hpp"
 #include "builtin_text.hpp"
@@ -16,21 +15,24 @@ Tokens::Tokens(const Options& options, const Config& config, BatchShape shape,
                const meshard::Group& ranks)
     : vocabulary_(config.vocabulary), shape_(shape), rank_(ranks.rank()) {
   open(options);
-  if (options.tokens) check_format();
-  if (count_ <= shape.global_tokens()) {
-    bad_input("{} has {} tokens, but a step of --batch {} and --seq {} needs {}", name_, count_,
-              shape.global_rows, shape.seq, shape.global_tokens() + 1);
+  if (layout_.count <= shape.global_tokens()) {
+    bad_input("{} has {} tokens, but a step of --batch {} and --seq {} needs {}", name_,
+              layout_.count, shape.global_rows, shape.seq, shape.global_tokens() + 1);
   }
   check_share(ranks.size());
+  std::vector<std::uint16_t> first(std::min<std::int64_t>(layout_.count, 4096));
+  read(0, first);
+  for (const std::uint16_t token : first)
+    fingerprint_ = ((fingerprint_ * 65537) + token) % 70368744177643;
   window_.resize(static_cast<std::size_t>(shape.tokens()) + 1);
   batch_ = {.inputs = std::span(window_).first(shape.tokens()),
             .targets = std::span(window_).subspan(1)};
 }
 
 std::string Tokens::describe() const {
-  if (token_bytes_ == 2) return fmt::format("{}, {} tokens", name_, count_);
+  if (!is_text_) return fmt::format("{}, {} tokens", name_, layout_.count);
   return fmt::format(
-      "{}, {} bytes as tokens{}", name_, count_,
+      "{}, {} bytes as tokens{}", name_, layout_.count,
       vocabulary_ > 256 ? "; this model has its own tokenizer, so use fetch.py and --tokens" : "");
 }
 
@@ -41,19 +43,23 @@ const Batch& Tokens::batch(int microbatch) {
 }
 
 meshard::Bytes Tokens::place() const {
-  const std::array numbers = {next_, count_};
+  const std::array numbers = {next_, layout_.count, fingerprint_};
   const std::span bytes = std::as_bytes(std::span(numbers));
   return {bytes.begin(), bytes.end()};
 }
 
 void Tokens::go_to(const meshard::Bytes& place) {
-  std::array<std::int64_t, 2> numbers{};
-  if (place.size() == sizeof(numbers)) std::memcpy(numbers.data(), place.data(), place.size());
-  if (numbers[1] != count_) {
+  // A checkpoint of format 1 has no fingerprint.
+  std::array<std::int64_t, 3> numbers = {0, 0, fingerprint_};
+  std::ranges::copy(std::span(place).first(std::min(place.size(), sizeof(numbers))),
+                    std::as_writable_bytes(std::span(numbers)).begin());
+  if (numbers[1] != layout_.count || numbers[2] != fingerprint_) {
     bad_input(
-        "the checkpoint was trained on {} tokens, but {} has {}; give the same --tokens or --text, "
+        "the data differs: the checkpoint was trained on {} tokens, but {} has {}; give the same "
+        "--tokens or --text, "
         "or start on other data with --weights",
-        numbers[1], name_, count_);
+        numbers[1], name_,
+        numbers[1] == layout_.count ? "as many others" : std::to_string(layout_.count));
   }
   next_ = numbers[0];
 }
@@ -66,43 +72,14 @@ void Tokens::open(const Options& options) {
     source_ = std::make_unique<std::istringstream>(std::string(kBuiltinText));
     name_ = "the built-in text";
   }
-  token_bytes_ = options.tokens ? 2 : 1;
+  is_text_ = !options.tokens;
   const std::int64_t bytes = source_->seekg(0, std::ios::end).tellg();
-  if (bytes % token_bytes_ != 0) {
-    bad_input("{} has {} bytes, an odd number, so it is cut short or does not hold uint16 tokens",
-              name_, bytes);
-  }
-  count_ = bytes / token_bytes_;
-}
-
-// With GPT-2's vocabulary almost any two bytes are a token, so the wrong kind of file would train.
-void Tokens::check_format() {
-  constexpr std::string_view kMend =
-      "write the ids raw, as numpy's astype('<u2').tofile(path) does";
-  std::string start(std::min<std::int64_t>(2 * count_, 4096), '\0');
-  source_->seekg(0).read(start.data(), std::ssize(start));
-  if (start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04")) {
-    bad_input("{} is a NumPy or PyTorch file; {}", name_, kMend);
-  }
-  std::vector<std::uint16_t> tokens(start.size() / 2);
-  read(0, tokens);
-  if (tokens.size() < 64) return;
-
-  std::array<std::size_t, 2> not_zero{};
-  for (std::size_t i = 0; i < tokens.size(); ++i) not_zero[i % 2] += tokens[i] != 0 ? 1 : 0;
-  if (not_zero[1] == 0 && not_zero[0] > tokens.size() / 8) {
-    bad_input("{} has 0 for every second token, so it holds 32 or 64-bit ids; {}", name_, kMend);
-  }
-  const auto is_control = [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; };
-  if (std::ranges::none_of(start, is_control) && start.find_first_of(" \n") != std::string::npos) {
-    bad_input("{} is text, not uint16 tokens; tokenize it with fetch.py, or give it to --text",
-              name_);
-  }
+  layout_ = is_text_ ? TokenLayout{.count = bytes} : find_token_layout(*source_, bytes, name_);
 }
 
 void Tokens::check_share(int ranks) {
-  const std::int64_t share = (count_ + ranks - 1) / ranks;
-  const std::int64_t end = std::min(count_, share * (rank_ + 1));
+  const std::int64_t share = (layout_.count + ranks - 1) / ranks;
+  const std::int64_t end = std::min(layout_.count, share * (rank_ + 1));
   std::vector<std::uint16_t> block(std::size_t{1} << 16);
   for (std::int64_t first = share * rank_; first < end; first += std::ssize(block)) {
     read(first, std::span(block).first(std::min(std::ssize(block), end - first)));
@@ -110,15 +87,20 @@ void Tokens::check_share(int ranks) {
 }
 
 void Tokens::read(std::int64_t first, std::span<std::uint16_t> into) {
-  bytes_.resize(into.size() * token_bytes_);
-  source_->seekg(first * token_bytes_);
+  bytes_.resize(into.size() * layout_.bytes);
+  source_->seekg(layout_.begin + (first * layout_.bytes));
   if (!source_->read(reinterpret_cast<char*>(bytes_.data()), std::ssize(bytes_))) {
     bad_input("cannot read {} at token {}; did it change?", name_, first);
   }
   for (std::size_t index = 0; index < into.size(); ++index) {
-    const int token =
-        token_bytes_ == 1 ? bytes_[index] : bytes_[2 * index] | (bytes_[(2 * index) + 1] << 8);
-    if (token >= vocabulary_) {
+    std::uint64_t token = 0;
+    for (int byte = layout_.bytes - 1; byte >= 0; --byte)
+      token = (token << 8) | bytes_[(index * layout_.bytes) + byte];
+    if (token > UINT16_MAX && std::cmp_less(token, vocabulary_)) {
+      bad_input("{} has the token {} at position {}, but the trainer takes ids up to 65535", name_,
+                token, first + index);
+    }
+    if (std::cmp_greater_equal(token, vocabulary_)) {
       bad_input("{} has the token {} at position {}, outside the model's vocabulary of {}", name_,
                 token, first + index, vocabulary_);
     }

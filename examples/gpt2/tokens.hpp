@@ -11,6 +11,7 @@
 #include "batch.hpp"
 #include "config.hpp"
 #include "options.hpp"
+#include "token_file.hpp"
 
 namespace gpt2 {
 
@@ -37,17 +38,17 @@ class Tokens {
 
  private:
   [[nodiscard]] std::int64_t start() const {
-    return next_ + shape_.global_tokens() < count_ ? next_ : 0;
+    return next_ + shape_.global_tokens() < layout_.count ? next_ : 0;
   }
   void open(const Options& options);
-  void check_format();
   void check_share(int ranks);
   void read(std::int64_t first, std::span<std::uint16_t> into);
 
   std::unique_ptr<std::istream> source_;
   std::string name_;
-  int token_bytes_ = 1;
-  std::int64_t count_ = 0;
+  bool is_text_ = true;
+  TokenLayout layout_;
+  std::int64_t fingerprint_ = 0;  ///< Of the first tokens.
   std::int64_t next_ = 0;
   int vocabulary_;
   BatchShape shape_;

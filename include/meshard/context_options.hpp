@@ -21,7 +21,7 @@ enum class ProgressMode {
 enum class LogLevel {
   off,
   error,  ///< Only errors that no call can throw, as when a destructor meets one.
-  warn,   ///< Also what makes a job slower than it could be.
+  warn,   ///< Also, once each, slower paths and steps of a series that are passed over.
   info,
   debug,
 };
@@ -43,7 +43,7 @@ struct ContextOptions {
   ProgressMode progress = ProgressMode::automatic;
 
   /// MESHARD_LOG: off, error, warn, info or debug. Lines go to stderr.
-  LogLevel log = LogLevel::error;
+  LogLevel log = LogLevel::warn;
 
   /// MESHARD_CHECK: on or off; the same on all ranks. Calls are always compared. With this,
   /// ranks wait for each other to compare a GPU call before they launch it, so that the call itself

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "meshard/load.hpp"
 #include "meshard/state_dict.hpp"
 
 namespace meshard {
@@ -23,11 +24,13 @@ struct SaveOptions {
   /// A larger section becomes numbered files and an index. No tensor is divided.
   std::uint64_t file_bytes = std::uint64_t{5} << 30;
 
-  /// What has one writer and one checksum: a power of two from 64 to 16 MiB. Keep it a multiple of
-  /// the page size and, on Lustre, of the stripe size.
-  std::size_t block_bytes = std::size_t{2} << 20;
+  /// What has one writer and one checksum: a multiple of 64, up to 64 MiB. With 0, it is the least
+  /// multiple of the file system's block that has 2 MiB.
+  std::size_t block_bytes = 0;
 
   bool show_progress = true;  ///< Of a long save, if rank 0 writes to a terminal.
+
+  Replicas replicas = Replicas::compare;
 };
 
 /// Writes the state as a folder of safetensors files, which loads on any mesh: all of it, or
@@ -56,25 +59,36 @@ class MESHARD_API PendingSave {
 /// The same, but it returns once it has a copy of the state in host memory, which the StateDict
 /// keeps for its next save. A thread then writes and commits that, without calling MPI.
 /// The group's next save or load, or the context's end, waits for it and reports its failure.
+/// If an exception or exit() ends the program, the save is finished first, within the timeout.
 MESHARD_API PendingSave save_async(const StateDict& state, const std::filesystem::path& path,
                                    const SaveOptions& options = {});
 
 struct SeriesOptions {
-  /// After a save, it deletes all but this many complete steps up to that one. By default it
-  /// deletes none.
+  /// After a save, it deletes all but this many sound steps. It deletes none by default, and none
+  /// after a save of parameters that are not finite.
   std::optional<int> keep{};
 };
 
 /// A folder of checkpoints named step-N. Its saves also clear what crashed ones have left.
+/// A step is sound if it has all its files, undamaged, and its parameters are finite.
 class MESHARD_API Series {
  public:
   explicit Series(std::filesystem::path folder, const SeriesOptions& options = {});
 
   [[nodiscard]] std::filesystem::path path_of(std::int64_t step) const;
 
-  /// Collective. The highest step whose manifest is sound, and whose files have their sizes.
+  /// Collective. Loads the highest sound step, and returns its number, or nothing if the folder has
+  /// no steps. It logs those that it passes over, and throws if there are steps but none is sound.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the state may hold the step's number too.
+  std::optional<std::int64_t> resume(const StateDict& state, const LoadOptions& options = {},
+                                     LoadReport* report = nullptr) const;
+
+  /// Collective. The step that `resume` would try first. It reads no data, so it does not notice a
+  /// changed byte.
   [[nodiscard]] std::optional<std::int64_t> newest(const Group& group) const;
 
+  /// Steps above this one belong to a line of training that was given up. Both calls rename those
+  /// to step-N.abandoned-ID, so that `resume` does not find them.
   void save(const StateDict& state, std::int64_t step, const SaveOptions& options = {}) const;
   // NOLINTNEXTLINE(modernize-use-nodiscard): the next save waits for it too.
   PendingSave save_async(const StateDict& state, std::int64_t step,

@@ -37,7 +37,8 @@ MESHARD_API void set_shards(const StateDict& state, const StateCopy& shards);
 
 /// All ranks' tensors, whole, on the root of the group; a tied one under each of its names.
 /// The other ranks get nothing.
-[[nodiscard]] MESHARD_API StateCopy get_whole(const StateDict& state, int root);
+[[nodiscard]] MESHARD_API StateCopy get_whole(const StateDict& state, int root,
+                                              Replicas replicas = Replicas::compare);
 
 /// Loads from the root's copy, as from files.
 MESHARD_API LoadReport set_whole(const StateDict& state, const StateCopy& whole, int root,

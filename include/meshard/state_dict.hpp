@@ -42,6 +42,12 @@ struct StateEntry {
   bool zero_if_absent = false;
 };
 
+/// What a save does about values that several ranks hold.
+enum class Replicas : std::uint8_t {
+  compare,     ///< It refuses replicas that differ.
+  take_first,  ///< It saves the first replica of each mesh, whole, whatever the others hold.
+};
+
 /// Local. Refuses a tensor with partial axes, which has no one value to save.
 [[nodiscard]] MESHARD_API StateEntry state_entry(const std::string& name, const DistTensor& tensor);
 void state_entry(const std::string& name, const DistTensor&& tensor) = delete;

@@ -44,7 +44,9 @@ ExtraState extra_of(const meshard_extra_state& given) {
 }
 
 SaveOptions save_options(const meshard_state& state, const meshard_save_options& given) {
-  SaveOptions options = {.show_progress = given.show_progress != 0};
+  SaveOptions options = {
+      .show_progress = given.show_progress != 0,
+      .replicas = given.first_replica != 0 ? Replicas::take_first : Replicas::compare};
   for (const meshard_file& file :
        list_of(given.files, state.rank == 0 ? given.file_count : 0, "files")) {
     const std::span text = list_of(static_cast<const char*>(file.bytes), file.count, "file.bytes");
@@ -57,14 +59,13 @@ SaveOptions save_options(const meshard_state& state, const meshard_save_options&
   return options;
 }
 
-void load_into(meshard_state* state, const std::filesystem::path& path,
-               const meshard_load_options* options) {
+LoadOptions load_options(const meshard_load_options* options) {
   const meshard_load_options given = completed(options, MESHARD_LOAD_OPTIONS_INIT);
   LoadOptions chosen = {.strict = given.strict != 0,
                         .verify_first = given.verify_first != 0,
                         .show_progress = given.show_progress != 0};
   if (given.rename != nullptr) {
-    chosen.rename = [&](std::string_view stored) -> std::optional<std::string> {
+    chosen.rename = [given](std::string_view stored) -> std::optional<std::string> {
       // The answer may point into the question.
       const std::string asked(stored);
       if (const char* name = given.rename(asked.c_str(), given.user)) return name;
@@ -72,10 +73,16 @@ void load_into(meshard_state* state, const std::filesystem::path& path,
     };
   }
   if (given.filter != nullptr) {
-    chosen.filter = [&](std::string_view name) {
+    chosen.filter = [given](std::string_view name) {
       return given.filter(std::string(name).c_str(), given.user) != 0;
     };
   }
+  return chosen;
+}
+
+void load_into(meshard_state* state, const std::filesystem::path& path,
+               const meshard_load_options* options) {
+  const LoadOptions chosen = load_options(options);
   NEEDED(state)->report = {};
   state->report = load(state->dict, path, chosen);
 }
@@ -183,6 +190,17 @@ meshard_status meshard_series_save(meshard_state* state, const char* folder, int
       series.save(dict, step, save_options(*state, given));
       state->pending = {};
     }
+  });
+}
+
+meshard_status meshard_series_resume(meshard_state* state, const char* folder,
+                                     const meshard_load_options* options, int64_t* step) {
+  return guarded([&] {
+    int64_t& resumed = *NEEDED(step);
+    NEEDED(state)->report = {};
+    resumed = Series(NEEDED(folder))
+                  .resume(state->dict, load_options(options), &state->report)
+                  .value_or(-1);
   });
 }
 

@@ -37,6 +37,14 @@ struct Contents {
 
   [[nodiscard]] GroupState& ranks() const { return Access::state(group); }
 
+  /// Collective. Throws on all ranks if any has skipped a step on its GPU, and has not heard so
+  /// yet.
+  void throw_deferred_error() const {
+    if (ranks().runtime().gpu() == nullptr) return;
+    ranks().setup().all_or_none("waiting for optimizer steps",
+                                [&] { ranks().runtime().device().throw_deferred_error(); });
+  }
+
   /// Throws the first exception only at the end, since the next owner's peers may wait for it.
   void for_each_owner(const std::function<void(const std::string&, Stateful&)>& visit) const {
     std::exception_ptr first;

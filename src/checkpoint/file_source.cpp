@@ -71,6 +71,7 @@ class Files final : public Source {
  public:
   Files(Group group, Catalog catalog, bool show_progress)
       : group_(std::move(group)),
+        folder_(std::move(catalog.folder)),
         manifest_(std::move(catalog.manifest)),
         terminal_(show_progress && group_.rank() == 0 ? terminal() : nullptr) {
     sections = std::move(catalog.sections);
@@ -90,7 +91,7 @@ class Files final : public Source {
   std::size_t in_blocks(const Manifest& manifest, const Reading& reading, decltype(move_blocks) run,
                         const char* label) {
     const auto listed = [&](const std::string& file) -> const Manifest::Listed& {
-      return manifest.files.at(file.substr(file.rfind('/') + 1));
+      return manifest.files.at(file.substr((folder_ / "").native().size()));
     };
     const BlockReading plan(group_, reading, manifest.block_bytes,
                             [&](const std::string& file) { return listed(file).bytes; });
@@ -154,6 +155,7 @@ class Files final : public Source {
   }
 
   Group group_;
+  std::filesystem::path folder_;
   std::optional<Manifest> manifest_;
   std::FILE* terminal_;
 };
@@ -165,6 +167,9 @@ std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::pa
   std::unique_ptr<Source> files;
   Access::state(group).setup().all_or_none("checking a checkpoint", [&] {
     Catalog catalog = read_catalog(path, sections);
+    std::error_code ignored;
+    if (catalog.manifest && equivalent(catalog.folder, path, ignored))
+      check_unshadowed(catalog.folder, *catalog.manifest);
     // The model's files alone are often copied elsewhere. A whole checkpoint has lost something.
     if (lacks_its_manifest(catalog) && sections != std::vector<std::string>{"model"}) {
       fail(ErrorCode::io, "{} is missing", (catalog.folder / kManifestName).string());

@@ -1,5 +1,8 @@
 #include "checkpoint/holding.hpp"
 
+#include <array>
+#include <cmath>
+
 #include "core/views.hpp"
 #include "kernels/host/kernels.hpp"
 #include "kernels/launch.hpp"
@@ -34,13 +37,40 @@ void copy_on_gpu(Runtime& runtime, ConstView input, View output, const kernels::
   stream.synchronize();
 }
 
+/// The least magnitude that rounds to infinity in a dtype.
+double overflow_limit(DType dtype) {
+  if (dtype == DType::f16) return 0x1.FFEp15;
+  if (dtype == DType::bf16) return 0x1.FFp127;
+  return dtype == DType::f32 || dtype == DType::c64 ? 0x1.FFFFFFp127 : HUGE_VAL;
+}
+
+void check_range(ConstView values, const Holding& holding) {
+  const double limit = overflow_limit(holding.memory.dtype());
+  if (overflow_limit(values.dtype()) <= limit) return;
+  if (values.dtype() == DType::c128) values = {values.data(), 2 * values.count(), DType::f64};
+  if (values.dtype() != DType::f64 && std::isless(kernels::host::largest_magnitude(values), limit))
+    return;
+  std::array<double, 1024> wide{};
+  for (std::size_t done = 0; done < values.count(); done += wide.size()) {
+    const ConstView part = clamp(values, done, wide.size());
+    kernels::host::cast(part, {wide.data(), part.count()});
+    for (const double value : std::span(wide).first(part.count())) {
+      if (!std::isfinite(value) || std::abs(value) < limit) continue;
+      fail(ErrorCode::bad_file,
+           "\"{}\" has the value {}, which is too large for {}; load it into a wider dtype",
+           holding.name, value, name_of(holding.memory.dtype()));
+    }
+  }
+}
+
 }  // namespace
 
 void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape,
                   const std::vector<std::int64_t>& corner, std::vector<Holding>& holdings) {
   std::int64_t before = 0;
   for (const Box& box : entry.boxes) {
-    Holding holding{array, box, {}, entry.strides.empty() ? strides_of(box.shape) : entry.strides};
+    Holding holding{
+        array, box, {}, entry.strides.empty() ? strides_of(box.shape) : entry.strides, entry.name};
     std::int64_t start = std::exchange(before, before + element_count(box.shape));
     if (!corner.empty()) holding.box = intersection(box, {corner, shape});
     if (element_count(holding.box.shape) == 0) continue;
@@ -77,7 +107,22 @@ void Copier::read(const Holding& holding, std::int64_t first, View values) {
   }
 }
 
+void Copier::zero(const StateEntry& entry) {
+  std::vector<Holding> holdings;
+  add_holdings(entry, 0, {}, {}, holdings);
+  const Bytes bytes(std::min(kStageBytes, entry.data.bytes()));
+  const ConstView zeros(bytes.data(), elements_in(bytes.size(), entry.data.dtype()),
+                        entry.data.dtype());
+  for (const Holding& holding : holdings) {
+    const std::size_t count = element_count(holding.box.shape);
+    for (std::size_t done = 0; done < count; done += zeros.count()) {
+      write(holding, static_cast<std::int64_t>(done), clamp(zeros, 0, count - done));
+    }
+  }
+}
+
 void Copier::write(const Holding& holding, std::int64_t first, ConstView values) {
+  check_range(values, holding);
   const bool on_host = holding.memory.device() == Device::host;
   if (holding.strides.empty() && (on_host || holding.memory.dtype() == values.dtype())) {
     meshard::cast(values, holding.memory.slice(first, values.count()));

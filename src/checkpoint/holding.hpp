@@ -15,6 +15,7 @@ struct Holding {
   Box box;
   View memory;                          ///< From the box's first element on.
   std::vector<std::int64_t> strides{};  ///< Empty if it is dense.
+  std::string_view name{};
 
   [[nodiscard]] bool is_plain(DType stored) const {
     return strides.empty() && memory.device() == Device::host && memory.dtype() == stored;
@@ -22,7 +23,7 @@ struct Holding {
 };
 
 /// Adds what the entry holds of an array that lies at `corner` of its tensor and has that shape.
-/// Without a corner, the array is the tensor.
+/// Without a corner, the array is the tensor. They refer to the entry's name.
 void add_holdings(const StateEntry& entry, std::size_t array, const Shape& shape,
                   const std::vector<std::int64_t>& corner, std::vector<Holding>& holdings);
 
@@ -34,7 +35,11 @@ class Copier {
 
   /// In the holding's dtype.
   void read(const Holding& holding, std::int64_t first, View values);
+
+  /// Refuses a finite value that the holding's dtype would make infinite.
   void write(const Holding& holding, std::int64_t first, ConstView values);
+
+  void zero(const StateEntry& entry);
 
  private:
   /// GPU memory for as many elements as it can of those.

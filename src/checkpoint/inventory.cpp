@@ -69,6 +69,8 @@ Found found_tensor(Runtime& runtime, const std::string& section, StateEntry entr
   check_memory(entry);
   Item item{section,     entry.name,         Item::Kind::tensor,
             entry.shape, entry.data.dtype(), entry.aliases};
+  item.is_trained = entry.is_trained;
+  item.zero_if_absent = entry.zero_if_absent;
   return {std::move(item), {.entry = std::move(entry)}};
 }
 
@@ -119,6 +121,7 @@ std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Byt
 void write_item(ByteWriter& note, const Item& item) {
   note.text(item.section).text(item.name).number(static_cast<int>(item.kind)).numbers(item.shape);
   note.number(static_cast<int>(item.dtype)).number(static_cast<std::int64_t>(item.print));
+  note.number(item.is_trained ? 1 : 0).number(item.zero_if_absent ? 1 : 0);
   note.number(std::ssize(item.aliases));
   for (const std::string& alias : item.aliases) note.text(alias);
 }
@@ -127,6 +130,8 @@ Item read_item(ByteReader& note) {
   Item item{note.text(), note.text(), static_cast<Item::Kind>(note.number()), note.numbers(),
             static_cast<DType>(note.number())};
   item.print = note.number();
+  item.is_trained = note.number() != 0;
+  item.zero_if_absent = note.number() != 0;
   item.aliases.resize(note.number());
   for (std::string& alias : item.aliases) alias = note.text();
   return item;
@@ -152,13 +157,12 @@ Item read_item(ByteReader& note) {
 void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory& inventory) {
   struct Claim {
     Item item;
-    int replica;
     int rank;
   };
   std::vector<Claim> all;
   for (const auto& [rank, text] : notes) {
     for (ByteReader note(text); !note.at_end();) {
-      all.push_back({read_item(note), static_cast<int>(note.number()), context_ranks[rank]});
+      all.push_back({read_item(note), context_ranks[rank]});
     }
   }
   if (notes.size() > 1) {
@@ -168,20 +172,17 @@ void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory&
   }
   std::vector<Item>& items = inventory.items;
   int first_rank = 0;
-  int first_replica = -1;
-  for (auto& [item, replica, rank] : all) {
+  for (auto& [item, rank] : all) {
     if (items.empty() || key_of(items.back()) != key_of(item)) {
       items.push_back(std::move(item));
       first_rank = rank;
-      first_replica = -1;
-    } else if (items.back() != item) {
-      refuse_difference(items.back(), first_rank, item, rank);
+      continue;
     }
-    if (first_replica < 0) first_replica = replica;
-    if (replica >= 0 && replica != first_replica) {
-      inventory.replicas_of_shared.try_emplace(items.size() - 1,
-                                               std::array{first_replica, replica});
-    }
+    // Stages that share a weight need not agree on these.
+    Item& first = items.back();
+    item.is_trained = first.is_trained = first.is_trained || item.is_trained;
+    item.zero_if_absent = first.zero_if_absent = first.zero_if_absent && item.zero_if_absent;
+    if (first != item) refuse_difference(first, first_rank, item, rank);
   }
 }
 
@@ -229,10 +230,7 @@ Inventory::Inventory(const Contents& contents, Purpose purpose) {
   ByteWriter note;
   contents.ranks().setup().all_or_none("listing a state", [&] {
     found = find_own(contents, purpose == Purpose::save, extra_bytes);
-    for (const Found& each : found) {
-      write_item(note, each.item);
-      note.number(each.own.entry.replica);
-    }
+    for (const Found& each : found) write_item(note, each.item);
   });
   merge(gather_distinct(contents.group, note.bytes), contents.group.ranks(), *this);
   check_second_names(items);

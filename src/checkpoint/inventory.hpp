@@ -27,8 +27,6 @@ struct Inventory {
 
   std::vector<Item> items;  ///< The same on all ranks, by section and name.
   std::vector<Own> own;     ///< In that order.
-  /// By item: two of its replicas, where it has more than one.
-  std::map<std::size_t, std::array<int, 2>> replicas_of_shared;
   std::deque<Bytes> extra_bytes;
 };
 

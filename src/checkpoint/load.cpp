@@ -43,6 +43,7 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
   std::unique_ptr<Inventory> inventory;
   std::unique_ptr<LoadPlan> plan;
   const auto check = [&] {
+    contents.throw_deferred_error();
     source = open(all_sections(contents));
     StoredNames names;
     setup.all_or_none("naming a checkpoint's tensors",
@@ -65,7 +66,11 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
   };
   overwrite(contents, check, [&] {
     plan->report.bytes_read += source->read(plan->tensors);
-    setup.all_or_none("setting extra state", [&] { plan->hand_over_extras(); });
+    setup.all_or_none("setting extra state", [&] {
+      Copier copier(contents.ranks().runtime());
+      for (const StateEntry* entry : plan->zeroed) copier.zero(*entry);
+      plan->hand_over_extras();
+    });
   });
   return std::move(plan->report);
 }

@@ -77,7 +77,12 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
     claim(item.name);
     std::ranges::for_each(item.aliases, claim);
     if (matches.empty()) {
-      if (takes_part(options, item.name)) report.missing.push_back(item.name);
+      if (!takes_part(options, item.name)) continue;
+      if (!item.zero_if_absent || !source.sections.contains(item.section)) {
+        report.missing.push_back(item.name);
+      } else if (own != nullptr) {
+        zeroed.push_back(&own->entry);
+      }
       continue;
     }
     description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);

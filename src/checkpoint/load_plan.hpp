@@ -26,8 +26,9 @@ class LoadPlan {
   void check_twins() const;
   void hand_over_extras() const;
 
-  Reading aside;    ///< Into the plan's own memory: extra state, and twins.
-  Reading tensors;  ///< Into the state.
+  Reading aside;                          ///< Into the plan's own memory: extra state, and twins.
+  Reading tensors;                        ///< Into the state.
+  std::vector<const StateEntry*> zeroed;  ///< For StateEntry::zero_if_absent.
   LoadReport report;
   std::string description;
 

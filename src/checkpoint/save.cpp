@@ -1,11 +1,9 @@
 #include "checkpoint/save.hpp"
 
-#include <bit>
-
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
-#include "checkpoint/copies.hpp"
 #include "checkpoint/inventory.hpp"
+#include "checkpoint/replicas.hpp"
 #include "core/text.hpp"
 #include "kernels/host/kernels.hpp"
 
@@ -17,14 +15,26 @@ namespace fs = std::filesystem;
 
 void check_request(const Contents& contents, const fs::path& path, const SaveOptions& options) {
   contents.ranks().setup().agree(
-      "saving a checkpoint", fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}",
-                                         path.string(), options.file_bytes, options.block_bytes));
+      "saving a checkpoint",
+      fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}\nreplicas {}", path.string(),
+                  options.file_bytes, options.block_bytes, static_cast<int>(options.replicas)));
   if (path.empty()) refuse("the path is empty");
-  if (!std::has_single_bit(options.block_bytes) || options.block_bytes < Manifest::kLeastBlock ||
-      options.block_bytes > Manifest::kMostBlock) {
-    refuse("block_bytes is {}, but must be a power of two from {} to {}", options.block_bytes,
+  if (options.block_bytes != 0 && !Manifest::is_block_size(options.block_bytes)) {
+    refuse("block_bytes is {}, but must be a multiple of {} up to {}", options.block_bytes,
            Manifest::kLeastBlock, Manifest::kMostBlock);
   }
+}
+
+/// Collective. Two ranks that write into one block of the file system would contend for its lock.
+std::uint64_t choose_block_bytes(const Contents& contents, const fs::path& path,
+                                 const SaveOptions& options) {
+  if (options.block_bytes != 0) return options.block_bytes;
+  constexpr std::string_view kAsking = "asking for the file system's block size";
+  std::uint64_t bytes = 0;
+  contents.ranks().setup().all_or_none(kAsking, [&] {
+    if (contents.group.rank() == 0) bytes = default_block_bytes(file_system_block(path));
+  });
+  return contents.ranks().setup().gather(kAsking, bytes)[0];
 }
 
 std::vector<Holding> holdings_to_save(const Inventory& inventory, FilePlan& plan) {
@@ -54,11 +64,12 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     // The group then fails, and the next line throws.
     if (GpuBackend* gpu = ranks.runtime().gpu()) gpu->drain();
     check_request(contents, path, options);
+    contents.throw_deferred_error();
     const std::vector sections = all_sections(contents);
-    const Inventory inventory(contents, Inventory::Purpose::save);
-    check_copies(contents.group, inventory);
-    draft = std::make_shared<Draft>(
-        Draft{FilePlan(inventory.items, options.block_bytes, options.file_bytes)});
+    Inventory inventory(contents, Inventory::Purpose::save);
+    settle_replicas(contents.group, inventory, options.replicas);
+    draft = std::make_shared<Draft>(Draft{FilePlan(
+        inventory.items, choose_block_bytes(contents, path, options), options.file_bytes)});
     for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
     const std::vector holdings = holdings_to_save(inventory, draft->plan);
     const Shares shares(contents.group, draft->plan.blocks, draft->plan.arrays, holdings,
@@ -74,7 +85,8 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
         draft->plan.add_small_file(name, bytes);
       }
       if (chores.before) chores.before(log);
-      if (chores.after) draft->after_commit = [after = chores.after, log] { after(log); };
+      if (chores.before_commit) draft->before_commit = std::bind_front(chores.before_commit, log);
+      if (chores.after_commit) draft->after_commit = std::bind_front(chores.after_commit, log);
       draft->open(path, log);
     });
     draft->staging =
@@ -122,14 +134,14 @@ void save_now(Contents& contents, const fs::path& path, const SaveOptions& optio
               const Chores& chores) {
   const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
                          ProgressLine& progress) {
-    std::vector<std::uint64_t> checksums(shares.blocks.count());
+    std::vector<std::uint64_t> results(draft->plan.result_count());
     BlockWriter writer(draft->staging);
     const auto step = [&](const Block& block, Segments segments) {
-      checksums[block.number] = writer.write(shares.blocks.names()[block.file], block, segments);
+      draft->write(writer, block, segments, results);
     };
     move_blocks(shares, step, progress);
     contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
-    commit_together(contents.group, *draft, std::move(checksums));
+    commit_together(contents.group, *draft, std::move(results));
   };
   save_by(contents, path, options, chores, write);
 }
@@ -140,14 +152,17 @@ PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptio
   const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
                          ProgressLine& progress) {
     std::vector blocks = take_snapshot(contents, shares, progress);
+    const Runtime& runtime = contents.ranks().runtime();
     try {
       contents.ranks().setup().all_or_none("starting a save", [&] {
         pending = std::make_shared<BackgroundSave>(
             contents.ranks(),
-            BackgroundSave::Job{path, draft, std::move(blocks), contents.snapshot, shares.owners});
+            BackgroundWriter::Job{path, draft, std::move(blocks), contents.snapshot, shares.owners,
+                                  contents.group.rank(), runtime.settings().timeout,
+                                  runtime.log()});
       });
     } catch (...) {
-      if (pending) pending->abandon();
+      if (pending) pending->cancel();
       throw;
     }
     contents.ranks().start_errand(pending);

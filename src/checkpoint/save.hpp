@@ -8,10 +8,11 @@
 
 namespace meshard::detail {
 
-/// What a series does on rank 0, before and after a save.
+/// What a series does on rank 0, before a save and around its commit.
 struct Chores {
   std::function<void(const Log&)> before{};
-  std::function<void(const Log&)> after{};
+  std::function<void(const Log&)> before_commit{};
+  std::function<void(const Log&)> after_commit{};
 };
 
 void save_now(Contents& contents, const std::filesystem::path& path, const SaveOptions& options,

@@ -1,23 +1,55 @@
+#include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/steps.hpp"
+#include "checkpoint/files/verify.hpp"
 #include "checkpoint/save.hpp"
 
 namespace meshard {
 namespace detail {
 namespace {
 
-Chores chores_of(const std::filesystem::path& series, const SeriesOptions& options,
+Chores chores_of(const std::filesystem::path& folder, const SeriesOptions& options,
                  std::int64_t step) {
-  Chores chores{.before = [series, step](const Log& log) {
+  // The application may change its working folder while a thread saves.
+  const std::filesystem::path series = std::filesystem::absolute(folder);
+  Chores chores;
+  chores.before = [=](const Log& log) {
     recover_steps(series, log);
-    set_aside_if_damaged(series / name_of_step(step), log);
-  }};
+    set_aside_if_incomplete(series, step, log);
+  };
+  // Not sooner, so that a save that fails to write leaves the series as it was.
+  chores.before_commit = [=](const Log& log) { set_aside_later_steps(series, step, log); };
   if (const int keep = options.keep.value_or(0); keep > 0) {
-    // The application may change its working folder while a thread saves.
-    chores.after = [series = std::filesystem::absolute(series), step, keep](const Log& log) {
-      prune_steps(series, step, keep, log);
-    };
+    chores.after_commit = [=](const Log& log) { prune_steps(series, step, keep, log); };
   }
   return chores;
+}
+
+/// Collective. The newest sound step up to `highest`. `damage` is why a later one did not load.
+std::optional<std::int64_t> find_step(GroupState& ranks, const std::filesystem::path& series,
+                                      std::int64_t highest, const std::string& damage) {
+  constexpr std::string_view kWhat = "finding the newest checkpoint";
+  ranks.finish_errand();
+  std::int64_t step = -1;
+  ranks.setup().all_or_none(kWhat, [&] {
+    if (ranks.members().self != 0) return;
+    step = newest_sound_step(series, highest, ranks.runtime().log()).value_or(-1);
+    if (step < 0) refuse_unsound_steps(series, damage);
+  });
+  step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
+  return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+/// Collective. Reads all of a checkpoint's tensors.
+bool has_damaged_data(GroupState& ranks, const std::filesystem::path& path) {
+  try {
+    ranks.setup().all_or_none("looking for damage in a checkpoint", [&] {
+      check_share_of_blocks(folder_to_read(path), ranks.members().self, ranks.members().size());
+    });
+    return false;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::bad_file) throw;
+    return true;
+  }
 }
 
 }  // namespace
@@ -50,17 +82,39 @@ std::filesystem::path Series::path_of(std::int64_t step) const {
 }
 
 std::optional<std::int64_t> Series::newest(const Group& group) const {
-  constexpr std::string_view kWhat = "finding the newest checkpoint";
-  detail::GroupState& ranks = Access::state(group);
-  ranks.finish_errand();
-  std::int64_t step = -1;
-  ranks.setup().all_or_none(kWhat, [&] {
-    if (group.rank() != 0) return;
-    const std::vector steps = detail::complete_steps(folder_, ranks.runtime().log(), INT64_MAX, 1);
-    if (!steps.empty()) step = steps[0];
-  });
-  step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
-  return step >= 0 ? std::optional(step) : std::nullopt;
+  return detail::find_step(Access::state(group), folder_, INT64_MAX, {});
+}
+
+std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOptions& options,
+                                           LoadReport* report) const {
+  detail::GroupState& ranks = Access::state(state).ranks();
+  // An older step overwrites all that a damaged one has left, unless it may lack some names.
+  LoadOptions careful = options;
+  careful.verify_first = options.verify_first || !options.strict;
+  std::string damage;
+  for (std::int64_t highest = INT64_MAX;;) {
+    const std::optional step = detail::find_step(ranks, folder_, highest, damage);
+    if (!step) return std::nullopt;
+    try {
+      LoadReport loaded = load(state, path_of(*step), careful);
+      if (report != nullptr) *report = std::move(loaded);
+      return step;
+    } catch (const Error& error) {
+      const std::string_view message = error.what();
+      const std::string_view cause = message.substr(0, message.rfind("; the state "));
+      // A sound step that does not fit the state is the program's fault. Going back would hide it.
+      if (error.code() != ErrorCode::bad_file || !detail::has_damaged_data(ranks, path_of(*step))) {
+        if (damage.empty()) throw;
+        detail::fail(error.code(), "{}; before that, a later step did not load: {}", cause, damage);
+      }
+      if (ranks.members().self == 0) {
+        ranks.runtime().log().write(LogLevel::warn, "{} is passed over: {}",
+                                    path_of(*step).string(), cause);
+      }
+      if (damage.empty()) damage = message;
+    }
+    highest = *step - 1;
+  }
 }
 
 void Series::save(const StateDict& state, std::int64_t step, const SaveOptions& options) const {

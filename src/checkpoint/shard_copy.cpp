@@ -45,7 +45,8 @@ void check_shards(const Contents& contents, const Inventory& inventory, const St
   for (const Inventory::Own& own : inventory.own) {
     const Item& item = inventory.items[own.item];
     if (unclaimed.erase({item.section, item.name}) == 0) {
-      report.missing.push_back(item.name);
+      if (!item.zero_if_absent || !shards.contains(item.section))
+        report.missing.push_back(item.name);
     } else if (own.extra == nullptr) {
       check_shard(own.entry, shards.at(item.section).at(item.name));
     }
@@ -62,6 +63,7 @@ StateCopy get_shards(const StateDict& state) {
   const detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
   detail::Copier copier(contents.ranks().runtime());
   StateCopy copy;
+  for (const std::string& section : contents.sections) copy.try_emplace(section);
   for (const detail::Inventory::Own& own : inventory.own) {
     const detail::Item& item = inventory.items[own.item];
     StateValue& value = copy[item.section][item.name] = {
@@ -90,7 +92,12 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
   const auto write = [&] {
     detail::Copier copier(contents.ranks().runtime());
     for (const detail::Inventory::Own& own : inventory->own) {
-      const StateValue& value = shards.at(inventory->items[own.item].section).at(own.entry.name);
+      const auto& section = shards.at(inventory->items[own.item].section);
+      if (!section.contains(own.entry.name)) {
+        copier.zero(own.entry);
+        continue;
+      }
+      const StateValue& value = section.at(own.entry.name);
       if (own.extra != nullptr) detail::hand_over(*own.extra, value.bytes, contents.group.rank());
       detail::for_each_holding(own.entry,
                                [&](const auto& holding, std::size_t first, std::size_t count) {

@@ -1,5 +1,6 @@
 #include "meshard/state_dict.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "checkpoint/contents.hpp"
@@ -33,6 +34,16 @@ void add_small(detail::Contents& contents, const std::string& section, const std
       .smalls.push_back({section, {name, std::move(shape), {all}, values}});
 }
 
+bool is_in_first_replica(const DistTensor& tensor) {
+  std::set<std::string> cutting;
+  for (const std::vector<Cut>& cuts : tensor.layout().split()) {
+    for (const Cut& cut : cuts) cutting.insert(cut.axis);
+  }
+  return std::ranges::all_of(tensor.mesh().axes(), [&](const Axis& axis) {
+    return cutting.contains(axis.name) || tensor.mesh().coordinate(axis.name) == 0;
+  });
+}
+
 }  // namespace
 
 StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
@@ -45,6 +56,7 @@ StateEntry state_entry(const std::string& name, const DistTensor& tensor) {
     entry.boxes = {tensor.box()};
     entry.strides = tensor.strides();
     entry.replica = tensor.mesh().ranks()[0];
+    entry.is_duplicate = !is_in_first_replica(tensor);
   }
   // Without strides to skip it, the padding must go.
   if (entry.strides.empty()) entry.data = entry.data.slice(0, entry.boxes.size());

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "checkpoint/copies.hpp"
 #include "checkpoint/files/catalog.hpp"
 #include "checkpoint/inventory.hpp"
 #include "checkpoint/load.hpp"
 #include "checkpoint/notes.hpp"
+#include "checkpoint/replicas.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "meshard/state_copy.hpp"
@@ -47,9 +47,10 @@ class RootsCopy final : public Source {
     setup.all_or_none("checking a whole state", [&] {
       for (const std::string& section : wanted) {
         if (group_.rank() != root || !whole.contains(section)) continue;
+        list.text(section).number(std::ssize(whole.at(section)));
         for (const auto& [key, value] : whole.at(section)) {
           check_value(key, value);
-          list.text(section).text(key).numbers(value.shape).number(static_cast<int>(value.dtype));
+          list.text(key).numbers(value.shape).number(static_cast<int>(value.dtype));
           list.number(std::ssize(value.bytes)).numbers(value.rank_sizes);
           values_[file_of(section, key)] = &value;
         }
@@ -58,13 +59,8 @@ class RootsCopy final : public Source {
     const std::string text = setup.broadcast("checking a whole state", list.bytes, root);
     for (ByteReader note(text); !note.at_end();) {
       const std::string section = note.text();
-      const std::string key = note.text();
-      StoredTensor& stored = sections[section][key];
-      stored.file = file_of(section, key);
-      stored.shape = note.numbers();
-      stored.dtype_name = name_of(stored.dtype.emplace(static_cast<DType>(note.number())));
-      sizes_[stored.file] = stored.bytes = note.number();
-      stored.rank_sizes = note.numbers();
+      sections.try_emplace(section);
+      for (std::int64_t left = note.number(); left > 0; --left) add_stored(section, note);
     }
   }
 
@@ -91,6 +87,16 @@ class RootsCopy final : public Source {
   }
 
  private:
+  void add_stored(const std::string& section, ByteReader& note) {
+    const std::string key = note.text();
+    StoredTensor& stored = sections[section][key];
+    stored.file = file_of(section, key);
+    stored.shape = note.numbers();
+    stored.dtype_name = name_of(stored.dtype.emplace(static_cast<DType>(note.number())));
+    sizes_[stored.file] = stored.bytes = note.number();
+    stored.rank_sizes = note.numbers();
+  }
+
   static std::string file_of(const std::string& section, const std::string& key) {
     return fmt::format("the copy's {}/{}", section, key);
   }
@@ -104,14 +110,21 @@ class RootsCopy final : public Source {
 }  // namespace
 }  // namespace detail
 
-StateCopy get_whole(const StateDict& state, int root) {
+StateCopy get_whole(const StateDict& state, int root, Replicas replicas) {
   const detail::Contents& contents = detail::Access::state(state);
   detail::check_root(contents, root);
-  const detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
-  detail::check_copies(contents.group, inventory);
+  contents.ranks().setup().agree("copying a whole state",
+                                 fmt::format("replicas {}", static_cast<int>(replicas)));
+  contents.throw_deferred_error();
+  const std::vector sections = detail::all_sections(contents);
+  detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
+  detail::settle_replicas(contents.group, inventory, replicas);
   detail::BlockMap blocks(detail::kCopyBlock);
   std::vector<detail::PlacedArray> arrays;
   StateCopy whole;
+  for (const std::string& section : sections) {
+    if (contents.group.rank() == root) whole.try_emplace(section);
+  }
   std::vector<StateValue*> values;
   contents.ranks().setup().all_or_none("allocating a whole state", [&] {
     for (const detail::Item& item : inventory.items) {

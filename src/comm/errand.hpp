@@ -13,8 +13,8 @@ class Errand {
   /// Collective. Throws on all members if the work has failed.
   virtual void finish() = 0;
 
-  /// Does not communicate.
-  virtual void abandon() noexcept = 0;
+  /// Finishes as much as it can without communicating, within the timeout.
+  virtual void finish_alone() noexcept = 0;
 };
 
 }  // namespace meshard::detail

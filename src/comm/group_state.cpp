@@ -20,7 +20,13 @@ GroupState::GroupState(Runtime& runtime, Members members, Scope& scope, MPI_Comm
       scope_(scope),
       setup_(comm, runtime.waiter(scope)),
       starts_(2 * (members_.ranks.size() + 1)),
-      enqueued_starts_(starts_.size()) {}
+      enqueued_starts_(starts_.size()),
+      race_error_(ErrorCode::misuse,
+                  fmt::format("rank {}: two threads made calls on {} at once, so they may have met "
+                              "the wrong calls of other ranks; "
+                              "equal meshes share their groups, so give each thread's mesh other "
+                              "axis names, or take turns",
+                              runtime.topology().rank, members_.describe())) {}
 
 void GroupState::connect() {
   lane(Device::host).transport = std::make_unique<HostTransport>(runtime_, members_, setup_);
@@ -30,6 +36,7 @@ void GroupState::connect() {
 }
 
 const Error* GroupState::failure() const {
+  if (user_.has_raced()) return &race_error_;
   for (const Calls& each : lanes_) {
     if (const Error* cause = each.transport ? each.transport->failure() : nullptr) return cause;
   }
@@ -45,7 +52,10 @@ void GroupState::close(Device device, bool together) noexcept {
 
 void GroupState::check_usable() const {
   runtime_.check_running();
-  if (const Error* cause = failure()) throw Error(*cause);
+  if (const Error* cause = failure()) {
+    runtime_.engine().note_failure_thrown();
+    throw Error(*cause);
+  }
 }
 
 SetupChannel& GroupState::setup() {
@@ -154,7 +164,19 @@ std::uint16_t GroupState::hash_of_file(const Caller& caller) {
   return last_file_.second;
 }
 
+void GroupState::refuse_two_threads() {
+  runtime_.engine().note_failure_thrown();
+  if (!race_is_announced_.exchange(true) && !runtime_.has_ended()) {
+    runtime_.watch().announce_refusal(scope_, Refusals::Reach::collectives, race_error_.what());
+  }
+  throw Error(race_error_);
+}
+
 void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts) {
+  user_.run([&] { submit_alone(call, stream, counts); }, [this] { refuse_two_threads(); });
+}
+
+void GroupState::submit_alone(Call& call, DeviceStream* stream, const UnevenCounts& counts) {
   const bool blocking = stream == nullptr;
   if (!blocking && stream != &runtime_.host().caller_stream()) call.stream = stream->name();
   try {
@@ -178,7 +200,12 @@ void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& c
     lane(device).transport->launch(call, *stream);
     return;
   }
-  launch_on_gpu(call, *stream);
+  try {
+    launch_on_gpu(call, *stream);
+  } catch (...) {
+    runtime_.engine().note_failure_thrown();
+    throw;
+  }
   if (blocking) stream->synchronize();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "comm/errand.hpp"
 #include "comm/members.hpp"
 #include "comm/mpi/setup_channel.hpp"
+#include "comm/single_user.hpp"
 #include "comm/starts_pool.hpp"
 #include "comm/transport.hpp"
 
@@ -58,13 +60,13 @@ class GroupState {
   /// Makes room for this many pending calls with uneven slices, on host streams.
   void reserve_uneven(std::size_t calls) { enqueued_starts_.reserve(calls); }
 
-  /// A group has one errand at a time. The context's end finishes it, or abandons it.
+  /// A group has one errand at a time. The context's end finishes it.
   void start_errand(std::shared_ptr<Errand> errand) { errand_ = std::move(errand); }
   void finish_errand() {
     if (errand_) std::exchange(errand_, {})->finish();
   }
-  void abandon_errand() noexcept {
-    if (errand_) std::exchange(errand_, {})->abandon();
+  void finish_errand_alone() noexcept {
+    if (errand_) std::exchange(errand_, {})->finish_alone();
   }
 
  private:
@@ -76,6 +78,8 @@ class GroupState {
 
   Calls& lane(Device device) { return lanes_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
+  void submit_alone(Call& call, DeviceStream* stream, const UnevenCounts& counts);
+  [[noreturn]] void refuse_two_threads();
   DeviceStream& check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts);
   [[noreturn]] void refuse_call(Call& call, const Error& error);
   void launch_on_gpu(const Call& call, DeviceStream& stream);
@@ -93,6 +97,9 @@ class GroupState {
   std::uint64_t balance_ = 0;  ///< The sum of Call::balance over this rank's calls.
   std::optional<Error> failed_comparison_;
   std::pair<const char*, std::uint16_t> last_file_{};  ///< With its hash.
+  SingleUser user_;
+  Error race_error_;  ///< Made in advance, since two threads need it at once.
+  std::atomic<bool> race_is_announced_ = false;
   std::shared_ptr<Errand> errand_;
   bool connected_ = false;
   bool stands_refused_ = false;

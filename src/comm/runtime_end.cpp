@@ -6,6 +6,7 @@
 #include "comm/mpi/check.hpp"
 #include "comm/mpi/communicators.hpp"
 #include "comm/runtime.hpp"
+#include "core/exit_status.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -89,6 +90,7 @@ void Runtime::finish() {
     finish_with_all();
   });
   none_failed_ = none_failed_ && all_finished_;
+  if (none_failed_) keep_failure_of([this] { device().throw_deferred_error(); });
   if (all_finished_) return;
   // Or a rank that comes later would wait for this one until its deadline.
   keep_failure_of([this] {
@@ -122,17 +124,20 @@ void Runtime::finish_with_all() {
 bool Runtime::end(bool communicate) noexcept {
   if (ended_) return all_finished_;
   if (communicate) {
+    // The end's own waits throw to no one.
+    const bool was_received = engine().failure_was_thrown() || group_making_failure_;
     finish();
-    // The error of enqueued work, or of the end itself, may have reached no one.
     if (const Error* cause = failure(); cause != nullptr && !failure_was_thrown_) {
       log_.write(LogLevel::error, "the context ends after an error: {}", first_line(cause->what()));
+      if (!was_received) fail_process_at_exit();
     }
   }
   ended_ = true;
-  for (auto& [key, group] : groups_) group.abandon_errand();
   for (auto& [key, group] : groups_) group.close(Device::cuda, none_failed_);
   if (gpu_) gpu_->close(none_failed_);
   engine().stop();
+  // This can take long, so it comes once nothing touches buffers that unwinding may have freed.
+  for (auto& [key, group] : groups_) group.finish_errand_alone();
   release_retired();
   watch_.close();
   try {

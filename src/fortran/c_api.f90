@@ -33,7 +33,7 @@ module meshard_c_api
     integer(c_size_t) :: file_count = 0
     integer(c_int64_t) :: file_bytes = 0
     integer(c_size_t) :: block_bytes = 0
-    integer(c_int) :: show_progress = 1, background = 0
+    integer(c_int) :: show_progress = 1, background = 0, first_replica = 0, reserved = 0
   end type
 
   type, bind(c) :: c_load_options
@@ -367,6 +367,14 @@ module meshard_c_api
       integer(c_int64_t), value :: step
       integer(c_int), value :: keep
       type(c_save_options), intent(in) :: options
+    end function
+    integer(c_int) function c_series_resume(state, folder, options, step) &
+        bind(c, name="meshard_series_resume")
+      import
+      type(c_ptr), value :: state
+      character(kind=c_char), intent(in) :: folder(*)
+      type(c_load_options), intent(in) :: options
+      integer(c_int64_t), intent(out) :: step
     end function
     integer(c_int) function c_series_newest(group, folder, step) &
         bind(c, name="meshard_series_newest")

@@ -13,16 +13,17 @@ module meshard_checkpoints
     type(c_ptr) :: handle = c_null_ptr
   contains
     procedure :: create, destroy, add, add_value, wait
-    procedure :: save => save_state, load => load_state, save_step, load_step
+    procedure :: save => save_state, load => load_state, save_step, load_step, resume
   end type
 
 contains
 
-  type(c_save_options) function save_options(background) result(options)
-    logical, intent(in), optional :: background
+  type(c_save_options) function save_options(background, first_replica) result(options)
+    logical, intent(in), optional :: background, first_replica
 
     options%struct_size = c_sizeof(options)
     if (present(background)) options%background = merge(1, 0, background)
+    if (present(first_replica)) options%first_replica = merge(1, 0, first_replica)
   end function
 
   type(c_load_options) function load_options(strict, verify_first) result(options)
@@ -80,14 +81,15 @@ contains
     end if
   end subroutine
 
-  !> In the background, it returns once the state is copied.
-  subroutine save_state(self, path, background, stat)
+  !> In the background, it returns once the state is copied. Replicas that differ are an error,
+  !> unless `first_replica` asks for the first one alone.
+  subroutine save_state(self, path, background, stat, first_replica)
     class(meshard_state), intent(in) :: self
     character(*), intent(in) :: path
-    logical, intent(in), optional :: background
+    logical, intent(in), optional :: background, first_replica
     integer, intent(out), optional :: stat
 
-    call report(c_save(self%handle, c_text(path), save_options(background)), stat)
+    call report(c_save(self%handle, c_text(path), save_options(background, first_replica)), stat)
   end subroutine
 
   !> Returns once a save in the background is committed.
@@ -107,17 +109,17 @@ contains
     call report(c_load(self%handle, c_text(path), load_options(strict, verify_first)), stat)
   end subroutine
 
-  !> Into folder/step-N. Then it deletes all but `keep` steps up to this one; by default none.
-  subroutine save_step(self, folder, step, keep, background, stat)
+  !> Into folder/step-N. It sets later steps aside, and deletes all but `keep`; by default none.
+  subroutine save_step(self, folder, step, keep, background, stat, first_replica)
     class(meshard_state), intent(in) :: self
     character(*), intent(in) :: folder
     class(*), intent(in) :: step
     integer, intent(in), optional :: keep
-    logical, intent(in), optional :: background
+    logical, intent(in), optional :: background, first_replica
     integer, intent(out), optional :: stat
 
     call report(c_series_save(self%handle, c_text(folder), wide_number(step), or_else(keep, 0), &
-      save_options(background)), stat)
+      save_options(background, first_replica)), stat)
   end subroutine
 
   subroutine load_step(self, folder, step, strict, verify_first, stat)
@@ -131,7 +133,19 @@ contains
       load_options(strict, verify_first)), stat)
   end subroutine
 
-  !> Collective. The highest complete step in the folder, or -1.
+  !> Loads the highest sound step in the folder. `step` is its number, or -1 if there are no steps.
+  subroutine resume(self, folder, step, strict, verify_first, stat)
+    class(meshard_state), intent(in) :: self
+    character(*), intent(in) :: folder
+    integer(c_int64_t), intent(out) :: step
+    logical, intent(in), optional :: strict, verify_first
+    integer, intent(out), optional :: stat
+
+    call report(c_series_resume(self%handle, c_text(folder), load_options(strict, verify_first), &
+      step), stat)
+  end subroutine
+
+  !> Collective. The step that `resume` would try first, or -1.
   integer(c_int64_t) function meshard_newest_step(group, folder, stat) result(step)
     type(meshard_group), intent(in) :: group
     character(*), intent(in) :: folder

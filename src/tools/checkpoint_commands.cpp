@@ -22,11 +22,8 @@ struct CheckpointFlags {
   bool needs_checksums = false;
 };
 
-/// A name from a file must not steer the terminal.
-std::string printable(const std::string& name) {
-  const std::string quoted = Listing(name).dump(-1, ' ', false, Listing::error_handler_t::replace);
-  return quoted.substr(1, quoted.size() - 2);
-}
+/// Every row of the table is as wide as its widest.
+std::string as_cell(const std::string& text) { return detail::printable(text, 150); }
 
 Listing listing_of(const detail::Catalog& catalog) {
   Listing tensors = Listing::array();
@@ -43,8 +40,11 @@ Listing listing_of(const detail::Catalog& catalog) {
         continue;
       }
       entry["shape"] = tensor.shape;
-      entry["dtype"] = tensor.dtype ? name_of(*tensor.dtype) : tensor.dtype_name;
-      entry["file"] = std::filesystem::path(tensor.file).filename();
+      const bool is_raw = !tensor.dtype || (tensor.dtype == DType::u8 && tensor.dtype_name != "U8");
+      entry["dtype"] = is_raw ? tensor.dtype_name : name_of(*tensor.dtype);
+      const std::filesystem::path file = tensor.file;
+      entry["file"] =
+          catalog.folder.empty() ? file.filename() : file.lexically_relative(catalog.folder);
       tensors.push_back(std::move(entry));
     }
   }
@@ -60,7 +60,7 @@ Listing listing_of(const detail::Catalog& catalog) {
       files.push_back({{"name", name}, {"bytes", listed.bytes}});
     }
   }
-  return {{"version", catalog.manifest ? Listing(detail::Manifest::kVersion) : Listing()},
+  return {{"version", catalog.manifest ? Listing(catalog.manifest->version) : Listing()},
           {"bytes", bytes},
           {"tensors", std::move(tensors)},
           {"aliases", std::move(aliases)},
@@ -71,15 +71,15 @@ Listing listing_of(const detail::Catalog& catalog) {
 void print_listing(const Listing& listing) {
   Table rows = {{"section", "name", "dtype", "shape", "size"}};
   const auto add = [&](const Listing& entry, const std::string& dtype, const std::string& shape) {
-    rows.push_back({printable(entry["section"]), printable(entry["name"]), dtype, shape,
+    rows.push_back({as_cell(entry["section"]), as_cell(entry["name"]), dtype, shape,
                     entry.contains("bytes") ? detail::describe_bytes(entry["bytes"]) : ""});
   };
   for (const Listing& tensor : listing["tensors"]) {
-    add(tensor, printable(tensor["dtype"]),
-        fmt::format("[{}]", detail::join(tensor["shape"].get<Shape>())));
+    add(tensor, as_cell(tensor["dtype"]),
+        as_cell(fmt::format("[{}]", detail::join(tensor["shape"].get<Shape>()))));
   }
   for (const Listing& alias : listing["aliases"])
-    add(alias, "", "tied to " + printable(alias["tied_to"]));
+    add(alias, "", "tied to " + as_cell(alias["tied_to"]));
   for (const Listing& extra : listing["extra_state"]) {
     const std::size_t ranks = extra["rank_sizes"].size();
     add(extra, "", ranks > 0 ? "per rank, from " + detail::counted(ranks, "rank") : "");
@@ -92,11 +92,15 @@ void print_listing(const Listing& listing) {
 
 void verify(const CheckpointFlags& flags) {
   const detail::Catalog catalog = detail::read_catalog(flags.path, {});
+  std::vector<std::string> faults = detail::find_damage_without_checksums(catalog);
   if (catalog.manifest) {
     detail::ProgressLine progress(detail::terminal(), "verifying");
-    const std::vector faults = detail::find_damage(catalog.folder, *catalog.manifest, progress);
-    if (!faults.empty()) detail::fail(ErrorCode::bad_file, "{}", detail::join(faults, "\n       "));
-    fmt::print("{} is whole: all {} match their checksums\n", flags.path,
+    std::ranges::move(detail::find_damage(catalog.folder, *catalog.manifest, progress),
+                      std::back_inserter(faults));
+  }
+  if (!faults.empty()) throw Error(ErrorCode::bad_file, detail::join(faults, "\n       "));
+  if (catalog.manifest) {
+    fmt::print("{} is whole: all {} match their checksums\n", detail::printable(flags.path),
                detail::counted(catalog.manifest->files.size(), "file"));
     return;
   }
@@ -108,7 +112,7 @@ void verify(const CheckpointFlags& flags) {
   const detail::StoredTensors& first = catalog.sections.begin()->second;
   fmt::print(
       "{} has sound headers and sizes, but no checksums: a changed byte{} would not show\n",
-      flags.path,
+      detail::printable(flags.path),
       !first.empty() && !first.begin()->second.pieces.empty() ? ", or a missing last shard," : "");
 }
 
@@ -122,9 +126,9 @@ void add_checkpoint_commands(CLI::App& app) {
   inspect->add_flag("--json", flags->json, "Prints JSON");
   inspect->callback([flags] {
     const Listing listing = listing_of(detail::read_catalog(flags->path, {}));
-    flags->json
-        ? fmt::print("{}\n", listing.dump(-1, ' ', false, Listing::error_handler_t::replace))
-        : print_listing(listing);
+    flags->json ? fmt::print("{}\n", listing.dump(-1, ' ', /*ensure_ascii=*/true,
+                                                  Listing::error_handler_t::replace))
+                : print_listing(listing);
   });
 
   CLI::App* check =

@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   try {
     run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
+    std::fprintf(stderr, "error: %s\n", meshard::detail::printable_lines(error.what()).c_str());
     return 1;
   }
   return 0;

@@ -31,5 +31,6 @@ LAST(adamw_options, rate_factor, 48);
 LAST(sgd_options, reserved, 52);
 LAST(loss_scaler_options, reserved, 44);
 LAST(extra_state, reserved, 44);
-LAST(save_options, background, 44);
+FIELD(save_options, background, 44);
+LAST(save_options, reserved, 52);
 LAST(load_options, reserved, 44);

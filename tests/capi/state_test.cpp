@@ -243,6 +243,11 @@ TEST_F(CState, ASeriesKeepsTensorsValuesAndExtraState) {
   EXPECT_EQ(note, "rank " + std::to_string(rank));
   EXPECT_TRUE(
       gives(meshard_series_load(state, path.c_str(), 1, nullptr), MESHARD_ERROR_IO, {"step-1"}));
+  step = newest = 0;
+  EXPECT_OK(meshard_series_resume(state, path.c_str(), nullptr, &newest));
+  EXPECT_EQ(std::pair(newest, step), std::pair(std::int64_t{2}, std::int64_t{2}));
+  EXPECT_OK(meshard_series_resume(state, (path + "-new").c_str(), nullptr, &newest));
+  EXPECT_EQ(newest, -1);
 
   meshard_state* other = nullptr;
   const meshard_tensor* columns = matrix("-,x");
@@ -260,6 +265,33 @@ TEST_F(CState, ASeriesKeepsTensorsValuesAndExtraState) {
   EXPECT_STREQ(meshard_state_missing(other, 0), "new");
   EXPECT_STREQ(meshard_state_unexpected(other, 0), "loader._extra_state");
   EXPECT_EQ(meshard_state_unexpected(other, 1), nullptr);
+}
+
+TEST_F(CState, AGradientThatIsNotFiniteHasAStatusOfItsOwn) {
+  build_model();
+  meshard_optimizer* optimizer = nullptr;
+  EXPECT_OK(meshard_adamw_create(model, nullptr, &optimizer));
+  kept(optimizer, meshard_optimizer_destroy);
+  EXPECT_OK(meshard_state_add_model(state, "model", model));
+  backward(rank == 0 ? NAN : 1);
+  EXPECT_OK(meshard_fsdp_sum_shared_grad(model, "u.w", world));
+  const meshard_status stepped = meshard_optimizer_step(optimizer);
+  EXPECT_TRUE(gives(on_gpu() ? meshard_save(state, path.c_str(), nullptr) : stepped,
+                    MESHARD_ERROR_NOT_FINITE, {"\"u.w\""}));
+  EXPECT_EQ(forward(), sequence(15));
+}
+
+TEST_F(CState, ReplicasThatDifferNeedAnOptionThatOlderProgramsLack) {
+  NEEDS_RANKS(size > 1);
+  const meshard_tensor* copies = matrix("-,-");
+  EXPECT_OK(meshard_tensor_fill_uniform(copies, rank, 0, 1));
+  EXPECT_OK(meshard_state_add_tensor(state, "model", "copies", copies));
+  meshard_save_options options = MESHARD_SAVE_OPTIONS_INIT;
+  options.first_replica = 1;
+  EXPECT_OK(meshard_save(state, path.c_str(), &options));
+  options.struct_size = offsetof(meshard_save_options, first_replica);
+  EXPECT_TRUE(
+      gives(meshard_save(state, path.c_str(), &options), MESHARD_ERROR_MISMATCH, {"\"copies\""}));
 }
 
 }  // namespace

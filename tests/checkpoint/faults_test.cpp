@@ -10,7 +10,7 @@ class DiskFaults : public WithContext {
  protected:
   /// Replaces step 2 of a series, which then drops step 1. Returns the victim's operations.
   std::string save_with_fault(int victim, int after, int fault, bool in_background) {
-    Series(folder / "run").save(model.at(1), 1);
+    save(model.at(1), folder / "run/step-1");
     Series(folder / "run").save(model.at(1), 2);
     EXPECT_EQ(folder.list("run"), (Names{"step-1", "step-2"})) << "debris was left";
     const Series series(folder / "run", {.keep = 1});

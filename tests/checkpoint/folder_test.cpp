@@ -1,4 +1,4 @@
-// Replacing checkpoints, series of them, and saves in the background.
+// Replacing checkpoints, and saves in the background.
 
 #include "checkpoint/helpers.hpp"
 
@@ -58,61 +58,22 @@ TEST_F(Folders, TheWorkingFolderIsNotReplaced) {
   current_path(before);
 }
 
-TEST_F(Folders, ADamagedStepIsPassedOverAndSetAside) {
-  const Series series(folder / "run");
-  for (const int step : {1, 2, 3})
-    series.save(model.at(step), step, {.files = {{"config.json", "{}"}}});
+TEST_F(Folders, WhatAUserAddedInOrInPlaceOfASectionsFolderSurvivesToo) {
+  save(model.at(1), folder / "c");
   folder.change([](Scratch& own) {
-    remove(own.path() / "run/step-2/config.json");
-    own.put("run/step-3/meshard.json", "{");
+    own.put("c/ema/notes.txt", "mine");
+    own.put("c/run", "a file");
   });
-  EXPECT_EQ(series.newest(world), 1);
-  series.save(model.at(4), 3);
-  EXPECT_EQ(model.load_from(series.path_of(3)), 4);
-  EXPECT_TRUE(folder.list("run").back().starts_with("step-3.damaged-"));
-}
-
-TEST_F(Folders, ACheckpointThatACrashLeftAsideCounts) {
-  const Series series(folder / "run");
-  series.save(model.at(1), 5);
-  folder.change([](Scratch& own) {
-    rename(own.path() / "run/step-5", own.path() / "run/.step-5.meshard-old");
-    create_directory(own.path() / "run/step-5");
-  });
-  EXPECT_EQ(series.newest(world), 5);
-  EXPECT_EQ(model.load_from(series.path_of(5)), 1);
-  EXPECT_EQ(checkpoint_folder(series.path_of(5)).filename(), ".step-5.meshard-old");
-  series.save(model.at(2), 6);
-  EXPECT_EQ(folder.list("run"), (Names{"step-5", "step-6"}));
-  EXPECT_EQ(model.load_from(series.path_of(5)), 1);
-}
-
-TEST_F(Folders, ASeriesKeepsTheLastStepsAndTouchesNothingElse) {
-  const Series series(folder / "run", {.keep = 2});
-  EXPECT_EQ(series.newest(world), std::nullopt);
-  for (const int step : {1, 8}) series.save(model.at(step), step);
-  folder.change([](Scratch& own) {
-    for (const char* name :
-         {"step-1/tokenizer.json", "step-2/theirs", "step-99/theirs", "step-007/theirs",
-          ".step-3.meshard-new-0123456789abcdef/half", ".step-3.meshard-notes"}) {
-      own.put(std::string("run/") + name, "x");
-    }
-  });
-  for (const int step : {9, 10, 11}) series.save_async(model.at(step), step);
-  series.save(model.at(4), 4);
-  EXPECT_EQ(folder.list("run"), (Names{".step-3.meshard-notes", "step-007", "step-1", "step-10",
-                                       "step-11", "step-2", "step-4", "step-99"}));
-  EXPECT_EQ(series.newest(world), 11);
-  EXPECT_TRUE(fails(ErrorCode::io, {"it is a series"}, [&] { load(model.state, folder / "run"); }));
-
-  folder.change([](Scratch& own) { resize_file(own.path() / "run/step-11/model.safetensors", 9); });
-  EXPECT_EQ(series.newest(world), 10);
-  folder.change([](Scratch& own) {
-    own.put("run/step-12/meshard.json", R"({"format": "meshard", "version": 7})");
-  });
-  EXPECT_TRUE(
-      fails(ErrorCode::unavailable, {"version 7"}, [&] { std::ignore = series.newest(world); }));
-  EXPECT_TRUE(refused({"at least 1"}, [&] { Series("x", {.keep = 0}); }));
+  int step = 1;
+  model.state.add("ema", "v", model.tensor);
+  model.state.add_value("run", "step", step);
+  for (const int version : {2, 3}) save(model.at(version), folder / "c");
+  EXPECT_EQ(folder.list("c"),
+            (Names{"ema", "meshard.json", "model.safetensors", "run", "run.added"}));
+  EXPECT_EQ(folder.list("c/ema"), (Names{"model.safetensors", "notes.txt"}));
+  EXPECT_EQ(folder.list(), Names{"c"});
+  EXPECT_TRUE(refused({"folder run of its own"},
+                      [&] { save(model.at(4), folder / "c", {.files = {{"run", ""}}}); }));
 }
 
 TEST_F(Folders, AnAsynchronousSaveKeepsTheValuesOfItsStartAndCommitsUnattended) {

@@ -94,11 +94,15 @@ class Versioned {
   }
 
   /// NaN unless all elements agree.
-  [[nodiscard]] double load_from(const std::filesystem::path& path) const {
-    load(at(-1), path);
+  [[nodiscard]] double value() const {
     std::vector<double> whole(tensor.shape()[0]);
     tensor.all_gather(whole);
     return whole == std::vector(whole.size(), whole[0]) ? whole[0] : std::nan("");
+  }
+
+  [[nodiscard]] double load_from(const std::filesystem::path& path) const {
+    load(at(-1), path);
+    return value();
   }
 
   DistTensor tensor;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <fstream>
 #include <numeric>
 
@@ -158,6 +159,75 @@ TEST_F(Load, AnOwnersMistakesAreRefused) {
                       [&] { load_into(uneven); }));
   }
   EXPECT_TRUE(refused({"no checksums"}, [&] { load_into(whole_pair, {.verify_first = true}); }));
+}
+
+TEST_F(Load, AValueThatOverflowsItsTargetIsAnError) {
+  const auto load_as = [&](DType stored, DType target, double value) {
+    folder.put("model.safetensors",
+               safetensors({{"wide", {3}, stored, {std::nan(""), -kInfinity, value}}}));
+    const DistTensor tensor(Mesh(context, {{"dp", kRest}}), {3}, target, {{"dp"}});
+    StateDict state(world);
+    state.add("model", "wide", tensor);
+    load(state, folder.path());
+    std::vector<double> whole(3);
+    tensor.all_gather(whole);
+    EXPECT_TRUE(holds(whole, {std::nan(""), -kInfinity, round_to(target, value)}));
+  };
+  for (const auto& [stored, target, fits, overflows] :
+       {std::tuple{DType::f32, DType::f16, 65519.0, 1e5},
+        {DType::f32, DType::f16, -65519.0, -65520.0},
+        {DType::bf16, DType::f16, 65280.0, 65536.0},
+        {DType::f32, DType::bf16, 0x1.FEFFFEp127, 0x1.FFp127},
+        {DType::f64, DType::f32, 0x1.FFFFFEFp127, 0x1.FFFFFFp127}}) {
+    load_as(stored, target, fits);
+    EXPECT_TRUE(fails(ErrorCode::bad_file,
+                      {"\"wide\"", "too large for " + std::string(name_of(target))},
+                      [&] { load_as(stored, target, overflows); }));
+  }
+}
+
+TEST_F(Load, DTypesWithoutArithmeticComeAsTheirBytes) {
+  for (const auto& [dtype, shape, as_bytes] : {std::tuple{"F8_E8M0", "2,3", Shape{2, 3}},
+                                               {"F8_E4M3FNUZ", "6", {6}},
+                                               {"F8_E5M2FNUZ", "6,1", {6, 1}},
+                                               {"F4", "3,4", {3, 2}},
+                                               {"F4", "4,3", {6}},
+                                               {"F6_E2M3", "2,4", {2, 3}},
+                                               {"F6_E3M2", "8", {6}}}) {
+    folder.put("model.safetensors",
+               safetensors(std::string(R"({"raw":{"dtype":")") + dtype + R"(","shape":[)" + shape +
+                               R"(],"data_offsets":[0,6]}})",
+                           "abcdef"));
+    std::vector<std::uint8_t> bytes(6);
+    Entries raw({{"raw", as_bytes, {{Shape(as_bytes.size(), 0), as_bytes}}, bytes}});
+    load_into(raw);
+    EXPECT_EQ(std::string(bytes.begin(), bytes.end()), "abcdef") << dtype;
+  }
+}
+
+TEST_F(Load, NamesInErrorsAreEscapedAndShortened) {
+  using namespace std::string_literals;
+  const auto error_of = [&](const std::string& json_name) {
+    folder.put(
+        "model.safetensors",
+        safetensors("{\"" + json_name + R"(":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}})",
+                    ""));
+    try {
+      load_into(whole_pair);
+    } catch (const Error& error) {
+      return std::string(error.what());
+    }
+    return ""s;
+  };
+  EXPECT_TRUE(mentions(error_of(R"(é\u001b[2J\n\u009b\u0000end)"),
+                       {R"(é\x1b[2J\x0a\xc2\x9b\x00end)", "not touched"}));
+  const std::string of_long_name = error_of("start" + std::string(1'000'000, 'x') + "end");
+  EXPECT_TRUE(mentions(of_long_name, {"startxxx", "more bytes]", "xxxend", "not touched"}));
+  EXPECT_LT(of_long_name.size(), 2000U);
+
+  Fsdp model(Mesh(context, {{"dp", kRest}}));
+  std::ignore = model.add_unit("a\n\x9b");
+  EXPECT_TRUE(refused({R"(unit "a\x0a\x9b")"}, [&] { std::ignore = model.add_unit("a\n\x9b"); }));
 }
 
 }  // namespace

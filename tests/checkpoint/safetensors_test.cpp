@@ -96,7 +96,7 @@ TEST_F(Safetensors, ADamagedHeaderIsRefused) {
   const std::string first = entry("a", "F32", "2", "0,8") + ",";
   EXPECT_TRUE(rejects(file(first + entry("b", "F32", "2", "4,12"), 12), "\"b\" overlaps"));
   EXPECT_TRUE(rejects(file(first + entry("b", "F32", "1", "12,16"), 16), "follows a gap"));
-  EXPECT_TRUE(rejects(file(first + entry("a", "F32", "1", "8,12"), 12), "is damaged"));
+  EXPECT_TRUE(rejects(file(first + entry("a", "F32", "1", "8,12"), 12), "twice"));
 }
 
 TEST_F(Safetensors, NoChangedByteLeadsOutsideTheFile) {
@@ -195,6 +195,67 @@ TEST_F(Safetensors, WhatIsMissingIsNamed) {
   const std::string pipe = folder.path() / "pipe";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   EXPECT_TRUE(fails(ErrorCode::io, {"not a regular file"}, [&] { read_section(pipe, "model"); }));
+}
+
+TEST_F(Safetensors, ANameThatAHeaderHasTwiceIsRefused) {
+  const std::string once = entry("a", "F32", "1", "0,4");
+  EXPECT_TRUE(rejects(file(once + "," + once, 4), "names \"a\" twice"));
+  EXPECT_TRUE(
+      rejects(file(once + "," + entry("\\u0061", "I32", "1", "0,4"), 4), "names \"a\" twice"));
+  EXPECT_TRUE(rejects(file(entry("a", "F4", "3", "0,2"), 2), "takes 12 bits"));
+}
+
+TEST_F(Safetensors, OtherFormatsAreCalledWhatTheyAre) {
+  const std::string rest(200, ' ');
+  EXPECT_TRUE(rejects("\x93NUMPY\x01\x00v\x00{'descr': '<f4'"s + rest, "is a NumPy .npy file"));
+  EXPECT_TRUE(rejects("\x89HDF\r\n\x1A\n\0"s + rest, "is an HDF5 file"));
+  EXPECT_TRUE(rejects("GGUF\x03\0\0\0"s + rest, "is a GGUF file"));
+  EXPECT_TRUE(
+      rejects("PK\x03\x04" + rest.substr(0, 26) + "arr_0.npy" + rest, "is a NumPy .npz file"));
+}
+
+TEST_F(Safetensors, TwoSetsOfWeightsInAFolderAreRefusedByName) {
+  const auto has_two = [&](std::initializer_list<std::string> parts) {
+    return fails(ErrorCode::bad_file, parts, [&] { read_section(folder.path(), "model"); });
+  };
+  const auto index_to = [&](const std::string& name) {
+    return folder.put("model.safetensors.index.json", R"({"weight_map": {"a": ")" + name + "\"}}");
+  };
+  folder.put("model.safetensors", good);
+  index_to("model.safetensors");
+  EXPECT_EQ(read_section(folder.path(), "model").count("a"), 1U);
+  for (const std::string name : {"newer.safetensors", "model-00001-of-00001.safetensors"}) {
+    folder.put(name, good);
+    const std::filesystem::path index = index_to(name);
+    EXPECT_TRUE(has_two({"two sets of weights, model.safetensors and model.safetensors.index.json",
+                         "give the path"}));
+    EXPECT_EQ(read_section(index, "model").at("a").file, folder.path() / name);
+  }
+  remove(folder.path() / "model.safetensors.index.json");
+  EXPECT_TRUE(has_two({"model.safetensors and model-00001-of-00001.safetensors"}));
+
+  folder.put("shard-00001-model-00001-of-00001.safetensors", good);
+  EXPECT_TRUE(has_two({"model.safetensors and shard-00001"}));
+  remove(folder.path() / "model.safetensors");
+  const std::filesystem::path second =
+      folder.put("shard-00001-model-00001-of-00002.safetensors", good);
+  EXPECT_TRUE(
+      has_two({"two sets", "shard-*-of-00001.safetensors and shard-*-of-00002.safetensors"}));
+  remove(second);
+  folder.put("shard-00002-model-00001-of-00001.safetensors",
+             safetensors({{"a", {2, 2}, DType::f32, {1, 2, 3, 5}}}));
+  EXPECT_TRUE(has_two({"shard-00001", "shard-00002", "different values", "\"a\""}));
+}
+
+TEST_F(Safetensors, WeightsUnderAnotherNameAreNamedWithTheWayToLoadThem) {
+  for (const std::string name : {"adapter_model.safetensors", "diffusion_pytorch_model.safetensors",
+                                 "model.fp16.safetensors", "model.safetensors.index.fp16.json"}) {
+    Scratch own;
+    own.put("training_args.bin", "PK");
+    const std::filesystem::path path = own.put(name, good);
+    EXPECT_TRUE(fails(ErrorCode::io, {"it has " + name, "give the path " + path.string()},
+                      [&] { read_section(own.path(), "model"); }));
+  }
 }
 
 }  // namespace

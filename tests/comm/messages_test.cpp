@@ -110,6 +110,19 @@ TEST_P(Messages, OfAnotherCountOrDTypeAreAnErrorAndWriteNothing) {
   }
 }
 
+// The form that docs/migrating.md gives for MPI_Irecv, MPI_Isend and MPI_Waitall.
+TEST_P(Messages, AHaloExchangeIsAnExchangeForEachDirection) {
+  const Array edge(context, counting_from(rank, 100'000));
+  const Array<int> left_ghosts(context, 100'000);
+  const Array<int> right_ghosts(context, 100'000);
+  const Stream side = context.make_stream("side");
+  world.exchange(edge, next, left_ghosts, previous, {.stream = side});
+  world.exchange(edge, previous, right_ghosts, next, {.stream = side});
+  side.synchronize();
+  EXPECT_EQ(left_ghosts.get(), counting_from(previous, 100'000));
+  EXPECT_EQ(right_ghosts.get(), counting_from(next, 100'000));
+}
+
 RUN_IN_ALL_PLACEMENTS(Messages);
 
 }  // namespace

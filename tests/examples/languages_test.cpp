@@ -39,8 +39,8 @@ TEST(Fortran, TheExampleRestartsOnOtherRankCounts) {
     EXPECT_TRUE(mentions(printed, {"step " + std::to_string(step += 50) + ":"}));
     EXPECT_EQ(printed, output_of(1, {HEAT, alone.path()}));
   }
-  EXPECT_EQ(read_file(shared.path() / "step-150/plate.safetensors"),
-            read_file(alone.path() / "step-150/plate.safetensors"));
+  EXPECT_EQ(read_file(shared.path() / "step-150/plate/model.safetensors"),
+            read_file(alone.path() / "step-150/plate/model.safetensors"));
 }
 
 TEST(Fortran, AFailureWithoutStatEndsTheJobWithOneMessage) {

@@ -220,6 +220,11 @@ contains
       call check(all(part == whole(:, mine%lower(2):mine%upper(2))), "a tensor's own storage")
     end if
 
+    if (n == 2) then
+      mine = meshard_box_of(line, [10], "x:4")
+      call check(mine%lower(1) == merge(1, 5, me == 0) .and. mine%upper(1) == merge(4, 10, me == 0), &
+        "a cut point is the last index before the cut")
+    end if
     mine = meshard_box_of(line, shape(whole), "x,-")
     allocate(cells(mine%lower(1) - 1:mine%upper(1) + 1, 0:4), source=-1)
     call rows%wrap(line, shape(whole), "x,-", meshard_view(cells(mine%lower(1):mine%upper(1), 1:3)))
@@ -304,6 +309,7 @@ contains
     real(c_double) :: loaded(4, 7)
     integer, target :: settings(3)
     integer, allocatable, target :: history(:)
+    integer(c_int64_t) :: resumed
 
     call rows%create(line, shape(saved), meshard_f32, "x,-")
     call rows%fill_normal(3, 100.0_c_double, 10.0_c_double)
@@ -334,6 +340,13 @@ contains
     call state%add_value("run", "settings", meshard_view(settings))
     call state%load(folder)
     call check(all(settings == [1, 2, 3]), "values")
+
+    call state%resume(trim(folder) // "/series", resumed)
+    call check(resumed == -1, "a series without steps")
+    call state%save_step(trim(folder) // "/series", 7, first_replica=.true.)
+    settings = 0
+    call state%resume(trim(folder) // "/series", resumed)
+    call check(resumed == 7 .and. all(settings == [1, 2, 3]), "a resumed series")
     call state%destroy()
     call rows%destroy()
     call columns%destroy()

@@ -142,14 +142,49 @@ TEST_F(GpuSchedule, GathersAndReductionsOverlapCompute) {
   }
 }
 
+TEST_F(GpuSchedule, ASkippedStepTakesNoWaitAndIsReportedOnceByTheFirstWaitBehindIt) {
+  Network network(context, {});
+  const auto is_reported = [](const std::string& steps, const std::function<void()>& wait) {
+    return fails(ErrorCode::not_finite, {"\"2.w\" is not finite", steps}, wait);
+  };
+  // The gradients are copies of the weights.
+  network.weights[2].fill([](Index /*at*/) { return kInfinity; });
+  const Event before = context.make_event();
+  const Event behind = context.make_event();
+  network.stream.record(before);
+  const sim::Counts counts = sim::counts();
+  for (int step = 0; step < 70; ++step) network.step();
+  EXPECT_EQ(sim::counts().host_waits, counts.host_waits);
+  network.stream.record(behind);
+  context.make_stream("other").synchronize();
+  before.synchronize();
+  EXPECT_TRUE(is_reported("70 earlier optimizer steps", [&] { behind.synchronize(); }));
+  network.stream.synchronize();
+
+  // A norm waits for the steps before it, whether or not later ones are done.
+  const GradNorm earlier = network.model.clip_grad_norm(1);
+  network.step();
+  const GradNorm later = network.model.clip_grad_norm(1);
+  network.step();
+  std::ignore = context.allocate(1, DType::f32);
+  EXPECT_EQ(earlier.get(), 0);
+  EXPECT_TRUE(is_reported("1 earlier optimizer step ", [&] { std::ignore = later.get(); }));
+  EXPECT_TRUE(is_reported("1 earlier optimizer step ", [&] { network.stream.synchronize(); }));
+
+  network.step();
+  network.optimizer.reset();
+  EXPECT_TRUE(is_reported("1 earlier", [&] { context.close(); }));
+}
+
 TEST_F(GpuSchedule, AUnitTakesOneLaunchOfEachKernel) {
   Network network(context, {.precision = {DType::bf16}});
   const Streams streams(network);
   const std::vector<sim::Launch> step = sim::launches_of([&] { network.step(); });
   EXPECT_EQ(those_of(step, streams.gather, "cast").size(), 6U);
   EXPECT_EQ(those_of(step, streams.reduce, size > 1 ? "reduce" : "cast").size(), 4U);
-  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(), 4U + 2);  // And the norm's.
-  for (const char* kernel : {"measure", "clip", "adamw"}) {
+  EXPECT_EQ(those_of(step, streams.compute, "a memset").size(),
+            4U + 2);  // And those of the norm and the check.
+  for (const char* kernel : {"measure", "clip", "inspect", "plan_updates", "adamw"}) {
     EXPECT_EQ(those_of(step, streams.compute, kernel).size(), 1U) << kernel;
   }
 }

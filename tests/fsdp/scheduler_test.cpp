@@ -220,6 +220,24 @@ TEST_P(Scheduler, AWriteBetweenStepsWithoutBackwardIsSeen) {
   }
 }
 
+TEST_P(Scheduler, AnyUnitThatRunsForwardAgainSeesAWrite) {
+  for (const bool reshards : {true, false}) {
+    Chain chain(context, {.reshard_after_forward = reshards}, 3);
+    double value = 9;
+    for (const std::vector<int>& order :
+         {std::vector{0, 1, 2}, {1}, {1, 2}, {2}, {2, 1, 0}, {0, 1, 2}}) {
+      for (const int index : order)
+        set_value(chain.params[index], ramp(chain.params[index], value));
+      for (const int index : order) {
+        const Param& param = chain.params[index];
+        chain.units[index].forward(
+            [&](const Pass& pass) { EXPECT_TRUE(holds(pass.value(param), ramp(param, value))); });
+      }
+      ++value;
+    }
+  }
+}
+
 TEST_P(Scheduler, PassesNestAndUnitsCanBeHeld) {
   Chain chain(context, {.precision = {DType::bf16, DType::f32}, .prefetch = 2}, 5);
   chain.units[4].gather();

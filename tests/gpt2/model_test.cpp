@@ -3,6 +3,7 @@
 #include "model.hpp"
 
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "support/files.hpp"
@@ -59,12 +60,15 @@ TEST_P(TinyGpt2, TheFirstGradientsMatchPyTorch) {
   Training training(context, DType::f32);
   training.forward_and_backward();
 
+  std::map<std::string, std::vector<double>> grads;
+  for (const Param& param : training.fsdp.params()) grads[param.name()] = read(param.shard_grad());
+
   // The weights are done with, so the reference is loaded in their place.
   gpt2::load_weights(training.fsdp, kTinyGpt2 / "expected" / "first_grads.safetensors", world);
   std::int64_t compared = 0;
   for (const Param& param : training.fsdp.params()) {
     const std::vector<double> expected = read(param.shard());
-    const std::vector<double> actual = read(param.shard_grad());
+    const std::vector<double>& actual = grads[param.name()];
     if (param.box().shape != param.shape() || training.mesh.coordinate("tp") == 0)
       compared += std::ssize(actual);
     int wrong = 0;

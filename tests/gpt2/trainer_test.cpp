@@ -170,13 +170,18 @@ TEST_F(Trainer, ResumesOnOtherMeshes) {
       stops({"--save", series, "--weights", series + "/step-6"}, {"step-6 of an earlier run"}));
   const std::filesystem::path cut =
       folder.put("cut/step-3/meshard.json", "{").parent_path().parent_path();
-  EXPECT_TRUE(stops({"--save", cut, "--resume", cut}, {"no complete step"}));
+  EXPECT_TRUE(stops({"--save", cut, "--resume", cut}, {"has 1 step, but none is sound"}));
   EXPECT_TRUE(
       ends_in_one_error(run({"--save", cut, "--save-every", "1", "--lr", "1e30"}), {"diverged"}));
   EXPECT_TRUE(exists(cut / "step-1"));
   EXPECT_TRUE(stops({"--save-every", "2"}, {"requires --save"}));
   const std::string fewer = folder.put("fewer.bin", read_file(kTinyGpt2 / "tokens.bin").substr(2));
-  EXPECT_TRUE(stops({"--resume", series, "--tokens", fewer}, {"give the same --tokens"}));
+  EXPECT_TRUE(stops({"--resume", series, "--tokens", fewer},
+                    {"the data differs", "give the same --tokens"}));
+  const Outcome without_data = launch(
+      2, {TRAINER, "--resume", series, "--text", folder.put("text", std::string(2305, 'A'))});
+  EXPECT_TRUE(ends_in_one_error(without_data, {"the data differs", "as many others"}));
+  EXPECT_FALSE(mentions(without_data.err, {"overwritten"}));
 }
 
 TEST_F(Trainer, MatchesAcrossNodes) {
@@ -295,6 +300,42 @@ TEST_F(Trainer, BytesAreTokensAndTheDataRepeats) {
   EXPECT_EQ(steps[2], steps[0]);
 }
 
+std::string npy(const std::string& dtype, const std::string& shape, const std::string& data) {
+  std::string header =
+      "{'descr': '" + dtype + "', 'fortran_order': False, 'shape': " + shape + ", }";
+  header.resize(118, ' ');
+  return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + header + data;
+}
+
+TEST_F(Trainer, ReadsTheTokenFilesOfLlmcAndNumPy) {
+  const std::string tokens = read_file(kTinyGpt2 / "tokens.bin");
+  std::string wide;
+  for (std::size_t byte = 0; byte < tokens.size(); byte += 2)
+    wide += {tokens[byte], 0, 0, 0, 0, 0, 0, 0};
+  const std::array<std::int32_t, 256> header = {20240520, 1, 2305};
+  const std::string llmc(reinterpret_cast<const char*>(header.data()), sizeof(header));
+  for (const std::string& file :
+       {llmc + tokens, npy("<u2", "(2305,)", tokens), npy("<i8", "(5, 461)", wide)}) {
+    expect_reference(run({"--tokens", folder.put("ids", file)}, 2), 1e-4, 1e-3);
+  }
+}
+
+TEST_F(Trainer, KeepsTheTokenizerAndResumesPastAChangedByte) {
+  const std::filesystem::path series = folder.path() / "run";
+  for (const char* name : {"tokenizer.json", "merges.txt"}) folder.put(name, name);
+  EXPECT_EQ(run({"--save", series, "--steps", "7", "--save-every", "6"}).err, "");
+  std::string bytes = read_file(series / "step-7/optimizer/model.safetensors");
+  bytes.back() ^= 1;
+  folder.put("run/step-7/optimizer/model.safetensors", bytes);
+  const Outcome resumed = launch(2, {TRAINER, "--resume", series, "--save", series, "--steps", "12",
+                                     "--tokens", kTinyGpt2 / "tokens.bin"});
+  expect_reference(resumed, 1e-4, 1e-3, 6);
+  EXPECT_EQ(lines_starting(resumed.err, "meshard: ").size(), 1U);
+  EXPECT_TRUE(mentions(resumed.err, {"step-7 is passed over"}));
+  for (const char* name : {"tokenizer.json", "merges.txt"})
+    EXPECT_EQ(read_file(series / "step-12" / name), name);
+}
+
 TEST_F(Trainer, PrintsHelpOnce) {
   const Outcome outcome = launch(3, {TRAINER, "--help"});
   EXPECT_EQ(outcome.status, 0);
@@ -328,8 +369,9 @@ TEST_F(Trainer, StopsAtBadTokens) {
   std::string wide;
   for (std::size_t byte = 0; byte < tokens.size(); byte += 2) wide += {tokens[byte], 0, 0, 0};
   EXPECT_TRUE(stops(with(wide), {"32 or 64-bit ids"}));
-  EXPECT_TRUE(stops(with("\x93NUMPY" + tokens), {"NumPy", "tofile"}));
-  configure({{"vocab_size", 50257}});
+  EXPECT_TRUE(stops(with("PK\x03\x04" + tokens), {"NumPy .npz", "tofile"}));
+  EXPECT_TRUE(stops(with(npy("<f4", "(1,)", "1234")), {"dtype <f4", "integers"}));
+  EXPECT_TRUE(stops(with(npy("<u2", "(2306,)", tokens)), {"its header describes"}));
   EXPECT_TRUE(stops(with(read_file(kTinyGpt2 / "config.json")), {"is text", "--text"}));
 }
 
@@ -350,15 +392,21 @@ TEST_F(Trainer, StopsAtBadWeights) {
 
 TEST_F(Trainer, StopsAtABadConfig) {
   configure({{"n_layer", 4}});
-  EXPECT_TRUE(stops({}, {"config.json", "lacks transformer.h.3.attn"}));
+  EXPECT_TRUE(stops({}, {"config.json", "lacks transformer.h.3.mlp"}));
+  // Its activations alone would take 400 GB.
+  configure({{"n_embd", 6'000'000}, {"n_inner", 144}});
+  EXPECT_TRUE(stops({"--batch", "300"}, {"config.json", "but [6000000, 144] is needed"}));
   configure({{"n_inner", 100}});
-  EXPECT_TRUE(stops({}, {"[144], but [100] is needed"}));
+  EXPECT_TRUE(stops({}, {"[36, 144], but [36, 100] is needed"}));
   configure({{"activation_function", "relu"}});
   EXPECT_TRUE(stops({}, {"activation_function is \"relu\""}));
   configure({{"n_head", "6"}});
   EXPECT_TRUE(stops({}, {"n_head is \"6\"", "whole number"}));
   folder.put("config.json", "{\"n_layer\": 3,");
   EXPECT_TRUE(stops({}, {"config.json has broken JSON"}));
+  folder.put("config.json",
+             "{\"deep\": " + std::string(200'000, '[') + std::string(200'000, ']') + "}");
+  EXPECT_TRUE(stops({}, {"config.json has JSON nested over 32 deep"}));
 }
 
 }  // namespace

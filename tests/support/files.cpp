@@ -7,6 +7,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <fstream>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 
@@ -35,6 +36,14 @@ std::filesystem::path Scratch::put(const std::string& name, std::string_view byt
   std::filesystem::create_directories(file.parent_path());
   std::ofstream(file, std::ios::binary) << bytes;
   return file;
+}
+
+std::vector<std::string> files_below(const std::filesystem::path& folder) {
+  std::set<std::string> paths;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    if (!entry.is_directory()) paths.insert(entry.path().lexically_relative(folder));
+  }
+  return {paths.begin(), paths.end()};
 }
 
 std::string read_file(const std::filesystem::path& path) {

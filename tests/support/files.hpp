@@ -34,6 +34,9 @@ class Scratch {
 
 std::string read_file(const std::filesystem::path& path);
 
+/// The paths of all files in a folder and its subfolders, from that folder, and sorted.
+std::vector<std::string> files_below(const std::filesystem::path& folder);
+
 struct TensorValues {
   std::string name;
   Shape shape;

@@ -33,20 +33,54 @@ TEST(InspectCommand, ListsNamesShapesDTypesAndSizes) {
 }
 
 TEST(VerifyCommand, SucceedsOnlyForWhatIsWhole) {
-  const Outcome whole = execute({TOOL, "verify", kFixture});
-  EXPECT_EQ(whole.status, 0);
-  EXPECT_TRUE(mentions(whole.out, {"is whole"}));
-  for (const auto& entry : std::filesystem::directory_iterator(kFixture)) {
-    Scratch folder;
-    const std::string name = entry.path().filename();
-    copy(kFixture, folder.path());
-    remove(folder.path() / name);
-    EXPECT_TRUE(ends_in_one_error(execute({TOOL, "verify", folder.path()}), {name}));
-    std::string bytes = read_file(entry.path());
-    bytes[bytes.size() - 2] ^= 1;
-    folder.put(name, bytes);
-    EXPECT_TRUE(ends_in_one_error(execute({TOOL, "verify", folder.path()}), {name}));
+  for (const std::filesystem::path& fixture : {kFixture, test_data() / "checkpoint-v2"}) {
+    const Outcome whole = execute({TOOL, "verify", fixture});
+    EXPECT_EQ(whole.status, 0);
+    EXPECT_TRUE(mentions(whole.out, {"is whole"}));
+    for (const std::string& name : files_below(fixture)) {
+      Scratch folder;
+      copy(fixture, folder.path(), std::filesystem::copy_options::recursive);
+      remove(folder.path() / name);
+      EXPECT_TRUE(ends_in_one_error(execute({TOOL, "verify", folder.path()}), {name}));
+      std::string bytes = read_file(fixture / name);
+      bytes[bytes.size() - 2] ^= 1;
+      folder.put(name, bytes);
+      EXPECT_TRUE(ends_in_one_error(execute({TOOL, "verify", folder.path()}), {name}));
+    }
   }
+}
+
+TEST(VerifyCommand, ChecksEverySafetensorsFileThatItFinds) {
+  const std::string weights = read_file(kTinyGpt2 / "model.safetensors");
+  for (const std::filesystem::path& sound : {kTinyGpt2, kFixture}) {
+    for (const std::string name :
+         {"model.fp16.safetensors", "vae/diffusion_pytorch_model.safetensors"}) {
+      Scratch folder;
+      copy(sound, folder.path());
+      folder.put(name, weights);
+      EXPECT_EQ(execute({TOOL, "verify", folder.path()}).status, 0);
+      folder.put(name, weights.substr(0, weights.size() - 1));
+      EXPECT_TRUE(
+          ends_in_one_error(execute({TOOL, "verify", folder.path()}), {name + " is cut short"}));
+    }
+  }
+}
+
+TEST(InspectCommand, TakesMemoryInProportionOrRefuses) {
+  Scratch folder;
+  const auto inspect = [&](const std::string& header) {
+    return execute({TOOL, "inspect", folder.put("model.safetensors", safetensors(header, ""))});
+  };
+  const std::string empty = R"(":{"dtype":"U8","shape":[0],"data_offsets":[0,0]})";
+  std::string header = "{\"\\u001b" + std::string(1'000'000, 'x') + empty;
+  for (int index = 0; index < 5000; ++index) header += ",\"" + std::to_string(index) + empty;
+  const Outcome listed = inspect(header + "}");
+  EXPECT_TRUE(mentions(listed.out, {"\\x1bxxx", "more bytes]", "5001 tensors"}));
+  EXPECT_LT(listed.out.size(), 2'000'000U);
+
+  header = R"({"__metadata__":[0)";
+  while (header.size() < 10'000'100) header += ",0";
+  EXPECT_TRUE(ends_in_one_error(inspect(header + "]}"), {"over 5000000 values"}));
 }
 
 TEST(VerifyCommand, SaysWhatItCannotKnow) {

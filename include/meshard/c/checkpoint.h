@@ -68,9 +68,11 @@ typedef struct meshard_save_options {
   uint64_t file_bytes; /* A larger section becomes several files. 0 is the default. */
   size_t block_bytes;  /* What has one writer and one checksum. 0 is the default. */
   int show_progress;
-  int background; /* Return once the state is copied, and write on a thread. */
+  int background;    /* Return once the state is copied, and write on a thread. */
+  int first_replica; /* Save the first replica, instead of refusing replicas that differ. */
+  int reserved;
 } meshard_save_options;
-#define MESHARD_SAVE_OPTIONS_INIT {sizeof(meshard_save_options), NULL, 0, 0, 0, 1, 0}
+#define MESHARD_SAVE_OPTIONS_INIT {sizeof(meshard_save_options), NULL, 0, 0, 0, 1, 0, 0, 0}
 
 /* Writes all of the state, or nothing. */
 MESHARD_API meshard_status meshard_save(meshard_state* state, const char* path,
@@ -102,12 +104,18 @@ MESHARD_API const char* meshard_state_unexpected(const meshard_state* state, siz
 
 /* A series is a folder of checkpoints named step-N. */
 
-/* Then deletes all but `keep` complete steps up to this one, or none for 0. */
+/* Sets later steps aside. Then deletes all but `keep` sound steps, or none for 0. */
 MESHARD_API meshard_status meshard_series_save(meshard_state* state, const char* folder,
                                                int64_t step, int keep,
                                                const meshard_save_options* options);
 
-/* Collective. The highest complete step, or -1. */
+/* Loads the highest sound step, and gives its number, or -1 if the folder has no steps. Steps of
+ * which none is sound are an error. */
+MESHARD_API meshard_status meshard_series_resume(meshard_state* state, const char* folder,
+                                                 const meshard_load_options* options,
+                                                 int64_t* step);
+
+/* Collective. The step that meshard_series_resume would try first, or -1. */
 MESHARD_API meshard_status meshard_series_newest(const meshard_group* group, const char* folder,
                                                  int64_t* step);
 MESHARD_API meshard_status meshard_series_load(meshard_state* state, const char* folder,

@@ -1,13 +1,11 @@
 #include "checkpoint/files/catalog.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "checkpoint/files/checksum.hpp"
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/json_file.hpp"
-#include "checkpoint/files/steps.hpp"
-#include "checkpoint/files/torch_shards.hpp"
+#include "checkpoint/files/plain_folder.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -99,20 +97,23 @@ void read_by_manifest(Catalog& catalog, const std::vector<std::string>& wanted) 
   }
 }
 
-/// One file of a checkpoint has its checksums too. Says whether it is one.
-bool read_part_by_manifest(Catalog& catalog, const fs::path& path, const std::string& as_section) {
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  if (!is_listed(folder / kManifestName)) return false;
-  const std::string name = path.filename();
-  for (const auto& [section, listed] : read_manifest(folder).sections) {
-    const bool is_index = name == index_name_of(section);
-    if (section == kExtraSection || (!is_index && std::ranges::count(listed.files, name) == 0))
+/// A section's folder, index or file has the checksums of its checkpoint too. Says whether the
+/// path is one of those, in that checkpoint.
+bool read_part_of(Catalog& catalog, const fs::path& checkpoint, const fs::path& part,
+                  const std::string& as_section) {
+  if (!is_listed(checkpoint / kManifestName)) return false;
+  const Manifest manifest = read_manifest(checkpoint);
+  for (const auto& [section, listed] : manifest.sections) {
+    const std::string stem = manifest.stem_of(section);
+    const bool is_whole = part == index_name_of(stem) || part == fs::path(stem).parent_path();
+    if (section == kExtraSection ||
+        (!is_whole && std::ranges::count(listed.files, part.native()) == 0))
       continue;
-    catalog.folder = folder;
+    catalog.folder = checkpoint;
     read_by_manifest(catalog, {section});
     StoredTensors tensors = std::move(catalog.sections.extract(section).mapped());
     std::erase_if(tensors, [&](const auto& each) {
-      return is_index ? each.first.ends_with(kExtraSuffix) : each.second.file != folder / name;
+      return is_whole ? each.first.ends_with(kExtraSuffix) : each.second.file != checkpoint / part;
     });
     catalog.sections[as_section] = std::move(tensors);
     return true;
@@ -120,62 +121,17 @@ bool read_part_by_manifest(Catalog& catalog, const fs::path& path, const std::st
   return false;
 }
 
-StoredTensors read_torch_shards(const fs::path& folder, const std::vector<std::string>& names) {
-  std::vector<StoredTensors> files;
-  for (const std::string& name : names) {
-    if (is_torch_shard(name)) files.push_back(read_header(folder / name));
-  }
-  return join_pieces(std::move(files), folder);
-}
-
-/// One shard's file alone must not pass for whole tensors.
-StoredTensors read_one_file(const fs::path& path) {
-  StoredTensors tensors = path.extension() == ".json" ? read_index(path) : read_header(path);
-  if (std::ranges::all_of(tensors, [](const auto& each) { return each.second.corner.empty(); })) {
-    return tensors;
-  }
-  return join_pieces({std::move(tensors)}, path);
-}
-
-[[noreturn]] void refuse_folder(const fs::path& folder, const std::vector<std::string>& names,
-                                const std::string& section) {
-  std::string hint;
-  for (const std::string& name : names) {
-    const std::set<fs::path> pickles = {".bin", ".pt", ".pth", ".distcp"};
-    if (step_of(name)) {
-      hint = fmt::format("; it is a series, so name one of its steps, such as {}", name);
-    } else if (pickles.contains(fs::path(name).extension()) || name.ends_with(".bin.index.json")) {
-      hint = fmt::format(
-          "; meshard does not open PyTorch pickles such as {}, so convert them to safetensors",
-          name);
-    }
-  }
-  fail(ErrorCode::io,
-       "the folder {0} has neither {1}.safetensors nor {1}.safetensors.index.json{2}",
-       folder.string(), section, hint);
-}
-
-void read_plain_folder(Catalog& catalog, std::vector<std::string> wanted) {
-  const fs::path& folder = catalog.folder;
-  const std::vector<std::string> names = list_folder(folder);
-  if (wanted.empty()) {
-    wanted = {"model"};
-    for (const std::string& name : names) {
-      const std::string stem = name.substr(0, name.find(".safetensors"));
-      if (is_identifier(stem) && stem != wanted.back()) wanted.push_back(stem);
-    }
-  }
-  for (const std::string& section : wanted) {
-    // In the order that transformers looks.
-    const fs::path single = folder / (section + ".safetensors");
-    const fs::path index = folder / index_name_of(section);
-    if (is_listed(single) || is_listed(index)) {
-      catalog.sections[section] = read_one_file(is_listed(single) ? single : index);
-    } else if (section == "model" && std::ranges::any_of(names, is_torch_shard)) {
-      catalog.sections[section] = read_torch_shards(folder, names);
-    }
-  }
-  if (catalog.sections.empty()) refuse_folder(folder, names, wanted[0]);
+bool read_part_by_manifest(Catalog& catalog, const fs::path& given, const std::string& as_section) {
+  std::error_code error;
+  fs::path path = fs::absolute(given, error).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  // Past a link, ".." leads elsewhere than its spelling says.
+  if (error || !fs::equivalent(given, path, error)) return false;
+  const fs::path folder = path.parent_path();
+  return read_part_of(catalog, folder, path.filename(), as_section) ||
+         (is_identifier(folder.filename().string()) &&
+          read_part_of(catalog, folder.parent_path(), folder.filename() / path.filename(),
+                       as_section));
 }
 
 }  // namespace
@@ -200,16 +156,21 @@ Catalog read_catalog(const fs::path& path, const std::vector<std::string>& secti
   const fs::path found = folder_to_read(path);
   Catalog catalog;
   std::error_code ignored;
-  if (fs::is_directory(found, ignored)) {
+  const bool is_folder = fs::is_directory(found, ignored);
+  const std::string section = sections.empty() ? "model" : sections[0];
+  if (is_folder && is_listed(found / kManifestName)) {
     catalog.folder = found;
-    is_listed(found / kManifestName) ? read_by_manifest(catalog, sections)
-                                     : read_plain_folder(catalog, sections);
+    read_by_manifest(catalog, sections);
   } else if (sections.size() > 1 && fs::is_regular_file(path, ignored)) {
     refuse("{} is one file, but a state of {} sections needs a folder", path.string(),
            sections.size());
-  } else if (const std::string section = sections.empty() ? "model" : sections[0];
-             !is_listed(path) || !read_part_by_manifest(catalog, path, section)) {
-    catalog.sections[section] = read_one_file(path);
+  } else if (sections.size() <= 1 && read_part_by_manifest(catalog, path, section)) {
+    return catalog;
+  } else if (is_folder) {
+    catalog.folder = found;
+    catalog.sections = read_plain_folder(found, sections);
+  } else {
+    catalog.sections[section] = read_plain_file(path);
   }
   return catalog;
 }

@@ -101,15 +101,12 @@ void move_entry(const std::filesystem::path& from, const std::filesystem::path& 
 }
 
 void remove_entry(const std::filesystem::path& path) {
-  const auto remove_file = [](const std::filesystem::path& file) {
-    if (unlink(file.c_str()) != 0 && errno != ENOENT) fail_to("remove", file);
-  };
   std::error_code ignored;
   if (!is_directory(std::filesystem::symlink_status(path, ignored))) {
-    remove_file(path);
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_to("remove", path);
     return;
   }
-  for (const std::string& name : list_folder(path)) remove_file(path / name);
+  for (const std::string& name : list_folder(path)) remove_entry(path / name);
   if (rmdir(path.c_str()) != 0) fail_to("remove", path);
 }
 

@@ -48,7 +48,7 @@ void make_folder(const std::filesystem::path& path);
 void sync_folder(const std::filesystem::path& path);
 void move_entry(const std::filesystem::path& from, const std::filesystem::path& to);
 
-/// A file, or a folder of files.
+/// A file, or a folder with all that is in it. It follows no link.
 void remove_entry(const std::filesystem::path& path);
 
 }  // namespace meshard::detail

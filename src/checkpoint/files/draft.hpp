@@ -13,20 +13,28 @@ struct Draft {
   /// Makes the staging folder, and the tensors' files at their full sizes.
   void open(const std::filesystem::path& path, const Log& log);
 
-  /// Once all blocks are synced. Takes a checksum for each.
-  void commit(std::span<const std::uint64_t> checksums);
+  /// Writes one of this rank's blocks, and fills in its FilePlan results.
+  void write(BlockWriter& writer, const Block& block, Segments segments,
+             std::span<std::uint64_t> results) const;
+
+  /// Once all blocks are synced. Takes all ranks' results.
+  void commit(std::span<const std::uint64_t> results);
   void discard() const noexcept;
 
   // How ranks that may not call MPI tell the committing one of their blocks.
 
-  /// Takes a checksum for each block, of which those of other ranks are 0.
-  void leave_receipt(int rank, std::span<const std::uint64_t> checksums) const;
-  /// Fills in that rank's checksums, and says whether its receipt was there.
-  [[nodiscard]] bool read_receipt(int rank, std::span<std::uint64_t> checksums) const;
+  void leave_receipt(int rank, std::span<const std::uint64_t> results) const;
+  /// Fills in that rank's results, and says whether its receipt was there.
+  [[nodiscard]] bool read_receipt(int rank, std::span<std::uint64_t> results) const;
+
+  /// Tells the ranks that wait for receipts or for the commit that neither will come.
+  void mark_failed() const noexcept;
+  [[nodiscard]] bool is_marked_failed() const;
 
   FilePlan plan;
   std::filesystem::path staging{};
   std::optional<Replacement> replacement{};
+  std::function<void()> before_commit{};
   std::function<void()> after_commit{};
 };
 

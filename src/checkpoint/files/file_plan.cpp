@@ -1,7 +1,9 @@
 #include "checkpoint/files/file_plan.hpp"
 
 #include <algorithm>
+#include <numeric>
 
+#include "checkpoint/files/finite.hpp"
 #include "checkpoint/files/json_file.hpp"
 #include "checkpoint/files/safetensors.hpp"
 #include "core/arithmetic.hpp"
@@ -41,13 +43,17 @@ void add_tensor_file(FilePlan& plan, std::span<const Item> items, Numbers number
     return std::pair(-static_cast<int>(size_of(items[number].dtype)), number);
   });
   std::string header(sizeof(std::uint64_t), '\0');
-  header += R"({"__metadata__":{"format":"pt","meshard":"1"})";
+  header += R"({"__metadata__":{"format":"pt","meshard":"2"})";
   std::uint64_t end = 0;
   for (const std::size_t number : numbers) {
     const Item& item = items[number];
     const bool in_halves = item.dtype == DType::c128;
     Shape shape = item.shape;
-    if (in_halves) shape.push_back(2);
+    if (in_halves) {
+      shape.push_back(2);
+      // A reader counts the elements of this shape.
+      static_cast<void>(element_count(shape));
+    }
     plan.arrays[number] = {plan.headers.size(), end, item.shape, item.dtype, item.name};
     header +=
         fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
@@ -60,8 +66,15 @@ void add_tensor_file(FilePlan& plan, std::span<const Item> items, Numbers number
   const std::uint64_t length = header.size() - sizeof(length);
   std::memcpy(header.data(), &length, sizeof(length));
 
-  for (const std::size_t number : numbers) plan.arrays[number].begin += header.size();
   const std::size_t file = plan.blocks.add_file(name, header.size() + end);
+  for (const std::size_t number : numbers) {
+    const Item& item = items[number];
+    const std::uint64_t begin = plan.arrays[number].begin += header.size();
+    if (is_castable_float(item.dtype) || is_complex(item.dtype)) {
+      plan.floats.push_back({file, begin, begin + item.bytes(), item.dtype, item.is_trained,
+                             item.section, item.name});
+    }
+  }
   plan.arrays.push_back({.file = file, .shape = {std::ssize(header)}, .name = "a header"});
   plan.manifest.files[name] = {.bytes = header.size() + end,
                                .header_bytes = header.size(),
@@ -69,24 +82,35 @@ void add_tensor_file(FilePlan& plan, std::span<const Item> items, Numbers number
   plan.headers.push_back(std::move(header));
 }
 
+void list_small_file(FilePlan& plan, const std::string& name, std::string bytes) {
+  const std::uint64_t block_bytes = plan.manifest.block_bytes;
+  Manifest::Listed& listed = plan.manifest.files[name];
+  listed.bytes = bytes.size();
+  for (std::size_t done = 0; done < bytes.size(); done += block_bytes) {
+    listed.checksums.push_back(checksum_of(std::string_view(bytes).substr(done, block_bytes)));
+  }
+  plan.small_files[name] = std::move(bytes);
+}
+
 void add_section(FilePlan& plan, std::span<const Item> items, const std::string& section,
                  const std::vector<Numbers>& files) {
+  const std::string stem = plan.manifest.stem_of(section);
   Json index = {{"weight_map", Json::object()}};
   std::uint64_t total = 0;
   for (std::size_t file = 0; file < files.size(); ++file) {
-    const std::string name = files.size() == 1 ? section + ".safetensors"
-                                               : fmt::format("{}-{:05}-of-{:05}.safetensors",
-                                                             section, file + 1, files.size());
+    const std::string name = files.size() == 1 ? stem + ".safetensors"
+                                               : fmt::format("{}-{:05}-of-{:05}.safetensors", stem,
+                                                             file + 1, files.size());
     add_tensor_file(plan, items, files[file], name);
     plan.manifest.sections[section].files.push_back(name);
     if (files.size() == 1) return;
     for (const std::size_t number : files[file]) {
-      index["weight_map"][items[number].name] = name;
+      index["weight_map"][items[number].name] = std::filesystem::path(name).filename();
       total += items[number].bytes();
     }
   }
   index["metadata"]["total_size"] = total;
-  plan.add_small_file(index_name_of(section), index.dump(2) + "\n");
+  list_small_file(plan, index_name_of(stem), index.dump(2) + "\n");
 }
 
 }  // namespace
@@ -116,24 +140,50 @@ void FilePlan::add_small_file(const std::string& name, std::string bytes) {
         "\"{}\" cannot name a file of a checkpoint: use UTF-8, without a slash or a dot in front",
         name);
   }
-  if (name == kManifestName || manifest.files.contains(name)) {
-    refuse("the checkpoint has a file {} of its own; choose another name", name);
+  if (name == kManifestName || manifest.files.contains(name) ||
+      subfolders_of(manifest).contains(name)) {
+    refuse("the checkpoint has a file or folder {} of its own; choose another name", name);
   }
-  Manifest::Listed& listed = manifest.files[name];
-  listed.bytes = bytes.size();
-  for (std::size_t done = 0; done < bytes.size(); done += manifest.block_bytes) {
-    listed.checksums.push_back(
-        checksum_of(std::string_view(bytes).substr(done, manifest.block_bytes)));
-  }
-  small_files[name] = std::move(bytes);
+  list_small_file(*this, name, std::move(bytes));
 }
 
-std::string FilePlan::manifest_text(std::span<const std::uint64_t> checksums) const {
+void FilePlan::flag_not_finite(const Block& block, Segments segments,
+                               std::span<std::uint64_t> results) const {
+  std::uint64_t begin = block.begin;
+  for (const std::span<std::byte> segment : segments) {
+    const std::uint64_t end = begin + segment.size();
+    auto tensor = std::ranges::upper_bound(
+        floats, std::pair(block.file, begin), {},
+        [](const FloatTensor& each) { return std::pair(each.file, each.end); });
+    for (; tensor != floats.end() && tensor->file == block.file && tensor->begin < end; ++tensor) {
+      const std::uint64_t first = std::max(begin, tensor->begin);
+      if (!are_finite(segment.subspan(first - begin, std::min(end, tensor->end) - first),
+                      tensor->dtype)) {
+        results[blocks.count() + (tensor - floats.begin())] = 1;
+      }
+    }
+    begin = end;
+  }
+}
+
+std::string FilePlan::manifest_text(std::span<const std::uint64_t> results) const {
   Manifest whole = manifest;
   for (std::size_t number = 0; number < blocks.count(); ++number) {
-    whole.files[blocks.names()[blocks.block(number).file]].checksums.push_back(checksums[number]);
+    whole.files[blocks.names()[blocks.block(number).file]].checksums.push_back(results[number]);
+  }
+  for (std::size_t number = 0; number < floats.size(); ++number) {
+    if (results[blocks.count() + number] == 0) continue;
+    Manifest::Section& section = whole.sections[floats[number].section];
+    section.not_finite.push_back(floats[number].name);
+    if (floats[number].is_trained) section.diverged.push_back(floats[number].name);
   }
   return to_text(whole);
+}
+
+std::uint64_t default_block_bytes(std::uint64_t file_system_block) {
+  constexpr std::uint64_t kLeast = std::uint64_t{2} << 20;
+  const std::uint64_t bytes = round_up(kLeast, std::lcm(file_system_block, Manifest::kLeastBlock));
+  return Manifest::is_block_size(bytes) ? bytes : kLeast;
 }
 
 bool is_utf8(const std::string& text) {

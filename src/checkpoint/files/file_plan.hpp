@@ -22,6 +22,9 @@ struct Item {
   std::vector<std::string> aliases{};
   std::uint64_t print = 0;  ///< Of a value that must be the same on all ranks.
   std::vector<std::int64_t> rank_sizes{};
+  // As in StateEntry.
+  bool is_trained = false;
+  bool zero_if_absent = false;
 
   [[nodiscard]] std::uint64_t bytes() const { return element_count(shape) * size_of(dtype); }
 
@@ -45,8 +48,27 @@ struct FilePlan {
   /// For a file that one rank writes whole. Refuses a name that cannot be one, or is taken.
   void add_small_file(const std::string& name, std::string bytes);
 
-  /// Takes a checksum for each block.
-  [[nodiscard]] std::string manifest_text(std::span<const std::uint64_t> checksums) const;
+  /// Writing the blocks gives so many results: a checksum for each block, and then a flag for each
+  /// of `floats`, which is 1 if it is not finite. A rank has 0 for those that it knows nothing of.
+  [[nodiscard]] std::size_t result_count() const { return blocks.count() + floats.size(); }
+
+  /// Sets the flags of the tensors that have NaN or an infinity in this block.
+  void flag_not_finite(const Block& block, Segments segments,
+                       std::span<std::uint64_t> results) const;
+
+  [[nodiscard]] std::string manifest_text(std::span<const std::uint64_t> results) const;
+
+  struct FloatTensor {
+    std::size_t file = 0;
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    DType dtype = DType::f32;
+    bool is_trained = false;
+    std::string section;
+    std::string name;
+  };
+
+  std::vector<FloatTensor> floats;  ///< In the order of their bytes.
 
   BlockMap blocks;
   std::vector<PlacedArray> arrays;   ///< The items, and then each file's header.
@@ -54,6 +76,9 @@ struct FilePlan {
   std::map<std::string, std::string> small_files;
   Manifest manifest;  ///< Without the checksums of `blocks`.
 };
+
+/// The least multiple of the file system's block that has 2 MiB, if a manifest allows that.
+std::uint64_t default_block_bytes(std::uint64_t file_system_block);
 
 /// Whether JSON can hold it.
 bool is_utf8(const std::string& text);

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <fstream>
 #include <random>
 
 #include "checkpoint/files/disk.hpp"
@@ -50,14 +52,39 @@ bool is_vacant(const fs::path& path) {
   return !is_listed(path) || (fs::is_directory(path, error) && fs::is_empty(path, error));
 }
 
-/// What the manifest does not list, such as a tokenizer that the user has put there.
+/// The paths of what the manifest does not list, such as a tokenizer that the user has put there.
 std::vector<std::string> added_entries(const fs::path& folder) {
   const Manifest manifest = read_manifest(folder);
-  std::vector<std::string> names = list_folder(folder);
-  std::erase_if(names, [&](const std::string& name) {
-    return name == kManifestName || manifest.files.contains(name);
+  const std::set<std::string> subfolders = subfolders_of(manifest);
+  std::vector<std::string> paths;
+  for (const std::string& name : list_folder(folder)) {
+    if (!subfolders.contains(name)) {
+      paths.push_back(name);
+      continue;
+    }
+    for (const std::string& inner : list_folder(folder / name))
+      paths.push_back(fs::path(name) / inner);
+  }
+  std::erase_if(paths, [&](const std::string& path) {
+    return path == kManifestName || manifest.files.contains(path);
   });
-  return names;
+  return paths;
+}
+
+/// Moves what a user has added into the new checkpoint. A file of the save's replaces the user's.
+void carry_over(const fs::path& from, const fs::path& to) {
+  const auto is_folder = [](const fs::path& path) {
+    std::error_code ignored;
+    return fs::is_directory(fs::symlink_status(path, ignored));
+  };
+  if (!is_listed(to)) {
+    make_folder(to.parent_path());
+    move_entry(from, to);
+  } else if (is_folder(from) && is_folder(to)) {
+    for (const std::string& name : list_folder(from)) carry_over(from / name, to / name);
+  } else if (is_folder(from) || is_folder(to)) {
+    carry_over(from, to.string() + ".added");
+  }
 }
 
 void check_replaceable(const fs::path& path) {
@@ -99,11 +126,12 @@ void throw_away(const fs::path& entry, const fs::path& folder) {
 void retire(const fs::path& folder) {
   const fs::path old = beside(folder, "old");
   read_manifest(folder);
-  for (const std::string& name : added_entries(old)) {
-    // A file that the save was asked to write replaces the user's.
-    if (!is_listed(folder / name)) move_entry(old / name, folder / name);
+  std::set<fs::path> changed = {folder};
+  for (const std::string& path : added_entries(old)) {
+    carry_over(old / path, folder / path);
+    changed.insert((folder / path).parent_path());
   }
-  sync_folder(folder);
+  for (const fs::path& each : changed) sync_folder(each);
   throw_away(old, folder);
 }
 
@@ -162,17 +190,23 @@ void remove_checkpoint(const fs::path& folder, const Log& log) {
   });
 }
 
-void set_aside_if_damaged(const fs::path& folder, const Log& log) {
-  if (!is_listed(folder / kManifestName)) return;
-  try {
-    read_manifest(folder);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::bad_file) return;
-    const std::string aside =
-        fmt::format("{}.damaged-{:08x}", folder.string(), std::random_device()());
-    move_entry(folder, aside);
-    log.write(LogLevel::warn, "{}; its folder is now {}", error.what(), aside);
+fs::path set_aside(const fs::path& folder, std::string_view reason) {
+  fs::path aside = fmt::format("{}.{}-{:08x}", folder.string(), reason, std::random_device()());
+  move_entry(folder, aside);
+  return aside;
+}
+
+// Lustre gives its preferred size only for files, not for folders.
+std::uint64_t file_system_block(const fs::path& path) {
+  fs::path target = resolve(path);
+  while (!is_listed(target.parent_path())) target = target.parent_path();
+  const fs::path probe = unique_beside(target, "gone");
+  struct stat status{};
+  if (std::ofstream(probe).is_open()) {
+    stat(probe.c_str(), &status);
+    std::remove(probe.c_str());
   }
+  return std::max<std::uint64_t>(status.st_blksize, 1);
 }
 
 Replacement::Replacement(const fs::path& path, Log log)

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "core/log.hpp"
 
@@ -27,8 +29,12 @@ void recover(const std::filesystem::path& folder, const Log& log);
 /// Deletes a checkpoint at once, and then its files. Leaves one to which files were added.
 void remove_checkpoint(const std::filesystem::path& folder, const Log& log);
 
-/// Renames a checkpoint whose manifest is damaged, so that it blocks no save, and is not lost.
-void set_aside_if_damaged(const std::filesystem::path& folder, const Log& log);
+/// Renames a checkpoint to NAME.REASON-ID, which no save replaces or deletes. Returns that path.
+std::filesystem::path set_aside(const std::filesystem::path& folder, std::string_view reason);
+
+/// The size of write that the file system prefers for a checkpoint at this path. 1 if it is
+/// unknown.
+std::uint64_t file_system_block(const std::filesystem::path& path);
 
 /// One save's hold on its path. One rank makes it.
 class Replacement {

@@ -22,8 +22,12 @@ template <class... Args>
 /// Names the files that people get in place of weights.
 void reject_impostors(const File& file);
 
-/// The text comes from the file.
-Json parse_object(const File& file, std::string_view text);
+/// Above what the largest header that meshard writes has. Parsed, a value takes about 100 bytes.
+inline constexpr std::size_t kMostJsonValues = 5'000'000;
+
+/// The text comes from the file. Refuses a key that an object has twice.
+Json parse_object(const File& file, std::string_view text,
+                  std::size_t most_values = kMostJsonValues);
 
 /// Nothing unless the key holds a list of whole numbers from 0 to 2^63 - 1.
 std::optional<std::vector<std::int64_t>> sizes_in(const Json& entry, const char* key);

@@ -1,10 +1,9 @@
 #include "checkpoint/files/manifest.hpp"
 
-#include <bit>
-
 #include "checkpoint/files/checksum.hpp"
 #include "checkpoint/files/json_file.hpp"
 #include "core/arithmetic.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -14,20 +13,24 @@ constexpr std::size_t kHexDigits = 16;
 
 std::string to_hex(std::uint64_t sum) { return fmt::format("{:016x}", sum); }
 
+/// A file's name, alone or after a section's name and a slash.
+bool is_path_of_a_file(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  const std::string name = path.substr(slash + 1);
+  return stays_in_folder(name) && name != "." && path != kManifestName &&
+         (slash == std::string::npos || is_identifier(path.substr(0, slash)));
+}
+
 /// Throws what nlohmann's accessors do, or a std::invalid_argument.
 class ManifestReader {
  public:
   static Manifest read(const Json& json) {
     Manifest manifest;
+    manifest.version = json.at("version");
     manifest.block_bytes = number(json, "block_bytes");
-    require(std::has_single_bit(manifest.block_bytes) &&
-                manifest.block_bytes >= Manifest::kLeastBlock &&
-                manifest.block_bytes <= Manifest::kMostBlock,
-            "block_bytes is out of range");
+    require(Manifest::is_block_size(manifest.block_bytes), "block_bytes is out of range");
     for (const auto& [name, file] : json.at("files").get_ref<const Json::object_t&>()) {
-      require(stays_in_folder(name) && name.find('/') == std::string::npos && name != "." &&
-                  name != kManifestName,
-              Json(name).dump() + " is no file inside its folder");
+      require(is_path_of_a_file(name), printable(name) + " is no file inside its folder");
       manifest.files[name] = listed(file, manifest.block_bytes);
     }
     for (const auto& [name, each] : json.at("sections").get_ref<const Json::object_t&>()) {
@@ -35,12 +38,17 @@ class ManifestReader {
       each.at("files").get_to(section.files);
       each.at("aliases").get_to(section.aliases);
       each.at("c128").get_to(section.c128);
+      if (manifest.version > 1) {
+        each.at("not_finite").get_to(section.not_finite);
+        each.at("diverged").get_to(section.diverged);
+      }
       for (const auto& [owner, sizes] : each.at("extra_state").get_ref<const Json::object_t&>()) {
         require(std::ranges::all_of(sizes, &Json::is_number_integer), "a size is no whole number");
         sizes.get_to(section.extra_state[owner]);
       }
       for (const std::string& file : section.files) {
-        require(manifest.files.contains(file), "a section has the unlisted file " + file);
+        require(manifest.files.contains(file),
+                "a section has the unlisted file " + printable(file));
       }
     }
     return manifest;
@@ -88,18 +96,23 @@ Manifest read_manifest(const std::filesystem::path& folder) {
   const File file(folder / kManifestName);
   reject_impostors(file);
   if (file.size() > kLongestManifest) reject(file, "is too long for a manifest");
-  Json json = parse_object(file, file.read_text(0, file.size()));
+  Json json = parse_object(file, file.read_text(0, file.size()), /*most_values=*/SIZE_MAX);
   if (json["format"] != "meshard" || !json["version"].is_number_unsigned() ||
       json["version"] == 0) {
     reject(file, "is no manifest of meshard's, or is damaged: it lacks the format and version");
   }
-  if (json["version"] > Manifest::kVersion) {
-    fail(ErrorCode::unavailable,
-         "{} has the format version {}, but this meshard reads up to {}; use a newer meshard",
-         file.name(), json["version"].dump(), Manifest::kVersion);
-  }
   const Json stated = json["checksum"];
   json.erase("checksum");
+  if (const Json version = json["version"]; version > Manifest::kVersion) {
+    for (std::uint64_t known = 1; known <= Manifest::kVersion; ++known) {
+      json["version"] = known;
+      if (stated == to_hex(checksum_of(json.dump())))
+        reject(file, "is damaged: its version was changed");
+    }
+    fail(ErrorCode::unavailable,
+         "{} has the format version {}, but this meshard reads up to {}; use a newer meshard",
+         file.name(), version.dump(), Manifest::kVersion);
+  }
   const std::uint64_t checksum = checksum_of(json.dump());
   try {
     Manifest manifest = ManifestReader::read(json);
@@ -129,10 +142,9 @@ std::string to_text(const Manifest& manifest) {
     file["header_checksum"] = to_hex(listed.header_checksum);
   }
   for (const auto& [name, section] : manifest.sections) {
-    json["sections"][name] = {{"files", section.files},
-                              {"aliases", section.aliases},
-                              {"c128", section.c128},
-                              {"extra_state", section.extra_state}};
+    json["sections"][name] = {{"files", section.files},       {"aliases", section.aliases},
+                              {"c128", section.c128},         {"not_finite", section.not_finite},
+                              {"diverged", section.diverged}, {"extra_state", section.extra_state}};
   }
   json["checksum"] = to_hex(checksum_of(json.dump()));
   std::string text = json.dump(1) + "\n";
@@ -142,13 +154,25 @@ std::string to_text(const Manifest& manifest) {
   return text;
 }
 
+std::set<std::string> subfolders_of(const Manifest& manifest) {
+  std::set<std::string> folders;
+  for (const auto& [path, listed] : manifest.files) {
+    if (const std::size_t slash = path.find('/'); slash != std::string::npos)
+      folders.insert(path.substr(0, slash));
+  }
+  return folders;
+}
+
 void check_unshadowed(const std::filesystem::path& folder, const Manifest& manifest) {
   for (const auto& [section, listed] : manifest.sections) {
-    for (const std::string& name : {section + ".safetensors", index_name_of(section)}) {
-      if (manifest.files.contains(name) || !is_listed(folder / name)) continue;
+    const std::string stem = manifest.stem_of(section);
+    for (const std::string& name : {stem + ".safetensors", index_name_of(stem)}) {
+      if (listed.files.empty() || manifest.files.contains(name) || !is_listed(folder / name))
+        continue;
       fail(ErrorCode::bad_file,
-           "{} is no part of the checkpoint, but other tools would read it in its place",
-           (folder / name).string());
+           "{} is no part of the checkpoint, but other tools would read it in place of {}; move it "
+           "away",
+           (folder / name).string(), listed.files[0]);
     }
   }
 }

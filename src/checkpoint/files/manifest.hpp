@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,13 @@ inline constexpr std::string_view kExtraSuffix = "._extra_state";
 
 /// What docs/checkpoint-format.md specifies.
 struct Manifest {
-  static constexpr std::uint64_t kVersion = 1;
+  static constexpr std::uint64_t kVersion = 2;
   static constexpr std::uint64_t kLeastBlock = 64;
-  static constexpr std::uint64_t kMostBlock = std::uint64_t{16} << 20;
+  static constexpr std::uint64_t kMostBlock = std::uint64_t{64} << 20;
+
+  static constexpr bool is_block_size(std::uint64_t bytes) {
+    return bytes > 0 && bytes % kLeastBlock == 0 && bytes <= kMostBlock;
+  }
 
   struct Listed {
     std::uint64_t bytes = 0;
@@ -31,12 +36,20 @@ struct Manifest {
     std::vector<std::string> files;
     std::map<std::string, std::string> aliases;  ///< Second names, and the stored ones.
     std::vector<std::string> c128;
+    std::vector<std::string> not_finite;  ///< Its tensors that hold NaN or an infinity.
+    std::vector<std::string> diverged;    ///< Those of them that are trained weights.
     /// Each rank's bytes, or nothing where all have the same.
     std::map<std::string, std::vector<std::int64_t>> extra_state;
   };
 
+  /// What the paths of a section's files start with, such as "model" or "optimizer/model".
+  [[nodiscard]] std::string stem_of(const std::string& section) const {
+    return version == 1 || section == "model" ? section : section + "/model";
+  }
+
+  std::uint64_t version = kVersion;
   std::uint64_t block_bytes = 0;
-  std::map<std::string, Listed> files;
+  std::map<std::string, Listed> files;  ///< By their paths inside the checkpoint.
   std::map<std::string, Section> sections;
   std::uint64_t checksum = 0;  ///< Of a manifest that was read.
 };
@@ -46,9 +59,12 @@ Manifest read_manifest(const std::filesystem::path& folder);
 
 std::string to_text(const Manifest& manifest);
 
-inline std::string index_name_of(const std::string& section) {
-  return section + ".safetensors.index.json";
+inline std::string index_name_of(const std::string& stem) {
+  return stem + ".safetensors.index.json";
 }
+
+/// The folders that the manifest has files in, below its own.
+std::set<std::string> subfolders_of(const Manifest& manifest);
 
 /// Throws if the folder has an unlisted file that other tools would take for a section's.
 void check_unshadowed(const std::filesystem::path& folder, const Manifest& manifest);

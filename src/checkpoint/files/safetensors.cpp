@@ -35,6 +35,32 @@ constexpr std::array<Format, 16> kFormats = {{{"F64", DType::f64},
                                               {"F8_E5M2", DType::f8_e5m2},
                                               {"C64", DType::c64}}};
 
+/// Dtypes that meshard has no arithmetic for, with their bits. They are read as u8.
+constexpr std::array<std::pair<std::string_view, std::int64_t>, 6> kRawFormats = {
+    {{"F8_E8M0", 8},
+     {"F8_E4M3FNUZ", 8},
+     {"F8_E5M2FNUZ", 8},
+     {"F6_E2M3", 6},
+     {"F6_E3M2", 6},
+     {"F4", 4}}};
+
+/// The last dimension then counts bytes. If rows do not end with a byte, it is the only one.
+void read_as_bytes(const File& file, const std::string& name, std::int64_t bits,
+                   StoredTensor& tensor) {
+  const std::int64_t all_bits = element_count(tensor.shape) * bits;
+  if (all_bits % 8 != 0 || std::cmp_not_equal(all_bits / 8, tensor.bytes)) {
+    reject(file, "gives \"{}\" {} bytes, but [{}] of {} takes {} bits", name, tensor.bytes,
+           join(tensor.shape), tensor.dtype_name, all_bits);
+  }
+  tensor.dtype = DType::u8;
+  if (bits == 8) return;
+  if (tensor.shape.back() * bits % 8 == 0) {
+    tensor.shape.back() = tensor.shape.back() * bits / 8;
+  } else {
+    tensor.shape = {all_bits / 8};
+  }
+}
+
 /// `begin` still counts from the start of the data.
 StoredTensor parse_entry(const File& file, const std::string& name, const Json& entry) {
   const auto dtype = entry.find("dtype");
@@ -64,10 +90,13 @@ StoredTensor parse_entry(const File& file, const std::string& name, const Json& 
              join(tensor.shape), format.name, count * size_of(format.dtype));
     }
   }
+  for (const auto& [raw_name, bits] : kRawFormats) {
+    if (raw_name == tensor.dtype_name) read_as_bytes(file, name, bits, tensor);
+  }
   return tensor;
 }
 
-/// The tensors must fill the data exactly. This also catches a name that is given twice.
+/// The tensors must fill the data exactly.
 void check_tiling(const File& file, const StoredTensors& tensors, std::uint64_t data_begin) {
   std::vector<const StoredTensors::value_type*> order;
   for (const auto& entry : tensors) {

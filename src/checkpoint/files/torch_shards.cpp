@@ -1,8 +1,10 @@
 #include "checkpoint/files/torch_shards.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "checkpoint/files/file.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -46,11 +48,24 @@ void add_piece(StoredTensor& whole, StoredTensor piece, const std::string& name)
   whole.pieces.push_back(static_cast<const StoredArray&>(piece));
 }
 
+/// Enough of a piece to tell two saves apart. Every rank reads it, so it is not the whole.
+std::string start_of(const StoredArray& piece, const StoredTensor& whole) {
+  const std::size_t bytes = whole.dtype ? element_count(piece.shape) * size_of(*whole.dtype) : 0;
+  return File(piece.file).read_text(piece.begin, std::min(bytes, kPage));
+}
+
 void check_cover(StoredTensor& whole, const std::string& name, const std::string& origin) {
   // Replicas may each have saved the same box.
-  std::set<std::pair<std::vector<std::int64_t>, Shape>> seen;
+  std::map<std::pair<std::vector<std::int64_t>, Shape>, StoredArray> seen;
   std::erase_if(whole.pieces, [&](const StoredArray& piece) {
-    return !seen.emplace(piece.corner, piece.shape).second;
+    const auto [first, is_new] = seen.try_emplace({piece.corner, piece.shape}, piece);
+    if (!is_new && start_of(piece, whole) != start_of(first->second, whole)) {
+      fail(
+          ErrorCode::bad_file,
+          "{} and {} hold different values for one piece of \"{}\"; they come from different saves",
+          first->second.file, piece.file, name);
+    }
+    return !is_new;
   });
   std::uint64_t sum = 0;
   double missing = 1;

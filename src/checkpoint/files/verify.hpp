@@ -9,4 +9,12 @@ namespace meshard::detail {
 std::vector<std::string> find_damage(const std::filesystem::path& folder, const Manifest& manifest,
                                      ProgressLine& progress);
 
+/// Checks the header and size of every safetensors file in and below the catalog's folder, apart
+/// from those that have checksums. Returns what is wrong with each.
+std::vector<std::string> find_damage_without_checksums(const Catalog& catalog);
+
+/// For one of several processes that share the work: throws if one of its blocks of the tensors'
+/// files does not match its checksum.
+void check_share_of_blocks(const std::filesystem::path& folder, int process, int processes);
+
 }  // namespace meshard::detail

@@ -27,7 +27,8 @@ Messenger::Messenger(const Members& members, const std::vector<std::byte*>& part
       mpi_capacity_(round_down(std::min(kLongestMessage, chunk_bytes), kCacheLine)),
       spins_(spins),
       sends_(members.size()),
-      receives_(members.size()) {
+      receives_(members.size()),
+      flows_(members.size()) {
   const std::size_t self = members.neighbour_index;
   for (std::size_t peer = 0; peer < parts.size(); ++peer) {
     const std::size_t bytes = ShmPipe::end_bytes(chunk_bytes, parts.size());
@@ -92,7 +93,7 @@ bool Messenger::open(Leg& leg, const Queue& queue, int member, std::size_t messa
     return true;
   }
   if (idle_pipes_.empty()) idle_pipes_.push_back(&mpi_pipes_.emplace_back(comm_, mpi_capacity_));
-  idle_pipes_.back()->open(member, messages_expected);
+  idle_pipes_.back()->open(member, flows_[member], messages_expected);
   leg.pipe = idle_pipes_.back();
   idle_pipes_.pop_back();
   return true;
@@ -206,6 +207,7 @@ std::vector<int> Messenger::absent(const Call& call, const Transfer& transfer) c
 
 void Messenger::close() noexcept {
   for (MpiPipe& pipe : mpi_pipes_) pipe.close();
+  for (FlowControl& flow : flows_) flow.close();
 }
 
 }  // namespace meshard::detail

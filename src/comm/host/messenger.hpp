@@ -83,6 +83,7 @@ class Messenger {
   std::vector<MpiPipe*> idle_pipes_;
   std::vector<Queue> sends_;  ///< By member.
   std::vector<Queue> receives_;
+  std::vector<FlowControl> flows_;
 };
 
 }  // namespace meshard::detail

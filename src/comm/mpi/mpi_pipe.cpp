@@ -13,8 +13,9 @@ MpiPipe::MpiPipe(MPI_Comm comm, std::size_t capacity)
   requests_.fill(MPI_REQUEST_NULL);
 }
 
-void MpiPipe::open(int peer, std::size_t messages) {
+void MpiPipe::open(int peer, FlowControl& flow, std::size_t messages) {
   peer_ = peer;
+  flow_ = &flow;
   expected_ = messages;
   started_ = 0;
   taken_ = 0;
@@ -24,17 +25,18 @@ void MpiPipe::close() noexcept {
   for (MPI_Request& request : requests_) let_go(request, /*receives=*/expected_ > 0);
 }
 
-std::byte* MpiPipe::outbox(std::size_t /*bytes*/) {
-  return test(requests_[started_ % kCells]) ? &cells_[offset_of(started_) + sizeof(Note)] : nullptr;
+std::byte* MpiPipe::outbox(std::size_t bytes) {
+  return test(requests_[started_ % kCells]) && flow_->may_send(bytes)
+             ? &cells_[offset_of(started_) + sizeof(Note)]
+             : nullptr;
 }
 
 void MpiPipe::post(const Note& note) {
   std::byte* cell = &cells_[offset_of(started_)];
   std::memcpy(cell, &note, sizeof(Note));
-  const auto start =
-      (started_ + 1) % ceil_div(kMostUnasked, capacity_) == 0 ? MPI_Issend : MPI_Isend;
-  check_mpi(start(cell, static_cast<int>(sizeof(Note) + note.bytes), MPI_BYTE, peer_, pipe_tag,
-                  comm_, &requests_[started_++ % kCells]),
+  flow_->count_sent(comm_, peer_, note.bytes);
+  check_mpi(MPI_Isend(cell, static_cast<int>(sizeof(Note) + note.bytes), MPI_BYTE, peer_, pipe_tag,
+                      comm_, &requests_[started_++ % kCells]),
             "MPI_Isend");
 }
 
@@ -53,6 +55,12 @@ const Note* MpiPipe::peek() {
 }
 
 const std::byte* MpiPipe::inbox() const { return &cells_[offset_of(taken_) + sizeof(Note)]; }
+
+void MpiPipe::take() {
+  flow_->count_received(comm_, peer_,
+                        reinterpret_cast<const Note*>(&cells_[offset_of(taken_)])->bytes);
+  ++taken_;
+}
 
 std::size_t MpiPipe::offset_of(std::size_t message) const {
   return message % kCells * (sizeof(Note) + capacity_);

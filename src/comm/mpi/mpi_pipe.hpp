@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "comm/mpi/flow_control.hpp"
 #include "comm/wire.hpp"
 
 namespace meshard::detail {
@@ -16,7 +17,7 @@ class MpiPipe final : public Pipe {
   MpiPipe(MPI_Comm comm, std::size_t capacity);
 
   /// A send expects no messages.
-  void open(int peer, std::size_t messages);
+  void open(int peer, FlowControl& flow, std::size_t messages);
 
   /// Takes back what a call that was given up has left with MPI.
   void close() noexcept;
@@ -27,7 +28,7 @@ class MpiPipe final : public Pipe {
   [[nodiscard]] bool flushed(bool taken) override;
   [[nodiscard]] const Note* peek() override;
   [[nodiscard]] const std::byte* inbox() const override;
-  void take() override { ++taken_; }
+  void take() override;
 
  private:
   static constexpr std::size_t kCells = 4;
@@ -39,6 +40,7 @@ class MpiPipe final : public Pipe {
   std::vector<std::byte> cells_;
   std::array<MPI_Request, kCells> requests_{};
   int peer_ = 0;
+  FlowControl* flow_ = nullptr;  ///< The peer's.
   std::size_t expected_ = 0;
   std::size_t started_ = 0;
   std::size_t taken_ = 0;

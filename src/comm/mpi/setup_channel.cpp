@@ -28,7 +28,18 @@ std::string quote_line(const std::vector<std::string_view>& lines, std::size_t i
 
 }  // namespace
 
+// Every collective call of the channel begins with this one.
 std::vector<std::uint64_t> SetupChannel::gather(std::string_view what, std::uint64_t value) {
+  std::vector<std::uint64_t> values;
+  user_.run([&] { values = gather_alone(what, value); },
+            [&] {
+              fail(ErrorCode::misuse, "{} on {}: two threads used the group at once", what,
+                   scope().label);
+            });
+  return values;
+}
+
+std::vector<std::uint64_t> SetupChannel::gather_alone(std::string_view what, std::uint64_t value) {
   if (failure_) throw Error(*failure_);
   own_word_ = {.what = fingerprint(what), .value = value};
   words_.resize(scope().ranks.size());
@@ -53,6 +64,7 @@ void SetupChannel::report_other_call(std::string_view what) {
   const int other = first_member_where(calls, [&](const std::string& call) {
                       return call != calls[0];
                     }).value_or(0);
+  waiter_.engine().note_failure_thrown();
   throw Error(failure_.emplace(waiter_.watch().with_record(
       {ErrorCode::mismatch,
        fmt::format(

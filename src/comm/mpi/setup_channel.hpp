@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "comm/mpi/waiter.hpp"
+#include "comm/single_user.hpp"
 
 namespace meshard::detail {
 
@@ -69,6 +70,7 @@ class SetupChannel {
   };
 
   [[nodiscard]] const Scope& scope() const { return waiter_.scope(); }
+  std::vector<std::uint64_t> gather_alone(std::string_view what, std::uint64_t value);
   void wait(MPI_Request& request, std::string_view what, int peer = kNobody);
   std::vector<std::string> gather_texts(std::string_view what, std::string_view text,
                                         std::size_t width);
@@ -77,6 +79,7 @@ class SetupChannel {
   MPI_Comm comm_;
   Waiter waiter_;
   std::optional<Error> failure_;
+  SingleUser user_;
 
   // MPI's buffers are members, because a request that timed out cannot be taken back.
   Word own_word_;

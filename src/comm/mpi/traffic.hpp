@@ -8,9 +8,10 @@ namespace meshard::detail {
 /// the data that fills the link the other way. That took half of an all_gather's bandwidth.
 inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 
-/// MPI stores what arrives before it is asked for, without limit. So after this many bytes, a
-/// sender waits for its receiver.
+/// MPI stores what arrives before it is asked for, without limit. So after this many bytes or
+/// messages, a sender waits for its receiver.
 inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
+inline constexpr std::size_t kMostUnaskedMessages = 1024;
 
 /// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
 enum Tag : int {
@@ -19,6 +20,7 @@ enum Tag : int {
   inward_tag,
   outward_tag,
   pipe_tag,
+  window_tag,
   to_receiver_tag,
   to_sender_tag,
   signature_tag,

@@ -38,6 +38,7 @@ class Waiter {
       : engine_(&engine), watch_(&watch), scope_(&scope), limit_(limit) {}
 
   [[nodiscard]] Scope& scope() const { return *scope_; }
+  [[nodiscard]] Engine& engine() const { return *engine_; }
   [[nodiscard]] Watch& watch() const { return *watch_; }
 
   /// After a failure: it gives up sooner, and does not look for a cause.

@@ -56,7 +56,7 @@ RemoteWork::Status Fleet::poll_locked(const AwaitedWork& awaited, bool may_call_
     const Error cause = may_call_mpi ? mismatch_behind(current_error()) : current_error();
     // Before the abort, which makes pending work look finished.
     device_.set_failure(cause);
-    log_.write(LogLevel::warn, "aborting NCCL: {}", cause.what());
+    log_.write(LogLevel::info, "aborting NCCL: {}", cause.what());
     abort_all();
     return {};
   }

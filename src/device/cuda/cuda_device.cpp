@@ -160,7 +160,10 @@ OnGpu CudaDevice::use() const {
 
 void CudaDevice::check_usable() const {
   if (closed_) fail(ErrorCode::misuse, "the context has ended, or MPI was finalized");
-  if (const Error* cause = failure()) throw Error(*cause);
+  if (const Error* cause = failure()) {
+    engine_->note_failure_thrown();
+    throw Error(*cause);
+  }
 }
 
 const Error* CudaDevice::failure(bool may_call_mpi) const {

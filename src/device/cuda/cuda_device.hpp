@@ -63,6 +63,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   void close() noexcept;
 
   [[nodiscard]] int gpu() const { return gpu_; }
+  [[nodiscard]] Engine& engine() const { return *engine_; }
   [[nodiscard]] Seconds timeout() const { return timeout_; }
   [[nodiscard]] LaunchOrder& launch_order() const { return *order_; }
 

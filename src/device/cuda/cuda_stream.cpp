@@ -104,13 +104,11 @@ OwnedCudaStream::OwnedCudaStream(std::shared_ptr<CudaDevice> owner, const std::s
     : CudaStream(*owner, name, create_stream(*owner, priority)), kept_owner_(std::move(owner)) {}
 
 OwnedCudaStream::~OwnedCudaStream() {
-  try {
-    if (std::uncaught_exceptions() > exceptions_at_birth_) {
-      abandon();
-    } else {
-      synchronize();
-    }
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+  if (std::uncaught_exceptions() > exceptions_at_birth_) {
+    abandon();
+  } else {
+    // The device keeps the error.
+    owner().engine().swallow_failure_of([this] { synchronize(); });
   }
   static_cast<void>(cudaStreamDestroy(native()));
 }

@@ -54,6 +54,7 @@ void Engine::Visit::run_while_waiting() {
   } catch (...) {
     // The caller will assume that the work it waited for has ended, and may free its buffers.
     engine_.cancel_all(current_error());
+    engine_.note_failure_thrown();
     throw;
   }
 }

@@ -37,7 +37,7 @@ class Engine {
 
     /// Polls until `poll` returns Progress::done, and advances all streams in between.
     template <class Poll>
-    void wait(const Poll& poll) {
+    void wait(const Poll& poll) try {
       Progress progress = poll();
       if (progress == Progress::done) return;
       const Clock::time_point start = Clock::now();
@@ -50,6 +50,9 @@ class Engine {
         }
       }
       engine_.time_waited_ += Clock::now() - start;
+    } catch (...) {
+      engine_.note_failure_thrown();
+      throw;
     }
 
     /// Advances all streams without waiting, for an application that polls in a loop of its own.
@@ -70,6 +73,22 @@ class Engine {
 
   /// Drops pending work, ends the progress thread, and refuses new work from now on.
   void stop() noexcept;
+
+  /// Whether a call has thrown the application an error that leaves the ranks out of step. The
+  /// context's end treats any other failure as one that no one has received.
+  [[nodiscard]] bool failure_was_thrown() const { return failure_was_thrown_; }
+  void note_failure_thrown() { failure_was_thrown_ = true; }
+
+  /// For a destructor's wait, whose error does not reach the application.
+  template <class Wait>
+  void swallow_failure_of(const Wait& wait) noexcept {
+    const bool before = failure_was_thrown_;
+    try {
+      wait();
+    } catch (...) {
+      failure_was_thrown_ = before;
+    }
+  }
 
   // The rest needs a Visit.
 
@@ -96,6 +115,7 @@ class Engine {
   std::vector<TaskQueue*> queues_;
   Clock::duration time_waited_{};
   Clock::time_point next_check_;  ///< When `advance_once` may next call `while_waiting`.
+  std::atomic<bool> failure_was_thrown_ = false;
   bool held_ = false;
   bool stopped_ = false;
   std::thread thread_;

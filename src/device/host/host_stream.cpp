@@ -18,8 +18,13 @@ class WaitTask final : public Task {
 bool HostEvent::reached() {
   Engine::Visit visit(*engine_);
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
-  if (mark_.poll() != Progress::done) visit.advance_once();
-  return mark_.poll() == Progress::done;
+  try {
+    if (mark_.poll() != Progress::done) visit.advance_once();
+    return mark_.poll() == Progress::done;
+  } catch (...) {
+    engine_->note_failure_thrown();
+    throw;
+  }
 }
 
 void HostEvent::synchronize() {
@@ -37,9 +42,9 @@ HostStream::HostStream(std::shared_ptr<Engine> engine, std::string name, Kind ki
 
 HostStream::~HostStream() {
   if (!queue_) return;
-  try {
-    if (std::uncaught_exceptions() <= exceptions_at_birth_) synchronize();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the work's group keeps the error.
+  if (std::uncaught_exceptions() <= exceptions_at_birth_) {
+    // The work's group keeps the error.
+    engine_->swallow_failure_of([this] { synchronize(); });
   }
   abandon();
   const Engine::Visit visit(*engine_);
@@ -48,7 +53,10 @@ HostStream::~HostStream() {
 
 void HostStream::record(DeviceEvent& event) {
   const Engine::Visit visit(*engine_);
-  if (queue_) queue_->throw_if_failed();
+  if (queue_ && queue_->has_failed()) {
+    engine_->note_failure_thrown();
+    queue_->throw_if_failed();
+  }
   own(event).mark_ = end();
 }
 
@@ -74,6 +82,8 @@ void HostStream::reserve(std::size_t operations) {
 void HostStream::abandon() noexcept {
   const Engine::Visit visit(*engine_);
   if (!queue_ || queue_->idle()) return;
+  // The application knows of its own exception.
+  engine_->note_failure_thrown();
   queue_->cancel(Error(ErrorCode::cancelled, "the work on stream \"" + name() +
                                                  "\" was dropped because of an exception"));
 }

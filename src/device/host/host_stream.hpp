@@ -67,6 +67,7 @@ class HostStream final : public DeviceStream {
     try {
       queue_->push(task);
     } catch (...) {
+      engine_->note_failure_thrown();
       task.cancel(current_error());
       throw;
     }

@@ -47,6 +47,7 @@ class TaskQueue {
   /// Throws the queue's error if the mark will never be reached.
   [[nodiscard]] bool reached(std::uint64_t mark) const;
 
+  [[nodiscard]] bool has_failed() const { return error_.has_value(); }
   void throw_if_failed() const;
 
  private:

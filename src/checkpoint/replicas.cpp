@@ -1,0 +1,228 @@
+// Each tensor that several ranks overlap in has a judge: one rank, which learns all boxes of that
+// tensor, asks the holders for checksums of the regions that they share, and compares those.
+
+#include "checkpoint/replicas.hpp"
+
+#include <algorithm>
+
+#include "checkpoint/notes.hpp"
+#include "core/views.hpp"
+#include "layout/boxes.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kComparing = "comparing replicas";
+
+struct Holder {
+  int rank = 0;
+  std::int64_t own = 0;  ///< The index of its Inventory::Own.
+  std::int64_t mesh = 0;
+};
+
+struct Region {
+  std::size_t item = 0;
+  Box box;
+  std::vector<Holder> holders;
+};
+
+using OutgoingNotes = std::map<int, ByteWriter>;
+
+Notes swap_written(const Group& group, OutgoingNotes written) {
+  Notes notes;
+  for (auto& [rank, note] : written) notes[rank] = std::move(note.bytes);
+  return swap_notes(group, notes);
+}
+
+void drop_duplicates(const Group& group, Inventory& inventory) {
+  // Where no mesh says which rank is the first, it is the lowest that holds the whole tensor.
+  const auto is_whole = [&](const Inventory::Own& own) {
+    return own.entry.replica < 0 && own.extra == nullptr && !own.entry.is_duplicate &&
+           std::cmp_equal(count_in(own.entry.boxes), element_count(own.entry.shape));
+  };
+  std::vector<int> first(inventory.items.size(), group.size());
+  for (const Inventory::Own& own : inventory.own) {
+    if (is_whole(own)) first[own.item] = group.rank();
+  }
+  group.all_reduce(first, first, {.op = Op::min});
+  for (Inventory::Own& own : inventory.own) {
+    if (own.entry.is_duplicate || (is_whole(own) && first[own.item] != group.rank()))
+      own.entry.boxes.clear();
+  }
+}
+
+/// By item: whether the ranks hold more elements than it has. Those of add_value and extra state
+/// have been compared already.
+std::vector<bool> find_overlaps(const Group& group, const Inventory& inventory) {
+  std::vector<std::uint64_t> held(inventory.items.size());
+  for (const Inventory::Own& own : inventory.own) held[own.item] = count_in(own.entry.boxes);
+  group.all_reduce(held, held);
+  std::vector<bool> overlaps;
+  for (const Item& item : inventory.items) {
+    overlaps.push_back(item.print == 0 &&
+                       std::cmp_greater(held[overlaps.size()], element_count(item.shape)));
+  }
+  return overlaps;
+}
+
+/// Collective. Returns each different box of the items that this rank judges, with its holders.
+std::vector<Region> collect_boxes(const Group& group, const Inventory& inventory,
+                                  const std::vector<bool>& overlaps) {
+  OutgoingNotes notes;
+  for (std::int64_t index = 0; index < std::ssize(inventory.own); ++index) {
+    const Inventory::Own& own = inventory.own[index];
+    for (const Box& box : own.entry.boxes) {
+      if (!overlaps[own.item] || element_count(box.shape) == 0) continue;
+      notes[static_cast<int>(own.item % group.size())]
+          .put(own.item)
+          .numbers(box.offset)
+          .numbers(box.shape)
+          .number(index)
+          .number(own.entry.replica);
+    }
+  }
+  std::map<std::tuple<std::int64_t, Shape, Shape>, std::vector<Holder>> holders;
+  for (const auto& [rank, text] : swap_written(group, std::move(notes))) {
+    for (ByteReader note(text); !note.at_end();) {
+      std::vector<Holder>& of_box = holders[{note.number(), note.numbers(), note.numbers()}];
+      of_box.push_back({rank, note.number(), note.number()});
+    }
+  }
+  std::vector<Region> boxes;
+  boxes.reserve(holders.size());
+  for (auto& [key, of_box] : holders) {
+    const auto& [item, offset, shape] = key;
+    boxes.push_back({static_cast<std::size_t>(item), {offset, shape}, std::move(of_box)});
+  }
+  return boxes;
+}
+
+/// Adds where different boxes of one item meet, as those of two meshes do. The boxes are sorted.
+void add_intersections(std::span<const Region> boxes, const Item& item,
+                       std::vector<Region>& regions) {
+  std::int64_t held = 0;
+  for (const Region& region : boxes) held += element_count(region.box.shape);
+  if (held <= element_count(item.shape)) return;
+  for (auto first = boxes.begin(); first != boxes.end(); ++first) {
+    const std::int64_t end = first->box.offset[0] + first->box.shape[0];
+    for (auto second = first + 1; second != boxes.end() && second->box.offset[0] < end; ++second) {
+      Box shared = intersection(first->box, second->box);
+      if (element_count(shared.shape) == 0) continue;
+      regions.push_back({first->item, std::move(shared), {first->holders[0], second->holders[0]}});
+    }
+  }
+}
+
+std::vector<Region> shared_regions(const std::vector<Region>& boxes, const Inventory& inventory) {
+  std::vector<Region> regions;
+  std::ranges::copy_if(boxes, std::back_inserter(regions),
+                       [](const Region& region) { return region.holders.size() > 1; });
+  for (auto first = boxes.begin(); first != boxes.end();) {
+    const auto end = std::find_if(first, boxes.end(),
+                                  [&](const Region& each) { return each.item != first->item; });
+    add_intersections({first, end}, inventory.items[first->item], regions);
+    first = end;
+  }
+  return regions;
+}
+
+class RegionHasher {
+ public:
+  explicit RegionHasher(Runtime& runtime) : copier_(runtime) {}
+
+  /// The region lies inside one of the entry's boxes.
+  std::uint64_t checksum_of(const StateEntry& entry, const Box& region) {
+    std::vector<Holding> parts;
+    add_holdings(entry, 0, region.shape, region.offset, parts);
+    const Holding& holding =
+        *std::ranges::find(parts, region.shape, [](const Holding& part) { return part.box.shape; });
+    const DType dtype = entry.data.dtype();
+    if (holding.is_plain(dtype)) {
+      checksum_.add({static_cast<const std::byte*>(holding.memory.data()), holding.memory.bytes()});
+      return checksum_.take();
+    }
+    const std::size_t count = element_count(region.shape);
+    const View room(buffer_.data(), elements_in(buffer_.size(), dtype), dtype);
+    for (std::size_t done = 0; done < count; done += room.count()) {
+      const View values = clamp(room, 0, count - done);
+      copier_.read(holding, static_cast<std::int64_t>(done), values);
+      checksum_.add(std::span(buffer_).first(values.bytes()));
+    }
+    return checksum_.take();
+  }
+
+ private:
+  Copier copier_;
+  Checksum checksum_;
+  Bytes buffer_ = Bytes(std::size_t{2} << 20);
+};
+
+/// Collective. Returns the checksums by holder, in the order of the regions.
+Notes ask_for_checksums(const Group& group, const Inventory& inventory,
+                        const std::vector<Region>& regions) {
+  OutgoingNotes questions;
+  for (const Region& region : regions) {
+    for (const Holder& holder : region.holders) {
+      questions[holder.rank]
+          .number(holder.own)
+          .numbers(region.box.offset)
+          .numbers(region.box.shape);
+    }
+  }
+  const Notes asked = swap_written(group, std::move(questions));
+  OutgoingNotes answers;
+  Access::state(group).setup().all_or_none(kComparing, [&] {
+    RegionHasher hasher(Access::state(group).runtime());
+    for (const auto& [judge, text] : asked) {
+      for (ByteReader note(text); !note.at_end();) {
+        const StateEntry& entry = inventory.own[note.number()].entry;
+        answers[judge].put(hasher.checksum_of(entry, {note.numbers(), note.numbers()}));
+      }
+    }
+  });
+  return swap_written(group, std::move(answers));
+}
+
+[[noreturn]] void refuse_replicas(const Group& group, const Item& item, const Holder& first,
+                                  const Holder& second, Replicas replicas) {
+  const char* advice =
+      "replicas must be equal, so look for a difference in their seeds, their options or "
+      "partial_grad; to save the first replica alone, use Replicas::take_first";
+  if (first.mesh != second.mesh && std::min(first.mesh, second.mesh) >= 0) {
+    advice =
+        "they are in two meshes, so give each stage names of its own, or sum a shared weight's "
+        "gradient with Fsdp::sum_shared_grad";
+  } else if (replicas == Replicas::take_first) {
+    advice = "set StateEntry::is_duplicate on the ranks of all replicas but the first";
+  }
+  fail(ErrorCode::mismatch,
+       R"(ranks {} and {} hold different values of "{}" in the section "{}"; {})",
+       group.ranks()[first.rank], group.ranks()[second.rank], item.name, item.section, advice);
+}
+
+}  // namespace
+
+void settle_replicas(const Group& group, Inventory& inventory, Replicas replicas) {
+  const Traced range(Access::state(group).runtime().trace(), kComparing);
+  if (replicas > Replicas::take_first) refuse("the choice of replicas is unknown");
+  if (replicas == Replicas::take_first) drop_duplicates(group, inventory);
+  const std::vector<bool> overlaps = find_overlaps(group, inventory);
+  if (std::ranges::count(overlaps, true) == 0) return;
+
+  const std::vector regions = shared_regions(collect_boxes(group, inventory, overlaps), inventory);
+  const Notes answers = ask_for_checksums(group, inventory, regions);
+  Access::state(group).setup().all_or_none(kComparing, [&] {
+    std::map<int, ByteReader> checksums;
+    for (const auto& [rank, text] : answers) checksums.try_emplace(rank, text);
+    for (const Region& region : regions) {
+      const Holder& first = region.holders[0];
+      const std::int64_t expected = checksums.at(first.rank).number();
+      for (const Holder& other : std::span(region.holders).subspan(1)) {
+        if (checksums.at(other.rank).number() != expected)
+          refuse_replicas(group, inventory.items[region.item], first, other, replicas);
+      }
+    }
+  });
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace meshard::detail {
+
+/// For an error that no call could throw. The program goes on, but if it ends with status 0, the
+/// process ends with 1, after all of its exit handlers have run.
+void fail_process_at_exit() noexcept;
+
+/// Takes that back, and says whether it had been asked for. For tests that provoke such an error.
+bool take_exit_failure() noexcept;
+
+}  // namespace meshard::detail
