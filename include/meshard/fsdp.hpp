@@ -75,7 +75,7 @@ class MESHARD_API Fsdp final : public Stateful {
   GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {},
                           Caller caller = Caller::current());
 
-  /// Also drops gradients that are unreduced, or incomplete.
+  /// Also drops gradients that are unreduced, or incomplete. A load does this too.
   void zero_grad();
 
   /// Forgets all gathered copies, so that the shards can be written, and the next passes see that.

@@ -62,7 +62,7 @@ struct AllocateOptions {
 /// streams, with the same counts, dtypes, device and options, apart from the stream.
 /// Input and output may have different float dtypes: the cast happens on the way.
 /// They must not overlap, except in the in-place form of each call, which needs one dtype.
-/// Roots and peers are ranks of the group. One thread at a time may use a group.
+/// Roots and peers are ranks of the group. Two threads in one group at once fail it, with `misuse`.
 ///
 /// The views say which device a call runs on. On GPUs, ranks also keep one order among the calls of
 /// all their groups, and a call without a stream runs on CUDA's legacy default stream.

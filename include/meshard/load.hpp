@@ -41,6 +41,7 @@ struct LoadReport {
 ///
 /// Collective over the state's group, and blocking. All ranks throw the same error, which says
 /// whether the state was touched. Names, shapes, dtypes and file sizes are checked before it is.
+/// A finite value that is too large for its target's dtype is an error.
 MESHARD_API LoadReport load(const StateDict& state, const std::filesystem::path& path,
                             const LoadOptions& options = {});
 

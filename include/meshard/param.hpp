@@ -40,7 +40,8 @@ class MESHARD_API Param {
   // The rest need build().
 
   /// The piece, in the `stored` dtype, at one address for life. Passes see what is written to it
-  /// between steps; to write at another time, call Fsdp::invalidate first.
+  /// between steps, and so does a unit that runs forward again. In the middle of a run of passes,
+  /// the next units may be prefetched already: to write then, call Fsdp::invalidate first.
   [[nodiscard]] View shard() const;
 
   /// The piece's gradient, in the `reduce` dtype, at one address for life. It may be empty for a

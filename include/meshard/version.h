@@ -3,7 +3,7 @@
 #define MESHARD_VERSION_H
 
 #define MESHARD_VERSION_MAJOR 1
-#define MESHARD_VERSION_MINOR 0
+#define MESHARD_VERSION_MINOR 1
 #define MESHARD_VERSION_PATCH 0
 
 /* Marks what the shared library exports. */
@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-/* Of the library that is running, as "1.0.0". */
+/* Of the library that is running, as "1.1.0". */
 MESHARD_API const char* meshard_version(void);
 
 #ifdef __cplusplus

@@ -23,7 +23,7 @@ TEST_F(States, ExtraStateComesBackAtItsSavedSize) {
   load(state, path);
   EXPECT_EQ(scales, bytes_of(std::string(2322, 'x')));
   EXPECT_TRUE(nothing.empty());
-  EXPECT_EQ(folder.list("c"), (Names{"extra_state.safetensors", "meshard.json"}));
+  EXPECT_EQ(folder.list("c"), (Names{"extra_state", "meshard.json"}));
 
   Versioned other(context);
   const LoadReport report = load(other.state, path, {.strict = false});
@@ -106,7 +106,7 @@ TEST_F(States, TwoMeshesMayShareANameOnlyForEqualValues) {
   table.fill_normal(1);
   save(state, path);
   table.fill_normal(stage);
-  EXPECT_TRUE(fails(ErrorCode::mismatch, {"different values under the name \"table\""},
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"different values of \"table\"", "two meshes"},
                     [&] { save(state, path); }));
 }
 
@@ -116,7 +116,7 @@ TEST_F(States, WhatCannotBeSavedIsRefusedBeforeAnythingIsWritten) {
     return [&, options] { save(model.state, path, options); };
   };
   EXPECT_TRUE(refused({"no sections"}, [&] { save(state, path); }));
-  EXPECT_TRUE(refused({"power of two"}, with({.block_bytes = 100})));
+  EXPECT_TRUE(refused({"a multiple of 64"}, with({.block_bytes = 100})));
   EXPECT_TRUE(refused({"\"../x\" cannot name a file"}, with({.files = {{"../x", ""}}})));
   EXPECT_TRUE(refused({"meshard.json of its own"}, with({.files = {{"meshard.json", ""}}})));
   EXPECT_TRUE(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdio>
 #include <meshard/meshard.hpp>
 
@@ -27,7 +28,7 @@ extern ms::Fsdp model, encoder, decoder, stage;
 extern ms::Param bias;
 extern ms::AdamW adamw;
 extern ms::StateDict state;
-extern std::vector<float> x, cells, right_edge, left_ghosts;
+extern std::vector<float> x, cells, left_edge, right_edge, left_ghosts, right_ghosts;
 extern std::int64_t nx, ny, step;
 extern std::size_t count;
 extern int r, n;

@@ -224,8 +224,7 @@ TEST_P(Scheduler, AnyUnitThatRunsForwardAgainSeesAWrite) {
   for (const bool reshards : {true, false}) {
     Chain chain(context, {.reshard_after_forward = reshards}, 3);
     double value = 9;
-    for (const std::vector<int>& order :
-         {std::vector{0, 1, 2}, {1}, {1, 2}, {2}, {2, 1, 0}, {0, 1, 2}}) {
+    for (const std::vector<int>& order : {std::vector{0, 1, 2}, {2}, {1, 2}, {0, 1, 2}, {1, 0}}) {
       for (const int index : order)
         set_value(chain.params[index], ramp(chain.params[index], value));
       for (const int index : order) {

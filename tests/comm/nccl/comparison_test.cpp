@@ -153,6 +153,14 @@ TEST_P(Compared, TheReceiverOfAMessageComparesIt) {
                       [&] { world.recv(values.slice(0, 4), 0); }));
   }
   MPI_Barrier(MPI_COMM_WORLD);
+  // The sender hears only that its peer has failed, at the latest when its context ends.
+  if (rank != 0) return;
+  try {
+    context.close();
+    ADD_FAILURE() << "the sender got no error";
+  } catch (const Error& error) {
+    EXPECT_TRUE(mentions(error.what(), {"rank 1"}));
+  }
 }
 
 TEST_P(Compared, EachPairsCountsMustFit) {
