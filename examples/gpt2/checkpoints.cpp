@@ -61,10 +61,9 @@ void check_can_save(const fs::path& folder, const Options& options) {
   if (fs::exists(folder / "config.json")) {
     bad_input("--save {} holds a model; give a folder for step-N folders", folder.string());
   }
-  // Running a command again replaces its own steps. Anything more would harm another run.
+  // A forgotten --resume would replace the steps of the run that it was to continue.
   const long last = last_step_in(folder);
-  if (last >= 0 && !lies_in(options.resume, folder) &&
-      (last > options.steps || options.keep || lies_in(options.weights, folder))) {
+  if (last >= 0 && !lies_in(options.resume, folder)) {
     bad_input("--save {} holds step-{} of an earlier run; go on with --resume, or save elsewhere",
               folder.string(), last);
   }

@@ -23,6 +23,4 @@ void fail_process_at_exit() noexcept {
   if (failing_process.exchange(getpid()) != getpid()) on_exit(replace_success, nullptr);
 }
 
-bool take_exit_failure() noexcept { return failing_process.exchange(0) != 0; }
-
 }  // namespace meshard::detail

@@ -6,7 +6,4 @@ namespace meshard::detail {
 /// process ends with 1, after all of its exit handlers have run.
 void fail_process_at_exit() noexcept;
 
-/// Takes that back, and says whether it had been asked for. For tests that provoke such an error.
-bool take_exit_failure() noexcept;
-
 }  // namespace meshard::detail

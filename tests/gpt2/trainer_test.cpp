@@ -165,15 +165,16 @@ TEST_F(Trainer, ResumesOnOtherMeshes) {
   EXPECT_TRUE(stops({"--resume", series + "-typo"}, {"run-typo is no checkpoint"}));
   EXPECT_TRUE(stops({"--save", folder.path()}, {"holds a model"}));
   EXPECT_TRUE(stops({"--save", folder.path() / "config.json/x"}, {"--save", "Not a directory"}));
-  EXPECT_TRUE(stops({"--save", series, "--steps", "4"}, {"step-6 of an earlier run"}));
+  EXPECT_TRUE(stops({"--save", series}, {"step-6 of an earlier run"}));
   EXPECT_TRUE(
       stops({"--save", series, "--weights", series + "/step-6"}, {"step-6 of an earlier run"}));
   const std::filesystem::path cut =
       folder.put("cut/step-3/meshard.json", "{").parent_path().parent_path();
   EXPECT_TRUE(stops({"--save", cut, "--resume", cut}, {"has 1 step, but none is sound"}));
+  const std::filesystem::path fast = folder.path() / "fast";
   EXPECT_TRUE(
-      ends_in_one_error(run({"--save", cut, "--save-every", "1", "--lr", "1e30"}), {"diverged"}));
-  EXPECT_TRUE(exists(cut / "step-1"));
+      ends_in_one_error(run({"--save", fast, "--save-every", "1", "--lr", "1e30"}), {"diverged"}));
+  EXPECT_TRUE(exists(fast / "step-1"));
   EXPECT_TRUE(stops({"--save-every", "2"}, {"requires --save"}));
   const std::string fewer = folder.put("fewer.bin", read_file(kTinyGpt2 / "tokens.bin").substr(2));
   EXPECT_TRUE(stops({"--resume", series, "--tokens", fewer},

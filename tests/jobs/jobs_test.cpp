@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <algorithm>
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -34,6 +35,15 @@ TEST(Guest, SurvivesMpiFinalize) {
 
 TEST(Guest, SaysWhenMpiIsNotRunning) {
   EXPECT_TRUE(mentions(execute({SCENARIOS, "before_mpi"}).out, {"call MPI_Init first"}));
+}
+
+TEST(Guest, SaysOnceThatItsThreadLevelKeepsCallsBetweenNodesFromOverlapping) {
+  const std::string name = "enqueue_after_plain_init";
+  expect_output(scenario(name), "");
+  expect_output(scenario(name, {"MESHARD_PRETEND_NODES=0,1", "MESHARD_PROGRESS=caller"}), "");
+  const std::string log = scenario(name, {"MESHARD_PRETEND_NODES=0,1"}).err;
+  EXPECT_TRUE(mentions(log, {"rank 0: ", "do not overlap", "MPI_THREAD_MULTIPLE"}));
+  EXPECT_EQ(std::ranges::count(log, '\n'), 1);
 }
 
 TEST(OneError, ForABadSetting) {

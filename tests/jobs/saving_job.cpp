@@ -34,6 +34,20 @@ void throw_on_last_rank(const ms::Context& context) {
   if (context.rank() == context.size() - 1) throw std::runtime_error("the user's own error");
 }
 
+/// Rank 0 goes first, so that it can hear of the mismatch only if it waits.
+void disagree(const ms::Context& context, bool wait) {
+  const ms::Buffer values = context.allocate(1 + context.rank(), ms::DType::f32);
+  const ms::Stream side = context.make_stream("side");
+  const auto reduce = [&] { context.world().all_reduce(values, values, {.stream = side}); };
+  if (context.rank() == 0) reduce();
+  MPI_Barrier(MPI_COMM_WORLD);
+  try {
+    if (context.rank() != 0) reduce();
+    if (wait) side.synchronize();
+  } catch (const ms::Error&) {  // NOLINT(bugprone-empty-catch): the program has received it.
+  }
+}
+
 void run_with_a_plain_context(const std::string& name, const std::string& path,
                               const ms::ContextOptions& options) {
   const ms::Context context(options);
@@ -41,13 +55,7 @@ void run_with_a_plain_context(const std::string& name, const std::string& path,
     if (context.rank() == context.size() - 1) limit_file_size();
     start_a_save(context, path);
   } else if (name == "ignore_a_mismatch" || name == "catch_a_mismatch") {
-    const ms::Buffer values = context.allocate(1 + context.rank(), ms::DType::f32);
-    const ms::Stream side = context.make_stream("side");
-    context.world().all_reduce(values, values, {.stream = side});
-    try {
-      if (name == "catch_a_mismatch") side.synchronize();
-    } catch (const ms::Error&) {  // NOLINT(bugprone-empty-catch): the program has received it.
-    }
+    disagree(context, /*wait=*/name == "catch_a_mismatch");
   } else {
     start_a_save(context, path);
     if (name == "exit") std::exit(3);

@@ -320,6 +320,12 @@ void outlive_mpi(int argc, char** argv) {
   }
 }
 
+void enqueue_after_plain_init(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  for (int turn = 0; turn < 2; ++turn) reduce_on_a_stream(ms::Context(MPI_COMM_WORLD), 8);
+  MPI_Finalize();
+}
+
 void own_mpi(int argc, char** argv) {
   int ended = 0;
   try {
@@ -362,6 +368,8 @@ int main(int argc, char** argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "outlive_mpi") {
     outlive_mpi(argc, argv);
+  } else if (name == "enqueue_after_plain_init") {
+    enqueue_after_plain_init(argc, argv);
   } else if (name == "own_mpi") {
     own_mpi(argc, argv);
   } else if (name == "survive_a_timeout") {

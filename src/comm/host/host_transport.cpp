@@ -111,6 +111,7 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
       engine_(runtime.engine()),
       watch_(runtime.watch()),
       windows_(runtime.windows()),
+      log_(runtime.log()),
       timeout_(runtime.settings().timeout),
       // Where ranks share cores, a single pause can be long.
       untimed_polls_(runtime.topology().has_a_core_each() ? 32 : 0),
@@ -125,6 +126,9 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
                  loans_, setup.comm(), runtime.settings().chunk_bytes, spins_of(runtime)),
       mpi_from_any_thread_(runtime.mpi_from_any_thread()),
       needs_mpi_(members.nodes.size() > 1 || (parts_.empty() && members.size() > 1)),
+      must_warn_of_no_overlap_(members.nodes.size() > 1 && !mpi_from_any_thread_ &&
+                               runtime.topology().rank == 0 &&
+                               runtime.settings().progress != ProgressMode::caller),
       patience_(timeout_, untimed_polls_) {
   if (members.nodes.size() == 1) return;
   const std::vector<std::uint64_t> capacities =
@@ -134,8 +138,16 @@ HostTransport::HostTransport(Runtime& runtime, const Members& members, SetupChan
                   std::ranges::min(capacities), runtime.scratch());
 }
 
+void HostTransport::warn_of_no_overlap() {
+  must_warn_of_no_overlap_ = false;
+  log_.write(LogLevel::warn,
+             "enqueued calls between nodes do not overlap compute, because MPI was started without "
+             "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or set MESHARD_PROGRESS=caller");
+}
+
 void HostTransport::launch(const Call& call, DeviceStream& stream) {
   HostStream& host = HostStream::of(stream);
+  if (must_warn_of_no_overlap_ && !host.is_caller()) warn_of_no_overlap();
   if (is_pairwise(call.collective)) {
     host.is_caller() ? host.run(PairwiseTask<const Call&>(*this, call))
                      : host.submit(PairwiseTask<Call>(*this, call));

@@ -7,6 +7,7 @@
 #include "comm/shm/pool.hpp"
 #include "comm/transport.hpp"
 #include "comm/watch/watch.hpp"
+#include "core/log.hpp"
 
 namespace meshard::detail {
 
@@ -57,6 +58,7 @@ class HostTransport final : public Transport {
     int polls_ = 0;
   };
 
+  void warn_of_no_overlap();
   Progress poll(const Call& call, Poller poller);
   Progress poll(const Call& call, Messenger::Transfer& transfer, Patience& patience, Poller poller);
   Routine start(const Call& call);
@@ -72,6 +74,7 @@ class HostTransport final : public Transport {
   Engine& engine_;
   Watch& watch_;
   const Windows& windows_;
+  const Log& log_;
   Seconds timeout_;
   int untimed_polls_;
   Neighbourhood neighbourhood_;
@@ -84,6 +87,7 @@ class HostTransport final : public Transport {
   Messenger messenger_;
   bool mpi_from_any_thread_;
   bool needs_mpi_;
+  bool must_warn_of_no_overlap_;
   Patience patience_;
   Runner runner_;
   std::uint64_t calls_done_ = 0;

@@ -56,6 +56,16 @@ class Compared : public testing::TestWithParam<sim::Mismatch> {
       EXPECT_TRUE(result);
     }
     some_rank.has_heard = static_cast<bool>(result);
+    if (!thrown) receive_the_error_at_the_end();
+  }
+
+  /// An error that only the destructor saw would fail the process.
+  void receive_the_error_at_the_end() {
+    try {
+      context.close();
+    } catch (const Error& error) {
+      EXPECT_TRUE(mentions(error.what(), {"rank"}));
+    }
   }
 
   /// It ends after the context, whose end releases the ranks that still wait for this one.
