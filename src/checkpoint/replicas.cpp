@@ -4,6 +4,7 @@
 #include "checkpoint/replicas.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "checkpoint/notes.hpp"
 #include "core/views.hpp"
@@ -157,30 +158,30 @@ class RegionHasher {
   Bytes buffer_ = Bytes(std::size_t{2} << 20);
 };
 
-/// Collective. Returns the checksums by holder, in the order of the regions.
-Notes ask_for_checksums(const Group& group, const Inventory& inventory,
-                        const std::vector<Region>& regions) {
-  OutgoingNotes questions;
+/// A region of an entry of this rank, whose checksum a judge wants.
+struct Question {
+  int judge = 0;
+  const StateEntry* entry = nullptr;
+  Box region;
+};
+
+/// Collective. Returns the questions to this rank, each judge's in the order of its regions.
+std::vector<Question> swap_questions(const Group& group, const Inventory& inventory,
+                                     const std::vector<Region>& regions) {
+  OutgoingNotes notes;
   for (const Region& region : regions) {
     for (const Holder& holder : region.holders) {
-      questions[holder.rank]
-          .number(holder.own)
-          .numbers(region.box.offset)
-          .numbers(region.box.shape);
+      notes[holder.rank].number(holder.own).numbers(region.box.offset).numbers(region.box.shape);
     }
   }
-  const Notes asked = swap_written(group, std::move(questions));
-  OutgoingNotes answers;
-  Access::state(group).setup().all_or_none(kComparing, [&] {
-    RegionHasher hasher(Access::state(group).runtime());
-    for (const auto& [judge, text] : asked) {
-      for (ByteReader note(text); !note.at_end();) {
-        const StateEntry& entry = inventory.own[note.number()].entry;
-        answers[judge].put(hasher.checksum_of(entry, {note.numbers(), note.numbers()}));
-      }
+  std::vector<Question> questions;
+  for (const auto& [judge, text] : swap_written(group, std::move(notes))) {
+    for (ByteReader note(text); !note.at_end();) {
+      questions.push_back(
+          {judge, &inventory.own[note.number()].entry, {note.numbers(), note.numbers()}});
     }
-  });
-  return swap_written(group, std::move(answers));
+  }
+  return questions;
 }
 
 [[noreturn]] void refuse_replicas(const Group& group, const Item& item, const Holder& first,
@@ -202,18 +203,22 @@ Notes ask_for_checksums(const Group& group, const Inventory& inventory,
 
 }  // namespace
 
-void settle_replicas(const Group& group, Inventory& inventory, Replicas replicas) {
-  const Traced range(Access::state(group).runtime().trace(), kComparing);
+void choose_replicas(const Group& group, Inventory& inventory, Replicas replicas) {
   if (replicas > Replicas::take_first) refuse("the choice of replicas is unknown");
   if (replicas == Replicas::take_first) drop_duplicates(group, inventory);
-  const std::vector<bool> overlaps = find_overlaps(group, inventory);
-  if (std::ranges::count(overlaps, true) == 0) return;
+}
 
-  const std::vector regions = shared_regions(collect_boxes(group, inventory, overlaps), inventory);
-  const Notes answers = ask_for_checksums(group, inventory, regions);
-  Access::state(group).setup().all_or_none(kComparing, [&] {
+struct ReplicaCheck::State {
+  void answer_next() {
+    if (!hasher) hasher.emplace(Access::state(group).runtime());
+    const Question& question = questions[answered++];
+    answers[question.judge].put(hasher->checksum_of(*question.entry, question.region));
+    elements_due -= static_cast<double>(element_count(question.region.shape));
+  }
+
+  void judge(const Notes& notes) const {
     std::map<int, ByteReader> checksums;
-    for (const auto& [rank, text] : answers) checksums.try_emplace(rank, text);
+    for (const auto& [rank, text] : notes) checksums.try_emplace(rank, text);
     for (const Region& region : regions) {
       const Holder& first = region.holders[0];
       const std::int64_t expected = checksums.at(first.rank).number();
@@ -222,7 +227,49 @@ void settle_replicas(const Group& group, Inventory& inventory, Replicas replicas
           refuse_replicas(group, inventory.items[region.item], first, other, replicas);
       }
     }
+  }
+
+  const Group& group;
+  const Inventory& inventory;
+  Replicas replicas;
+  std::vector<Region> regions{};  ///< Those that this rank judges.
+  std::vector<Question> questions{};
+  std::size_t answered = 0;
+  std::int64_t elements = 0;  ///< Of all questions.
+  double elements_due = 0;    ///< What advance() has asked for, less what has been hashed.
+  std::optional<RegionHasher> hasher{};
+  OutgoingNotes answers{};
+};
+
+ReplicaCheck::ReplicaCheck(const Group& group, const Inventory& inventory, Replicas replicas) {
+  const std::vector<bool> overlaps = find_overlaps(group, inventory);
+  if (std::ranges::count(overlaps, true) == 0) return;
+  state_ = std::make_unique<State>(State{group, inventory, replicas});
+  state_->regions = shared_regions(collect_boxes(group, inventory, overlaps), inventory);
+  state_->questions = swap_questions(group, inventory, state_->regions);
+  for (const Question& each : state_->questions)
+    state_->elements += element_count(each.region.shape);
+}
+
+ReplicaCheck::~ReplicaCheck() = default;
+
+void ReplicaCheck::advance(double fraction) {
+  if (!state_) return;
+  State& state = *state_;
+  state.elements_due += fraction * static_cast<double>(state.elements);
+  while (state.elements_due > 0 && state.answered < state.questions.size()) state.answer_next();
+}
+
+void ReplicaCheck::finish() {
+  if (!state_) return;
+  State& state = *state_;
+  GroupState& ranks = Access::state(state.group);
+  const Traced range(ranks.runtime().trace(), kComparing);
+  ranks.setup().all_or_none(kComparing, [&] {
+    while (state.answered < state.questions.size()) state.answer_next();
   });
+  const Notes answers = swap_written(state.group, std::move(state.answers));
+  ranks.setup().all_or_none(kComparing, [&] { state.judge(answers); });
 }
 
 }  // namespace meshard::detail

@@ -1,5 +1,7 @@
 #include "checkpoint/save.hpp"
 
+#include <algorithm>
+
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
 #include "checkpoint/inventory.hpp"
@@ -48,9 +50,11 @@ std::vector<Holding> holdings_to_save(const Inventory& inventory, FilePlan& plan
   return holdings;
 }
 
-using Writing = std::function<void(const Shares&, const std::shared_ptr<Draft>&, ProgressLine&)>;
+/// It must finish the check before it lets the draft be committed.
+using Writing =
+    std::function<void(ReplicaCheck&, const Shares&, const std::shared_ptr<Draft>&, ProgressLine&)>;
 
-/// All that the two kinds of save share. Nothing is on disk before the state has passed its checks.
+/// All that the two kinds of save share.
 void save_by(Contents& contents, const fs::path& path, const SaveOptions& options,
              const Chores& chores, const Writing& write) {
   GroupState& ranks = contents.ranks();
@@ -67,7 +71,8 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     contents.throw_deferred_error();
     const std::vector sections = all_sections(contents);
     Inventory inventory(contents, Inventory::Purpose::save);
-    settle_replicas(contents.group, inventory, options.replicas);
+    choose_replicas(contents.group, inventory, options.replicas);
+    ReplicaCheck replicas(contents.group, inventory, options.replicas);
     draft = std::make_shared<Draft>(Draft{FilePlan(
         inventory.items, choose_block_bytes(contents, path, options), options.file_bytes)});
     for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
@@ -92,7 +97,7 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     draft->staging =
         ranks.setup().broadcast("making a checkpoint's folder", draft->staging.string(), 0);
     ProgressLine progress(leads && options.show_progress ? terminal() : nullptr, "saving");
-    write(shares, draft, progress);
+    write(replicas, shares, draft, progress);
   } catch (...) {
     const Error cause = current_error();
     if (draft) draft->discard();
@@ -132,14 +137,18 @@ std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, Progr
 
 void save_now(Contents& contents, const fs::path& path, const SaveOptions& options,
               const Chores& chores) {
-  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
-                         ProgressLine& progress) {
+  const auto write = [&](ReplicaCheck& replicas, const Shares& shares,
+                         const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
     std::vector<std::uint64_t> results(draft->plan.result_count());
     BlockWriter writer(draft->staging);
+    const auto own_blocks = std::ranges::count_if(
+        shares.rounds, [](const Shares::Round& round) { return round.block.has_value(); });
     const auto step = [&](const Block& block, Segments segments) {
       draft->write(writer, block, segments, results);
+      replicas.advance(1.0 / static_cast<double>(own_blocks));
     };
     move_blocks(shares, step, progress);
+    replicas.finish();
     contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
     commit_together(contents.group, *draft, std::move(results));
   };
@@ -149,8 +158,9 @@ void save_now(Contents& contents, const fs::path& path, const SaveOptions& optio
 PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptions& options,
                        const Chores& chores) {
   std::shared_ptr<BackgroundSave> pending;
-  const auto write = [&](const Shares& shares, const std::shared_ptr<Draft>& draft,
-                         ProgressLine& progress) {
+  const auto write = [&](ReplicaCheck& replicas, const Shares& shares,
+                         const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
+    replicas.finish();
     std::vector blocks = take_snapshot(contents, shares, progress);
     const Runtime& runtime = contents.ranks().runtime();
     try {

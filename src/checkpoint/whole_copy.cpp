@@ -118,7 +118,8 @@ StateCopy get_whole(const StateDict& state, int root, Replicas replicas) {
   contents.throw_deferred_error();
   const std::vector sections = detail::all_sections(contents);
   detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
-  detail::settle_replicas(contents.group, inventory, replicas);
+  detail::choose_replicas(contents.group, inventory, replicas);
+  detail::ReplicaCheck(contents.group, inventory, replicas).finish();
   detail::BlockMap blocks(detail::kCopyBlock);
   std::vector<detail::PlacedArray> arrays;
   StateCopy whole;

@@ -45,12 +45,14 @@ Block BlockMap::block_at(std::size_t file, std::uint64_t offset) const {
           .bytes = std::min(block_bytes_, sizes_[file] - begin)};
 }
 
-std::uint64_t BlockWriter::write(const std::string& name, const Block& block, Segments segments) {
+std::uint64_t BlockWriter::write(const std::string& name, const Block& block, Segments segments,
+                                 const Inspector& inspect) {
   if (name != name_) finish();
   name_ = name;
   OpenFile& file = file_ ? *file_ : file_.emplace(folder_ / name, OpenFile::Mode::write);
   in_strides(block, segments, [&](std::uint64_t offset, std::span<std::byte> bytes) {
     checksum_.add(bytes);
+    inspect(offset, bytes);
     file.write(offset, bytes);
   });
   file.start_writeback(block.begin, block.bytes);

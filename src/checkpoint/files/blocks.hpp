@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -47,10 +48,14 @@ class BlockMap {
 /// Writes into files that are there. Blocks of one file should come together.
 class BlockWriter {
  public:
+  /// Sees each piece of a block, with its offset in the file, while that piece is in the cache.
+  using Inspector = std::function<void(std::uint64_t, std::span<const std::byte>)>;
+
   explicit BlockWriter(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   /// Returns the block's checksum.
-  std::uint64_t write(const std::string& name, const Block& block, Segments segments);
+  std::uint64_t write(const std::string& name, const Block& block, Segments segments,
+                      const Inspector& inspect);
 
   /// Syncs the last file.
   void finish();

@@ -27,8 +27,10 @@ void Draft::open(const std::filesystem::path& path, const Log& log) {
 
 void Draft::write(BlockWriter& writer, const Block& block, Segments segments,
                   std::span<std::uint64_t> results) const {
-  results[block.number] = writer.write(plan.blocks.names()[block.file], block, segments);
-  plan.flag_not_finite(block, segments, results);
+  const auto inspect = [&](std::uint64_t offset, std::span<const std::byte> bytes) {
+    plan.flag_not_finite(block.file, offset, bytes, results);
+  };
+  results[block.number] = writer.write(plan.blocks.names()[block.file], block, segments, inspect);
 }
 
 void Draft::commit(std::span<const std::uint64_t> results) {

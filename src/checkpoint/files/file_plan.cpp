@@ -147,22 +147,19 @@ void FilePlan::add_small_file(const std::string& name, std::string bytes) {
   list_small_file(*this, name, std::move(bytes));
 }
 
-void FilePlan::flag_not_finite(const Block& block, Segments segments,
+void FilePlan::flag_not_finite(std::size_t file, std::uint64_t begin,
+                               std::span<const std::byte> bytes,
                                std::span<std::uint64_t> results) const {
-  std::uint64_t begin = block.begin;
-  for (const std::span<std::byte> segment : segments) {
-    const std::uint64_t end = begin + segment.size();
-    auto tensor = std::ranges::upper_bound(
-        floats, std::pair(block.file, begin), {},
-        [](const FloatTensor& each) { return std::pair(each.file, each.end); });
-    for (; tensor != floats.end() && tensor->file == block.file && tensor->begin < end; ++tensor) {
-      const std::uint64_t first = std::max(begin, tensor->begin);
-      if (!are_finite(segment.subspan(first - begin, std::min(end, tensor->end) - first),
-                      tensor->dtype)) {
-        results[blocks.count() + (tensor - floats.begin())] = 1;
-      }
+  const std::uint64_t end = begin + bytes.size();
+  auto tensor = std::ranges::upper_bound(
+      floats, std::pair(file, begin), {},
+      [](const FloatTensor& each) { return std::pair(each.file, each.end); });
+  for (; tensor != floats.end() && tensor->file == file && tensor->begin < end; ++tensor) {
+    const std::uint64_t first = std::max(begin, tensor->begin);
+    if (!are_finite(bytes.subspan(first - begin, std::min(end, tensor->end) - first),
+                    tensor->dtype)) {
+      results[blocks.count() + (tensor - floats.begin())] = 1;
     }
-    begin = end;
   }
 }
 

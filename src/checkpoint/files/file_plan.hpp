@@ -52,8 +52,9 @@ struct FilePlan {
   /// of `floats`, which is 1 if it is not finite. A rank has 0 for those that it knows nothing of.
   [[nodiscard]] std::size_t result_count() const { return blocks.count() + floats.size(); }
 
-  /// Sets the flags of the tensors that have NaN or an infinity in this block.
-  void flag_not_finite(const Block& block, Segments segments,
+  /// Sets the flags of the tensors that have NaN or an infinity in these bytes, which start at
+  /// `begin` in that file.
+  void flag_not_finite(std::size_t file, std::uint64_t begin, std::span<const std::byte> bytes,
                        std::span<std::uint64_t> results) const;
 
   [[nodiscard]] std::string manifest_text(std::span<const std::uint64_t> results) const;

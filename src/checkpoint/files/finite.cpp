@@ -1,5 +1,7 @@
 #include "checkpoint/files/finite.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -21,18 +23,22 @@ bool are_finite(std::span<const std::byte> elements, DType dtype) {
   const std::uint64_t exponents = exponent_bits_of(dtype);
   const std::uint64_t ones = exponents & ~(exponents << 1);
   const std::uint64_t signs = exponents + ones;
-  const std::size_t words = elements.size() / sizeof(std::uint64_t);
-  std::uint64_t carries = 0;
-  for (std::size_t index = 0; index < words; ++index) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, &elements[index * sizeof(word)], sizeof(word));
-    carries |= (word & exponents) + ones;
-  }
-  std::uint64_t last = 0;
-  if (const std::size_t rest = elements.size() % sizeof(last); rest > 0) {
-    std::memcpy(&last, &elements[words * sizeof(last)], rest);
-  }
-  return ((carries | ((last & exponents) + ones)) & signs) == 0;
+  // One sum for each word of a cache line, so that the processor can work on all at once.
+  using Line = std::array<std::uint64_t, 8>;
+  Line carries{};
+  const auto add = [&](const std::byte* bytes) {
+    for (std::size_t index = 0; index < carries.size(); ++index) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, bytes + (index * sizeof(word)), sizeof(word));
+      carries[index] |= (word & exponents) + ones;
+    }
+  };
+  for (; elements.size() >= sizeof(Line); elements = elements.subspan(sizeof(Line)))
+    add(elements.data());
+  std::array<std::byte, sizeof(Line)> last{};
+  std::ranges::copy(elements, last.begin());
+  add(last.data());
+  return std::ranges::none_of(carries, [&](std::uint64_t word) { return (word & signs) != 0; });
 }
 
 }  // namespace meshard::detail
