@@ -173,6 +173,7 @@ meshard_part(meshard-distributed
   fsdp/joint_norm.cpp
   fsdp/loss_scaler.cpp
   fsdp/model.cpp
+  fsdp/model_list.cpp
   fsdp/optimizer.cpp
   fsdp/param.cpp
   fsdp/pass_tensors.cpp
@@ -181,6 +182,7 @@ meshard_part(meshard-distributed
   fsdp/shards.cpp
   fsdp/shared_grad.cpp
   fsdp/skipped_steps.cpp
+  fsdp/sum_shared_grad.cpp
   fsdp/unit.cpp
   fsdp/update_rules.cpp
 )

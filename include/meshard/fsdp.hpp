@@ -108,4 +108,13 @@ inline GradNorm clip_grad_norm(std::initializer_list<Fsdp*> models, double max_n
   return clip_grad_norm(std::span(models.begin(), models.size()), max_norm, options, caller);
 }
 
+/// Fsdp::sum_shared_grad for a rank that has several stages, which share a stream.
+MESHARD_API void sum_shared_grad(std::span<Fsdp* const> models, std::string_view name,
+                                 const Group& across, Caller caller = Caller::current());
+
+inline void sum_shared_grad(std::initializer_list<Fsdp*> models, std::string_view name,
+                            const Group& across, Caller caller = Caller::current()) {
+  sum_shared_grad(std::span(models.begin(), models.size()), name, across, caller);
+}
+
 }  // namespace meshard

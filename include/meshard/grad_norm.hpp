@@ -16,9 +16,9 @@ struct ClipOptions {
 
   /// The ranks whose models count together, as the stages of a pipeline do. It must hold each
   /// model's whole mesh. By default the models' own ranks, which must then be the same.
-  /// A weight that has one name, shape and gradient on several meshes counts once. If any of the
-  /// gradients is not finite, the optimizers of all these models skip their step.
-  /// The first norm of a set of models waits for all these ranks, and allocates.
+  /// A weight that has one name, shape and gradient in several of these models counts once. If any
+  /// of the gradients is not finite, the optimizers of all these models skip their step. The call
+  /// waits for these ranks' hosts, and allocates if their models have changed.
   Group across{};
 };
 

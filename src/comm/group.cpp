@@ -14,11 +14,13 @@ namespace {
 
 void submit(const Group& group, detail::Call&& call, const Stream& stream,
             const detail::UnevenCounts& counts = {}) {
-  const bool waits_for_gpu =
-      !stream && (call.input.device() == Device::cuda || call.output.device() == Device::cuda);
+  // Not a message: the stages of a pipeline would each throw at another place in their schedule.
+  const bool reports_skipped_steps =
+      !stream && !is_pairwise(call.collective) &&
+      (call.input.device() == Device::cuda || call.output.device() == Device::cuda);
   detail::GroupState& state = Access::state(group);
   state.submit(std::move(call), Access::pointer(stream).get(), counts);
-  if (waits_for_gpu) state.runtime().device().caller_stream().throw_deferred_error();
+  if (reports_skipped_steps) state.runtime().device().caller_stream().throw_deferred_error();
 }
 
 // Field by field, since GCC would clear a braced one with an instruction that is slow to start.

@@ -1,18 +1,29 @@
 #include "fsdp/clipper.hpp"
 
+#include <bit>
 #include <cmath>
+#include <limits>
 
 namespace meshard::detail {
+
+namespace {
+
+/// As the id that `inspect` writes for a piece that is not finite, it makes an f32 NaN.
+constexpr auto kBitsOfNan = std::bit_cast<std::int32_t>(std::numeric_limits<float>::quiet_NaN());
+
+}  // namespace
 
 Clipper::Clipper(Shards& shards) : shards_(shards), results_(kKeptNorms) {
   shards.everyone.setup().all_or_none("allocating for the gradient norm", [&] {
     workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
+    nan_flag_ = shards.device.allocate(1, DType::f32);
     measures_ = shards.device.allocate_pinned(kKeptNorms, DType::f64);
   });
   for (Result& result : results_) result.arrived = shards.device.make_event();
   pieces_.reserve(shards.plan.params.size());
   params_of_pieces_.reserve(shards.plan.params.size());
   counted_.reserve(shards.plan.params.size());
+  inspected_.reserve(shards.plan.params.size());
   list_pieces();
 }
 
@@ -39,6 +50,16 @@ void Clipper::all_reduce(GroupState& group, View values, Op op, double max_norm)
                &shards_.compute);
 }
 
+// Only the first copy of a piece counts in the norm, but another may have overflowed alone.
+void Clipper::add_nan_of_copies() {
+  if (inspected_.empty()) return;
+  const View flag = nan_flag_->view();
+  shards_.kernels.zero(shards_.compute, flag);
+  shards_.kernels.inspect(shards_.compute, inspected_, static_cast<std::int32_t*>(flag.data()),
+                          /*norm=*/nullptr);
+  shards_.kernels.add(shards_.compute, flag, total());
+}
+
 void Clipper::measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
                               GroupState& group, double max_norm) {
   const kernels::Launcher& kernels = shards_.kernels;
@@ -48,15 +69,20 @@ void Clipper::measure_squares(std::span<const Clipper* const> models, const Join
   const auto add_up = [&](std::span<const View> pieces, int sum) {
     kernels.zero(compute, total());
     kernels.measure(compute, pieces, Norm::two, workspace_->view());
+    if (sum == 0) add_nan_of_copies();
     if (has_shared) kernels.add(compute, total(), sums.slice(sum, 1));
   };
   if (has_shared) kernels.zero(compute, sums);
   counted_.clear();
+  inspected_.clear();
   for (std::size_t index = 0; index < models.size(); ++index) {
     const Clipper& model = *models[index];
     for (std::size_t piece = 0; piece < model.pieces_.size(); ++piece) {
       const int param = model.params_of_pieces_[piece];
-      if (!model.shards_.is_first_copy[param]) continue;
+      if (!model.shards_.is_first_copy[param]) {
+        inspected_.push_back({model.pieces_[piece], kBitsOfNan});
+        continue;
+      }
       const int sum = has_shared ? joint->params[index][param].sum : JointNorm::kNotShared;
       sum == JointNorm::kNotShared ? counted_.push_back(model.pieces_[piece])
                                    : add_up({&model.pieces_[piece], 1}, sum);

@@ -39,6 +39,7 @@ class Clipper {
   [[nodiscard]] View total() const { return workspace_->view().slice(0, 1); }
 
   void all_reduce(GroupState& group, View values, Op op, double max_norm) const;
+  void add_nan_of_copies();
   void measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
                        GroupState& group, double max_norm);
   void find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
@@ -51,6 +52,7 @@ class Clipper {
   std::vector<View> counted_;
   std::vector<kernels::InspectedGrad> inspected_;
   std::shared_ptr<Allocation> workspace_;
+  std::shared_ptr<Allocation> nan_flag_;
   /// A ring of what was measured, on the host.
   std::shared_ptr<Allocation> measures_;
   std::vector<Result> results_;

@@ -38,8 +38,7 @@ void Fsdp::finish_backward(Caller caller) {
 }
 
 void Fsdp::sum_shared_grad(std::string_view name, const Group& across, Caller caller) {
-  detail::Model& model = Access::state(*this);
-  model.collectively(caller, [&] { model.sum_shared_grad(name, Access::state(across)); });
+  meshard::sum_shared_grad({this}, name, across, caller);
 }
 
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
@@ -117,7 +116,8 @@ std::vector<StateEntry> Fsdp::state_entries() {
                        .aliases = model.blueprint().params()[entries.size()].aliases,
                        .replica = model.mesh().ranks()[0],
                        .is_duplicate = !shards.is_first_copy[entries.size()],
-                       .is_trained = param.trainable()});
+                       .is_trained = param.trainable() || model.frozen_since_build.contains(
+                                                              static_cast<int>(entries.size()))});
   }
   for (const auto& [name, buffer] : model.buffers) {
     if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));

@@ -65,20 +65,17 @@ void GatherSchedule::follow(int unit, bool backward) {
   }
   // A unit that backward has passed already is not being recomputed: this is the next microbatch.
   if (open_passes_ == 0 && unit >= last_backward_) last_backward_ = kNone;
-  if (units_[unit].forward_sweep == sweep_) restart_forward_at(unit);
+  if (units_[unit].forward_sweep == sweep_) restart_forward();
   units_[unit].forward_sweep = sweep_;
 }
 
-// Forward without backward ends unannounced, and the shards may have been written since. Earlier
-// units keep their copies until they run again too.
-void GatherSchedule::restart_forward_at(int unit) {
-  for (const int needed : plan_.units[unit].needs) {
-    if (!in_use(needed)) forget(needed);
-  }
-  for (int later = unit; later < std::ssize(units_); ++later) {
-    if (in_use(later)) continue;
-    forget(later);
-    units_[later].forward_sweep = 0;
+// Forward without backward ends unannounced, and any shard may have been written since.
+void GatherSchedule::restart_forward() {
+  ++sweep_;
+  for (int unit = 0; unit < std::ssize(units_); ++unit) {
+    // A pass that is open around this one counts as run, so that it is gathered anew next time.
+    if (in_a_pass(unit)) units_[unit].forward_sweep = sweep_;
+    if (!in_use(unit)) forget(unit);
   }
 }
 

@@ -45,7 +45,7 @@ class GatherSchedule {
   };
 
   void follow(int unit, bool backward);
-  void restart_forward_at(int unit);
+  void restart_forward();
   void want_passes_from(int unit, bool backward);
   void place_wanted(int needed);
   [[nodiscard]] int ring_slot_for(int unit, bool needed);
@@ -62,7 +62,8 @@ class GatherSchedule {
   int open_passes_ = 0;
   int open_backward_passes_ = 0;
   int last_backward_ = kNone;
-  /// Numbers the runs of forward passes that have no backward pass or expiry between them.
+  /// Numbers the runs of forward passes in which no unit comes twice. A backward pass or an expiry
+  /// also ends one.
   std::uint64_t sweep_ = 1;
 };
 

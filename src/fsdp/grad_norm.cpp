@@ -3,11 +3,14 @@
 #include "core/access.hpp"
 #include "core/rank_set.hpp"
 #include "core/text.hpp"
+#include "fsdp/stage_keys.hpp"
 #include "meshard/fsdp.hpp"
 
 namespace meshard {
 namespace detail {
 namespace {
+
+constexpr std::string_view kClip = "clip_grad_norm";
 
 void check_ranks(Model& model, const GroupState& own, const GroupState& group, bool is_given) {
   const std::vector<int>& ranks = group.members().ranks;
@@ -21,29 +24,46 @@ void check_ranks(Model& model, const GroupState& own, const GroupState& group, b
       describe_ranks(ranks), describe_ranks(model.mesh().ranks()));
 }
 
-/// Collective over the group, the first time that these models are measured on it.
-const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, GroupState& group) {
+/// Collective. Whether all ranks have this id, and it is not 0.
+bool all_have(std::int64_t id, GroupState& group, Caller caller) {
+  std::array bounds = {id, -id};
+  const View both(bounds.data(), bounds.size());
+  group.submit({.collective = Collective::all_reduce,
+                .input = both,
+                .output = both,
+                .op = Op::max,
+                .subject = "the models of a gradient norm",
+                .caller = caller},
+               nullptr);
+  return id != 0 && bounds[0] == -bounds[1];
+}
+
+/// Collective. With `has_stages`, each rank has models of its own, and may change them alone.
+const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, GroupState& group,
+                                   bool has_stages, Caller caller) {
   std::list<Model::Joined>& known = model_at(0)->joined;
-  known.remove_if([](const Model::Joined& each) {
-    return std::ranges::any_of(each.models, [](const auto& model) { return model.expired(); });
+  known.remove_if([](const Model::Joined& each) { return each.models.has_expired(); });
+  const auto found = std::ranges::find_if(known, [&](const Model::Joined& each) {
+    return each.group == &group && each.has_stages == has_stages &&
+           each.models.equals(count, model_at);
   });
-  for (const Model::Joined& each : known) {
-    bool is_same = each.group == &group && each.models.size() == count;
-    for (std::size_t index = 0; is_same && index < count; ++index) {
-      is_same = each.models[index].lock().get() == model_at(index).get();
-    }
-    if (is_same) return each;
+  const std::int64_t id = found != known.end() ? found->norm.id : 0;
+  if (has_stages ? all_have(id, group, caller) : id != 0) return *found;
+  if (id != 0) {
+    // Enqueued work may still use its memory.
+    model_at(0)->built(kClip).shards.compute.synchronize();
+    known.erase(found);
   }
-  std::vector<std::weak_ptr<Model>> models;
   std::vector<const Clipper*> clippers;
   std::vector<JointNorm::Member> members;
+  StageKeys keys;
   for (std::size_t index = 0; index < count; ++index) {
     Model& model = *model_at(index);
-    models.push_back(model.weak_from_this());
-    clippers.push_back(&model.built("clip_grad_norm").clipper);
-    members.push_back({&model.blueprint(), &model.mesh()});
+    clippers.push_back(&model.built(kClip).clipper);
+    members.push_back({&model.blueprint(), has_stages ? keys.next(model.mesh()) : 0});
   }
-  return known.emplace_back(Model::Joined{&group, models, clippers, JointNorm(group, members)});
+  return known.emplace_back(
+      Model::Joined{&group, has_stages, {count, model_at}, clippers, JointNorm(group, members)});
 }
 
 GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_norm,
@@ -51,24 +71,21 @@ GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_no
   if (!(max_norm > 0)) refuse("the gradients' max_norm is {}, but must be above 0", max_norm);
   if (options.norm > Norm::max) refuse("the kind of norm is unknown");
   const auto parts = [&](std::size_t index) -> Model::Built& {
-    return model_at(index)->between_steps("clip_grad_norm");
+    return model_at(index)->between_steps(kClip);
   };
   Model::Built& first = parts(0);
   GroupState& group = options.across ? Access::state(options.across) : first.shards.everyone;
   for (std::size_t index = 0; index < count; ++index) {
     check_ranks(*model_at(index), parts(index).shards.everyone, group,
                 static_cast<bool>(options.across));
-    if (&parts(index).shards.compute != &first.shards.compute) {
-      refuse("clip_grad_norm has models on different streams; give them one FsdpOptions::stream");
-    }
-    for (std::size_t before = 0; before < index; ++before) {
-      if (model_at(before) == model_at(index)) refuse("clip_grad_norm has one model twice");
-    }
   }
+  check_together(kClip, count, model_at);
 
-  const Model::Joined* joined = count > 1 || group.members().size() > model_at(0)->mesh().size()
-                                    ? &joined_models(count, model_at, group)
-                                    : nullptr;
+  const bool has_stages = static_cast<bool>(options.across);
+  const Model::Joined* joined =
+      count > 1 || has_stages
+          ? &joined_models(count, model_at, group, has_stages, first.shards.caller)
+          : nullptr;
   const std::array<const Clipper*, 1> alone = {&first.clipper};
   const std::uint64_t number =
       joined != nullptr
@@ -96,12 +113,7 @@ GradNorm clip_models(std::size_t count, const ModelAt& model_at, double max_norm
 
 GradNorm clip_grad_norm(std::span<Fsdp* const> models, double max_norm, const ClipOptions& options,
                         Caller caller) {
-  const auto model_at = [&](std::size_t index) -> const std::shared_ptr<detail::Model>& {
-    if (models[index] == nullptr) detail::refuse("clip_grad_norm has a null model");
-    static_cast<void>(detail::Access::state(*models[index]));
-    return detail::Access::pointer(*models[index]);
-  };
-  return detail::clip_models(models.size(), model_at, max_norm, options, caller);
+  return detail::clip_models(models.size(), detail::models_of(models), max_norm, options, caller);
 }
 
 double GradNorm::get() const {

@@ -12,31 +12,23 @@ namespace {
 using NameAndShape = std::pair<std::string, Shape>;
 
 struct Holders {
-  std::set<std::uint64_t> meshes;
+  std::set<std::uint64_t> stages;
   std::int32_t id = 0;
   int row = JointNorm::kNotShared;
 };
 
-/// The same for meshes of the same ranks.
-std::uint64_t key_of_ranks(const Mesh& mesh) {
-  std::vector<int> ranks = mesh.ranks();
-  std::ranges::sort(ranks);
-  return fingerprint(join(ranks));
-}
-
 std::map<NameAndShape, Holders> gather_holders(GroupState& group,
                                                std::span<const JointNorm::Member> models) {
   ByteWriter own;
-  for (const auto& [blueprint, mesh] : models) {
-    const auto key = static_cast<std::int64_t>(key_of_ranks(*mesh));
+  for (const auto& [blueprint, stage] : models) {
     for (const Blueprint::Param& param : blueprint->params())
-      own.text(param.name).numbers(param.shape).number(key);
+      own.text(param.name).numbers(param.shape).put(stage);
   }
   std::map<NameAndShape, Holders> holders;
   for (const auto& [rank, text] : gather_distinct(group.runtime().handle(group), own.bytes)) {
     for (ByteReader note(text); !note.at_end();) {
       Holders& of_name = holders[{note.text(), note.numbers()}];
-      of_name.meshes.insert(note.number());
+      of_name.stages.insert(note.number());
     }
   }
   return holders;
@@ -47,24 +39,27 @@ std::map<NameAndShape, Holders> gather_holders(GroupState& group,
 JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
   std::map<NameAndShape, Holders> holders = gather_holders(group, models);
   std::vector<std::string> all_names;
+  std::string description;
   int rows = 0;
   for (auto& [name_and_shape, of_name] : holders) {
     all_names.push_back(name_and_shape.first);
+    description += fmt::format("{} {} {}\n", name_and_shape.first, join(name_and_shape.second),
+                               join(of_name.stages));
     of_name.id = static_cast<std::int32_t>(all_names.size());
-    if (of_name.meshes.size() == 1) continue;
+    if (of_name.stages.size() == 1) continue;
     of_name.row = rows++;
-    row_width = std::max(row_width, of_name.meshes.size());
+    row_width = std::max(row_width, of_name.stages.size());
   }
+  id = static_cast<std::int64_t>(fingerprint(description) >> 1) | 1;
   names = std::make_shared<const std::vector<std::string>>(std::move(all_names));
 
-  for (const auto& [blueprint, mesh] : models) {
-    const std::uint64_t key = key_of_ranks(*mesh);
+  for (const auto& [blueprint, stage] : models) {
     std::vector<Param>& of_model = params.emplace_back();
     for (const Blueprint::Param& param : blueprint->params()) {
       const Holders& of_name = holders.at({param.name, param.shape});
       Param& placed = of_model.emplace_back(Param{.id = of_name.id});
       if (of_name.row == kNotShared) continue;
-      const auto column = std::distance(of_name.meshes.begin(), of_name.meshes.find(key));
+      const auto column = std::distance(of_name.stages.begin(), of_name.stages.find(stage));
       placed.sum = static_cast<int>(1 + (of_name.row * row_width) + column);
     }
   }

@@ -96,7 +96,10 @@ void Model::build() {
   const std::string description = before_build("Fsdp::build").describe();
   DeviceStream& compute = stream_ ? *stream_ : runtime.device().caller_stream();
   compute.refuse_capture("Fsdp::build");
-  GroupState& all = *company_of(mesh_, mesh_);
+  // A step communicates on this group. The world would be shared with other threads' models, so it
+  // serves only a mesh of several axes, for which a group of all ranks would be one more.
+  GroupState& all = mesh_.axes().size() == 1 ? group_along(mesh_, {mesh_.axes()[0].name})
+                                             : *company_of(mesh_, mesh_);
   all.setup().agree(kBuilding, description);
   runtime.release_retired();
   std::unique_ptr parts = std::make_unique<Built>(blueprint_, mesh_, all, compute);
@@ -207,6 +210,12 @@ View Model::grad(int param, bool overwrite) {
          "Param::shard_grad",
          wanted.name, label(wanted.unit));
   }
+  if (reducer.is_shared_sum(param)) {
+    fail(ErrorCode::misuse,
+         "a pass of {} would add to the gradient of \"{}\" on this stage alone; call "
+         "sum_shared_grad after the last microbatch",
+         label(wanted.unit), wanted.name);
+  }
   if (overwrite && reducer.touched(param)) {
     fail(ErrorCode::misuse,
          "a pass of {} would overwrite the gradient of \"{}\", which already has a part; use "
@@ -233,6 +242,7 @@ void Model::set_trainable(int param, bool trainable) {
   if (!trainable) {
     shards.kernels.zero(shards.compute, shards.grad(param));
     built_->reducer.note_zeroed(param);
+    if (blueprint_.params()[param].trainable) frozen_since_build.insert(param);
   }
   blueprint_.set_trainable(param, trainable);
   built_->clipper.list_pieces();
@@ -265,35 +275,6 @@ void Model::finish_backward() {
   note_new_gradients();
   ++phases_;
   last_backward_.reset();
-}
-
-void Model::sum_shared_grad(std::string_view name, GroupState& across) {
-  Built& parts = between_steps("Fsdp::sum_shared_grad");
-  auto shared = std::ranges::find_if(shared_grads_, [&](const NamedSharedGrad& each) {
-    return each.name == name && each.across == &across;
-  });
-  if (shared == shared_grads_.end()) {
-    if (!is_held_by(across)) {
-      refuse(
-          "Fsdp::sum_shared_grad needs a group with all ranks of the model's mesh, but {} lacks "
-          "some",
-          across.members().describe());
-    }
-    const std::string kept(name);
-    shared = shared_grads_.insert(shared,
-                                  {kept, &across, SharedGrad(parts.shards, mesh_, across, kept)});
-  }
-  const std::optional<int> param = shared->sum.param();
-  if (!param || !blueprint_.params()[*param].trainable) return;
-  if (parts.reducer.is_shared_sum(*param)) {
-    fail(ErrorCode::misuse,
-         "the gradient of \"{}\" has been summed across its meshes already, and would count twice; "
-         "call Fsdp::sum_shared_grad once a step, after the last microbatch",
-         name);
-  }
-  shared->sum.run();
-  parts.reducer.note_shared_sum(*param);
-  note_new_gradients();
 }
 
 void Model::zero_grad() {

@@ -3,11 +3,13 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "fsdp/clipper.hpp"
 #include "fsdp/gatherer.hpp"
 #include "fsdp/grad_check.hpp"
+#include "fsdp/model_list.hpp"
 #include "fsdp/reducer.hpp"
 #include "fsdp/shared_grad.hpp"
 #include "meshard/grad_norm.hpp"
@@ -33,9 +35,18 @@ class Model : public std::enable_shared_from_this<Model> {
   /// Models of this rank whose norm was taken together, or with those of other ranks.
   struct Joined {
     const GroupState* group;
-    std::vector<std::weak_ptr<Model>> models;
+    bool has_stages;
+    ModelList models;
     std::vector<const Clipper*> clippers;
     JointNorm norm;
+  };
+
+  /// A sum_shared_grad that has been prepared, with this model as the first.
+  struct SharedSum {
+    const GroupState* group;
+    std::string name;
+    ModelList models;
+    SharedGrad sum;
   };
 
   /// Where a LossScaler has got to with the present gradients.
@@ -90,7 +101,8 @@ class Model : public std::enable_shared_from_this<Model> {
 
   void set_trainable(int param, bool trainable);
   void finish_backward();
-  void sum_shared_grad(std::string_view name, GroupState& across);
+  /// The gradients have changed, so what was measured of them no longer holds.
+  void note_new_gradients();
   void zero_grad();
 
   static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);
@@ -114,6 +126,8 @@ class Model : public std::enable_shared_from_this<Model> {
 
   std::map<std::string, NamedBuffer> buffers;
   std::list<Joined> joined;  ///< Those in which this model came first.
+  std::list<SharedSum> shared_sums;
+  std::set<int> frozen_since_build;  ///< Parameters that may have been trained.
   Verdict verdict = Verdict::no_scaler;
   NormId measured_by{};  ///< The last norm of the present gradients.
 
@@ -128,7 +142,6 @@ class Model : public std::enable_shared_from_this<Model> {
   Built& running(std::string_view call);
   void begin_collective_call(Caller caller);
   void announce_if_refused(const Error& error);
-  void note_new_gradients();
   void give_gradients(int bucket);
   [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }
 
@@ -136,13 +149,6 @@ class Model : public std::enable_shared_from_this<Model> {
   std::shared_ptr<DeviceStream> stream_;  ///< Null for the caller's.
   Blueprint blueprint_;
   std::unique_ptr<Built> built_;
-  struct NamedSharedGrad {
-    std::string name;
-    const GroupState* across;
-    SharedGrad sum;
-  };
-
-  std::list<NamedSharedGrad> shared_grads_;
   std::vector<DistTensor> tensors_;
   std::vector<OpenPass> passes_;      ///< The outermost first.
   std::optional<int> last_backward_;  ///< Of an unfinished phase.

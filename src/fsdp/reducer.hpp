@@ -34,9 +34,12 @@ class Reducer {
   /// Compute has zeroed the parameter's gradient.
   void note_zeroed(int param);
 
-  /// The gradient now holds those of other meshes too. It counts as used, so that all of them take
-  /// the same step.
-  void note_shared_sum(int param) { used_[param] = is_shared_sum_[param] = true; }
+  /// The gradient now holds those of other stages too. All of them must take the same step, so it
+  /// is used if the sum is not zero, whichever stage has asked for it.
+  void note_shared_sum(int param) {
+    used_[param] = false;
+    is_shared_sum_[param] = true;
+  }
   [[nodiscard]] bool is_shared_sum(int param) const { return is_shared_sum_[param]; }
 
   /// Reduces what is left as far as `sync` says, and makes compute wait for all reductions.

@@ -1,9 +1,11 @@
 #include "fsdp/shared_grad.hpp"
 
+#include <array>
 #include <map>
 
 #include "checkpoint/notes.hpp"
 #include "core/text.hpp"
+#include "fsdp/stage_keys.hpp"
 #include "layout/boxes.hpp"
 
 namespace meshard::detail {
@@ -12,7 +14,8 @@ namespace {
 /// What one rank keeps of the weight.
 struct Keeper {
   int member = 0;  ///< Of the group.
-  int mesh = 0;    ///< Its first rank.
+  int holder = 0;  ///< Among that member's.
+  std::int64_t stage = 0;
   std::string description;
   Box part;
   FlatRange piece;
@@ -20,7 +23,7 @@ struct Keeper {
   int copies = 1;
 };
 
-std::string describe_keeper(const Shards& shards, const Mesh& mesh, int param, int member) {
+void describe_keeper(const Shards& shards, const Mesh& mesh, int param, ByteWriter& note) {
   const Blueprint::Param& described = shards.blueprint.params()[param];
   int copy = 0;
   int copies = 1;
@@ -29,24 +32,36 @@ std::string describe_keeper(const Shards& shards, const Mesh& mesh, int param, i
     copies *= mesh.size(axis);
   }
   const Plan::Piece piece = shards.piece(param);
-  ByteWriter note;
-  note.number(member).number(mesh.ranks()[0]);
-  note.text(fmt::format("[{}] with gradients in {}", join(described.shape),
+  note.text(fmt::format("[{}] {} gradients in {}", join(described.shape),
+                        described.trainable ? "with" : "and frozen, for",
                         name_of(described.policy.reduce)));
   note.numbers(described.box.offset).numbers(described.box.shape);
   note.put(piece.part_offset).put(piece.count).number(copy).number(copies);
-  return note.bytes;
 }
 
-Keeper read_keeper(std::string_view text) {
-  ByteReader note(text);
-  return {static_cast<int>(note.number()),
-          static_cast<int>(note.number()),
-          note.text(),
-          {note.numbers(), note.numbers()},
-          {note.number(), note.number()},
-          static_cast<int>(note.number()),
-          static_cast<int>(note.number())};
+void read_keepers(std::string_view text, std::vector<Keeper>& keepers) {
+  for (ByteReader note(text); !note.at_end();) {
+    keepers.push_back({static_cast<int>(note.number()),
+                       static_cast<int>(note.number()),
+                       note.number(),
+                       note.text(),
+                       {note.numbers(), note.numbers()},
+                       {note.number(), note.number()},
+                       static_cast<int>(note.number()),
+                       static_cast<int>(note.number())});
+  }
+}
+
+/// A model that uses the weight in two of its units sums that gradient itself.
+void refuse_lone_holder(const Blueprint& blueprint, int param) {
+  for (const Blueprint::Unit& unit : blueprint.units()) {
+    if (std::ranges::count(unit.tied, param) > 0) return;
+  }
+  refuse(
+      "only one of the models that sum_shared_grad was given has \"{}\"; give the weight one name "
+      "on all "
+      "stages, and pass all of a rank's models to one call",
+      blueprint.params()[param].name);
 }
 
 void check_alike(const Keeper& own, const Keeper& other, const std::string& name) {
@@ -65,7 +80,7 @@ void check_alike(const Keeper& own, const Keeper& other, const std::string& name
 /// What the receiver takes from the sender, as indices into their part. The copies of a piece
 /// share the sending.
 FlatRange run_between(const Keeper& sender, const Keeper& receiver) {
-  if (sender.mesh == receiver.mesh || sender.part != receiver.part ||
+  if (sender.stage == receiver.stage || sender.part != receiver.part ||
       receiver.copy % sender.copies != sender.copy) {
     return {};
   }
@@ -75,82 +90,114 @@ FlatRange run_between(const Keeper& sender, const Keeper& receiver) {
   return {begin, std::max<std::int64_t>(end - begin, 0)};
 }
 
-}  // namespace
-
-SharedGrad::SharedGrad(Shards& shards, const Mesh& mesh, GroupState& across,
-                       const std::string& name)
-    : shards_(shards), across_(across) {
-  constexpr std::string_view kPreparing = "preparing the sum of a shared gradient";
-  across.setup().agree(kPreparing, name);
-  const std::deque<Blueprint::Param>& params = shards.blueprint.params();
-  const auto found = std::ranges::find(params, name, &Blueprint::Param::name);
-  if (found != params.end()) param_ = static_cast<int>(found - params.begin());
-
-  const int self = across.members().self;
-  const std::string note = param_ ? describe_keeper(shards, mesh, *param_, self) : "";
-  std::vector<Keeper> keepers;
-  std::map<int, View> term_of_mesh;
-  for (const auto& [member, text] : gather_distinct(across.runtime().handle(across), note)) {
-    term_of_mesh.try_emplace(keepers.emplace_back(read_keeper(text)).mesh);
-  }
-  if (keepers.empty())
-    refuse("no model on {} has a parameter \"{}\"", across.members().describe(), name);
-
-  const Keeper own = param_ ? read_keeper(note) : Keeper();
-  const View grad = param_ ? shards.grad(*param_) : View();
-  across.setup().all_or_none(kPreparing, [&] {
-    if (!param_) return;
-    for (const Keeper& other : keepers) check_alike(own, other, name);
-    if (!found->trainable) refuse("\"{}\" is frozen, and has no gradient to sum", name);
-    received_ = shards.device.allocate((term_of_mesh.size() - 1) * grad.count(), grad.dtype());
-  });
-  if (grad.count() == 0) return;
-
-  std::size_t taken = 0;
-  for (auto& [first_rank, term] : term_of_mesh) {
-    term = first_rank == own.mesh ? grad
-                                  : received_->view().slice(grad.count() * taken++, grad.count());
-    terms_.push_back(term);
-  }
-  // All ranks trade in the order of the distance round the group, so none waits in a circle.
-  std::map<int, Trade> by_distance;
-  const int size = across.members().size();
-  for (const Keeper& other : keepers) {
-    if (const FlatRange run = run_between(own, other); run.count > 0) {
-      Trade& trade = by_distance[(other.member - self + size) % size];
-      trade.sent = grad.slice(run.begin - own.piece.begin, run.count);
-      trade.to = other.member;
-    }
-    if (const FlatRange run = run_between(other, own); run.count > 0) {
-      Trade& trade = by_distance[(self - other.member + size) % size];
-      trade.received = term_of_mesh[other.mesh].slice(run.begin - own.piece.begin, run.count);
-      trade.from = other.member;
-    }
-  }
-  for (auto& [distance, trade] : by_distance) {
-    if (trade.to == kNobody) trade.sent = grad.slice(0, 0);
-    if (trade.from == kNobody) trade.received = grad.slice(0, 0);
-    trades_.push_back(trade);
-  }
+void allocate_terms(SharedGrad::Holder& holder, std::size_t stages) {
+  const Shards& shards = *holder.shards;
+  const std::size_t count = shards.piece(holder.param).count;
+  holder.received = shards.device.allocate((stages - 1) * count,
+                                           shards.blueprint.params()[holder.param].policy.reduce);
+  for (std::size_t other = 0; other + 1 < stages; ++other)
+    holder.terms.push_back(holder.received->view().slice(other * count, count));
+  holder.terms.emplace(holder.terms.begin() + static_cast<std::ptrdiff_t>(holder.own_term));
 }
 
-void SharedGrad::run() const {
-  DeviceStream& compute = shards_.compute;
-  for (const Trade& trade : trades_) {
-    across_.submit({.collective = Collective::exchange,
-                    .input = trade.sent,
-                    .output = trade.received,
-                    .to = trade.to,
-                    .from = trade.from,
-                    .subject = "a shared gradient",
-                    .caller = shards_.caller},
-                   &compute);
+}  // namespace
+
+SharedGrad::SharedGrad(std::span<const Member> models, GroupState& across, const std::string& name)
+    : across_(across) {
+  constexpr std::string_view kPreparing = "preparing the sum of a shared gradient";
+  across.setup().agree(kPreparing, name);
+  const int self = across.members().self;
+  ByteWriter note;
+  StageKeys keys;
+  for (std::size_t index = 0; index < models.size(); ++index) {
+    const auto& [shards, mesh] = models[index];
+    const std::deque<Blueprint::Param>& params = shards->blueprint.params();
+    const auto found = std::ranges::find(params, name, &Blueprint::Param::name);
+    if (found == params.end()) continue;
+    note.number(self).put(holders_.size()).put(keys.next(*mesh));
+    holders_.push_back({index, shards, static_cast<int>(found - params.begin())});
+    describe_keeper(*shards, *mesh, holders_.back().param, note);
   }
-  if (terms_.empty() || !param_) return;
-  for (const View term : std::span(terms_).subspan(1))
-    shards_.kernels.add(compute, term, terms_[0]);
-  const View own = shards_.grad(*param_);
-  if (own.data() != terms_[0].data()) shards_.kernels.cast(compute, terms_[0], own);
+  std::vector<Keeper> own;
+  read_keepers(note.bytes, own);
+  std::vector<Keeper> keepers;
+  for (const auto& [member, text] : gather_distinct(across.runtime().handle(across), note.bytes))
+    read_keepers(text, keepers);
+  if (keepers.empty())
+    refuse("no model on {} has a parameter \"{}\"", across.members().describe(), name);
+  std::map<std::int64_t, std::size_t> term_of_stage;
+  for (const Keeper& keeper : keepers)
+    term_of_stage.try_emplace(keeper.stage, term_of_stage.size());
+
+  across.setup().all_or_none(kPreparing, [&] {
+    for (const Keeper& keeper : own) {
+      Holder& holder = holders_[keeper.holder];
+      if (term_of_stage.size() == 1) refuse_lone_holder(holder.shards->blueprint, holder.param);
+      for (const Keeper& other : keepers) check_alike(keeper, other, name);
+      holder.own_term = term_of_stage[keeper.stage];
+      allocate_terms(holder, term_of_stage.size());
+    }
+  });
+
+  // All ranks trade in the order of the distance round the group, and then of the two holders, so
+  // none waits in a circle.
+  std::map<std::array<int, 3>, Trade> ordered;
+  const auto trade_between = [&](const Keeper& sender, const Keeper& receiver) -> Trade& {
+    const int size = across.members().size();
+    return ordered[{(receiver.member - sender.member + size) % size, sender.holder,
+                    receiver.holder}];
+  };
+  for (const Keeper& keeper : own) {
+    for (const Keeper& other : keepers) {
+      if (const FlatRange run = run_between(keeper, other); run.count > 0) {
+        Trade& trade = trade_between(keeper, other);
+        trade.sender = keeper.holder;
+        trade.offset = run.begin - keeper.piece.begin;
+        trade.count = run.count;
+        trade.to = other.member;
+      }
+      if (const FlatRange run = run_between(other, keeper); run.count > 0) {
+        Trade& trade = trade_between(other, keeper);
+        const View term = holders_[keeper.holder].terms[term_of_stage[other.stage]];
+        trade.received = term.slice(run.begin - keeper.piece.begin, run.count);
+        trade.from = other.member;
+      }
+    }
+  }
+  for (const auto& [order, trade] : ordered) trades_.push_back(trade);
+}
+
+void SharedGrad::carry_out(const Trade& trade, Caller caller) const {
+  const Holder& sender = holders_[trade.sender];
+  const View sent = trade.to != kNobody ? sender.grad().slice(trade.offset, trade.count)
+                                        : trade.received.slice(0, 0);
+  if (trade.to == across_.members().self) {
+    sender.shards->kernels.cast(sender.shards->compute, sent, trade.received);
+    return;
+  }
+  across_.submit({.collective = Collective::exchange,
+                  .input = sent,
+                  .output = trade.from != kNobody ? trade.received : sent.slice(0, 0),
+                  .to = trade.to,
+                  .from = trade.from,
+                  .subject = "a shared gradient",
+                  .caller = caller},
+                 &sender.shards->compute);
+}
+
+void SharedGrad::run(Caller caller) const {
+  for (const Trade& trade : trades_) carry_out(trade, caller);
+  for (const Holder& holder : holders_) {
+    const View own = holder.grad();
+    if (own.count() == 0) continue;
+    const Shards& shards = *holder.shards;
+    const auto term = [&](std::size_t index) {
+      return index == holder.own_term ? own : holder.terms[index];
+    };
+    for (std::size_t index = 1; index < holder.terms.size(); ++index)
+      shards.kernels.add(shards.compute, term(index), term(0));
+    if (holder.own_term != 0) shards.kernels.cast(shards.compute, term(0), own);
+  }
 }
 
 }  // namespace meshard::detail

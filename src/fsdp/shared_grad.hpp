@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,34 +9,54 @@
 
 namespace meshard::detail {
 
-/// Adds up the gradient of a weight that models on different meshes each hold, as the first and
-/// the last stage of a pipeline hold a tied embedding. Each rank trades only the runs of its own
-/// piece, with the ranks of the other meshes that keep those runs.
+/// Adds up the gradient of a weight that several models each hold, as the first and the last stage
+/// of a pipeline hold a tied embedding. Each rank trades only the runs of its own pieces, with the
+/// ranks of the other stages that keep those runs.
 class SharedGrad {
  public:
-  /// Collective over `across`, and blocking. A model that has no parameter of that name only
-  /// takes part in this.
-  SharedGrad(Shards& shards, const Mesh& mesh, GroupState& across, const std::string& name);
+  struct Member {
+    Shards* shards;
+    const Mesh* mesh;
+  };
 
-  [[nodiscard]] std::optional<int> param() const { return param_; }
+  /// One of this rank's models that has the weight.
+  struct Holder {
+    [[nodiscard]] View grad() const { return shards->grad(param); }
 
-  /// Enqueues the sum. All meshes add in one order, so they get the same bits.
-  void run() const;
+    std::size_t model = 0;  ///< Its index among the members.
+    Shards* shards = nullptr;
+    int param = 0;
+    std::shared_ptr<Allocation> received{};
+    /// This rank's piece of each stage's gradient. That of the own stage is left empty, because a
+    /// frozen weight has no gradient yet.
+    std::vector<View> terms{};
+    std::size_t own_term = 0;
+  };
+
+  /// Collective over `across`, and blocking. Takes this rank's models, which share a stream. A rank
+  /// that has no parameter of that name only takes part in this.
+  SharedGrad(std::span<const Member> models, GroupState& across, const std::string& name);
+
+  [[nodiscard]] const std::vector<Holder>& holders() const { return holders_; }
+
+  /// Enqueues the sum. All stages add in one order, so they get the same bits.
+  void run(Caller caller) const;
 
  private:
   /// Either half may be empty.
   struct Trade {
-    ConstView sent;
+    std::size_t sender = 0;  ///< Among the holders.
+    std::size_t offset = 0;
+    std::size_t count = 0;
     int to = kNobody;
-    View received;
+    View received{};
     int from = kNobody;
   };
 
-  Shards& shards_;
+  void carry_out(const Trade& trade, Caller caller) const;
+
   GroupState& across_;
-  std::optional<int> param_;
-  std::shared_ptr<Allocation> received_;
-  std::vector<View> terms_;  ///< This rank's piece of each mesh's gradient, its own among them.
+  std::vector<Holder> holders_;
   std::vector<Trade> trades_;
 };
 

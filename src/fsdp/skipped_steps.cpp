@@ -57,9 +57,11 @@ void SkippedSteps::check(Clock::time_point until) {
     name = (*joint_names_)[culprits.joint - 1];
   }
   fail(ErrorCode::not_finite,
-       "the gradient of \"{}\" is not finite, so {} changed nothing; call Fsdp::zero_grad on all "
-       "ranks to go on",
-       name, on_gpu_ ? counted(steps, "earlier optimizer step") : "the optimizer's step");
+       "the gradient of \"{}\" is not finite{}, so {} changed nothing; call Fsdp::zero_grad on all "
+       "ranks to go "
+       "on",
+       name, culprits.own != 0 ? "" : ", as the last norm of its models found",
+       on_gpu_ ? counted(steps, "earlier optimizer step") : "the optimizer's step");
 }
 
 bool SkippedSteps::is_settled() {

@@ -274,7 +274,8 @@ TEST_F(CState, AGradientThatIsNotFiniteHasAStatusOfItsOwn) {
   kept(optimizer, meshard_optimizer_destroy);
   EXPECT_OK(meshard_state_add_model(state, "model", model));
   backward(rank == 0 ? NAN : 1);
-  EXPECT_OK(meshard_fsdp_sum_shared_grad(model, "u.w", world));
+  EXPECT_TRUE(gives(meshard_fsdp_sum_shared_grad(model, "u.w", world),
+                    MESHARD_ERROR_INVALID_ARGUMENT, {"only one", "\"u.w\""}));
   const meshard_status stepped = meshard_optimizer_step(optimizer);
   EXPECT_TRUE(gives(on_gpu() ? meshard_save(state, path.c_str(), nullptr) : stepped,
                     MESHARD_ERROR_NOT_FINITE, {"\"u.w\""}));

@@ -246,6 +246,12 @@ TEST_F(LikePyTorch, ALoadDropsMomentsThatTheCheckpointHadNotGot) {
       pair.expect_w(1.099);
     }
   }
+  const auto without_moments = [](std::string_view name) {
+    return name.starts_with("first.w.") ? std::nullopt : std::optional<std::string>(name);
+  };
+  save(state, folder / "all");
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"it lacks first.w.exp_avg"},
+                    [&] { load(state, folder / "all", {.rename = without_moments}); }));
   EXPECT_TRUE(fails(ErrorCode::bad_file, {"it lacks first.w.exp_avg"}, [&] {
     StateDict weights(world);
     weights.add("model", pair.model);

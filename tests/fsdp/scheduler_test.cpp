@@ -224,7 +224,8 @@ TEST_P(Scheduler, AnyUnitThatRunsForwardAgainSeesAWrite) {
   for (const bool reshards : {true, false}) {
     Chain chain(context, {.reshard_after_forward = reshards}, 3);
     double value = 9;
-    for (const std::vector<int>& order : {std::vector{0, 1, 2}, {2}, {1, 2}, {0, 1, 2}, {1, 0}}) {
+    for (const std::vector<int>& order :
+         {std::vector{0, 1, 2}, {2}, {1, 2}, {0, 1, 2}, {1, 0}, {1, 0}, {1, 0}, {1, 0}}) {
       for (const int index : order)
         set_value(chain.params[index], ramp(chain.params[index], value));
       for (const int index : order) {
@@ -234,6 +235,22 @@ TEST_P(Scheduler, AnyUnitThatRunsForwardAgainSeesAWrite) {
       }
       ++value;
     }
+  }
+}
+
+TEST_P(Scheduler, AUnitThatRunsAgainSeesAWriteToAWeightThatItOnlyUses) {
+  Fsdp model(flat_mesh(context));
+  const Param table = model.add_unit("embedding").add("w", {64});
+  const Unit block = model.add_unit("block");
+  std::ignore = block.add("w", {64});
+  const Unit head = model.add_unit("head");
+  head.uses(table);
+  model.build();
+  for (const double value : {1, 2, 3}) {
+    set_value(table, ramp(table, value));
+    block.forward([](const Pass& /*pass*/) {});
+    head.forward(
+        [&](const Pass& pass) { EXPECT_TRUE(holds(pass.value(table), ramp(table, value))); });
   }
 }
 

@@ -9,6 +9,31 @@
 namespace meshard::test {
 namespace {
 
+/// A model of one parameter, `<name>.w`, which is (1, 1).
+struct Stage {
+  Stage(const Mesh& mesh, const std::string& name, const FsdpOptions& options = {},
+        bool trainable = true)
+      : model(mesh, options),
+        unit(model.add_unit(name)),
+        w(unit.add("w", {2}, {.trainable = trainable})) {
+    model.build();
+    set_value(w, {1, 1});
+  }
+
+  void backward(double first, double second) {
+    unit.backward([&](const Pass& pass) { write(std::vector{first, second}, pass.grad(w)); });
+    model.finish_backward();
+  }
+
+  [[nodiscard]] double first_value() const {
+    return unit.forward([&](const Pass& pass) { return read(pass.value(w))[0]; });
+  }
+
+  Fsdp model;
+  Unit unit;
+  Param w;
+};
+
 class SharedWeights : public WithContext {
  protected:
   /// This rank's stage, if the stages have these numbers of ranks. Sets `stage`.
@@ -58,7 +83,8 @@ TEST_F(SharedWeights, CountOnceInANorm) {
 
 TEST_F(SharedWeights, GetOneSumOnStagesOfAnySizeAndStayEqual) {
   SharedFolder folder;
-  std::vector<std::vector<int>> pipelines = {{size}, std::vector(size, 1)};
+  NEEDS_RANKS(size > 1);
+  std::vector<std::vector<int>> pipelines = {std::vector(size, 1)};
   if (size > 2)
     pipelines.insert(pipelines.end(), {{size - 1, 1}, {size / 2, 1, size - 1 - (size / 2)}});
   if (size == 3) pipelines.pop_back();
@@ -114,17 +140,94 @@ TEST_F(SharedWeights, MayBeSplitAlikeButNotOtherwise) {
 }
 
 TEST_F(SharedWeights, AreSummedOnceAStepAndByAKnownName) {
-  Fsdp model(stage_mesh(std::vector(size, 1)));
-  const Unit unit = model.add_unit("u");
-  const Param embedding = unit.add("embedding", {2});
-  model.build();
-  backward(model, unit, {{embedding, {1, 2}}});
+  NEEDS_RANKS(size > 1);
+  Stage own(stage_mesh(std::vector(size, 1)), "wte");
+  own.backward(1, 2);
   EXPECT_TRUE(
-      refused({"no model", "\"u.embeding\""}, [&] { model.sum_shared_grad("u.embeding", world); }));
-  model.sum_shared_grad("u.embedding", world);
+      refused({"no model", "\"wet.w\""}, [&] { own.model.sum_shared_grad("wet.w", world); }));
+  own.model.sum_shared_grad("wte.w", world);
   EXPECT_TRUE(fails(ErrorCode::misuse, {"would count twice"},
-                    [&] { model.sum_shared_grad("u.embedding", world); }));
-  EXPECT_TRUE(has_grad(embedding, {1.0 * size, 2.0 * size}));
+                    [&] { own.model.sum_shared_grad("wte.w", world); }));
+  EXPECT_TRUE(has_grad(own.w, {1.0 * size, 2.0 * size}));
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"on this stage alone"}, [&] { own.backward(1, 2); }));
+}
+
+TEST_F(SharedWeights, ThatOnlyOneStageHasAreAnErrorUnlessItTiesThem) {
+  const Mesh mesh = stage_mesh(std::vector(size, 1));
+  Stage own(mesh, stage == 0 ? "wte" : "lm_head");
+  EXPECT_TRUE(
+      refused({"only one", "\"wte.w\""}, [&] { own.model.sum_shared_grad("wte.w", world); }));
+
+  Fsdp whole(flat_mesh(context));
+  const Param w = whole.add_unit("wte").add("w", {2});
+  whole.add_unit("head").uses(w);
+  whole.build();
+  EXPECT_NO_THROW(whole.sum_shared_grad("wte.w", world));
+}
+
+TEST_F(SharedWeights, MayLieInSeveralStagesOfOneRank) {
+  const Mesh mesh = stage_mesh(size > 1 ? std::vector{size - 1, 1} : std::vector{1});
+  // The first mesh has the weight twice. The second has it in its later model.
+  Stage first(mesh, stage == 0 ? "wte" : "middle");
+  Stage last(mesh, "wte");
+  first.backward(stage == 0 ? 1 : 0, 0);
+  last.backward(stage == 0 ? 2 : 3, 4);
+  sum_shared_grad({&first.model, &last.model}, "wte.w", world);
+  const double factor = size > 1 ? 2 : 1;
+  EXPECT_TRUE(has_grad(last.w, {3 * factor, 4 * factor}));
+  EXPECT_TRUE(stage != 0 || has_grad(first.w, {3 * factor, 4 * factor}));
+  EXPECT_EQ(clip_grad_norm({&first.model, &last.model}, kInfinity, {.across = world}).get(),
+            5 * factor);
+}
+
+TEST_F(SharedWeights, ThatAreFrozenOrThatNoStageTouchesAreLeftAlone) {
+  NEEDS_RANKS(size > 1);
+  Stage own(stage_mesh(std::vector(size, 1)), "wte", {}, /*trainable=*/false);
+  AdamW optimizer(own.model, {.learning_rate = 0.1});
+  for (int step = 0; step < 7; ++step) {
+    if (step == 1) own.w.set_trainable(true);
+    if (step == 1 && stage == 0) own.backward(1, 1);
+    own.model.sum_shared_grad("wte.w", world);
+    optimizer.step();
+  }
+  EXPECT_NEAR(own.first_value(), 0.899, 1e-6);
+}
+
+TEST_F(SharedWeights, ANormMayHaveOtherModelsOnEachRankAndInEachCall) {
+  Stage encoder(flat_mesh(context), "encoder");
+  encoder.backward(3, 0);
+  std::optional<Stage> head;
+  const Mesh alone(context, {{"h", 1}}, {.ranks = {0}});
+  if (rank == 0) head.emplace(alone, "head").backward(0, 4);
+  for (const bool with_head : {true, false, false, true}) {
+    std::vector models = {&encoder.model};
+    if (with_head && head) models.push_back(&head->model);
+    EXPECT_EQ(clip_grad_norm(models, kInfinity, {.across = world}).get(), with_head ? 5 : 3);
+  }
+}
+
+TEST_F(SharedWeights, ANormSeesAnOverflowInACopyThatItDoesNotCount) {
+  NEEDS_RANKS(size == 4);
+  Stage own(Mesh(context, {{"pp", 2}, {"tp", 2}}).submesh({"tp"}), rank < 2 ? "a" : "b",
+            {.tensor_parallel = {"tp"}});
+  Sgd optimizer(own.model, {.learning_rate = 0.1});
+  own.backward(rank == 1 ? kInfinity : 1, 1);
+  EXPECT_FALSE(std::isfinite(own.model.clip_grad_norm(1, {.across = world}).get()));
+  EXPECT_TRUE(fails(ErrorCode::not_finite, {"\"a.w\""}, [&] {
+    optimizer.step();
+    std::ignore = own.model.clip_grad_norm(1, {.across = world}).get();
+  }));
+  EXPECT_EQ(own.first_value(), 1);
+}
+
+TEST_F(SharedWeights, ModelsOnMeshesOfOtherNamesStepOnGroupsOfTheirOwn) {
+  Stage own(Mesh(context, {{"mine", kRest}}), "a");
+  Sgd optimizer(own.model, {.learning_rate = 0.1});
+  const auto before = world.counters().calls;
+  own.backward(1, 1);
+  own.model.clip_grad_norm(1);
+  optimizer.step();
+  EXPECT_EQ(world.counters().calls, before);
 }
 
 }  // namespace
