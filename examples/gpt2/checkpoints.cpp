@@ -16,6 +16,53 @@ namespace fs = std::filesystem;
 
 constexpr const char* kFlagsFile = "trainer-flags.txt";
 
+const meshard::LoadOptions kLenient = {.strict = false};
+
+/// The flags and the config as extra state. Unlike the files of the same texts, which people and
+/// other tools may edit, that is loaded only if it matches its checksum.
+struct Setup {
+  explicit Setup(const meshard::Group& ranks) : state(ranks) {
+    for (const auto& [name, text] : {std::pair{"flags", &flags}, {"config", &config}}) {
+      state.add_extra("trainer", name,
+                      {.get = [] { return meshard::Bytes(); },
+                       .set =
+                           [text](const meshard::Bytes& bytes) {
+                             text->assign(reinterpret_cast<const char*>(bytes.data()),
+                                          bytes.size());
+                           }});
+    }
+  }
+  Setup(const Setup&) = delete;
+  Setup& operator=(const Setup&) = delete;
+  ~Setup() = default;
+
+  /// After a load from that checkpoint. One of meshard 1.0's has only the files.
+  [[nodiscard]] SavedRun run_in(const fs::path& checkpoint) const {
+    const fs::path folder = meshard::checkpoint_folder(checkpoint);
+    if (!config.empty()) return {folder, flags, parse_config(config, folder.string())};
+    SavedRun run = {folder, {}, read_config(folder)};
+    std::ifstream file = open_input(folder / kFlagsFile);
+    std::getline(file, run.flags);
+    return run;
+  }
+
+  std::string flags;
+  std::string config;
+  meshard::StateDict state;
+};
+
+meshard::ExtraState constant_text(const std::string& text) {
+  const std::span bytes = std::as_bytes(std::span(text));
+  return {.get = [kept = meshard::Bytes(bytes.begin(), bytes.end())] { return kept; },
+          .set = [](const meshard::Bytes& /*saved*/) {}};
+}
+
+/// Only a run in f16 has a loss scale, and a run may change its dtype. meshard 1.0 saved no Setup.
+bool is_optional(const std::string& name) {
+  return name.starts_with("loss_scaler.") || name.starts_with("flags.") ||
+         name.starts_with("config.");
+}
+
 bool is_checkpoint(const fs::path& path) {
   return fs::exists(meshard::checkpoint_folder(path) / "meshard.json");
 }
@@ -71,13 +118,13 @@ void check_can_save(const fs::path& folder, const Options& options) {
 
 }  // namespace
 
-std::optional<fs::path> find_checkpoint(const Options& options, const meshard::Group& ranks) {
+std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Group& ranks) {
   if (!options.resume) return std::nullopt;
-  if (is_checkpoint(*options.resume)) return meshard::checkpoint_folder(*options.resume);
+  if (is_checkpoint(*options.resume)) return read_saved_run(*options.resume, ranks);
   const meshard::Series series(*options.resume);
-  if (const std::optional step = series.newest(ranks)) {
-    return meshard::checkpoint_folder(series.path_of(*step));
-  }
+  Setup setup(ranks);
+  if (const std::optional step = series.resume(setup.state, kLenient))
+    return setup.run_in(series.path_of(*step));
   // A job that is always started with both flags has nothing to resume at first.
   if (options.save &&
       fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
@@ -89,11 +136,10 @@ std::optional<fs::path> find_checkpoint(const Options& options, const meshard::G
       options.resume->string());
 }
 
-std::string read_saved_flags(const fs::path& checkpoint) {
-  std::string flags;
-  std::ifstream file = open_input(checkpoint / kFlagsFile);
-  std::getline(file, flags);
-  return flags;
+SavedRun read_saved_run(const fs::path& checkpoint, const meshard::Group& ranks) {
+  Setup setup(ranks);
+  meshard::load(setup.state, checkpoint, kLenient);
+  return setup.run_in(checkpoint);
 }
 
 // A state dict names what to save. The names owe nothing to the mesh, so any other can load it.
@@ -108,6 +154,8 @@ Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShap
   state_.add_extra("trainer", "data",
                    {.get = [this] { return tokens_.place(); },
                     .set = [this](const meshard::Bytes& place) { place_in_data_ = place; }});
+  state_.add_extra("trainer", "flags", constant_text(flags_to_save(options, shape)));
+  state_.add_extra("trainer", "config", constant_text(config_text(config)));
   if (!options.save) return;
   if (ranks.rank() == 0) check_can_save(*options.save, options);
   series_.emplace(*options.save, meshard::SeriesOptions{.keep = options.keep});
@@ -117,26 +165,25 @@ Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShap
 }
 
 std::pair<fs::path, int> Checkpoints::resume() {
-  // Only a run in f16 has a loss scale, and a run may change its dtype.
-  const meshard::LoadOptions lenient = {.strict = false};
   meshard::LoadReport report;
   fs::path checkpoint = options_.resume.value_or(fs::path());
   if (is_checkpoint(checkpoint)) {
-    report = meshard::load(state_, checkpoint, lenient);
+    report = meshard::load(state_, checkpoint, kLenient);
   } else {
     const meshard::Series series(checkpoint);
-    checkpoint = series.path_of(series.resume(state_, lenient, &report).value_or(0));
+    checkpoint = series.path_of(series.resume(state_, kLenient, &report).value_or(0));
   }
   for (const auto* names : {&report.missing, &report.unexpected}) {
     for (const std::string& name : *names) {
-      if (name.starts_with("loss_scaler.")) continue;
+      if (is_optional(name)) continue;
       bad_input("{} is no checkpoint of this trainer and config.json: it {} {}",
                 checkpoint.string(), names == &report.missing ? "lacks" : "has the unexpected",
                 name);
     }
   }
   tokens_.go_to(place_in_data_);
-  return {checkpoint, step_};
+  if (options_.save && lies_in(checkpoint, *options_.save)) resumed_step_ = step_;
+  return {meshard::checkpoint_folder(checkpoint), step_};
 }
 
 void Checkpoints::after_step(int step) {
@@ -150,7 +197,8 @@ void Checkpoints::after_step(int step) {
 
 std::optional<fs::path> Checkpoints::finish() {
   if (!series_) return std::nullopt;
-  series_->save(state_, step_, save_options_);
+  // A save would set later steps aside, though nothing has been trained.
+  if (step_ != resumed_step_) series_->save(state_, step_, save_options_);
   return series_->path_of(step_);
 }
 

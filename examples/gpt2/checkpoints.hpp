@@ -10,13 +10,19 @@
 
 namespace gpt2 {
 
-/// Collective. The folder of the checkpoint that --resume names, if there is one. Of a series it is
-/// the newest, which gives the run its config and flags even if its tensors turn out damaged.
-std::optional<std::filesystem::path> find_checkpoint(const Options& options,
-                                                     const meshard::Group& ranks);
+/// What a run must know of a checkpoint before it can build the model to load that into.
+struct SavedRun {
+  std::filesystem::path folder;
+  std::string flags;
+  Config config;
+};
 
-/// The flags that it was trained with.
-std::string read_saved_flags(const std::filesystem::path& checkpoint);
+/// Collective. The checkpoint that --resume names, if there is one. Of a series it is the newest
+/// that looks sound, whose tensors may still turn out damaged.
+std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Group& ranks);
+
+/// Collective.
+SavedRun read_saved_run(const std::filesystem::path& checkpoint, const meshard::Group& ranks);
 
 /// Saves and restores all that a run needs to go on. Its calls are collective.
 class Checkpoints {
@@ -49,6 +55,7 @@ class Checkpoints {
   const Options& options_;
   Tokens& tokens_;
   int step_ = 0;
+  int resumed_step_ = -1;         ///< If it came from the series that is saved to.
   meshard::Bytes place_in_data_;  ///< As it was loaded.
   meshard::StateDict state_;
   meshard::SaveOptions save_options_;

@@ -1,5 +1,6 @@
 #include "config.hpp"
 
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <system_error>
@@ -20,13 +21,10 @@ constexpr std::size_t kLongestConfig = std::size_t{1} << 20;
 /// The keys of a config.json. As in transformers, one that is left out has GPT-2's own value.
 class Fields {
  public:
-  explicit Fields(const std::filesystem::path& path) : path_(path.string()) {
-    std::ifstream file = open_input(path);
-    if (file_size(path) > kLongestConfig)
-      bad_input("{} has over {} bytes, too many for a config", path_, kLongestConfig);
+  Fields(const std::string& text, std::string origin) : path_(std::move(origin)) {
     try {
       // Copying or printing deep JSON recurses.
-      json_ = Json::parse(file, [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+      json_ = Json::parse(text, [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
         if (depth > kDeepestConfig)
           bad_input("{} has JSON nested over {} deep", path_, kDeepestConfig);
         return true;
@@ -102,7 +100,14 @@ Config read_config(const std::filesystem::path& folder) {
               folder.string(), error ? error.message() : "this is not a folder");
   }
   const std::filesystem::path path = folder / "config.json";
-  const Fields fields(path);
+  std::ifstream file = open_input(path);
+  if (file_size(path) > kLongestConfig)
+    bad_input("{} has over {} bytes, too many for a config", path.string(), kLongestConfig);
+  return parse_config({std::istreambuf_iterator(file), {}}, path.string());
+}
+
+Config parse_config(const std::string& text, const std::string& origin) {
+  const Fields fields(text, origin);
   fields.require("model_type", Json::array({"gpt2"}));
   fields.require("activation_function",
                  Json::array({"gelu_new", "gelu_pytorch_tanh", "gelu_fast"}));
@@ -122,7 +127,7 @@ Config read_config(const std::filesystem::path& folder) {
       .tied_head = fields.flag("tie_word_embeddings", true),
       .json = fields.text()};
   if (config.width % config.heads != 0) {
-    bad_input("{}: n_embd {} cannot be divided among n_head {}", path.string(), config.width,
+    bad_input("{}: n_embd {} cannot be divided among n_head {}", origin, config.width,
               config.heads);
   }
   return config;

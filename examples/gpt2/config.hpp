@@ -23,6 +23,9 @@ struct Config {
 /// Reads config.json in a Hugging Face folder.
 Config read_config(const std::filesystem::path& folder);
 
+/// The same for the text of such a file. Errors name its `origin`.
+Config parse_config(const std::string& text, const std::string& origin);
+
 /// A config.json with which transformers opens the trained model.
 std::string config_text(const Config& config);
 

@@ -40,16 +40,21 @@ double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int microbat
   return loss;
 }
 
-void train(const ms::Context& context, const Options& options,
-           const std::optional<std::filesystem::path>& checkpoint) {
+// If the saved run turns out damaged, it does not train, and returns the older checkpoint that did
+// load. That one may have had other flags.
+std::optional<std::filesystem::path> train(const ms::Context& context, const Options& options,
+                                           const std::optional<SavedRun>& saved) {
   // A mesh lays the ranks out on named axes, and gives a group of ranks for each. Those along "dp"
   // divide the batch and the model, those along "rep" only the batch, and those along "tp" the MLP.
   const ms::Mesh mesh(context, options.mesh);
   const ms::Group world = context.world();
 
-  std::optional origin = checkpoint ? checkpoint : options.weights;
-  const Config config = origin ? read_config(*origin) : Config{};
-  if (!checkpoint && origin) check_sizes(config, *origin, world);
+  const std::optional origin = saved ? saved->folder : options.weights;
+  Config config = saved ? saved->config : Config{};
+  if (!saved && options.weights) {
+    config = read_config(*options.weights);
+    check_sizes(config, *options.weights, world);
+  }
   const BatchShape shape = choose_batch_shape(options, config, mesh);
   Tokens tokens(options, config, shape, world);
 
@@ -78,8 +83,10 @@ void train(const ms::Context& context, const Options& options,
   Checkpoints checkpoints(options, config, shape, origin,
                           {fsdp, optimizer, scaler ? &*scaler : nullptr, tokens}, world);
   int done = 0;
-  if (checkpoint) {
-    std::tie(origin, done) = checkpoints.resume();
+  if (saved) {
+    const auto [loaded, steps] = checkpoints.resume();
+    if (loaded != saved->folder) return loaded;
+    done = steps;
   } else if (options.weights) {
     load_weights(fsdp, *options.weights, world);
   } else {
@@ -110,17 +117,21 @@ void train(const ms::Context& context, const Options& options,
     checkpoints.after_step(step);
   }
   report.finish(fsdp, optimizer, checkpoints.finish());
+  return std::nullopt;
 }
 
 void start(const ms::Context& context, int argc, char** argv) {
   std::optional options = parse_options(argc, argv, context);
-  const std::optional checkpoint =
-      options ? find_checkpoint(*options, context.world()) : std::nullopt;
-  if (checkpoint) options = parse_options(argc, argv, context, read_saved_flags(*checkpoint));
   if (!options) return;
+  std::optional saved = find_saved_run(*options, context.world());
   choose_blas_threads();
   try {
-    train(context, *options, checkpoint);
+    while (true) {
+      if (saved) options = parse_options(argc, argv, context, saved->flags);
+      const std::optional older = options ? train(context, *options, saved) : std::nullopt;
+      if (!older) return;
+      saved = read_saved_run(*older, context.world());
+    }
   } catch (const std::bad_alloc&) {
     bad_input("out of memory for the activations; lower --batch or --seq");
   }

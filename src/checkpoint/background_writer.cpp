@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/exit_status.hpp"
 #include "core/quiet_thread.hpp"
 
 namespace meshard::detail {
@@ -47,6 +48,7 @@ class RunningWriters {
       if (failure.empty()) continue;
       writer->job().log.write(LogLevel::error, "the save to {} is lost: {}", writer->job().path,
                               failure);
+      fail_process_at_exit();
     }
   }
 

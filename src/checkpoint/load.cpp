@@ -2,6 +2,7 @@
 
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/load_plan.hpp"
+#include "core/text.hpp"
 
 namespace meshard {
 namespace detail {
@@ -72,6 +73,11 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
       plan->hand_over_extras();
     });
   });
+  if (contents.group.rank() == 0 && !plan->absent.empty()) {
+    contents.ranks().runtime().log().write(
+        LogLevel::warn, "{} lacks {} of the state, such as \"{}\"; they start from zero",
+        source->name, counted(plan->absent.size(), "tensor"), plan->absent[0]);
+  }
   return std::move(plan->report);
 }
 

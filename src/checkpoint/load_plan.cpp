@@ -78,11 +78,15 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
     std::ranges::for_each(item.aliases, claim);
     if (matches.empty()) {
       if (!takes_part(options, item.name)) continue;
-      if (!item.zero_if_absent || !source.sections.contains(item.section)) {
+      const auto section = source.sections.find(item.section);
+      // One that is stored, but that `rename` has left out, is not absent.
+      if (!item.zero_if_absent || section == source.sections.end() ||
+          section->second.contains(item.name)) {
         report.missing.push_back(item.name);
-      } else if (own != nullptr) {
-        zeroed.push_back(&own->entry);
+        continue;
       }
+      absent.push_back(item.name);
+      if (own != nullptr) zeroed.push_back(&own->entry);
       continue;
     }
     description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);

@@ -28,7 +28,8 @@ class LoadPlan {
 
   Reading aside;                          ///< Into the plan's own memory: extra state, and twins.
   Reading tensors;                        ///< Into the state.
-  std::vector<const StateEntry*> zeroed;  ///< For StateEntry::zero_if_absent.
+  std::vector<std::string> absent;        ///< The names that StateEntry::zero_if_absent applies to.
+  std::vector<const StateEntry*> zeroed;  ///< This rank's entries among them.
   LoadReport report;
   std::string description;
 

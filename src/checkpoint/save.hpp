@@ -11,7 +11,7 @@ namespace meshard::detail {
 /// What a series does on rank 0, before a save and around its commit.
 struct Chores {
   std::function<void(const Log&)> before{};
-  std::function<void(const Log&)> before_commit{};
+  std::function<void(const Log&, const std::filesystem::path& staging)> before_commit{};
   std::function<void(const Log&)> after_commit{};
 };
 

@@ -17,7 +17,9 @@ Chores chores_of(const std::filesystem::path& folder, const SeriesOptions& optio
     set_aside_if_incomplete(series, step, log);
   };
   // Not sooner, so that a save that fails to write leaves the series as it was.
-  chores.before_commit = [=](const Log& log) { set_aside_later_steps(series, step, log); };
+  chores.before_commit = [=](const Log& log, const std::filesystem::path& staging) {
+    make_way_for(series, step, staging, log);
+  };
   if (const int keep = options.keep.value_or(0); keep > 0) {
     chores.after_commit = [=](const Log& log) { prune_steps(series, step, keep, log); };
   }
@@ -33,10 +35,20 @@ std::optional<std::int64_t> find_step(GroupState& ranks, const std::filesystem::
   ranks.setup().all_or_none(kWhat, [&] {
     if (ranks.members().self != 0) return;
     step = newest_sound_step(series, highest, ranks.runtime().log()).value_or(-1);
-    if (step < 0) refuse_unsound_steps(series, damage);
+    if (step < 0) refuse_fresh_start(series, damage);
   });
   step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
   return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+/// Collective, once `step` has loaded in place of the later, `damaged` ones.
+void tidy_after_resume(GroupState& ranks, const std::filesystem::path& series, std::int64_t step,
+                       const std::vector<std::int64_t>& damaged) {
+  ranks.setup().all_or_none("ending a resume", [&] {
+    if (ranks.members().self != 0) return;
+    for (const std::int64_t each : damaged) set_aside_damaged(series, each, ranks.runtime().log());
+    report_lost_values(series, step, ranks.runtime().log());
+  });
 }
 
 /// Collective. Reads all of a checkpoint's tensors.
@@ -92,12 +104,14 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
   LoadOptions careful = options;
   careful.verify_first = options.verify_first || !options.strict;
   std::string damage;
+  std::vector<std::int64_t> damaged;
   for (std::int64_t highest = INT64_MAX;;) {
     const std::optional step = detail::find_step(ranks, folder_, highest, damage);
     if (!step) return std::nullopt;
     try {
       LoadReport loaded = load(state, path_of(*step), careful);
       if (report != nullptr) *report = std::move(loaded);
+      detail::tidy_after_resume(ranks, folder_, *step, damaged);
       return step;
     } catch (const Error& error) {
       const std::string_view message = error.what();
@@ -112,6 +126,7 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
                                     path_of(*step).string(), cause);
       }
       if (damage.empty()) damage = message;
+      damaged.push_back(*step);
     }
     highest = *step - 1;
   }

@@ -102,6 +102,10 @@ void verify(const CheckpointFlags& flags) {
   if (catalog.manifest) {
     fmt::print("{} is whole: all {} match their checksums\n", detail::printable(flags.path),
                detail::counted(catalog.manifest->files.size(), "file"));
+    if (const std::string* name = catalog.manifest->first_diverged()) {
+      fmt::print("its parameter \"{}\" is not finite, so a series does not resume from it\n",
+                 as_cell(*name));
+    }
     return;
   }
   if (detail::lacks_its_manifest(catalog)) {

@@ -55,8 +55,9 @@ TEST_F(DiskFaults, LeaveTheOldCheckpointOrTheNewAndOneErrorOnAllRanks) {
 TEST_F(DiskFaults, AllIsSyncedBeforeTheRenameAndThatBeforeAnythingIsDeleted) {
   const std::string operations = save_with_fault(0, 1000, EIO, /*in_background=*/false);
   const std::string file = "pwrite fsync close open ";
-  EXPECT_TRUE(mentions(
-      operations, {file + file + file + "fsync close open close rename rename open fsync close"}));
+  EXPECT_TRUE(mentions(operations, {file + file + file,
+                                    "open fsync close open close rename rename open fsync close"}));
+  EXPECT_LT(operations.rfind("pwrite"), operations.find("rename rename"));
   EXPECT_GT(operations.find("unlink"), operations.find("rename rename"));
   EXPECT_TRUE(save_with_fault(size - 1, 1000, EIO, /*in_background=*/false)
                   .ends_with("pwrite fsync close "));

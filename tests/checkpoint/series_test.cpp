@@ -146,6 +146,7 @@ TEST_F(Steps, OneWithAChangedByteIsPassedOverAndThatIsSaidOnce) {
     });
   };
   EXPECT_TRUE(mentions(resumes_from(3), {"step-4 is passed over", "do not match their checksum"}));
+  EXPECT_EQ(listed().back(), "step-4.damaged");
   EXPECT_EQ(resumes_from(3), "");
   flip_a_bit("run/step-3/model.safetensors", 410);
   EXPECT_TRUE(mentions(resumes_from(2), {"step-3 is passed over", "its header"}));
@@ -154,7 +155,7 @@ TEST_F(Steps, OneWithAChangedByteIsPassedOverAndThatIsSaidOnce) {
   EXPECT_TRUE(mentions(resumes_from(1), {"step-2 is passed over", "its version was changed"}));
   flip_a_bit("run/step-1/model.safetensors");
   EXPECT_TRUE(fails(ErrorCode::bad_file,
-                    {"none is sound", "step-4", "checksum", "partly overwritten"},
+                    {"none is sound", "step-1", "checksum", "partly overwritten"},
                     [&] { series.resume(model.state); }));
 }
 
@@ -217,7 +218,61 @@ TEST_F(Steps, TheLastInWhichAnotherTensorIsFiniteIsKept) {
                        }),
                        {"step-3 is kept", "\"v\" is finite"}));
   EXPECT_EQ(listed(), (Names{"step-3", "step-6", "step-7"}));
-  EXPECT_EQ(series.resume(model.state), 7);
+  EXPECT_TRUE(mentions(log_of([&] { EXPECT_EQ(series.resume(model.state), 7); }),
+                       {"\"v\" is not finite", "last was in step-3"}));
+  series.save(model.at(std::nan("")), 3);
+  EXPECT_EQ(listed()[1], "step-3.abandoned");
+  EXPECT_EQ(model.load_from(folder / "run" / folder.list("run")[1]), 3);
+}
+
+TEST_F(Steps, WeightsThatAreNotFiniteReplaceNothingAndAbandonNothing) {
+  Fsdp fsdp(flat_mesh(context));
+  const Param w = fsdp.add_unit("u").add("w", {10});
+  fsdp.build();
+  StateDict state(world);
+  state.add("model", fsdp);
+  const Series series(folder / "run");
+  for (const int step : {1, 3}) series.save(state, step);
+  save(state, folder / "plain");
+  w.fill([](Index /*at*/) { return std::nan(""); });
+  // As the two models of a GAN are, in turns.
+  w.set_trainable(false);
+  const std::initializer_list<std::string> parts = {"\"u.w\" is not finite", "not replaced"};
+  EXPECT_TRUE(fails(ErrorCode::not_finite, parts, [&] { series.save(state, 1); }));
+  EXPECT_TRUE(
+      fails(ErrorCode::not_finite, parts, [&] { save_async(state, folder / "plain").wait(); }));
+  EXPECT_TRUE(mentions(log_of([&] { series.save(state, 2); }), {"step-2 will not be resumed"}));
+  EXPECT_EQ(listed(), (Names{"step-1", "step-2", "step-3"}));
+  EXPECT_EQ(series.resume(state), 3);
+}
+
+TEST_F(Steps, OneWithDamagedDataDoesNotCountAsKept) {
+  const Series series(folder / "run", {.keep = 2});
+  for (const int step : {100, 200}) series.save(model.at(step), step);
+  flip_a_bit("run/step-200/model.safetensors");
+  EXPECT_EQ(series.resume(model.state), 100);
+  series.save(model.at(250), 250);
+  EXPECT_EQ(listed(), (Names{"step-100", "step-200.damaged", "step-250"}));
+}
+
+TEST_F(Steps, OneThatLostItsManifestDoesNotStopTheNextSave) {
+  const Series series(folder / "run");
+  for (const int step : {1, 2}) series.save(model.at(step), step);
+  folder.change([](Scratch& own) { remove(own.path() / "run/step-2/meshard.json"); });
+  EXPECT_EQ(series.resume(model.state), 1);
+  series.save(model.at(2), 2);
+  EXPECT_EQ(listed(), (Names{"step-1", "step-2", "step-2.damaged"}));
+}
+
+TEST_F(Steps, AFolderWithAnEarlierRunsWorkIsNoFreshStart) {
+  const Series series(folder / "run");
+  for (const int step : {2, 1}) series.save(model.at(step), step);
+  EXPECT_TRUE(refused({"is a checkpoint, not a series"},
+                      [&] { Series(series.path_of(1)).resume(model.state); }));
+  // As after a crash between the rename of step 2 and the commit of step 1.
+  folder.change([](Scratch& own) { remove_all(own.path() / "run/step-1"); });
+  EXPECT_TRUE(fails(ErrorCode::bad_file, {"has no step", "step-2.abandoned-"},
+                    [&] { series.resume(model.state); }));
 }
 
 }  // namespace

@@ -154,6 +154,29 @@ TEST_F(Trainer, SixStepsASaveAndSixMoreGiveTheBitsOfTwelve) {
   }
 }
 
+TEST_F(Trainer, ResumesWithTheFlagsOfTheStepThatItLoads) {
+  const std::filesystem::path series = folder.path() / "run";
+  run({"--save", series, "--steps", "6"}, 2);
+  run({"--resume", series, "--save", series, "--steps", "7"}, 2);
+  // No step is trained, so none is saved, and step 7 keeps its name.
+  run({"--resume", series / "step-6", "--save", series, "--steps", "6"}, 1);
+  const Arguments resume = {TRAINER,  "--resume", series, "--tokens", kTinyGpt2 / "tokens.bin",
+                            "--steps"};
+  EXPECT_EQ(launch(2, resume + Arguments{"8", "--save", series, "--lr", "0.5"}).status, 0);
+  for (const char* step : {"run/step-7/", "run/step-8/"}) {
+    const std::string name = step + std::string("model.safetensors");
+    std::string bytes = read_file(folder.path() / name);
+    bytes.back() ^= 1;
+    folder.put(name, bytes);
+  }
+  folder.put("run/step-6/trainer-flags.txt", "--lr 0.9");
+  folder.put("run/step-6/config.json", "");
+  Outcome outcome = launch(2, resume + Arguments{"12"});
+  EXPECT_TRUE(
+      mentions(std::exchange(outcome.err, {}), {"step-7 is passed over", "step-8 is passed over"}));
+  expect_reference(outcome, 1e-4, 1e-3, 6);
+}
+
 TEST_F(Trainer, ResumesOnOtherMeshes) {
   const std::string series = folder.path() / "run";
   run({"--save", series, "--steps", "6", "--mesh", "dp=2,tp=2"}, 4);
@@ -331,7 +354,7 @@ TEST_F(Trainer, KeepsTheTokenizerAndResumesPastAChangedByte) {
   const Outcome resumed = launch(2, {TRAINER, "--resume", series, "--save", series, "--steps", "12",
                                      "--tokens", kTinyGpt2 / "tokens.bin"});
   expect_reference(resumed, 1e-4, 1e-3, 6);
-  EXPECT_EQ(lines_starting(resumed.err, "meshard: ").size(), 1U);
+  EXPECT_EQ(lines_starting(resumed.err, "meshard: ").size(), 2U);
   EXPECT_TRUE(mentions(resumed.err, {"step-7 is passed over"}));
   for (const char* name : {"tokenizer.json", "merges.txt"})
     EXPECT_EQ(read_file(series / "step-12" / name), name);

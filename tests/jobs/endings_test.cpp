@@ -53,6 +53,9 @@ TEST_P(Endings, ALostSaveIsNoSuccess) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_TRUE(mentions(outcome.err, {"the asynchronous save", "File too large"}));
   EXPECT_TRUE(mentions(read_file(path.string() + ".txt"), {"bye"}));
+  const Outcome exited = execute({GetParam(), "lose_a_save_and_exit", path});
+  EXPECT_EQ(exited.status, 1);
+  EXPECT_TRUE(mentions(exited.err, {"is lost", "File too large"}));
 }
 
 TEST_P(Endings, AnErrorOfEnqueuedWorkFailsTheProcessUnlessTheProgramReceivedIt) {

@@ -54,6 +54,14 @@ void run_with_a_plain_context(const std::string& name, const std::string& path,
   if (name == "lose_a_save") {
     if (context.rank() == context.size() - 1) limit_file_size();
     start_a_save(context, path);
+  } else if (name == "lose_a_save_and_exit") {
+    limit_file_size();
+    // The application's files are written in the background.
+    ms::StateDict state(context.world());
+    state.add("model", "field",
+              ms::DistTensor(ms::Mesh(context, {{"dp", 1}}), {4}, ms::DType::f32, {{"dp"}}));
+    ms::save_async(state, path, {.files = {{"long.txt", std::string(2'000'000, 'x')}}});
+    std::exit(0);
   } else if (name == "ignore_a_mismatch" || name == "catch_a_mismatch") {
     disagree(context, /*wait=*/name == "catch_a_mismatch");
   } else {

@@ -40,8 +40,11 @@ void Draft::commit(std::span<const std::uint64_t> results) {
   }
   for (const auto& [name, bytes] : plan.small_files) write_file(staging / name, bytes);
   for (const std::string& folder : subfolders_of(plan.manifest)) sync_folder(staging / folder);
-  write_file(staging / kManifestName, plan.manifest_text(results));
-  if (before_commit) before_commit();
+  const Manifest manifest = plan.finished_manifest(results);
+  if (const std::string* name = manifest.first_diverged())
+    replacement->protect_finite_weights(*name);
+  write_file(staging / kManifestName, to_text(manifest));
+  if (before_commit) before_commit(staging);
   replacement->commit();
   if (after_commit) after_commit();
 }

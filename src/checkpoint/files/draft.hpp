@@ -34,7 +34,7 @@ struct Draft {
   FilePlan plan;
   std::filesystem::path staging{};
   std::optional<Replacement> replacement{};
-  std::function<void()> before_commit{};
+  std::function<void(const std::filesystem::path& staging)> before_commit{};
   std::function<void()> after_commit{};
 };
 

@@ -163,7 +163,7 @@ void FilePlan::flag_not_finite(std::size_t file, std::uint64_t begin,
   }
 }
 
-std::string FilePlan::manifest_text(std::span<const std::uint64_t> results) const {
+Manifest FilePlan::finished_manifest(std::span<const std::uint64_t> results) const {
   Manifest whole = manifest;
   for (std::size_t number = 0; number < blocks.count(); ++number) {
     whole.files[blocks.names()[blocks.block(number).file]].checksums.push_back(results[number]);
@@ -174,7 +174,7 @@ std::string FilePlan::manifest_text(std::span<const std::uint64_t> results) cons
     section.not_finite.push_back(floats[number].name);
     if (floats[number].is_trained) section.diverged.push_back(floats[number].name);
   }
-  return to_text(whole);
+  return whole;
 }
 
 std::uint64_t default_block_bytes(std::uint64_t file_system_block) {

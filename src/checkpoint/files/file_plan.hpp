@@ -57,7 +57,7 @@ struct FilePlan {
   void flag_not_finite(std::size_t file, std::uint64_t begin, std::span<const std::byte> bytes,
                        std::span<std::uint64_t> results) const;
 
-  [[nodiscard]] std::string manifest_text(std::span<const std::uint64_t> results) const;
+  [[nodiscard]] Manifest finished_manifest(std::span<const std::uint64_t> results) const;
 
   struct FloatTensor {
     std::size_t file = 0;

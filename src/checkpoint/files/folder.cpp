@@ -217,6 +217,14 @@ Replacement::Replacement(const fs::path& path, Log log)
   make_folder(staging_);
 }
 
+void Replacement::protect_finite_weights(const std::string& diverged) const {
+  if (!is_listed(target_ / kManifestName) || read_manifest(target_).first_diverged() != nullptr)
+    return;
+  fail(ErrorCode::not_finite,
+       "the parameter \"{}\" is not finite, so the checkpoint that is there was not replaced",
+       diverged);
+}
+
 void Replacement::commit() {
   sync_folder(staging_);
   check_replaceable(target_);

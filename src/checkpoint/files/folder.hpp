@@ -47,6 +47,10 @@ class Replacement {
   /// Once all files in that folder are synced.
   void commit();
 
+  /// For a save in which this weight is not finite. Throws if it would replace a checkpoint whose
+  /// weights all are.
+  void protect_finite_weights(const std::string& diverged) const;
+
   /// Removes what was written, unless it was committed.
   void discard() const noexcept;
 

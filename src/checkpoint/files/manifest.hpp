@@ -47,6 +47,14 @@ struct Manifest {
     return version == 1 || section == "model" ? section : section + "/model";
   }
 
+  /// A trained weight that is not finite, or null.
+  [[nodiscard]] const std::string* first_diverged() const {
+    for (const auto& [name, section] : sections) {
+      if (!section.diverged.empty()) return &section.diverged.front();
+    }
+    return nullptr;
+  }
+
   std::uint64_t version = kVersion;
   std::uint64_t block_bytes = 0;
   std::map<std::string, Listed> files;  ///< By their paths inside the checkpoint.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "checkpoint/files/catalog.hpp"
 #include "checkpoint/files/file.hpp"
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/manifest.hpp"
@@ -15,6 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-";
+constexpr std::string_view kAbandoned = "abandoned";
+constexpr std::string_view kDamaged = "damaged";
 
 /// What a step's manifest and the sizes of its files tell.
 struct Condition {
@@ -28,8 +31,7 @@ struct Condition {
   std::set<std::pair<std::string, std::string>> not_finite;  ///< Sections and names.
 };
 
-Condition examine(const fs::path& series, std::int64_t step) {
-  const fs::path folder = folder_to_read(series / name_of_step(step));
+Condition examine(const fs::path& folder) {
   Condition condition;
   try {
     const auto need = [&](const std::string& name) {
@@ -44,15 +46,41 @@ Condition examine(const fs::path& series, std::int64_t step) {
     }
     for (const auto& [section, listed] : manifest.sections) {
       for (const std::string& name : listed.not_finite) condition.not_finite.emplace(section, name);
-      if (listed.diverged.empty()) continue;
-      condition.diverged =
-          format_printable("its parameter \"{}\" is not finite", listed.diverged[0]);
     }
+    if (const std::string* name = manifest.first_diverged())
+      condition.diverged = format_printable("its parameter \"{}\" is not finite", *name);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::bad_file) throw;
     condition.incomplete = error.what();
   }
   return condition;
+}
+
+Condition examine(const fs::path& series, std::int64_t step) {
+  return examine(folder_to_read(series / name_of_step(step)));
+}
+
+void set_aside_because(const fs::path& folder, std::string_view reason, const std::string& cause,
+                       const Log& log) {
+  const fs::path aside = set_aside(folder, reason);
+  log.write(LogLevel::warn, "{} is now {}, because {}", folder.string(), aside.string(), cause);
+}
+
+bool is_set_aside(const std::string& name) {
+  const std::size_t dot = name.find('.');
+  if (dot == std::string::npos || !step_of(name.substr(0, dot))) return false;
+  const std::string_view reason = std::string_view(name).substr(dot + 1);
+  return reason.starts_with(kAbandoned) || reason.starts_with(kDamaged);
+}
+
+/// Whether meshard wrote the folder, though it may have lost its manifest since.
+bool is_our_own(const fs::path& folder) {
+  if (is_listed(folder / kManifestName)) return true;
+  try {
+    return is_listed(folder) && lacks_its_manifest(read_catalog(folder, {}));
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 /// From the highest down, in any condition. An empty folder is none.
@@ -70,11 +98,7 @@ std::vector<std::int64_t> steps_in(const fs::path& series) {
 
 void prune_or_throw(const fs::path& series, std::int64_t saved, int keep, const Log& log) {
   const Condition newest = examine(series, saved);
-  if (!newest.fault().empty()) {
-    log.write(LogLevel::warn, "no step is deleted behind {}: {}",
-              (series / name_of_step(saved)).string(), newest.fault());
-    return;
-  }
+  if (!newest.fault().empty()) return;
   int kept = 1;
   // The tensors that no step kept so far has finite values of.
   std::set lost = newest.not_finite;
@@ -123,34 +147,79 @@ std::optional<std::int64_t> newest_sound_step(const fs::path& series, std::int64
   return std::nullopt;
 }
 
-void refuse_unsound_steps(const fs::path& series, const std::string& damage) {
-  const std::vector steps = steps_in(series);
-  if (steps.empty()) return;
-  const Condition newest = examine(series, steps[0]);
-  fail(ErrorCode::bad_file,
-       "{} has {}, but none is sound; of {}: {}; repair one, or move the folder away to start "
-       "afresh",
-       series.string(), counted(steps.size(), "step"), name_of_step(steps[0]),
-       newest.fault().empty() ? damage : newest.fault());
+void refuse_fresh_start(const fs::path& series, const std::string& damage) {
+  if (!is_listed(series)) return;
+  if (const std::vector steps = steps_in(series); !steps.empty()) {
+    const std::string fault = examine(series, steps[0]).fault();
+    fail(ErrorCode::bad_file,
+         "{} has {}, but none is sound; of {}: {}{}{}; repair one, or move the folder away to "
+         "start afresh",
+         series.string(), counted(steps.size(), "step"), name_of_step(steps[0]), fault,
+         fault.empty() || damage.empty() ? "" : "; ", damage);
+  }
+  for (const std::string& name : list_folder(series)) {
+    if (name == kManifestName)
+      refuse("{} is a checkpoint, not a series of them; use load", series.string());
+    if (!is_set_aside(name)) continue;
+    fail(ErrorCode::bad_file,
+         "{} has no step, but {} was set aside in it; rename that back, or move the folder away to "
+         "start afresh",
+         series.string(), name);
+  }
+}
+
+void report_lost_values(const fs::path& series, std::int64_t step, const Log& log) {
+  const Condition resumed = examine(series, step);
+  if (resumed.not_finite.empty()) return;
+  for (const std::int64_t older : steps_in(series)) {
+    if (older >= step) continue;
+    const Condition condition = examine(series, older);
+    const auto lost = std::ranges::find_if(resumed.not_finite, [&](const auto& tensor) {
+      return !condition.not_finite.contains(tensor);
+    });
+    if (!condition.fault().empty() || lost == resumed.not_finite.end()) continue;
+    log.write(LogLevel::warn, "\"{}\" is not finite in {}; it last was in {}", lost->second,
+              (series / name_of_step(step)).string(), name_of_step(older));
+    return;
+  }
 }
 
 void set_aside_if_incomplete(const fs::path& series, std::int64_t step, const Log& log) {
   const fs::path folder = series / name_of_step(step);
-  if (!is_listed(folder / kManifestName)) return;
+  if (!is_our_own(folder)) return;
   const Condition condition = examine(series, step);
-  if (condition.incomplete.empty()) return;
-  const fs::path aside = set_aside(folder, "damaged");
-  log.write(LogLevel::warn, "{} is now {}: {}", folder.string(), aside.string(),
-            condition.incomplete);
+  if (!condition.incomplete.empty()) set_aside_because(folder, kDamaged, condition.incomplete, log);
 }
 
-void set_aside_later_steps(const fs::path& series, std::int64_t step, const Log& log) {
-  for (const std::int64_t later : steps_in(series)) {
-    const fs::path folder = series / name_of_step(later);
-    if (later <= step || !is_listed(folder / kManifestName)) continue;
-    const fs::path aside = set_aside(folder, "abandoned");
-    log.write(LogLevel::warn, "{} is now {}, because training went back to step {}",
-              folder.string(), aside.string(), step);
+void set_aside_damaged(const fs::path& series, std::int64_t step, const Log& log) {
+  try {
+    set_aside_because(series / name_of_step(step), kDamaged, "its data is damaged", log);
+  } catch (const Error& error) {
+    log.write(LogLevel::warn, "a damaged step keeps its name: {}", error.what());
+  }
+}
+
+void make_way_for(const fs::path& series, std::int64_t step, const fs::path& staging,
+                  const Log& log) {
+  const Condition coming = examine(staging);
+  const fs::path folder = series / name_of_step(step);
+  if (!coming.fault().empty()) {
+    log.write(LogLevel::warn,
+              "{} will not be resumed, and no step is deleted or set aside for it: {}",
+              folder.string(), coming.fault());
+    return;
+  }
+  // From the lowest up, so that a crash in between leaves the head of the old line the newest.
+  std::vector steps = steps_in(series);
+  std::ranges::reverse(steps);
+  for (const std::int64_t each : steps) {
+    const fs::path other = series / name_of_step(each);
+    if (each < step || !is_listed(other / kManifestName)) continue;
+    if (each > step) {
+      set_aside_because(other, kAbandoned, fmt::format("training went back to step {}", step), log);
+    } else if (!std::ranges::includes(examine(other).not_finite, coming.not_finite)) {
+      set_aside_because(other, kAbandoned, "it has finite values where the new save has none", log);
+    }
   }
 }
 

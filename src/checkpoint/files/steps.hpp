@@ -20,16 +20,25 @@ std::optional<std::int64_t> step_of(const std::string& name);
 std::optional<std::int64_t> newest_sound_step(const std::filesystem::path& series,
                                               std::int64_t highest, const Log& log);
 
-/// Once no step has turned out sound: throws if there are any, since a program that started afresh
-/// would overwrite them. `damage` is what was found in the data of the highest, if anything.
-void refuse_unsound_steps(const std::filesystem::path& series, const std::string& damage);
+/// Once no step has turned out sound: throws if the folder holds an earlier run's work, which a
+/// program that started afresh would overwrite or ignore. `damage` is what a load has found.
+void refuse_fresh_start(const std::filesystem::path& series, const std::string& damage);
+
+/// Logs a tensor that is not finite in this step, but is in an older one.
+void report_lost_values(const std::filesystem::path& series, std::int64_t step, const Log& log);
 
 /// So that a save to this step does not replace what may still be repaired.
 void set_aside_if_incomplete(const std::filesystem::path& series, std::int64_t step,
                              const Log& log);
 
-/// Those above `step` belong to a line of training that was given up.
-void set_aside_later_steps(const std::filesystem::path& series, std::int64_t step, const Log& log);
+/// For a step whose data did not load, which would otherwise count among those that are kept.
+/// If it cannot be renamed, that is only logged.
+void set_aside_damaged(const std::filesystem::path& series, std::int64_t step, const Log& log);
+
+/// Before the finished folder `staging` becomes this step. Sets aside the steps above it, which
+/// belong to a line of training that was given up, and the step itself if it has better values.
+void make_way_for(const std::filesystem::path& series, std::int64_t step,
+                  const std::filesystem::path& staging, const Log& log);
 
 /// Clears what crashed saves of any step have left.
 void recover_steps(const std::filesystem::path& series, const Log& log);

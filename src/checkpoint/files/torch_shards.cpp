@@ -48,10 +48,18 @@ void add_piece(StoredTensor& whole, StoredTensor piece, const std::string& name)
   whole.pieces.push_back(static_cast<const StoredArray&>(piece));
 }
 
-/// Enough of a piece to tell two saves apart. Every rank reads it, so it is not the whole.
-std::string start_of(const StoredArray& piece, const StoredTensor& whole) {
-  const std::size_t bytes = whole.dtype ? element_count(piece.shape) * size_of(*whole.dtype) : 0;
-  return File(piece.file).read_text(piece.begin, std::min(bytes, kPage));
+/// Every rank reads both pieces, but PyTorch's own planner saves each box only once.
+bool are_equal(const StoredArray& first, const StoredArray& second, const StoredTensor& whole) {
+  constexpr std::size_t kStride = std::size_t{1} << 20;
+  const std::size_t bytes = whole.dtype ? element_count(first.shape) * size_of(*whole.dtype) : 0;
+  const File one(first.file);
+  const File other(second.file);
+  for (std::size_t done = 0; done < bytes; done += kStride) {
+    const std::size_t count = std::min(kStride, bytes - done);
+    if (one.read_text(first.begin + done, count) != other.read_text(second.begin + done, count))
+      return false;
+  }
+  return true;
 }
 
 void check_cover(StoredTensor& whole, const std::string& name, const std::string& origin) {
@@ -59,7 +67,7 @@ void check_cover(StoredTensor& whole, const std::string& name, const std::string
   std::map<std::pair<std::vector<std::int64_t>, Shape>, StoredArray> seen;
   std::erase_if(whole.pieces, [&](const StoredArray& piece) {
     const auto [first, is_new] = seen.try_emplace({piece.corner, piece.shape}, piece);
-    if (!is_new && start_of(piece, whole) != start_of(first->second, whole)) {
+    if (!is_new && !are_equal(piece, first->second, whole)) {
       fail(
           ErrorCode::bad_file,
           "{} and {} hold different values for one piece of \"{}\"; they come from different saves",
