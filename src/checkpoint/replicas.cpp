@@ -4,7 +4,6 @@
 #include "checkpoint/replicas.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "checkpoint/notes.hpp"
 #include "core/views.hpp"
@@ -127,35 +126,54 @@ std::vector<Region> shared_regions(const std::vector<Region>& boxes, const Inven
   return regions;
 }
 
+/// Hashes one region after the other, a piece at a time.
 class RegionHasher {
  public:
   explicit RegionHasher(Runtime& runtime) : copier_(runtime) {}
 
+  [[nodiscard]] bool is_done() const { return done_ == count_; }
+
   /// The region lies inside one of the entry's boxes.
-  std::uint64_t checksum_of(const StateEntry& entry, const Box& region) {
-    std::vector<Holding> parts;
-    add_holdings(entry, 0, region.shape, region.offset, parts);
-    const Holding& holding =
-        *std::ranges::find(parts, region.shape, [](const Holding& part) { return part.box.shape; });
-    const DType dtype = entry.data.dtype();
-    if (holding.is_plain(dtype)) {
-      checksum_.add({static_cast<const std::byte*>(holding.memory.data()), holding.memory.bytes()});
-      return checksum_.take();
-    }
-    const std::size_t count = element_count(region.shape);
-    const View room(buffer_.data(), elements_in(buffer_.size(), dtype), dtype);
-    for (std::size_t done = 0; done < count; done += room.count()) {
-      const View values = clamp(room, 0, count - done);
-      copier_.read(holding, static_cast<std::int64_t>(done), values);
-      checksum_.add(std::span(buffer_).first(values.bytes()));
-    }
-    return checksum_.take();
+  void begin(const StateEntry& entry, const Box& region) {
+    parts_.clear();
+    add_holdings(entry, 0, region.shape, region.offset, parts_);
+    holding_ = &*std::ranges::find(parts_, region.shape,
+                                   [](const Holding& part) { return part.box.shape; });
+    dtype_ = entry.data.dtype();
+    count_ = element_count(region.shape);
+    done_ = 0;
   }
 
+  /// Returns how many elements the piece had.
+  std::size_t hash_next_piece() {
+    View values;
+    if (holding_->is_plain(dtype_)) {
+      values = clamp(holding_->memory, done_, elements_in(Checksum::kStride, dtype_));
+    } else {
+      buffer_.resize(kCopiedPiece);
+      values = clamp(View(buffer_.data(), elements_in(buffer_.size(), dtype_), dtype_), 0,
+                     count_ - done_);
+      copier_.read(*holding_, static_cast<std::int64_t>(done_), values);
+    }
+    checksum_.add({static_cast<const std::byte*>(values.data()), values.bytes()});
+    done_ += values.count();
+    return values.count();
+  }
+
+  std::uint64_t take_checksum() { return checksum_.take(); }
+
  private:
+  /// Long enough to hide the start of a copy from a GPU.
+  static constexpr std::size_t kCopiedPiece = std::size_t{2} << 20;
+
   Copier copier_;
   Checksum checksum_;
-  Bytes buffer_ = Bytes(std::size_t{2} << 20);
+  Bytes buffer_;
+  std::vector<Holding> parts_;
+  const Holding* holding_ = nullptr;
+  DType dtype_ = DType::u8;
+  std::size_t count_ = 0;
+  std::size_t done_ = 0;
 };
 
 /// A region of an entry of this rank, whose checksum a judge wants.
@@ -209,11 +227,16 @@ void choose_replicas(const Group& group, Inventory& inventory, Replicas replicas
 }
 
 struct ReplicaCheck::State {
-  void answer_next() {
-    if (!hasher) hasher.emplace(Access::state(group).runtime());
-    const Question& question = questions[answered++];
-    answers[question.judge].put(hasher->checksum_of(*question.entry, question.region));
-    elements_due -= static_cast<double>(element_count(question.region.shape));
+  [[nodiscard]] bool has_work() const { return answered < questions.size(); }
+
+  void hash_next_piece() {
+    if (!hasher) hasher = std::make_unique<RegionHasher>(Access::state(group).runtime());
+    const Question& question = questions[answered];
+    if (hasher->is_done()) hasher->begin(*question.entry, question.region);
+    elements_due -= static_cast<double>(hasher->hash_next_piece());
+    if (!hasher->is_done()) return;
+    answers[question.judge].put(hasher->take_checksum());
+    ++answered;
   }
 
   void judge(const Notes& notes) const {
@@ -237,7 +260,7 @@ struct ReplicaCheck::State {
   std::size_t answered = 0;
   std::int64_t elements = 0;  ///< Of all questions.
   double elements_due = 0;    ///< What advance() has asked for, less what has been hashed.
-  std::optional<RegionHasher> hasher{};
+  std::unique_ptr<RegionHasher> hasher{};
   OutgoingNotes answers{};
 };
 
@@ -257,7 +280,7 @@ void ReplicaCheck::advance(double fraction) {
   if (!state_) return;
   State& state = *state_;
   state.elements_due += fraction * static_cast<double>(state.elements);
-  while (state.elements_due > 0 && state.answered < state.questions.size()) state.answer_next();
+  while (state.elements_due > 0 && state.has_work()) state.hash_next_piece();
 }
 
 void ReplicaCheck::finish() {
@@ -266,7 +289,7 @@ void ReplicaCheck::finish() {
   GroupState& ranks = Access::state(state.group);
   const Traced range(ranks.runtime().trace(), kComparing);
   ranks.setup().all_or_none(kComparing, [&] {
-    while (state.answered < state.questions.size()) state.answer_next();
+    while (state.has_work()) state.hash_next_piece();
   });
   const Notes answers = swap_written(state.group, std::move(state.answers));
   ranks.setup().all_or_none(kComparing, [&] { state.judge(answers); });

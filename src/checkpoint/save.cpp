@@ -1,7 +1,5 @@
 #include "checkpoint/save.hpp"
 
-#include <algorithm>
-
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
 #include "checkpoint/inventory.hpp"
@@ -141,11 +139,16 @@ void save_now(Contents& contents, const fs::path& path, const SaveOptions& optio
                          const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
     std::vector<std::uint64_t> results(draft->plan.result_count());
     BlockWriter writer(draft->staging);
-    const auto own_blocks = std::ranges::count_if(
-        shares.rounds, [](const Shares::Round& round) { return round.block.has_value(); });
+    double own_bytes = 0;
+    for (const Shares::Round& round : shares.rounds) {
+      if (round.block) own_bytes += static_cast<double>(shares.blocks.block(*round.block).bytes);
+    }
+    // On a local file system, this fills the time in which another rank holds the file's lock.
+    const auto hash_replicas = [&](std::size_t bytes) {
+      replicas.advance(static_cast<double>(bytes) / own_bytes);
+    };
     const auto step = [&](const Block& block, Segments segments) {
-      draft->write(writer, block, segments, results);
-      replicas.advance(1.0 / static_cast<double>(own_blocks));
+      draft->write(writer, block, segments, results, hash_replicas);
     };
     move_blocks(shares, step, progress);
     replicas.finish();

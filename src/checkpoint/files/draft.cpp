@@ -26,9 +26,11 @@ void Draft::open(const std::filesystem::path& path, const Log& log) {
 }
 
 void Draft::write(BlockWriter& writer, const Block& block, Segments segments,
-                  std::span<std::uint64_t> results) const {
+                  std::span<std::uint64_t> results,
+                  const std::function<void(std::size_t)>& between_writes) const {
   const auto inspect = [&](std::uint64_t offset, std::span<const std::byte> bytes) {
     plan.flag_not_finite(block.file, offset, bytes, results);
+    if (between_writes) between_writes(bytes.size());
   };
   results[block.number] = writer.write(plan.blocks.names()[block.file], block, segments, inspect);
 }

@@ -13,9 +13,11 @@ struct Draft {
   /// Makes the staging folder, and the tensors' files at their full sizes.
   void open(const std::filesystem::path& path, const Log& log);
 
-  /// Writes one of this rank's blocks, and fills in its FilePlan results.
+  /// Writes one of this rank's blocks, and fills in its FilePlan results. Before each piece of it,
+  /// `between_writes` is told that piece's size.
   void write(BlockWriter& writer, const Block& block, Segments segments,
-             std::span<std::uint64_t> results) const;
+             std::span<std::uint64_t> results,
+             const std::function<void(std::size_t)>& between_writes = {}) const;
 
   /// Once all blocks are synced. Takes all ranks' results.
   void commit(std::span<const std::uint64_t> results);
