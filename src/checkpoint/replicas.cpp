@@ -123,6 +123,7 @@ std::vector<Region> shared_regions(const std::vector<Region>& boxes, const Inven
     add_intersections({first, end}, inventory.items[first->item], regions);
     first = end;
   }
+  std::ranges::stable_sort(regions, {}, &Region::item);
   return regions;
 }
 
@@ -179,7 +180,7 @@ class RegionHasher {
 /// A region of an entry of this rank, whose checksum a judge wants.
 struct Question {
   int judge = 0;
-  const StateEntry* entry = nullptr;
+  const Inventory::Own* own = nullptr;
   Box region;
 };
 
@@ -195,10 +196,11 @@ std::vector<Question> swap_questions(const Group& group, const Inventory& invent
   std::vector<Question> questions;
   for (const auto& [judge, text] : swap_written(group, std::move(notes))) {
     for (ByteReader note(text); !note.at_end();) {
-      questions.push_back(
-          {judge, &inventory.own[note.number()].entry, {note.numbers(), note.numbers()}});
+      questions.push_back({judge, &inventory.own[note.number()], {note.numbers(), note.numbers()}});
     }
   }
+  // In the order of the files, so that what a save writes next is often still in the cache.
+  std::ranges::stable_sort(questions, {}, [](const Question& each) { return each.own->item; });
   return questions;
 }
 
@@ -232,7 +234,7 @@ struct ReplicaCheck::State {
   void hash_next_piece() {
     if (!hasher) hasher = std::make_unique<RegionHasher>(Access::state(group).runtime());
     const Question& question = questions[answered];
-    if (hasher->is_done()) hasher->begin(*question.entry, question.region);
+    if (hasher->is_done()) hasher->begin(question.own->entry, question.region);
     elements_due -= static_cast<double>(hasher->hash_next_piece());
     if (!hasher->is_done()) return;
     answers[question.judge].put(hasher->take_checksum());
