@@ -56,10 +56,7 @@ meshard_part(meshard-offline
   checkpoint/files/catalog.cpp
   checkpoint/files/checksum.cpp
   checkpoint/files/disk.cpp
-  checkpoint/files/draft.cpp
   checkpoint/files/file.cpp
-  checkpoint/files/file_plan.cpp
-  checkpoint/files/finite.cpp
   checkpoint/files/folder.cpp
   checkpoint/files/json_file.cpp
   checkpoint/files/manifest.cpp
@@ -152,6 +149,8 @@ meshard_part(meshard-distributed
   checkpoint/background_writer.cpp
   checkpoint/block_traffic.cpp
   checkpoint/file_source.cpp
+  checkpoint/files/draft.cpp
+  checkpoint/files/file_plan.cpp
   checkpoint/holding.cpp
   checkpoint/inventory.cpp
   checkpoint/load.cpp
@@ -186,7 +185,7 @@ meshard_part(meshard-distributed
   fsdp/unit.cpp
   fsdp/update_rules.cpp
 )
-target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX)
+target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
 
 meshard_part(meshard-capi
   capi/arguments.cpp

@@ -79,6 +79,9 @@ double sum_of_squares(ConstView input);
 
 /// NaN if any value is.
 double largest_magnitude(ConstView input);
+
+/// Whether none of these floats or complex numbers is NaN or infinite. They need no alignment.
+bool are_finite(std::span<const std::byte> elements, DType dtype);
 void scale(View values, float factor);
 void adamw(const UpdateTensors& tensors, const AdamWStep& step);
 void sgd(const UpdateTensors& tensors, const SgdStep& step);

@@ -1,8 +1,11 @@
+#include <array>
 #include <cmath>
 #include <deque>
 #include <functional>
+#include <limits>
 #include <numeric>
 
+#include "kernels/host/kernels.hpp"
 #include "kernels/targets.hpp"
 #include "support/reference.hpp"
 
@@ -77,6 +80,26 @@ TEST_P(OptimizerKernels, LargestMagnitudeIsFoundAnywhereAndSoIsNaN) {
       if (length == 0) continue;
       values[random() % length] = -std::nan("");
       EXPECT_TRUE(std::isnan(target.largest_magnitude(Guarded(values, dtype, 0).view())));
+    }
+  }
+}
+
+// Only the host has this kernel. It runs with the SIMD target that the test has selected.
+TEST_P(OptimizerKernels, AValueThatIsNotFiniteIsFoundAtEveryPlace) {
+  constexpr double kEndless = std::numeric_limits<double>::infinity();
+  for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
+    std::vector<double> values(67, -65'504);
+    const auto are_finite = [&] {
+      Guarded buffer(values, dtype, 1);
+      const View view = buffer.view();
+      return kernels::host::are_finite({static_cast<const std::byte*>(view.data()), view.bytes()},
+                                       dtype);
+    };
+    EXPECT_TRUE(are_finite());
+    for (std::size_t place = 0; place < values.size(); ++place) {
+      values[place] = std::array{kEndless, -kEndless, std::nan("")}[place % 3];
+      EXPECT_FALSE(are_finite()) << name_of(dtype) << " at " << place;
+      values[place] = 1;
     }
   }
 }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "checkpoint/files/finite.hpp"
 #include "checkpoint/files/json_file.hpp"
 #include "checkpoint/files/safetensors.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "kernels/host/kernels.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -156,8 +156,8 @@ void FilePlan::flag_not_finite(std::size_t file, std::uint64_t begin,
       [](const FloatTensor& each) { return std::pair(each.file, each.end); });
   for (; tensor != floats.end() && tensor->file == file && tensor->begin < end; ++tensor) {
     const std::uint64_t first = std::max(begin, tensor->begin);
-    if (!are_finite(bytes.subspan(first - begin, std::min(end, tensor->end) - first),
-                    tensor->dtype)) {
+    if (!kernels::host::are_finite(bytes.subspan(first - begin, std::min(end, tensor->end) - first),
+                                   tensor->dtype)) {
       results[blocks.count() + (tensor - floats.begin())] = 1;
     }
   }
