@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 #include "fsdp/helpers.hpp"
@@ -145,6 +146,8 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
         model.set_grad_sync(sync);
         microbatch(number);
       }
+      model.sum_shared_grad(tied.name(), world);
+      model.clip_grad_norm(std::numeric_limits<double>::infinity(), {.across = world});
       norm = model.clip_grad_norm(1).get();
       world.all_reduce({&norm, 1}, {&norm, 1}, {.op = Op::avg});
       optimizer.step();
