@@ -20,35 +20,47 @@ const meshard::LoadOptions kLenient = {.strict = false};
 
 /// The flags and the config as extra state. Unlike the files of the same texts, which people and
 /// other tools may edit, that is loaded only if it matches its checksum.
-struct Setup {
-  explicit Setup(const meshard::Group& ranks) : state(ranks) {
-    for (const auto& [name, text] : {std::pair{"flags", &flags}, {"config", &config}}) {
-      state.add_extra("trainer", name,
-                      {.get = [] { return meshard::Bytes(); },
-                       .set =
-                           [text](const meshard::Bytes& bytes) {
-                             text->assign(reinterpret_cast<const char*>(bytes.data()),
-                                          bytes.size());
-                           }});
+class Setup {
+ public:
+  explicit Setup(const meshard::Group& ranks) : state_(ranks) {
+    for (const auto& [name, text] : {std::pair{"flags", &flags_}, {"config", &config_}}) {
+      state_.add_extra("trainer", name,
+                       {.get = [] { return meshard::Bytes(); },
+                        .set =
+                            [text](const meshard::Bytes& bytes) {
+                              text->assign(reinterpret_cast<const char*>(bytes.data()),
+                                           bytes.size());
+                            }});
     }
   }
   Setup(const Setup&) = delete;
   Setup& operator=(const Setup&) = delete;
   ~Setup() = default;
 
+  SavedRun read(const fs::path& checkpoint) {
+    meshard::load(state_, checkpoint, kLenient);
+    return run_in(checkpoint);
+  }
+
+  std::optional<SavedRun> read_newest(const meshard::Series& series) {
+    const std::optional step = series.resume(state_, kLenient);
+    return step ? std::optional(run_in(series.path_of(*step))) : std::nullopt;
+  }
+
+ private:
   /// After a load from that checkpoint. One of meshard 1.0's has only the files.
   [[nodiscard]] SavedRun run_in(const fs::path& checkpoint) const {
     const fs::path folder = meshard::checkpoint_folder(checkpoint);
-    if (!config.empty()) return {folder, flags, parse_config(config, folder.string())};
+    if (!config_.empty()) return {folder, flags_, parse_config(config_, folder.string())};
     SavedRun run = {folder, {}, read_config(folder)};
     std::ifstream file = open_input(folder / kFlagsFile);
     std::getline(file, run.flags);
     return run;
   }
 
-  std::string flags;
-  std::string config;
-  meshard::StateDict state;
+  std::string flags_;
+  std::string config_;
+  meshard::StateDict state_;
 };
 
 meshard::ExtraState constant_text(const std::string& text) {
@@ -121,10 +133,7 @@ void check_can_save(const fs::path& folder, const Options& options) {
 std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Group& ranks) {
   if (!options.resume) return std::nullopt;
   if (is_checkpoint(*options.resume)) return read_saved_run(*options.resume, ranks);
-  const meshard::Series series(*options.resume);
-  Setup setup(ranks);
-  if (const std::optional step = series.resume(setup.state, kLenient))
-    return setup.run_in(series.path_of(*step));
+  if (std::optional run = Setup(ranks).read_newest(meshard::Series(*options.resume))) return run;
   // A job that is always started with both flags has nothing to resume at first.
   if (options.save &&
       fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
@@ -137,9 +146,7 @@ std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Gr
 }
 
 SavedRun read_saved_run(const fs::path& checkpoint, const meshard::Group& ranks) {
-  Setup setup(ranks);
-  meshard::load(setup.state, checkpoint, kLenient);
-  return setup.run_in(checkpoint);
+  return Setup(ranks).read(checkpoint);
 }
 
 // A state dict names what to save. The names owe nothing to the mesh, so any other can load it.

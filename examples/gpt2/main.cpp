@@ -40,6 +40,14 @@ double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int microbat
   return loss;
 }
 
+// That of a run which does not resume: the model in --weights, or the built-in one.
+Config first_config(const Options& options, const ms::Group& world) {
+  if (!options.weights) return {};
+  Config config = read_config(*options.weights);
+  check_sizes(config, *options.weights, world);
+  return config;
+}
+
 // If the saved run turns out damaged, it does not train, and returns the older checkpoint that did
 // load. That one may have had other flags.
 std::optional<std::filesystem::path> train(const ms::Context& context, const Options& options,
@@ -50,11 +58,7 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
   const ms::Group world = context.world();
 
   const std::optional origin = saved ? saved->folder : options.weights;
-  Config config = saved ? saved->config : Config{};
-  if (!saved && options.weights) {
-    config = read_config(*options.weights);
-    check_sizes(config, *options.weights, world);
-  }
+  const Config config = saved ? saved->config : first_config(options, world);
   const BatchShape shape = choose_batch_shape(options, config, mesh);
   Tokens tokens(options, config, shape, world);
 

@@ -77,16 +77,7 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
     claim(item.name);
     std::ranges::for_each(item.aliases, claim);
     if (matches.empty()) {
-      if (!takes_part(options, item.name)) continue;
-      const auto section = source.sections.find(item.section);
-      // One that is stored, but that `rename` has left out, is not absent.
-      if (!item.zero_if_absent || section == source.sections.end() ||
-          section->second.contains(item.name)) {
-        report.missing.push_back(item.name);
-        continue;
-      }
-      absent.push_back(item.name);
-      if (own != nullptr) zeroed.push_back(&own->entry);
+      if (takes_part(options, item.name)) add_unmatched(source, item, own);
       continue;
     }
     description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
@@ -99,6 +90,18 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
         report.unexpected.push_back(stored_name);
     }
   }
+}
+
+void LoadPlan::add_unmatched(const Source& source, const Item& item, const Inventory::Own* own) {
+  const auto section = source.sections.find(item.section);
+  // One that is stored, but that `rename` has left out, is not absent.
+  if (!item.zero_if_absent || section == source.sections.end() ||
+      section->second.contains(item.name)) {
+    report.missing.push_back(item.name);
+    return;
+  }
+  absent.push_back(item.name);
+  if (own != nullptr) zeroed.push_back(&own->entry);
 }
 
 void LoadPlan::add_tensor(const Item& item, const std::vector<Match>& matches,

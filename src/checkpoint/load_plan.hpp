@@ -50,6 +50,7 @@ class LoadPlan {
     std::array<Bytes, 2> values;
   };
 
+  void add_unmatched(const Source& source, const Item& item, const Inventory::Own* own);
   void add_tensor(const Item& item, const std::vector<Match>& matches, const Inventory::Own* own);
   void add_twins(const Item& item, const Match& first, const Match& second,
                  const Inventory::Own* own);

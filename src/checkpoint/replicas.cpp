@@ -58,6 +58,7 @@ std::vector<bool> find_overlaps(const Group& group, const Inventory& inventory) 
   for (const Inventory::Own& own : inventory.own) held[own.item] = count_in(own.entry.boxes);
   group.all_reduce(held, held);
   std::vector<bool> overlaps;
+  overlaps.reserve(held.size());
   for (const Item& item : inventory.items) {
     overlaps.push_back(item.print == 0 &&
                        std::cmp_greater(held[overlaps.size()], element_count(item.shape)));
@@ -115,15 +116,14 @@ void add_intersections(std::span<const Region> boxes, const Item& item,
 
 std::vector<Region> shared_regions(const std::vector<Region>& boxes, const Inventory& inventory) {
   std::vector<Region> regions;
-  std::ranges::copy_if(boxes, std::back_inserter(regions),
-                       [](const Region& region) { return region.holders.size() > 1; });
   for (auto first = boxes.begin(); first != boxes.end();) {
     const auto end = std::find_if(first, boxes.end(),
                                   [&](const Region& each) { return each.item != first->item; });
+    std::copy_if(first, end, std::back_inserter(regions),
+                 [](const Region& region) { return region.holders.size() > 1; });
     add_intersections({first, end}, inventory.items[first->item], regions);
     first = end;
   }
-  std::ranges::stable_sort(regions, {}, &Region::item);
   return regions;
 }
 
@@ -182,6 +182,7 @@ struct Question {
   int judge = 0;
   const Inventory::Own* own = nullptr;
   Box region;
+  std::size_t arrival = 0;
 };
 
 /// Collective. Returns the questions to this rank, each judge's in the order of its regions.
@@ -196,11 +197,15 @@ std::vector<Question> swap_questions(const Group& group, const Inventory& invent
   std::vector<Question> questions;
   for (const auto& [judge, text] : swap_written(group, std::move(notes))) {
     for (ByteReader note(text); !note.at_end();) {
-      questions.push_back({judge, &inventory.own[note.number()], {note.numbers(), note.numbers()}});
+      questions.push_back({judge,
+                           &inventory.own[note.number()],
+                           {note.numbers(), note.numbers()},
+                           questions.size()});
     }
   }
   // In the order of the files, so that what a save writes next is often still in the cache.
-  std::ranges::stable_sort(questions, {}, [](const Question& each) { return each.own->item; });
+  std::ranges::sort(questions, {},
+                    [](const Question& each) { return std::pair(each.own->item, each.arrival); });
   return questions;
 }
 

@@ -20,7 +20,7 @@ std::string printable(std::string_view text, std::size_t longest = kLongestPrint
 std::string printable_lines(std::string_view message);
 
 template <class Value>
-const Value& as_printed(const Value& value) {
+Value as_printed(Value value) {
   return value;
 }
 inline std::string as_printed(const std::string& text) { return printable(text); }

@@ -25,6 +25,12 @@ struct CheckpointFlags {
 /// Every row of the table is as wide as its widest.
 std::string as_cell(const std::string& text) { return detail::printable(text, 150); }
 
+/// meshard's name, or the file's for a dtype that meshard lacks or loads as bytes.
+std::string dtype_name_of(const detail::StoredTensor& tensor) {
+  const bool is_raw = !tensor.dtype || (tensor.dtype == DType::u8 && tensor.dtype_name != "U8");
+  return is_raw ? tensor.dtype_name : std::string(name_of(*tensor.dtype));
+}
+
 Listing listing_of(const detail::Catalog& catalog) {
   Listing tensors = Listing::array();
   Listing extras = Listing::array();
@@ -40,8 +46,7 @@ Listing listing_of(const detail::Catalog& catalog) {
         continue;
       }
       entry["shape"] = tensor.shape;
-      const bool is_raw = !tensor.dtype || (tensor.dtype == DType::u8 && tensor.dtype_name != "U8");
-      entry["dtype"] = is_raw ? tensor.dtype_name : name_of(*tensor.dtype);
+      entry["dtype"] = dtype_name_of(tensor);
       const std::filesystem::path file = tensor.file;
       entry["file"] =
           catalog.folder.empty() ? file.filename() : file.lexically_relative(catalog.folder);

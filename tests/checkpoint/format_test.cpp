@@ -94,7 +94,7 @@ TEST_F(Format, EachVersionLoadsWhole) {
   for (const std::filesystem::path& version : {first_version, fixture}) {
     Sampler expected(context);
     expected.fill();
-    Sampler loaded(context);
+    Sampler loaded(context);  // NOLINT(misc-const-correctness): its state points to its members.
     load(loaded.state, version, {.verify_first = true});
     EXPECT_EQ(loaded.values(), expected.values());
   }

@@ -101,9 +101,12 @@ TEST_F(SavedReplicas, BoxesThatOverlapInPartAreComparedWhereTheyDo) {
   NEEDS_RANKS(size > 1);
   // Each rank has three columns, the last of which is the next rank's first.
   std::vector<float> values;
-  for (int index = 0; index < 6; ++index)
-    values.push_back(static_cast<float>((100 * (index / 3)) + (2 * rank) + (index % 3)));
-  Entries strips({{"strips", {2, (2 * size) + 1}, {{{0, 2 * rank}, {2, 3}}}, values}});
+  const int first_column = 2 * rank;
+  for (const int row : {0, 100}) {
+    for (const int column : {0, 1, 2})
+      values.push_back(static_cast<float>(row + first_column + column));
+  }
+  Entries strips({{"strips", {2, (2 * size) + 1}, {{{0, first_column}, {2, 3}}}, values}});
   state.add("model", strips);
   save(state, folder / "c");
   if (rank == size - 1) values[4] = -1;

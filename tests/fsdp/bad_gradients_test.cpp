@@ -87,7 +87,7 @@ TEST_F(BadGradients, ChangeNothingAndTheRunGoesOnAsIfTheyHadNotCome) {
 }
 
 TEST_F(BadGradients, LeaveTheCheckpointsOfTheManualsLoop) {
-  SharedFolder folder;
+  const SharedFolder folder;
   AdamW optimizer(pair.model);
   StateDict state(world);
   state.add("model", pair.model);
@@ -167,7 +167,7 @@ TEST_F(BadGradients, AreDroppedByALoad) {
   StateDict state(world);
   state.add("model", pair.model);
   const StateCopy saved = get_shards(state);
-  SharedFolder folder;
+  const SharedFolder folder;
   save(state, folder / "c");
   for (const bool from_files : {true, false}) {
     pair.backward(kNaN);

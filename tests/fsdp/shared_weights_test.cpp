@@ -82,7 +82,7 @@ TEST_F(SharedWeights, CountOnceInANorm) {
 }
 
 TEST_F(SharedWeights, GetOneSumOnStagesOfAnySizeAndStayEqual) {
-  SharedFolder folder;
+  const SharedFolder folder;
   NEEDS_RANKS(size > 1);
   std::vector<std::vector<int>> pipelines = {std::vector(size, 1)};
   if (size > 2)

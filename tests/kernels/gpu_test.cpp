@@ -122,6 +122,7 @@ TEST_P(GpuKernels, ListsOfPiecesSpareTheGapsAndHaveStepsOfTheirOwn) {
   }
   const auto updates_of = [&](const std::array<View, 4>& all, const void* first_plan) {
     std::vector<kernels::Update<kernels::AdamWStep>> updates;
+    updates.reserve(pieces.size());
     for (const auto& [begin, count] : pieces) {
       updates.push_back({{all[0].slice(begin, count), all[1].slice(begin, count),
                           all[2].slice(begin, count), all[3].slice(begin, count)},

@@ -34,7 +34,7 @@ OpenFile::OpenFile(std::filesystem::path path, Mode mode)
          "and no other job may save to the same path",
          path_.string());
   }
-  check(descriptor_ >= 0, mode == Mode::create ? "create" : "open");
+  if (descriptor_ < 0) fail_to(mode == Mode::create ? "create" : "open", path_);
 }
 
 OpenFile::~OpenFile() {
@@ -100,6 +100,7 @@ void move_entry(const std::filesystem::path& from, const std::filesystem::path& 
   if (std::rename(from.c_str(), to.c_str()) != 0) fail_to("rename " + from.string() + " to", to);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the longest path that the system takes bounds the depth.
 void remove_entry(const std::filesystem::path& path) {
   std::error_code ignored;
   if (!is_directory(std::filesystem::symlink_status(path, ignored))) {

@@ -72,6 +72,7 @@ std::vector<std::string> added_entries(const fs::path& folder) {
 }
 
 /// Moves what a user has added into the new checkpoint. A file of the save's replaces the user's.
+// NOLINTNEXTLINE(misc-no-recursion): the longest path that the system takes bounds the depth.
 void carry_over(const fs::path& from, const fs::path& to) {
   const auto is_folder = [](const fs::path& path) {
     std::error_code ignored;
