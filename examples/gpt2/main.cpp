@@ -48,6 +48,13 @@ Config first_config(const Options& options, const ms::Group& world) {
   return config;
 }
 
+void decay_only_matrices(ms::Fsdp& fsdp, ms::AdamW& optimizer) {
+  for (const ms::Param& param : fsdp.params()) {
+    if (param.shape().size() == 2) continue;
+    optimizer.edit_options(param, [](ms::AdamWOptions& own) { own.weight_decay = 0; });
+  }
+}
+
 // If the saved run turns out damaged, it does not train, and returns the older checkpoint that did
 // load. That one may have had other flags.
 std::optional<std::filesystem::path> train(const ms::Context& context, const Options& options,
@@ -75,10 +82,7 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
 
   ms::AdamW optimizer(
       fsdp, {.learning_rate = options.learning_rate, .weight_decay = options.weight_decay});
-  for (const ms::Param& param : fsdp.params()) {
-    if (param.shape().size() == 2) continue;
-    optimizer.edit_options(param, [](ms::AdamWOptions& own) { own.weight_decay = 0; });
-  }
+  decay_only_matrices(fsdp, optimizer);
   std::optional<ms::LossScaler> scaler;
   if (options.param_dtype == ms::DType::f16)
     scaler.emplace(fsdp, ms::LossScalerOptions{.initial_scale = 1024});
