@@ -170,6 +170,7 @@ TEST_F(HostStreams, PollsCheckForFailuresAtMostOnceAMillisecond) {
   while (checks < 5) EXPECT_FALSE(event->reached());
   EXPECT_GE(detail::Clock::now() - start, std::chrono::milliseconds(4));
   open = true;
+  side->synchronize();
 }
 
 TEST_F(HostStreams, TheDestructorWaitsUnlessUnwinding) {
