@@ -4,6 +4,8 @@
 #include "checkpoint/replicas.hpp"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 
 #include "checkpoint/notes.hpp"
 #include "core/views.hpp"
@@ -182,7 +184,6 @@ struct Question {
   int judge = 0;
   const Inventory::Own* own = nullptr;
   Box region;
-  std::size_t arrival = 0;
 };
 
 /// Collective. Returns the questions to this rank, each judge's in the order of its regions.
@@ -194,19 +195,17 @@ std::vector<Question> swap_questions(const Group& group, const Inventory& invent
       notes[holder.rank].number(holder.own).numbers(region.box.offset).numbers(region.box.shape);
     }
   }
-  std::vector<Question> questions;
+  // By item, the order of the files, so that what a save writes next is often still in the cache.
+  // A multimap keeps the questions of one item in their order, by which a judge reads the answers.
+  std::multimap<std::size_t, Question> by_item;
   for (const auto& [judge, text] : swap_written(group, std::move(notes))) {
     for (ByteReader note(text); !note.at_end();) {
-      questions.push_back({judge,
-                           &inventory.own[note.number()],
-                           {note.numbers(), note.numbers()},
-                           questions.size()});
+      const Inventory::Own& own = inventory.own[note.number()];
+      by_item.emplace(own.item, Question{judge, &own, {note.numbers(), note.numbers()}});
     }
   }
-  // In the order of the files, so that what a save writes next is often still in the cache.
-  std::ranges::sort(questions, {},
-                    [](const Question& each) { return std::pair(each.own->item, each.arrival); });
-  return questions;
+  const auto questions = std::views::values(by_item);
+  return {questions.begin(), questions.end()};
 }
 
 [[noreturn]] void refuse_replicas(const Group& group, const Item& item, const Holder& first,
