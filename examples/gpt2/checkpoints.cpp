@@ -18,11 +18,11 @@ constexpr const char* kFlagsFile = "trainer-flags.txt";
 
 const meshard::LoadOptions kLenient = {.strict = false};
 
-/// The flags and the config as extra state. Unlike the files of the same texts, which people and
-/// other tools may edit, that is loaded only if it matches its checksum.
-class Setup {
+/// Reads a saved run's flags and config from a checkpoint's extra state, which has a checksum.
+/// The checkpoint's text files say the same, but people and other tools may have edited them.
+class SavedRunReader {
  public:
-  explicit Setup(const meshard::Group& ranks) : state_(ranks) {
+  explicit SavedRunReader(const meshard::Group& ranks) : state_(ranks) {
     for (const auto& [name, text] : {std::pair{"flags", &flags_}, {"config", &config_}}) {
       state_.add_extra("trainer", name,
                        {.get = [] { return meshard::Bytes(); },
@@ -33,9 +33,9 @@ class Setup {
                             }});
     }
   }
-  Setup(const Setup&) = delete;
-  Setup& operator=(const Setup&) = delete;
-  ~Setup() = default;
+  SavedRunReader(const SavedRunReader&) = delete;
+  SavedRunReader& operator=(const SavedRunReader&) = delete;
+  ~SavedRunReader() = default;
 
   SavedRun read(const fs::path& checkpoint) {
     meshard::load(state_, checkpoint, kLenient);
@@ -48,7 +48,7 @@ class Setup {
   }
 
  private:
-  /// After a load from that checkpoint. One of meshard 1.0's has only the files.
+  /// Call it after loading `checkpoint`. One from meshard 1.0 has only the text files.
   [[nodiscard]] SavedRun run_in(const fs::path& checkpoint) const {
     const fs::path folder = meshard::checkpoint_folder(checkpoint);
     if (!config_.empty()) return {folder, flags_, parse_config(config_, folder.string())};
@@ -69,7 +69,8 @@ meshard::ExtraState constant_text(const std::string& text) {
           .set = [](const meshard::Bytes& /*saved*/) {}};
 }
 
-/// Only a run in f16 has a loss scale, and a run may change its dtype. meshard 1.0 saved no Setup.
+/// Only a run in f16 has a loss scale, and a run may change its dtype. meshard 1.0 saved no
+/// SavedRunReader.
 bool is_optional(const std::string& name) {
   return name.starts_with("loss_scaler.") || name.starts_with("flags.") ||
          name.starts_with("config.");
@@ -133,7 +134,8 @@ void check_can_save(const fs::path& folder, const Options& options) {
 std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Group& ranks) {
   if (!options.resume) return std::nullopt;
   if (is_checkpoint(*options.resume)) return read_saved_run(*options.resume, ranks);
-  if (std::optional run = Setup(ranks).read_newest(meshard::Series(*options.resume))) return run;
+  if (std::optional run = SavedRunReader(ranks).read_newest(meshard::Series(*options.resume)))
+    return run;
   // A job that is always started with both flags has nothing to resume at first.
   if (options.save &&
       fs::weakly_canonical(*options.save / "") == fs::weakly_canonical(*options.resume / "")) {
@@ -146,7 +148,7 @@ std::optional<SavedRun> find_saved_run(const Options& options, const meshard::Gr
 }
 
 SavedRun read_saved_run(const fs::path& checkpoint, const meshard::Group& ranks) {
-  return Setup(ranks).read(checkpoint);
+  return SavedRunReader(ranks).read(checkpoint);
 }
 
 // A state dict names what to save. The names owe nothing to the mesh, so any other can load it.

@@ -40,8 +40,8 @@ double find_gradients(ms::Fsdp& fsdp, Model& model, Tokens& tokens, int microbat
   return loss;
 }
 
-// That of a run which does not resume: the model in --weights, or the built-in one.
-Config first_config(const Options& options, const ms::Group& world) {
+// The config of the model in --weights, or else of the built-in one.
+Config config_of_new_run(const Options& options, const ms::Group& world) {
   if (!options.weights) return {};
   Config config = read_config(*options.weights);
   check_sizes(config, *options.weights, world);
@@ -65,7 +65,7 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
   const ms::Group world = context.world();
 
   const std::optional origin = saved ? saved->folder : options.weights;
-  const Config config = saved ? saved->config : first_config(options, world);
+  const Config config = saved ? saved->config : config_of_new_run(options, world);
   const BatchShape shape = choose_batch_shape(options, config, mesh);
   Tokens tokens(options, config, shape, world);
 

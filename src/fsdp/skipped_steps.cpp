@@ -58,8 +58,7 @@ void SkippedSteps::check(Clock::time_point until) {
   }
   fail(ErrorCode::not_finite,
        "the gradient of \"{}\" is not finite{}, so {} changed nothing; call Fsdp::zero_grad on all "
-       "ranks to go "
-       "on",
+       "ranks to go on",
        name, culprits.own != 0 ? "" : ", as the last norm of its models found",
        on_gpu_ ? counted(steps, "earlier optimizer step") : "the optimizer's step");
 }
