@@ -7,7 +7,7 @@
 #include <fstream>
 #include <thread>
 
-#include "comm/about.hpp"
+#include "comm/bootstrap/build_info.hpp"
 #include "core/fail.hpp"
 #include "core/machine.hpp"
 #include "kernels/host/kernels.hpp"

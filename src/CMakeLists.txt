@@ -67,7 +67,7 @@ meshard_part(meshard-offline
   checkpoint/files/torch_shards.cpp
   checkpoint/files/verify.cpp
   core/trace_json.cpp
-  fsdp/blueprint.cpp
+  fsdp/model_spec.cpp
   fsdp/gather_schedule.cpp
   fsdp/plan.cpp
   fsdp/roles.cpp
@@ -81,61 +81,61 @@ endif()
 
 # A short call passes through all of these. As one source they inline, which takes a tenth off it.
 meshard_part(meshard-calls
-  comm/arguments.cpp
-  comm/call.cpp
-  comm/group.cpp
-  comm/group_state.cpp
-  comm/host/host_transport.cpp
-  comm/host/messenger.cpp
-  comm/host/node_collectives.cpp
-  comm/host/node_moves.cpp
-  comm/host/node_reductions.cpp
-  comm/host/rounds.cpp
-  comm/host/routine.cpp
-  comm/shm/shm_pipe.cpp
-  comm/shm/shm_wire.cpp
-  comm/watch/recorder.cpp
+  comm/descriptors/arguments.cpp
+  comm/descriptors/call.cpp
+  comm/api/group.cpp
+  comm/api/group_state.cpp
+  comm/algorithms/host/host_backend.cpp
+  comm/algorithms/host/point_to_point.cpp
+  comm/algorithms/intra_node/intra_node_collectives.cpp
+  comm/algorithms/intra_node/moves.cpp
+  comm/algorithms/intra_node/reductions.cpp
+  comm/algorithms/intra_node/rounds.cpp
+  comm/algorithms/host/coroutine.cpp
+  comm/transports/shm/shm_peer_channel.cpp
+  comm/transports/shm/shm_node_channel.cpp
+  comm/diagnostics/flight_recorder.cpp
 )
 set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
 
 meshard_part(meshard-distributed
-  comm/company.cpp
-  comm/context.cpp
-  comm/disagreement.cpp
-  comm/host/crossings.cpp
-  comm/host/messages.cpp
-  comm/host/opening.cpp
-  comm/host/pipeline.cpp
-  comm/launch_check.cpp
-  comm/members.cpp
-  comm/mesh.cpp
-  comm/mpi/communicators.cpp
-  comm/mpi/mpi_pipe.cpp
-  comm/mpi/mpi_wire.cpp
-  comm/mpi/setup_channel.cpp
-  comm/mpi/topology.cpp
-  comm/mpi/waiter.cpp
-  comm/routes.cpp
-  comm/runtime.cpp
-  comm/runtime_end.cpp
-  comm/shm/loans.cpp
-  comm/shm/pool.cpp
-  comm/shm/single_copy.cpp
-  comm/shm/window_teardown.cpp
-  comm/shm/windows.cpp
-  comm/trace_range.cpp
-  comm/watch/diagnosis.cpp
-  comm/watch/failure_board.cpp
-  comm/watch/lateness.cpp
-  comm/watch/operation.cpp
-  comm/watch/output_files.cpp
-  comm/watch/post.cpp
-  comm/watch/refusals.cpp
-  comm/watch/roll.cpp
-  comm/watch/roll_call.cpp
-  comm/watch/timeline.cpp
-  comm/watch/watch.cpp
+  comm/api/mesh_groups.cpp
+  comm/api/context.cpp
+  comm/descriptors/mismatch.cpp
+  comm/algorithms/inter_node/pairwise_all_to_all.cpp
+  comm/algorithms/inter_node/message_batch.cpp
+  comm/algorithms/inter_node/leader_exchange.cpp
+  comm/algorithms/inter_node/pipeline.cpp
+  comm/diagnostics/launch_check.cpp
+  comm/descriptors/members.cpp
+  comm/api/mesh.cpp
+  comm/bootstrap/communicators.cpp
+  comm/transports/network/mpi_peer_channel.cpp
+  comm/transports/network/mpi_node_channel.cpp
+  comm/bootstrap/bootstrap.cpp
+  comm/bootstrap/discover_topology.cpp
+  comm/diagnostics/setup_wait.cpp
+  comm/algorithms/slice_leaders.cpp
+  comm/api/runtime.cpp
+  comm/api/runtime_end.cpp
+  comm/transports/shm/zero_copy.cpp
+  comm/transports/shm/pool.cpp
+  comm/transports/shm/single_copy.cpp
+  comm/transports/shm/window_teardown.cpp
+  comm/transports/shm/windows.cpp
+  comm/api/trace_range.cpp
+  comm/diagnostics/diagnosis.cpp
+  comm/diagnostics/abort.cpp
+  comm/diagnostics/lateness.cpp
+  comm/diagnostics/operation.cpp
+  comm/diagnostics/output_files.cpp
+  comm/diagnostics/control_channel.cpp
+  comm/diagnostics/refusals.cpp
+  comm/diagnostics/status_report.cpp
+  comm/diagnostics/hang_probe.cpp
+  comm/diagnostics/timeline.cpp
+  comm/diagnostics/watchdog.cpp
   tensor/dist_tensor.cpp
   tensor/fill.cpp
   tensor/mover_plan.cpp
@@ -151,16 +151,16 @@ meshard_part(meshard-distributed
   checkpoint/file_source.cpp
   checkpoint/files/draft.cpp
   checkpoint/files/file_plan.cpp
-  checkpoint/holding.cpp
+  checkpoint/local_shard.cpp
   checkpoint/inventory.cpp
   checkpoint/load.cpp
   checkpoint/load_plan.cpp
-  checkpoint/notes.cpp
+  checkpoint/metadata_exchange.cpp
   checkpoint/replicas.cpp
   checkpoint/save.cpp
   checkpoint/series.cpp
   checkpoint/shard_copy.cpp
-  checkpoint/shares.cpp
+  checkpoint/io_plan.cpp
   checkpoint/source.cpp
   checkpoint/state_dict.cpp
   checkpoint/whole_copy.cpp
@@ -206,25 +206,25 @@ set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-nccl
-    comm/nccl/arenas.cpp
-    comm/nccl/comparisons.cpp
-    comm/nccl/fleet.cpp
-    comm/nccl/fleet_watchdog.cpp
-    comm/nccl/interop.cpp
-    comm/nccl/launches.cpp
-    comm/nccl/moves.cpp
-    comm/nccl/native.cpp
-    comm/nccl/nccl_backend.cpp
-    comm/nccl/nccl_transport.cpp
-    comm/nccl/ordered.cpp
-    comm/nccl/registration.cpp
-    comm/watch/hang_monitor.cpp
+    comm/transports/nccl/buffers.cpp
+    comm/diagnostics/comparisons.cpp
+    comm/transports/nccl/communicator_manager.cpp
+    comm/transports/nccl/communicator_watchdog.cpp
+    comm/api/cuda_streams.cpp
+    comm/transports/nccl/launches.cpp
+    comm/algorithms/gpu/moves.cpp
+    comm/algorithms/gpu/native_sum.cpp
+    comm/algorithms/gpu/open_gpu.cpp
+    comm/algorithms/gpu/gpu_backend.cpp
+    comm/algorithms/gpu/ordered_sum.cpp
+    comm/transports/nccl/registration.cpp
+    comm/diagnostics/hang_monitor.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
   set(gpu_parts ${gpu_kernels} meshard-nccl)
   set(gpu_libraries CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 else()
-  meshard_part(meshard-without-nccl comm/without_nccl.cpp)
+  meshard_part(meshard-without-nccl comm/algorithms/gpu/without_nccl.cpp)
   target_link_libraries(meshard-without-nccl PRIVATE MPI::MPI_CXX)
   set(gpu_parts ${gpu_kernels} meshard-without-nccl)
   set(gpu_libraries "")

@@ -13,7 +13,7 @@
 #include "../flags.hpp"
 #include "checkpoint/files/disk.hpp"
 #include "checkpoint/files/file.hpp"
-#include "comm/group_state.hpp"
+#include "comm/api/group_state.hpp"
 #include "core/access.hpp"
 #include "core/deadline.hpp"
 #include "core/text.hpp"
@@ -165,7 +165,7 @@ class CheckpointRounds {
 
  private:
   void on_each(const std::function<void()>& step) const {
-    detail::Access::state(world_).setup().all_or_none("using a plain file", step);
+    detail::Access::state(world_).bootstrap().all_or_none("using a plain file", step);
   }
 
   void time(const std::string& name, const std::function<void()>& work) {
@@ -216,7 +216,7 @@ class CheckpointRounds {
 class OwnFolder {
  public:
   OwnFolder(const Context& context, const std::string& inside) : removes_(context.rank() == 0) {
-    detail::SetupChannel& setup = detail::Access::pointer(context.world())->setup();
+    detail::Bootstrap& setup = detail::Access::pointer(context.world())->bootstrap();
     std::string name = fs::path(inside) / "meshard-bench-XXXXXX";
     setup.all_or_none("making a folder", [&] {
       if (!removes_ || mkdtemp(name.data()) != nullptr) return;

@@ -1,7 +1,7 @@
 #include <climits>
 #include <numeric>
 
-#include "comm/mpi/check.hpp"
+#include "comm/bootstrap/mpi_calls.hpp"
 #include "kernels/host/kernels.hpp"
 #include "peer.hpp"
 

@@ -1,8 +1,8 @@
 // NCCL as nccl-tests calls it, on a communicator of its own.
 
-#include "comm/nccl/link.hpp"
-#include "comm/nccl/registration.hpp"
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
+#include "comm/transports/nccl/link.hpp"
+#include "comm/transports/nccl/registration.hpp"
 #include "core/access.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "meshard/cuda.hpp"

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "comm/call.hpp"
+#include "comm/descriptors/call.hpp"
 #include "meshard/meshard.hpp"
 
 namespace meshard::bench {

@@ -25,14 +25,14 @@ class MpiStepper final : public Stepper {
  public:
   MpiStepper(const tools::ModelShape& model, const FsdpOptions& options, Workload& workload)
       : workload_(workload),
-        blueprint_(tools::blueprint_of(model, {{{"dp", size_}}, size_}, options)),
-        plan_(blueprint_),
-        events_(tools::schedule_of_step(blueprint_, plan_)),
-        dtype_(blueprint_.params().front().policy.param) {
+        spec_(tools::spec_of(model, {{{"dp", size_}}, size_}, options)),
+        plan_(spec_),
+        events_(tools::schedule_of_step(spec_, plan_)),
+        dtype_(spec_.params().front().policy.param) {
     for (const detail::Plan::Bucket& bucket : plan_.buckets) {
       if (bucket.shard_count * sizeof(float) > INT_MAX) {
         detail::refuse("MPI cannot count the shards of {}; use more ranks",
-                       blueprint_.units()[bucket.unit].label);
+                       spec_.units()[bucket.unit].label);
       }
       values_.emplace_back(bucket.shard_count);
       grads_.emplace_back(bucket.shard_count);
@@ -75,7 +75,7 @@ class MpiStepper final : public Stepper {
   template <class Body>
   void for_each_piece(std::vector<std::vector<float>>& shards, const Body& body) const {
     for (int param = 0; param < std::ssize(plan_.params); ++param) {
-      const detail::Plan::Piece piece = plan_.piece(blueprint_, param, rank_);
+      const detail::Plan::Piece piece = plan_.piece(spec_, param, rank_);
       body(View(shards[plan_.params[param].bucket]).slice(piece.shard_offset, piece.count),
            piece.part_offset);
     }
@@ -121,17 +121,16 @@ class MpiStepper final : public Stepper {
   void run(int unit, bool backward) {
     const detail::Clock::time_point start = detail::Clock::now();
     const auto part_in = [&](View whole, int param) {
-      return whole.slice(plan_.params[param].offset, blueprint_.params()[param].count);
+      return whole.slice(plan_.params[param].offset, spec_.params()[param].count);
     };
-    std::vector<int> params = blueprint_.units()[unit].params;
-    params.insert(params.end(), blueprint_.units()[unit].tied.begin(),
-                  blueprint_.units()[unit].tied.end());
+    std::vector<int> params = spec_.units()[unit].params;
+    params.insert(params.end(), spec_.units()[unit].tied.begin(), spec_.units()[unit].tied.end());
     for (const int param : params)
       workload_.check_value(part_in(whole_value(plan_.params[param].bucket), param));
     workload_.compute(backward);
     const int last = static_cast<int>(plan_.units.size()) - 1;
     for (const int param : params) {
-      const bool is_written = unit != last && blueprint_.can_use(last, param);
+      const bool is_written = unit != last && spec_.can_use(last, param);
       if (backward && !is_written)
         workload_.write_grad(part_in(whole_grad(plan_.params[param].bucket), param));
     }
@@ -141,7 +140,7 @@ class MpiStepper final : public Stepper {
   Workload& workload_;
   int rank_ = from_world(MPI_Comm_rank);
   int size_ = from_world(MPI_Comm_size);
-  detail::Blueprint blueprint_;
+  detail::ModelSpec spec_;
   detail::Plan plan_;
   std::vector<tools::StepEvent> events_;
   DType dtype_;

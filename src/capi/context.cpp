@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "capi/handles.hpp"
-#include "comm/mpi/check.hpp"
-#include "comm/watch/failure_board.hpp"
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/diagnostics/abort.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;

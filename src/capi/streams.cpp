@@ -1,5 +1,5 @@
 #include "capi/handles.hpp"
-#include "comm/gpu_backend.hpp"
+#include "comm/algorithms/gpu/gpu_context.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "core/access.hpp"
 #include "core/exit_status.hpp"
 
@@ -17,12 +17,12 @@ constexpr std::string_view kWaiting = "waiting for a save";
 void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t> results) {
   // Rank 0 may have some from receipts already.
   group.reduce(results, results, 0, {.op = Op::max});
-  Access::state(group).setup().all_or_none("committing a checkpoint",
-                                           [&] { draft.commit(results); });
+  Access::state(group).bootstrap().all_or_none("committing a checkpoint",
+                                               [&] { draft.commit(results); });
 }
 
 void BackgroundSave::end_together() {
-  SetupChannel& setup = group_.setup();
+  Bootstrap& setup = group_.bootstrap();
   // Until all ranks are here, one of them may be ending on an exception, and waiting for the
   // commit.
   setup.gather(kWaiting, 0);
@@ -82,7 +82,7 @@ void BackgroundSave::finish_alone() noexcept {
 }
 
 void BackgroundSave::wait() {
-  if (writer_) group_.finish_errand();
+  if (writer_) group_.finish_pending_operation();
   if (failure_) throw Error(*failure_);
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "checkpoint/background_writer.hpp"
-#include "comm/group_state.hpp"
+#include "comm/api/group_state.hpp"
 
 namespace meshard::detail {
 
@@ -12,7 +12,7 @@ namespace meshard::detail {
 void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t> results);
 
 /// The part of an asynchronous save that follows its snapshot. The ranks meet only in `finish`.
-class BackgroundSave final : public Errand {
+class BackgroundSave final : public PendingOperation {
  public:
   BackgroundSave(GroupState& group, BackgroundWriter::Job job)
       : group_(group), writer_(BackgroundWriter::start(std::move(job))) {}

@@ -21,25 +21,25 @@ constexpr std::size_t kRoundsApart = 32;
 
 class Traffic {
  public:
-  Traffic(const Shares& shares, const BlockStep& step)
-      : shares_(shares),
+  Traffic(const IoPlan& io_plan, const BlockStep& step)
+      : io_plan_(io_plan),
         step_(step),
-        writes_(shares.direction == Shares::Direction::to_blocks),
-        copier_(Access::state(shares.group).runtime()) {}
+        writes_(io_plan.direction == IoPlan::Direction::to_blocks),
+        copier_(Access::state(io_plan.group).runtime()) {}
 
   void run(bool moves, ProgressLine& progress) {
     std::uint64_t all = 0;
-    for (const Shares::Round& round : shares_.rounds) all += round.all_bytes;
+    for (const IoPlan::Round& round : io_plan_.rounds) all += round.all_bytes;
     std::uint64_t done = 0;
-    for (std::size_t number = 0; number < shares_.rounds.size(); ++number) {
-      const Shares::Round& round = shares_.rounds[number];
-      if (round.block) grow(block_, shares_.blocks.block(*round.block).bytes);
+    for (std::size_t number = 0; number < io_plan_.rounds.size(); ++number) {
+      const IoPlan::Round& round = io_plan_.rounds[number];
+      if (round.block) grow(block_, io_plan_.blocks.block(*round.block).bytes);
       if (moves && writes_) swap_pieces(round);
       attempt([&] { take_block(round, moves); });
       if (moves && !writes_) swap_pieces(round);
       done += round.all_bytes;
       if ((number + 1) % kRoundsApart != 0 && done < all) continue;
-      Access::state(shares_.group).setup().all_or_none("moving a checkpoint's data", [&] {
+      Access::state(io_plan_.group).bootstrap().all_or_none("moving a checkpoint's data", [&] {
         if (failure_) std::rethrow_exception(failure_);
       });
       progress.show(done, all);
@@ -47,7 +47,7 @@ class Traffic {
   }
 
  private:
-  using Piece = Shares::Piece;
+  using Piece = IoPlan::Piece;
 
   struct Message {
     int peer = kNobody;
@@ -74,36 +74,36 @@ class Traffic {
   }
 
   [[nodiscard]] View typed(const Piece& piece, Span bytes) const {
-    const DType dtype = shares_.arrays[piece.array].dtype;
+    const DType dtype = io_plan_.arrays[piece.array].dtype;
     return {bytes.data(), elements_in(bytes.size(), dtype), dtype};
   }
 
   // Both are empty unless the piece's bytes lie there just as they do in a message.
 
   [[nodiscard]] Span in_block(const Piece& piece) {
-    const auto [begin, end] = shares_.span_of(piece);
-    return end - begin == shares_.bytes_of(piece) ? Span(block_).subspan(begin, end - begin)
-                                                  : Span();
+    const auto [begin, end] = io_plan_.span_of(piece);
+    return end - begin == io_plan_.bytes_of(piece) ? Span(block_).subspan(begin, end - begin)
+                                                   : Span();
   }
 
-  [[nodiscard]] Span in_holding(const Piece& piece) const {
-    if (!piece.holding->is_plain(shares_.arrays[piece.array].dtype)) return {};
-    const View memory = piece.holding->memory.slice(piece.first, piece.count);
+  [[nodiscard]] Span in_shard(const Piece& piece) const {
+    if (!piece.shard->is_plain(io_plan_.arrays[piece.array].dtype)) return {};
+    const View memory = piece.shard->memory.slice(piece.first, piece.count);
     return {static_cast<std::byte*>(memory.data()), memory.bytes()};
   }
 
   // Both move in the direction of the whole.
 
-  void copy_at_holding(const Piece& piece, Span packed) {
-    writes_ ? copier_.read(*piece.holding, piece.first, typed(piece, packed))
-            : copier_.write(*piece.holding, piece.first, typed(piece, packed));
+  void copy_at_shard(const Piece& piece, Span packed) {
+    writes_ ? copier_.read(*piece.shard, piece.first, typed(piece, packed))
+            : copier_.write(*piece.shard, piece.first, typed(piece, packed));
   }
 
   void copy_at_block(const Piece& piece, Span packed) {
     const std::vector dense = strides_of(piece.box.shape);
-    const std::vector whole = strides_of(shares_.arrays[piece.array].shape);
+    const std::vector whole = strides_of(io_plan_.arrays[piece.array].shape);
     const kernels::Placing message = {-piece.first, dense};
-    const kernels::Placing block = {shares_.start_of(piece), whole};
+    const kernels::Placing block = {io_plan_.start_of(piece), whole};
     auto copy =
         kernels::BoxCopy::of(piece.box.shape, writes_ ? message : block, writes_ ? block : message);
     copy.begin = piece.first;
@@ -114,13 +114,13 @@ class Traffic {
 
   void copy_own(const Piece& piece) {
     if (const Span run = in_block(piece); !run.empty()) {
-      copy_at_holding(piece, run);
-    } else if (const Span held = in_holding(piece); !held.empty()) {
+      copy_at_shard(piece, run);
+    } else if (const Span held = in_shard(piece); !held.empty()) {
       copy_at_block(piece, held);
     } else {
-      const Span packed = grow(outgoing_, shares_.bytes_of(piece));
-      writes_ ? copy_at_holding(piece, packed) : copy_at_block(piece, packed);
-      writes_ ? copy_at_block(piece, packed) : copy_at_holding(piece, packed);
+      const Span packed = grow(outgoing_, io_plan_.bytes_of(piece));
+      writes_ ? copy_at_shard(piece, packed) : copy_at_block(piece, packed);
+      writes_ ? copy_at_block(piece, packed) : copy_at_shard(piece, packed);
     }
   }
 
@@ -128,7 +128,7 @@ class Traffic {
   /// The others are long runs that no other piece reaches into, and stay where they are held.
   std::vector<const Piece*> lay_out(std::span<const Piece> pieces, std::size_t bytes) {
     std::vector<std::pair<std::pair<std::size_t, std::size_t>, const Piece*>> order;
-    for (const Piece& piece : pieces) order.emplace_back(shares_.span_of(piece), &piece);
+    for (const Piece& piece : pieces) order.emplace_back(io_plan_.span_of(piece), &piece);
     std::ranges::sort(order);
     std::vector<const Piece*> buffered;
     segments_.clear();
@@ -140,23 +140,23 @@ class Traffic {
       const bool is_alone =
           begin >= reached && (index + 1 == order.size() || order[index + 1].first.first >= end);
       reached = std::max(reached, end);
-      if (piece.holding == nullptr) continue;
+      if (piece.shard == nullptr) continue;
       if (!is_alone || end - begin < std::min(kLongPiece, bytes) ||
-          in_holding(piece).size() != end - begin) {
+          in_shard(piece).size() != end - begin) {
         buffered.push_back(&piece);
         continue;
       }
       segments_.push_back(Span(block_).subspan(listed, begin - listed));
-      segments_.push_back(in_holding(piece));
+      segments_.push_back(in_shard(piece));
       listed = end;
     }
     segments_.push_back(Span(block_).subspan(listed, bytes - listed));
     return buffered;
   }
 
-  void take_block(const Shares::Round& round, bool moves) {
+  void take_block(const IoPlan::Round& round, bool moves) {
     if (!round.block) return;
-    const Block block = shares_.blocks.block(*round.block);
+    const Block block = io_plan_.blocks.block(*round.block);
     const std::vector buffered =
         lay_out(moves ? round.of_block : std::span<const Piece>(), block.bytes);
     if (!writes_) step_(block, segments_);
@@ -166,16 +166,16 @@ class Traffic {
 
   /// Both ends cut the pieces into the same messages.
   [[nodiscard]] Messages messages_of(const std::vector<Piece>& pieces, bool sends) const {
-    const int self = shares_.group.rank();
-    const int size = shares_.group.size();
+    const int self = io_plan_.group.rank();
+    const int size = io_plan_.group.size();
     Messages all;
     for (const Piece& piece : pieces) {
       if (piece.peer == self) continue;
       auto& list = all[((sends ? piece.peer - self : self - piece.peer) + size) % size];
-      const std::size_t bytes = shares_.bytes_of(piece);
+      const std::size_t bytes = io_plan_.bytes_of(piece);
       const bool joins = !list.empty() && bytes < kLongPiece &&
-                         shares_.bytes_of(*list.back().pieces[0]) < kLongPiece &&
-                         list.back().bytes < shares_.blocks.block_bytes();
+                         io_plan_.bytes_of(*list.back().pieces[0]) < kLongPiece &&
+                         list.back().bytes < io_plan_.blocks.block_bytes();
       Message& message = joins ? list.back() : list.emplace_back(Message{.peer = piece.peer});
       message.pieces.push_back(&piece);
       message.bytes += bytes;
@@ -187,14 +187,14 @@ class Traffic {
   [[nodiscard]] Span in_place(const Message& message) {
     if (message.pieces.size() != 1) return {};
     const Piece& piece = *message.pieces[0];
-    return piece.holding != nullptr ? in_holding(piece) : in_block(piece);
+    return piece.shard != nullptr ? in_shard(piece) : in_block(piece);
   }
 
   void copy_pieces(const Message& message, Span packed) {
     attempt([&] {
       for (const Piece* piece : message.pieces) {
-        const Span bytes = packed.first(shares_.bytes_of(*piece));
-        piece->holding != nullptr ? copy_at_holding(*piece, bytes) : copy_at_block(*piece, bytes);
+        const Span bytes = packed.first(io_plan_.bytes_of(*piece));
+        piece->shard != nullptr ? copy_at_shard(*piece, bytes) : copy_at_block(*piece, bytes);
         packed = packed.subspan(bytes.size());
       }
     });
@@ -205,13 +205,13 @@ class Traffic {
     if (input.empty()) copy_pieces(out, input = grow(outgoing_, out.bytes));
     const Span direct = in_place(in);
     const Span output = direct.empty() ? grow(incoming_, in.bytes) : direct;
-    shares_.group.exchange({input.data(), input.size(), DType::u8}, out.peer,
-                           {output.data(), output.size(), DType::u8}, in.peer);
+    io_plan_.group.exchange({input.data(), input.size(), DType::u8}, out.peer,
+                            {output.data(), output.size(), DType::u8}, in.peer);
     if (direct.empty()) copy_pieces(in, output);
   }
 
   /// All ranks go through the distances in one order, so none waits for a peer that waits for it.
-  void swap_pieces(const Shares::Round& round) {
+  void swap_pieces(const IoPlan::Round& round) {
     Messages sends = messages_of(writes_ ? round.for_others : round.of_block, /*sends=*/true);
     Messages receives = messages_of(writes_ ? round.of_block : round.for_others, /*sends=*/false);
     for (const auto& [distance, list] : receives) sends.try_emplace(distance);
@@ -223,7 +223,7 @@ class Traffic {
     }
   }
 
-  const Shares& shares_;
+  const IoPlan& io_plan_;
   const BlockStep& step_;
   bool writes_;
   Copier copier_;
@@ -236,12 +236,12 @@ class Traffic {
 
 }  // namespace
 
-void move_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress) {
-  Traffic(shares, step).run(/*moves=*/true, progress);
+void move_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
+  Traffic(io_plan, step).run(/*moves=*/true, progress);
 }
 
-void visit_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress) {
-  Traffic(shares, step).run(/*moves=*/false, progress);
+void visit_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
+  Traffic(io_plan, step).run(/*moves=*/false, progress);
 }
 
 }  // namespace meshard::detail

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "checkpoint/files/progress_line.hpp"
-#include "checkpoint/shares.hpp"
+#include "checkpoint/io_plan.hpp"
 
 namespace meshard::detail {
 
@@ -12,9 +12,9 @@ using BlockStep = std::function<void(const Block&, Segments)>;
 
 /// Collective. Moves all pieces between their holdings and their blocks, with a few blocks' worth
 /// of memory. If a step throws on any rank, all ranks soon stop and throw that.
-void move_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress);
+void move_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress);
 
 /// The same with only the steps, on memory of its own.
-void visit_blocks(const Shares& shares, const BlockStep& step, ProgressLine& progress);
+void visit_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress);
 
 }  // namespace meshard::detail

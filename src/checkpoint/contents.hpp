@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "core/access.hpp"
 #include "meshard/state_dict.hpp"
 
@@ -41,8 +41,8 @@ struct Contents {
   /// yet.
   void throw_deferred_error() const {
     if (ranks().runtime().gpu() == nullptr) return;
-    ranks().setup().all_or_none("waiting for optimizer steps",
-                                [&] { ranks().runtime().device().throw_deferred_error(); });
+    ranks().bootstrap().all_or_none("waiting for optimizer steps",
+                                    [&] { ranks().runtime().device().throw_deferred_error(); });
   }
 
   /// Throws the first exception only at the end, since the next owner's peers may wait for it.

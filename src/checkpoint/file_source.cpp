@@ -18,24 +18,24 @@ class BoxReader {
   explicit BoxReader(Runtime& runtime) : copier_(runtime) {}
 
   /// Reads the holding from `first` on, as far as one step goes. Returns how many elements.
-  std::int64_t read(const StoredArray& array, DType dtype, const Holding& holding,
+  std::int64_t read(const StoredArray& array, DType dtype, const LocalShard& shard,
                     std::int64_t first) {
     const File& file = file_ && file_->name() == array.file ? *file_ : file_.emplace(array.file);
     const std::size_t element = size_of(dtype);
     const std::int64_t count = std::min<std::int64_t>(
-        element_count(holding.box.shape) - first, static_cast<std::int64_t>(kStepBytes / element));
-    const View values = holding.is_plain(dtype) ? holding.memory.slice(first, count)
-                                                : View(bounce_.data(), count, dtype);
+        element_count(shard.box.shape) - first, static_cast<std::int64_t>(kStepBytes / element));
+    const View values = shard.is_plain(dtype) ? shard.memory.slice(first, count)
+                                              : View(bounce_.data(), count, dtype);
     std::span rest(static_cast<std::byte*>(values.data()), values.bytes());
     const std::uint64_t end =
-        array.begin + ((flat_index_of(array.shape, holding.box, first + count - 1) + 1) * element);
+        array.begin + ((flat_index_of(array.shape, shard.box, first + count - 1) + 1) * element);
     window_.clear();
-    for_each_run(array.shape, holding.box, {first, count}, [&](FlatRange run) {
+    for_each_run(array.shape, shard.box, {first, count}, [&](FlatRange run) {
       const std::span into = rest.first(run.count * element);
       read_run(file, array.begin + (run.begin * element), into, end);
       rest = rest.subspan(into.size());
     });
-    if (!holding.is_plain(dtype)) copier_.write(holding, first, values);
+    if (!shard.is_plain(dtype)) copier_.write(shard, first, values);
     return count;
   }
 
@@ -104,53 +104,53 @@ class Files final : public Source {
       bytes += block.bytes;
     };
     ProgressLine progress(terminal_, label);
-    run(plan.shares, step, progress);
+    run(plan.io_plan, step, progress);
     return bytes;
   }
 
   /// Without checksums, there is no reason to read more than one's own.
   std::size_t in_boxes(const Reading& reading) {
     std::vector<std::pair<const StoredArray*, DType>> arrays;
-    std::vector<Holding> holdings;
+    std::vector<LocalShard> shards;
     for (const auto& [number, entry] : reading.targets) {
       const StoredTensor& stored = *reading.stored[number];
       const std::span<const StoredArray> whole(static_cast<const StoredArray*>(&stored), 1);
       for (const StoredArray& array : stored.pieces.empty() ? whole : stored.pieces) {
-        add_holdings(entry, arrays.size(), array.shape, array.corner, holdings);
+        add_local_shards(entry, arrays.size(), array.shape, array.corner, shards);
         arrays.emplace_back(&array, stored.dtype.value_or(DType::u8));
       }
     }
     // So that each file is opened once, and read forwards.
-    std::ranges::sort(holdings, {}, [&](const Holding& holding) {
-      const StoredArray& array = *arrays[holding.array].first;
-      return std::tie(array.file, array.begin, holding.box.offset);
+    std::ranges::sort(shards, {}, [&](const LocalShard& shard) {
+      const StoredArray& array = *arrays[shard.array].first;
+      return std::tie(array.file, array.begin, shard.box.offset);
     });
     std::uint64_t all = 0;
-    for (const Holding& holding : holdings) {
-      all += element_count(holding.box.shape) * size_of(arrays[holding.array].second);
+    for (const LocalShard& shard : shards) {
+      all += element_count(shard.box.shape) * size_of(arrays[shard.array].second);
     }
 
     GroupState& ranks = Access::state(group_);
     BoxReader reader(ranks.runtime());
     ProgressLine progress(terminal_, "loading");
     std::uint64_t done = 0;
-    auto holding = holdings.begin();
+    auto shard = shards.begin();
     std::int64_t first = 0;
     // The ranks meet after each stretch, so no wait depends on the model's size.
     const auto read_stretch = [&] {
       for (const std::uint64_t stop = std::min(all, done + (128 * BoxReader::kStepBytes));
            done < stop;) {
-        const auto& [array, dtype] = arrays[holding->array];
-        const std::int64_t count = reader.read(*array, dtype, *holding, first);
+        const auto& [array, dtype] = arrays[shard->array];
+        const std::int64_t count = reader.read(*array, dtype, *shard, first);
         done += count * size_of(dtype);
-        first = (first + count) % element_count(holding->box.shape);
-        if (first == 0) ++holding;
+        first = (first + count) % element_count(shard->box.shape);
+        if (first == 0) ++shard;
       }
       progress.show(done, all);
     };
     do {
-      ranks.setup().all_or_none("reading a checkpoint", read_stretch);
-    } while (!ranks.setup().all("reading a checkpoint", done == all));
+      ranks.bootstrap().all_or_none("reading a checkpoint", read_stretch);
+    } while (!ranks.bootstrap().all("reading a checkpoint", done == all));
     return reader.bytes_read;
   }
 
@@ -165,7 +165,7 @@ class Files final : public Source {
 std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::path& path,
                                    const std::vector<std::string>& sections, bool show_progress) {
   std::unique_ptr<Source> files;
-  Access::state(group).setup().all_or_none("checking a checkpoint", [&] {
+  Access::state(group).bootstrap().all_or_none("checking a checkpoint", [&] {
     Catalog catalog = read_catalog(path, sections);
     std::error_code ignored;
     if (catalog.manifest && equivalent(catalog.folder, path, ignored))

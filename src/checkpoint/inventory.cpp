@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/notes.hpp"
+#include "checkpoint/metadata_exchange.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
@@ -118,22 +118,25 @@ std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Byt
   return all;
 }
 
-void write_item(ByteWriter& note, const Item& item) {
-  note.text(item.section).text(item.name).number(static_cast<int>(item.kind)).numbers(item.shape);
-  note.number(static_cast<int>(item.dtype)).number(static_cast<std::int64_t>(item.print));
-  note.number(item.is_trained ? 1 : 0).number(item.zero_if_absent ? 1 : 0);
-  note.number(std::ssize(item.aliases));
-  for (const std::string& alias : item.aliases) note.text(alias);
+void write_item(ByteWriter& metadata, const Item& item) {
+  metadata.text(item.section)
+      .text(item.name)
+      .number(static_cast<int>(item.kind))
+      .numbers(item.shape);
+  metadata.number(static_cast<int>(item.dtype)).number(static_cast<std::int64_t>(item.print));
+  metadata.number(item.is_trained ? 1 : 0).number(item.zero_if_absent ? 1 : 0);
+  metadata.number(std::ssize(item.aliases));
+  for (const std::string& alias : item.aliases) metadata.text(alias);
 }
 
-Item read_item(ByteReader& note) {
-  Item item{note.text(), note.text(), static_cast<Item::Kind>(note.number()), note.numbers(),
-            static_cast<DType>(note.number())};
-  item.print = note.number();
-  item.is_trained = note.number() != 0;
-  item.zero_if_absent = note.number() != 0;
-  item.aliases.resize(note.number());
-  for (std::string& alias : item.aliases) alias = note.text();
+Item read_item(ByteReader& metadata) {
+  Item item{metadata.text(), metadata.text(), static_cast<Item::Kind>(metadata.number()),
+            metadata.numbers(), static_cast<DType>(metadata.number())};
+  item.print = metadata.number();
+  item.is_trained = metadata.number() != 0;
+  item.zero_if_absent = metadata.number() != 0;
+  item.aliases.resize(metadata.number());
+  for (std::string& alias : item.aliases) alias = metadata.text();
   return item;
 }
 
@@ -154,18 +157,19 @@ Item read_item(ByteReader& note) {
        name_of(first.dtype), join(first.shape), name_of(second.dtype), join(second.shape));
 }
 
-void merge(const Notes& notes, const std::vector<int>& context_ranks, Inventory& inventory) {
+void merge(const MetadataByRank& by_rank, const std::vector<int>& context_ranks,
+           Inventory& inventory) {
   struct Claim {
     Item item;
     int rank;
   };
   std::vector<Claim> all;
-  for (const auto& [rank, text] : notes) {
-    for (ByteReader note(text); !note.at_end();) {
-      all.push_back({read_item(note), context_ranks[rank]});
+  for (const auto& [rank, text] : by_rank) {
+    for (ByteReader metadata(text); !metadata.at_end();) {
+      all.push_back({read_item(metadata), context_ranks[rank]});
     }
   }
-  if (notes.size() > 1) {
+  if (by_rank.size() > 1) {
     std::ranges::sort(all, {}, [](const Claim& claim) {
       return std::tie(claim.item.section, claim.item.name, claim.rank);
     });
@@ -227,12 +231,12 @@ void join_rank_extras(const Group& group, Inventory& inventory) {
 
 Inventory::Inventory(const Contents& contents, Purpose purpose) {
   std::vector<Found> found;
-  ByteWriter note;
-  contents.ranks().setup().all_or_none("listing a state", [&] {
+  ByteWriter metadata;
+  contents.ranks().bootstrap().all_or_none("listing a state", [&] {
     found = find_own(contents, purpose == Purpose::save, extra_bytes);
-    for (const Found& each : found) write_item(note, each.item);
+    for (const Found& each : found) write_item(metadata, each.item);
   });
-  merge(gather_distinct(contents.group, note.bytes), contents.group.ranks(), *this);
+  merge(all_gather_distinct(contents.group, metadata.bytes), contents.group.ranks(), *this);
   check_second_names(items);
   std::size_t item = 0;
   for (Found& each : found) {
@@ -243,16 +247,17 @@ Inventory::Inventory(const Contents& contents, Purpose purpose) {
   if (purpose == Purpose::save) join_rank_extras(contents.group, *this);
 }
 
-std::vector<Holding> Inventory::holdings() const {
-  std::vector<Holding> all;
-  for (const Own& each : own) add_holdings(each.entry, each.item, {}, {}, all);
+std::vector<LocalShard> Inventory::shards() const {
+  std::vector<LocalShard> all;
+  for (const Own& each : own) add_local_shards(each.entry, each.item, {}, {}, all);
   return all;
 }
 
 std::vector<std::string> all_sections(const Contents& contents) {
   std::set<std::string> names;
-  for (const auto& [rank, note] : gather_distinct(contents.group, join(contents.sections, ","))) {
-    for (const std::string_view name : split(note, ',')) names.emplace(name);
+  for (const auto& [rank, metadata] :
+       all_gather_distinct(contents.group, join(contents.sections, ","))) {
+    for (const std::string_view name : split(metadata, ',')) names.emplace(name);
   }
   if (names.empty()) refuse("the state has no sections; add one first");
   return {names.begin(), names.end()};

@@ -5,7 +5,7 @@
 
 #include "checkpoint/contents.hpp"
 #include "checkpoint/files/file_plan.hpp"
-#include "checkpoint/holding.hpp"
+#include "checkpoint/local_shard.hpp"
 
 namespace meshard::detail {
 
@@ -23,7 +23,7 @@ struct Inventory {
   Inventory(const Contents& contents, Purpose purpose);
 
   /// Their arrays are the items.
-  [[nodiscard]] std::vector<Holding> holdings() const;
+  [[nodiscard]] std::vector<LocalShard> shards() const;
 
   std::vector<Item> items;  ///< The same on all ranks, by section and name.
   std::vector<Own> own;     ///< In that order.

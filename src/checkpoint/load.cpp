@@ -12,13 +12,13 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
   const char* verdict = "was not touched";
   try {
     check();
-    contents.ranks().setup().all_or_none("preparing a load", [&] {
+    contents.ranks().bootstrap().all_or_none("preparing a load", [&] {
       contents.for_each_owner(
           [](const std::string& /*section*/, Stateful& owner) { owner.before_load(); });
     });
     verdict = "is now partly overwritten";
     write();
-    contents.ranks().setup().all_or_none("ending a load", [&] {
+    contents.ranks().bootstrap().all_or_none("ending a load", [&] {
       contents.for_each_owner(
           [](const std::string& /*section*/, Stateful& owner) { owner.after_load(); });
     });
@@ -30,7 +30,7 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
 void prepare_owners(
     const Contents& contents,
     const std::function<bool(const std::string& section, const std::string& name)>& is_stored) {
-  contents.ranks().setup().all_or_none("making room for a load", [&] {
+  contents.ranks().bootstrap().all_or_none("making room for a load", [&] {
     contents.for_each_owner([&](const std::string& section, Stateful& owner) {
       owner.prepare_entries([&](const std::string& name) { return is_stored(section, name); });
     });
@@ -38,7 +38,7 @@ void prepare_owners(
 }
 
 LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options) {
-  SetupChannel& setup = contents.ranks().setup();
+  Bootstrap& setup = contents.ranks().bootstrap();
   const Traced range(contents.ranks().runtime().trace(), "load");
   std::unique_ptr<Source> source;
   std::unique_ptr<Inventory> inventory;
@@ -87,7 +87,7 @@ LoadReport load(const StateDict& state, const std::filesystem::path& path,
                 const LoadOptions& options) {
   const detail::Contents& contents = detail::Access::state(state);
   const auto open = [&](const std::vector<std::string>& sections) {
-    contents.ranks().finish_errand();
+    contents.ranks().finish_pending_operation();
     return detail::open_files(contents.group, path, sections, options.show_progress);
   };
   return detail::load_from(contents, open, options);

@@ -7,7 +7,7 @@
 #include <map>
 #include <ranges>
 
-#include "checkpoint/notes.hpp"
+#include "checkpoint/metadata_exchange.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
 
@@ -28,12 +28,12 @@ struct Region {
   std::vector<Holder> holders;
 };
 
-using OutgoingNotes = std::map<int, ByteWriter>;
+using OutgoingMetadata = std::map<int, ByteWriter>;
 
-Notes swap_written(const Group& group, OutgoingNotes written) {
-  Notes notes;
-  for (auto& [rank, note] : written) notes[rank] = std::move(note.bytes);
-  return swap_notes(group, notes);
+MetadataByRank swap_written(const Group& group, OutgoingMetadata written) {
+  MetadataByRank by_rank;
+  for (auto& [rank, metadata] : written) by_rank[rank] = std::move(metadata.bytes);
+  return all_to_all_metadata(group, by_rank);
 }
 
 void drop_duplicates(const Group& group, Inventory& inventory) {
@@ -71,12 +71,12 @@ std::vector<bool> find_overlaps(const Group& group, const Inventory& inventory) 
 /// Collective. Returns each different box of the items that this rank judges, with its holders.
 std::vector<Region> collect_boxes(const Group& group, const Inventory& inventory,
                                   const std::vector<bool>& overlaps) {
-  OutgoingNotes notes;
+  OutgoingMetadata by_rank;
   for (std::int64_t index = 0; index < std::ssize(inventory.own); ++index) {
     const Inventory::Own& own = inventory.own[index];
     for (const Box& box : own.entry.boxes) {
       if (!overlaps[own.item] || element_count(box.shape) == 0) continue;
-      notes[static_cast<int>(own.item % group.size())]
+      by_rank[static_cast<int>(own.item % group.size())]
           .put(own.item)
           .numbers(box.offset)
           .numbers(box.shape)
@@ -85,10 +85,11 @@ std::vector<Region> collect_boxes(const Group& group, const Inventory& inventory
     }
   }
   std::map<std::tuple<std::int64_t, Shape, Shape>, std::vector<Holder>> holders;
-  for (const auto& [rank, text] : swap_written(group, std::move(notes))) {
-    for (ByteReader note(text); !note.at_end();) {
-      std::vector<Holder>& of_box = holders[{note.number(), note.numbers(), note.numbers()}];
-      of_box.push_back({rank, note.number(), note.number()});
+  for (const auto& [rank, text] : swap_written(group, std::move(by_rank))) {
+    for (ByteReader metadata(text); !metadata.at_end();) {
+      std::vector<Holder>& of_box =
+          holders[{metadata.number(), metadata.numbers(), metadata.numbers()}];
+      of_box.push_back({rank, metadata.number(), metadata.number()});
     }
   }
   std::vector<Region> boxes;
@@ -139,9 +140,9 @@ class RegionHasher {
   /// The region lies inside one of the entry's boxes.
   void begin(const StateEntry& entry, const Box& region) {
     parts_.clear();
-    add_holdings(entry, 0, region.shape, region.offset, parts_);
-    holding_ = &*std::ranges::find(parts_, region.shape,
-                                   [](const Holding& part) { return part.box.shape; });
+    add_local_shards(entry, 0, region.shape, region.offset, parts_);
+    shard_ = &*std::ranges::find(parts_, region.shape,
+                                 [](const LocalShard& part) { return part.box.shape; });
     dtype_ = entry.data.dtype();
     count_ = element_count(region.shape);
     done_ = 0;
@@ -150,13 +151,13 @@ class RegionHasher {
   /// Returns how many elements the piece had.
   std::size_t hash_next_piece() {
     View values;
-    if (holding_->is_plain(dtype_)) {
-      values = clamp(holding_->memory, done_, elements_in(Checksum::kStride, dtype_));
+    if (shard_->is_plain(dtype_)) {
+      values = clamp(shard_->memory, done_, elements_in(Checksum::kStride, dtype_));
     } else {
       buffer_.resize(kCopiedPiece);
       values = clamp(View(buffer_.data(), elements_in(buffer_.size(), dtype_), dtype_), 0,
                      count_ - done_);
-      copier_.read(*holding_, static_cast<std::int64_t>(done_), values);
+      copier_.read(*shard_, static_cast<std::int64_t>(done_), values);
     }
     checksum_.add({static_cast<const std::byte*>(values.data()), values.bytes()});
     done_ += values.count();
@@ -172,8 +173,8 @@ class RegionHasher {
   Copier copier_;
   Checksum checksum_;
   Bytes buffer_;
-  std::vector<Holding> parts_;
-  const Holding* holding_ = nullptr;
+  std::vector<LocalShard> parts_;
+  const LocalShard* shard_ = nullptr;
   DType dtype_ = DType::u8;
   std::size_t count_ = 0;
   std::size_t done_ = 0;
@@ -189,19 +190,19 @@ struct Question {
 /// Collective. Returns the questions to this rank, each judge's in the order of its regions.
 std::vector<Question> swap_questions(const Group& group, const Inventory& inventory,
                                      const std::vector<Region>& regions) {
-  OutgoingNotes notes;
+  OutgoingMetadata by_rank;
   for (const Region& region : regions) {
     for (const Holder& holder : region.holders) {
-      notes[holder.rank].number(holder.own).numbers(region.box.offset).numbers(region.box.shape);
+      by_rank[holder.rank].number(holder.own).numbers(region.box.offset).numbers(region.box.shape);
     }
   }
   // By item, the order of the files, so that what a save writes next is often still in the cache.
   // A multimap keeps the questions of one item in their order, by which a judge reads the answers.
   std::multimap<std::size_t, Question> by_item;
-  for (const auto& [judge, text] : swap_written(group, std::move(notes))) {
-    for (ByteReader note(text); !note.at_end();) {
-      const Inventory::Own& own = inventory.own[note.number()];
-      by_item.emplace(own.item, Question{judge, &own, {note.numbers(), note.numbers()}});
+  for (const auto& [judge, text] : swap_written(group, std::move(by_rank))) {
+    for (ByteReader metadata(text); !metadata.at_end();) {
+      const Inventory::Own& own = inventory.own[metadata.number()];
+      by_item.emplace(own.item, Question{judge, &own, {metadata.numbers(), metadata.numbers()}});
     }
   }
   const auto questions = std::views::values(by_item);
@@ -245,9 +246,9 @@ struct ReplicaCheck::State {
     ++answered;
   }
 
-  void judge(const Notes& notes) const {
+  void judge(const MetadataByRank& by_rank) const {
     std::map<int, ByteReader> checksums;
-    for (const auto& [rank, text] : notes) checksums.try_emplace(rank, text);
+    for (const auto& [rank, text] : by_rank) checksums.try_emplace(rank, text);
     for (const Region& region : regions) {
       const Holder& first = region.holders[0];
       const std::int64_t expected = checksums.at(first.rank).number();
@@ -267,7 +268,7 @@ struct ReplicaCheck::State {
   std::int64_t elements = 0;  ///< Of all questions.
   double elements_due = 0;    ///< What advance() has asked for, less what has been hashed.
   std::unique_ptr<RegionHasher> hasher{};
-  OutgoingNotes answers{};
+  OutgoingMetadata answers{};
 };
 
 ReplicaCheck::ReplicaCheck(const Group& group, const Inventory& inventory, Replicas replicas) {
@@ -294,11 +295,11 @@ void ReplicaCheck::finish() {
   State& state = *state_;
   GroupState& ranks = Access::state(state.group);
   const Traced range(ranks.runtime().trace(), kComparing);
-  ranks.setup().all_or_none(kComparing, [&] {
+  ranks.bootstrap().all_or_none(kComparing, [&] {
     while (state.has_work()) state.hash_next_piece();
   });
-  const Notes answers = swap_written(state.group, std::move(state.answers));
-  ranks.setup().all_or_none(kComparing, [&] { state.judge(answers); });
+  const MetadataByRank answers = swap_written(state.group, std::move(state.answers));
+  ranks.bootstrap().all_or_none(kComparing, [&] { state.judge(answers); });
 }
 
 }  // namespace meshard::detail

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void check_request(const Contents& contents, const fs::path& path, const SaveOptions& options) {
-  contents.ranks().setup().agree(
+  contents.ranks().bootstrap().agree(
       "saving a checkpoint",
       fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}\nreplicas {}", path.string(),
                   options.file_bytes, options.block_bytes, static_cast<int>(options.replicas)));
@@ -31,40 +31,40 @@ std::uint64_t choose_block_bytes(const Contents& contents, const fs::path& path,
   if (options.block_bytes != 0) return options.block_bytes;
   constexpr std::string_view kAsking = "asking for the file system's block size";
   std::uint64_t bytes = 0;
-  contents.ranks().setup().all_or_none(kAsking, [&] {
+  contents.ranks().bootstrap().all_or_none(kAsking, [&] {
     if (contents.group.rank() == 0) bytes = default_block_bytes(file_system_block(path));
   });
-  return contents.ranks().setup().gather(kAsking, bytes)[0];
+  return contents.ranks().bootstrap().gather(kAsking, bytes)[0];
 }
 
-std::vector<Holding> holdings_to_save(const Inventory& inventory, FilePlan& plan) {
-  std::vector<Holding> holdings = inventory.holdings();
+std::vector<LocalShard> local_shards_to_save(const Inventory& inventory, FilePlan& plan) {
+  std::vector<LocalShard> shards = inventory.shards();
   for (std::size_t file = 0; file < plan.headers.size(); ++file) {
     std::string& header = plan.headers[file];
-    holdings.push_back({.array = inventory.items.size() + file,
-                        .box = {{0}, {std::ssize(header)}},
-                        .memory = {header.data(), header.size(), DType::u8}});
+    shards.push_back({.array = inventory.items.size() + file,
+                      .box = {{0}, {std::ssize(header)}},
+                      .memory = {header.data(), header.size(), DType::u8}});
   }
-  return holdings;
+  return shards;
 }
 
 /// It must finish the check before it lets the draft be committed.
 using Writing =
-    std::function<void(ReplicaCheck&, const Shares&, const std::shared_ptr<Draft>&, ProgressLine&)>;
+    std::function<void(ReplicaCheck&, const IoPlan&, const std::shared_ptr<Draft>&, ProgressLine&)>;
 
 /// All that the two kinds of save share.
 void save_by(Contents& contents, const fs::path& path, const SaveOptions& options,
              const Chores& chores, const Writing& write) {
   GroupState& ranks = contents.ranks();
   const Traced range(ranks.runtime().trace(), "save");
-  ranks.finish_errand();
+  ranks.finish_pending_operation();
   const bool leads = contents.group.rank() == 0;
   const Log& log = ranks.runtime().log();
   std::shared_ptr<Draft> draft;
   try {
     // The state may stem from GPU calls on which the ranks disagree, also if it lies on the host.
     // The group then fails, and the next line throws.
-    if (GpuBackend* gpu = ranks.runtime().gpu()) gpu->drain();
+    if (GpuContext* gpu = ranks.runtime().gpu()) gpu->drain();
     check_request(contents, path, options);
     contents.throw_deferred_error();
     const std::vector sections = all_sections(contents);
@@ -74,10 +74,10 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     draft = std::make_shared<Draft>(Draft{FilePlan(
         inventory.items, choose_block_bytes(contents, path, options), options.file_bytes)});
     for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
-    const std::vector holdings = holdings_to_save(inventory, draft->plan);
-    const Shares shares(contents.group, draft->plan.blocks, draft->plan.arrays, holdings,
-                        Shares::Direction::to_blocks);
-    ranks.setup().all_or_none("making a checkpoint's folder", [&] {
+    const std::vector shards = local_shards_to_save(inventory, draft->plan);
+    const IoPlan io_plan(contents.group, draft->plan.blocks, draft->plan.arrays, shards,
+                         IoPlan::Direction::to_blocks);
+    ranks.bootstrap().all_or_none("making a checkpoint's folder", [&] {
       if (!leads) return;
       for (const auto& [name, bytes] : options.files) {
         // Other tools could take it for a section's, in place of the real one.
@@ -93,9 +93,9 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
       draft->open(path, log);
     });
     draft->staging =
-        ranks.setup().broadcast("making a checkpoint's folder", draft->staging.string(), 0);
+        ranks.bootstrap().broadcast("making a checkpoint's folder", draft->staging.string(), 0);
     ProgressLine progress(leads && options.show_progress ? terminal() : nullptr, "saving");
-    write(replicas, shares, draft, progress);
+    write(replicas, io_plan, draft, progress);
   } catch (...) {
     const Error cause = current_error();
     if (draft) draft->discard();
@@ -104,19 +104,20 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
 }
 
 /// Returns this rank's blocks, whose bytes are then in the state's snapshot.
-std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, ProgressLine& progress) {
+std::vector<Block> take_snapshot(Contents& contents, const IoPlan& io_plan,
+                                 ProgressLine& progress) {
   std::vector<Block> blocks;
   std::size_t bytes = 0;
-  for (const Shares::Round& round : shares.rounds) {
-    if (round.block) bytes += blocks.emplace_back(shares.blocks.block(*round.block)).bytes;
+  for (const IoPlan::Round& round : io_plan.rounds) {
+    if (round.block) bytes += blocks.emplace_back(io_plan.blocks.block(*round.block)).bytes;
   }
   std::shared_ptr<Allocation>& snapshot = contents.snapshot;
-  contents.ranks().setup().all_or_none("allocating a snapshot", [&] {
+  contents.ranks().bootstrap().all_or_none("allocating a snapshot", [&] {
     if (snapshot.use_count() == 1 && snapshot->view().count() >= bytes) return;
     snapshot.reset();
     // Extra state may grow a little.
     snapshot =
-        contents.ranks().runtime().host().allocate(bytes + shares.blocks.block_bytes(), DType::u8);
+        contents.ranks().runtime().host().allocate(bytes + io_plan.blocks.block_bytes(), DType::u8);
   });
   std::size_t filled = 0;
   const auto step = [&](const Block& /*block*/, Segments segments) {
@@ -127,7 +128,7 @@ std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, Progr
       filled += segment.size();
     }
   };
-  move_blocks(shares, step, progress);
+  move_blocks(io_plan, step, progress);
   return blocks;
 }
 
@@ -135,13 +136,13 @@ std::vector<Block> take_snapshot(Contents& contents, const Shares& shares, Progr
 
 void save_now(Contents& contents, const fs::path& path, const SaveOptions& options,
               const Chores& chores) {
-  const auto write = [&](ReplicaCheck& replicas, const Shares& shares,
+  const auto write = [&](ReplicaCheck& replicas, const IoPlan& io_plan,
                          const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
     std::vector<std::uint64_t> results(draft->plan.result_count());
     BlockWriter writer(draft->staging);
     double own_bytes = 0;
-    for (const Shares::Round& round : shares.rounds) {
-      if (round.block) own_bytes += static_cast<double>(shares.blocks.block(*round.block).bytes);
+    for (const IoPlan::Round& round : io_plan.rounds) {
+      if (round.block) own_bytes += static_cast<double>(io_plan.blocks.block(*round.block).bytes);
     }
     // On a local file system, this fills the time in which another rank holds the file's lock.
     const auto hash_replicas = [&](std::size_t bytes) {
@@ -150,9 +151,9 @@ void save_now(Contents& contents, const fs::path& path, const SaveOptions& optio
     const auto step = [&](const Block& block, Segments segments) {
       draft->write(writer, block, segments, results, hash_replicas);
     };
-    move_blocks(shares, step, progress);
+    move_blocks(io_plan, step, progress);
     replicas.finish();
-    contents.ranks().setup().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
+    contents.ranks().bootstrap().all_or_none("syncing a checkpoint", [&] { writer.finish(); });
     commit_together(contents.group, *draft, std::move(results));
   };
   save_by(contents, path, options, chores, write);
@@ -161,16 +162,16 @@ void save_now(Contents& contents, const fs::path& path, const SaveOptions& optio
 PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptions& options,
                        const Chores& chores) {
   std::shared_ptr<BackgroundSave> pending;
-  const auto write = [&](ReplicaCheck& replicas, const Shares& shares,
+  const auto write = [&](ReplicaCheck& replicas, const IoPlan& io_plan,
                          const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
     replicas.finish();
-    std::vector blocks = take_snapshot(contents, shares, progress);
+    std::vector blocks = take_snapshot(contents, io_plan, progress);
     const Runtime& runtime = contents.ranks().runtime();
     try {
-      contents.ranks().setup().all_or_none("starting a save", [&] {
+      contents.ranks().bootstrap().all_or_none("starting a save", [&] {
         pending = std::make_shared<BackgroundSave>(
             contents.ranks(),
-            BackgroundWriter::Job{path, draft, std::move(blocks), contents.snapshot, shares.owners,
+            BackgroundWriter::Job{path, draft, std::move(blocks), contents.snapshot, io_plan.owners,
                                   contents.group.rank(), runtime.settings().timeout,
                                   runtime.log()});
       });
@@ -178,7 +179,7 @@ PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptio
       if (pending) pending->cancel();
       throw;
     }
-    contents.ranks().start_errand(pending);
+    contents.ranks().set_pending_operation(pending);
   };
   save_by(contents, path, options, chores, write);
   return Access::make<PendingSave>(pending);

@@ -30,21 +30,21 @@ Chores chores_of(const std::filesystem::path& folder, const SeriesOptions& optio
 std::optional<std::int64_t> find_step(GroupState& ranks, const std::filesystem::path& series,
                                       std::int64_t highest, const std::string& damage) {
   constexpr std::string_view kWhat = "finding the newest checkpoint";
-  ranks.finish_errand();
+  ranks.finish_pending_operation();
   std::int64_t step = -1;
-  ranks.setup().all_or_none(kWhat, [&] {
+  ranks.bootstrap().all_or_none(kWhat, [&] {
     if (ranks.members().self != 0) return;
     step = newest_sound_step(series, highest, ranks.runtime().log()).value_or(-1);
     if (step < 0) refuse_fresh_start(series, damage);
   });
-  step = static_cast<std::int64_t>(ranks.setup().gather(kWhat, step)[0]);
+  step = static_cast<std::int64_t>(ranks.bootstrap().gather(kWhat, step)[0]);
   return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
 /// Collective, once `step` has loaded in place of the later, `damaged` ones.
 void tidy_after_resume(GroupState& ranks, const std::filesystem::path& series, std::int64_t step,
                        const std::vector<std::int64_t>& damaged) {
-  ranks.setup().all_or_none("ending a resume", [&] {
+  ranks.bootstrap().all_or_none("ending a resume", [&] {
     if (ranks.members().self != 0) return;
     for (const std::int64_t each : damaged) set_aside_damaged(series, each, ranks.runtime().log());
     report_lost_values(series, step, ranks.runtime().log());
@@ -54,7 +54,7 @@ void tidy_after_resume(GroupState& ranks, const std::filesystem::path& series, s
 /// Collective. Reads all of a checkpoint's tensors.
 bool has_damaged_data(GroupState& ranks, const std::filesystem::path& path) {
   try {
-    ranks.setup().all_or_none("looking for damage in a checkpoint", [&] {
+    ranks.bootstrap().all_or_none("looking for damage in a checkpoint", [&] {
       check_share_of_blocks(folder_to_read(path), ranks.members().self, ranks.members().size());
     });
     return false;
@@ -73,8 +73,8 @@ namespace {
 
 std::filesystem::path path_on_all(const Series& series, const StateDict& state, std::int64_t step) {
   std::filesystem::path path;
-  Access::state(state).ranks().setup().all_or_none("naming a step",
-                                                   [&] { path = series.path_of(step); });
+  Access::state(state).ranks().bootstrap().all_or_none("naming a step",
+                                                       [&] { path = series.path_of(step); });
   return path;
 }
 

@@ -11,13 +11,13 @@ namespace {
 
 /// Calls body(Holding, its elements' place among the entry's, their count).
 template <class Body>
-void for_each_holding(const StateEntry& entry, const Body& body) {
-  std::vector<Holding> holdings;
-  add_holdings(entry, 0, {}, {}, holdings);
+void for_each_shard(const StateEntry& entry, const Body& body) {
+  std::vector<LocalShard> shards;
+  add_local_shards(entry, 0, {}, {}, shards);
   std::size_t before = 0;
-  for (const Holding& holding : holdings) {
-    const std::size_t count = element_count(holding.box.shape);
-    body(holding, std::exchange(before, before + count), count);
+  for (const LocalShard& shard : shards) {
+    const std::size_t count = element_count(shard.box.shape);
+    body(shard, std::exchange(before, before + count), count);
   }
 }
 
@@ -69,17 +69,16 @@ StateCopy get_shards(const StateDict& state) {
     StateValue& value = copy[item.section][item.name] = {
         item.shape, item.dtype, Bytes(detail::count_in(own.entry.boxes) * size_of(item.dtype)),
         own.entry.boxes, item.rank_sizes};
-    detail::for_each_holding(own.entry,
-                             [&](const auto& holding, std::size_t first, std::size_t count) {
-                               copier.read(holding, 0, value.view().slice(first, count));
-                             });
+    detail::for_each_shard(own.entry, [&](const auto& shard, std::size_t first, std::size_t count) {
+      copier.read(shard, 0, value.view().slice(first, count));
+    });
   }
   return copy;
 }
 
 void set_shards(const StateDict& state, const StateCopy& shards) {
   const detail::Contents& contents = detail::Access::state(state);
-  detail::SetupChannel& setup = contents.ranks().setup();
+  detail::Bootstrap& setup = contents.ranks().bootstrap();
   std::unique_ptr<detail::Inventory> inventory;
   const auto check = [&] {
     detail::prepare_owners(contents, [&](const auto& section, const auto& name) {
@@ -99,10 +98,10 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
       }
       const StateValue& value = section.at(own.entry.name);
       if (own.extra != nullptr) detail::hand_over(*own.extra, value.bytes, contents.group.rank());
-      detail::for_each_holding(own.entry,
-                               [&](const auto& holding, std::size_t first, std::size_t count) {
-                                 copier.write(holding, 0, value.view().slice(first, count));
-                               });
+      detail::for_each_shard(own.entry,
+                             [&](const auto& shard, std::size_t first, std::size_t count) {
+                               copier.write(shard, 0, value.view().slice(first, count));
+                             });
     }
   };
   detail::overwrite(contents, check, [&] { setup.all_or_none("setting shards", write); });

@@ -17,10 +17,11 @@ std::vector<PlacedArray> place_arrays(
   return arrays;
 }
 
-std::vector<Holding> holdings_of(const Reading& reading) {
-  std::vector<Holding> holdings;
-  for (const auto& [stored, entry] : reading.targets) add_holdings(entry, stored, {}, {}, holdings);
-  return holdings;
+std::vector<LocalShard> local_shards_of(const Reading& reading) {
+  std::vector<LocalShard> shards;
+  for (const auto& [stored, entry] : reading.targets)
+    add_local_shards(entry, stored, {}, {}, shards);
+  return shards;
 }
 
 }  // namespace
@@ -30,7 +31,7 @@ BlockReading::BlockReading(const Group& group, const Reading& reading, std::uint
                            std::optional<int> sole_reader)
     : blocks(block_bytes),
       arrays(place_arrays(reading, blocks, bytes_of)),
-      holdings(holdings_of(reading)),
-      shares(group, blocks, arrays, holdings, Shares::Direction::from_blocks, sole_reader) {}
+      shards(local_shards_of(reading)),
+      io_plan(group, blocks, arrays, shards, IoPlan::Direction::from_blocks, sole_reader) {}
 
 }  // namespace meshard::detail

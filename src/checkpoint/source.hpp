@@ -51,8 +51,8 @@ struct BlockReading {
 
   BlockMap blocks;
   std::vector<PlacedArray> arrays;
-  std::vector<Holding> holdings;
-  Shares shares;
+  std::vector<LocalShard> shards;
+  IoPlan io_plan;
 };
 
 }  // namespace meshard::detail

@@ -5,7 +5,7 @@
 #include "checkpoint/files/catalog.hpp"
 #include "checkpoint/inventory.hpp"
 #include "checkpoint/load.hpp"
-#include "checkpoint/notes.hpp"
+#include "checkpoint/metadata_exchange.hpp"
 #include "checkpoint/replicas.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kCopyBlock = std::size_t{4} << 20;
 
 void check_root(const Contents& contents, int root) {
-  contents.ranks().setup().agree("copying a whole state", fmt::format("the root {}", root));
+  contents.ranks().bootstrap().agree("copying a whole state", fmt::format("the root {}", root));
   if (root < 0 || root >= contents.group.size()) {
     refuse("the root is {}, but the group has {}", root, counted(contents.group.size(), "rank"));
   }
@@ -42,7 +42,7 @@ class RootsCopy final : public Source {
   RootsCopy(Group group, const StateCopy& whole, int root, const std::vector<std::string>& wanted)
       : group_(std::move(group)), root_(root) {
     name = "the copy";
-    SetupChannel& setup = Access::state(group_).setup();
+    Bootstrap& setup = Access::state(group_).bootstrap();
     ByteWriter list;
     setup.all_or_none("checking a whole state", [&] {
       for (const std::string& section : wanted) {
@@ -57,10 +57,10 @@ class RootsCopy final : public Source {
       }
     });
     const std::string text = setup.broadcast("checking a whole state", list.bytes, root);
-    for (ByteReader note(text); !note.at_end();) {
-      const std::string section = note.text();
+    for (ByteReader metadata(text); !metadata.at_end();) {
+      const std::string section = metadata.text();
       sections.try_emplace(section);
-      for (std::int64_t left = note.number(); left > 0; --left) add_stored(section, note);
+      for (std::int64_t left = metadata.number(); left > 0; --left) add_stored(section, metadata);
     }
   }
 
@@ -78,7 +78,7 @@ class RootsCopy final : public Source {
       bytes += block.bytes;
     };
     ProgressLine quiet(nullptr, {});
-    move_blocks(plan.shares, step, quiet);
+    move_blocks(plan.io_plan, step, quiet);
     return bytes;
   }
 
@@ -87,14 +87,14 @@ class RootsCopy final : public Source {
   }
 
  private:
-  void add_stored(const std::string& section, ByteReader& note) {
-    const std::string key = note.text();
+  void add_stored(const std::string& section, ByteReader& metadata) {
+    const std::string key = metadata.text();
     StoredTensor& stored = sections[section][key];
     stored.file = file_of(section, key);
-    stored.shape = note.numbers();
-    stored.dtype_name = name_of(stored.dtype.emplace(static_cast<DType>(note.number())));
-    sizes_[stored.file] = stored.bytes = note.number();
-    stored.rank_sizes = note.numbers();
+    stored.shape = metadata.numbers();
+    stored.dtype_name = name_of(stored.dtype.emplace(static_cast<DType>(metadata.number())));
+    sizes_[stored.file] = stored.bytes = metadata.number();
+    stored.rank_sizes = metadata.numbers();
   }
 
   static std::string file_of(const std::string& section, const std::string& key) {
@@ -113,8 +113,8 @@ class RootsCopy final : public Source {
 StateCopy get_whole(const StateDict& state, int root, Replicas replicas) {
   const detail::Contents& contents = detail::Access::state(state);
   detail::check_root(contents, root);
-  contents.ranks().setup().agree("copying a whole state",
-                                 fmt::format("replicas {}", static_cast<int>(replicas)));
+  contents.ranks().bootstrap().agree("copying a whole state",
+                                     fmt::format("replicas {}", static_cast<int>(replicas)));
   contents.throw_deferred_error();
   const std::vector sections = detail::all_sections(contents);
   detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
@@ -127,7 +127,7 @@ StateCopy get_whole(const StateDict& state, int root, Replicas replicas) {
     if (contents.group.rank() == root) whole.try_emplace(section);
   }
   std::vector<StateValue*> values;
-  contents.ranks().setup().all_or_none("allocating a whole state", [&] {
+  contents.ranks().bootstrap().all_or_none("allocating a whole state", [&] {
     for (const detail::Item& item : inventory.items) {
       const std::size_t bytes = item.bytes();
       arrays.push_back({blocks.add_file(item.name, bytes), 0, item.shape, item.dtype, item.name});
@@ -136,15 +136,15 @@ StateCopy get_whole(const StateDict& state, int root, Replicas replicas) {
                              item.shape, item.dtype, Bytes(bytes), {}, item.rank_sizes}));
     }
   });
-  const std::vector holdings = inventory.holdings();
-  const detail::Shares shares(contents.group, blocks, arrays, holdings,
-                              detail::Shares::Direction::to_blocks, root);
+  const std::vector shards = inventory.shards();
+  const detail::IoPlan io_plan(contents.group, blocks, arrays, shards,
+                               detail::IoPlan::Direction::to_blocks, root);
   const auto step = [&](const detail::Block& block, detail::Segments segments) {
     std::byte* next = values[block.file]->bytes.data() + block.begin;
     for (const std::span<std::byte> segment : segments) next = std::ranges::copy(segment, next).out;
   };
   detail::ProgressLine quiet(nullptr, {});
-  detail::move_blocks(shares, step, quiet);
+  detail::move_blocks(io_plan, step, quiet);
   for (std::size_t number = 0; number < values.size(); ++number) {
     const detail::Item& item = inventory.items[number];
     for (const std::string& alias : item.aliases) whole[item.section][alias] = *values[number];

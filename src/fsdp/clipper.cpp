@@ -14,7 +14,7 @@ constexpr auto kBitsOfNan = std::bit_cast<std::int32_t>(std::numeric_limits<floa
 }  // namespace
 
 Clipper::Clipper(Shards& shards) : shards_(shards), results_(kKeptNorms) {
-  shards.everyone.setup().all_or_none("allocating for the gradient norm", [&] {
+  shards.everyone.bootstrap().all_or_none("allocating for the gradient norm", [&] {
     workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
     nan_flag_ = shards.device.allocate(1, DType::f32);
     measures_ = shards.device.allocate_pinned(kKeptNorms, DType::f64);
@@ -32,7 +32,7 @@ void Clipper::list_pieces() {
   params_of_pieces_.clear();
   for (int param = 0; param < std::ssize(shards_.plan.params); ++param) {
     const View piece = shards_.grad(param);
-    if (!shards_.blueprint.params()[param].trainable || piece.count() == 0) continue;
+    if (!shards_.spec.params()[param].trainable || piece.count() == 0) continue;
     pieces_.push_back(piece);
     params_of_pieces_.push_back(param);
   }

@@ -49,7 +49,7 @@ void Fsdp::invalidate() {
 void Fsdp::set_grad_sync(GradSync sync) {
   detail::Model::Built& parts = Access::state(*this).between_phases("Fsdp::set_grad_sync");
   if (sync > GradSync::none) detail::refuse("the GradSync is unknown");
-  if (sync == GradSync::none && !state_->blueprint().options().local_accumulation) {
+  if (sync == GradSync::none && !state_->spec().options().local_accumulation) {
     detail::fail(ErrorCode::misuse,
                  "GradSync::none needs memory for unreduced gradients; make the model with "
                  "FsdpOptions::local_accumulation");
@@ -70,7 +70,7 @@ GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options, Calle
 }
 
 std::vector<Param> Fsdp::params() const {
-  const auto count = static_cast<int>(Access::state(*this).blueprint().params().size());
+  const auto count = static_cast<int>(Access::state(*this).spec().params().size());
   std::vector<Param> all;
   all.reserve(count);
   for (int index = 0; index < count; ++index)
@@ -113,7 +113,7 @@ std::vector<StateEntry> Fsdp::state_entries() {
                        .shape = param.shape(),
                        .boxes = param.shard_boxes(),
                        .data = param.shard(),
-                       .aliases = model.blueprint().params()[entries.size()].aliases,
+                       .aliases = model.spec().params()[entries.size()].aliases,
                        .replica = model.mesh().ranks()[0],
                        .is_duplicate = !shards.is_first_copy[entries.size()],
                        .is_trained = param.trainable() || model.frozen_since_build.contains(

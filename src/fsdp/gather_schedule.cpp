@@ -6,12 +6,12 @@
 
 namespace meshard::detail {
 
-GatherSchedule::GatherSchedule(const Blueprint& blueprint, const Plan& plan)
-    : blueprint_(blueprint),
+GatherSchedule::GatherSchedule(const ModelSpec& spec, const Plan& plan)
+    : spec_(spec),
       plan_(plan),
       units_(plan.units.size()),
       unit_in_(plan.gather_slots.size(), kNone),
-      cursors_(plan.lanes.size()) {
+      cursors_(plan.shard_groups.size()) {
   wanted_.reserve(units_.size());
   to_gather_.reserve(units_.size());
 }
@@ -114,11 +114,11 @@ void GatherSchedule::place_wanted(int needed) {
 
 // Only a unit that is needed now takes the slot of one that is wanted later.
 int GatherSchedule::ring_slot_for(int unit, bool needed) {
-  const int lane = plan_.units[unit].lane;
-  const Plan::Ring& ring = plan_.lanes[lane].gather_ring;
+  const int shard_group = plan_.units[unit].shard_group;
+  const Plan::Ring& ring = plan_.shard_groups[shard_group].gather_ring;
   for (int turn = 0; turn < (needed ? 2 : 1) * ring.size; ++turn) {
-    const int slot = ring.first + cursors_[lane];
-    cursors_[lane] = (cursors_[lane] + 1) % ring.size;
+    const int slot = ring.first + cursors_[shard_group];
+    cursors_[shard_group] = (cursors_[shard_group] + 1) % ring.size;
     const int tenant = unit_in_[slot];
     if (tenant == kNone || (!in_use(tenant) && (turn >= ring.size || !units_[tenant].wanted)))
       return slot;
@@ -129,7 +129,7 @@ int GatherSchedule::ring_slot_for(int unit, bool needed) {
 void GatherSchedule::check_room(int unit) const {
   const Plan::Unit& planned = plan_.units[unit];
   if (planned.gather_bytes == 0 || planned.gather_slot || units_[unit].slot != kNone) return;
-  const Plan::Ring& ring = plan_.lanes[planned.lane].gather_ring;
+  const Plan::Ring& ring = plan_.shard_groups[planned.shard_group].gather_ring;
   for (const int tenant : std::span(unit_in_).subspan(ring.first, ring.size)) {
     if (tenant == kNone || !in_use(tenant)) return;
   }
@@ -137,7 +137,7 @@ void GatherSchedule::check_room(int unit) const {
        "{} cannot be gathered, because passes and Unit::gather hold all slots, of which there are "
        "{}; "
        "release {}, give it reshard_after_forward = false, or raise prefetch",
-       blueprint_.units()[unit].label, ring.size, blueprint_.units()[unit_in_[ring.first]].label);
+       spec_.units()[unit].label, ring.size, spec_.units()[unit_in_[ring.first]].label);
 }
 
 void GatherSchedule::forget(int unit) {

@@ -14,7 +14,7 @@ class GatherSchedule {
  public:
   static constexpr int kNone = -1;
 
-  GatherSchedule(const Blueprint& blueprint, const Plan& plan);
+  GatherSchedule(const ModelSpec& spec, const Plan& plan);
 
   /// Returns the units to gather now: what the pass lacks, then what to prefetch.
   /// Throws, and changes nothing, if passes and holds leave no slot for it.
@@ -52,7 +52,7 @@ class GatherSchedule {
   void check_room(int unit) const;
   void forget(int unit);
 
-  const Blueprint& blueprint_;
+  const ModelSpec& spec_;
   const Plan& plan_;
   std::vector<Unit> units_;
   std::vector<int> unit_in_;  ///< By slot.

@@ -3,12 +3,13 @@
 namespace meshard::detail {
 
 Gatherer::Gatherer(Shards& shards)
-    : schedule(shards.blueprint, shards.plan), shards_(shards), stream_(shards, "fsdp.gather") {
+    : schedule(shards.spec, shards.plan), shards_(shards), stream_(shards, "fsdp.gather") {
   for (const Plan::Slot& planned : shards.plan.gather_slots) {
     Slot& slot = slots_.emplace_back(Slot{.memory = {}, .done = shards.device.make_event()});
     // Another group of the mesh may be out of memory alone.
-    shards.everyone.setup().all_or_none("allocating for gathered units", [&] {
-      slot.memory = shards.transport(planned.lane).allocate_node_copy(planned.bytes, DType::u8);
+    shards.everyone.bootstrap().all_or_none("allocating for gathered units", [&] {
+      slot.memory =
+          shards.backend(planned.shard_group).allocate_node_copy(planned.bytes, DType::u8);
     });
   }
 }
@@ -57,7 +58,7 @@ View Gatherer::flat(int bucket) const {
 }
 
 View Gatherer::value(int param) {
-  const Blueprint::Param& described = shards_.blueprint.params()[param];
+  const ModelSpec::Param& described = shards_.spec.params()[param];
   if (described.room == 0) return {nullptr, 0, described.policy.param, shards_.compute.device()};
   const int slot = schedule.slot_of(described.unit);
   if (slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);

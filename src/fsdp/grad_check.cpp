@@ -11,7 +11,7 @@ constexpr std::size_t kFirstUsed = kernels::kGradCheckWords;
 }  // namespace
 
 GradCheck::GradCheck(Shards& shards) : shards_(shards) {
-  shards.everyone.setup().all_or_none("allocating for the check of gradients", [&] {
+  shards.everyone.bootstrap().all_or_none("allocating for the check of gradients", [&] {
     words_ = shards.device.allocate(kFirstUsed + shards.plan.params.size(), DType::i32);
     skipped_ = std::make_shared<SkippedSteps>(shards);
   });
@@ -38,7 +38,7 @@ void GradCheck::take_joint_verdict(ConstView culprit, const ParamNames& names) {
 
 void GradCheck::list_grad(int param, const std::vector<bool>& touched) {
   const View piece = shards_.grad(param);
-  if (!shards_.blueprint.params()[param].trainable || piece.count() == 0) return;
+  if (!shards_.spec.params()[param].trainable || piece.count() == 0) return;
   // The application may have written to Param::shard_grad, which uses the parameter too.
   grads_.push_back({piece, param + 1, touched[param] ? nullptr : is_used(param)});
 }

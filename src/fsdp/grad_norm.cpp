@@ -60,7 +60,7 @@ const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, G
   for (std::size_t index = 0; index < count; ++index) {
     Model& model = *model_at(index);
     clippers.push_back(&model.built(kClip).clipper);
-    members.push_back({&model.blueprint(), has_stages ? keys.next(model.mesh()) : 0});
+    members.push_back({&model.spec(), has_stages ? keys.next(model.mesh()) : 0});
   }
   return known.emplace_back(
       Model::Joined{&group, has_stages, {count, model_at}, clippers, JointNorm(group, members)});

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/notes.hpp"
+#include "checkpoint/metadata_exchange.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -20,15 +20,15 @@ struct Holders {
 std::map<NameAndShape, Holders> gather_holders(GroupState& group,
                                                std::span<const JointNorm::Member> models) {
   ByteWriter own;
-  for (const auto& [blueprint, stage] : models) {
-    for (const Blueprint::Param& param : blueprint->params())
+  for (const auto& [spec, stage] : models) {
+    for (const ModelSpec::Param& param : spec->params())
       own.text(param.name).numbers(param.shape).put(stage);
   }
   std::map<NameAndShape, Holders> holders;
-  for (const auto& [rank, text] : gather_distinct(group.runtime().handle(group), own.bytes)) {
-    for (ByteReader note(text); !note.at_end();) {
-      Holders& of_name = holders[{note.text(), note.numbers()}];
-      of_name.stages.insert(note.number());
+  for (const auto& [rank, text] : all_gather_distinct(group.runtime().handle(group), own.bytes)) {
+    for (ByteReader metadata(text); !metadata.at_end();) {
+      Holders& of_name = holders[{metadata.text(), metadata.numbers()}];
+      of_name.stages.insert(metadata.number());
     }
   }
   return holders;
@@ -53,9 +53,9 @@ JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
   id = static_cast<std::int64_t>(fingerprint(description) >> 1) | 1;
   names = std::make_shared<const std::vector<std::string>>(std::move(all_names));
 
-  for (const auto& [blueprint, stage] : models) {
+  for (const auto& [spec, stage] : models) {
     std::vector<Param>& of_model = params.emplace_back();
-    for (const Blueprint::Param& param : blueprint->params()) {
+    for (const ModelSpec::Param& param : spec->params()) {
       const Holders& of_name = holders.at({param.name, param.shape});
       Param& placed = of_model.emplace_back(Param{.id = of_name.id});
       if (of_name.row == kNotShared) continue;
@@ -63,7 +63,7 @@ JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
       placed.sum = static_cast<int>(1 + (of_name.row * row_width) + column);
     }
   }
-  group.setup().all_or_none("allocating for a norm of several models", [&] {
+  group.bootstrap().all_or_none("allocating for a norm of several models", [&] {
     sums = group.runtime().device().allocate(1 + (rows * row_width), DType::f64);
     culprit = group.runtime().device().allocate(1, DType::i32);
   });

@@ -17,7 +17,7 @@ struct JointNorm {
   static constexpr int kNotShared = -1;
 
   struct Member {
-    const Blueprint* blueprint;
+    const ModelSpec* spec;
     std::uint64_t stage;  ///< From StageKeys. Only models of different stages can share a weight.
   };
 

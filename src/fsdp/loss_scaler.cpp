@@ -39,12 +39,12 @@ void check_scalable(detail::Model& model) {
     detail::fail(ErrorCode::misuse,
                  "the model has a LossScaler already; one scaler can serve several models");
   }
-  for (const detail::Blueprint::Param& param : model.blueprint().params()) {
+  for (const detail::ModelSpec::Param& param : model.spec().params()) {
     if (param.policy.reduce != DType::f16) continue;
     detail::refuse(
         "{}: the gradient of \"{}\" is reduced into f16, where it would vanish once unscaled; "
         "reduce into f32 or bf16",
-        model.blueprint().units()[param.unit].label, param.name);
+        model.spec().units()[param.unit].label, param.name);
   }
 }
 

@@ -1,14 +1,13 @@
 #include "fsdp/model.hpp"
 
-#include "comm/company.hpp"
-#include "comm/mesh_state.hpp"
+#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "core/access.hpp"
 
 namespace meshard::detail {
 
-Model::Built::Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& all,
-                    DeviceStream& compute)
-    : shards(blueprint, mesh, all, compute),
+Model::Built::Built(const ModelSpec& spec, const Mesh& mesh, GroupState& all, DeviceStream& compute)
+    : shards(spec, mesh, all, compute),
       clipper(shards),
       grad_check(shards),
       gatherer(shards),
@@ -17,7 +16,7 @@ Model::Built::Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& al
 Model::Model(Mesh mesh, const FsdpOptions& options)
     : mesh_(std::move(mesh)),
       stream_(Access::pointer(options.stream)),
-      blueprint_(Access::state(mesh_).shape, Access::state(mesh_).own_position(), options) {
+      spec_(Access::state(mesh_).shape, Access::state(mesh_).own_position(), options) {
   if (!stream_) return;
   if (stream_->device() == Device::host) {
     refuse(
@@ -36,9 +35,9 @@ std::shared_ptr<Model> Model::make(const Mesh& mesh, const FsdpOptions& options)
   return Access::state(mesh).runtime->handle_that_retires(std::make_shared<Model>(mesh, options));
 }
 
-Blueprint& Model::before_build(std::string_view call) {
+ModelSpec& Model::before_build(std::string_view call) {
   if (built_) fail(ErrorCode::misuse, "{} was called after Fsdp::build", call);
-  return blueprint_;
+  return spec_;
 }
 
 Model::Built& Model::built(std::string_view call) {
@@ -91,7 +90,7 @@ Model::Built& Model::between_steps(std::string_view call) {
 void Model::build() {
   constexpr std::string_view kBuilding = "building an FSDP model";
   Runtime& runtime = *Access::state(mesh_).runtime;
-  const SetupTurn turn = runtime.take_setup_turn();
+  const SetupLock setting_up = runtime.lock_setup();
   const Traced range(trace(), "Fsdp::build");
   const std::string description = before_build("Fsdp::build").describe();
   DeviceStream& compute = stream_ ? *stream_ : runtime.device().caller_stream();
@@ -99,15 +98,15 @@ void Model::build() {
   // A step communicates on this group. The world would be shared with other threads' models, so it
   // serves only a mesh of several axes, for which a group of all ranks would be one more.
   GroupState& all = mesh_.axes().size() == 1 ? group_along(mesh_, {mesh_.axes()[0].name})
-                                             : *company_of(mesh_, mesh_);
-  all.setup().agree(kBuilding, description);
+                                             : *union_group(mesh_, mesh_);
+  all.bootstrap().agree(kBuilding, description);
   runtime.release_retired();
-  std::unique_ptr parts = std::make_unique<Built>(blueprint_, mesh_, all, compute);
+  std::unique_ptr parts = std::make_unique<Built>(spec_, mesh_, all, compute);
   tensors_ = make_pass_tensors(*this, compute.device());
   passes_.reserve(16);
   built_ = std::move(parts);
   if (runtime.log().shows(LogLevel::info) && all.members().self == 0) {
-    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(blueprint_).c_str());
+    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(spec_).c_str());
   }
 }
 
@@ -147,7 +146,7 @@ void Model::begin_pass(int unit, bool backward) {
   }
   // From here, so that a gap in the timeline is time spent waiting for the parameters.
   passes_.push_back({unit, backward,
-                     trace().open(backward ? "backward" : "forward", blueprint_.units()[unit].name),
+                     trace().open(backward ? "backward" : "forward", spec_.units()[unit].name),
                      parts.shards.caller});
 }
 
@@ -187,7 +186,7 @@ void Model::release(int unit) {
 
 View Model::value(int param) {
   Gatherer& gatherer = built("Param::gathered").gatherer;
-  const Blueprint::Param& wanted = blueprint_.params()[param];
+  const ModelSpec::Param& wanted = spec_.params()[param];
   if (wanted.room > 0 && !gatherer.schedule.in_use(wanted.unit)) {
     fail(ErrorCode::misuse,
          "\"{}\" was read outside a pass of {}, which is not gathered; read it in Unit::forward or "
@@ -199,7 +198,7 @@ View Model::value(int param) {
 
 View Model::grad(int param, bool overwrite) {
   Reducer& reducer = built_->reducer;
-  const Blueprint::Param& wanted = blueprint_.params()[param];
+  const ModelSpec::Param& wanted = spec_.params()[param];
   if (!wanted.trainable) {
     fail(ErrorCode::misuse, "{}: \"{}\" is frozen, and has no gradient; ask Param::trainable first",
          label(wanted.unit), wanted.name);
@@ -229,22 +228,22 @@ View Model::grad(int param, bool overwrite) {
 
 void Model::set_trainable(int param, bool trainable) {
   if (!built_) {
-    blueprint_.set_trainable(param, trainable);
+    spec_.set_trainable(param, trainable);
     return;
   }
   Shards& shards = between_steps("Param::set_trainable").shards;
-  const SetupTurn turn = shards.everyone.runtime().take_setup_turn();
-  shards.everyone.setup().agree(
+  const SetupLock setting_up = shards.everyone.runtime().lock_setup();
+  shards.everyone.bootstrap().agree(
       "freezing or unfreezing",
-      blueprint_.params()[param].name + (trainable ? " trains" : " is frozen"));
+      spec_.params()[param].name + (trainable ? " trains" : " is frozen"));
   const int bucket = shards.plan.params[param].bucket;
   if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
   if (!trainable) {
     shards.kernels.zero(shards.compute, shards.grad(param));
     built_->reducer.note_zeroed(param);
-    if (blueprint_.params()[param].trainable) frozen_since_build.insert(param);
+    if (spec_.params()[param].trainable) frozen_since_build.insert(param);
   }
-  blueprint_.set_trainable(param, trainable);
+  spec_.set_trainable(param, trainable);
   built_->clipper.list_pieces();
 }
 
@@ -252,7 +251,7 @@ void Model::give_gradients(int bucket) {
   Shards& shards = built_->shards;
   const Plan before = shards.plan;
   try {
-    shards.plan.give_gradients(blueprint_, bucket);
+    shards.plan.give_gradients(spec_, bucket);
     built_->reducer.provide();
     shards.provide_grads();
   } catch (...) {
@@ -280,7 +279,7 @@ void Model::finish_backward() {
 void Model::zero_grad() {
   if (passes_.empty() && spoilt_by_) {
     // Or this rank's next step would be reduced with the others' present one.
-    built_->shards.everyone.setup().agree(
+    built_->shards.everyone.bootstrap().agree(
         "Fsdp::zero_grad after an exception",
         fmt::format("dropped the gradients of {} in phase {}", label(*spoilt_by_), phases_ + 1));
     spoilt_by_.reset();

@@ -23,7 +23,7 @@ class Model : public std::enable_shared_from_this<Model> {
  public:
   /// What build() makes.
   struct Built {
-    Built(const Blueprint& blueprint, const Mesh& mesh, GroupState& all, DeviceStream& compute);
+    Built(const ModelSpec& spec, const Mesh& mesh, GroupState& all, DeviceStream& compute);
 
     Shards shards;
     Clipper clipper;
@@ -56,7 +56,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   static std::shared_ptr<Model> make(const Mesh& mesh, const FsdpOptions& options);
 
-  [[nodiscard]] const Blueprint& blueprint() const { return blueprint_; }
+  [[nodiscard]] const ModelSpec& spec() const { return spec_; }
   [[nodiscard]] const Mesh& mesh() const { return mesh_; }
   [[nodiscard]] Trace& trace() const;
 
@@ -65,7 +65,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   // Each accessor throws unless the model is in the phase that it names, which lies within that of
   // the one before. `call` is for the error.
-  [[nodiscard]] Blueprint& before_build(std::string_view call);
+  [[nodiscard]] ModelSpec& before_build(std::string_view call);
   Built& built(std::string_view call);
   Built& between_passes(std::string_view call);
   Built& between_phases(std::string_view call);
@@ -143,11 +143,11 @@ class Model : public std::enable_shared_from_this<Model> {
   void begin_collective_call(Caller caller);
   void announce_if_refused(const Error& error);
   void give_gradients(int bucket);
-  [[nodiscard]] const std::string& label(int unit) const { return blueprint_.units()[unit].label; }
+  [[nodiscard]] const std::string& label(int unit) const { return spec_.units()[unit].label; }
 
   Mesh mesh_;
   std::shared_ptr<DeviceStream> stream_;  ///< Null for the caller's.
-  Blueprint blueprint_;
+  ModelSpec spec_;
   std::unique_ptr<Built> built_;
   std::vector<DistTensor> tensors_;
   std::vector<OpenPass> passes_;      ///< The outermost first.

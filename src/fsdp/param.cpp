@@ -29,16 +29,14 @@ void fill_piece(detail::Model& model, const Param& param, const Fill& fill) {
 
 }  // namespace
 
-const std::string& Param::name() const {
-  return model_of(model_).blueprint().params()[index_].name;
-}
-const Shape& Param::shape() const { return model_of(model_).blueprint().params()[index_].shape; }
-const Layout& Param::layout() const { return model_of(model_).blueprint().params()[index_].layout; }
-const Box& Param::box() const { return model_of(model_).blueprint().params()[index_].box; }
+const std::string& Param::name() const { return model_of(model_).spec().params()[index_].name; }
+const Shape& Param::shape() const { return model_of(model_).spec().params()[index_].shape; }
+const Layout& Param::layout() const { return model_of(model_).spec().params()[index_].layout; }
+const Box& Param::box() const { return model_of(model_).spec().params()[index_].box; }
 const ResolvedPrecision& Param::precision() const {
-  return model_of(model_).blueprint().params()[index_].policy;
+  return model_of(model_).spec().params()[index_].policy;
 }
-bool Param::trainable() const { return model_of(model_).blueprint().params()[index_].trainable; }
+bool Param::trainable() const { return model_of(model_).spec().params()[index_].trainable; }
 
 void Param::set_trainable(bool trainable) const {
   model_of(model_).set_trainable(index_, trainable);

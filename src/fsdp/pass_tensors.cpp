@@ -1,6 +1,6 @@
 #include <map>
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 #include "fsdp/model.hpp"
 #include "tensor/tensor_state.hpp"
 
@@ -18,14 +18,14 @@ std::function<View()> lender_of(Model& model, int param, bool of_grad) {
 }  // namespace
 
 std::vector<DistTensor> make_pass_tensors(Model& model, Device device) {
-  const Blueprint& blueprint = model.blueprint();
-  const Roles roles(blueprint);
+  const ModelSpec& spec = model.spec();
+  const Roles roles(spec);
   const Mesh& whole = model.mesh();
   std::map<Axes, Mesh> meshes = {
       {{}, mesh_of_one(whole, Access::state(whole).runtime->topology().rank)}};
   std::vector<DistTensor> tensors;
-  for (int index = 0; index < std::ssize(blueprint.params()); ++index) {
-    const Blueprint::Param& param = blueprint.params()[index];
+  for (int index = 0; index < std::ssize(spec.params()); ++index) {
+    const ModelSpec::Param& param = spec.params()[index];
     const Axes axes = roles.tensor_axes(index);
     if (!meshes.contains(axes)) meshes.emplace(axes, whole.submesh(axes));
 

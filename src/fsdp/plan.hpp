@@ -40,7 +40,7 @@ struct Plan {
   };
 
   struct Unit {
-    int lane = 0;
+    int shard_group = 0;
     std::vector<int> buckets;  ///< Those with elements.
     /// The units that a pass needs: itself, and the owners of its tied parameters.
     /// Units without elements are left out.
@@ -61,7 +61,7 @@ struct Plan {
   };
 
   /// The units that shard over one list of axes. Their buffers belong to that group.
-  struct Lane {
+  struct ShardGroup {
     Axes axes;
     std::size_t ranks = 1;
     Ring gather_ring{};
@@ -70,7 +70,7 @@ struct Plan {
 
   /// A buffer for one whole unit.
   struct Slot {
-    int lane = 0;
+    int shard_group = 0;
     std::size_t bytes = 0;
   };
 
@@ -82,19 +82,19 @@ struct Plan {
   };
 
   /// Refuses a model that does not fit its memory budget.
-  explicit Plan(const Blueprint& blueprint);
+  explicit Plan(const ModelSpec& spec);
 
   /// For a bucket that was built frozen. No slot changes its number, or shrinks.
-  void give_gradients(const Blueprint& blueprint, int bucket);
+  void give_gradients(const ModelSpec& spec, int bucket);
 
   /// For the rank at this place in the shard group, and the blueprint's position.
-  [[nodiscard]] Piece piece(const Blueprint& blueprint, int param, int member) const;
-  [[nodiscard]] std::string describe(const Blueprint& blueprint) const;
+  [[nodiscard]] Piece piece(const ModelSpec& spec, int param, int member) const;
+  [[nodiscard]] std::string describe(const ModelSpec& spec) const;
 
   std::vector<Param> params;
   std::vector<Bucket> buckets;
   std::vector<Unit> units;
-  std::vector<Lane> lanes;
+  std::vector<ShardGroup> shard_groups;
   std::vector<Slot> gather_slots;
   std::vector<Slot> grad_slots;  ///< Some have no bytes.
   int prefetch = 1;

@@ -8,7 +8,7 @@ Reducer::Reducer(Shards& shards)
     : shards_(shards),
       slots_(shards.plan.grad_slots.size()),
       slot_is_open_(slots_.size()),
-      cursors_(shards.lanes.size()),
+      cursors_(shards.shard_groups.size()),
       locals_(shards.plan.units.size()),
       has_local_(shards.buckets.size()),
       gradients_(shards.plan.units.size()),
@@ -24,9 +24,9 @@ void Reducer::provide() {
     if (planned.bytes <= bytes_in(slot.memory)) return;
     std::shared_ptr<Allocation> memory;
     // Another group of the mesh may be out of memory alone.
-    shards_.everyone.setup().all_or_none("allocating for the gradients of passes", [&] {
-      memory =
-          shards_.transport(planned.lane).allocate(planned.bytes, DType::u8, /*symmetric=*/true);
+    shards_.everyone.bootstrap().all_or_none("allocating for the gradients of passes", [&] {
+      memory = shards_.backend(planned.shard_group)
+                   .allocate(planned.bytes, DType::u8, /*symmetric=*/true);
     });
     slot = {.memory = memory, .done = shards_.device.make_event()};
   };
@@ -34,14 +34,13 @@ void Reducer::provide() {
   for (std::size_t slot = 0; slot < slots_.size(); ++slot)
     grow(slots_[slot], plan.grad_slots[slot]);
   for (std::size_t unit = 0; unit < locals_.size(); ++unit) {
-    grow(locals_[unit], {plan.units[unit].lane, plan.units[unit].local_bytes});
+    grow(locals_[unit], {plan.units[unit].shard_group, plan.units[unit].local_bytes});
   }
 }
 
 bool Reducer::trains(int bucket) const {
-  return std::ranges::any_of(shards_.plan.buckets[bucket].params, [&](int param) {
-    return shards_.blueprint.params()[param].trainable;
-  });
+  return std::ranges::any_of(shards_.plan.buckets[bucket].params,
+                             [&](int param) { return shards_.spec.params()[param].trainable; });
 }
 
 void Reducer::before_pass(int unit) {
@@ -69,7 +68,7 @@ void Reducer::after_pass(int unit) {
 }
 
 View Reducer::grad(int param, bool zero) {
-  const Blueprint::Param& described = shards_.blueprint.params()[param];
+  const ModelSpec::Param& described = shards_.spec.params()[param];
   used_[param] = true;
   if (described.room == 0) return {nullptr, 0, described.policy.grad, shards_.compute.device()};
   const View view = shards_.part_in(flat(shards_.plan.params[param].bucket), param);
@@ -113,7 +112,7 @@ void Reducer::count_memory(FsdpMemory& memory) const {
 
 void Reducer::open(int unit) {
   const Plan::Unit& planned = shards_.plan.units[unit];
-  const Plan::Ring& ring = shards_.plan.lanes[planned.lane].grad_ring;
+  const Plan::Ring& ring = shards_.plan.shard_groups[planned.shard_group].grad_ring;
   int slot = planned.grad_slot.value_or(kClosed);
   for (int turn = 0; slot == kClosed; ++turn) {
     if (turn == ring.size) {
@@ -123,7 +122,7 @@ void Reducer::open(int unit) {
            "one of them first",
            shards_.label(unit), ring.size);
     }
-    int& cursor = cursors_[planned.lane];
+    int& cursor = cursors_[planned.shard_group];
     cursor = (cursor + 1) % ring.size;
     if (!slot_is_open_[ring.first + cursor]) slot = ring.first + cursor;
   }
@@ -168,8 +167,7 @@ void Reducer::zero_untouched(int bucket) {
     const auto end = std::find_if(first, params.end(), is_touched);
     const std::size_t begin = shards_.plan.params[*first].offset;
     const int last = *(end - 1);
-    const std::size_t stop =
-        shards_.plan.params[last].offset + shards_.blueprint.params()[last].count;
+    const std::size_t stop = shards_.plan.params[last].offset + shards_.spec.params()[last].count;
     shards_.kernels.zero(shards_.compute, flat(bucket).slice(begin, stop - begin));
     first = std::find_if_not(end, params.end(), is_touched);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fsdp/blueprint.hpp"
+#include "fsdp/model_spec.hpp"
 
 namespace meshard::detail {
 
@@ -9,7 +9,7 @@ namespace meshard::detail {
 class Roles {
  public:
   /// Refuses an axis without a role, or with two that exclude each other.
-  explicit Roles(const Blueprint& blueprint);
+  explicit Roles(const ModelSpec& spec);
 
   /// How many ranks work on different data.
   [[nodiscard]] int data_size() const { return size_of(data_); }
@@ -34,7 +34,7 @@ class Roles {
   template <class Condition>
   [[nodiscard]] Axes axes_where(const Condition& condition) const;
 
-  const Blueprint& blueprint_;
+  const ModelSpec& spec_;
   Axes shard_;
   Axes data_;
 };

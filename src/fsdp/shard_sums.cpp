@@ -5,7 +5,7 @@
 namespace meshard::detail {
 
 ShardSums::ShardSums(Shards& shards)
-    : divisor(Roles(shards.blueprint).data_size()),
+    : divisor(Roles(shards.spec).data_size()),
       shards_(shards),
       contents_(shards.buckets.size()),
       nonzero_(shards.plan.params.size()),
@@ -14,10 +14,10 @@ ShardSums::ShardSums(Shards& shards)
   std::set<GroupState*> prepared = {nullptr};
   const auto prepare = [&](GroupState* group) {
     if (prepared.insert(group).second) {
-      group->transport(shards.compute.device()).prepare(shards.blueprint.options().order);
+      group->backend(shards.compute.device()).prepare(shards.spec.options().order);
     }
   };
-  for (GroupState* lane : shards.lanes) prepare(lane);
+  for (GroupState* shard_group : shards.shard_groups) prepare(shard_group);
   for (std::size_t bucket = 0; bucket < summed_.size(); ++bucket) {
     if (shards.buckets[bucket].replicas == nullptr) continue;
     prepare(shards.buckets[bucket].replicas);
@@ -32,7 +32,7 @@ Call ShardSums::call_for(int bucket, Collective collective, ConstView input, boo
           .input = input,
           .output = shards_.buckets[bucket].grads->view(),
           .op = divides ? Op::avg : Op::sum,
-          .order = shards_.blueprint.options().order,
+          .order = shards_.spec.options().order,
           .divisor = divisor * loss_scale * planned.repeats,
           .subject = shards_.label(planned.unit)};
 }
@@ -45,8 +45,7 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   const bool is_zero =
       content == Content::sum &&
       std::ranges::none_of(planned.params, [&](int param) { return nonzero_[param]; });
-  for (const int param : planned.params)
-    nonzero_[param] = shards_.blueprint.params()[param].trainable;
+  for (const int param : planned.params) nonzero_[param] = shards_.spec.params()[param].trainable;
 
   if (replicas != nullptr && group.members().size() == 1 && is_zero && fully) {
     scatter_stream_.launch(*replicas,
@@ -84,7 +83,7 @@ void ShardSums::complete_all() {
   for (int bucket = 0; bucket < std::ssize(contents_); ++bucket) complete(bucket);
   // The application may now write to any of them, also to one that no pass has reached.
   for (std::size_t param = 0; param < nonzero_.size(); ++param)
-    nonzero_[param] = shards_.blueprint.params()[param].trainable;
+    nonzero_[param] = shards_.spec.params()[param].trainable;
 }
 
 void ShardSums::wait() {

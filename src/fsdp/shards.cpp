@@ -1,32 +1,33 @@
 #include "fsdp/shards.hpp"
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 
 namespace meshard::detail {
 
-Shards::Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, DeviceStream& passes)
-    : blueprint(model),
+Shards::Shards(const ModelSpec& model, const Mesh& mesh, GroupState& all, DeviceStream& passes)
+    : spec(model),
       plan(model),
       everyone(all),
       device(all.runtime().device()),
       compute(passes),
       kernels(kernels::launcher_for(passes)),
       buckets(plan.buckets.size()) {
-  for (const Plan::Lane& lane : plan.lanes) lanes.push_back(&group_along(mesh, lane.axes));
+  for (const Plan::ShardGroup& shard_group : plan.shard_groups)
+    shard_groups.push_back(&group_along(mesh, shard_group.axes));
   for (std::size_t index = 0; index < buckets.size(); ++index) {
     const Axes& axes = plan.buckets[index].sum_axes;
     if (!axes.empty()) groups.insert(buckets[index].replicas = &group_along(mesh, axes));
   }
-  groups.insert(lanes.begin(), lanes.end());
+  groups.insert(shard_groups.begin(), shard_groups.end());
   groups.insert(&everyone);
-  const Roles roles(blueprint);
+  const Roles roles(spec);
   for (int param = 0; param < std::ssize(plan.params); ++param) {
     is_first_copy.push_back(
         std::ranges::all_of(roles.copy_axes(param),
                             [&](const std::string& axis) { return mesh.coordinate(axis) == 0; }));
   }
   // One rank may be out of memory alone, and the others must not wait for it.
-  everyone.setup().all_or_none("allocating shards", [&] {
+  everyone.bootstrap().all_or_none("allocating shards", [&] {
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       const Plan::Bucket& planned = plan.buckets[index];
       buckets[index].values = device.allocate(planned.shard_count, planned.policy.stored);
@@ -37,7 +38,7 @@ Shards::Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, Device
 
 void Shards::provide_grads() {
   std::vector<std::shared_ptr<Allocation>> made(buckets.size());
-  everyone.setup().all_or_none("allocating gradients", [&] {
+  everyone.bootstrap().all_or_none("allocating gradients", [&] {
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       const Plan::Bucket& planned = plan.buckets[index];
       if (!planned.has_grads || buckets[index].grads) continue;
@@ -50,7 +51,7 @@ void Shards::provide_grads() {
 }
 
 Plan::Piece Shards::piece(int param) const {
-  return plan.piece(blueprint, param, group_of(blueprint.params()[param].unit).members().self);
+  return plan.piece(spec, param, group_of(spec.params()[param].unit).members().self);
 }
 
 View Shards::value(int param) const {
@@ -60,7 +61,7 @@ View Shards::value(int param) const {
 
 View Shards::grad(int param) const {
   const std::shared_ptr<Allocation>& grads = buckets[plan.params[param].bucket].grads;
-  if (!grads) return {nullptr, 0, blueprint.params()[param].policy.reduce, compute.device()};
+  if (!grads) return {nullptr, 0, spec.params()[param].policy.reduce, compute.device()};
   const Plan::Piece own = piece(param);
   return grads->view().slice(own.shard_offset, own.count);
 }

@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "fsdp/plan.hpp"
 #include "kernels/launch.hpp"
 #include "meshard/mesh.hpp"
@@ -20,16 +20,18 @@ struct Shards {
   };
 
   /// Collective over `all`, the group of the whole mesh.
-  Shards(const Blueprint& model, const Mesh& mesh, GroupState& all, DeviceStream& passes);
+  Shards(const ModelSpec& model, const Mesh& mesh, GroupState& all, DeviceStream& passes);
 
   /// Collective. Allocates the gradients that the plan has, and this lacks.
   void provide_grads();
 
-  [[nodiscard]] GroupState& group_of(int unit) const { return *lanes[plan.units[unit].lane]; }
-  [[nodiscard]] Transport& transport(int lane) const {
-    return lanes[lane]->transport(compute.device());
+  [[nodiscard]] GroupState& group_of(int unit) const {
+    return *shard_groups[plan.units[unit].shard_group];
   }
-  [[nodiscard]] const std::string& label(int unit) const { return blueprint.units()[unit].label; }
+  [[nodiscard]] Backend& backend(int shard_group) const {
+    return shard_groups[shard_group]->backend(compute.device());
+  }
+  [[nodiscard]] const std::string& label(int unit) const { return spec.units()[unit].label; }
 
   [[nodiscard]] Plan::Piece piece(int param) const;
   [[nodiscard]] View value(int param) const;
@@ -37,17 +39,17 @@ struct Shards {
 
   /// This rank's part of a parameter, in a buffer of its whole bucket.
   [[nodiscard]] View part_in(View flat, int param) const {
-    return flat.slice(plan.params[param].offset, blueprint.params()[param].count);
+    return flat.slice(plan.params[param].offset, spec.params()[param].count);
   }
 
-  const Blueprint& blueprint;
+  const ModelSpec& spec;
   Plan plan;
   GroupState& everyone;
   AnyDevice& device;
   /// The stream of the application's passes.
   DeviceStream& compute;
   const kernels::Launcher& kernels;
-  std::vector<GroupState*> lanes;
+  std::vector<GroupState*> shard_groups;
   std::vector<Bucket> buckets;
   /// By parameter: whether this rank is the first of those that keep its piece.
   std::vector<bool> is_first_copy;

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "checkpoint/notes.hpp"
+#include "checkpoint/metadata_exchange.hpp"
 #include "core/text.hpp"
 #include "fsdp/stage_keys.hpp"
 #include "layout/boxes.hpp"
@@ -23,45 +23,45 @@ struct Keeper {
   int copies = 1;
 };
 
-void describe_keeper(const Shards& shards, const Mesh& mesh, int param, ByteWriter& note) {
-  const Blueprint::Param& described = shards.blueprint.params()[param];
+void describe_keeper(const Shards& shards, const Mesh& mesh, int param, ByteWriter& metadata) {
+  const ModelSpec::Param& described = shards.spec.params()[param];
   int copy = 0;
   int copies = 1;
-  for (const std::string& axis : Roles(shards.blueprint).copy_axes(param)) {
+  for (const std::string& axis : Roles(shards.spec).copy_axes(param)) {
     copy = (copy * mesh.size(axis)) + mesh.coordinate(axis);
     copies *= mesh.size(axis);
   }
   const Plan::Piece piece = shards.piece(param);
-  note.text(fmt::format("[{}] {} gradients in {}", join(described.shape),
-                        described.trainable ? "with" : "and frozen, for",
-                        name_of(described.policy.reduce)));
-  note.numbers(described.box.offset).numbers(described.box.shape);
-  note.put(piece.part_offset).put(piece.count).number(copy).number(copies);
+  metadata.text(fmt::format("[{}] {} gradients in {}", join(described.shape),
+                            described.trainable ? "with" : "and frozen, for",
+                            name_of(described.policy.reduce)));
+  metadata.numbers(described.box.offset).numbers(described.box.shape);
+  metadata.put(piece.part_offset).put(piece.count).number(copy).number(copies);
 }
 
 void read_keepers(std::string_view text, std::vector<Keeper>& keepers) {
-  for (ByteReader note(text); !note.at_end();) {
-    keepers.push_back({static_cast<int>(note.number()),
-                       static_cast<int>(note.number()),
-                       note.number(),
-                       note.text(),
-                       {note.numbers(), note.numbers()},
-                       {note.number(), note.number()},
-                       static_cast<int>(note.number()),
-                       static_cast<int>(note.number())});
+  for (ByteReader metadata(text); !metadata.at_end();) {
+    keepers.push_back({static_cast<int>(metadata.number()),
+                       static_cast<int>(metadata.number()),
+                       metadata.number(),
+                       metadata.text(),
+                       {metadata.numbers(), metadata.numbers()},
+                       {metadata.number(), metadata.number()},
+                       static_cast<int>(metadata.number()),
+                       static_cast<int>(metadata.number())});
   }
 }
 
 /// A model that uses the weight in two of its units sums that gradient itself.
-void refuse_lone_holder(const Blueprint& blueprint, int param) {
-  for (const Blueprint::Unit& unit : blueprint.units()) {
+void refuse_lone_holder(const ModelSpec& spec, int param) {
+  for (const ModelSpec::Unit& unit : spec.units()) {
     if (std::ranges::count(unit.tied, param) > 0) return;
   }
   refuse(
       "only one of the models that sum_shared_grad was given has \"{}\"; give the weight one name "
       "on all "
       "stages, and pass all of a rank's models to one call",
-      blueprint.params()[param].name);
+      spec.params()[param].name);
 }
 
 void check_alike(const Keeper& own, const Keeper& other, const std::string& name) {
@@ -94,7 +94,7 @@ void allocate_terms(SharedGrad::Holder& holder, std::size_t stages) {
   const Shards& shards = *holder.shards;
   const std::size_t count = shards.piece(holder.param).count;
   holder.received = shards.device.allocate((stages - 1) * count,
-                                           shards.blueprint.params()[holder.param].policy.reduce);
+                                           shards.spec.params()[holder.param].policy.reduce);
   for (std::size_t other = 0; other + 1 < stages; ++other)
     holder.terms.push_back(holder.received->view().slice(other * count, count));
   holder.terms.emplace(holder.terms.begin() + static_cast<std::ptrdiff_t>(holder.own_term));
@@ -105,23 +105,24 @@ void allocate_terms(SharedGrad::Holder& holder, std::size_t stages) {
 SharedGrad::SharedGrad(std::span<const Member> models, GroupState& across, const std::string& name)
     : across_(across) {
   constexpr std::string_view kPreparing = "preparing the sum of a shared gradient";
-  across.setup().agree(kPreparing, name);
+  across.bootstrap().agree(kPreparing, name);
   const int self = across.members().self;
-  ByteWriter note;
+  ByteWriter metadata;
   StageKeys keys;
   for (std::size_t index = 0; index < models.size(); ++index) {
     const auto& [shards, mesh] = models[index];
-    const std::deque<Blueprint::Param>& params = shards->blueprint.params();
-    const auto found = std::ranges::find(params, name, &Blueprint::Param::name);
+    const std::deque<ModelSpec::Param>& params = shards->spec.params();
+    const auto found = std::ranges::find(params, name, &ModelSpec::Param::name);
     if (found == params.end()) continue;
-    note.number(self).put(holders_.size()).put(keys.next(*mesh));
+    metadata.number(self).put(holders_.size()).put(keys.next(*mesh));
     holders_.push_back({index, shards, static_cast<int>(found - params.begin())});
-    describe_keeper(*shards, *mesh, holders_.back().param, note);
+    describe_keeper(*shards, *mesh, holders_.back().param, metadata);
   }
   std::vector<Keeper> own;
-  read_keepers(note.bytes, own);
+  read_keepers(metadata.bytes, own);
   std::vector<Keeper> keepers;
-  for (const auto& [member, text] : gather_distinct(across.runtime().handle(across), note.bytes))
+  for (const auto& [member, text] :
+       all_gather_distinct(across.runtime().handle(across), metadata.bytes))
     read_keepers(text, keepers);
   if (keepers.empty())
     refuse("no model on {} has a parameter \"{}\"", across.members().describe(), name);
@@ -129,10 +130,10 @@ SharedGrad::SharedGrad(std::span<const Member> models, GroupState& across, const
   for (const Keeper& keeper : keepers)
     term_of_stage.try_emplace(keeper.stage, term_of_stage.size());
 
-  across.setup().all_or_none(kPreparing, [&] {
+  across.bootstrap().all_or_none(kPreparing, [&] {
     for (const Keeper& keeper : own) {
       Holder& holder = holders_[keeper.holder];
-      if (term_of_stage.size() == 1) refuse_lone_holder(holder.shards->blueprint, holder.param);
+      if (term_of_stage.size() == 1) refuse_lone_holder(holder.shards->spec, holder.param);
       for (const Keeper& other : keepers) check_alike(keeper, other, name);
       holder.own_term = term_of_stage[keeper.stage];
       allocate_terms(holder, term_of_stage.size());

@@ -12,7 +12,7 @@ constexpr std::size_t kCountWords = sizeof(kernels::SkipCount) / sizeof(std::int
 SkippedSteps::SkippedSteps(const Shards& shards)
     : on_gpu_(shards.compute.device() == Device::cuda),
       counts_(shards.device.allocate_pinned(kKeptCounts * kCountWords, DType::i32)) {
-  for (const Blueprint::Param& param : shards.blueprint.params()) own_names_.push_back(param.name);
+  for (const ModelSpec::Param& param : shards.spec.params()) own_names_.push_back(param.name);
   for (Fetch& each : fetches_) each.arrived = shards.device.make_event();
 }
 

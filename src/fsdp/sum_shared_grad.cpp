@@ -40,7 +40,7 @@ void sum_shared(std::size_t count, const ModelAt& model_at, std::string_view nam
   const SharedGrad& sum = prepared_sum(count, model_at, name, across);
   std::size_t trainable = 0;
   for (const SharedGrad::Holder& holder : sum.holders()) {
-    trainable += holder.shards->blueprint.params()[holder.param].trainable ? 1 : 0;
+    trainable += holder.shards->spec.params()[holder.param].trainable ? 1 : 0;
     if (!model_at(holder.model)->built(kSumShared).reducer.is_shared_sum(holder.param)) continue;
     fail(ErrorCode::misuse,
          "the gradient of \"{}\" has been summed across its stages already, and would count twice; "

@@ -23,14 +23,14 @@ void Pass::finish() {
 
 int Pass::checked(const Param& param, bool for_grad) const {
   const int index = ParamAccess::index_in(model_, param);
-  const detail::Blueprint& blueprint = model_->blueprint();
-  const std::string& label = blueprint.units()[unit_].label;
-  if (!blueprint.can_use(unit_, index)) {
+  const detail::ModelSpec& spec = model_->spec();
+  const std::string& label = spec.units()[unit_].label;
+  if (!spec.can_use(unit_, index)) {
     detail::fail(
         ErrorCode::misuse,
         "a pass of {} asked for \"{}\", which belongs to {}; to share it, call Unit::uses before "
         "Fsdp::build",
-        label, param.name(), blueprint.units()[blueprint.params()[index].unit].label);
+        label, param.name(), spec.units()[spec.params()[index].unit].label);
   }
   if (for_grad && !backward_) {
     detail::fail(
@@ -62,7 +62,7 @@ const DistTensor& Pass::grad_tensor(const Param& param) const {
   return model_->tensor(ParamAccess::index_in(model_, param), /*of_grad=*/true);
 }
 
-const std::string& Unit::name() const { return model_of(model_).blueprint().units()[index_].name; }
+const std::string& Unit::name() const { return model_of(model_).spec().units()[index_].name; }
 
 Param Unit::add(const std::string& name, const Shape& shape, const ParamOptions& options) const {
   return ParamAccess::make(

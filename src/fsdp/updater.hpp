@@ -36,7 +36,7 @@ class UpdaterBy final : public Updater {
     }
     requests_.reserve(entries_.size());
     updates_.reserve(entries_.size());
-    shards_.everyone.setup().all_or_none("allocating for an optimizer's steps", [&] {
+    shards_.everyone.bootstrap().all_or_none("allocating for an optimizer's steps", [&] {
       steps_ = shards_.device.allocate(entries_.size(), DType::i64);
       plans_ = shards_.device.allocate(entries_.size() * sizeof(UpdatePlan), DType::u8);
     });
@@ -87,7 +87,7 @@ class UpdaterBy final : public Updater {
 
   void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override {
     for (auto& entry : entries_) {
-      const std::string& name = shards_.blueprint.params()[entry.param].name;
+      const std::string& name = shards_.spec.params()[entry.param].name;
       entry.has_stored_moments = is_stored(name + std::string(moment_names(Options())[0]));
       entry.was_saved_without_moments = !entry.has_stored_moments && !is_stored(name + ".step");
     }
@@ -147,7 +147,7 @@ class UpdaterBy final : public Updater {
   }
 
   [[nodiscard]] bool trains(const Entry& entry) const {
-    return shards_.blueprint.params()[entry.param].trainable;
+    return shards_.spec.params()[entry.param].trainable;
   }
 
   [[nodiscard]] int moments_wanted(const Entry& entry) const {
@@ -170,9 +170,9 @@ class UpdaterBy final : public Updater {
     for (const Entry& entry : entries_) {
       if (lacks_moments(entry)) count += moments_wanted(entry) * room(entry);
     }
-    const SetupTurn turn = shards_.everyone.runtime().take_setup_turn();
+    const SetupLock setting_up = shards_.everyone.runtime().lock_setup();
     std::shared_ptr<Allocation> made;
-    shards_.everyone.setup().all_or_none("allocating an optimizer's moments", [&] {
+    shards_.everyone.bootstrap().all_or_none("allocating an optimizer's moments", [&] {
       made = shards_.device.allocate(count, DType::f32);
     });
     memory_.push_back(made);

@@ -2,7 +2,7 @@
 
 #include "meshard/dist_tensor.hpp"
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
@@ -19,10 +19,10 @@ namespace {
 constexpr std::string_view kMaking = "making a tensor";
 
 /// Collective. The arguments are compared as they are given, so that all ranks refuse them alike.
-std::shared_ptr<TensorState> agree_on(detail::GroupState* company, const Mesh& mesh,
+std::shared_ptr<TensorState> agree_on(detail::GroupState* participants, const Mesh& mesh,
                                       const Shape& shape, const Layout& layout, ConstView kind) {
-  if (company != nullptr) {
-    company->setup().agree(
+  if (participants != nullptr) {
+    participants->bootstrap().agree(
         kMaking,
         fmt::format("the mesh {}\nthe shape [{}]\nthe layout {}\n{} in {} memory\n{}",
                     detail::describe_axes(mesh.axes()), detail::join(shape), to_string(layout),
@@ -45,13 +45,13 @@ std::string describe_parts(const detail::Distribution& distribution) {
 }
 
 /// Collective. A rank that gives no memory has the dtype and device of those that do.
-ConstView kind_of(detail::GroupState* company, ConstView memory) {
-  if (company == nullptr) return memory;
+ConstView kind_of(detail::GroupState* participants, ConstView memory) {
+  if (participants == nullptr) return memory;
   constexpr std::uint64_t kDevices = 4;
   const auto own = (static_cast<std::uint64_t>(memory.dtype()) * kDevices) +
                    static_cast<std::uint64_t>(memory.device());
   const std::uint64_t any =
-      std::ranges::max(company->setup().gather(kMaking, memory.count() > 0 ? own + 1 : 0));
+      std::ranges::max(participants->bootstrap().gather(kMaking, memory.count() > 0 ? own + 1 : 0));
   if (memory.count() > 0 || any == 0) return memory;
   return {nullptr, 0, static_cast<DType>((any - 1) / kDevices),
           static_cast<Device>((any - 1) % kDevices)};
@@ -79,13 +79,14 @@ Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout, int rank)
 DistTensor::DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const Layout& layout,
                        const TensorOptions& options) {
   detail::Runtime& runtime = *Access::state(mesh).runtime;
-  const detail::SetupTurn turn = runtime.take_setup_turn();
-  detail::GroupState* company = detail::company_of(mesh, mesh);
+  const detail::SetupLock setting_up = runtime.lock_setup();
+  detail::GroupState* participants = detail::union_group(mesh, mesh);
   const Device device = options.device.value_or(runtime.settings().device);
-  const std::shared_ptr state = agree_on(company, mesh, shape, layout, {nullptr, 0, dtype, device});
-  if (company != nullptr) {
-    state->owned = company->transport(device).allocate(state->distribution.padded_count(), dtype,
-                                                       /*symmetric=*/false);
+  const std::shared_ptr state =
+      agree_on(participants, mesh, shape, layout, {nullptr, 0, dtype, device});
+  if (participants != nullptr) {
+    state->owned = participants->backend(device).allocate(state->distribution.padded_count(), dtype,
+                                                          /*symmetric=*/false);
     state->memory = state->owned->view();
   }
   state_ = state;
@@ -93,12 +94,12 @@ DistTensor::DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const 
 
 DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& layout,
                             const LocalArray& memory) {
-  const detail::SetupTurn turn = Access::state(mesh).runtime->take_setup_turn();
-  detail::GroupState* company = detail::company_of(mesh, mesh);
+  const detail::SetupLock setting_up = Access::state(mesh).runtime->lock_setup();
+  detail::GroupState* participants = detail::union_group(mesh, mesh);
   const std::shared_ptr state =
-      agree_on(company, mesh, shape, layout, kind_of(company, memory.data));
-  if (company == nullptr) return Access::make<DistTensor>(state);
-  company->setup().all_or_none(kMaking, [&] {
+      agree_on(participants, mesh, shape, layout, kind_of(participants, memory.data));
+  if (participants == nullptr) return Access::make<DistTensor>(state);
+  participants->bootstrap().all_or_none(kMaking, [&] {
     try {
       if (memory.shape != state->box.shape) {
         detail::refuse(

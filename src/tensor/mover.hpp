@@ -53,9 +53,9 @@ class Mover {
   // mover_plan.cpp
   void count_bytes(const Transfer& plan, DType from, DType to);
   void lay_out(Transfer& plan, const TensorState& source, const TensorState& target,
-               GroupState& company);
-  void make_rounds(GroupState& company, std::optional<std::size_t> budget, DType result);
-  [[nodiscard]] std::size_t usual_budget(const GroupState& company) const;
+               GroupState& participants);
+  void make_rounds(GroupState& participants, std::optional<std::size_t> budget, DType result);
+  [[nodiscard]] std::size_t usual_budget(const GroupState& participants) const;
   void list_local_work(const Transfer& plan, const TensorState& source, const TensorState& target);
 
   // mover_run.cpp

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 #include "core/text.hpp"
 #include "tensor/mover.hpp"
 
@@ -52,10 +52,10 @@ Mover::Mover(const TensorState& source, const TensorState& target,
       target_form_(target),
       device_(source.memory.device()),
       order_(options.order) {
-  const SetupTurn turn = runtime_->take_setup_turn();
-  GroupState* company = company_of(source.mesh, target.mesh);
-  if (company != nullptr) {
-    company->setup().agree(
+  const SetupLock setting_up = runtime_->lock_setup();
+  GroupState* participants = union_group(source.mesh, target.mesh);
+  if (participants != nullptr) {
+    participants->bootstrap().agree(
         kPlanning, describe_side("source", source) + describe_side("target", target) +
                        fmt::format("the order {}\n{} scratch bytes", name_of(order_),
                                    options.scratch_bytes ? std::to_string(*options.scratch_bytes)
@@ -63,13 +63,13 @@ Mover::Mover(const TensorState& source, const TensorState& target,
   }
   check_pairing(source, target, options);
   last_run_ = runtime_->device(device_).make_event();
-  if (company == nullptr) return;
+  if (participants == nullptr) return;
 
   Transfer plan = plan_transfer(source.distribution, target.distribution, source.rank());
   count_bytes(plan, source.memory.dtype(), target.memory.dtype());
-  if (!company->setup().all(kPlanning, plan.sent == 0)) {
-    lay_out(plan, source, target, *company);
-    make_rounds(*company, options.scratch_bytes, target.memory.dtype());
+  if (!participants->bootstrap().all(kPlanning, plan.sent == 0)) {
+    lay_out(plan, source, target, *participants);
+    make_rounds(*participants, options.scratch_bytes, target.memory.dtype());
   }
   list_local_work(plan, source, target);
 }
@@ -88,18 +88,18 @@ void Mover::count_bytes(const Transfer& plan, DType from, DType to) {
 }
 
 void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState& target,
-                    GroupState& company) {
+                    GroupState& participants) {
   using Packed = Packing::Packed;
   move_ = plan.move;
   op_ = plan.op;
   divisor_ = plan.divisor;
   if (!plan.reduce_axes.empty() && Access::state(source.mesh).position) {
     adders_ = &group_along(source.mesh, plan.reduce_axes);
-    adders_->transport(device_).prepare(order_);
+    adders_->backend(device_).prepare(order_);
     terms_ = {std::move(plan.terms), adders_->members(), source, Packed::output};
   }
   if (move_ != TransferKind::all_reduce && move_ != TransferKind::reduce_scatter) {
-    movers_ = plan.move_axes.empty() ? &company : &group_along(source.mesh, plan.move_axes);
+    movers_ = plan.move_axes.empty() ? &participants : &group_along(source.mesh, plan.move_axes);
     const bool sends_results = move_ == TransferKind::reduce_and_exchange;
     sends_ = {std::move(plan.sends), movers_->members(), sends_results ? target : source,
               sends_results ? Packed::neither : Packed::output};
@@ -113,25 +113,25 @@ void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState
 }
 
 // On one node, what is packed should still be in the cache when it is read.
-std::size_t Mover::usual_budget(const GroupState& company) const {
+std::size_t Mover::usual_budget(const GroupState& participants) const {
   constexpr std::size_t kMost = std::size_t{32} << 20;
-  if (device_ != Device::host || company.members().nodes.size() > 1) return kMost;
+  if (device_ != Device::host || participants.members().nodes.size() > 1) return kMost;
   const std::size_t stretches = terms_.stretches() + sends_.stretches() + receives_.stretches();
   return std::clamp(stretches << 16, std::size_t{512} << 10, kMost);
 }
 
 // A rank's sums are no longer than what it sends of them.
-void Mover::make_rounds(GroupState& company, std::optional<std::size_t> budget, DType result) {
+void Mover::make_rounds(GroupState& participants, std::optional<std::size_t> budget, DType result) {
   const std::array packings = {&terms_, &sends_, &receives_};
-  const bool packs = !company.setup().all(
+  const bool packs = !participants.bootstrap().all(
       kPlanning,
       std::ranges::none_of(packings, [](const Packing* each) { return each->needs_scratch(1); }));
   if (packs) {
     std::size_t all = move_ == TransferKind::reduce_and_exchange ? sends_.bytes() : 0;
     for (const Packing* each : packings) all += each->needs_scratch(2) ? each->bytes() : 0;
-    const std::size_t limit = budget.value_or(usual_budget(company));
+    const std::size_t limit = budget.value_or(usual_budget(participants));
     const std::size_t wanted = all <= limit ? 1 : ceil_div(all + (all / 16), limit);
-    rounds_ = std::ranges::max(company.setup().gather(kPlanning, wanted));
+    rounds_ = std::ranges::max(participants.bootstrap().gather(kPlanning, wanted));
   }
 
   std::array<std::size_t, 4> starts{};
@@ -146,8 +146,8 @@ void Mover::make_rounds(GroupState& company, std::optional<std::size_t> budget, 
     results_.emplace_back();
   });
   scratch_ =
-      company.transport(device_).allocate(starts.back() + (sums * size_of(result)), DType::u8,
-                                          /*symmetric=*/false);
+      participants.backend(device_).allocate(starts.back() + (sums * size_of(result)), DType::u8,
+                                             /*symmetric=*/false);
   const View bytes = scratch_->view();
   for (std::size_t area = 0; area < packings.size(); ++area) {
     packings[area]->lay_on(bytes.slice(starts[area], starts[area + 1] - starts[area]));

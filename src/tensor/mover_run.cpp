@@ -58,7 +58,7 @@ void Mover::check(const TensorState& source, const TensorState& target, const De
     check_fit(source, target, stream);
   } catch (const Error& error) {
     // Throwing from a visit rests the progress thread.
-    const Engine::Visit visit(runtime_->engine());
+    const Engine::ProgressGuard guard(runtime_->engine());
     std::string call = fmt::format("rank {}: a redistribution", source.rank());
     if (caller.line() != 0) call += fmt::format(" at {}:{}", file_of(caller), caller.line());
     throw prefixed(call, error);
@@ -91,7 +91,7 @@ void Mover::run(const TensorState& source, const TensorState& target, DeviceStre
     if (!queues_tasks) throw;
     // What was enqueued before the error must be waited for too.
     stream->record(*last_run_);
-    const Engine::Visit visit(runtime_->engine());
+    const Engine::ProgressGuard guard(runtime_->engine());
     throw;
   }
   first.stream.record(*last_run_);

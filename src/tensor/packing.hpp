@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/members.hpp"
+#include "comm/descriptors/members.hpp"
 #include "layout/transfer.hpp"
 #include "tensor/tensor_state.hpp"
 

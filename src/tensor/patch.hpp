@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "kernels/box_copy.hpp"
 #include "meshard/shape.hpp"
 

@@ -1,6 +1,6 @@
 #include "meshard/redistribution.hpp"
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 #include "tensor/mover.hpp"
 
 namespace meshard {
@@ -11,9 +11,10 @@ using detail::Mover;
 namespace {
 
 void on_all_or_none(const Mesh& source, const Mesh& target, const std::function<void()>& step) {
-  const detail::SetupTurn turn = Access::state(source).runtime->take_setup_turn();
-  detail::GroupState* company = detail::company_of(source, target);
-  company != nullptr ? company->setup().all_or_none("redistributing a tensor", step) : step();
+  const detail::SetupLock setting_up = Access::state(source).runtime->lock_setup();
+  detail::GroupState* participants = detail::union_group(source, target);
+  participants != nullptr ? participants->bootstrap().all_or_none("redistributing a tensor", step)
+                          : step();
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "comm/mesh_state.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "core/access.hpp"
 #include "kernels/box_copy.hpp"
 #include "layout/distribution.hpp"

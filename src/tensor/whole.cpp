@@ -1,6 +1,6 @@
 // Scatters and gathers, as redistributions from or to a tensor that is one whole array.
 
-#include "comm/company.hpp"
+#include "comm/api/mesh_groups.hpp"
 #include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "meshard/cast.hpp"
@@ -57,7 +57,7 @@ void move_through_the_host(const DistTensor& handle, View whole, std::optional<i
   const auto twin = std::make_shared<TensorState>(tensor.mesh, handle.shape(), handle.layout(),
                                                   handle.dtype(), Device::host);
   std::shared_ptr<detail::Allocation> copy_of_whole;
-  detail::SetupChannel& setup = detail::company_of(tensor.mesh, tensor.mesh)->setup();
+  detail::Bootstrap& setup = detail::union_group(tensor.mesh, tensor.mesh)->bootstrap();
   setup.all_or_none(name_of(way), [&] {
     twin->owned = tensor.runtime().host().allocate(tensor.count, handle.dtype());
     twin->memory = twin->owned->view();
@@ -81,20 +81,20 @@ void move_through_the_host(const DistTensor& handle, View whole, std::optional<i
 void move_whole(const DistTensor& handle, View whole, std::optional<int> root, Way way,
                 Caller caller) {
   const TensorState& tensor = Access::state(handle);
-  const detail::SetupTurn turn = tensor.runtime().take_setup_turn();
-  detail::GroupState* company = detail::company_of(tensor.mesh, tensor.mesh);
+  const detail::SetupLock setting_up = tensor.runtime().lock_setup();
+  detail::GroupState* participants = detail::union_group(tensor.mesh, tensor.mesh);
   const std::string_view what = name_of(way);
-  if (company != nullptr) {
-    company->setup().agree(what, root ? fmt::format("the root {}", *root) : "no root");
+  if (participants != nullptr) {
+    participants->bootstrap().agree(what, root ? fmt::format("the root {}", *root) : "no root");
   }
   if (root && !tensor.mesh.contains(*root)) {
     detail::refuse("{}: the root is rank {}, but the mesh has {}", what, *root,
                    detail::describe_ranks(tensor.mesh.ranks()));
   }
-  if (company == nullptr) return;
+  if (participants == nullptr) return;
 
   const bool has_whole = !root || *root == tensor.rank();
-  company->setup().all_or_none(what, [&] {
+  participants->bootstrap().all_or_none(what, [&] {
     try {
       if (way == Way::scatter) tensor.check_writable();
       if (has_whole) check_whole(tensor, whole, way);
@@ -104,10 +104,10 @@ void move_whole(const DistTensor& handle, View whole, std::optional<int> root, W
   });
   if (root) {
     const std::vector all =
-        company->setup().gather(what, has_whole ? static_cast<int>(whole.dtype()) : 0);
+        participants->bootstrap().gather(what, has_whole ? static_cast<int>(whole.dtype()) : 0);
     if (!has_whole) whole = {nullptr, 0, static_cast<DType>(std::ranges::max(all))};
   }
-  if (company->setup().all(what, !has_whole || whole.device() == handle.device())) {
+  if (participants->bootstrap().all(what, !has_whole || whole.device() == handle.device())) {
     move_on_one_device(handle, whole, root, way, caller);
   } else {
     move_through_the_host(handle, whole, root, way, caller);

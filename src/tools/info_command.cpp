@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "comm/about.hpp"
+#include "comm/bootstrap/build_info.hpp"
 #include "core/fail.hpp"
 #include "core/machine.hpp"
 #include "core/settings.hpp"

@@ -162,18 +162,17 @@ ParamOptions options_of(const ModelShape::Param& param, const FsdpOptions& model
   return options;
 }
 
-detail::Blueprint blueprint_of(const ModelShape& model, const detail::MeshShape& mesh,
-                               const FsdpOptions& options) {
-  detail::Blueprint blueprint(mesh, 0, options);
+detail::ModelSpec spec_of(const ModelShape& model, const detail::MeshShape& mesh,
+                          const FsdpOptions& options) {
+  detail::ModelSpec spec(mesh, 0, options);
   for (const ModelShape::Unit& unit : model.units) {
-    const int index = blueprint.add_unit(unit.name, {.prefix = ""});
+    const int index = spec.add_unit(unit.name, {.prefix = ""});
     for (const ModelShape::Param& param : unit.params) {
-      blueprint.add_param(index, param.name, param.shape, options_of(param, options));
+      spec.add_param(index, param.name, param.shape, options_of(param, options));
     }
   }
-  if (model.tied)
-    blueprint.tie(static_cast<int>(model.units.size()) - 1, static_cast<int>(*model.tied));
-  return blueprint;
+  if (model.tied) spec.tie(static_cast<int>(model.units.size()) - 1, static_cast<int>(*model.tied));
+  return spec;
 }
 
 }  // namespace meshard::tools

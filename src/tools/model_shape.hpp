@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "fsdp/blueprint.hpp"
+#include "fsdp/model_spec.hpp"
 
 namespace meshard::tools {
 
@@ -37,7 +37,7 @@ FsdpOptions roles_by_name(const std::vector<Axis>& axes);
 
 ParamOptions options_of(const ModelShape::Param& param, const FsdpOptions& model);
 
-detail::Blueprint blueprint_of(const ModelShape& model, const detail::MeshShape& mesh,
-                               const FsdpOptions& options);
+detail::ModelSpec spec_of(const ModelShape& model, const detail::MeshShape& mesh,
+                          const FsdpOptions& options);
 
 }  // namespace meshard::tools

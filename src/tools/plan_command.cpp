@@ -37,7 +37,7 @@ struct PlanFlags {
   bool json = false;
 };
 
-detail::Blueprint blueprint_for(const PlanFlags& flags) {
+detail::ModelSpec spec_for(const PlanFlags& flags) {
   const detail::MeshShape mesh = parse_sized_mesh(flags.mesh);
   const auto dtype = [](const std::string& name) {
     return name.empty() ? std::nullopt : std::optional(parse_dtype(name));
@@ -50,7 +50,7 @@ detail::Blueprint blueprint_for(const PlanFlags& flags) {
   if (!flags.budget.empty()) options.memory_budget = detail::parse_bytes("--budget", flags.budget);
   options.reshard_after_forward = !flags.keep;
   options.local_accumulation = flags.local_accumulation;
-  return blueprint_of(find_model(flags.model), mesh, options);
+  return spec_of(find_model(flags.model), mesh, options);
 }
 
 Answer memory_of(const detail::Plan& plan, const std::string& optimizer) {
@@ -68,17 +68,17 @@ Answer memory_of(const detail::Plan& plan, const std::string& optimizer) {
 
 Answer answer_for(const PlanFlags& flags) {
   const int ranks_per_node = detail::parse_whole("--ranks-per-node", flags.ranks_per_node, 1);
-  const detail::Blueprint blueprint = blueprint_for(flags);
-  const detail::Plan plan(blueprint);
+  const detail::ModelSpec spec = spec_for(flags);
+  const detail::Plan plan(spec);
   std::int64_t parameters = 0;
-  for (const auto& param : blueprint.params()) parameters += element_count(param.shape);
+  for (const auto& param : spec.params()) parameters += element_count(param.shape);
 
   Answer schedule = Answer::array();
   std::array<Traffic, kEventNames.size()> sums{};
-  for (const StepEvent& event : schedule_of_step(blueprint, plan)) {
+  for (const StepEvent& event : schedule_of_step(spec, plan)) {
     const auto kind = static_cast<std::size_t>(event.kind);
-    schedule.push_back({kEventNames[kind], blueprint.units()[event.unit].name});
-    const Traffic more = traffic_of(event, blueprint, plan, ranks_per_node,
+    schedule.push_back({kEventNames[kind], spec.units()[event.unit].name});
+    const Traffic more = traffic_of(event, spec, plan, ranks_per_node,
                                     flags.device == "host" ? Device::host : Device::cuda);
     sums[kind].inside_nodes += more.inside_nodes;
     sums[kind].between_nodes += more.between_nodes;
@@ -95,10 +95,10 @@ Answer answer_for(const PlanFlags& flags) {
   return {{"model", flags.model},
           {"parameters", parameters},
           {"units", plan.units.size()},
-          {"mesh", detail::describe_axes(blueprint.mesh().axes())},
+          {"mesh", detail::describe_axes(spec.mesh().axes())},
           {"ranks_per_node", ranks_per_node},
           {"device", flags.device},
-          {"precision", detail::describe(blueprint.params().front().policy)},
+          {"precision", detail::describe(spec.params().front().policy)},
           {"prefetch", plan.prefetch},
           {"memory", memory_of(plan, flags.optimizer)},
           {"traffic", traffic},

@@ -43,8 +43,8 @@ Traffic of_reduce_scatter(GroupShape group, double count, DType dtype) {
 
 }  // namespace
 
-std::vector<StepEvent> schedule_of_step(const detail::Blueprint& blueprint, const Plan& plan) {
-  detail::GatherSchedule gathers(blueprint, plan);
+std::vector<StepEvent> schedule_of_step(const detail::ModelSpec& spec, const Plan& plan) {
+  detail::GatherSchedule gathers(spec, plan);
   std::vector<StepEvent> events;
   const auto pass = [&](int unit, bool backward) {
     for (const int gathered : gathers.begin_pass(unit, backward))
@@ -61,7 +61,7 @@ std::vector<StepEvent> schedule_of_step(const detail::Blueprint& blueprint, cons
       if (reduced.users.front() != unit || reduced.grad_bytes == 0) continue;
       const bool has_replicas = std::ranges::any_of(
           reduced.buckets, [&](int bucket) { return !plan.buckets[bucket].sum_axes.empty(); });
-      if (!has_replicas || plan.lanes[reduced.lane].ranks > 1)
+      if (!has_replicas || plan.shard_groups[reduced.shard_group].ranks > 1)
         events.push_back({Kind::reduce_scatter, needed});
       if (has_replicas) events.push_back({Kind::all_reduce, needed});
     }
@@ -69,12 +69,12 @@ std::vector<StepEvent> schedule_of_step(const detail::Blueprint& blueprint, cons
   return events;
 }
 
-Traffic traffic_of(const StepEvent& event, const detail::Blueprint& blueprint, const Plan& plan,
+Traffic traffic_of(const StepEvent& event, const detail::ModelSpec& spec, const Plan& plan,
                    int ranks_per_node, Device device) {
   if (event.kind == Kind::forward || event.kind == Kind::backward) return {};
   const Plan::Unit& unit = plan.units[event.unit];
   const GroupShape shards =
-      shape_of_group(blueprint.mesh(), plan.lanes[unit.lane].axes, ranks_per_node);
+      shape_of_group(spec.mesh(), plan.shard_groups[unit.shard_group].axes, ranks_per_node);
   if (event.kind == Kind::gather)
     return of_gather(shards, static_cast<double>(unit.gather_bytes), device);
   Traffic all;
@@ -89,7 +89,7 @@ Traffic traffic_of(const StepEvent& event, const detail::Blueprint& blueprint, c
       continue;
     }
     // An all_reduce is a reduce_scatter, and a gather that every rank needs a copy of.
-    const GroupShape replicas = shape_of_group(blueprint.mesh(), bucket.sum_axes, ranks_per_node);
+    const GroupShape replicas = shape_of_group(spec.mesh(), bucket.sum_axes, ranks_per_node);
     const auto count = static_cast<double>(bucket.shard_count);
     add(of_reduce_scatter(replicas, count,
                           shards.ranks == 1 ? bucket.policy.grad : bucket.policy.reduce));

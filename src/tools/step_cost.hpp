@@ -17,8 +17,7 @@ struct StepEvent {
 };
 
 /// A forward and a backward through all units, as the scheduler issues them.
-std::vector<StepEvent> schedule_of_step(const detail::Blueprint& blueprint,
-                                        const detail::Plan& plan);
+std::vector<StepEvent> schedule_of_step(const detail::ModelSpec& spec, const detail::Plan& plan);
 
 /// Bytes that a rank receives, or reads from a neighbour.
 struct Traffic {
@@ -27,7 +26,7 @@ struct Traffic {
 };
 
 /// The mean over the ranks of the first rank's groups, where nodes hold consecutive ranks.
-Traffic traffic_of(const StepEvent& event, const detail::Blueprint& blueprint,
-                   const detail::Plan& plan, int ranks_per_node, Device device);
+Traffic traffic_of(const StepEvent& event, const detail::ModelSpec& spec, const detail::Plan& plan,
+                   int ranks_per_node, Device device);
 
 }  // namespace meshard::tools

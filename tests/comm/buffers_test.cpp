@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "core/access.hpp"
 #include "support/errors.hpp"
 #include "support/ranks.hpp"
@@ -85,7 +85,7 @@ TEST_F(Buffers, CanBeLentToAPeerThatIsStillAllocating) {
 }
 
 TEST_F(Buffers, ASecondThreadMayNotAllocateMeanwhile) {
-  const detail::SetupTurn turn = detail::Access::state(context).take_setup_turn();
+  const detail::SetupLock turn = detail::Access::state(context).lock_setup();
   const std::jthread second([&] {
     EXPECT_TRUE(fails(ErrorCode::misuse, {"two threads"},
                       [&] { std::ignore = world.allocate(1, DType::f32); }));

@@ -7,11 +7,11 @@
 #include <map>
 #include <random>
 
-#include "comm/host/conveyor.hpp"
-#include "comm/host/messenger.hpp"
-#include "comm/host/tree_walk.hpp"
-#include "comm/nccl/comparison_tree.hpp"
-#include "comm/shm/shm_wire.hpp"
+#include "comm/algorithms/host/point_to_point.hpp"
+#include "comm/algorithms/inter_node/staging_ring.hpp"
+#include "comm/descriptors/tree_walk.hpp"
+#include "comm/diagnostics/comparison_tree.hpp"
+#include "comm/transports/shm/shm_node_channel.hpp"
 
 namespace meshard::test {
 namespace {
@@ -98,8 +98,8 @@ TEST(TreeWalk, GivesAllNodesTheOneTreeInLogarithmicSteps) {
 TEST(GroupMemory, DoesNotGrowWithTheGroup) {
   const std::size_t chunk = ContextOptions().chunk_bytes;
   for (const std::size_t neighbours : {2, 8, 64, 256}) {
-    EXPECT_LE(detail::ShmWire::part_bytes(chunk, neighbours) +
-                  detail::Messenger::part_bytes(chunk, neighbours),
+    EXPECT_LE(detail::ShmNodeChannel::part_bytes(chunk, neighbours) +
+                  detail::PointToPoint::part_bytes(chunk, neighbours),
               std::size_t{1} << 20);
   }
   for (const int ranks : {64, 4096, 30'000}) {
@@ -112,46 +112,47 @@ TEST(GroupMemory, DoesNotGrowWithTheGroup) {
         topology.local_rank_of.push_back(rank % per_node);
       }
       const detail::Members members("large", all, topology);
-      const detail::Conveyor conveyor(MPI_COMM_NULL, members, detail::Routes(members), chunk);
-      EXPECT_LE(conveyor.bytes(), std::size_t{42} << 20);
+      const detail::StagingRing ring(MPI_COMM_NULL, members, detail::SliceLeaders(members), chunk);
+      EXPECT_LE(ring.bytes(), std::size_t{42} << 20);
     }
   }
 }
 
-using PerWay = std::array<int, 3>;
+using PerProtocol = std::array<int, 3>;
 
 /// How many of 30 calls are staged, streamed and lent, if each way takes so many seconds.
-PerWay ways_taken(detail::CopyChoice& choice, std::size_t bytes, PerWay seconds,
-                  bool may_lend = true) {
-  PerWay taken{};
+PerProtocol protocols_taken(detail::ProtocolTuner& tuner, std::size_t bytes, PerProtocol seconds,
+                            bool may_zero_copy = true) {
+  PerProtocol taken{};
   for (int call = 0; call < 30; ++call) {
-    const detail::CopyChoice::Trial trial = choice.start(bytes, may_lend);
-    const auto way = static_cast<std::size_t>(trial.way());
-    ++taken[way];
-    trial.finish(detail::Seconds(seconds[way]));
+    const detail::ProtocolTuner::Sample sample = tuner.start(bytes, may_zero_copy);
+    const auto protocol = static_cast<std::size_t>(sample.protocol());
+    ++taken[protocol];
+    sample.finish(detail::Seconds(seconds[protocol]));
   }
   return taken;
 }
 
-TEST(CopyChoice, KeepsTheFastestWayForEachSize) {
-  detail::CopyChoice choice;
-  EXPECT_EQ(ways_taken(choice, 1 << 20, {1, 2, 3}), (PerWay{26, 2, 2}));
-  EXPECT_EQ(ways_taken(choice, 1 << 23, {3, 1, 2}), (PerWay{2, 26, 2}));
-  EXPECT_EQ(ways_taken(choice, 1 << 26, {3, 2, 1}), (PerWay{2, 2, 26}));
-  EXPECT_EQ(ways_taken(choice, 1 << 26, {3, 2, 1}, /*may_lend=*/false), (PerWay{0, 30, 0}));
+TEST(ProtocolTuner, KeepsTheFastestWayForEachSize) {
+  detail::ProtocolTuner tuner;
+  EXPECT_EQ(protocols_taken(tuner, 1 << 20, {1, 2, 3}), (PerProtocol{26, 2, 2}));
+  EXPECT_EQ(protocols_taken(tuner, 1 << 23, {3, 1, 2}), (PerProtocol{2, 26, 2}));
+  EXPECT_EQ(protocols_taken(tuner, 1 << 26, {3, 2, 1}), (PerProtocol{2, 2, 26}));
+  EXPECT_EQ(protocols_taken(tuner, 1 << 26, {3, 2, 1}, /*may_zero_copy=*/false),
+            (PerProtocol{0, 30, 0}));
 }
 
-TEST(CopyChoice, LeavesAWayThatHasBecomeSlow) {
-  detail::CopyChoice choice;
-  ways_taken(choice, 1 << 20, {1, 2, 3});
-  EXPECT_EQ(ways_taken(choice, 1 << 20, {4, 2, 3}), (PerWay{3, 27, 0}));
+TEST(ProtocolTuner, LeavesAWayThatHasBecomeSlow) {
+  detail::ProtocolTuner tuner;
+  protocols_taken(tuner, 1 << 20, {1, 2, 3});
+  EXPECT_EQ(protocols_taken(tuner, 1 << 20, {4, 2, 3}), (PerProtocol{3, 27, 0}));
 }
 
-TEST(CopyChoice, ReturnsToAWayThatHasBecomeFast) {
-  detail::CopyChoice choice;
-  ways_taken(choice, 1 << 20, {4, 2, 3});
-  for (int later = 0; later < 3; ++later) ways_taken(choice, 1 << 20, {1, 2, 3});
-  EXPECT_EQ(ways_taken(choice, 1 << 20, {1, 2, 3}), (PerWay{29, 1, 0}));
+TEST(ProtocolTuner, ReturnsToAWayThatHasBecomeFast) {
+  detail::ProtocolTuner tuner;
+  protocols_taken(tuner, 1 << 20, {4, 2, 3});
+  for (int later = 0; later < 3; ++later) protocols_taken(tuner, 1 << 20, {1, 2, 3});
+  EXPECT_EQ(protocols_taken(tuner, 1 << 20, {1, 2, 3}), (PerProtocol{29, 1, 0}));
 }
 
 /// How many members' signatures a message holds, and how many hops lie behind it.

@@ -6,7 +6,7 @@
 
 #include <fstream>
 
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "comm/trial.hpp"
 #include "core/access.hpp"
 #include "support/ranks.hpp"

@@ -1,12 +1,12 @@
 // What a report says about thousands of ranks, none of which need run.
 
-#include "comm/watch/diagnosis.hpp"
+#include "comm/diagnostics/diagnosis.hpp"
 
 #include <numeric>
 #include <random>
 #include <set>
 
-#include "comm/watch/post.hpp"
+#include "comm/diagnostics/control_channel.hpp"
 #include "support/errors.hpp"
 
 namespace meshard::detail {
@@ -79,29 +79,29 @@ struct Diarist {
     call.number = ++made;
     call.sign(static_cast<int>(scope.ranks.size()));
     Record& record = recorder.add(scope, call);
-    Recorder::start(record);
+    FlightRecorder::start(record);
     return record;
   }
   void make(std::size_t count) { recorder.finish(begin(count), {}); }
 
   Trace trace;
-  Recorder recorder{trace};
+  FlightRecorder recorder{trace};
   Scope& scope;
   std::uint64_t made = 0;
 };
 
-TEST(Recorder, KeepsTheLastFewHundredAndAllThatArePending) {
+TEST(FlightRecorder, KeepsTheLastFewHundredAndAllThatArePending) {
   Diarist rank;
   Record& stuck = rank.begin(5);
   for (int call = 0; call < 1000; ++call) rank.make(7);
-  const Recorder::Snapshot snapshot = rank.recorder.snapshot();
+  const FlightRecorder::Snapshot snapshot = rank.recorder.snapshot();
   EXPECT_EQ(snapshot.total, 1001U);
-  ASSERT_EQ(snapshot.entries.size(), Recorder::kKept + 1);
+  ASSERT_EQ(snapshot.entries.size(), FlightRecorder::kKept + 1);
   EXPECT_TRUE(mentions(list_entries(snapshot.entries),
                        {"running call 1 on group \"dp\", all_reduce (sum) of 5 f32, 20 B, blocking",
                         "done    call 746 on", "done    call 1001 on"}));
   rank.recorder.finish(stuck, {});
-  EXPECT_EQ(rank.recorder.snapshot().entries.size(), Recorder::kKept);
+  EXPECT_EQ(rank.recorder.snapshot().entries.size(), FlightRecorder::kKept);
 }
 
 /// 16,384 ranks, eight to a host. Rank 0 waits in call 2.
@@ -122,23 +122,23 @@ class LargeJob : public testing::Test {
 
   /// The odd ranks answer as `odd` does, or not at all.
   Diagnosis diagnose_with(const RankSet& odd_ranks, bool they_answer) {
-    Roll roll;
+    StatusReport report;
     for (int rank = 0; rank < kRanks; ++rank) {
       const bool is_odd = !(odd_ranks & RankSet::only(rank)).empty();
       if (is_odd && !they_answer) continue;
-      Roll own = question;
+      StatusReport own = question;
       own.answer(rank, kRanks, is_odd ? odd.recorder : usual.recorder);
-      roll.merge(Roll::decode(own.encode()));
+      report.merge(StatusReport::decode(own.encode()));
     }
-    EXPECT_LT(roll.encode().size(), 1000U);
-    return diagnose(roll, {.operation = awaited, .within = " within 600 s"}, topology, kRanks);
+    EXPECT_LT(report.encode().size(), 1000U);
+    return diagnose(report, {.operation = awaited, .within = " within 600 s"}, topology, kRanks);
   }
 
   Topology topology;
   Diarist usual{everyone()};
   Diarist odd{everyone()};
   Operation awaited;
-  Roll question;
+  StatusReport question;
 };
 
 TEST_F(LargeJob, NamesHostsThatAreDown) {
@@ -165,12 +165,12 @@ TEST_F(LargeJob, FindsTheOneThatDisagrees) {
                                    "but rank 9001 (host n1125) calls all_reduce (sum) of 9 f32"}));
 }
 
-TEST(Roll, RefusesALetterThatIsCutShort) {
-  Roll roll;
-  roll.add({.text = "has made no call"}, RankSet::only(1));
-  const std::string letter = roll.encode();
+TEST(StatusReport, RefusesALetterThatIsCutShort) {
+  StatusReport report;
+  report.add({.text = "has made no call"}, RankSet::only(1));
+  const std::string letter = report.encode();
   EXPECT_TRUE(test::fails(ErrorCode::mpi, {"is not meshard's"},
-                          [&] { Roll::decode(letter.substr(0, letter.size() - 1)); }));
+                          [&] { StatusReport::decode(letter.substr(0, letter.size() - 1)); }));
 }
 
 }  // namespace

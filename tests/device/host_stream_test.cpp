@@ -30,7 +30,7 @@ class Step final : public detail::Task {
 class HostStreams : public testing::Test {
  protected:
   void use_progress_thread() {
-    const detail::Engine::Visit visit(device.engine());
+    const detail::Engine::ProgressGuard guard(device.engine());
     device.engine().configure({.progress_thread = true});
   }
 
@@ -143,7 +143,7 @@ TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
 
 TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
   {
-    const detail::Engine::Visit visit(device.engine());
+    const detail::Engine::ProgressGuard guard(device.engine());
     device.engine().configure(
         {.while_waiting = [] { throw Error(ErrorCode::peer_failed, "news"); }});
   }
@@ -159,7 +159,7 @@ TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
 TEST_F(HostStreams, PollsCheckForFailuresAtMostOnceAMillisecond) {
   int checks = 0;
   {
-    const detail::Engine::Visit visit(device.engine());
+    const detail::Engine::ProgressGuard guard(device.engine());
     device.engine().configure({.while_waiting = [&] { ++checks; }});
   }
   const auto side = make_stream("side");

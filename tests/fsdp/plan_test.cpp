@@ -9,16 +9,16 @@
 namespace meshard::test {
 namespace {
 
-using detail::Blueprint;
+using detail::ModelSpec;
 using detail::Plan;
 
-Blueprint on_ranks(int ranks, const FsdpOptions& options = {}) {
+ModelSpec on_ranks(int ranks, const FsdpOptions& options = {}) {
   return {{{{"dp", ranks}}, ranks}, 0, options};
 }
 
 /// A large table that the last unit also uses, and four equal layers between.
-Blueprint tied_model(const FsdpOptions& options, int ranks = 2) {
-  Blueprint model = on_ranks(ranks, options);
+ModelSpec tied_model(const FsdpOptions& options, int ranks = 2) {
+  ModelSpec model = on_ranks(ranks, options);
   const int table = model.add_param(model.add_unit("embed", {}), "table", {6400});
   for (const char* name : {"a", "b", "c", "d"})
     model.add_param(model.add_unit(name, {}), "w", {640});
@@ -30,7 +30,7 @@ TEST(Plan, PiecesCoverEachParameterOnceAndNeverOverlap) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 200; ++trial) {
     const int ranks = 1 + static_cast<int>(random() % 9);
-    Blueprint model = on_ranks(ranks);
+    ModelSpec model = on_ranks(ranks);
     for (const char* name : {"a", "b", "c"}) {
       const int unit = model.add_unit(name, {});
       for (auto left = random() % 4; left > 0; --left) {
@@ -61,7 +61,7 @@ TEST(Plan, PiecesCoverEachParameterOnceAndNeverOverlap) {
 }
 
 TEST(Plan, ReshardedUnitsShareARingAndATiedOwnerHasItsOwnSlot) {
-  const Blueprint model = tied_model({.precision = {DType::bf16, DType::f32}, .prefetch = 2});
+  const ModelSpec model = tied_model({.precision = {DType::bf16, DType::f32}, .prefetch = 2});
   const Plan plan(model);
   EXPECT_EQ(plan.memory.shards, (6400U + 2560) / 2 * 4);
   EXPECT_EQ(plan.memory.gathered, (6400U + 1920) * 2);
@@ -87,7 +87,7 @@ TEST(Plan, ThePrefetchFollowsFromTheBudget) {
 
 TEST(Plan, APolicyComesFromTheParameterThenItsUnitThenTheModel) {
   using enum DType;
-  Blueprint model = on_ranks(2, {.precision = {.param = bf16}});
+  ModelSpec model = on_ranks(2, {.precision = {.param = bf16}});
   const int unit = model.add_unit("u", {.precision = {.reduce = bf16}});
   model.add_param(unit, "w", {64});
   model.add_param(unit, "norm", {64}, {.precision = {.param = f32}});

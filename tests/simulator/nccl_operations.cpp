@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "comm/nccl/api.hpp"
+#include "comm/transports/nccl/api.hpp"
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"

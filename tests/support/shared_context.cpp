@@ -1,4 +1,4 @@
-#include "comm/runtime.hpp"
+#include "comm/api/runtime.hpp"
 #include "core/access.hpp"
 #include "core/settings.hpp"
 #include "support/ranks.hpp"

@@ -52,8 +52,8 @@ StoredTensor& listed_tensor(const Catalog& catalog, StoredTensors& tensors,
   return found->second;
 }
 
-void apply_notes(const Catalog& catalog, const Manifest::Section& section, StoredTensors& extras,
-                 StoredTensors& tensors) {
+void apply_metadata(const Catalog& catalog, const Manifest::Section& section, StoredTensors& extras,
+                    StoredTensors& tensors) {
   for (const std::string& name : section.c128) {
     StoredTensor& tensor = listed_tensor(catalog, tensors, name);
     if (tensor.dtype != DType::f64 || tensor.shape.empty() || tensor.shape.back() != 2 ||
@@ -89,7 +89,7 @@ void read_by_manifest(Catalog& catalog, const std::vector<std::string>& wanted) 
       extras = read_listed_files(catalog, manifest, manifest.sections.at(kExtraSection));
     }
     catalog.sections[name] = read_listed_files(catalog, manifest, section);
-    apply_notes(catalog, section, extras, catalog.sections[name]);
+    apply_metadata(catalog, section, extras, catalog.sections[name]);
   }
   if (catalog.sections.empty() && !wanted.empty()) {
     fail(ErrorCode::bad_file, "{} has no section {}, but only {}", catalog.folder.string(),

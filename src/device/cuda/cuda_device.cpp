@@ -10,7 +10,7 @@ namespace meshard::detail {
 namespace {
 
 // How long the end of a context waits for collectives that were aborted, or are another context's.
-constexpr Seconds kPatienceAtClose{2.0};
+constexpr Seconds kLongestWaitAtClose{2.0};
 
 /// The devices of all contexts, oldest first.
 struct OpenDevices {
@@ -82,7 +82,7 @@ void CudaDevice::close() noexcept {
   const std::lock_guard lock(order_->mutex);
   try {
     const OnGpu current(gpu_);
-    Deadline deadline(kPatienceAtClose);
+    Deadline deadline(kLongestWaitAtClose);
     while (!order_->last.reached() && !deadline.expired()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }

@@ -128,14 +128,14 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   /// Calls `done` until it says so, and lets the host's work advance.
   template <class Done>
   void spin(const Done& done) {
-    visit_engine([&](Engine::Visit& visit) {
-      visit.wait([&] { return done() ? Progress::done : Progress::blocked; });
+    with_engine([&](Engine::ProgressGuard& guard) {
+      guard.wait([&] { return done() ? Progress::done : Progress::blocked; });
     });
   }
 
   /// Lets the host's work advance once.
   void advance_once() {
-    visit_engine([](Engine::Visit& visit) { visit.advance_once(); });
+    with_engine([](Engine::ProgressGuard& guard) { guard.advance_once(); });
   }
 
   /// Waits for all collectives of this context.
@@ -147,11 +147,11 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
  private:
   /// An error fails the device, since the caller will then assume that no work is pending.
   template <class Action>
-  void visit_engine(const Action& action) {
+  void with_engine(const Action& action) {
     check_usable();
     try {
-      Engine::Visit visit(*engine_);
-      action(visit);
+      Engine::ProgressGuard guard(*engine_);
+      action(guard);
     } catch (...) {
       give_up(current_error());
       throw;

@@ -54,9 +54,9 @@ class CudaMemory::Lease final : public Allocation {
 
 std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std::size_t count,
                                                  DType dtype) {
-  blocks_.remove_if([](const Block& block) {
-    const bool unused = block.lease.expired();
-    if (unused) block.source->give_back(block.data);
+  entries_.remove_if([](const Entry& entry) {
+    const bool unused = entry.lease.expired();
+    if (unused) entry.source->give_back(entry.data);
     return unused;
   });
 
@@ -67,7 +67,7 @@ std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std
          source.place == Device::cuda ? "GPU" : "pinned", describe_bytes(bytes));
   }
   auto lease = std::make_shared<Lease>(View(data, count, dtype, source.place));
-  blocks_.push_back({.data = data, .bytes = bytes, .source = &source, .lease = lease});
+  entries_.push_back({.data = data, .bytes = bytes, .source = &source, .lease = lease});
   if (source.place == Device::host) {
     std::memset(data, 0, bytes);
   } else {
@@ -79,17 +79,17 @@ std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std
 }
 
 bool CudaMemory::holds(const void* address) const {
-  return std::any_of(blocks_.begin(), blocks_.end(), [&](const Block& block) {
-    return overlap({block.data, block.bytes, DType::u8}, {address, 1, DType::u8});
+  return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    return overlap({entry.data, entry.bytes, DType::u8}, {address, 1, DType::u8});
   });
 }
 
 void CudaMemory::close(bool free) noexcept {
-  for (const Block& block : blocks_) {
-    if (const std::shared_ptr<Lease> lease = block.lease.lock()) lease->end();
-    if (free) block.source->give_back(block.data);
+  for (const Entry& entry : entries_) {
+    if (const std::shared_ptr<Lease> lease = entry.lease.lock()) lease->end();
+    if (free) entry.source->give_back(entry.data);
   }
-  blocks_.clear();
+  entries_.clear();
 }
 
 }  // namespace meshard::detail

@@ -33,14 +33,14 @@ class CudaMemory {
  private:
   class Lease;
 
-  struct Block {
+  struct Entry {
     void* data;
     std::size_t bytes;
     const MemorySource* source;
     std::weak_ptr<Lease> lease;
   };
 
-  std::list<Block> blocks_;
+  std::list<Entry> entries_;
 };
 
 }  // namespace meshard::detail

@@ -5,7 +5,7 @@
 namespace meshard::detail {
 namespace {
 
-constexpr Seconds kPatienceWhileUnwinding{1.0};
+constexpr Seconds kLongestWaitWhileUnwinding{1.0};
 
 cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
   const OnGpu current = device.use();
@@ -77,11 +77,11 @@ void CudaStream::refuse_capture(std::string_view call) const {
 void CudaStream::abandon() noexcept {
   try {
     refuse_capture("dropping a stream");
-    Deadline patience(kPatienceWhileUnwinding);
+    Deadline grace(kLongestWaitWhileUnwinding);
     Deadline deadline(owner_.timeout());
     while (!owner_.poll({}, [&] { return is_done(cudaStreamQuery(native_)); }) &&
            !deadline.expired()) {
-      if (patience.expired()) {
+      if (grace.expired()) {
         owner_.abandon(Error(ErrorCode::cancelled,
                              "the work on " + label_ + " was dropped because of an exception"));
       }

@@ -15,25 +15,26 @@ constexpr std::chrono::milliseconds kBetweenChecks{1};
 
 }  // namespace
 
-Engine::Visit::Visit(Engine& engine) : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
+Engine::ProgressGuard::ProgressGuard(Engine& engine)
+    : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
   if (!lock_) {
     // So that a busy progress thread lets go. Relaxed: it is a hint, and the lock orders all data.
-    engine_.knocking_.fetch_add(1, std::memory_order_relaxed);
+    engine_.contenders_.fetch_add(1, std::memory_order_relaxed);
     lock_.lock();
-    engine_.knocking_.fetch_sub(1, std::memory_order_relaxed);
+    engine_.contenders_.fetch_sub(1, std::memory_order_relaxed);
   }
-  ++engine_.visitors_;
+  ++engine_.guards_;
 }
 
-Engine::Visit::~Visit() {
-  const bool last = --engine_.visitors_ == 0;
+Engine::ProgressGuard::~ProgressGuard() {
+  const bool last = --engine_.guards_ == 0;
   engine_.held_ = std::uncaught_exceptions() > 0;
   const bool work_left = last && !engine_.idle();
   lock_.unlock();
   if (work_left) engine_.wake_.notify_one();
 }
 
-void Engine::Visit::advance_once() {
+void Engine::ProgressGuard::advance_once() {
   if (engine_.advance(Poller::caller)) return;
   const Clock::time_point now = Clock::now();
   if (now < engine_.next_check_) return;
@@ -41,14 +42,14 @@ void Engine::Visit::advance_once() {
   run_while_waiting();
 }
 
-void Engine::Visit::pause(Backoff& backoff) {
+void Engine::ProgressGuard::pause(Backoff& backoff) {
   if (backoff.has_time_to_spare()) run_while_waiting();
   lock_.unlock();
   backoff.pause();
   lock_.lock();
 }
 
-void Engine::Visit::run_while_waiting() {
+void Engine::ProgressGuard::run_while_waiting() {
   try {
     if (engine_.options_.while_waiting) engine_.options_.while_waiting();
   } catch (...) {
@@ -61,7 +62,7 @@ void Engine::Visit::run_while_waiting() {
 
 void Engine::stop() noexcept {
   {
-    const Visit visit(*this);
+    const ProgressGuard guard(*this);
     stopped_ = true;
     options_ = {};
     cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
@@ -103,7 +104,7 @@ void Engine::serve() {
   std::unique_lock lock(mutex_);
   Clock::time_point stalled_since = Clock::now();
   while (!stopped_) {
-    if (visitors_ > 0 || knocking_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
+    if (guards_ > 0 || contenders_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
       wake_.wait(lock);
       stalled_since = Clock::now();
     } else if (advance(Poller::background)) {

@@ -28,12 +28,12 @@ class Engine {
   /// An application thread's stay in the engine. It holds the lock, and the progress thread
   /// stands aside until the last visit ends. If an exception ends it, that thread rests until the
   /// next visit, because unwinding may free the buffers of pending work before their stream.
-  class Visit {
+  class ProgressGuard {
    public:
-    explicit Visit(Engine& engine);
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit();
+    explicit ProgressGuard(Engine& engine);
+    ProgressGuard(const ProgressGuard&) = delete;
+    ProgressGuard& operator=(const ProgressGuard&) = delete;
+    ~ProgressGuard();
 
     /// Polls until `poll` returns Progress::done, and advances all streams in between.
     template <class Poll>
@@ -110,8 +110,8 @@ class Engine {
   Options options_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  int visitors_ = 0;
-  std::atomic<int> knocking_ = 0;  ///< Threads that wait for the lock to begin a visit.
+  int guards_ = 0;
+  std::atomic<int> contenders_ = 0;  ///< Threads that wait for the lock to begin a visit.
   std::vector<TaskQueue*> queues_;
   Clock::duration time_waited_{};
   Clock::time_point next_check_;  ///< When `advance_once` may next call `while_waiting`.

@@ -16,10 +16,10 @@ class WaitTask final : public Task {
 }  // namespace
 
 bool HostEvent::reached() {
-  Engine::Visit visit(*engine_);
+  Engine::ProgressGuard guard(*engine_);
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
   try {
-    if (mark_.poll() != Progress::done) visit.advance_once();
+    if (mark_.poll() != Progress::done) guard.advance_once();
     return mark_.poll() == Progress::done;
   } catch (...) {
     engine_->note_failure_thrown();
@@ -28,15 +28,15 @@ bool HostEvent::reached() {
 }
 
 void HostEvent::synchronize() {
-  Engine::Visit visit(*engine_);
-  visit.wait([mark = mark_] { return mark.poll(); });
+  Engine::ProgressGuard guard(*engine_);
+  guard.wait([mark = mark_] { return mark.poll(); });
 }
 
 HostStream::HostStream(std::shared_ptr<Engine> engine, std::string name, Kind kind)
     : DeviceStream(std::move(name)), engine_(std::move(engine)) {
   if (kind == Kind::caller) return;
   queue_ = std::make_shared<TaskQueue>();
-  const Engine::Visit visit(*engine_);
+  const Engine::ProgressGuard guard(*engine_);
   engine_->attach(*queue_);
 }
 
@@ -47,12 +47,12 @@ HostStream::~HostStream() {
     engine_->swallow_failure_of([this] { synchronize(); });
   }
   abandon();
-  const Engine::Visit visit(*engine_);
+  const Engine::ProgressGuard guard(*engine_);
   engine_->detach(*queue_);
 }
 
 void HostStream::record(DeviceEvent& event) {
-  const Engine::Visit visit(*engine_);
+  const Engine::ProgressGuard guard(*engine_);
   if (queue_ && queue_->has_failed()) {
     engine_->note_failure_thrown();
     queue_->throw_if_failed();
@@ -63,24 +63,24 @@ void HostStream::record(DeviceEvent& event) {
 void HostStream::wait(DeviceEvent& event) {
   StreamMark mark;
   {
-    const Engine::Visit visit(*engine_);
+    const Engine::ProgressGuard guard(*engine_);
     mark = own(event).mark_;
   }
   submit(WaitTask(std::move(mark)));
 }
 
 void HostStream::synchronize() {
-  Engine::Visit visit(*engine_);
-  visit.wait([mark = end()] { return mark.poll(); });
+  Engine::ProgressGuard guard(*engine_);
+  guard.wait([mark = end()] { return mark.poll(); });
 }
 
 void HostStream::reserve(std::size_t operations) {
-  const Engine::Visit visit(*engine_);
+  const Engine::ProgressGuard guard(*engine_);
   if (queue_) queue_->reserve(operations);
 }
 
 void HostStream::abandon() noexcept {
-  const Engine::Visit visit(*engine_);
+  const Engine::ProgressGuard guard(*engine_);
   if (!queue_ || queue_->idle()) return;
   // The application knows of its own exception.
   engine_->note_failure_thrown();

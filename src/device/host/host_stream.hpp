@@ -62,7 +62,7 @@ class HostStream final : public DeviceStream {
       run(task);
       return;
     }
-    const Engine::Visit visit(*engine_);
+    const Engine::ProgressGuard guard(*engine_);
     engine_->check_running();
     try {
       queue_->push(task);
@@ -76,10 +76,10 @@ class HostStream final : public DeviceStream {
   /// The same on the calling thread, whatever the stream.
   template <class T>
   void run(T&& task) {
-    Engine::Visit visit(*engine_);
+    Engine::ProgressGuard guard(*engine_);
     engine_->check_running();
     try {
-      visit.wait([&] { return task.poll(Poller::caller); });
+      guard.wait([&] { return task.poll(Poller::caller); });
     } catch (...) {
       task.cancel(current_error());
       throw;

@@ -1,6 +1,6 @@
 // Starting and ending on simulated machines of many kinds.
 
-#include "comm/nccl/api.hpp"
+#include "comm/transports/nccl/api.hpp"
 #include "meshard/cuda.hpp"
 #include "simulator/simulator.hpp"
 #include "support/array.hpp"
@@ -11,7 +11,7 @@
 namespace meshard::test {
 namespace {
 
-class Bootstrap : public testing::Test {
+class GpuStart : public testing::Test {
  protected:
   static Context start(const sim::Machine& machine = {}, std::optional<int> gpu = {},
                        MPI_Comm comm = MPI_COMM_WORLD) {
@@ -39,20 +39,20 @@ class Bootstrap : public testing::Test {
   int size = world_size();
 };
 
-TEST_F(Bootstrap, TheGpuFollowsThePlaceOnTheMachine) {
+TEST_F(GpuStart, TheGpuFollowsThePlaceOnTheMachine) {
   EXPECT_EQ(gpu_of(start()), rank);
   const Variable nodes("MESHARD_PRETEND_NODES", "0,1");
   EXPECT_EQ(gpu_of(start()), rank);
 }
 
-TEST_F(Bootstrap, ContextsOnPartsOfAJobTakeDifferentGpus) {
+TEST_F(GpuStart, ContextsOnPartsOfAJobTakeDifferentGpus) {
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, 0, &half);
   EXPECT_EQ(gpu_of(start({}, {}, half)), rank);
   MPI_Comm_free(&half);
 }
 
-TEST_F(Bootstrap, VisibleDevicesAreRespected) {
+TEST_F(GpuStart, VisibleDevicesAreRespected) {
   {
     const Variable visible("CUDA_VISIBLE_DEVICES", "7,5,3,1,0,2");
     const Context context = start();
@@ -64,14 +64,14 @@ TEST_F(Bootstrap, VisibleDevicesAreRespected) {
   EXPECT_EQ(gpu_of(start()), 0);
 }
 
-TEST_F(Bootstrap, AnExplicitChoiceWins) {
+TEST_F(GpuStart, AnExplicitChoiceWins) {
   EXPECT_EQ(gpu_of(start({}, 7 - rank)), 7 - rank);
   EXPECT_TRUE(refused({"GPU 8 was chosen", "it sees 8 GPUs"}, [&] { start({}, 8 + rank); }));
   const Variable chosen("MESHARD_GPU", std::to_string(rank + 1));
   EXPECT_EQ(gpu_of(start({}, 7 - rank)), rank + 1);
 }
 
-TEST_F(Bootstrap, TwoRanksOnOneGpuAreNamed) {
+TEST_F(GpuStart, TwoRanksOnOneGpuAreNamed) {
   NEEDS_RANKS(size > 1);
   const std::string pair = "ranks 0 and " + std::to_string(size - 1) + " are on one GPU";
   EXPECT_TRUE(refused({pair, "start fewer ranks"}, [&] { start({.gpus = size - 1}); }));
@@ -87,12 +87,12 @@ TEST_F(Bootstrap, TwoRanksOnOneGpuAreNamed) {
   EXPECT_EQ(gpu_of(start({.gpus = 1, .nccl = NCCL_VERSION(2, 32, 7)})), 0);
 }
 
-TEST_F(Bootstrap, OneAddressForAllCommunicatorsIsRefused) {
+TEST_F(GpuStart, OneAddressForAllCommunicatorsIsRefused) {
   const Variable address("NCCL_COMM_ID", "127.0.0.1:29500");
   EXPECT_TRUE(refused({"NCCL_COMM_ID is set", "unset it"}, [&] { start(); }));
 }
 
-TEST_F(Bootstrap, AllHearWhatOneRankLacks) {
+TEST_F(GpuStart, AllHearWhatOneRankLacks) {
   expect_unavailable({.driver = 0}, "there is no NVIDIA driver");
   expect_unavailable({.driver = 11040}, "the NVIDIA driver supports CUDA 11.4");
   expect_unavailable({.gpus = 0}, "it sees no GPU");
@@ -110,7 +110,7 @@ TEST_F(Bootstrap, AllHearWhatOneRankLacks) {
                     [&] { Context(MPI_COMM_WORLD, options); }));
 }
 
-TEST_F(Bootstrap, RanksMustAgreeOnTheDeviceAndOnNccl) {
+TEST_F(GpuStart, RanksMustAgreeOnTheDeviceAndOnNccl) {
   NEEDS_RANKS(size > 1);
   EXPECT_TRUE(fails(ErrorCode::mismatch, {"device host", "device cuda"}, [&] {
     Context(MPI_COMM_WORLD, {.device = rank == 0 ? Device::host : Device::cuda});
@@ -119,7 +119,7 @@ TEST_F(Bootstrap, RanksMustAgreeOnTheDeviceAndOnNccl) {
                     [&] { start({.nccl = NCCL_VERSION(2, 19, 0) + std::min(rank, 1)}); }));
 }
 
-TEST_F(Bootstrap, AHostContextMakesNoCallToCuda) {
+TEST_F(GpuStart, AHostContextMakesNoCallToCuda) {
   sim::configure({.driver = 0});
   std::ignore = cudaGetLastError();
   const Context context(MPI_COMM_WORLD);
@@ -127,7 +127,7 @@ TEST_F(Bootstrap, AHostContextMakesNoCallToCuda) {
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 }
 
-TEST_F(Bootstrap, CallsLeaveTheThreadsOwnGpuCurrent) {
+TEST_F(GpuStart, CallsLeaveTheThreadsOwnGpuCurrent) {
   const Context context = start();
   ASSERT_EQ(cudaSetDevice(7), cudaSuccess);
   EXPECT_EQ(gpu_of(context), rank);
@@ -143,7 +143,7 @@ TEST_F(Bootstrap, CallsLeaveTheThreadsOwnGpuCurrent) {
   EXPECT_EQ(cudaFree(memory), cudaSuccess);
 }
 
-TEST_F(Bootstrap, SymmetricBuffersAreRegisteredAsNcclAllowsUntilAllRanksLetGo) {
+TEST_F(GpuStart, SymmetricBuffersAreRegisteredAsNcclAllowsUntilAllRanksLetGo) {
   NEEDS_RANKS(size > 1);
   struct Case {
     sim::Machine machine;
@@ -185,7 +185,7 @@ TEST_F(Bootstrap, SymmetricBuffersAreRegisteredAsNcclAllowsUntilAllRanksLetGo) {
   }
 }
 
-TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
+TEST_F(GpuStart, TheEndFreesEverythingInGoodOrder) {
   const auto registered = [](const sim::Counts& now) { return now.windows + now.registrations; };
   const sim::Counts before = sim::counts();
   {
@@ -205,7 +205,7 @@ TEST_F(Bootstrap, TheEndFreesEverythingInGoodOrder) {
   EXPECT_EQ(after.aborts, before.aborts);
 }
 
-TEST_F(Bootstrap, WaitsForAnotherContextsCollectives) {
+TEST_F(GpuStart, WaitsForAnotherContextsCollectives) {
   const Variable no_watchdog("MESHARD_PROGRESS", "caller");
   const Context first = start();
   const Array one(first, 1, 1);
@@ -216,7 +216,7 @@ TEST_F(Bootstrap, WaitsForAnotherContextsCollectives) {
   EXPECT_EQ(one.get()[0], size);
 }
 
-TEST_F(Bootstrap, DroppedBuffersDoNotPileUp) {
+TEST_F(GpuStart, DroppedBuffersDoNotPileUp) {
   const Context context = start();
   const int before = sim::counts().live_allocations;
   for (int turn = 0; turn < 10; ++turn) {

@@ -1,7 +1,7 @@
 // Ranks that disagree on a GPU call, with default settings.
 
 #include "checkpoint/helpers.hpp"
-#include "comm/nccl/comparison_tree.hpp"
+#include "comm/diagnostics/comparison_tree.hpp"
 #include "meshard/cuda.hpp"
 #include "simulator/simulator.hpp"
 #include "support/array.hpp"

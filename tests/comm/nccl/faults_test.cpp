@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "comm/nccl/api.hpp"
+#include "comm/transports/nccl/api.hpp"
 #include "meshard/cuda.hpp"
 #include "simulator/simulator.hpp"
 #include "support/array.hpp"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "comm/nccl/api.hpp"
+#include "comm/transports/nccl/api.hpp"
 #include "simulator/simulator.hpp"
 #include "support/array.hpp"
 #include "support/errors.hpp"

@@ -1,0 +1,143 @@
+#include "checkpoint/local_shard.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "core/views.hpp"
+#include "kernels/host/kernels.hpp"
+#include "kernels/launch.hpp"
+#include "layout/boxes.hpp"
+#include "meshard/cast.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::size_t kStageBytes = std::size_t{4} << 20;
+
+using Side = kernels::BoxTable::Packed;
+
+/// Between a stretch of the holding and a dense array of just that, on the side `dense`.
+kernels::BoxCopy stretch_of(const LocalShard& shard, std::size_t first, std::size_t count,
+                            Side dense) {
+  const std::vector flat = strides_of(shard.box.shape);
+  const kernels::Placing packed = {-static_cast<std::int64_t>(first), flat};
+  const kernels::Placing held = {0, shard.strides.empty() ? flat : shard.strides};
+  kernels::BoxCopy copy = dense == Side::input
+                              ? kernels::BoxCopy::of(shard.box.shape, packed, held)
+                              : kernels::BoxCopy::of(shard.box.shape, held, packed);
+  copy.begin = first;
+  copy.count = count;
+  return copy;
+}
+
+void copy_on_gpu(Runtime& runtime, ConstView input, View output, const kernels::BoxCopy& copy) {
+  DeviceStream& stream = runtime.device(Device::cuda).caller_stream();
+  const kernels::BoxTable table = {.entries = {{copy, copy.count}}};
+  kernels::launcher_for(stream).copy_boxes(stream, input, output, table, 0);
+  stream.synchronize();
+}
+
+/// The least magnitude that rounds to infinity in a dtype.
+double overflow_limit(DType dtype) {
+  if (dtype == DType::f16) return 0x1.FFEp15;
+  if (dtype == DType::bf16) return 0x1.FFp127;
+  return dtype == DType::f32 || dtype == DType::c64 ? 0x1.FFFFFFp127 : HUGE_VAL;
+}
+
+void check_range(ConstView values, const LocalShard& shard) {
+  const double limit = overflow_limit(shard.memory.dtype());
+  if (overflow_limit(values.dtype()) <= limit) return;
+  if (values.dtype() == DType::c128) values = {values.data(), 2 * values.count(), DType::f64};
+  if (values.dtype() != DType::f64 && std::isless(kernels::host::largest_magnitude(values), limit))
+    return;
+  std::array<double, 1024> wide{};
+  for (std::size_t done = 0; done < values.count(); done += wide.size()) {
+    const ConstView part = clamp(values, done, wide.size());
+    kernels::host::cast(part, {wide.data(), part.count()});
+    for (const double value : std::span(wide).first(part.count())) {
+      if (!std::isfinite(value) || std::abs(value) < limit) continue;
+      fail(ErrorCode::bad_file,
+           "\"{}\" has the value {}, which is too large for {}; load it into a wider dtype",
+           shard.name, value, name_of(shard.memory.dtype()));
+    }
+  }
+}
+
+}  // namespace
+
+void add_local_shards(const StateEntry& entry, std::size_t array, const Shape& shape,
+                      const std::vector<std::int64_t>& corner, std::vector<LocalShard>& shards) {
+  std::int64_t before = 0;
+  for (const Box& box : entry.boxes) {
+    LocalShard shard{
+        array, box, {}, entry.strides.empty() ? strides_of(box.shape) : entry.strides, entry.name};
+    std::int64_t start = std::exchange(before, before + element_count(box.shape));
+    if (!corner.empty()) shard.box = intersection(box, {corner, shape});
+    if (element_count(shard.box.shape) == 0) continue;
+    for (std::size_t dim = 0; dim < corner.size(); ++dim) {
+      start += (shard.box.offset[dim] - box.offset[dim]) * shard.strides[dim];
+      shard.box.offset[dim] -= corner[dim];
+    }
+    shard.memory = entry.data.slice(start, reach_of(shard.box.shape, shard.strides));
+    if (are_dense(shard.box.shape, shard.strides)) shard.strides = {};
+    shards.push_back(std::move(shard));
+  }
+}
+
+View Copier::stage(ConstView like) {
+  if (!stage_) stage_ = runtime_.device(Device::cuda).allocate(kStageBytes, DType::u8);
+  return {stage_->view().data(), std::min(like.count(), elements_in(kStageBytes, like.dtype())),
+          like.dtype(), Device::cuda};
+}
+
+void Copier::read(const LocalShard& shard, std::int64_t first, View values) {
+  if (shard.strides.empty()) {
+    meshard::cast(shard.memory.slice(first, values.count()), values);
+  } else if (shard.memory.device() == Device::host) {
+    kernels::host::copy_box(shard.memory, values,
+                            stretch_of(shard, first, values.count(), Side::output));
+  } else {
+    for (std::size_t done = 0; done < values.count();) {
+      const View dense = stage(clamp(values, done, values.count()));
+      copy_on_gpu(runtime_, shard.memory, dense,
+                  stretch_of(shard, first + done, dense.count(), Side::output));
+      meshard::cast(dense, values.slice(done, dense.count()));
+      done += dense.count();
+    }
+  }
+}
+
+void Copier::zero(const StateEntry& entry) {
+  std::vector<LocalShard> shards;
+  add_local_shards(entry, 0, {}, {}, shards);
+  const Bytes bytes(std::min(kStageBytes, entry.data.bytes()));
+  const ConstView zeros(bytes.data(), elements_in(bytes.size(), entry.data.dtype()),
+                        entry.data.dtype());
+  for (const LocalShard& shard : shards) {
+    const std::size_t count = element_count(shard.box.shape);
+    for (std::size_t done = 0; done < count; done += zeros.count()) {
+      write(shard, static_cast<std::int64_t>(done), clamp(zeros, 0, count - done));
+    }
+  }
+}
+
+void Copier::write(const LocalShard& shard, std::int64_t first, ConstView values) {
+  check_range(values, shard);
+  const bool on_host = shard.memory.device() == Device::host;
+  if (shard.strides.empty() && (on_host || shard.memory.dtype() == values.dtype())) {
+    meshard::cast(values, shard.memory.slice(first, values.count()));
+  } else if (on_host) {
+    kernels::host::copy_box(values, shard.memory,
+                            stretch_of(shard, first, values.count(), Side::input));
+  } else {
+    for (std::size_t done = 0; done < values.count();) {
+      const View dense = stage(clamp(values, done, values.count()));
+      meshard::cast(values.slice(done, dense.count()), dense);
+      copy_on_gpu(runtime_, dense, shard.memory,
+                  stretch_of(shard, first + done, dense.count(), Side::input));
+      done += dense.count();
+    }
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/bytes.hpp"
+#include "meshard/group.hpp"
+
+// How the ranks of a save or load tell each other what they hold.
+
+namespace meshard::detail {
+
+/// By rank of the group.
+using MetadataByRank = std::map<int, std::string>;
+
+/// Collective. Each different note once, from the first rank that has it.
+MetadataByRank all_gather_distinct(const Group& group, const std::string& metadata);
+
+/// Collective. Takes notes by receiver, and returns those for this rank by sender.
+MetadataByRank all_to_all_metadata(const Group& group, const MetadataByRank& outgoing);
+
+}  // namespace meshard::detail

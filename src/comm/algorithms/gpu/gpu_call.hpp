@@ -1,0 +1,59 @@
+#pragma once
+
+#include "comm/algorithms/slice_leaders.hpp"
+#include "comm/transports/nccl/link.hpp"
+#include "kernels/cuda/kernels.hpp"
+
+// The ways in which GPUs move and reduce. How they cut a call into pieces follows only from what
+// all ranks agree on, never from a buffer's place or kind.
+
+namespace meshard::detail {
+
+/// Rows of the staging memory are multiples of this many elements, which keeps them aligned.
+inline constexpr std::size_t kRowAlignment = 64;
+
+/// One call of a group of several ranks, and what it works with.
+struct GpuCall {
+  const Call& call;
+  const Members& members;
+  Link group;
+  View staging;  ///< Bytes, as many on all ranks.
+
+  /// `count` elements of the staging memory, from a byte on.
+  [[nodiscard]] View stage(std::size_t offset, std::size_t count, DType dtype) const {
+    return {staging.slice(offset, count * size_of(dtype)).data(), count, dtype, Device::cuda};
+  }
+
+  /// The last step: divides a sum, adds it to the output if the call accumulates, and rounds.
+  [[nodiscard]] kernels::cuda::Reduction epilogue(ConstView sum, View output) const {
+    return {.first = sum,
+            .output = output,
+            .divisor = call.divisor_on(members.size()),
+            .accumulate = call.accumulate,
+            .op = call.op};
+  }
+
+  /// The longest row of which the staging memory holds `rows`.
+  [[nodiscard]] std::size_t longest_row(std::size_t rows, DType dtype) const {
+    return round_down(staging.bytes() / size_of(dtype) / rows, kRowAlignment);
+  }
+};
+
+/// Whether a rank first casts its input into its slice of the output, on which NCCL works in place.
+bool casts_into_its_slice(const Call& call);
+
+/// The rest of any call that does not reduce.
+void move_data(const GpuCall& moving);
+
+/// NCCL adds, in `dtype`. The slices of a reduce_scatter are even.
+void reduce_natively(const GpuCall& reduction, DType dtype);
+
+/// meshard's kernel adds inside a node. Between nodes it does too, unless there is a `rail`: the
+/// communicator of the members that have this rank's place on their nodes.
+void reduce_in_order(const GpuCall& reduction, const SliceLeaders& slice_leaders,
+                     NcclCommunicator* rail);
+
+/// The staging bytes without which some reduction could not work on one row.
+std::size_t least_staging_bytes(const Members& members, const SliceLeaders& slice_leaders);
+
+}  // namespace meshard::detail

@@ -1,0 +1,116 @@
+#include "comm/algorithms/gpu/gpu_call.hpp"
+
+namespace meshard::detail {
+namespace {
+
+/// What a rank sends to each member, and receives from each.
+struct Pairs {
+  Slices sent;
+  Slices received;
+  DType dtype;  ///< On the way. It is the input's or the output's.
+};
+
+/// Casts a piece of each slice of one view to or from a row of the staging memory.
+void cast_rows(const GpuCall& moving, const Slices& slices, ConstView input, View output,
+               bool stages, std::size_t offset, std::size_t row) {
+  const int size = moving.members.size();
+  const auto cast = [&](int member, kernels::cuda::Rows rows) {
+    const std::size_t count = slices.count(member, offset, row);
+    if (count == 0) return;
+    const std::size_t in_slices = slices.start(member) + offset;
+    kernels::cuda::cast(moving.group.stream, input.slice(stages ? in_slices : member * row, count),
+                        output.slice(stages ? member * row : in_slices, count), rows);
+  };
+  const std::size_t pitch = slices.longest();
+  if (pitch * size == slices.total() && !slices.has_one_owner()) {
+    cast(0, {static_cast<std::size_t>(size), stages ? pitch : row, stages ? row : pitch});
+    return;
+  }
+  for (int member = 0; member < size; ++member) cast(member, {});
+}
+
+/// NCCL also copies a rank's own slice.
+void move_pairs(const GpuCall& moving, const Pairs& pairs) {
+  const Call& call = moving.call;
+  const int size = moving.members.size();
+  const std::size_t longest = std::max(pairs.sent.longest(), pairs.received.longest());
+  // The ranks of a rooted call cannot know whether the root casts.
+  const bool may_cast = call.root != kNobody || call.input.dtype() != call.output.dtype();
+  const std::size_t row = may_cast ? moving.longest_row(size, pairs.dtype) : longest;
+  const View rows = moving.stage(0, may_cast ? size * row : 0, pairs.dtype);
+  const bool stages_input = call.input.dtype() != pairs.dtype;
+  const bool stages_output = call.output.dtype() != pairs.dtype;
+  const bool in_place = overlap(call.input, call.output);
+
+  for (std::size_t done = 0; done < longest; done += row) {
+    if (stages_input) cast_rows(moving, pairs.sent, call.input, rows, true, done, row);
+    moving.group.exchange([&](Exchange& exchange) {
+      for (int member = 0; member < size; ++member) {
+        if (member == moving.members.self && in_place) continue;
+        const ConstView from = pairs.sent.of(call.input, member, done, row);
+        const View to = pairs.received.of(call.output, member, done, row);
+        exchange.send(stages_input ? rows.slice(member * row, from.count()) : from, member);
+        exchange.receive(stages_output ? rows.slice(member * row, to.count()) : to, member);
+      }
+    });
+    if (stages_output) cast_rows(moving, pairs.received, rows, call.output, false, done, row);
+  }
+}
+
+void gather_uneven(const GpuCall& moving) {
+  const Slices slices = moving.call.output_slices(moving.members.size());
+  moving.group.exchange([&](Exchange& exchange) {
+    for (int member = 0; member < moving.members.size(); ++member) {
+      if (member == moving.members.self) continue;
+      exchange.send(slices.of(moving.call.output, moving.members.self), member);
+      exchange.receive(slices.of(moving.call.output, member), member);
+    }
+  });
+}
+
+}  // namespace
+
+bool casts_into_its_slice(const Call& call) {
+  return call.collective == Collective::all_gather || call.collective == Collective::all_gather_v ||
+         call.collective == Collective::shared_gather || call.collective == Collective::broadcast;
+}
+
+void move_data(const GpuCall& moving) {
+  const Call& call = moving.call;
+  const Link& group = moving.group;
+  const int size = moving.members.size();
+  const Slices none = Slices::even(0, 0);
+  const bool is_root = call.root == moving.members.self;
+  switch (call.collective) {
+    case Collective::all_gather:
+    case Collective::shared_gather:
+      group.all_gather(call.output_slices(size).of(call.output, moving.members.self), call.output);
+      break;
+    case Collective::all_gather_v: gather_uneven(moving); break;
+    case Collective::broadcast: group.broadcast(call.output, call.root); break;
+    case Collective::gather:
+      move_pairs(moving, {Slices::only(call.root, call.input.count()),
+                          is_root ? call.output_slices(size) : none, call.wire_dtype()});
+      break;
+    case Collective::scatter:
+      move_pairs(moving, {is_root ? call.input_slices(size) : none, call.output_slices(size),
+                          call.wire_dtype()});
+      break;
+    case Collective::all_to_all:
+    case Collective::all_to_all_v:
+      move_pairs(moving, {call.input_slices(size), call.output_slices(size), call.wire_dtype()});
+      break;
+    case Collective::barrier: {
+      const View token = moving.stage(0, 1, DType::u8);
+      group.reduce(token, token, Op::sum, kNobody);
+      break;
+    }
+    default:
+      group.exchange([&](Exchange& exchange) {
+        exchange.send(call.input, call.to);
+        exchange.receive(call.output, call.from);
+      });
+  }
+}
+
+}  // namespace meshard::detail

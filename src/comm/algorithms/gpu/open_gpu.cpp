@@ -1,0 +1,175 @@
+// Opening a context's GPU, on all ranks or on none.
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <cstdlib>
+
+#include "comm/algorithms/gpu/gpu_backend.hpp"
+#include "comm/algorithms/gpu/gpu_context.hpp"
+#include "comm/api/runtime.hpp"
+#include "comm/bootstrap/build_info.hpp"
+#include "core/machine.hpp"
+#include "core/text.hpp"
+#include "device/cuda/gpu_choice.hpp"
+#include "kernels/cuda/loading.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kOpening = "opening the GPUs";
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+ChosenGpu take_gpu(const Runtime& runtime) {
+  try {
+    ChosenGpu gpu = choose_gpu(runtime.settings().gpu, runtime.topology().place_on_machine);
+    if (nccl_version() < NCCL_VERSION(2, 19, 0)) {
+      fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
+           describe_nccl_version());
+    }
+    if (!environment("NCCL_COMM_ID").empty()) {
+      refuse("NCCL_COMM_ID is set, which gives all communicators one address; unset it");
+    }
+    kernels::cuda::preload();
+    return gpu;
+  } catch (const Error& error) {
+    fail(error.code() == ErrorCode::invalid_argument ? error.code() : ErrorCode::unavailable,
+         "rank {} (host {}) was asked to use CUDA, but {}", runtime.topology().rank, host_name(),
+         error.what());
+  }
+}
+
+void refuse_shared_gpus(const ChosenGpu& gpu, int rank, Bootstrap& everyone) {
+  // NCCL takes ranks with different host ids for different machines, which lets tests share a GPU.
+  const std::vector<std::uint64_t> gpus =
+      everyone.gather(kOpening, fingerprint(gpu.uuid + std::string(environment("NCCL_HOSTID"))));
+  everyone.all_or_none(kOpening, [&] {
+    if (environment("NCCL_MULTI_RANK_GPU_ENABLE") == "1" &&
+        nccl_version() >= NCCL_VERSION(2, 30, 0)) {
+      return;
+    }
+    for (int other = 0; other < rank; ++other) {
+      if (gpus[other] != gpus[rank]) continue;
+      refuse(
+          "ranks {} and {} are on one GPU ({} on host {}, where rank {} sees {}); NCCL needs a GPU "
+          "for each rank, so start fewer ranks there, or check CUDA_VISIBLE_DEVICES and "
+          "MESHARD_GPU",
+          other, rank, gpu.name, host_name(), rank, counted(gpu.visible, "GPU"));
+    }
+  });
+}
+
+/// What all ranks must decide alike.
+struct SharedChoices {
+  bool implicit_order = false;
+  bool can_forward = false;
+  Registration on_one_node = Registration::local;
+  Registration across_nodes = Registration::local;
+};
+
+SharedChoices choose_together(const Runtime& runtime, const ChosenGpu& gpu, Bootstrap& everyone) {
+  const auto windows_if = [&](bool by_default) {
+    const bool wanted = nccl_has_windows() && runtime.settings().gpu_windows.value_or(by_default);
+    return everyone.all(kOpening, wanted) ? Registration::window : Registration::local;
+  };
+  return {
+      .implicit_order = everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
+                                                   nccl_version() >= NCCL_VERSION(2, 26, 0)),
+      .can_forward =
+          everyone.all(kOpening, runtime.mpi_from_any_thread() &&
+                                     runtime.settings().progress != ProgressMode::caller),
+      .on_one_node = windows_if(can_abort_work_on_windows(gpu.generation)),
+      // There a window starts NCCL's GPU-initiated networking, whose failure would fail the group.
+      .across_nodes = windows_if(false)};
+}
+
+class NcclGpuContext final : public GpuContext {
+ public:
+  NcclGpuContext(Runtime& runtime, int gpu, const SharedChoices& choices)
+      : device_(CudaDevice::open(gpu, runtime.host().shared_engine(), runtime.settings().timeout)),
+        manager_(*device_, runtime.watchdog(), runtime.log(),
+                 {.rank = runtime.topology().rank,
+                  .launches = {.timeout = runtime.settings().timeout,
+                               .timed = runtime.settings().gpu_timing,
+                               .may_overlap = choices.implicit_order},
+                  .watchdog = runtime.settings().progress != ProgressMode::caller,
+                  .mpi_from_any_thread = runtime.mpi_from_any_thread()}),
+        context_{.device = *device_,
+                 .manager = manager_,
+                 .recorder = runtime.watchdog().recorder(),
+                 .staging_bytes = runtime.settings().gpu_staging_bytes,
+                 .implicit_order = choices.implicit_order,
+                 .can_forward = choices.can_forward,
+                 .on_one_node = choices.on_one_node,
+                 .across_nodes = choices.across_nodes} {}
+  NcclGpuContext(const NcclGpuContext&) = delete;
+  NcclGpuContext& operator=(const NcclGpuContext&) = delete;
+  ~NcclGpuContext() override { close(/*together=*/false); }
+
+  [[nodiscard]] int gpu() const override { return device_->gpu(); }
+  AnyDevice& device() override { return *device_; }
+  [[nodiscard]] const Error* failure() const override { return device_->failure(); }
+
+  [[nodiscard]] bool uses_windows(const Members& members) const override {
+    return context_.registration_for(members) == Registration::window;
+  }
+
+  std::unique_ptr<Backend> connect(const Members& members, Bootstrap& setup) override {
+    const OnGpu current = device_->use();
+    return std::make_unique<GpuBackend>(context_, members, setup);
+  }
+
+  void drain() noexcept override {
+    try {
+      device_->drain();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+    }
+  }
+
+  void close(bool together) noexcept override {
+    manager_.close(together);
+    device_->close();
+  }
+
+ private:
+  std::shared_ptr<CudaDevice> device_;
+  CommunicatorManager manager_;
+  NcclContext context_;
+};
+
+}  // namespace
+
+std::vector<std::string> describe_gpus() {
+  std::vector<std::string> lines = list_gpus();
+  lines.insert(lines.begin(), fmt::format("CUDA {}, {}", describe_cuda_version(CUDART_VERSION),
+                                          describe_nccl_version()));
+  return lines;
+}
+
+std::unique_ptr<GpuContext> open_gpu(Runtime& runtime, Bootstrap& everyone) {
+  ChosenGpu gpu;
+  everyone.all_or_none(kOpening, [&] { gpu = take_gpu(runtime); });
+  everyone.agree(kOpening, describe_nccl_version());
+  refuse_shared_gpus(gpu, runtime.topology().rank, everyone);
+  const SharedChoices choices = choose_together(runtime, gpu, everyone);
+  std::unique_ptr<GpuContext> backend;
+  everyone.all_or_none(
+      kOpening, [&] { backend = std::make_unique<NcclGpuContext>(runtime, gpu.index, choices); });
+  runtime.trace().attach(
+      {.push = [](const char* name) { nvtxRangePushA(name); }, .pop = [] { nvtxRangePop(); }});
+  runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}, windows {}",
+                      gpu.index, gpu.visible, gpu.name, describe_nccl_version(),
+                      choices.implicit_order ? "NCCL" : "events",
+                      choices.on_one_node == Registration::window ? "on" : "off");
+  if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && runtime.topology().rank == 0) {
+    runtime.log().write(LogLevel::warn,
+                        "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "
+                        "or newer");
+  }
+  return backend;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,23 @@
+// Stands in for nccl/ in a build without CUDA.
+
+#include "comm/algorithms/gpu/gpu_context.hpp"
+#include "comm/bootstrap/build_info.hpp"
+#include "kernels/without_cuda.hpp"
+
+namespace meshard {
+
+std::vector<std::string> detail::describe_gpus() { return {"none: this build has no CUDA"}; }
+
+std::unique_ptr<detail::GpuContext> detail::open_gpu(Runtime& /*runtime*/,
+                                                     Bootstrap& /*everyone*/) {
+  refuse_cuda();
+}
+
+Stream detail::wrap_cuda_stream(const Context& /*context*/, void* /*stream*/,
+                                const std::string& /*name*/) {
+  refuse_cuda();
+}
+
+void* detail::native_cuda_stream(const Stream& /*stream*/) { refuse_cuda(); }
+
+}  // namespace meshard

@@ -1,0 +1,218 @@
+#include "comm/algorithms/host/point_to_point.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "comm/descriptors/mismatch.hpp"
+#include "comm/transports/network/limits.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// Bytes of a loan that one poll copies.
+constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
+
+}  // namespace
+
+std::size_t PointToPoint::part_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
+  return (neighbours - 1) * ShmPeerChannel::end_bytes(chunk_bytes, neighbours);
+}
+
+PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
+                           const NodeChannel& channel, const ZeroCopy& zero_copy, MPI_Comm comm,
+                           std::size_t chunk_bytes, int spins)
+    : members_(members),
+      channel_(channel),
+      zero_copy_(zero_copy),
+      comm_(comm),
+      mpi_capacity_(round_down(std::min(kLongestMessage, chunk_bytes), kCacheLine)),
+      spins_(spins),
+      sends_(members.size()),
+      receives_(members.size()),
+      flows_(members.size()) {
+  const std::size_t self = members.neighbour_index;
+  for (std::size_t peer = 0; peer < parts.size(); ++peer) {
+    const std::size_t bytes = ShmPeerChannel::end_bytes(chunk_bytes, parts.size());
+    // The pipe to itself is never used, and gets some other's place.
+    const auto end = [&](std::size_t owner, std::size_t towards) {
+      return parts[owner] + ((towards < owner || towards == 0 ? towards : towards - 1) * bytes);
+    };
+    shm_channels_.emplace_back(end(self, peer), end(peer, self), bytes);
+  }
+}
+
+void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
+  transfer.send.over = call.to == kNobody;
+  transfer.receive.over = call.from == kNobody;
+  if (!transfer.send.over) transfer.send.ticket = sends_[call.to].enqueued++;
+  if (!transfer.receive.over) transfer.receive.ticket = receives_[call.from].enqueued++;
+}
+
+bool PointToPoint::shares_memory_with(int member) const {
+  return !shm_channels_.empty() && members_.node_of[member] == members_.node_of[members_.self];
+}
+
+bool PointToPoint::needs_mpi(const Call& call) const {
+  const auto is_remote = [&](int member) {
+    return member != kNobody && member != members_.self && !shares_memory_with(member);
+  };
+  return is_remote(call.to) || is_remote(call.from);
+}
+
+Progress PointToPoint::poll(const Call& call, Transfer& transfer) {
+  bool moved = false;
+  if (call.to == members_.self) {
+    moved = copy_to_self(call, transfer);
+  } else {
+    if (!transfer.send.over) moved = advance_send(call, transfer.send);
+    if (!transfer.receive.over)
+      moved = advance_receive(call, transfer.receive,
+                              transfer.send.over && shares_memory_with(call.from)) ||
+              moved;
+  }
+  if (transfer.send.over && transfer.receive.over) {
+    transfer.send.sample.finish();
+    return Progress::done;
+  }
+  return moved ? Progress::advanced : Progress::blocked;
+}
+
+bool PointToPoint::copy_to_self(const Call& call, Transfer& transfer) {
+  const std::size_t count = kZeroCopyPiece / size_of(call.input.dtype());
+  kernels::host::cast(clamp(call.input, transfer.send.done, count),
+                      clamp(call.output, transfer.send.done, count));
+  transfer.send.done += count;
+  transfer.send.over = transfer.receive.over = transfer.send.done >= call.input.count();
+  return true;
+}
+
+/// Says whether the leg has its pipe. A send expects no messages.
+bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t messages_expected) {
+  if (half.ticket != queue.finished) return false;
+  if (shares_memory_with(member)) {
+    half.channel = &shm_channels_[members_.index_on_node(member)];
+    return true;
+  }
+  if (idle_channels_.empty())
+    idle_channels_.push_back(&mpi_channels_.emplace_back(comm_, mpi_capacity_));
+  idle_channels_.back()->open(member, flows_[member], messages_expected);
+  half.channel = idle_channels_.back();
+  idle_channels_.pop_back();
+  return true;
+}
+
+void PointToPoint::finish(Half& half, Queue& queue, int member) {
+  if (!shares_memory_with(member))
+    idle_channels_.push_back(static_cast<MpiPeerChannel*>(half.channel));
+  ++queue.finished;
+  half.over = true;
+}
+
+bool PointToPoint::advance_send(const Call& call, Half& half) {
+  if (half.channel == nullptr) {
+    if (!open(half, sends_[call.to], call.to, 0)) return false;
+    if (call.input.bytes() > zero_copy_.longest_copy() && shares_memory_with(call.to)) {
+      half.exposed = zero_copy_.for_copying(call, call.input.bytes(),
+                                            tuners_[call.from == kNobody ? 0 : 1], half.sample);
+    }
+  }
+  const bool posted = !half.all_posted && post_next(call, half);
+  if (half.all_posted && half.channel->flushed(/*taken=*/static_cast<bool>(half.exposed))) {
+    finish(half, sends_[call.to], call.to);
+    return true;
+  }
+  if (!posted) check_peer(call.to);
+  return posted;
+}
+
+bool PointToPoint::post_next(const Call& call, Half& half) {
+  const ConstView input = call.input;
+  const std::size_t longest = shares_memory_with(call.to) ? std::min(half.channel->capacity(),
+                                                                     pipelined_bytes(input.bytes()))
+                                                          : mpi_capacity_;
+  const ConstView piece = clamp(input, half.done, elements_in(longest, input.dtype()));
+  const std::size_t bytes = half.exposed ? sizeof(half.exposed) : piece.bytes();
+  std::byte* message = half.channel->outbox(bytes);
+  if (message == nullptr) return false;
+  if (half.exposed) {
+    std::memcpy(message, &half.exposed, bytes);
+  } else {
+    kernels::host::cast(piece, {message, piece.count(), piece.dtype()}, half.sample.stores());
+  }
+  half.channel->post(
+      {.signature = call.half(Collective::send),
+       .bytes = static_cast<std::uint32_t>(bytes),
+       .form = half.exposed ? MessageHeader::Form::exposed : MessageHeader::Form::staged});
+  half.done += piece.count();
+  half.all_posted = half.exposed || half.done == input.count();
+  return true;
+}
+
+bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) {
+  const View output = call.output;
+  const bool is_first_look = half.channel == nullptr;
+  if (half.channel == nullptr &&
+      !open(half, receives_[call.from], call.from,
+            shares_memory_with(call.from)
+                ? 0
+                : std::max<std::size_t>(ceil_div(output.bytes(), mpi_capacity_), 1))) {
+    return false;
+  }
+  const MessageHeader* header = half.channel->peek();
+  // Only once, and only when there is nothing to send meanwhile.
+  for (int spin = may_spin && is_first_look ? spins_ : 0; header == nullptr && spin > 0; --spin) {
+    header = half.channel->peek();
+  }
+  if (header == nullptr) {
+    try {
+      check_peer(call.from);
+      return false;
+    } catch (const Error&) {
+      // It may have posted just before it gave up.
+      header = half.channel->peek();
+      if (header == nullptr) throw;
+    }
+  }
+  if (header->signature.count != output.count() ||
+      header->signature.input_dtype != output.dtype()) {
+    report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
+                    call.half(Collective::recv));
+  }
+  const bool exposed = header->form == MessageHeader::Form::exposed;
+  const View piece = clamp(output, half.done,
+                           elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
+  const kernels::host::Stores stores = kernels::host::stores_for(output.bytes());
+  if (exposed) {
+    Location location;
+    std::memcpy(&location, half.channel->inbox(), sizeof(location));
+    zero_copy_.copy(zero_copy_.follow(location, members_.index_on_node(call.from), output.dtype()),
+                    half.done, piece, stores);
+    check_peer(call.from);
+  } else {
+    kernels::host::cast({half.channel->inbox(), piece.count(), piece.dtype()}, piece, stores);
+  }
+  half.done += piece.count();
+  if (!exposed || half.done == output.count()) half.channel->take();
+  if (half.done == output.count()) finish(half, receives_[call.from], call.from);
+  return true;
+}
+
+void PointToPoint::check_peer(int member) const {
+  if (shares_memory_with(member)) channel_.check_peer(members_.index_on_node(member));
+}
+
+std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& transfer) const {
+  std::vector<int> ranks;
+  if (transfer.send.has_its_turn()) ranks.push_back(members_.ranks[call.to]);
+  if (transfer.receive.has_its_turn() && (ranks.empty() || call.to != call.from)) {
+    ranks.push_back(members_.ranks[call.from]);
+  }
+  return ranks;
+}
+
+void PointToPoint::close() noexcept {
+  for (MpiPeerChannel& channel : mpi_channels_) channel.close();
+  for (FlowControl& flow : flows_) flow.close();
+}
+
+}  // namespace meshard::detail

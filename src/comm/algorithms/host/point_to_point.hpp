@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "comm/transports/network/mpi_peer_channel.hpp"
+#include "comm/transports/shm/shm_peer_channel.hpp"
+#include "comm/transports/shm/zero_copy.hpp"
+#include "device/host/task.hpp"
+
+namespace meshard::detail {
+
+/// A group's sends and receives. They wait only for the one before them between the same two ranks
+/// and in the same direction, not for the group's collectives.
+class PointToPoint {
+ public:
+  /// How far one send or receive has come.
+  struct Half {
+    std::uint32_t ticket = 0;
+    bool over = true;
+    bool all_posted = false;
+    PeerChannel* channel = nullptr;
+    std::size_t done = 0;
+    Location exposed{};
+    ProtocolTuner::Sample sample{};
+
+    [[nodiscard]] bool has_its_turn() const { return !over && channel != nullptr; }
+  };
+
+  struct Transfer {
+    Half send;
+    Half receive;
+
+    [[nodiscard]] bool waits_for_a_peer() const {
+      return send.has_its_turn() || receive.has_its_turn();
+    }
+  };
+
+  /// The size of each neighbour's part of the shared memory.
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
+
+  /// `parts` is by neighbour, or empty for a node without shared memory. `wire` knows who gave up.
+  PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
+               const NodeChannel& channel, const ZeroCopy& zero_copy, MPI_Comm comm,
+               std::size_t chunk_bytes, int spins);
+
+  /// Gives the call its place in the order of issue.
+  void enqueue(const Call& call, Transfer& transfer);
+
+  [[nodiscard]] bool needs_mpi(const Call& call) const;
+
+  /// Does a bounded piece of the work.
+  Progress poll(const Call& call, Transfer& transfer);
+
+  /// The context ranks that it waits for.
+  [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer) const;
+
+  void close() noexcept;
+
+ private:
+  struct Queue {
+    std::uint32_t enqueued = 0;
+    std::uint32_t finished = 0;
+  };
+
+  [[nodiscard]] bool shares_memory_with(int member) const;
+  bool open(Half& half, const Queue& queue, int member, std::size_t messages_expected);
+  void finish(Half& half, Queue& queue, int member);
+  bool advance_send(const Call& call, Half& half);
+  bool post_next(const Call& call, Half& half);
+  bool advance_receive(const Call& call, Half& half, bool may_spin);
+  static bool copy_to_self(const Call& call, Transfer& transfer);
+  void check_peer(int member) const;
+
+  const Members& members_;
+  const NodeChannel& channel_;
+  const ZeroCopy& zero_copy_;
+  MPI_Comm comm_;
+  std::size_t mpi_capacity_;
+  int spins_;
+  std::array<ProtocolTuner, 2> tuners_;      ///< For sends, and for exchanges.
+  std::deque<ShmPeerChannel> shm_channels_;  ///< By neighbour.
+  std::deque<MpiPeerChannel> mpi_channels_;  ///< As many as were ever in use at once.
+  std::vector<MpiPeerChannel*> idle_channels_;
+  std::vector<Queue> sends_;  ///< By member.
+  std::vector<Queue> receives_;
+  std::vector<FlowControl> flows_;
+};
+
+}  // namespace meshard::detail

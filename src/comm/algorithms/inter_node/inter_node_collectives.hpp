@@ -1,0 +1,67 @@
+#pragma once
+
+#include "comm/algorithms/inter_node/leader_exchange.hpp"
+#include "comm/algorithms/inter_node/pairwise_all_to_all.hpp"
+#include "comm/algorithms/inter_node/pipeline.hpp"
+
+namespace meshard::detail {
+
+/// The collectives of a group that spans nodes.
+class InterNodeCollectives {
+ public:
+  /// `capacity` is the least that a broadcast on any node's wire holds. Needs the engine's lock.
+  InterNodeCollectives(Rounds& rounds, IntraNodeCollectives& node, const Members& members,
+                       MPI_Comm comm, std::size_t chunk_bytes, std::size_t capacity,
+                       ScratchPool& scratch)
+      : rounds_(rounds),
+        node_(node),
+        scratch_(scratch),
+        slice_leaders_(members),
+        leader_exchange_(rounds, members, slice_leaders_, comm, capacity),
+        ring_(comm, members, slice_leaders_, chunk_bytes),
+        pipeline_(rounds, members, slice_leaders_, ring_),
+        all_to_all_(node, members, ring_) {
+    // Now, so that calls need not allocate.
+    scratch.find(ring_.bytes());
+  }
+
+  /// For a model's three streams and the caller's, whose calls may overlap. Needs the engine's
+  /// lock.
+  void expect_overlap() { scratch_.reserve(4, ring_.bytes()); }
+
+  /// The call must stay where it is until the routine ends.
+  Coroutine run(const Call& call, bool into_node_copy) {
+    const bool is_short = leader_exchange_.can_carry(call);
+    // It is also the point at which all sharers of a node's copy have let go of the old contents.
+    co_await leader_exchange_.run(call, /*with_data=*/is_short);
+    if (is_short) co_return;
+    rounds_.begin(call.signature, call.number);
+    ScratchPool::Area& area = scratch_.find(ring_.bytes());
+    area.in_use = true;
+    ring_.lay_on(area.memory.get());
+    if (call.collective == Collective::all_to_all || call.collective == Collective::all_to_all_v) {
+      co_await all_to_all_.run(call);
+    } else {
+      co_await pipeline_.run(call, into_node_copy);
+    }
+    area.in_use = false;
+    if (into_node_copy) co_await node_.barrier();
+  }
+
+  void close() noexcept {
+    leader_exchange_.close();
+    ring_.close();
+  }
+
+ private:
+  Rounds& rounds_;
+  IntraNodeCollectives& node_;
+  ScratchPool& scratch_;
+  SliceLeaders slice_leaders_;
+  LeaderExchange leader_exchange_;
+  StagingRing ring_;
+  Pipeline pipeline_;
+  PairwiseAllToAll all_to_all_;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,217 @@
+#include "comm/algorithms/inter_node/leader_exchange.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "comm/algorithms/host/epilogue.hpp"
+#include "comm/descriptors/mismatch.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// The tree moves all data at each level, and slices move it once, but in a message for each node.
+constexpr std::size_t kCarriedPerNode = std::size_t{8} * 1024;
+
+DType wide_dtype(const Call& call) {
+  return accumulator_of(call.signature.input_dtype, call.signature.output_dtype);
+}
+
+}  // namespace
+
+/// What is known of a run of members.
+struct LeaderExchange::Header {
+  Signature first;
+  Signature other;  ///< Of a member that differs from the first, if `other_rank` is not kNobody.
+  int first_rank = 0;
+  int other_rank = kNobody;
+  std::uint64_t bytes = 0;  ///< Of the data that follows.
+
+  static Header at(const std::byte* message) {
+    Header header;
+    std::memcpy(&header, message, sizeof(header));
+    return header;
+  }
+
+  void put(std::byte* message) const { std::memcpy(message, this, sizeof(*this)); }
+
+  /// Takes in the members after these, and says whether all agree. If not, the data is dropped.
+  bool agrees_with(const Header& next) {
+    if (other_rank == kNobody) {
+      const bool same = first.matches(next.first);
+      other = same ? next.other : next.first;
+      other_rank = same ? next.other_rank : next.first_rank;
+    }
+    if (other_rank != kNobody) bytes = 0;
+    return other_rank == kNobody;
+  }
+};
+
+LeaderExchange::LeaderExchange(Rounds& rounds, const Members& members,
+                               const SliceLeaders& slice_leaders, MPI_Comm comm,
+                               std::size_t capacity)
+    : rounds_(rounds),
+      members_(members),
+      slice_leaders_(slice_leaders),
+      steps_(tree_walk(members.node_of[members.self], static_cast<int>(members.nodes.size()))),
+      messages_(comm, members, 2),
+      limit_(std::min(capacity - sizeof(Header), kCarriedPerNode * members.nodes.size())),
+      held_(rounds.self() == 0 ? sizeof(Header) + limit_ : 0),
+      arrived_(held_.size()),
+      terms_(rounds.size()) {}
+
+bool LeaderExchange::can_carry(const Call& call) const {
+  if (call.collective == Collective::all_to_all_v || call.collective == Collective::shared_gather ||
+      call.signature.count > limit_) {
+    return false;
+  }
+  return reduces(call.collective) ? call.input.count() * size_of(wide_dtype(call)) <= limit_
+                                  : inputs_of(call).total() * size_of(call.wire_dtype()) <= limit_;
+}
+
+Slices LeaderExchange::inputs_of(const Call& call) const {
+  const std::size_t size = members_.size();
+  const std::size_t count = call.signature.count;
+  if (call.collective == Collective::scatter) return Slices::only(call.root, size * count);
+  if (call.collective == Collective::all_to_all) return Slices::even(count, size * count);
+  return call.output_slices(members_.size());
+}
+
+Coroutine LeaderExchange::run(const Call& call, bool with_data) {
+  // The headings carry the signatures, so that no node fails before the others have heard.
+  rounds_.begin({}, call.number);
+  const ConstView data = call.input.slice(0, with_data ? call.input.count() : 0);
+  const std::byte* verdict = nullptr;
+  co_await rounds_.room();
+  if (rounds_.self() == 0) {
+    rounds_.post_nothing();
+    co_await rounds_.all();
+    join_neighbours(call, data);
+    co_await walk(call);
+    verdict = held_.data();
+    const std::size_t bytes = sizeof(Header) + Header::at(verdict).bytes;
+    if (rounds_.size() > 1) {
+      std::memcpy(rounds_.channel().outbox(NodeChannel::Pattern::broadcast, 0, bytes), verdict,
+                  bytes);
+    }
+    rounds_.post(NodeChannel::Pattern::broadcast, MessageHeader::Form::staged, bytes, DType::u8);
+    co_await rounds_.sent();
+  } else {
+    post_own(call, data);
+    co_await rounds_.room();
+    rounds_.post_nothing();
+    co_await rounds_.from(0);
+    verdict = rounds_.channel().inbox(NodeChannel::Pattern::broadcast, 0);
+  }
+  if (const Header all = Header::at(verdict); all.other_rank != kNobody) {
+    report_mismatch(call.number, all.first_rank, all.first, all.other_rank, all.other);
+  }
+  if (with_data) deliver(call, verdict + sizeof(Header));
+}
+
+void LeaderExchange::post_own(const Call& call, ConstView data) {
+  const DType dtype = reduces(call.collective) ? data.dtype() : call.wire_dtype();
+  const Header own{.first = call.signature,
+                   .other = {},
+                   .first_rank = members_.ranks[members_.self],
+                   .bytes = data.count() * size_of(dtype)};
+  const std::size_t bytes = sizeof(own) + own.bytes;
+  std::byte* message = rounds_.channel().outbox(NodeChannel::Pattern::broadcast, 0, bytes);
+  own.put(message);
+  kernels::host::cast(data, {message + sizeof(own), data.count(), dtype});
+  rounds_.post(NodeChannel::Pattern::broadcast, MessageHeader::Form::staged, bytes, dtype);
+}
+
+void LeaderExchange::join_neighbours(const Call& call, ConstView data) {
+  const auto message_of = [&](int peer) {
+    return rounds_.channel().inbox(NodeChannel::Pattern::broadcast, peer);
+  };
+  Header node{.first = call.signature, .other = {}, .first_rank = members_.ranks[members_.self]};
+  bool agreed = true;
+  for (int peer = 1; peer < rounds_.size(); ++peer) {
+    agreed = node.agrees_with(Header::at(message_of(peer)));
+    terms_[peer] = message_of(peer) + sizeof(Header);
+  }
+  std::byte* const joined = held_.data() + sizeof(Header);
+  if (agreed && reduces(call.collective)) {
+    const View sum(joined, data.count(), wide_dtype(call));
+    terms_[0] = data.data();
+    kernels::host::reduce(
+        {.inputs = terms_, .input_dtype = data.dtype(), .output = sum, .op = call.op});
+    node.bytes = sum.bytes();
+  } else if (agreed) {
+    const View own(joined, data.count(), call.wire_dtype());
+    kernels::host::cast(data, own);
+    node.bytes = own.bytes();
+    for (int peer = 1; peer < rounds_.size(); ++peer) {
+      const std::size_t bytes = Header::at(message_of(peer)).bytes;
+      std::memcpy(joined + node.bytes, terms_[peer], bytes);
+      node.bytes += bytes;
+    }
+  }
+  node.put(held_.data());
+}
+
+Coroutine LeaderExchange::walk(const Call& call) {
+  using enum TreeStep::Arrival;
+  for (const TreeStep& step : steps_) {
+    const int peer = members_.nodes[step.peer][0];
+    if (step.arrival != none) {
+      messages_.receive({arrived_.data(), arrived_.size(), DType::u8}, peer, leader_tag);
+    }
+    if (step.sends) {
+      const std::size_t bytes = sizeof(Header) + Header::at(held_.data()).bytes;
+      messages_.send({held_.data(), bytes, DType::u8}, peer, leader_tag);
+    }
+    co_await messages_.finished();
+    if (step.arrival == right) join(call, held_, arrived_);
+    if (step.arrival == left) join(call, arrived_, held_);
+    if (step.arrival == left || step.arrival == whole) held_.swap(arrived_);
+  }
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): Heading is private.
+void LeaderExchange::join(const Call& call, std::vector<std::byte>& left,
+                          const std::vector<std::byte>& right) {
+  Header both = Header::at(left.data());
+  const Header second = Header::at(right.data());
+  std::byte* const data = left.data() + sizeof(Header);
+  const std::byte* const more = right.data() + sizeof(Header);
+  const bool agreed = both.agrees_with(second);
+  if (agreed && reduces(call.collective)) {
+    const DType wide = wide_dtype(call);
+    const std::array<const void*, 2> terms = {data, more};
+    kernels::host::reduce({.inputs = terms,
+                           .input_dtype = wide,
+                           .output = {data, both.bytes / size_of(wide), wide},
+                           .op = call.op});
+  } else if (agreed) {
+    std::memcpy(data + both.bytes, more, second.bytes);
+    both.bytes += second.bytes;
+  }
+  both.put(left.data());
+}
+
+void LeaderExchange::deliver(const Call& call, const std::byte* data) const {
+  if (call.output.count() == 0) return;
+  const int size = members_.size();
+  if (reduces(call.collective)) {
+    const bool scatters = call.collective >= Collective::reduce_scatter;
+    const std::size_t start = scatters ? call.input_slices(size).start(members_.self) : 0;
+    const std::array<const void*, 1> sum = {data + (start * size_of(wide_dtype(call)))};
+    kernels::host::reduce(epilogue_of(call, members_, sum, wide_dtype(call), call.output));
+    return;
+  }
+  const bool scatters =
+      call.collective == Collective::scatter || call.collective == Collective::all_to_all;
+  const Slices inputs = inputs_of(call);
+  const Slices outputs = call.output_slices(size);
+  const std::size_t element = size_of(call.wire_dtype());
+  for (const int member : slice_leaders_.slices) {
+    const View target = outputs.of(call.output, member);
+    const std::size_t start = scatters ? members_.self * target.count() : 0;
+    kernels::host::cast({data + (start * element), target.count(), call.wire_dtype()}, target);
+    data += inputs.count(member) * element;
+  }
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/algorithms/host/epilogue.hpp"
+#include "comm/algorithms/intra_node/rounds.hpp"
+#include "comm/transports/shm/zero_copy.hpp"
+
+namespace meshard::detail {
+
+/// The collectives of a group on one node. Each goes through its buffers a chunk at a time, and
+/// casts and adds as it reads a chunk: from a peer's own buffer if that was lent, and from the wire
+/// if not. Members decide to lend independently, so any mix of buffers works. A call that is too
+/// short for a loan is one round, in which a member waits only for what it reads.
+class IntraNodeCollectives {
+ public:
+  IntraNodeCollectives(Rounds& rounds, const Members& members, const ZeroCopy& zero_copy);
+
+  /// The call must stay where it is until the routine ends.
+  Coroutine run(const Call& call, bool into_node_copy);
+
+  /// A scatter or an all_to_all. For a group that spans nodes, an all_to_all's part on this one.
+  Coroutine scatter(const Call& call);
+
+  Coroutine barrier();
+
+ private:
+  using Pattern = NodeChannel::Pattern;
+  using Stores = kernels::host::Stores;
+
+  /// Elements between two pauses, in work that needs no round. Pauses let other streams advance.
+  static constexpr std::size_t kPiece = std::size_t{128} * 1024;
+
+  /// What the members have said in a call's first round.
+  struct Protocols {
+    bool any_exposed = false;
+    bool any_staged = true;
+  };
+
+  /// This member's part in an all_gather, gather or broadcast.
+  struct GatherPlan {
+    GatherPlan(const Call& call, int self, int size);
+
+    Slices slices;
+    ConstView input;  ///< The call's, or its own slice of the output once that is filled.
+    View output;
+    View own;
+    DType dtype;
+    Stores stores;
+    bool sends;
+    bool reads;
+    bool eager = false;
+    Location exposed;
+    ProtocolTuner::Sample sample;
+  };
+
+  /// Its part in a scatter or an all_to_all.
+  struct ScatterPlan {
+    ScatterPlan(const Call& scattering, const Members& members);
+
+    const Call& call;
+    Slices sent;
+    Slices received;
+    DType dtype;
+    Stores stores;
+    bool uneven;
+    bool eager = false;
+    std::size_t longest_sent = 0;  ///< To a neighbour.
+    std::size_t longest_received = 0;
+    Location exposed;
+    ProtocolTuner::Sample sample;
+  };
+
+  [[nodiscard]] int next(int peer) const { return peer + 1 == size_ ? 0 : peer + 1; }
+
+  // node_collectives.cpp
+  Coroutine run_alone(const Call& call);
+  Coroutine fill_node_copy(const Call& call);
+  Coroutine end_zero_copy(bool exposes_buffer);
+  static Coroutine cast_in_pieces(ConstView input, View output, Stores stores);
+  void post_location(Location location, DType dtype);
+  Protocols read_protocols(MessageHeader::Form own, Pattern pattern);
+  void drop_peer_buffers();
+  Awaiter arrival(bool reads, const Slices& sources);
+  [[nodiscard]] bool is_eager(Pattern pattern, std::size_t bytes) const;
+  [[nodiscard]] std::size_t chunk_for(Pattern pattern, DType dtype, std::size_t count,
+                                      bool one_way) const;
+
+  // node_moves.cpp
+  Coroutine gather(const Call& call);
+  [[nodiscard]] GatherPlan plan_gather(const Call& call);
+  MessageHeader::Form post_own_slice(const GatherPlan& plan, std::size_t offset, std::size_t count);
+  void read_peer_slices(const GatherPlan& plan, std::size_t offset, std::size_t count,
+                        bool own_too) const;
+  [[nodiscard]] ScatterPlan plan_scatter(const Call& call);
+  MessageHeader::Form post_scattered(const ScatterPlan& plan, std::size_t offset,
+                                     std::size_t count);
+  void keep_own(const ScatterPlan& plan, std::size_t offset, std::size_t count) const;
+  void check_counts(const ScatterPlan& plan) const;
+  void read_scattered(const ScatterPlan& plan, std::size_t offset, std::size_t count,
+                      bool own_too) const;
+  [[nodiscard]] bool needs_another_round(const ScatterPlan& plan, std::size_t done) const;
+  void receive(int peer, Pattern pattern, std::size_t label, std::size_t offset, View target,
+               Stores stores) const;
+
+  // node_reductions.cpp
+  Coroutine reduce(const Call& call);
+  Coroutine reduce_slices(const Call& call, Slices slices);
+  Coroutine reduce_scatter_and_gather(const Call& call);
+  MessageHeader::Form post_terms(ConstView input, const Slices& slices, std::size_t offset,
+                                 std::size_t count, Location exposed, Stores stores, bool first);
+  void post_sums(const Call& call, ConstView own, View output, Stores stores);
+  void add_terms(const Call& call, Pattern pattern, ConstView own, View output, Stores stores);
+
+  Rounds& rounds_;
+  NodeChannel& channel_;
+  const Members& members_;
+  const ZeroCopy& zero_copy_;
+  int self_;
+  int size_;
+  std::array<std::size_t, 2> capacity_;  ///< By pattern.
+  bool may_zero_copy_;
+  std::vector<PeerBuffer> peer_buffers_;  ///< By neighbour. Empty between calls.
+  std::vector<const void*> terms_;
+  std::vector<std::byte> sums_;  ///< This member's copy of those that it streams to a slot.
+
+  /// One for each kind of call whose times can be compared.
+  struct {
+    ProtocolTuner all_gather, broadcast, narrowed, narrowed_in_window, gather_or_widened;
+    ProtocolTuner all_to_all, scatter, scattered_with_cast;
+    ProtocolTuner reduce_scatter, reduce, terms_and_sums, sums_alone;
+  } tuners_;
+};
+
+}  // namespace meshard::detail

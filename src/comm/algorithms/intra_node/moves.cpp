@@ -1,0 +1,279 @@
+// The collectives on one node that move data without adding it.
+
+#include <algorithm>
+#include <cstring>
+
+#include "comm/algorithms/intra_node/intra_node_collectives.hpp"
+#include "comm/descriptors/mismatch.hpp"
+
+namespace meshard::detail {
+namespace {
+
+using Form = MessageHeader::Form;
+
+/// The first message of an all_to_all_v starts with the count that its sender has in mind.
+std::size_t label_bytes(bool uneven, std::size_t offset) {
+  return uneven && offset == 0 ? sizeof(std::uint64_t) : 0;
+}
+
+}  // namespace
+
+// all_gather, gather and broadcast: each member has one slice, for all who read.
+Coroutine IntraNodeCollectives::gather(const Call& call) {
+  GatherPlan plan = plan_gather(call);
+  if (plan.input.data() != call.input.data()) {
+    co_await cast_in_pieces(call.input, plan.own, Stores::cached);
+  }
+  const std::size_t longest = plan.slices.longest();
+  std::size_t count = chunk_for(Pattern::broadcast, plan.dtype, longest, call.root != kNobody);
+  Protocols protocols;
+  // Even a count of zero has its round, in which the members compare their calls.
+  for (std::size_t done = 0; done == 0 || done < longest; done += count) {
+    if (done > 0) co_await kPause;
+    Form form = Form::nothing;
+    if (protocols.any_staged) {
+      co_await rounds_.room();
+      form = post_own_slice(plan, done, count);
+    }
+    if (done == 0 && !plan.eager) {
+      plan.sample.pause();
+      co_await rounds_.all();
+      plan.sample.resume();
+      protocols = read_protocols(form, Pattern::broadcast);
+      // When all have lent, the rest needs no rounds, so no member waits for another's pace.
+      if (!protocols.any_staged) count = kPiece;
+    } else if (protocols.any_staged) {
+      co_await arrival(plan.reads, plan.slices);
+    }
+    read_peer_slices(plan, done, count, /*own_too=*/form != Form::staged);
+  }
+  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(plan.exposed));
+  plan.sample.finish();
+}
+
+IntraNodeCollectives::GatherPlan::GatherPlan(const Call& call, int self, int size)
+    : slices(call.output_slices(size)),
+      input(call.input),
+      output(call.output),
+      own(slices.of(output, self)),
+      dtype(call.wire_dtype()),
+      stores(kernels::host::stores_for(call.bytes_written())),
+      sends(input.count() > 0 && (call.collective != Collective::gather || call.root != self)),
+      reads(call.root == kNobody ||
+            (call.root == self) == (call.collective == Collective::gather)) {}
+
+IntraNodeCollectives::GatherPlan IntraNodeCollectives::plan_gather(const Call& call) {
+  GatherPlan plan(call, self_, size_);
+  const std::size_t bytes = plan.slices.longest() * size_of(plan.dtype);
+  plan.eager = is_eager(Pattern::broadcast, bytes);
+  if (plan.eager || !plan.sends || !may_zero_copy_) return plan;
+
+  // The kernel's copy cannot cast. Where a sender has nothing else to do, it may as well stage.
+  if (call.input.dtype() == call.output.dtype() && call.collective != Collective::gather) {
+    plan.exposed = zero_copy_.for_copying(
+        call, bytes, call.root == self_ ? tuners_.broadcast : tuners_.all_gather, plan.sample);
+    return plan;
+  }
+  if (call.input.dtype() == plan.dtype) {
+    plan.exposed =
+        zero_copy_.in_window_or_staged(call.input, bytes, tuners_.gather_or_widened, plan.sample);
+    return plan;
+  }
+  // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
+  // Beyond the cache, that costs the peers a read from memory which staging does not.
+  const Location in_window = zero_copy_.in_window(plan.own);
+  ProtocolTuner& tuner = in_window ? tuners_.narrowed_in_window : tuners_.narrowed;
+  plan.exposed = in_window && plan.stores == Stores::cached
+                     ? in_window
+                     : zero_copy_.if_tuner_chooses(call, plan.own, bytes, tuner, plan.sample);
+  if (plan.exposed) plan.input = plan.own;
+  return plan;
+}
+
+Form IntraNodeCollectives::post_own_slice(const GatherPlan& plan, std::size_t offset,
+                                          std::size_t count) {
+  if (plan.exposed && offset == 0) {
+    post_location(plan.exposed, plan.input.dtype());
+    return Form::exposed;
+  }
+  if (plan.exposed || !plan.sends) {
+    rounds_.post_nothing();
+    return Form::nothing;
+  }
+  const ConstView piece = clamp(plan.input, offset, count);
+  const std::size_t bytes = piece.count() * size_of(plan.dtype);
+  const View staged(channel_.outbox(Pattern::broadcast, 0, bytes), piece.count(), plan.dtype);
+  kernels::host::cast(piece, staged, plan.sample.stores());
+  rounds_.post(Pattern::broadcast, Form::staged, bytes, plan.dtype);
+  // Done while the peers are on their way.
+  if (plan.own.count() > 0) {
+    const bool spares_a_cast =
+        piece.dtype() != plan.dtype && plan.sample.stores() == Stores::cached;
+    kernels::host::cast(spares_a_cast ? staged : piece, clamp(plan.own, offset, count),
+                        plan.stores);
+  }
+  return Form::staged;
+}
+
+void IntraNodeCollectives::read_peer_slices(const GatherPlan& plan, std::size_t offset,
+                                            std::size_t count, bool own_too) const {
+  if (own_too && plan.own.count() > 0) {
+    kernels::host::cast(clamp(plan.input, offset, count), clamp(plan.own, offset, count),
+                        plan.stores);
+  }
+  // Each member starts at another peer, so that they do not all read the same memory at once.
+  for (int peer = next(self_); plan.reads && peer != self_; peer = next(peer)) {
+    receive(peer, Pattern::broadcast, 0, offset, plan.slices.of(plan.output, peer, offset, count),
+            plan.stores);
+  }
+}
+
+Coroutine IntraNodeCollectives::scatter(const Call& call) {
+  ScatterPlan plan = plan_scatter(call);
+  const bool rooted = plan.received.has_one_owner();
+  std::size_t count = chunk_for(Pattern::scatter, plan.dtype, plan.longest_sent, rooted);
+  // Room for the label, in whole cache lines.
+  if (plan.uneven) count -= elements_in(kCacheLine, plan.dtype);
+  Protocols protocols;
+  bool in_rounds = true;
+  for (std::size_t done = 0; in_rounds || done < plan.longest_received; done += count) {
+    if (done > 0) co_await kPause;
+    Form form = Form::nothing;
+    if (in_rounds) {
+      co_await rounds_.room();
+      form = post_scattered(plan, done, count);
+    }
+    if (done == 0 && !plan.eager) {
+      plan.sample.pause();
+      co_await rounds_.all();
+      plan.sample.resume();
+      if (plan.uneven) check_counts(plan);
+      protocols = read_protocols(form, Pattern::scatter);
+      if (!protocols.any_staged) count = kPiece;
+    } else if (in_rounds) {
+      co_await arrival(call.root != self_, plan.received);
+    }
+    read_scattered(plan, done, count, /*own_too=*/form != Form::staged);
+    in_rounds = in_rounds && protocols.any_staged && needs_another_round(plan, done + count);
+  }
+  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(plan.exposed));
+  plan.sample.finish();
+}
+
+IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scattering, const Members& members)
+    : call(scattering),
+      sent(call.input_slices(members.size())),
+      received(call.output_slices(members.size())),
+      dtype(call.wire_dtype()),
+      stores(kernels::host::stores_for(call.bytes_written())),
+      uneven(call.collective == Collective::all_to_all_v) {
+  for (const int member : members.neighbours()) {
+    if (member != members.self) longest_sent = std::max(longest_sent, sent.count(member));
+    longest_received = std::max(longest_received, received.count(member));
+  }
+}
+
+IntraNodeCollectives::ScatterPlan IntraNodeCollectives::plan_scatter(const Call& call) {
+  ScatterPlan plan(call, members_);
+  const std::size_t bytes = plan.longest_sent * size_of(plan.dtype);
+  const bool is_short = is_eager(Pattern::scatter, bytes);
+  // With uneven slices, no member knows what the others have to send.
+  plan.eager = is_short && !plan.uneven;
+  if (is_short || !may_zero_copy_ || call.input.count() == 0) return plan;
+
+  if (call.input.dtype() == call.output.dtype()) {
+    ProtocolTuner& tuner = call.root == self_ ? tuners_.scatter : tuners_.all_to_all;
+    plan.exposed = zero_copy_.for_copying(call, bytes, tuner, plan.sample);
+  } else {
+    plan.exposed =
+        zero_copy_.in_window_or_staged(call.input, bytes, tuners_.scattered_with_cast, plan.sample);
+  }
+  return plan;
+}
+
+Form IntraNodeCollectives::post_scattered(const ScatterPlan& plan, std::size_t offset,
+                                          std::size_t count) {
+  const ConstView input = plan.call.input;
+  if (plan.exposed ? offset > 0 : input.count() == 0 && !plan.uneven) {
+    rounds_.post_nothing();
+    return Form::nothing;
+  }
+  const std::size_t label = label_bytes(plan.uneven, offset);
+  const std::size_t left = plan.longest_sent - std::min(offset, plan.longest_sent);
+  const std::size_t bytes =
+      label + (plan.exposed ? sizeof(Location) : std::min(left, count) * size_of(plan.dtype));
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    const int member = members_.neighbours()[peer];
+    std::byte* message = channel_.outbox(Pattern::scatter, peer, bytes);
+    const std::uint64_t announced = plan.sent.count(member);
+    if (label > 0) std::memcpy(message, &announced, sizeof(announced));
+    if (plan.exposed) {
+      const Location slice = {plan.exposed.window, plan.exposed.offset + (plan.sent.start(member) *
+                                                                          size_of(input.dtype()))};
+      std::memcpy(message + label, &slice, sizeof(slice));
+    } else {
+      const ConstView piece = plan.sent.of(input, member, offset, count);
+      kernels::host::cast(piece, {message + label, piece.count(), plan.dtype},
+                          plan.sample.stores());
+    }
+  }
+  if (plan.exposed) {
+    rounds_.post(Pattern::scatter, Form::exposed, bytes, input.dtype());
+    return Form::exposed;
+  }
+  rounds_.post(Pattern::scatter, left > count ? Form::continued : Form::staged, bytes, plan.dtype);
+  // Done while the peers are on their way.
+  keep_own(plan, offset, count);
+  return Form::staged;
+}
+
+void IntraNodeCollectives::keep_own(const ScatterPlan& plan, std::size_t offset,
+                                    std::size_t count) const {
+  kernels::host::cast(plan.sent.of(plan.call.input, members_.self, offset, count),
+                      plan.received.of(plan.call.output, members_.self, offset, count),
+                      plan.stores);
+}
+
+void IntraNodeCollectives::check_counts(const ScatterPlan& plan) const {
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    std::uint64_t announced = 0;
+    std::memcpy(&announced, channel_.inbox(Pattern::scatter, peer), sizeof(announced));
+    const std::size_t expected = plan.received.count(members_.neighbours()[peer]);
+    if (announced == expected) continue;
+    throw unequal_counts(members_.rank_of_neighbour(peer), announced,
+                         members_.rank_of_neighbour(self_), expected);
+  }
+}
+
+void IntraNodeCollectives::read_scattered(const ScatterPlan& plan, std::size_t offset,
+                                          std::size_t count, bool own_too) const {
+  if (own_too) keep_own(plan, offset, count);
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    receive(peer, Pattern::scatter, label_bytes(plan.uneven, offset), offset,
+            plan.received.of(plan.call.output, members_.neighbours()[peer], offset, count),
+            plan.stores);
+  }
+}
+
+bool IntraNodeCollectives::needs_another_round(const ScatterPlan& plan, std::size_t done) const {
+  if (!plan.exposed && done < plan.longest_sent) return true;
+  if (!plan.uneven) return done < plan.longest_sent;
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    if (rounds_.header_from(peer).form == Form::continued) return true;
+  }
+  return false;
+}
+
+void IntraNodeCollectives::receive(int peer, Pattern pattern, std::size_t label, std::size_t offset,
+                                   View target, Stores stores) const {
+  if (target.count() == 0) return;
+  if (peer_buffers_[peer]) {
+    zero_copy_.copy(peer_buffers_[peer], offset, target, stores);
+  } else {
+    kernels::host::cast(
+        {channel_.inbox(pattern, peer) + label, target.count(), rounds_.header_from(peer).dtype},
+        target, stores);
+  }
+}
+
+}  // namespace meshard::detail

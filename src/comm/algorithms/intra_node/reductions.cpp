@@ -1,0 +1,173 @@
+// The collectives on one node that add. Every sum is in the order of the members.
+
+#include <algorithm>
+
+#include "comm/algorithms/intra_node/intra_node_collectives.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// Up to this many bytes from all members together, a second round costs more than it saves.
+constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
+
+/// An output that is also read is in the cache already.
+kernels::host::Stores stores_of(const Call& call) {
+  return call.accumulate || overlap(call.input, call.output)
+             ? kernels::host::Stores::cached
+             : kernels::host::stores_for(call.bytes_written());
+}
+
+}  // namespace
+
+Coroutine IntraNodeCollectives::reduce(const Call& call) {
+  const std::size_t count = call.input.count();
+  const bool is_short =
+      call.input.bytes() <= kReducedWhole && call.input.bytes() * size_ <= kReducedWhole;
+  if (call.collective == Collective::all_reduce) {
+    return is_short ? reduce_slices(call, Slices::only(self_, count))
+                    : reduce_scatter_and_gather(call);
+  }
+  if (call.collective != Collective::reduce) return reduce_slices(call, call.input_slices(size_));
+  // A root adds one peer's terms as fast as it would copy that peer's share of the sums.
+  return is_short || size_ == 2 ? reduce_slices(call, Slices::only(call.root, count))
+                                : reduce_scatter_and_gather(call);
+}
+
+// Each member adds up its slice. In a short all_reduce, each takes the whole for its own.
+Coroutine IntraNodeCollectives::reduce_slices(const Call& call, Slices slices) {
+  const Pattern pattern = slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter;
+  const DType dtype = call.input.dtype();
+  const bool one_way = call.collective == Collective::reduce;
+  const bool reads = !one_way || call.root == self_;
+  const bool sends = call.root != self_;
+  const std::size_t bytes = slices.longest() * size_of(dtype);
+  // In place, an all_reduce would overwrite what it has lent.
+  const bool eager = call.collective == Collective::all_reduce || is_eager(pattern, bytes);
+  const ConstView input = sends ? call.input : ConstView();
+  ProtocolTuner& tuner = one_way ? tuners_.reduce : tuners_.reduce_scatter;
+  ProtocolTuner::Sample sample;
+  const Location exposed = sends && !eager && may_zero_copy_
+                               ? zero_copy_.in_window_or_staged(input, bytes, tuner, sample)
+                               : Location();
+
+  std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
+  Protocols protocols;
+  for (std::size_t done = 0; done == 0 || done < slices.longest(); done += count) {
+    if (done > 0) co_await kPause;
+    MessageHeader::Form form = MessageHeader::Form::nothing;
+    if (protocols.any_staged) {
+      co_await rounds_.room();
+      form = post_terms(input, slices, done, count, exposed, sample.stores(), done == 0);
+    }
+    if (done == 0 && !eager) {
+      sample.pause();
+      co_await rounds_.all();
+      sample.resume();
+      protocols = read_protocols(form, Pattern::broadcast);
+      if (!protocols.any_staged) count = kPiece;
+    } else if (protocols.any_staged) {
+      const Awaiter terms = reads ? rounds_.all() : rounds_.sent();
+      co_await terms;
+    }
+    add_terms(call, pattern, slices.of(call.input, self_, done, count),
+              clamp(call.output, done, count), stores_of(call));
+  }
+  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(exposed));
+  sample.finish();
+}
+
+// A block at a time, so that each slice's sum is still in the cache when it is passed on.
+Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
+  const DType dtype = call.signature.output_dtype;
+  const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
+                                       chunk_for(Pattern::broadcast, dtype, 0, false));
+  const Location exposed = may_zero_copy_ ? zero_copy_.in_window(call.input) : Location();
+  ProtocolTuner::Sample sample;
+  if (may_zero_copy_) {
+    sample = zero_copy_.staging_sample(call.input.bytes() / size_,
+                                       exposed ? tuners_.sums_alone : tuners_.terms_and_sums);
+  }
+  Protocols protocols;
+  for (std::size_t done = 0; done < call.input.count(); done += longest * size_) {
+    if (done > 0) co_await kPause;
+    const ConstView input = clamp(call.input, done, longest * size_);
+    const View output = clamp(call.output, done, longest * size_);
+    const Slices slices = Slices::even(
+        std::min(longest, round_up(ceil_div(input.count(), size_), kCacheLine / 2)), input.count());
+    if (protocols.any_staged) {
+      co_await rounds_.room();
+      const MessageHeader::Form form =
+          post_terms(input, slices, 0, longest, exposed, sample.stores(), done == 0);
+      if (done == 0) sample.pause();
+      co_await rounds_.all();
+      if (done == 0) {
+        sample.resume();
+        protocols = read_protocols(form, Pattern::broadcast);
+      }
+    }
+    post_sums(call, slices.of(input, self_), output.count() > 0 ? slices.of(output, self_) : View(),
+              sample.stores());
+
+    // A peer that has posted its sum has also done with what was lent for it.
+    co_await rounds_.all();
+    for (int peer = next(self_); output.count() > 0 && peer != self_; peer = next(peer)) {
+      kernels::host::cast({channel_.inbox(Pattern::broadcast, peer), slices.count(peer), dtype},
+                          slices.of(output, peer), stores_of(call));
+    }
+  }
+  if (protocols.any_exposed) drop_peer_buffers();
+  sample.finish();
+}
+
+void IntraNodeCollectives::post_sums(const Call& call, ConstView own, View output, Stores stores) {
+  const DType dtype = call.signature.output_dtype;
+  const std::size_t bytes = own.count() * size_of(dtype);
+  const View slot(channel_.outbox(Pattern::broadcast, 0, bytes), own.count(), dtype);
+  const View sums = stores == Stores::cached ? slot : View(sums_.data(), own.count(), dtype);
+  add_terms(call, Pattern::scatter, own, sums, Stores::cached);
+  kernels::host::cast(sums, slot, stores);
+  rounds_.post(Pattern::broadcast, MessageHeader::Form::staged, bytes, dtype);
+  if (output.count() > 0) kernels::host::cast(sums, output, stores_of(call));
+}
+
+MessageHeader::Form IntraNodeCollectives::post_terms(ConstView input, const Slices& slices,
+                                                     std::size_t offset, std::size_t count,
+                                                     Location exposed, Stores stores, bool first) {
+  if (exposed && first) {
+    post_location(exposed, input.dtype());
+    return MessageHeader::Form::exposed;
+  }
+  if (exposed || input.count() == 0) {
+    rounds_.post_nothing();
+    return MessageHeader::Form::nothing;
+  }
+  const std::size_t bytes = std::min(slices.longest() - offset, count) * size_of(input.dtype());
+  const auto stage = [&](Pattern pattern, int peer) {
+    const ConstView piece = slices.of(input, peer, offset, count);
+    kernels::host::cast(
+        piece, {channel_.outbox(pattern, peer, bytes), piece.count(), piece.dtype()}, stores);
+  };
+  if (slices.has_one_owner()) {
+    stage(Pattern::broadcast, slices.owner());
+  } else {
+    for (int peer = next(self_); peer != self_; peer = next(peer)) stage(Pattern::scatter, peer);
+  }
+  rounds_.post(slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter,
+               MessageHeader::Form::staged, bytes, input.dtype());
+  return MessageHeader::Form::staged;
+}
+
+void IntraNodeCollectives::add_terms(const Call& call, Pattern pattern, ConstView own, View output,
+                                     Stores stores) {
+  if (output.count() == 0) return;
+  const std::ptrdiff_t offset =
+      static_cast<const std::byte*>(own.data()) - static_cast<const std::byte*>(call.input.data());
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    terms_[peer] =
+        peer_buffers_[peer] ? peer_buffers_[peer].mapped + offset : channel_.inbox(pattern, peer);
+  }
+  terms_[self_] = own.data();
+  kernels::host::reduce(epilogue_of(call, members_, terms_, own.dtype(), output, stores));
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,34 @@
+#include "comm/algorithms/slice_leaders.hpp"
+
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
+
+namespace meshard::detail {
+
+SliceLeaders::SliceLeaders(const Members& members)
+    : slices_led_by(members.neighbours().size()), members_(members), place_(members.size()) {
+  for (const std::vector<int>& node : members.nodes) {
+    even = even && node.size() == members.nodes[0].size();
+    for (const int member : node) {
+      place_[member] = slices.size();
+      slices.push_back(member);
+    }
+    // Its own slice, and a share of the other nodes', which are dealt out in turn.
+    const std::size_t share = 1 + ceil_div(members.size() - node.size(), node.size());
+    most_led = std::max(most_led, share);
+    most_terms = std::max(most_terms, share * node.size());
+  }
+  for (const int slice : slices) {
+    slices_led_by[members.index_on_node(leader(members.node_of[members.self], slice))].push_back(
+        slice);
+  }
+}
+
+int SliceLeaders::leader(int node, int slice) const {
+  if (members_.node_of[slice] == node) return slice;
+  const std::vector<int>& leaders = members_.nodes[node];
+  return leaders[place_[slice] % leaders.size()];
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+namespace meshard::detail {
+
+/// Work that a layer above leaves running on a group, and that must not end unnoticed.
+class PendingOperation {
+ public:
+  PendingOperation() = default;
+  PendingOperation(const PendingOperation&) = delete;
+  PendingOperation& operator=(const PendingOperation&) = delete;
+  virtual ~PendingOperation() = default;
+
+  /// Collective. Throws on all members if the work has failed.
+  virtual void finish() = 0;
+
+  /// Finishes as much as it can without communicating, within the timeout.
+  virtual void finish_alone() noexcept = 0;
+};
+
+}  // namespace meshard::detail

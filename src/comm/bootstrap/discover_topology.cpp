@@ -1,0 +1,78 @@
+#include "comm/bootstrap/discover_topology.hpp"
+
+#include <sched.h>
+
+#include <cstdlib>
+#include <map>
+#include <thread>
+#include <utility>
+
+#include "core/machine.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+/// mpirun may bind each rank to one core, so the ranks' masks are united.
+int count_cores(MPI_Comm machine) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  sched_getaffinity(0, sizeof(cores), &cores);
+  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof(cores), MPI_BYTE, MPI_BOR, machine),
+            "MPI_Allreduce");
+  const int count = CPU_COUNT(&cores);
+  return count > 0 ? count : static_cast<int>(std::thread::hardware_concurrency());
+}
+
+/// Contexts on different parts of a job must not count from 0 each, and pick the same GPU. Only the
+/// launcher knows of the ranks outside this one.
+int find_place(MPI_Comm context, MPI_Comm machine) {
+  if (ranks_in(context) == ranks_in(MPI_COMM_WORLD)) return rank_in(machine);
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                           "MV2_COMM_WORLD_LOCAL_RANK", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
+    const char* value = std::getenv(name);
+    if (const auto place = parse_number<int>(value != nullptr ? value : "")) return *place;
+  }
+  return rank_in(machine);
+}
+
+}  // namespace
+
+Topology discover_topology(Bootstrap& everyone, const std::vector<int>& pretend_nodes) {
+  constexpr std::string_view kWhat = "finding the nodes";
+  Topology topology;
+  topology.rank = rank_in(everyone.comm());
+
+  everyone.guard(kWhat);
+  MPI_Comm machine = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split_type(everyone.comm(), MPI_COMM_TYPE_SHARED, rank_in(MPI_COMM_WORLD),
+                                MPI_INFO_NULL, &machine),
+            "MPI_Comm_split_type");
+  int first_on_machine = topology.rank;
+  check_mpi(MPI_Bcast(&first_on_machine, 1, MPI_INT, 0, machine), "MPI_Bcast");
+  topology.ranks_on_machine = ranks_in(machine);
+  topology.place_on_machine = find_place(everyone.comm(), machine);
+  topology.cores_on_machine = count_cores(machine);
+  MPI_Comm_free(&machine);
+
+  const std::vector<std::uint64_t> machines = everyone.gather(kWhat, first_on_machine);
+  const std::vector<std::string> hosts = everyone.all_gather_names(kWhat, host_name());
+  std::map<std::pair<std::uint64_t, int>, int> numbers;
+  std::vector<int> sizes;
+  for (std::size_t rank = 0; rank < machines.size(); ++rank) {
+    const int label = pretend_nodes.empty() ? 0 : pretend_nodes[rank % pretend_nodes.size()];
+    const auto [entry, is_new] =
+        numbers.try_emplace({machines[rank], label}, static_cast<int>(sizes.size()));
+    if (is_new) {
+      sizes.push_back(0);
+      topology.host_of_node.push_back(hosts[rank]);
+    }
+    topology.node_of.push_back(entry->second);
+    topology.local_rank_of.push_back(sizes[entry->second]++);
+  }
+  topology.node_count = static_cast<int>(sizes.size());
+  topology.local_size = sizes[topology.node_of[topology.rank]];
+  return topology;
+}
+
+}  // namespace meshard::detail

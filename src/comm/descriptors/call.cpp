@@ -1,0 +1,124 @@
+#include "comm/descriptors/call.hpp"
+
+#include <array>
+#include <bit>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
+  std::uint64_t hash = 0;
+  for (int member = 1; member <= size; ++member) hash = mix(hash, starts[member]);
+  return static_cast<std::uint32_t>(hash >> 32);
+}
+
+}  // namespace
+
+void Call::sign(int size) {
+  signature = {
+      .count = input.count(),
+      .subject = subject.empty() ? 0 : static_cast<std::uint32_t>(fingerprint(subject)),
+      .root = root,
+      .collective = collective,
+      .reduction = static_cast<std::uint8_t>((2 * static_cast<int>(op)) + (accumulate ? 1 : 0)),
+      .input_dtype = input.dtype(),
+      .output_dtype = output.dtype(),
+      .line = static_cast<std::uint16_t>(caller.line() <= UINT16_MAX ? caller.line() : 0)};
+  if (divisor != 0) {
+    signature.subject ^=
+        static_cast<std::uint32_t>(mix(0, std::bit_cast<std::uint64_t>(divisor)) >> 32);
+  }
+  // What only some ranks know is left out.
+  switch (collective) {
+    case Collective::broadcast:
+    case Collective::scatter:
+    case Collective::recv:
+      signature.count = output.count();
+      signature.input_dtype = output.dtype();
+      break;
+    case Collective::gather:
+    case Collective::send:
+    case Collective::exchange: signature.output_dtype = input.dtype(); break;
+    case Collective::reduce:
+      signature.output_dtype = accumulator_of(input.dtype(), output.dtype());
+      break;
+    case Collective::all_gather_v:
+      signature.count = output.count();
+      signature.subject ^= hash_of_starts(output_starts, size);
+      break;
+    case Collective::reduce_scatter_v:
+      signature.subject ^= hash_of_starts(input_starts, size);
+      break;
+    case Collective::all_to_all_v: signature.count = 0; break;
+    default: break;
+  }
+}
+
+std::uint64_t Signature::hash(std::uint64_t before) const {
+  const auto word = [](auto field) { return static_cast<std::uint64_t>(field); };
+  for (const std::uint64_t field : {count, word(subject), word(root), word(collective),
+                                    word(reduction), word(input_dtype), word(output_dtype)}) {
+    before = mix(before, field);
+  }
+  return before;
+}
+
+std::uint64_t Call::hash(std::uint64_t before) const {
+  return mix(signature.hash(before), static_cast<std::uint64_t>(order));
+}
+
+std::uint64_t Call::balance(int self, int size) const {
+  const auto transfer = [](int sender, int receiver, std::size_t count, DType dtype) {
+    return mix(mix(mix(mix(mix(0, sender), receiver), count), static_cast<int>(dtype)), 0);
+  };
+  std::uint64_t sum = 0;
+  if (to != kNobody) sum += transfer(self, to, input.count(), input.dtype());
+  if (from != kNobody) sum -= transfer(from, self, output.count(), output.dtype());
+  // The host compares these counts as they travel.
+  if (collective != Collective::all_to_all_v || input.device() == Device::host) return sum;
+  const Slices sent = input_slices(size);
+  const Slices received = output_slices(size);
+  for (int peer = 0; peer < size; ++peer) {
+    sum +=
+        transfer(self, peer, sent.count(peer), {}) - transfer(peer, self, received.count(peer), {});
+  }
+  return sum;
+}
+
+std::string_view file_of(const Caller& caller) {
+  const std::string_view path = caller.file_name();
+  return path.substr(path.rfind('/') + 1);
+}
+
+std::string_view name_of(Collective collective) {
+  constexpr std::array<std::string_view, 16> kCollectives = {
+      "all_reduce",    "reduce", "reduce_scatter", "reduce_scatter_v", "all_gather", "all_gather_v",
+      "shared_gather", "gather", "broadcast",      "scatter",          "all_to_all", "all_to_all_v",
+      "barrier",       "send",   "recv",           "exchange"};
+  static_assert(kCollectives.size() == static_cast<std::size_t>(Collective::exchange) + 1);
+  return kCollectives.at(static_cast<std::size_t>(collective));
+}
+
+std::string describe(const Signature& signature) {
+  std::string text(name_of(signature.collective));
+  if (signature.collective == Collective::barrier) return text;
+  if (reduces(signature.collective))
+    text += fmt::format(" ({})", name_of(static_cast<Op>(signature.reduction / 2)));
+  text += " of ";
+  if (signature.collective != Collective::all_to_all_v) text += fmt::format("{} ", signature.count);
+  text += name_of(signature.input_dtype);
+  if (signature.output_dtype != signature.input_dtype) {
+    text += fmt::format(signature.collective == Collective::reduce ? fmt::runtime(" in {}")
+                                                                   : fmt::runtime(" into {}"),
+                        name_of(signature.output_dtype));
+  }
+  if (signature.reduction % 2 == 1) text += ", accumulating";
+  if (signature.root != kNobody) text += fmt::format(", root {}", signature.root);
+  return text;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,47 @@
+#include "comm/descriptors/members.hpp"
+
+#include <unordered_map>
+#include <utility>
+
+#include "core/text.hpp"
+
+namespace meshard::detail {
+
+Members::Members(std::string group_name, std::vector<int> context_ranks, const Topology& topology)
+    : name(std::move(group_name)), ranks(std::move(context_ranks)) {
+  std::unordered_map<int, int> index_of_node;
+  for (int member = 0; member < size(); ++member) {
+    const int rank = ranks[member];
+    const auto [entry, is_new] =
+        index_of_node.try_emplace(topology.node_of[rank], static_cast<int>(nodes.size()));
+    if (is_new) nodes.emplace_back();
+    if (rank == topology.rank) {
+      self = member;
+      neighbour_index = static_cast<int>(nodes[entry->second].size());
+    }
+    nodes[entry->second].push_back(member);
+    node_of.push_back(entry->second);
+  }
+  for (const int member : neighbours()) {
+    neighbour_places.push_back(topology.local_rank_of[ranks[member]]);
+  }
+}
+
+std::string Members::describe() const {
+  return fmt::format("group \"{}\" ({})", name, counted(ranks.size(), "rank"));
+}
+
+std::string Members::describe(const Call& call) const {
+  std::string text =
+      fmt::format("rank {}: {} on {}", ranks[self], name_of(call.collective), describe());
+  if (call.to != kNobody) text += fmt::format(", to its rank {}", call.to);
+  if (call.from != kNobody) text += fmt::format(", from its rank {}", call.from);
+  if (!call.subject.empty()) text += fmt::format(" for {}", call.subject);
+  if (!call.stream.empty()) text += fmt::format(", stream \"{}\"", call.stream);
+  if (call.caller.line() != 0) {
+    text += fmt::format(", at {}:{}", file_of(call.caller), call.caller.line());
+  }
+  return text;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "comm/descriptors/call.hpp"
+
+namespace meshard::detail {
+
+/// Where the ranks of a context run.
+struct Topology {
+  int rank = 0;
+  std::vector<int> node_of;        ///< By context rank.
+  std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
+  std::vector<std::string> host_of_node;
+  int node_count = 1;
+  int local_size = 1;
+  int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
+  int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
+  int cores_on_machine = 1;  ///< That any of those ranks may use.
+
+  [[nodiscard]] const std::string& host_of(int any_rank) const {
+    return host_of_node[node_of[any_rank]];
+  }
+  [[nodiscard]] bool has_a_core_each() const { return ranks_on_machine <= cores_on_machine; }
+};
+
+/// Who is in a group, and where. A "member" is a rank in the group's own numbering.
+struct Members {
+  Members(std::string group_name, std::vector<int> context_ranks, const Topology& topology);
+
+  [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+  [[nodiscard]] const std::vector<int>& neighbours() const { return nodes[node_of[self]]; }
+
+  /// The context rank of a neighbour, by its index in neighbours().
+  [[nodiscard]] int rank_of_neighbour(int index) const { return ranks[neighbours()[index]]; }
+
+  /// The index in neighbours() of a member on this node.
+  [[nodiscard]] int index_on_node(int member) const {
+    return static_cast<int>(std::ranges::lower_bound(neighbours(), member) - neighbours().begin());
+  }
+
+  /// `group "dp" (3 ranks)`.
+  [[nodiscard]] std::string describe() const;
+
+  /// The start of every error about a call: who, what, on which group and stream, and from where.
+  [[nodiscard]] std::string describe(const Call& call) const;
+
+  std::string name;
+  std::vector<int> ranks;  ///< By member: its context rank.
+  int self = 0;
+  std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.
+  std::vector<int> node_of;             ///< By member: an index into `nodes`.
+  std::vector<int> neighbour_places;    ///< For each of neighbours(): its place on this node.
+  int neighbour_index = 0;              ///< This rank's index in neighbours().
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+
+#include "comm/descriptors/call.hpp"
+#include "meshard/error.hpp"
+
+namespace meshard::detail {
+
+/// Stands for a name of which a signature has only the hash.
+using NameKey = std::uint64_t;
+inline NameKey key_of_file(const Signature& signature) { return signature.file; }
+inline NameKey key_of_subject(const Signature& signature) {
+  return (NameKey{1} << 32) | signature.subject;
+}
+
+/// The error for two ranks whose signatures differ.
+class CallMismatch : public Error {
+ public:
+  struct Side {
+    int rank = 0;
+    Signature signature;
+    std::uint64_t slices = 0;  ///< On GPUs: a hash of where its views lie in symmetric buffers.
+  };
+
+  /// Gives the name with that key, or nothing.
+  using Names = std::function<std::string(NameKey key)>;
+
+  CallMismatch(std::uint64_t number, const Side& first, const Side& second);
+
+  [[nodiscard]] std::string describe(const Names& named) const;
+
+ private:
+  std::uint64_t number_;
+  Side first_;
+  Side second_;
+};
+
+/// Throws one.
+[[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
+                                  int second_rank, const Signature& second);
+
+/// The error for an all_to_all_v, whose counts must agree in pairs.
+Error unequal_counts(int sender, std::size_t sent, int receiver, std::size_t expected);
+
+}  // namespace meshard::detail

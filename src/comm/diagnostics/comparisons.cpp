@@ -1,0 +1,227 @@
+#include "comm/diagnostics/comparisons.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/transports/network/limits.hpp"
+#include "core/arithmetic.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// A call of eight ranks takes 14 messages, but not all calls are pending at once.
+constexpr std::size_t kSpareMessagesPerComparison = 8;
+
+/// What a message or an all_to_all_v sends to one member, or receives from it.
+Signature transfer_with(int peer, Collective side, const Call& call, int size) {
+  if (is_pairwise(call.collective)) return call.half(side);
+  Signature signature = call.signature;
+  signature.count =
+      (side == Collective::send ? call.input_slices(size) : call.output_slices(size)).count(peer);
+  return signature;
+}
+
+template <class Item>
+Item& move_first(std::list<Item>& from, std::list<Item>& to) {
+  to.splice(to.end(), from, from.begin());
+  return to.back();
+}
+
+}  // namespace
+
+// Of the members with equal hashes, the lowest rank stands for all.
+void Comparisons::Summary::merge(const Summary& other) {
+  if (std::tie(other.lowest.hash, other.lowest.side.rank) <
+      std::tie(lowest.hash, lowest.side.rank)) {
+    lowest = other.lowest;
+  }
+  if (std::tie(other.highest.hash, highest.side.rank) >
+      std::tie(highest.hash, other.highest.side.rank)) {
+    highest = other.highest;
+  }
+  balance += other.balance;
+}
+
+Comparisons::Comparisons(std::size_t capacity)
+    : spare_(capacity), spare_messages_(capacity * kSpareMessagesPerComparison) {}
+
+Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Call& call,
+                                       std::uint64_t slices) {
+  if (spare_.empty()) spare_.emplace_back();
+  Comparison& comparison = move_first(spare_, awaiting_children_);
+  latest_ = &comparison;
+  comparison.group = &group;
+  comparison.call = &call;
+  const Members& members = group.members;
+  if (!is_pairwise(call.collective)) {
+    const Summary::Extreme own{mix(call.hash(0), slices),
+                               {members.ranks[members.self], call.signature, slices}};
+    comparison.summary = {own, own, call.balance(members.self, members.size())};
+    for (const int child : group.tree.children) {
+      receive(comparison, comparison.from_children, child, signature_tag);
+    }
+    for (const int source : group.tree.sources) {
+      receive(comparison, comparison.from_sources, source, signature_tag);
+    }
+    if (!group.tree.children.empty()) ++to_forward_;
+  }
+  start_transfers(comparison);
+  return started_++;
+}
+
+// Only the receiver compares, since it alone would get wrong data.
+void Comparisons::start_transfers(Comparison& comparison) {
+  const Call& call = *comparison.call;
+  const Members& members = comparison.group->members;
+  const auto tell = [&](int peer) {
+    Summary summary;
+    summary.lowest.side = {members.ranks[members.self],
+                           transfer_with(peer, Collective::send, call, members.size())};
+    send(comparison, summary, peer, transfer_tag);
+  };
+  const auto expect = [&](int peer) {
+    receive(comparison, comparison.from_senders, peer, transfer_tag).expected =
+        transfer_with(peer, Collective::recv, call, members.size());
+  };
+  if (call.to != kNobody) tell(call.to);
+  if (call.from != kNobody) expect(call.from);
+  if (call.collective != Collective::all_to_all_v) return;
+  // A count that is 0 on only one side shows in the sum of all members' balances, so pairs without
+  // data need no message. A ring has no such sum.
+  const bool all_pairs = comparison.group->tree.role == ComparisonTree::Role::ring;
+  for (int peer = 0; peer < members.size(); ++peer) {
+    if (all_pairs || call.input_slices(members.size()).count(peer) > 0) tell(peer);
+    if (all_pairs || call.output_slices(members.size()).count(peer) > 0) expect(peer);
+  }
+}
+
+bool Comparisons::latest_is_sent() { return latest_ == nullptr || have_finished(latest_->sent); }
+
+void Comparisons::advance() {
+  while (!awaiting_children_.empty() && have_finished(awaiting_children_.front().from_children)) {
+    send_up(move_first(awaiting_children_, awaiting_sources_));
+  }
+  while (!awaiting_sources_.empty() && have_finished(awaiting_sources_.front().from_sources)) {
+    decide(awaiting_sources_.front());
+    move_first(awaiting_sources_, awaiting_transfers_);
+  }
+  while (!awaiting_transfers_.empty() && check_transfers(awaiting_transfers_.front()) &&
+         have_finished(awaiting_transfers_.front().sent)) {
+    Comparison& done = move_first(awaiting_transfers_, spare_);
+    for (Messages* messages :
+         {&done.from_children, &done.from_sources, &done.from_senders, &done.sent}) {
+      spare_messages_.splice(spare_messages_.begin(), *messages);
+    }
+    ++passed_;
+  }
+}
+
+void Comparisons::send_up(Comparison& comparison) {
+  if (is_pairwise(comparison.call->collective)) return;
+  for (const Message& message : comparison.from_children) comparison.summary.merge(message.summary);
+  for (const int target : comparison.group->tree.targets) {
+    send(comparison, comparison.summary, target, signature_tag);
+  }
+}
+
+void Comparisons::decide(Comparison& comparison) {
+  if (is_pairwise(comparison.call->collective)) return;
+  const ComparisonTree& tree = comparison.group->tree;
+  // A parent's result already includes this member.
+  Summary all = comparison.summary;
+  for (const Message& message : comparison.from_sources) {
+    if (tree.role == ComparisonTree::Role::child) {
+      all = message.summary;
+    } else {
+      all.merge(message.summary);
+    }
+  }
+  for (const int child : tree.children) send(comparison, all, child, signature_tag);
+  if (!tree.children.empty()) --to_forward_;
+
+  if (all.lowest.hash != all.highest.hash) {
+    const auto [first, second] =
+        std::ranges::minmax(all.lowest.side, all.highest.side, {}, &CallMismatch::Side::rank);
+    report(comparison, first, second);
+  }
+  if (all.balance == 0 || tree.role == ComparisonTree::Role::ring) return;
+  check_transfers(comparison);
+  fail(ErrorCode::mismatch,
+       "{}: the ranks disagree on call {}: one sends another more or fewer elements than that "
+       "one expects; MESHARD_CHECK=1 names the two",
+       comparison.group->members.describe(*comparison.call), comparison.call->number);
+}
+
+/// Compares the transfers whose messages have arrived, and says whether all have.
+bool Comparisons::check_transfers(Comparison& comparison) {
+  const Call& call = *comparison.call;
+  const Members& members = comparison.group->members;
+  bool all_arrived = true;
+  for (Message& message : comparison.from_senders) {
+    if (!test(message.request)) {
+      all_arrived = false;
+      continue;
+    }
+    const CallMismatch::Side& sender = message.summary.lowest.side;
+    const CallMismatch::Side own{members.ranks[members.self], message.expected};
+    const Signature& sent = sender.signature;
+    if ((sent.collective == Collective::send) != is_pairwise(call.collective) ||
+        sent.input_dtype != own.signature.input_dtype) {
+      report(comparison, sender, own);
+    }
+    if (sent.count == own.signature.count) continue;
+    if (is_pairwise(call.collective)) report(comparison, sender, own);
+    throw prefixed(members.describe(call),
+                   unequal_counts(sender.rank, sent.count, own.rank, own.signature.count));
+  }
+  return all_arrived;
+}
+
+void Comparisons::report(const Comparison& comparison, const CallMismatch::Side& first,
+                         const CallMismatch::Side& second) {
+  if (!mismatch_) {
+    mismatch_ = {comparison.group->members.describe(*comparison.call),
+                 CallMismatch(comparison.call->number, first, second)};
+  }
+  throw prefixed(mismatch_->call, mismatch_->disagreement);
+}
+
+void Comparisons::cancel() noexcept {
+  for (auto* stage : {&awaiting_children_, &awaiting_sources_, &awaiting_transfers_}) {
+    for (Comparison& each : *stage) {
+      for (Messages* messages : {&each.from_children, &each.from_sources, &each.from_senders}) {
+        for (Message& message : *messages) let_go(message.request, /*receives=*/true);
+      }
+      for (Message& message : each.sent) let_go(message.request, /*receives=*/false);
+    }
+  }
+}
+
+bool Comparisons::have_finished(Messages& messages) {
+  return std::ranges::all_of(messages, [](Message& message) { return test(message.request); });
+}
+
+Comparisons::Message& Comparisons::add_message(Messages& messages) {
+  if (spare_messages_.empty()) spare_messages_.emplace_back();
+  return move_first(spare_messages_, messages);
+}
+
+void Comparisons::send(Comparison& comparison, const Summary& summary, int peer, int tag) {
+  Message& message = add_message(comparison.sent);
+  message.summary = summary;
+  check_mpi(MPI_Isend(&message.summary, sizeof(Summary), MPI_BYTE, peer, tag,
+                      comparison.group->comm, &message.request),
+            "MPI_Isend");
+}
+
+Comparisons::Message& Comparisons::receive(const Comparison& comparison, Messages& messages,
+                                           int peer, int tag) {
+  Message& message = add_message(messages);
+  check_mpi(MPI_Irecv(&message.summary, sizeof(Summary), MPI_BYTE, peer, tag,
+                      comparison.group->comm, &message.request),
+            "MPI_Irecv");
+  return message;
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace meshard::detail {
+
+/// Whom a rank of `size` tells news that all should hear: everyone if they are few, and else those
+/// at distances 1, 2, 4, ... on both sides, which leaves many ways around ranks that do not listen.
+std::vector<int> gossip_partners(int rank, int size);
+
+/// Letters of any length between ranks. No call waits for another rank, which may be stopped.
+/// One thread at a time.
+class ControlChannel {
+ public:
+  using Message = std::shared_ptr<const std::string>;
+
+  void open(MPI_Comm comm, int tag) {
+    comm_ = comm;
+    tag_ = tag;
+  }
+  [[nodiscard]] bool is_open() const { return comm_ != MPI_COMM_NULL; }
+
+  void send(int rank, Message message);
+
+  /// Those that have arrived in full. A short one may overtake a long one.
+  std::vector<std::string> receive();
+
+  /// Whether a letter to that rank, or to any, has not been picked up. `receive` finds out.
+  [[nodiscard]] bool has_unreceived(std::optional<int> rank = {}) const;
+
+  /// Whether MPI has none of this object's memory.
+  [[nodiscard]] bool is_idle() const { return outgoing_.empty() && incoming_.empty(); }
+
+ private:
+  struct Outgoing {
+    int rank = 0;
+    Message message;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  struct Incoming {
+    std::string message;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  int tag_ = 0;
+  std::list<Outgoing> outgoing_;
+  std::list<Incoming> incoming_;
+};
+
+}  // namespace meshard::detail

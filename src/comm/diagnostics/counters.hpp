@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "core/deadline.hpp"
+#include "meshard/counters.hpp"
+#include "meshard/device.hpp"
+
+namespace meshard::detail {
+
+/// A group's counters. Each has one writer at a time, and any thread may read. They publish no
+/// other data, so all are relaxed but for the count of kept waits.
+class GroupCounters {
+ public:
+  static constexpr std::uint64_t kWaitsKept = 1024;
+
+  void count_call(std::uint64_t bytes) {
+    grow(calls_, 1);
+    grow(bytes_, bytes);
+  }
+
+  /// With `keep`, all ranks keep this call's wait, under one index.
+  void count_wait(Device device, Clock::duration waited, bool keep) {
+    Waits& waits = waits_[static_cast<std::size_t>(device)];
+    const auto nanoseconds = static_cast<std::uint64_t>(waited / std::chrono::nanoseconds(1));
+    grow(waits.nanoseconds, nanoseconds);
+    if (!keep) return;
+    const std::uint64_t index = waits.kept.load(std::memory_order_relaxed);
+    waits.microseconds[index % kWaitsKept].store(
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(nanoseconds / 1000, UINT32_MAX)),
+        std::memory_order_relaxed);
+    waits.kept.store(index + 1, std::memory_order_release);
+  }
+
+  [[nodiscard]] Counters counters() const {
+    return {.calls = calls_.load(std::memory_order_relaxed),
+            .bytes = bytes_.load(std::memory_order_relaxed),
+            .time_waited =
+                std::chrono::nanoseconds(waits_[0].nanoseconds.load(std::memory_order_relaxed) +
+                                         waits_[1].nanoseconds.load(std::memory_order_relaxed))};
+  }
+
+  [[nodiscard]] std::uint64_t waits_kept(Device device) const {
+    // Acquire pairs with count_wait, so that the waits below this index can be read.
+    return waits_[static_cast<std::size_t>(device)].kept.load(std::memory_order_acquire);
+  }
+
+  [[nodiscard]] std::uint32_t microseconds_waited(Device device, std::uint64_t index) const {
+    return waits_[static_cast<std::size_t>(device)].microseconds[index % kWaitsKept].load(
+        std::memory_order_relaxed);
+  }
+
+ private:
+  using Counter = std::atomic<std::uint64_t>;
+
+  struct Waits {
+    Counter nanoseconds = 0;
+    Counter kept = 0;
+    std::array<std::atomic<std::uint32_t>, kWaitsKept> microseconds{};
+  };
+
+  /// Not fetch_add, whose lock a short call would feel.
+  static void grow(Counter& counter, std::uint64_t by) {
+    counter.store(counter.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
+  }
+
+  Counter calls_ = 0;
+  Counter bytes_ = 0;
+  std::array<Waits, 2> waits_;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,82 @@
+#include "comm/diagnostics/refusals.hpp"
+
+#include <algorithm>
+
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "core/bytes.hpp"
+
+namespace meshard::detail {
+
+void Refusals::open(MPI_Comm comm, int tag) {
+  channel_.open(comm, tag);
+  rank_ = rank_in(comm);
+}
+
+void Refusals::announce(const Scope& scope, const Issued& issued, Reach reach,
+                        std::string_view error) {
+  Standing& own = own_[scope.id];
+  if (own.issued != issued) own = {.issued = issued};
+  if (reach == Reach::collectives) ++own.refused;
+  pass_on(scope, {.rank = rank_,
+                  .scope = scope.id,
+                  .serial = ++serial_,
+                  .standing = own,
+                  .reach = reach,
+                  .error = std::string(error)});
+}
+
+void Refusals::withdraw(const Scope& scope) {
+  pass_on(scope, {.rank = rank_, .scope = scope.id, .serial = ++serial_});
+}
+
+void Refusals::pass_on(const Scope& scope, const Notice& notice) {
+  ByteWriter out;
+  out.put(notice.rank);
+  out.put(notice.scope);
+  out.put(notice.serial);
+  out.put(notice.standing);
+  out.put(notice.reach);
+  out.text(notice.error);
+  const auto message = std::make_shared<const std::string>(std::move(out.bytes));
+  const auto self = static_cast<int>(std::ranges::find(scope.ranks, rank_) - scope.ranks.begin());
+  for (const int member : gossip_partners(self, static_cast<int>(scope.ranks.size()))) {
+    channel_.send(scope.ranks[member], message);
+  }
+}
+
+void Refusals::look() {
+  if (!channel_.is_open()) return;
+  for (const std::string& message : channel_.receive()) {
+    ByteReader in(message);
+    Notice notice;
+    in.get(notice.rank);
+    in.get(notice.scope);
+    in.get(notice.serial);
+    in.get(notice.standing);
+    in.get(notice.reach);
+    notice.error = in.text();
+    Notice& latest = notices_[{notice.scope, notice.rank}];
+    if (notice.serial > latest.serial) latest = std::move(notice);
+  }
+}
+
+const Refusals::Notice* Refusals::holding_up(const Operation& operation) const {
+  const auto own = own_.find(operation.scope->id);
+  for (const auto& [key, notice] : notices_) {
+    const bool is_peer = notice.rank == operation.to || notice.rank == operation.from;
+    if (notice.reach == Reach::everything) {
+      const bool is_member = std::ranges::count(operation.scope->ranks, notice.rank) > 0;
+      if (operation.is_pairwise() ? is_peer : is_member) return &notice;
+      continue;
+    }
+    if (notice.scope != operation.scope->id || notice.error.empty()) continue;
+    // Ranks that were refused the same calls are still in step.
+    if (own != own_.end() && own->second >= notice.standing) continue;
+    const std::uint64_t last =
+        notice.standing.issued.at(static_cast<std::size_t>(operation.call_kind));
+    if (notice.reach == Reach::messages ? is_peer : operation.number > last) return &notice;
+  }
+  return nullptr;
+}
+
+}  // namespace meshard::detail

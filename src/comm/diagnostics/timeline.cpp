@@ -1,0 +1,172 @@
+#include "comm/diagnostics/timeline.hpp"
+
+#include <optional>
+
+#include "comm/diagnostics/output_files.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::string_view kStartingTheTrace = "starting the trace";
+constexpr std::string_view kAligningClocks = "aligning the clocks";
+constexpr std::string_view kWritingTheTrace = "writing the trace";
+constexpr int kClockProbes = 16;
+constexpr std::size_t kLongestTracePiece = std::size_t{1} << 30;
+
+/// By rank: whom it asks for the time. The first ranks of the nodes make a binomial tree, since
+/// errors add up along the way, and the others ask the first of their node.
+std::vector<int> clock_parents(const Topology& topology) {
+  std::vector<int> first_of_node;
+  std::vector<int> parents;
+  for (const int node : topology.node_of) {
+    const bool is_first = node == std::ssize(first_of_node);
+    if (is_first) first_of_node.push_back(static_cast<int>(parents.size()));
+    parents.push_back(first_of_node[is_first ? node & (node - 1) : node]);
+  }
+  return parents;
+}
+
+}  // namespace
+
+void Timeline::begin(const std::string& path) {
+  everyone_.all_or_none(kStartingTheTrace, [&] {
+    if (topology_.rank == 0) path_ = claim_trace_file(path);
+  });
+  path_ = everyone_.broadcast(kStartingTheTrace, path_.string(), 0);
+  const std::vector<std::uint64_t> now =
+      everyone_.gather(kStartingTheTrace, Clock::now().time_since_epoch().count());
+  first_ = read_clocks();
+  clock_.zero = first_.own - (first_.of_rank_0 - Clock::time_point(Clock::duration(now[0])));
+  is_due_ = true;
+}
+
+Timeline::Reading Timeline::read_clocks() {
+  const std::vector<int> parents = clock_parents(topology_);
+  const Waiter::Step step(everyone_.waiter(), kAligningClocks);
+  const Clock::time_point now = Clock::now();
+  const Reading reading =
+      topology_.rank == 0 ? Reading{now, now} : ask_the_time(parents[topology_.rank], step);
+  // From the top, where the children with the most descendants are.
+  for (int child = static_cast<int>(parents.size()) - 1; child > topology_.rank; --child) {
+    if (parents[child] == topology_.rank) {
+      tell_the_time(child, reading.own - reading.of_rank_0, step);
+    }
+  }
+  return reading;
+}
+
+// The parent read its clock between the question and the answer, so the quickest trip says most.
+Timeline::Reading Timeline::ask_the_time(int parent, const Waiter::Step& step) {
+  Clock::duration quickest = Clock::duration::max();
+  Reading best;
+  for (int probe = 0; probe < kClockProbes; ++probe) {
+    const Clock::time_point asked = Clock::now();
+    transfer(/*sends=*/true, nullptr, 0, parent, step);
+    transfer(/*sends=*/false, &time_, sizeof(time_), parent, step);
+    const Clock::duration trip = Clock::now() - asked;
+    if (trip >= quickest) continue;
+    quickest = trip;
+    best = {asked + (trip / 2), Clock::time_point(Clock::duration(time_))};
+  }
+  // Ranks of a machine share a clock, unless one is in a time namespace. Then no estimate is
+  // needed.
+  transfer(/*sends=*/false, &time_, sizeof(time_), parent, step);
+  const Clock::time_point if_shared = best.own - Clock::duration(time_);
+  if (topology_.host_of(parent) == topology_.host_of(topology_.rank) &&
+      std::chrono::abs(if_shared - best.of_rank_0) <= quickest) {
+    best.of_rank_0 = if_shared;
+  }
+  return best;
+}
+
+void Timeline::tell_the_time(int child, Clock::duration ahead, const Waiter::Step& step) {
+  for (int probe = 0; probe < kClockProbes; ++probe) {
+    transfer(/*sends=*/false, nullptr, 0, child, step);
+    time_ = (Clock::now() - ahead).time_since_epoch().count();
+    transfer(/*sends=*/true, &time_, sizeof(time_), child, step);
+  }
+  time_ = ahead.count();
+  transfer(/*sends=*/true, &time_, sizeof(time_), child, step);
+}
+
+void Timeline::transfer(bool sends, void* data, std::size_t bytes, int peer,
+                        const Waiter::Step& step) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  const auto count = static_cast<int>(bytes);
+  check_mpi(sends ? MPI_Isend(data, count, MPI_BYTE, peer, timeline_tag, comm_, &request)
+                  : MPI_Irecv(data, count, MPI_BYTE, peer, timeline_tag, comm_, &request),
+            "sending the trace");
+  step.wait(request);
+}
+
+void Timeline::finish() {
+  if (!is_due_) return;
+  // Clocks drift apart by some microseconds a second.
+  const Reading last = read_clocks();
+  clock_.rate = Seconds(last.of_rank_0 - first_.of_rank_0) / Seconds(last.own - first_.own);
+  std::exception_ptr failure;
+  {
+    const Waiter::Step step(everyone_.waiter(), kWritingTheTrace);
+    collect(step, failure);
+  }
+  is_due_ = false;
+  text_ = {};
+  everyone_.all_or_none(kWritingTheTrace, [&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+// Rank 0 calls for one rank's text at a time, which bounds its memory.
+void Timeline::collect(const Waiter::Step& step, std::exception_ptr& failure) {
+  const auto move_text = [&](bool sends, int peer) {
+    transfer(!sends, nullptr, 0, peer, step);
+    length_ = text_.size();
+    transfer(sends, &length_, sizeof(length_), peer, step);
+    text_.resize(length_);
+    for (std::size_t at = 0; at < length_; at += kLongestTracePiece) {
+      transfer(sends, &text_[at], std::min(length_ - at, kLongestTracePiece), peer, step);
+    }
+  };
+  text_ = own_events();
+  if (topology_.rank != 0) {
+    move_text(/*sends=*/true, 0);
+    return;
+  }
+  // The others are heard out even if the disk fails.
+  const auto attempt = [&](const auto& write) {
+    try {
+      if (!failure) write();
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+  };
+  std::unique_ptr<OutputFile> file;
+  attempt([&] { file = std::make_unique<OutputFile>(path_); });
+  for (int rank = 0; rank < std::ssize(topology_.node_of); ++rank) {
+    if (rank > 0) move_text(/*sends=*/false, rank);
+    attempt([&] {
+      file->write(rank == 0 ? kTraceHead : kBetweenEvents);
+      file->write(text_);
+    });
+  }
+  attempt([&] {
+    file->write(kTraceTail);
+    file->commit();
+  });
+}
+
+void Timeline::finish_alone() {
+  if (!std::exchange(is_due_, false)) return;
+  OutputFile file(with_infix(path_, fmt::format("rank-{}", topology_.rank)));
+  file.write(kTraceHead);
+  file.write(own_events());
+  file.write(kTraceTail);
+  file.commit();
+}
+
+std::string Timeline::own_events() const {
+  return trace_events(trace_.contents(), clock_, topology_.rank, topology_.host_of(topology_.rank));
+}
+
+}  // namespace meshard::detail

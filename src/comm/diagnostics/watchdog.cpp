@@ -1,0 +1,245 @@
+#include "comm/diagnostics/watchdog.hpp"
+
+#include <algorithm>
+
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/descriptors/mismatch.hpp"
+#include "comm/diagnostics/diagnosis.hpp"
+#include "comm/diagnostics/output_files.hpp"
+#include "core/quiet_thread.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenLooks{2};
+constexpr std::chrono::milliseconds kListenersNap{100};
+constexpr std::size_t kOperationsInAMessage = 8;
+
+/// One that the application is unlikely to use.
+int borrowed_tag() {
+  int* highest = nullptr;
+  int found = 0;
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &found);
+  return (found != 0 ? *highest : 32767) - 1913;
+}
+
+std::optional<Operation> last_with_all(const FlightRecorder& recorder, const Scope& scope) {
+  const std::vector<Entry> entries = recorder.snapshot().entries;
+  const auto found = std::find_if(entries.rbegin(), entries.rend(), [&](const Entry& entry) {
+    return entry.operation.scope == &scope && entry.stage == Stage::done &&
+           entry.operation.needs_all();
+  });
+  return found != entries.rend() ? std::optional(found->operation) : std::nullopt;
+}
+
+std::string_view name_on(const StatusReport& report, NameKey key) {
+  for (const auto& [fact, ranks] : report.facts()) {
+    if (fact.kind == Fact::Kind::name && fact.number == key) return fact.text;
+  }
+  return {};
+}
+
+}  // namespace
+
+void Watchdog::borrow(MPI_Comm comm) {
+  const std::lock_guard lock(mutex_);
+  probe_.open(comm, borrowed_tag());
+}
+
+void Watchdog::open(MPI_Comm comm, bool listen) {
+  abort_.open(comm, abort_tag);
+  const std::lock_guard lock(mutex_);
+  probe_.open(comm, probe_tag);
+  refusals_.open(comm, refusal_tag);
+  if (listen && probe_.size() > 1) {
+    listener_ = start_quiet_thread("meshard-listen", [this] { this->listen(); });
+  }
+}
+
+void Watchdog::keep_record_in(const std::filesystem::path& folder) {
+  const std::lock_guard lock(mutex_);
+  record_file_ = claim_record_file(folder);
+}
+
+void Watchdog::look() {
+  abort_.throw_if_posted();
+  const std::lock_guard lock(mutex_);
+  if (Clock::now() - last_look_ >= kBetweenLooks) poll_control_channels();
+}
+
+void Watchdog::poll_control_channels() {
+  refusals_.look();
+  // The job is likely to be ended soon, and this rank may be the one that hangs.
+  if (probe_.look(/*speak=*/!hushed_)) write_record();
+  last_look_ = Clock::now();
+}
+
+void Watchdog::listen() {
+  std::unique_lock lock(mutex_);
+  try {
+    while (!closing_.wait_for(lock, probe_.is_active() ? kBetweenLooks : kListenersNap,
+                              [this] { return closed_; })) {
+      poll_control_channels();
+    }
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::warn, "this rank no longer answers roll calls: {}", error.what());
+  }
+}
+
+bool Watchdog::hush() {
+  const std::lock_guard lock(mutex_);
+  hushed_ = true;
+  poll_control_channels();
+  return !probe_.post().has_unreceived() && !refusals_.post().has_unreceived();
+}
+
+bool Watchdog::is_idle() {
+  const std::lock_guard lock(mutex_);
+  poll_control_channels();
+  return probe_.post().is_idle() && refusals_.post().is_idle();
+}
+
+void Watchdog::close() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    write_record();
+  }
+  closing_.notify_one();
+  if (listener_.joinable()) listener_.join();
+}
+
+void Watchdog::announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error) {
+  const std::lock_guard lock(mutex_);
+  // Frees the letters of earlier refusals.
+  refusals_.look();
+  refusals_.announce(scope, recorder_.issued(scope.id), reach, error);
+}
+
+void Watchdog::withdraw_refusal(const Scope& scope) {
+  const std::lock_guard lock(mutex_);
+  refusals_.withdraw(scope);
+}
+
+void Watchdog::throw_if_refused(const Operation& operation, bool may_call_mpi) {
+  const std::lock_guard lock(mutex_);
+  const Refusals::Notice* notice = refusals_.holding_up(operation);
+  if (notice == nullptr) return;
+  if (may_call_mpi && !closed_) refusals_.pass_on(*operation.scope, *notice);
+  fail(ErrorCode::peer_failed, "{} {}: {}",
+       describe_with_hosts(RankSet::only(notice->rank), topology_),
+       notice->reach == Refusals::Reach::everything
+           ? "has ended its context after an error"
+           : "was refused its call, and has not made another",
+       notice->error);
+}
+
+StatusReport Watchdog::run_probe(const Fact& question,
+                                 const std::function<bool(const StatusReport&)>& has_enough) {
+  std::unique_lock lock(mutex_);
+  hushed_ = false;
+  poll_control_channels();
+  for (Deadline deadline(probe_.window());;) {
+    probe_.ask(question);
+    poll_control_channels();
+    const StatusReport& report = probe_.report();
+    // A look may have begun a new roll, which lacks the question so far.
+    if (!report.ranks_of(question).empty() && (has_enough(report) || deadline.expired()))
+      return report;
+    lock.unlock();
+    // That rank has its report, and those that it has ended would look as if they were missing.
+    abort_.throw_if_posted();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lock.lock();
+  }
+}
+
+Error Watchdog::explain(const Error& cause, const Operation& operation,
+                        std::optional<Seconds> timeout, const RankSet& awaited) {
+  const int size = probe_.size();
+  const StatusReport report =
+      run_probe(Fact::about(operation, Fact::Kind::asks_for_call), [&](const StatusReport& so_far) {
+        const RankSet answered = so_far.ranks_of(Fact::about(operation, Fact::Kind::arrived)) |
+                                 so_far.ranks_of(Fact::about(operation, Fact::Kind::behind));
+        return answered.size() == size;
+      });
+  const Diagnosis diagnosis =
+      diagnose(report,
+               {.operation = operation,
+                .awaited = awaited,
+                .last_with_all = last_with_all(recorder_, *operation.scope),
+                .within = timeout ? fmt::format(" within {} s", timeout->count()) : ""},
+               topology_, size);
+  std::string_view advice;
+  if (cause.code() == ErrorCode::timeout && !diagnosis.is_mismatch) {
+    advice = operation.is_pairwise() ? "; a send may wait for its recv, so ranks that send to each "
+                                       "other use exchange, and MESHARD_TIMEOUT sets the limit"
+                                     : "; MESHARD_TIMEOUT sets the limit";
+  }
+  return with_record(
+      {diagnosis.is_mismatch ? ErrorCode::mismatch : cause.code(),
+       fmt::format("{}{}{}{}\nWhere the ranks are:{}", cause.what(),
+                   *cause.what() != '\0' ? ": " : "", diagnosis.verdict, advice, diagnosis.table)});
+}
+
+Error Watchdog::with_sources(const Error& error, bool may_call_mpi) {
+  const auto* disagreement = dynamic_cast<const CallMismatch*>(&error);
+  if (disagreement == nullptr) return error;
+  const std::vector<Entry> entries = recorder_.snapshot().entries;
+  ErrorCode code = error.code();
+  const auto named = [&](NameKey key) {
+    std::string name(name_among(entries, key));
+    if (!name.empty() || !may_call_mpi) return name;
+    try {
+      const StatusReport report =
+          run_probe({.kind = Fact::Kind::asks_for_name, .number = key},
+                    [&](const StatusReport& so_far) { return !name_on(so_far, key).empty(); });
+      name = name_on(report, key);
+    } catch (const Error& interruption) {
+      // The rank that is ending the job has the names, so it must be the one to speak.
+      if (interruption.code() == ErrorCode::peer_failed) code = ErrorCode::peer_failed;
+    }
+    return name;
+  };
+  const std::string message = disagreement->describe(named);
+  return {code, message};
+}
+
+Error Watchdog::with_record(const Error& error) {
+  if (!error.flight_record().empty()) return error;
+  {
+    const std::lock_guard lock(mutex_);
+    write_record();
+  }
+  const std::vector<Entry> entries = recorder_.snapshot().entries;
+  // With many enqueued, the one that matters is not among the last.
+  const Entry* pending = oldest_pending(entries);
+  const std::size_t end = pending != nullptr
+                              ? std::min<std::size_t>(pending - entries.data() + 3, entries.size())
+                              : entries.size();
+  const std::size_t count = std::min(end, kOperationsInAMessage);
+  return {error.code(),
+          fmt::format("{}\nThe last operations of rank {}:{}", error.what(), topology_.rank,
+                      list_entries(std::span(entries).subspan(end - count, count))),
+          flight_record()};
+}
+
+std::string Watchdog::flight_record() const {
+  const FlightRecorder::Snapshot snapshot = recorder_.snapshot();
+  return fmt::format("The last {} of the {} operations of {}:{}\n", snapshot.entries.size(),
+                     snapshot.total, describe_with_hosts(RankSet::only(topology_.rank), topology_),
+                     list_entries(snapshot.entries));
+}
+
+void Watchdog::write_record() noexcept {
+  if (record_file_.empty()) return;
+  try {
+    OutputFile file(record_file_);
+    file.write(flight_record());
+    file.commit();
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::error, "the flight record is lost: {}", error.what());
+  }
+}
+
+}  // namespace meshard::detail

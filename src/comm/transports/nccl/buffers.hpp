@@ -1,0 +1,55 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "comm/bootstrap/bootstrap.hpp"
+#include "comm/transports/nccl/communicator_manager.hpp"
+#include "comm/transports/nccl/registration.hpp"
+
+namespace meshard::detail {
+
+/// A group's GPU buffers, from ncclMemAlloc. The symmetric ones are registered with its
+/// communicator.
+class GpuBuffers {
+ public:
+  /// A group of one has no communicator, and registers nothing.
+  GpuBuffers(CudaDevice& device, CommunicatorManager& manager, NcclCommunicator* communicator,
+             Bootstrap& setup, Registration kind)
+      : device_(device),
+        manager_(manager),
+        communicator_(communicator),
+        bootstrap_(setup),
+        kind_(kind) {}
+
+  /// Collective. Symmetric buffers have one count on all ranks.
+  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric);
+
+  /// A hash of the symmetric buffer in which the view starts, and of the offset there. It is equal
+  /// on ranks that pass the same slice, and 0 for other memory.
+  [[nodiscard]] std::uint64_t place_of(ConstView view) const;
+
+  /// Before the communicator ends in good order.
+  void deregister_all();
+
+ private:
+  struct Registered {
+    std::shared_ptr<Allocation> memory;
+    std::weak_ptr<Allocation> lease;
+    std::uint64_t number = 0;  ///< The same on all ranks.
+    void* handle = nullptr;
+  };
+
+  void drop_unused();
+  void deregister(const Registered& arena);
+
+  CudaDevice& device_;
+  CommunicatorManager& manager_;
+  NcclCommunicator* communicator_;
+  Bootstrap& bootstrap_;
+  Registration kind_;
+  std::list<Registered> registered_;
+  std::uint64_t registrations_ = 0;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,146 @@
+#include "comm/transports/nccl/communicator_manager.hpp"
+
+#include <utility>
+
+#include "core/quiet_thread.hpp"
+
+namespace meshard::detail {
+
+CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog, const Log& log,
+                                         const Options& options)
+    : device_(device),
+      watchdog_(watchdog),
+      log_(log),
+      options_(options),
+      launches_(watchdog, comparisons_, options.launches),
+      monitor_may_call_mpi_(options.mpi_from_any_thread) {
+  if (options.watchdog) {
+    start_monitor();
+    watchdog_thread_ = start_quiet_thread("meshard-watch", [this] { run_watchdog(); });
+  }
+  device_.watch(*this);
+}
+
+CommunicatorManager::~CommunicatorManager() { close(/*together=*/false); }
+
+NcclCommunicator& CommunicatorManager::connect(const ncclUniqueId& id, int size, int rank,
+                                               std::string label) {
+  std::unique_lock lock(mutex_);
+  NcclCommunicator& made = communicators_.emplace_back(nullptr, std::move(label));
+  lock.unlock();
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  issue(made, "starting NCCL",
+        [&] { return ncclCommInitRankConfig(&made.handle, size, id, rank, &config); });
+  return made;
+}
+
+ncclResult_t CommunicatorManager::state_of(const NcclCommunicator& communicator) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t status = ncclCommGetAsyncError(communicator.handle, &state);
+  return status == ncclSuccess ? state : status;
+}
+
+void CommunicatorManager::check_accepted(const NcclCommunicator& communicator,
+                                         std::string_view what, ncclResult_t status) {
+  if (accepted(status)) return;
+  fail(ErrorCode::nccl, "{}: {} failed: {}", communicator.label, what, describe_nccl_error(status));
+}
+
+bool CommunicatorManager::is_ready(const NcclCommunicator& communicator, std::string_view what) {
+  const ncclResult_t state = state_of(communicator);
+  check_accepted(communicator, what, state);
+  if (state != ncclSuccess) return false;
+  // Before 2.26, polling leaves this thread's state of the call behind, and a call on another
+  // communicator crashes on it. Any other call on this one clears it.
+  if (nccl_version() < NCCL_VERSION(2, 26, 0)) {
+    int size = 0;
+    ncclCommCount(communicator.handle, &size);
+  }
+  return true;
+}
+
+void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view what) {
+  Deadline deadline(device_.timeout());
+  device_.spin([&] {
+    // NCCL does the work on a thread that may share this core.
+    std::this_thread::yield();
+    const std::lock_guard lock(mutex_);
+    const OnGpu current = device_.use();
+    if (is_ready(communicator, what)) return true;
+    // NCCL may be connecting to a peer that has made another call.
+    comparisons_.advance();
+    if (deadline.expired()) {
+      fail(ErrorCode::timeout,
+           "{}: {} did not finish within {} s (NCCL_DEBUG=INFO shows how far it came)",
+           communicator.label, what, deadline.limit().count());
+    }
+    return false;
+  });
+}
+
+// Both record their markers outside the lock. cudaEventRecord blocks while the GPU's queue is
+// full, and if a stuck collective keeps it so, the watchdog needs the lock to abort it.
+void CommunicatorManager::begin(const ComparedGroup& group, const Call& call, std::uint64_t slices,
+                                cudaStream_t stream) {
+  {
+    const std::lock_guard lock(mutex_);
+    launching_ = &launches_.prepare(group.members, call, stream);
+    const bool was_forwarding = comparisons_.has_to_forward();
+    launching_->comparison = comparisons_.start(group, launching_->call, slices);
+    comparisons_.advance();
+    if (!was_forwarding && comparisons_.has_to_forward()) wake_watchdog_.notify_one();
+  }
+  if (launching_->begun) launching_->begun->record(stream);
+}
+
+void CommunicatorManager::track(cudaStream_t stream) {
+  launching_->done->record(stream);
+  {
+    const std::lock_guard lock(mutex_);
+    launches_.add();
+    if ((options_.watchdog && options_.mpi_from_any_thread) || comparisons_.latest_is_sent())
+      return;
+  }
+  // This rank is so far ahead of a peer that MPI has kept a message back. No thread would send it
+  // while the application waits in CUDA, and the peer may need it before it makes its next call.
+  device_.wait("sending a call's signature", {}, [&] {
+    const std::lock_guard lock(mutex_);
+    return comparisons_.latest_is_sent();
+  });
+}
+
+void CommunicatorManager::close(bool together) noexcept {
+  if (closed_.exchange(true)) return;
+  try {
+    if (together) destroy_communicators();
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::error, "{}", first_line(error.what()));
+  }
+  stop_watchdog();
+  abort_all();
+  await_aborts();
+  comparisons_.cancel();
+  launches_.give_up();
+  const std::lock_guard lock(exit_mutex_);
+  monitor_may_call_mpi_ = false;
+  if (monitor_) monitor_->stop_when_idle();
+}
+
+// In the order of their making, which all ranks share: ncclCommFinalize can wait for the peers.
+// ncclCommDestroy blocks until the node's other ranks have finalized. It runs under the lock, so
+// that the monitor sees a blocked watchdog if one of them never does.
+void CommunicatorManager::destroy_communicators() {
+  for (NcclCommunicator& each : communicators_) {
+    issue(each, "ending NCCL", [&] { return ncclCommFinalize(each.handle); });
+  }
+  const std::lock_guard lock(mutex_);
+  const OnGpu current = device_.use();
+  for (NcclCommunicator& each : communicators_) {
+    ncclCommDestroy(std::exchange(each.handle, nullptr));
+    // The deadline is for each, and not for all of them.
+    if (watchdog_rounds_ != 0) ++watchdog_rounds_;
+  }
+}
+
+}  // namespace meshard::detail

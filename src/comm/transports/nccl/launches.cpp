@@ -1,0 +1,139 @@
+#include "comm/transports/nccl/launches.hpp"
+
+#include <algorithm>
+
+namespace meshard::detail {
+namespace {
+
+// CUDA's times are floats, which blur below a microsecond beyond this.
+constexpr Seconds kOldestAnchor{4.0};
+
+bool receives_data(const Call& call, int self) {
+  const bool is_the_source = call.root == self && (call.collective == Collective::broadcast ||
+                                                   call.collective == Collective::scatter);
+  return call.output.count() > 0 && !is_the_source;
+}
+
+}  // namespace
+
+Launches::Launch::Launch(bool timed)
+    : begun(timed ? std::make_unique<Marker>(timed) : nullptr),
+      done(std::make_unique<Marker>(timed)) {}
+
+Launches::Launches(Watchdog& watchdog, const Comparisons& comparisons, const Options& options)
+    : watchdog_(watchdog),
+      comparisons_(comparisons),
+      options_(options),
+      deadline_(options.timeout),
+      anchor_(std::make_unique<Marker>(options.timed)) {
+  while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed);
+  watchdog.recorder().reserve(kCapacity);
+}
+
+Launches::Launch& Launches::prepare(const Members& members, const Call& call, cudaStream_t stream) {
+  if (spare_.empty()) retire();
+  if (spare_.empty()) spare_.emplace_back(options_.timed);
+  Launch& launch = spare_.front();
+  launch.stream = stream;
+  launch.members = &members;
+  launch.call = call;
+  // A name's owner may end before the GPU's work does.
+  launch.call.stream = call.record->operation.stream.view();
+  launch.call.subject = call.record->operation.subject.view();
+  // NCCL may already wait for peers while it enqueues.
+  FlightRecorder::start(*call.record);
+  launch.enqueued = Clock::now();
+  return launch;
+}
+
+void Launches::add() {
+  spare_.front().call.record->set_stage(Stage::queued);
+  on_gpu_.splice(on_gpu_.end(), spare_, spare_.begin());
+}
+
+void Launches::retire() {
+  while (!on_gpu_.empty() && on_gpu_.front().done->reached()) {
+    on_gpu_.front().call.record->set_stage(Stage::running);
+    unverified_.splice(unverified_.end(), on_gpu_, on_gpu_.begin());
+    deadline_.restart();
+  }
+  while (!unverified_.empty() && comparisons_.has_passed(unverified_.front().comparison)) {
+    finish(unverified_.front());
+    spare_.splice(spare_.end(), unverified_, unverified_.begin());
+    deadline_.restart();
+  }
+  if (on_gpu_.empty()) return;
+  const Launch& oldest = on_gpu_.front();
+  if (!oldest.begun || oldest.begun->reached()) oldest.call.record->set_stage(Stage::running);
+}
+
+// The application's own events can put any stream behind any other. But a call that only sends
+// spoils nothing here, and can finish before its peers begin, so other streams do not wait for it.
+bool Launches::has_unverified_results(const AwaitedWork& awaited) const {
+  const auto matters = [&](const Launch& launch) {
+    return launch.enqueued <= awaited.until &&
+           (launch.stream == awaited.stream || receives_data(launch.call, launch.members->self));
+  };
+  const auto has_overtaken = [&](const Launch& launch) {
+    return !comparisons_.has_passed(launch.comparison) && matters(launch) && launch.done->reached();
+  };
+  return std::ranges::any_of(unverified_, matters) ||
+         (options_.may_overlap && std::ranges::any_of(on_gpu_, has_overtaken));
+}
+
+void Launches::finish(Launch& launch) {
+  Record& record = *launch.call.record;
+  if (!launch.begun) {
+    watchdog_.recorder().finish(record, {});
+    return;
+  }
+  const Clock::duration took = launch.done->time_since(*launch.begun);
+  Clock::time_point ended = Clock::now();
+  if (record.track != 0) {
+    const Clock::duration since =
+        anchor_time_ ? launch.done->time_since(*anchor_) : Clock::duration{};
+    // It ran between being enqueued and being seen to end, which corrects the anchor and its drift.
+    ended = std::min(std::max(anchor_time_.value_or(ended) + since, launch.enqueued + took), ended);
+    const bool renews = !anchor_time_ || since > kOldestAnchor;
+    if (renews) anchor_.swap(launch.done);
+    anchor_time_ = renews ? ended : ended - since;
+    record.began = ended - took;
+  }
+  watchdog_.recorder().finish(record, took, ended);
+}
+
+void Launches::check_deadline(bool may_call_mpi) {
+  const bool awaits_comparison = may_call_mpi && !unverified_.empty();
+  if (!awaits_comparison && on_gpu_.empty()) return;
+  const Launch& oldest = (awaits_comparison ? unverified_ : on_gpu_).front();
+  if (deadline_.expired()) {
+    fail(ErrorCode::timeout, "{} {} within {} s", describe(oldest),
+         awaits_comparison ? "was not confirmed by the other ranks" : "did not finish on the GPU",
+         deadline_.limit().count());
+  }
+  try {
+    watchdog_.check_refusals(oldest.call.record->operation, deadline_.waited(), may_call_mpi);
+  } catch (const Error& error) {
+    throw prefixed(describe(oldest) + " cannot finish", error);
+  }
+}
+
+void Launches::give_up() noexcept {
+  for (std::list<Launch>* launches : {&unverified_, &on_gpu_}) {
+    for (const Launch& launch : *launches) watchdog_.recorder().give_up(*launch.call.record);
+    spare_.splice(spare_.end(), *launches);
+  }
+}
+
+std::string Launches::describe_oldest() const {
+  return describe((unverified_.empty() ? on_gpu_ : unverified_).front());
+}
+
+std::string Launches::describe(const Launch& launch) {
+  const std::uint64_t number = launch.call.number;
+  return fmt::format("{}: {}{},", launch.members->describe(launch.call),
+                     number != 0 ? fmt::format("call {}, ", number) : "",
+                     detail::describe(launch.call.signature));
+}
+
+}  // namespace meshard::detail

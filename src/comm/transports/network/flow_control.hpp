@@ -1,0 +1,59 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/transports/network/limits.hpp"
+
+namespace meshard::detail {
+
+/// Bounds how far this rank's messages to one peer run ahead of their receives, over all calls.
+///
+/// Both ends count the messages into windows. The sender ends each window with an empty synchronous
+/// message, and does not end the next until the receiver has matched that one. So it is at most two
+/// windows ahead, and never waits for a receiver that keeps up.
+class FlowControl {
+ public:
+  /// Whether a message of this size may be sent now.
+  [[nodiscard]] bool may_send(std::size_t bytes) {
+    return sent_ + weight_of(bytes) < kWindow || test(marker_);
+  }
+
+  void count_sent(MPI_Comm comm, int peer, std::size_t bytes) {
+    if (!ends_window(sent_, bytes)) return;
+    check_mpi(MPI_Issend(nullptr, 0, MPI_BYTE, peer, window_tag, comm, &marker_), "MPI_Issend");
+  }
+
+  void count_received(MPI_Comm comm, int peer, std::size_t bytes) {
+    if (!ends_window(received_, bytes)) return;
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(MPI_Irecv(nullptr, 0, MPI_BYTE, peer, window_tag, comm, &request), "MPI_Irecv");
+    // The marker was sent before the message, and has no buffer to wait for.
+    check_mpi(MPI_Request_free(&request), "MPI_Request_free");
+  }
+
+  void close() noexcept { let_go(marker_, /*receives=*/false); }
+
+ private:
+  static constexpr std::size_t kWindow = kMostUnasked / 2;
+
+  static std::size_t weight_of(std::size_t bytes) {
+    return std::max(bytes, kMostUnasked / kMostUnaskedMessages);
+  }
+
+  static bool ends_window(std::uint32_t& counted, std::size_t bytes) {
+    counted += static_cast<std::uint32_t>(weight_of(bytes));
+    if (counted < kWindow) return false;
+    counted = 0;
+    return true;
+  }
+
+  std::uint32_t sent_ = 0;
+  std::uint32_t received_ = 0;
+  MPI_Request marker_ = MPI_REQUEST_NULL;
+};
+
+}  // namespace meshard::detail

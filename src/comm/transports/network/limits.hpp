@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+
+namespace meshard::detail {
+
+/// Over TCP, Open MPI sends a message of 64 KiB or more only after a handshake, which waits behind
+/// the data that fills the link the other way. That took half of an all_gather's bandwidth.
+inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
+
+/// MPI stores what arrives before it is asked for, without limit. So after this many bytes or
+/// messages, a sender waits for its receiver.
+inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
+inline constexpr std::size_t kMostUnaskedMessages = 1024;
+
+/// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
+enum Tag : int {
+  round_tag,
+  leader_tag,
+  inward_tag,
+  outward_tag,
+  message_tag,
+  window_tag,
+  to_receiver_tag,
+  to_sender_tag,
+  signature_tag,
+  transfer_tag
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,84 @@
+#include "comm/transports/network/mpi_node_channel.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/transports/network/limits.hpp"
+#include "core/arithmetic.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::size_t kHeader = round_up(sizeof(MessageHeader), kCacheLine);
+
+// A rank's messages of one round add up to this many chunks, so that its memory stays bounded
+// until messages would get too short to be worth sending.
+constexpr std::size_t kChunksPerRound = 8;
+constexpr std::size_t kShortestMessage = 256;
+
+std::size_t message_capacity(std::size_t chunk_bytes, std::size_t size) {
+  const std::size_t share = std::min(kChunksPerRound * chunk_bytes / size, chunk_bytes);
+  return round_down(std::max(share, kShortestMessage), kCacheLine);
+}
+
+}  // namespace
+
+MpiNodeChannel::MpiNodeChannel(MPI_Comm comm, std::size_t chunk_bytes)
+    : comm_(comm),
+      self_(rank_in(comm)),
+      size_(ranks_in(comm)),
+      capacity_(message_capacity(chunk_bytes, size_)),
+      outgoing_(offset_of(size_)),
+      incoming_(offset_of(size_)),
+      requests_(2 * static_cast<std::size_t>(size_), MPI_REQUEST_NULL) {}
+
+std::byte* MpiNodeChannel::outbox(Pattern pattern, int peer, std::size_t /*bytes*/) {
+  return outgoing(pattern, peer) + kHeader;
+}
+
+void MpiNodeChannel::post(const MessageHeader& header, Pattern pattern) {
+  // With the acquire in header_from, a round also orders accesses to a node's shared copy.
+  std::atomic_thread_fence(std::memory_order_release);
+  std::memcpy(outgoing(Pattern::broadcast, self_), &header, sizeof(MessageHeader));
+  for (int distance = 1; distance < size_; ++distance) {
+    const int from = (self_ + size_ - distance) % size_;
+    const int to = (self_ + distance) % size_;
+    // Room for the longest message, so that a peer with another count is reported, not cut off.
+    check_mpi(MPI_Irecv(&incoming_[offset_of(from)], static_cast<int>(kHeader + capacity_),
+                        MPI_BYTE, from, round_tag, comm_, &requests_[from]),
+              "MPI_Irecv");
+    if (pattern == Pattern::scatter)
+      std::memcpy(outgoing(pattern, to), &header, sizeof(MessageHeader));
+    check_mpi(MPI_Isend(outgoing(pattern, to), static_cast<int>(kHeader + header.bytes), MPI_BYTE,
+                        to, round_tag, comm_, &requests_[size_ + to]),
+              "MPI_Isend");
+  }
+}
+
+const MessageHeader* MpiNodeChannel::header_from(int peer, std::uint64_t /*round*/) {
+  if (!test(requests_[peer]) || !test(requests_[size_ + peer])) return nullptr;
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return reinterpret_cast<const MessageHeader*>(&incoming_[offset_of(peer)]);
+}
+
+const std::byte* MpiNodeChannel::inbox(Pattern /*pattern*/, int peer) const {
+  return &incoming_[offset_of(peer) + kHeader];
+}
+
+void MpiNodeChannel::close() noexcept {
+  for (int index = 0; index < std::ssize(requests_); ++index) {
+    let_go(requests_[index], /*receives=*/index < size_);
+  }
+}
+
+std::size_t MpiNodeChannel::offset_of(int neighbour) const {
+  return neighbour * (kHeader + capacity_);
+}
+
+std::byte* MpiNodeChannel::outgoing(Pattern pattern, int peer) {
+  return &outgoing_[offset_of(pattern == Pattern::scatter ? peer : self_)];
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+#include <vector>
+
+#include "comm/transports/channels.hpp"
+#include "comm/transports/network/flow_control.hpp"
+
+namespace meshard::detail {
+
+/// One send or one receive of a few MPI messages at a time. It can then serve another, with any
+/// peer.
+class MpiPeerChannel final : public PeerChannel {
+ public:
+  MpiPeerChannel(MPI_Comm comm, std::size_t capacity);
+
+  /// A send expects no messages.
+  void open(int peer, FlowControl& flow, std::size_t messages);
+
+  /// Takes back what a call that was given up has left with MPI.
+  void close() noexcept;
+
+  [[nodiscard]] std::size_t capacity() const override { return capacity_; }
+  [[nodiscard]] std::byte* outbox(std::size_t bytes) override;
+  void post(const MessageHeader& header) override;
+  [[nodiscard]] bool flushed(bool taken) override;
+  [[nodiscard]] const MessageHeader* peek() override;
+  [[nodiscard]] const std::byte* inbox() const override;
+  void take() override;
+
+ private:
+  static constexpr std::size_t kCells = 4;
+
+  [[nodiscard]] std::size_t offset_of(std::size_t message) const;
+
+  MPI_Comm comm_;
+  std::size_t capacity_;
+  std::vector<std::byte> cells_;
+  std::array<MPI_Request, kCells> requests_{};
+  int peer_ = 0;
+  FlowControl* flow_ = nullptr;  ///< The peer's.
+  std::size_t expected_ = 0;
+  std::size_t started_ = 0;
+  std::size_t taken_ = 0;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,102 @@
+#include "comm/transports/shm/shm_node_channel.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace meshard::detail {
+namespace {
+
+std::size_t slot_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
+  return std::max(round_down(chunk_bytes, kApart), neighbours * 2 * kCacheLine);
+}
+
+}  // namespace
+
+struct ShmNodeChannel::Head {
+  alignas(kApart) std::uint16_t given_up;
+  std::array<FlagLine, std::size_t{2} * kSlots> lines;
+};
+
+std::size_t ShmNodeChannel::part_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
+  return sizeof(Head) + (kSlots * slot_bytes(chunk_bytes, neighbours));
+}
+
+ShmNodeChannel::ShmNodeChannel(std::vector<std::byte*> parts, const Members& members,
+                               std::size_t chunk_bytes)
+    : parts_(std::move(parts)),
+      members_(members),
+      self_(members.neighbour_index),
+      slot_bytes_(slot_bytes(chunk_bytes, parts_.size())),
+      piece_bytes_(round_down(slot_bytes_ / (parts_.size() - 1), kCacheLine)) {}
+
+std::size_t ShmNodeChannel::capacity(Pattern pattern) const {
+  return pattern == Pattern::scatter ? piece_bytes_ : slot_bytes_;
+}
+
+std::byte* ShmNodeChannel::outbox(Pattern pattern, int peer, std::size_t bytes) {
+  return message(pattern, self_, peer, round_ + 1, bytes);
+}
+
+void ShmNodeChannel::post(const MessageHeader& header, Pattern /*pattern*/) {
+  ++round_;
+  line(self_, round_).publish(header, round_);
+  line(self_, round_ + 1).claim();
+}
+
+const MessageHeader* ShmNodeChannel::header_from(int peer, std::uint64_t round) {
+  const MessageHeader* header = line(peer, round).header_of(round);
+  if (header != nullptr || !has_given_up(peer)) return header;
+  // It may have posted between the two loads.
+  header = line(peer, round).header_of(round);
+  if (header == nullptr) report_given_up(peer);
+  return header;
+}
+
+const std::byte* ShmNodeChannel::inbox(Pattern pattern, int peer) const {
+  return message(pattern, peer, self_, round_, line(peer, round_).header.bytes);
+}
+
+void ShmNodeChannel::give_up() noexcept {
+  FlagLine::Flag(head(self_).given_up).store(1, std::memory_order_release);
+  // The flag must show before any later write to lent memory does. Pairs with check_peer.
+  std::atomic_thread_fence(std::memory_order_release);
+}
+
+void ShmNodeChannel::check_peer(int peer) const {
+  // If a read of lent memory saw a write from after give_up, this makes the flag visible too.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (has_given_up(peer)) report_given_up(peer);
+}
+
+ShmNodeChannel::Head& ShmNodeChannel::head(int neighbour) const {
+  return *reinterpret_cast<Head*>(parts_[neighbour]);
+}
+
+FlagLine& ShmNodeChannel::line(int neighbour, std::uint64_t round) const {
+  auto& lines = head(neighbour).lines;
+  return lines[round % lines.size()];
+}
+
+std::byte* ShmNodeChannel::message(Pattern pattern, int from, int to, std::uint64_t round,
+                                   std::size_t bytes) const {
+  const bool scatters = pattern == Pattern::scatter;
+  const std::size_t index = scatters ? to - (to > from ? 1 : 0) : 0;
+  const std::size_t pitch = bytes < kCacheLine ? round_up(bytes, 8) : round_up(bytes, kCacheLine);
+  if (std::byte* room = line(from, round).room_for(pitch * (scatters ? parts_.size() - 1 : 1))) {
+    return room + (index * pitch);
+  }
+  return parts_[from] + sizeof(Head) + (round % kSlots * slot_bytes_) + (index * pitch);
+}
+
+bool ShmNodeChannel::has_given_up(int peer) const {
+  // Acquire, so that a post from before the flag is seen after it.
+  return FlagLine::Flag(head(peer).given_up).load(std::memory_order_acquire) != 0;
+}
+
+void ShmNodeChannel::report_given_up(int peer) const {
+  fail(ErrorCode::peer_failed, "rank {} has left the group after an error of its own",
+       members_.rank_of_neighbour(peer));
+}
+
+}  // namespace meshard::detail

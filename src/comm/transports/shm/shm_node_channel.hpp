@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "comm/descriptors/members.hpp"
+#include "comm/transports/shm/flag_line.hpp"
+
+namespace meshard::detail {
+
+/// Rounds through shared memory. Each member writes only its own part: a ring of lines, and a ring
+/// of slots for messages that are too long for a line.
+///
+/// No slot needs an acknowledgement. A peer posts only when it has done reading the round before,
+/// so a member that has seen all peers post round r may refill the slots up to round r - 1. A peer
+/// may compare a note later than that, and so there are twice as many lines.
+class ShmNodeChannel final : public NodeChannel {
+ public:
+  /// The size of each member's part, which starts out zeroed.
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
+
+  /// `parts` is by neighbour.
+  ShmNodeChannel(std::vector<std::byte*> parts, const Members& members, std::size_t chunk_bytes);
+
+  [[nodiscard]] std::size_t capacity(Pattern pattern) const override;
+  [[nodiscard]] bool shares_memory() const override { return true; }
+  [[nodiscard]] int lead() const override { return kSlots - 2; }
+  [[nodiscard]] std::byte* outbox(Pattern pattern, int peer, std::size_t bytes) override;
+  void post(const MessageHeader& header, Pattern pattern) override;
+  [[nodiscard]] const MessageHeader* header_from(int peer, std::uint64_t round) override;
+  [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
+  void give_up() noexcept override;
+  void check_peer(int peer) const override;
+
+ private:
+  static constexpr int kSlots = 4;
+  struct Head;
+
+  [[nodiscard]] Head& head(int neighbour) const;
+  [[nodiscard]] FlagLine& line(int neighbour, std::uint64_t round) const;
+  [[nodiscard]] std::byte* message(Pattern pattern, int from, int to, std::uint64_t round,
+                                   std::size_t bytes) const;
+  [[nodiscard]] bool has_given_up(int peer) const;
+  [[noreturn]] void report_given_up(int peer) const;
+
+  std::vector<std::byte*> parts_;
+  const Members& members_;
+  int self_;
+  std::size_t slot_bytes_;
+  std::size_t piece_bytes_;
+  std::uint64_t round_ = 0;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,55 @@
+#include "comm/transports/shm/zero_copy.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::uint64_t kPrivateMemory = ~std::uint64_t{0};
+
+}  // namespace
+
+// The limits follow the chunk size, so that tests reach all paths with little data.
+ZeroCopy::ZeroCopy(const Members& members, const Windows& windows, const SingleCopy& single_copy,
+                   std::size_t chunk_bytes)
+    : members_(members),
+      windows_(windows),
+      single_copy_(single_copy),
+      longest_copy_(chunk_bytes / 8),
+      shortest_sample_(chunk_bytes / 4),
+      shortest_sampled_zero_copy_(2 * chunk_bytes) {}
+
+Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
+                                    ProtocolTuner& tuner, ProtocolTuner::Sample& sample) const {
+  if (bytes_each < shortest_sampled_zero_copy_) {
+    sample = staging_sample(bytes_each, tuner);
+    return {};
+  }
+  Location location = in_window(view);
+  // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
+  if (!location && single_copy_.works() && call.stream.empty()) {
+    location = {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
+  }
+  sample = tuner.start(bytes_each, static_cast<bool>(location));
+  return sample.protocol() == ProtocolTuner::Protocol::exposed ? location : Location();
+}
+
+PeerBuffer ZeroCopy::follow(Location location, int neighbour, DType dtype) const {
+  const int place = members_.neighbour_places[neighbour];
+  if (location.window == kPrivateMemory) {
+    return {.dtype = dtype, .address = location.offset, .place = place};
+  }
+  return {.dtype = dtype, .mapped = windows_.follow(location, place)};
+}
+
+void ZeroCopy::copy(const PeerBuffer& buffer, std::size_t offset, View target,
+                    kernels::host::Stores stores) const {
+  const std::size_t element = size_of(buffer.dtype);
+  if (buffer.mapped != nullptr) {
+    kernels::host::cast({buffer.mapped + (offset * element), target.count(), buffer.dtype}, target,
+                        stores);
+    return;
+  }
+  single_copy_.read(buffer.place, buffer.address + (offset * element), target.data(),
+                    target.bytes());
+}
+
+}  // namespace meshard::detail
