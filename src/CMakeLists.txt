@@ -83,6 +83,8 @@ endif()
 meshard_part(meshard-calls
   comm/descriptors/arguments.cpp
   comm/descriptors/call.cpp
+  comm/descriptors/signature.cpp
+  comm/algorithms/selection.cpp
   comm/api/group.cpp
   comm/api/group_state.cpp
   comm/algorithms/host/host_backend.cpp

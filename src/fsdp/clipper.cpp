@@ -44,10 +44,8 @@ void Clipper::all_reduce(GroupState& group, View values, Op op, double max_norm)
                 .input = values,
                 .output = values,
                 .op = op,
-                .divisor = max_norm,
-                .subject = "the gradient norm",
-                .caller = shards_.caller},
-               &shards_.compute);
+                .divisor = max_norm},
+               {.subject = "the gradient norm", .caller = shards_.caller}, &shards_.compute);
 }
 
 // Only the first copy of a piece counts in the norm, but another may have overflowed alone.

@@ -38,9 +38,8 @@ void Gatherer::start(std::span<const int> units) {
         stream_.launch(shards_.group_of(unit),
                        {.collective = Collective::shared_gather,
                         .input = shards_.buckets[bucket].values->view(),
-                        .output = flat(bucket),
-                        .subject = shards_.label(unit)},
-                       shards_.compute, slots_[schedule.slot_of(unit)]);
+                        .output = flat(bucket)},
+                       shards_.label(unit), shards_.compute, slots_[schedule.slot_of(unit)]);
       }
     }
   } catch (...) {

@@ -59,13 +59,9 @@ void GradCheck::run(std::span<const int> params, const std::vector<bool>& touche
   kernels.inspect(compute, grads_, word(kOwnCulprit), /*norm=*/nullptr);
 
   const View findings = words.slice(kOwnCulprit, words.count() - kOwnCulprit);
-  shards_.everyone.submit({.collective = Collective::all_reduce,
-                           .input = findings,
-                           .output = findings,
-                           .op = Op::max,
-                           .subject = "the check of the gradients",
-                           .caller = shards_.caller},
-                          &compute);
+  shards_.everyone.submit(
+      {.collective = Collective::all_reduce, .input = findings, .output = findings, .op = Op::max},
+      {.subject = "the check of the gradients", .caller = shards_.caller}, &compute);
   kernels.count_skip(compute, culprits(), reinterpret_cast<kernels::SkipCount*>(word(0)));
   skipped_->fetch(shards_, words.slice(0, kOwnCulprit));
   // If this throws, the application may repair the gradients and step again.

@@ -28,13 +28,8 @@ void check_ranks(Model& model, const GroupState& own, const GroupState& group, b
 bool all_have(std::int64_t id, GroupState& group, Caller caller) {
   std::array bounds = {id, -id};
   const View both(bounds.data(), bounds.size());
-  group.submit({.collective = Collective::all_reduce,
-                .input = both,
-                .output = both,
-                .op = Op::max,
-                .subject = "the models of a gradient norm",
-                .caller = caller},
-               nullptr);
+  group.submit({.collective = Collective::all_reduce, .input = both, .output = both, .op = Op::max},
+               {.subject = "the models of a gradient norm", .caller = caller}, nullptr);
   return id != 0 && bounds[0] == -bounds[1];
 }
 

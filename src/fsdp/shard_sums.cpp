@@ -33,8 +33,7 @@ Call ShardSums::call_for(int bucket, Collective collective, ConstView input, boo
           .output = shards_.buckets[bucket].grads->view(),
           .op = divides ? Op::avg : Op::sum,
           .order = shards_.spec.options().order,
-          .divisor = divisor * loss_scale * planned.repeats,
-          .subject = shards_.label(planned.unit)};
+          .divisor = divisor * loss_scale * planned.repeats};
 }
 
 void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
@@ -50,7 +49,7 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   if (replicas != nullptr && group.members().size() == 1 && is_zero && fully) {
     scatter_stream_.launch(*replicas,
                            call_for(bucket, Collective::all_reduce, terms, /*divides=*/true),
-                           shards_.compute, slot);
+                           shards_.label(planned.unit), shards_.compute, slot);
     return;
   }
 
@@ -58,12 +57,12 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   const bool divides = replicas == nullptr || (content != Content::term &&
                                                (!is_zero || planned.policy.reduce != DType::f32));
   Call call = call_for(bucket, Collective::reduce_scatter, terms, divides);
-  call.may_overwrite_input = true;
+  call.hints.may_overwrite_input = true;
   // All replicas hold an older sum, and it must count once.
   call.accumulate =
       !is_zero && (content != Content::sum || replicas == nullptr || replicas->members().self == 0);
   if (summed_[bucket].busy) scatter_stream_.stream().wait(*summed_[bucket].done);
-  scatter_stream_.launch(group, std::move(call), shards_.compute, slot);
+  scatter_stream_.launch(group, call, shards_.label(planned.unit), shards_.compute, slot);
   if (replicas == nullptr) return;
   content = divides ? Content::divided_term : Content::term;
   if (fully) complete(bucket);
@@ -75,6 +74,7 @@ void ShardSums::complete(int bucket) {
   replica_stream_->launch(*own.replicas,
                           call_for(bucket, Collective::all_reduce, own.grads->view(),
                                    contents_[bucket] == Content::term),
+                          shards_.label(shards_.plan.buckets[bucket].unit),
                           scatter_stream_.stream(), summed_[bucket]);
   contents_[bucket] = Content::sum;
 }

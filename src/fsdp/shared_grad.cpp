@@ -180,10 +180,8 @@ void SharedGrad::carry_out(const Trade& trade, Caller caller) const {
                   .input = sent,
                   .output = trade.from != kNobody ? trade.received : sent.slice(0, 0),
                   .to = trade.to,
-                  .from = trade.from,
-                  .subject = "a shared gradient",
-                  .caller = caller},
-                 &sender.shards->compute);
+                  .from = trade.from},
+                 {.subject = "a shared gradient", .caller = caller}, &sender.shards->compute);
 }
 
 void SharedGrad::run(Caller caller) const {

@@ -38,11 +38,11 @@ class SideStream {
     stream_->reserve(6 * (shards.plan.buckets.size() + 1));
   }
 
-  void launch(GroupState& group, Call&& call, DeviceStream& after, Slot& slot) {
-    call.caller = caller_;
+  void launch(GroupState& group, const Call& call, std::string_view subject, DeviceStream& after,
+              Slot& slot) {
     after.record(*before_);
     stream_->wait(*before_);
-    group.submit(std::move(call), stream_.get());
+    group.submit(call, {.subject = subject, .caller = caller_}, stream_.get());
     stream_->record(*slot.done);
     slot.busy = true;
   }

@@ -66,7 +66,7 @@ class Mover {
   void reduce(const Round& round);
   void pass_on(const Round& round);
   void pack_results(const Round& round, View packed);
-  void submit(GroupState& group, const Round& round, Call&& call, const UnevenCounts& counts) const;
+  void submit(GroupState& group, const Round& round, Call call, const UnevenCounts& counts) const;
 
   std::shared_ptr<Runtime> runtime_;
   Form source_form_;

@@ -126,13 +126,12 @@ void Mover::enqueue(Round round) {
   }
 }
 
-void Mover::submit(GroupState& group, const Round& round, Call&& call,
+void Mover::submit(GroupState& group, const Round& round, Call call,
                    const UnevenCounts& counts) const {
-  if (overlap(call.output, round.target)) call.output_among = round.target.bytes();
+  if (overlap(call.output, round.target)) call.hints.output_among = round.target.bytes();
   call.order = order_;
-  call.subject = "a redistribution";
-  call.caller = round.caller;
-  group.submit(std::move(call), &round.stream, counts);
+  group.submit(call, {.subject = "a redistribution", .caller = round.caller}, &round.stream,
+               counts);
 }
 
 void Mover::reduce(const Round& round) {
@@ -149,7 +148,7 @@ void Mover::reduce(const Round& round) {
   if (move_ != TransferKind::all_reduce) {
     call.collective = uneven ? Collective::reduce_scatter_v : Collective::reduce_scatter;
   }
-  submit(*adders_, round, std::move(call), {.of_input = uneven ? counts : Counts()});
+  submit(*adders_, round, call, {.of_input = uneven ? counts : Counts()});
 }
 
 void Mover::pack_results(const Round& round, View packed) {
@@ -187,7 +186,7 @@ void Mover::pass_on(const Round& round) {
     call.collective = Collective::all_to_all_v;
     counts = {sends_.counts(), receives_.counts()};
   }
-  submit(*movers_, round, std::move(call), counts);
+  submit(*movers_, round, call, counts);
 }
 
 }  // namespace meshard::detail

@@ -4,7 +4,9 @@
 #include <memory>
 #include <optional>
 
+#include "comm/algorithms/selection.hpp"
 #include "comm/descriptors/call.hpp"
+#include "comm/diagnostics/tracked_call.hpp"
 #include "device/device.hpp"
 #include "meshard/error.hpp"
 
@@ -18,8 +20,12 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
+  [[nodiscard]] Algorithm algorithm_for(const Call& call) const {
+    return select_algorithm(call, shape_);
+  }
+
   /// Runs a checked call in stream order, and in the order of call numbers among the group's calls.
-  virtual void launch(const Call& call, DeviceStream& stream) = 0;
+  virtual void launch(const TrackedCall& call, DeviceStream& stream) = 0;
 
   /// Collective. Zeroed memory that collectives are fastest on. See AllocateOptions.
   virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) = 0;
@@ -44,6 +50,8 @@ class Backend {
   }
 
  protected:
+  void set_shape(const GroupShape& shape) { shape_ = shape; }
+
   /// Keeps the first cause. Not for two threads at once.
   void set_failure(const Error& cause) noexcept {
     if (failure_) return;
@@ -52,6 +60,7 @@ class Backend {
   }
 
  private:
+  GroupShape shape_;
   std::optional<Error> failure_;
   std::atomic<bool> failed_ = false;
 };

@@ -12,7 +12,7 @@ using detail::Collective;
 
 namespace {
 
-void submit(const Group& group, detail::Call&& call, const Stream& stream,
+void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
             const detail::UnevenCounts& counts = {}) {
   // Not a message: the stages of a pipeline would each throw at another place in their schedule.
   const bool reports_skipped_steps =
@@ -24,30 +24,30 @@ void submit(const Group& group, detail::Call&& call, const Stream& stream,
 }
 
 // Field by field, since GCC would clear a braced one with an instruction that is slow to start.
-detail::Call moving(Collective collective, ConstView input, View output, Caller caller,
-                    int root = kNobody) {
-  detail::Call call;
+detail::TrackedCall moving(Collective collective, ConstView input, View output, Caller caller,
+                           int root = kNobody) {
+  detail::TrackedCall call;
   call.collective = collective;
   call.input = input;
   call.output = output;
   call.root = root;
-  call.caller = caller;
+  call.site.caller = caller;
   return call;
 }
 
 template <class Options>
-detail::Call reducing(Collective collective, ConstView input, View output, const Options& options,
-                      Caller caller, int root = kNobody) {
-  detail::Call call = moving(collective, input, output, caller, root);
+detail::TrackedCall reducing(Collective collective, ConstView input, View output,
+                             const Options& options, Caller caller, int root = kNobody) {
+  detail::TrackedCall call = moving(collective, input, output, caller, root);
   call.op = options.op;
   call.order = options.order;
   if constexpr (requires { options.accumulate; }) call.accumulate = options.accumulate;
   return call;
 }
 
-detail::Call pairing(Collective collective, ConstView input, int to, View output, int from,
-                     Caller caller) {
-  detail::Call call = moving(collective, input, output, caller);
+detail::TrackedCall pairing(Collective collective, ConstView input, int to, View output, int from,
+                            Caller caller) {
+  detail::TrackedCall call = moving(collective, input, output, caller);
   call.to = to;
   call.from = from;
   return call;

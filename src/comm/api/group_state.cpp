@@ -100,7 +100,7 @@ void GroupState::compare_calls() {
                    fault, members_.describe())});
 }
 
-void GroupState::check_places(const Call& call, const DeviceStream& stream) const {
+void GroupState::check_places(const TrackedCall& call, const DeviceStream& stream) const {
   const Device device = call.input.device();
   if (stream.device() != device) {
     refuse("the buffers are {} memory, but the stream is a {} stream", name_of(device),
@@ -112,11 +112,12 @@ void GroupState::check_places(const Call& call, const DeviceStream& stream) cons
   runtime_.check_place(call.output, "output");
 }
 
-DeviceStream& GroupState::check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts) {
+DeviceStream& GroupState::check_call(TrackedCall& call, DeviceStream* stream,
+                                     const UnevenCounts& counts) {
   check_usable();
   std::vector<std::size_t>* starts = &starts_;
   // Only the host reads them after the call is enqueued.
-  if (!call.stream.empty() && stream->device() == Device::host &&
+  if (!call.site.stream.empty() && stream->device() == Device::host &&
       counts.of_input.size() + counts.of_output.size() > 0) {
     std::shared_ptr own = enqueued_starts_.take();
     starts = own.get();
@@ -131,12 +132,12 @@ DeviceStream& GroupState::check_call(Call& call, DeviceStream* stream, const Une
   return *stream;
 }
 
-void GroupState::refuse_call(Call& call, const Error& error) {
+void GroupState::refuse_call(TrackedCall& call, const Error& error) {
   // Throwing from a visit rests the progress thread.
   const Engine::ProgressGuard guard(runtime_.engine());
   check_usable();
   const Error refusal = error.code() == ErrorCode::invalid_argument
-                            ? prefixed(members_.describe(call), error)
+                            ? prefixed(members_.describe(call, call.site), error)
                             : error;
   call.signature.collective = call.collective;
   runtime_.watchdog().recorder().add(scope_, call, Stage::refused);
@@ -172,13 +173,18 @@ void GroupState::refuse_two_threads() {
   throw Error(race_error_);
 }
 
-void GroupState::submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts) {
+void GroupState::submit(const Call& call, const CallSite& site, DeviceStream* stream,
+                        const UnevenCounts& counts) {
+  submit(TrackedCall{call, site}, stream, counts);
+}
+
+void GroupState::submit(TrackedCall&& call, DeviceStream* stream, const UnevenCounts& counts) {
   user_.run([&] { submit_alone(call, stream, counts); }, [this] { refuse_two_threads(); });
 }
 
-void GroupState::submit_alone(Call& call, DeviceStream* stream, const UnevenCounts& counts) {
+void GroupState::submit_alone(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts) {
   const bool blocking = stream == nullptr;
-  if (!blocking && stream != &runtime_.host().caller_stream()) call.stream = stream->name();
+  if (!blocking && stream != &runtime_.host().caller_stream()) call.site.stream = stream->name();
   try {
     stream = &check_call(call, stream, counts);
   } catch (const Error& error) {
@@ -186,8 +192,9 @@ void GroupState::submit_alone(Call& call, DeviceStream* stream, const UnevenCoun
   }
   withdraw_refusal();
   const Device device = call.input.device();
-  call.sign(members_.size());
-  call.signature.file = hash_of_file(call.caller);
+  call.hints.is_blocking = call.site.stream.empty();
+  call.sign(members_.size(), call.site);
+  call.signature.file = hash_of_file(call.site.caller);
   if (call.collective >= Collective::all_to_all_v) {
     balance_ += call.balance(members_.self, members_.size());
   }
@@ -209,12 +216,13 @@ void GroupState::submit_alone(Call& call, DeviceStream* stream, const UnevenCoun
   if (blocking) stream->synchronize();
 }
 
-void GroupState::launch_on_gpu(const Call& call, DeviceStream& stream) {
+void GroupState::launch_on_gpu(const TrackedCall& call, DeviceStream& stream) {
   Watchdog& watchdog = runtime_.watchdog();
   try {
     if (runtime_.settings().check) compare_before_launch(call, members_, bootstrap_);
   } catch (const Error& error) {
-    const Error cause = prefixed(members_.describe(call), watchdog.with_sources(error, true));
+    const Error cause =
+        prefixed(members_.describe(call, call.site), watchdog.with_sources(error, true));
     watchdog.recorder().give_up(*call.record);
     throw Error(failed_comparison_.emplace(watchdog.with_record(cause)));
   }
@@ -222,11 +230,13 @@ void GroupState::launch_on_gpu(const Call& call, DeviceStream& stream) {
   call_kind(Device::cuda).backend->launch(call, stream);
 }
 
-void GroupState::log(const Call& call, const DeviceStream& stream) const {
-  runtime_.log().write(LogLevel::debug, "{} on {}, stream \"{}\": {}{}{}",
-                       call.number != 0 ? fmt::format("call {}", call.number) : "a message",
-                       members_.describe(), stream.name(), describe(call.signature),
-                       call.subject.empty() ? "" : " for ", call.subject);
+void GroupState::log(const TrackedCall& call, const DeviceStream& stream) const {
+  runtime_.log().write(
+      LogLevel::debug, "{} on {}, stream \"{}\": {}{}{}, by {}",
+      call.number != 0 ? fmt::format("call {}", call.number) : "a message", members_.describe(),
+      stream.name(), describe(call.signature), call.site.subject.empty() ? "" : " for ",
+      call.site.subject,
+      name_of(calls_[static_cast<std::size_t>(call.input.device())].backend->algorithm_for(call)));
 }
 
 }  // namespace meshard::detail

@@ -50,7 +50,9 @@ class GroupState {
 
   /// The front door: every collective is checked, numbered and recorded here, then launched.
   /// Without a stream, it is done on return.
-  void submit(Call&& call, DeviceStream* stream, const UnevenCounts& counts = {});
+  void submit(const Call& call, const CallSite& site, DeviceStream* stream,
+              const UnevenCounts& counts = {});
+  void submit(TrackedCall&& call, DeviceStream* stream, const UnevenCounts& counts = {});
 
   /// Tells the members, who may be waiting, that this rank's call was refused.
   void announce_refusal(const Error& error, bool pairwise = false);
@@ -80,14 +82,14 @@ class GroupState {
 
   Calls& call_kind(Device device) { return calls_[static_cast<std::size_t>(device)]; }
   void check_usable() const;
-  void submit_alone(Call& call, DeviceStream* stream, const UnevenCounts& counts);
+  void submit_alone(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
   [[noreturn]] void refuse_two_threads();
-  DeviceStream& check_call(Call& call, DeviceStream* stream, const UnevenCounts& counts);
-  [[noreturn]] void refuse_call(Call& call, const Error& error);
-  void launch_on_gpu(const Call& call, DeviceStream& stream);
+  DeviceStream& check_call(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
+  [[noreturn]] void refuse_call(TrackedCall& call, const Error& error);
+  void launch_on_gpu(const TrackedCall& call, DeviceStream& stream);
   std::uint16_t hash_of_file(const Caller& caller);
-  void log(const Call& call, const DeviceStream& stream) const;
-  void check_places(const Call& call, const DeviceStream& stream) const;
+  void log(const TrackedCall& call, const DeviceStream& stream) const;
+  void check_places(const TrackedCall& call, const DeviceStream& stream) const;
 
   Runtime& runtime_;
   Members members_;

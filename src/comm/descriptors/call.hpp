@@ -1,67 +1,26 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <vector>
 
+#include "comm/descriptors/call_site.hpp"
+#include "comm/descriptors/signature.hpp"
 #include "comm/descriptors/slices.hpp"
-#include "meshard/error.hpp"
-#include "meshard/group.hpp"
 
 namespace meshard::detail {
 
-struct Record;
-
-enum class Collective : std::uint8_t {
-  all_reduce,
-  reduce,
-  reduce_scatter,
-  reduce_scatter_v,
-  all_gather,
-  all_gather_v,
-  /// An all_gather into memory from allocate_node_copy. Issuing it releases the old contents.
-  shared_gather,
-  gather,
-  broadcast,
-  scatter,
-  all_to_all,
-  all_to_all_v,
-  barrier,
-  // These involve only the ranks that they name.
-  send,
-  recv,
-  exchange,
+/// Facts that let an algorithm run faster. They never change a result, and may differ between
+/// ranks.
+struct CallHints {
+  /// The caller has no further use for the input.
+  bool may_overwrite_input = false;
+  /// The caller waits inside the call, so its buffers cannot be freed before the call ends.
+  bool is_blocking = false;
+  /// If the output is a piece of a larger array that is filled call by call: that array's bytes.
+  std::size_t output_among = 0;
 };
 
-constexpr bool reduces(Collective each) { return each <= Collective::reduce_scatter_v; }
-constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
-
-/// What the ranks of a call must agree on, and the caller's line. It travels with the data.
-struct Signature {
-  std::uint64_t count = 0;
-  std::uint32_t subject = 0;  ///< A hash of it, the divisor, and the counts of uneven slices.
-  std::int32_t root = kNobody;
-  Collective collective = Collective::barrier;
-  std::uint8_t reduction = 0;  ///< Twice the Op, and 1 to accumulate: all this must fit 24 bytes.
-  DType input_dtype = DType::f32;
-  DType output_dtype = DType::f32;
-  std::uint16_t line = 0;  ///< 0 if it is unknown, or too large.
-  std::uint16_t file = 0;  ///< A hash of its name.
-
-  [[nodiscard]] bool matches(const Signature& other) const {
-    return count == other.count && subject == other.subject && root == other.root &&
-           collective == other.collective && reduction == other.reduction &&
-           input_dtype == other.input_dtype && output_dtype == other.output_dtype;
-  }
-
-  /// Folds what must match into a hash.
-  [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
-};
-
-/// One call, as the front door hands it to a transport. A view that a rank has no use for is empty.
+/// The call descriptor: what one call moves or reduces. A view that this rank does not use is
+/// empty.
 struct Call {
   Collective collective = Collective::barrier;
   ConstView input{};
@@ -69,29 +28,20 @@ struct Call {
   Op op = Op::sum;
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
-  /// Set by a layer above, alike on all ranks, to divide an average by another number than theirs.
+  /// If not 0, an average divides by this and not by the group's size. It is equal on all ranks.
   /// Other reductions only compare it.
   double divisor = 0;
-  /// Set by a layer above that has no further use for the input.
-  bool may_overwrite_input = false;
-  /// Set by a layer above, if the output is a piece of so many bytes that it fills call by call.
-  std::size_t output_among = 0;
   int root = kNobody;
   int to = kNobody;
   int from = kNobody;
-  /// What a layer above makes the call for, such as a unit. It must outlive the call.
-  std::string_view subject{};
-  Caller caller{};
+  CallHints hints{};
 
-  // The front door fills these in.
-  std::uint64_t number = 0;  ///< Among the group's collectives; 0 for a pairwise call.
-  std::string_view stream{};
-  /// Where the uneven slices of each view begin, and what keeps that for an enqueued call.
+  // GroupState::submit derives the rest.
+  std::uint64_t number = 0;  ///< Among the group's collectives; 0 for a point-to-point call.
+  /// For a view with uneven slices: the index at which each slice begins, and the view's count.
   const std::size_t* input_starts = nullptr;
   const std::size_t* output_starts = nullptr;
-  std::shared_ptr<const std::vector<std::size_t>> kept_starts{};
   Signature signature{};
-  Record* record = nullptr;  ///< Its transport says there how it goes on.
 
   [[nodiscard]] std::size_t bytes() const { return std::max(input.bytes(), output.bytes()); }
 
@@ -110,6 +60,14 @@ struct Call {
     return even_slices(input.count(), size);
   }
 
+  /// For a call that does not reduce: all ranks' inputs, as slices of one buffer that holds them.
+  [[nodiscard]] Slices inputs_of_all(int size) const {
+    const std::size_t count = signature.count;
+    if (collective == Collective::scatter) return Slices::only(root, size * count);
+    if (collective == Collective::all_to_all) return Slices::even(count, size * count);
+    return output_slices(size);
+  }
+
   /// `count` is the other view's.
   [[nodiscard]] Slices even_slices(std::size_t count, int size) const {
     if (collective == Collective::all_to_all) return Slices::even(count / size, count);
@@ -125,7 +83,9 @@ struct Call {
   }
 
   /// How much is written before any of it is read.
-  [[nodiscard]] std::size_t bytes_written() const { return std::max(output.bytes(), output_among); }
+  [[nodiscard]] std::size_t bytes_written() const {
+    return std::max(output.bytes(), hints.output_among);
+  }
 
   [[nodiscard]] double divisor_on(int size) const {
     if (op != Op::avg) return 1;
@@ -133,7 +93,7 @@ struct Call {
   }
 
   /// Works out the signature from the rest.
-  void sign(int size);
+  void sign(int size, const CallSite& site);
 
   /// Of the send or the receive in a pairwise call.
   [[nodiscard]] Signature half(Collective side) const {
@@ -153,14 +113,5 @@ struct Call {
   /// Over all members and their calls, these add up to 0 if each send has its matching receive.
   [[nodiscard]] std::uint64_t balance(int self, int size) const;
 };
-
-using meshard::name_of;
-std::string_view name_of(Collective collective);
-
-/// "all_reduce (sum) of 8 f32 into bf16".
-std::string describe(const Signature& signature);
-
-/// Without its folders.
-std::string_view file_of(const Caller& caller);
 
 }  // namespace meshard::detail

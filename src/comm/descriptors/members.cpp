@@ -31,15 +31,15 @@ std::string Members::describe() const {
   return fmt::format("group \"{}\" ({})", name, counted(ranks.size(), "rank"));
 }
 
-std::string Members::describe(const Call& call) const {
+std::string Members::describe(const Call& call, const CallSite& site) const {
   std::string text =
       fmt::format("rank {}: {} on {}", ranks[self], name_of(call.collective), describe());
   if (call.to != kNobody) text += fmt::format(", to its rank {}", call.to);
   if (call.from != kNobody) text += fmt::format(", from its rank {}", call.from);
-  if (!call.subject.empty()) text += fmt::format(" for {}", call.subject);
-  if (!call.stream.empty()) text += fmt::format(", stream \"{}\"", call.stream);
-  if (call.caller.line() != 0) {
-    text += fmt::format(", at {}:{}", file_of(call.caller), call.caller.line());
+  if (!site.subject.empty()) text += fmt::format(" for {}", site.subject);
+  if (!site.stream.empty()) text += fmt::format(", stream \"{}\"", site.stream);
+  if (site.caller.line() != 0) {
+    text += fmt::format(", at {}:{}", file_of(site.caller), site.caller.line());
   }
   return text;
 }

@@ -45,7 +45,7 @@ struct Members {
   [[nodiscard]] std::string describe() const;
 
   /// The start of every error about a call: who, what, on which group and stream, and from where.
-  [[nodiscard]] std::string describe(const Call& call) const;
+  [[nodiscard]] std::string describe(const Call& call, const CallSite& site) const;
 
   std::string name;
   std::vector<int> ranks;  ///< By member: its context rank.

@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kSpareMessagesPerComparison = 8;
 
 /// What a message or an all_to_all_v sends to one member, or receives from it.
-Signature transfer_with(int peer, Collective side, const Call& call, int size) {
+Signature transfer_with(int peer, Collective side, const TrackedCall& call, int size) {
   if (is_pairwise(call.collective)) return call.half(side);
   Signature signature = call.signature;
   signature.count =
@@ -46,7 +46,7 @@ void Comparisons::Summary::merge(const Summary& other) {
 Comparisons::Comparisons(std::size_t capacity)
     : spare_(capacity), spare_messages_(capacity * kSpareMessagesPerComparison) {}
 
-Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Call& call,
+Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const TrackedCall& call,
                                        std::uint64_t slices) {
   if (spare_.empty()) spare_.emplace_back();
   Comparison& comparison = move_first(spare_, awaiting_children_);
@@ -72,7 +72,7 @@ Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Call& c
 
 // Only the receiver compares, since it alone would get wrong data.
 void Comparisons::start_transfers(Comparison& comparison) {
-  const Call& call = *comparison.call;
+  const TrackedCall& call = *comparison.call;
   const Members& members = comparison.group->members;
   const auto tell = [&](int peer) {
     Summary summary;
@@ -150,12 +150,13 @@ void Comparisons::decide(Comparison& comparison) {
   fail(ErrorCode::mismatch,
        "{}: the ranks disagree on call {}: one sends another more or fewer elements than that "
        "one expects; MESHARD_CHECK=1 names the two",
-       comparison.group->members.describe(*comparison.call), comparison.call->number);
+       comparison.group->members.describe(*comparison.call, comparison.call->site),
+       comparison.call->number);
 }
 
 /// Compares the transfers whose messages have arrived, and says whether all have.
 bool Comparisons::check_transfers(Comparison& comparison) {
-  const Call& call = *comparison.call;
+  const TrackedCall& call = *comparison.call;
   const Members& members = comparison.group->members;
   bool all_arrived = true;
   for (Message& message : comparison.from_senders) {
@@ -172,7 +173,7 @@ bool Comparisons::check_transfers(Comparison& comparison) {
     }
     if (sent.count == own.signature.count) continue;
     if (is_pairwise(call.collective)) report(comparison, sender, own);
-    throw prefixed(members.describe(call),
+    throw prefixed(members.describe(call, call.site),
                    unequal_counts(sender.rank, sent.count, own.rank, own.signature.count));
   }
   return all_arrived;
@@ -181,7 +182,7 @@ bool Comparisons::check_transfers(Comparison& comparison) {
 void Comparisons::report(const Comparison& comparison, const CallMismatch::Side& first,
                          const CallMismatch::Side& second) {
   if (!mismatch_) {
-    mismatch_ = {comparison.group->members.describe(*comparison.call),
+    mismatch_ = {comparison.group->members.describe(*comparison.call, comparison.call->site),
                  CallMismatch(comparison.call->number, first, second)};
   }
   throw prefixed(mismatch_->call, mismatch_->disagreement);

@@ -9,6 +9,7 @@
 #include "comm/descriptors/members.hpp"
 #include "comm/descriptors/mismatch.hpp"
 #include "comm/diagnostics/comparison_tree.hpp"
+#include "comm/diagnostics/tracked_call.hpp"
 
 namespace meshard::detail {
 
@@ -39,7 +40,7 @@ class Comparisons {
 
   /// `slices` is a hash of where the call's views lie in symmetric buffers. The group and the call
   /// must stay until the comparison has passed.
-  Ticket start(const ComparedGroup& group, const Call& call, std::uint64_t slices);
+  Ticket start(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices);
 
   /// Handles the messages that have arrived. Throws `mismatch` if the ranks disagree.
   void advance();
@@ -88,7 +89,7 @@ class Comparisons {
 
   struct Comparison {
     const ComparedGroup* group = nullptr;
-    const Call* call = nullptr;
+    const TrackedCall* call = nullptr;
     Summary summary;
     Messages from_children;
     Messages from_sources;

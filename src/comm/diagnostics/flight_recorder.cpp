@@ -62,7 +62,7 @@ Record* FlightRecorder::replace_pending(Record* pending) {
   return spare;
 }
 
-Record& FlightRecorder::add(Scope& scope, const Call& call, Stage stage) {
+Record& FlightRecorder::add(Scope& scope, const TrackedCall& call, Stage stage) {
   const Trace::Name track = trace_.is_on() ? track_of(call) : 0;
   // A refused call may name any peer.
   const auto rank_of = [&](int member) {
@@ -76,15 +76,15 @@ Record& FlightRecorder::add(Scope& scope, const Call& call, Stage stage) {
   operation.scope = &scope;
   operation.number = call.number;
   operation.bytes = call.bytes();
-  operation.caller = call.caller;
+  operation.caller = call.site.caller;
   operation.signature = call.signature;
   operation.to = rank_of(call.to);
   operation.from = rank_of(call.from);
   operation.call_kind = call.input.device() == Device::host ? CallKind::host : CallKind::cuda;
   operation.order = call.order;
   operation.was_refused = stage == Stage::refused;
-  operation.stream.assign(call.stream);
-  operation.subject.assign(call.subject);
+  operation.stream.assign(call.site.stream);
+  operation.subject.assign(call.site.subject);
   if (call.number != 0) scope.issued[static_cast<std::size_t>(operation.call_kind)] = call.number;
   return record;
 }
@@ -107,12 +107,12 @@ Record& FlightRecorder::add_setup(Scope& scope, std::string_view what, int peer)
   return record;
 }
 
-Trace::Name FlightRecorder::track_of(const Call& call) {
+Trace::Name FlightRecorder::track_of(const TrackedCall& call) {
   if (call.input.device() == Device::host) {
-    return trace_.intern(call.stream.empty() ? kCallerTrack : call.stream);
+    return trace_.intern(call.site.stream.empty() ? kCallerTrack : call.site.stream);
   }
   constexpr std::string_view kPrefix = "GPU: ";
-  const std::string_view stream = call.stream.empty() ? "default" : call.stream;
+  const std::string_view stream = call.site.stream.empty() ? "default" : call.site.stream;
   std::array<char, 256> name{};
   kPrefix.copy(name.data(), kPrefix.size());
   stream.copy(&name[kPrefix.size()], name.size() - 1 - kPrefix.size());

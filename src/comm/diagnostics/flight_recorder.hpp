@@ -28,7 +28,7 @@ class FlightRecorder {
   /// Makes room for this many more pending operations, so that adding them allocates nothing.
   void reserve(std::size_t pending);
 
-  Record& add(Scope& scope, const Call& call, Stage stage = Stage::queued);
+  Record& add(Scope& scope, const TrackedCall& call, Stage stage = Stage::queued);
 
   /// A step of set-up, which is running. All ranks of the scope count it, unless it has a peer.
   Record& add_setup(Scope& scope, std::string_view what, int peer = kNobody);
@@ -65,7 +65,7 @@ class FlightRecorder {
   Record& next();
   Record* replace_pending(Record* pending);
   void add_spares(std::size_t count);
-  Trace::Name track_of(const Call& call);
+  Trace::Name track_of(const TrackedCall& call);
   void trace(const Record& record, Clock::time_point ended) noexcept;
 
   Trace& trace_;

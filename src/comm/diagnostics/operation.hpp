@@ -7,6 +7,7 @@
 
 #include "comm/descriptors/call.hpp"
 #include "comm/diagnostics/counters.hpp"
+#include "comm/diagnostics/tracked_call.hpp"
 #include "core/trace.hpp"
 
 namespace meshard::detail {

@@ -57,6 +57,7 @@ GpuBackend::GpuBackend(NcclContext context, const Members& members, Bootstrap& s
       pairs_(connect_group(setup)),
       rail_(connect_rail(setup)),
       buffers_(context.device, context.manager, group_, setup, context.registration_for(members)) {
+  set_shape({members.size(), static_cast<int>(members.nodes.size())});
   if (group_ == nullptr) return;
   staging_ = buffers_.allocate(
       std::max(context.staging_bytes, least_staging_bytes(members, slice_leaders_)), DType::u8,
@@ -103,12 +104,9 @@ void GpuBackend::warm_up(std::initializer_list<SumOrder> orders) {
     const View whole = memory->view().slice(0, count * size);
     const View own = whole.slice(members_.self * count, count);
     const auto run = [&](Collective collective, ConstView input, View output, SumOrder order) {
-      Call call{.collective = collective,
-                .input = input,
-                .output = output,
-                .order = order,
-                .subject = "its warm-up"};
-      call.sign(members_.size());
+      TrackedCall call{{.collective = collective, .input = input, .output = output, .order = order},
+                       {.subject = "its warm-up"}};
+      call.sign(members_.size(), call.site);
       call.record = &context_.recorder.add(bootstrap_.waiter().scope(), call);
       launch(call, stream);
     };
@@ -119,7 +117,7 @@ void GpuBackend::warm_up(std::initializer_list<SumOrder> orders) {
   stream.synchronize();
 }
 
-void GpuBackend::launch(const Call& call, DeviceStream& stream) {
+void GpuBackend::launch(const TrackedCall& call, DeviceStream& stream) {
   try {
     const OnGpu current = context_.device.use();
     cudaStream_t native = CudaStream::of(stream).native();
@@ -144,7 +142,7 @@ void GpuBackend::launch(const Call& call, DeviceStream& stream) {
 
 // NCCL takes for granted that all ranks pass the same slices of registered buffers. These are the
 // views that it is given, but for a rank's own part of a call in place.
-std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
+std::uint64_t GpuBackend::symmetric_slices(const TrackedCall& call) const {
   const auto hash = [&](ConstView input, ConstView output) {
     return mix(mix(0, buffers_.place_of(input)), buffers_.place_of(output));
   };
@@ -161,7 +159,7 @@ std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
 }
 
 // A call without data is compared and ordered like any other, since a peer's may have some.
-void GpuBackend::communicate(const Call& call, cudaStream_t stream) {
+void GpuBackend::communicate(const TrackedCall& call, cudaStream_t stream) {
   const bool has_work = !has_nothing_to_do(call);
   // Before the wait below, so that it overlaps the collective before.
   if (has_work && casts_into_its_slice(call)) {
@@ -188,19 +186,15 @@ void GpuBackend::communicate(const Call& call, cudaStream_t stream) {
 
 void GpuBackend::reduce(const GpuCall& reduction) {
   const Call& call = reduction.call;
-  const DType input = call.input.dtype();
-  const bool sixteen_bits = input == DType::f16 || input == DType::bf16;
-  const bool compares_floats =
-      is_castable_float(input) && (call.op == Op::min || call.op == Op::max);
-  const bool uneven = call.collective == Collective::reduce_scatter_v;
-  if (call.order == SumOrder::ordered || compares_floats) {
-    reduce_in_order(reduction, slice_leaders_, /*rail=*/nullptr);
-  } else if (!uneven && (call.order == SumOrder::native || !sixteen_bits)) {
-    reduce_natively(reduction, native_dtype(call));
-  } else if (!uneven && std::ssize(members_.nodes) == members_.size()) {
-    reduce_natively(reduction, accumulator_of(input, call.output.dtype()));
-  } else {
-    reduce_in_order(reduction, slice_leaders_, rail_);
+  switch (algorithm_for(call)) {
+    case Algorithm::nccl_sum: reduce_natively(reduction, native_dtype(call)); break;
+    case Algorithm::nccl_sum_widened:
+      reduce_natively(reduction, accumulator_of(call.input.dtype(), call.output.dtype()));
+      break;
+    case Algorithm::ordered_sum:
+      reduce_in_order(reduction, slice_leaders_, /*rail=*/nullptr);
+      break;
+    default: reduce_in_order(reduction, slice_leaders_, rail_);
   }
 }
 

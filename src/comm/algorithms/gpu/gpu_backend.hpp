@@ -31,7 +31,7 @@ class GpuBackend final : public Backend {
   /// Collective.
   GpuBackend(NcclContext context, const Members& members, Bootstrap& setup);
 
-  void launch(const Call& call, DeviceStream& stream) override;
+  void launch(const TrackedCall& call, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order) override;
@@ -42,8 +42,8 @@ class GpuBackend final : public Backend {
   NcclCommunicator* connect_group(Bootstrap& setup);
   NcclCommunicator* connect_rail(Bootstrap& setup);
   void warm_up(std::initializer_list<SumOrder> orders);
-  [[nodiscard]] std::uint64_t symmetric_slices(const Call& call) const;
-  void communicate(const Call& call, cudaStream_t stream);
+  [[nodiscard]] std::uint64_t symmetric_slices(const TrackedCall& call) const;
+  void communicate(const TrackedCall& call, cudaStream_t stream);
   void reduce(const GpuCall& reduction);
 
   NcclContext context_;

@@ -37,7 +37,7 @@ std::optional<View> place_for_sum(const GpuCall& reduction, DType dtype) {
   const Call& call = reduction.call;
   const std::size_t count = call.output.count();
   if (call.input.dtype() != dtype) return std::nullopt;
-  if (call.may_overwrite_input) {
+  if (call.hints.may_overwrite_input) {
     const ConstView own = call.input.slice(reduction.members.self * count, count);
     return View(const_cast<void*>(own.data()), count, dtype, Device::cuda);
   }

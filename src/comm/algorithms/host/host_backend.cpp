@@ -77,7 +77,7 @@ class HostBackend::CollectiveTask final : public Task {
 template <class StoredCall>
 class HostBackend::PairwiseTask final : public Task {
  public:
-  PairwiseTask(HostBackend& backend, const Call& call)
+  PairwiseTask(HostBackend& backend, const TrackedCall& call)
       : backend_(&backend), call_(call), timer_(backend.timeout_, backend.untimed_polls_) {
     backend.point_to_point_.enqueue(call, transfer_);
   }
@@ -128,12 +128,15 @@ HostBackend::HostBackend(Runtime& runtime, const Members& members, Bootstrap& se
                                runtime.topology().rank == 0 &&
                                runtime.settings().progress != ProgressMode::caller),
       timer_(timeout_, untimed_polls_) {
+  set_shape({.ranks = members.size()});
   if (members.nodes.size() == 1) return;
   const std::vector<std::uint64_t> capacities =
       setup.gather(kMakingAGroup, rounds_.channel().capacity(NodeChannel::Pattern::broadcast));
   const Engine::ProgressGuard guard(engine_);
   inter_node_.emplace(rounds_, node_, members, setup.comm(), runtime.settings().chunk_bytes,
                       std::ranges::min(capacities), runtime.scratch());
+  set_shape(
+      {members.size(), static_cast<int>(members.nodes.size()), inter_node_->leader_tree_bytes()});
 }
 
 void HostBackend::warn_of_no_overlap() {
@@ -143,15 +146,15 @@ void HostBackend::warn_of_no_overlap() {
              "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or set MESHARD_PROGRESS=caller");
 }
 
-void HostBackend::launch(const Call& call, DeviceStream& stream) {
+void HostBackend::launch(const TrackedCall& call, DeviceStream& stream) {
   HostStream& host = HostStream::of(stream);
   if (must_warn_of_no_overlap_ && !host.is_caller()) warn_of_no_overlap();
   if (is_pairwise(call.collective)) {
-    host.is_caller() ? host.run(PairwiseTask<const Call&>(*this, call))
-                     : host.submit(PairwiseTask<Call>(*this, call));
+    host.is_caller() ? host.run(PairwiseTask<const TrackedCall&>(*this, call))
+                     : host.submit(PairwiseTask<TrackedCall>(*this, call));
   } else {
-    host.is_caller() ? host.run(CollectiveTask<const Call&>(*this, call))
-                     : host.submit(CollectiveTask<Call>(*this, call));
+    host.is_caller() ? host.run(CollectiveTask<const TrackedCall&>(*this, call))
+                     : host.submit(CollectiveTask<TrackedCall>(*this, call));
   }
 }
 
@@ -176,13 +179,15 @@ void HostBackend::close(bool /*together*/) noexcept {
   if (inter_node_) inter_node_->close();
 }
 
-Coroutine HostBackend::start(const Call& call) {
+Coroutine HostBackend::start(const TrackedCall& call) {
   const bool into_node_copy =
       call.collective == Collective::shared_gather && windows_.is_node_copy(call.output.data());
-  return inter_node_ ? inter_node_->run(call, into_node_copy) : node_.run(call, into_node_copy);
+  const Algorithm algorithm = algorithm_for(call);
+  return inter_node_ ? inter_node_->run(call, algorithm, into_node_copy)
+                     : node_.run(call, algorithm, into_node_copy);
 }
 
-Progress HostBackend::poll(const Call& call, Poller poller) {
+Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
   // The call before this one has its own deadline.
   if (call.number != calls_done_ + 1) return Progress::blocked;
@@ -208,8 +213,8 @@ Progress HostBackend::poll(const Call& call, Poller poller) {
   return Progress::done;
 }
 
-Progress HostBackend::poll(const Call& call, PointToPoint::Transfer& transfer, WaitTimer& timer,
-                           Poller poller) {
+Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& transfer,
+                           WaitTimer& timer, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
   if (!may_call_mpi(poller) && point_to_point_.needs_mpi(call)) return Progress::blocked;
   if (call.record->is_queued()) FlightRecorder::start(*call.record);
@@ -229,28 +234,28 @@ Progress HostBackend::poll(const Call& call, PointToPoint::Transfer& transfer, W
 }
 
 // A call that is dropped leaves a gap in the order, so the whole group fails with it.
-void HostBackend::cancel(const Call& call, const Error& cause) noexcept {
+void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   set_failure(cause);
   runner_.reset();
   rounds_.channel().give_up();
   watchdog_.recorder().give_up(*call.record);
 }
 
-bool HostBackend::has_run_out(WaitTimer& timer, const Call& call, Poller poller) {
+bool HostBackend::has_run_out(WaitTimer& timer, const TrackedCall& call, Poller poller) {
   // A thread that cannot ask where the ranks are leaves the timeout to the caller.
   if (timer.is_over()) return may_call_mpi(poller);
   watchdog_.check_refusals(call.record->operation, timer.present_wait(), may_call_mpi(poller));
   return false;
 }
 
-void HostBackend::report_timeout(const Call& call, const std::vector<int>& awaited) const {
+void HostBackend::report_timeout(const TrackedCall& call, const std::vector<int>& awaited) const {
   throw watchdog_.explain({ErrorCode::timeout, ""}, call.record->operation, timeout_,
                           RankSet::of(awaited));
 }
 
-void HostBackend::report_failure(const Call& call, const Error& error, Poller poller) const {
-  throw watchdog_.with_record(
-      prefixed(members_.describe(call), watchdog_.with_sources(error, may_call_mpi(poller))));
+void HostBackend::report_failure(const TrackedCall& call, const Error& error, Poller poller) const {
+  throw watchdog_.with_record(prefixed(members_.describe(call, call.site),
+                                       watchdog_.with_sources(error, may_call_mpi(poller))));
 }
 
 }  // namespace meshard::detail

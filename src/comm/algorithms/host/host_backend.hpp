@@ -20,7 +20,7 @@ class HostBackend final : public Backend {
   /// Collective.
   HostBackend(Runtime& runtime, const Members& members, Bootstrap& setup);
 
-  void launch(const Call& call, DeviceStream& stream) override;
+  void launch(const TrackedCall& call, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order) override;
@@ -59,17 +59,18 @@ class HostBackend final : public Backend {
   };
 
   void warn_of_no_overlap();
-  Progress poll(const Call& call, Poller poller);
-  Progress poll(const Call& call, PointToPoint::Transfer& transfer, WaitTimer& timer,
+  Progress poll(const TrackedCall& call, Poller poller);
+  Progress poll(const TrackedCall& call, PointToPoint::Transfer& transfer, WaitTimer& timer,
                 Poller poller);
-  Coroutine start(const Call& call);
-  void cancel(const Call& call, const Error& cause) noexcept;
+  Coroutine start(const TrackedCall& call);
+  void cancel(const TrackedCall& call, const Error& cause) noexcept;
   [[nodiscard]] bool may_call_mpi(Poller poller) const {
     return poller == Poller::caller || mpi_from_any_thread_;
   }
-  bool has_run_out(WaitTimer& timer, const Call& call, Poller poller);
-  [[noreturn]] void report_timeout(const Call& call, const std::vector<int>& awaited) const;
-  [[noreturn]] void report_failure(const Call& call, const Error& error, Poller poller) const;
+  bool has_run_out(WaitTimer& timer, const TrackedCall& call, Poller poller);
+  [[noreturn]] void report_timeout(const TrackedCall& call, const std::vector<int>& awaited) const;
+  [[noreturn]] void report_failure(const TrackedCall& call, const Error& error,
+                                   Poller poller) const;
 
   const Members& members_;
   Engine& engine_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "comm/transports/network/mpi_peer_channel.hpp"
+#include "comm/transports/node_channel.hpp"
 #include "comm/transports/shm/shm_peer_channel.hpp"
 #include "comm/transports/shm/zero_copy.hpp"
 #include "device/host/task.hpp"

@@ -29,9 +29,11 @@ class InterNodeCollectives {
   /// lock.
   void expect_overlap() { scratch_.reserve(4, ring_.bytes()); }
 
+  [[nodiscard]] std::size_t leader_tree_bytes() const { return leader_exchange_.most_data_bytes(); }
+
   /// The call must stay where it is until the routine ends.
-  Coroutine run(const Call& call, bool into_node_copy) {
-    const bool is_short = leader_exchange_.can_carry(call);
+  Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy) {
+    const bool is_short = algorithm == Algorithm::leader_tree;
     // It is also the point at which all sharers of a node's copy have let go of the old contents.
     co_await leader_exchange_.run(call, /*with_data=*/is_short);
     if (is_short) co_return;
@@ -39,7 +41,7 @@ class InterNodeCollectives {
     ScratchPool::Area& area = scratch_.find(ring_.bytes());
     area.in_use = true;
     ring_.lay_on(area.memory.get());
-    if (call.collective == Collective::all_to_all || call.collective == Collective::all_to_all_v) {
+    if (algorithm == Algorithm::pairwise_all_to_all) {
       co_await all_to_all_.run(call);
     } else {
       co_await pipeline_.run(call, into_node_copy);

@@ -59,23 +59,6 @@ LeaderExchange::LeaderExchange(Rounds& rounds, const Members& members,
       arrived_(held_.size()),
       terms_(rounds.size()) {}
 
-bool LeaderExchange::can_carry(const Call& call) const {
-  if (call.collective == Collective::all_to_all_v || call.collective == Collective::shared_gather ||
-      call.signature.count > limit_) {
-    return false;
-  }
-  return reduces(call.collective) ? call.input.count() * size_of(wide_dtype(call)) <= limit_
-                                  : inputs_of(call).total() * size_of(call.wire_dtype()) <= limit_;
-}
-
-Slices LeaderExchange::inputs_of(const Call& call) const {
-  const std::size_t size = members_.size();
-  const std::size_t count = call.signature.count;
-  if (call.collective == Collective::scatter) return Slices::only(call.root, size * count);
-  if (call.collective == Collective::all_to_all) return Slices::even(count, size * count);
-  return call.output_slices(members_.size());
-}
-
 Coroutine LeaderExchange::run(const Call& call, bool with_data) {
   // The headings carry the signatures, so that no node fails before the others have heard.
   rounds_.begin({}, call.number);
@@ -203,7 +186,7 @@ void LeaderExchange::deliver(const Call& call, const std::byte* data) const {
   }
   const bool scatters =
       call.collective == Collective::scatter || call.collective == Collective::all_to_all;
-  const Slices inputs = inputs_of(call);
+  const Slices inputs = call.inputs_of_all(size);
   const Slices outputs = call.output_slices(size);
   const std::size_t element = size_of(call.wire_dtype());
   for (const int member : slice_leaders_.slices) {

@@ -19,7 +19,8 @@ class LeaderExchange {
   LeaderExchange(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
                  MPI_Comm comm, std::size_t capacity);
 
-  [[nodiscard]] bool can_carry(const Call& call) const;
+  /// The most data that can travel with the signatures.
+  [[nodiscard]] std::size_t most_data_bytes() const { return limit_; }
 
   /// Throws on all members if any two disagree.
   Coroutine run(const Call& call, bool with_data);
@@ -29,8 +30,6 @@ class LeaderExchange {
  private:
   struct Header;
 
-  /// The members' inputs, as slices of one buffer that holds them all.
-  [[nodiscard]] Slices inputs_of(const Call& call) const;
   void post_own(const Call& call, ConstView data);
   void join_neighbours(const Call& call, ConstView data);
   Coroutine walk(const Call& call);

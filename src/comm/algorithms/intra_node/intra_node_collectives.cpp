@@ -19,17 +19,15 @@ IntraNodeCollectives::IntraNodeCollectives(Rounds& rounds, const Members& member
       terms_(size_),
       sums_(may_zero_copy_ ? channel_.capacity(Pattern::broadcast) : 0) {}
 
-Coroutine IntraNodeCollectives::run(const Call& call, bool into_node_copy) {
-  if (size_ == 1) return run_alone(call);
+Coroutine IntraNodeCollectives::run(const Call& call, Algorithm algorithm, bool into_node_copy) {
+  if (algorithm == Algorithm::local_copy) return run_alone(call);
   rounds_.begin(call.signature, call.number);
-  if (reduces(call.collective)) return reduce(call);
-  if (into_node_copy) return fill_node_copy(call);
-  switch (call.collective) {
-    case Collective::barrier: return barrier();
-    case Collective::scatter:
-    case Collective::all_to_all:
-    case Collective::all_to_all_v: return scatter(call);
-    default: return gather(call);
+  switch (algorithm) {
+    case Algorithm::node_barrier: return barrier();
+    case Algorithm::node_gather: return into_node_copy ? fill_node_copy(call) : gather(call);
+    case Algorithm::node_scatter: return scatter(call);
+    case Algorithm::node_reduce_scatter_gather: return reduce_scatter_and_gather(call);
+    default: return reduce(call);
   }
 }
 
@@ -110,9 +108,9 @@ void IntraNodeCollectives::drop_peer_buffers() {
   }
 }
 
-Awaiter IntraNodeCollectives::arrival(bool reads, const Slices& sources) {
-  if (!reads) return rounds_.sent();
-  return sources.has_one_owner() ? rounds_.from(sources.owner()) : rounds_.all();
+Awaiter IntraNodeCollectives::arrival(const RoundPlan& plan) {
+  if (!plan.reads) return rounds_.sent();
+  return plan.source != kNobody ? rounds_.from(plan.source) : rounds_.all();
 }
 
 bool IntraNodeCollectives::is_eager(Pattern pattern, std::size_t bytes) const {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <type_traits>
 #include <vector>
 
 #include "comm/algorithms/host/epilogue.hpp"
 #include "comm/algorithms/intra_node/rounds.hpp"
+#include "comm/algorithms/selection.hpp"
 #include "comm/transports/shm/zero_copy.hpp"
 
 namespace meshard::detail {
@@ -17,7 +19,7 @@ class IntraNodeCollectives {
   IntraNodeCollectives(Rounds& rounds, const Members& members, const ZeroCopy& zero_copy);
 
   /// The call must stay where it is until the routine ends.
-  Coroutine run(const Call& call, bool into_node_copy);
+  Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy);
 
   /// A scatter or an all_to_all. For a group that spans nodes, an all_to_all's part on this one.
   Coroutine scatter(const Call& call);
@@ -37,25 +39,35 @@ class IntraNodeCollectives {
     bool any_staged = true;
   };
 
-  /// This member's part in an all_gather, gather or broadcast.
-  struct GatherPlan {
+  /// What the round loop needs to know about this rank's part in a call.
+  struct RoundPlan {
+    std::size_t chunk = 0;   ///< The elements of a slice that one round stages.
+    std::size_t length = 0;  ///< The elements of the longest slice that the loop goes through.
+    /// The call is too short for zero-copy, so its first round need not wait for all peers.
+    bool eager = false;
+    bool reads = true;     ///< Whether this rank reads any data from its peers.
+    int source = kNobody;  ///< The only peer that it reads from, if there is just one.
+    /// How the locations of exposed buffers are posted.
+    Pattern location_pattern = Pattern::broadcast;
+    Location exposed;
+    ProtocolTuner::Sample sample;
+  };
+
+  /// For an all_gather, gather or broadcast.
+  struct GatherPlan : RoundPlan {
     GatherPlan(const Call& call, int self, int size);
 
     Slices slices;
-    ConstView input;  ///< The call's, or its own slice of the output once that is filled.
+    ConstView input;  ///< The call's input, or this rank's slice of the output once that is filled.
     View output;
     View own;
     DType dtype;
     Stores stores;
     bool sends;
-    bool reads;
-    bool eager = false;
-    Location exposed;
-    ProtocolTuner::Sample sample;
   };
 
-  /// Its part in a scatter or an all_to_all.
-  struct ScatterPlan {
+  /// For a scatter or an all_to_all.
+  struct ScatterPlan : RoundPlan {
     ScatterPlan(const Call& scattering, const Members& members);
 
     const Call& call;
@@ -64,16 +76,30 @@ class IntraNodeCollectives {
     DType dtype;
     Stores stores;
     bool uneven;
-    bool eager = false;
-    std::size_t longest_sent = 0;  ///< To a neighbour.
-    std::size_t longest_received = 0;
-    Location exposed;
-    ProtocolTuner::Sample sample;
+    std::size_t longest_sent = 0;  ///< The most elements for any neighbour.
+  };
+
+  /// For a reduction in which each rank adds up one slice, or the whole.
+  struct ReducePlan : RoundPlan {
+    ReducePlan(const Call& reducing, Slices added, bool sends)
+        : call(reducing), slices(added), input(sends ? call.input : ConstView()) {}
+
+    [[nodiscard]] Pattern pattern() const {
+      return slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter;
+    }
+
+    const Call& call;
+    Slices slices;
+    ConstView input;  ///< Empty on a rank that sends nothing.
   };
 
   [[nodiscard]] int next(int peer) const { return peer + 1 == size_ ? 0 : peer + 1; }
 
-  // node_collectives.cpp
+  // round_loop.hpp. Each kind of plan has its own make_plan, post_chunk and read_chunk.
+  template <class Plan>
+  Coroutine run_rounds(const Call& call);
+
+  // intra_node_collectives.cpp
   Coroutine run_alone(const Call& call);
   Coroutine fill_node_copy(const Call& call);
   Coroutine end_zero_copy(bool exposes_buffer);
@@ -81,31 +107,32 @@ class IntraNodeCollectives {
   void post_location(Location location, DType dtype);
   Protocols read_protocols(MessageHeader::Form own, Pattern pattern);
   void drop_peer_buffers();
-  Awaiter arrival(bool reads, const Slices& sources);
+  Awaiter arrival(const RoundPlan& plan);
   [[nodiscard]] bool is_eager(Pattern pattern, std::size_t bytes) const;
   [[nodiscard]] std::size_t chunk_for(Pattern pattern, DType dtype, std::size_t count,
                                       bool one_way) const;
 
-  // node_moves.cpp
+  // moves.cpp
   Coroutine gather(const Call& call);
-  [[nodiscard]] GatherPlan plan_gather(const Call& call);
-  MessageHeader::Form post_own_slice(const GatherPlan& plan, std::size_t offset, std::size_t count);
-  void read_peer_slices(const GatherPlan& plan, std::size_t offset, std::size_t count,
-                        bool own_too) const;
-  [[nodiscard]] ScatterPlan plan_scatter(const Call& call);
-  MessageHeader::Form post_scattered(const ScatterPlan& plan, std::size_t offset,
-                                     std::size_t count);
+  [[nodiscard]] GatherPlan make_plan(const Call& call, std::type_identity<GatherPlan> kind);
+  MessageHeader::Form post_chunk(const GatherPlan& plan, std::size_t offset, std::size_t count);
+  void read_chunk(const GatherPlan& plan, std::size_t offset, std::size_t count,
+                  bool own_too) const;
+  [[nodiscard]] ScatterPlan make_plan(const Call& call, std::type_identity<ScatterPlan> kind);
+  MessageHeader::Form post_chunk(const ScatterPlan& plan, std::size_t offset, std::size_t count);
+  void read_chunk(const ScatterPlan& plan, std::size_t offset, std::size_t count,
+                  bool own_too) const;
   void keep_own(const ScatterPlan& plan, std::size_t offset, std::size_t count) const;
   void check_counts(const ScatterPlan& plan) const;
-  void read_scattered(const ScatterPlan& plan, std::size_t offset, std::size_t count,
-                      bool own_too) const;
   [[nodiscard]] bool needs_another_round(const ScatterPlan& plan, std::size_t done) const;
   void receive(int peer, Pattern pattern, std::size_t label, std::size_t offset, View target,
                Stores stores) const;
 
-  // node_reductions.cpp
+  // reductions.cpp
   Coroutine reduce(const Call& call);
-  Coroutine reduce_slices(const Call& call, Slices slices);
+  [[nodiscard]] ReducePlan make_plan(const Call& call, std::type_identity<ReducePlan> kind);
+  MessageHeader::Form post_chunk(const ReducePlan& plan, std::size_t offset, std::size_t count);
+  void read_chunk(const ReducePlan& plan, std::size_t offset, std::size_t count, bool own_too);
   Coroutine reduce_scatter_and_gather(const Call& call);
   MessageHeader::Form post_terms(ConstView input, const Slices& slices, std::size_t offset,
                                  std::size_t count, Location exposed, Stores stores, bool first);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "comm/algorithms/intra_node/intra_node_collectives.hpp"
+#include "comm/algorithms/intra_node/round_loop.hpp"
 #include "comm/descriptors/mismatch.hpp"
 
 namespace meshard::detail {
@@ -19,37 +19,7 @@ std::size_t label_bytes(bool uneven, std::size_t offset) {
 }  // namespace
 
 // all_gather, gather and broadcast: each member has one slice, for all who read.
-Coroutine IntraNodeCollectives::gather(const Call& call) {
-  GatherPlan plan = plan_gather(call);
-  if (plan.input.data() != call.input.data()) {
-    co_await cast_in_pieces(call.input, plan.own, Stores::cached);
-  }
-  const std::size_t longest = plan.slices.longest();
-  std::size_t count = chunk_for(Pattern::broadcast, plan.dtype, longest, call.root != kNobody);
-  Protocols protocols;
-  // Even a count of zero has its round, in which the members compare their calls.
-  for (std::size_t done = 0; done == 0 || done < longest; done += count) {
-    if (done > 0) co_await kPause;
-    Form form = Form::nothing;
-    if (protocols.any_staged) {
-      co_await rounds_.room();
-      form = post_own_slice(plan, done, count);
-    }
-    if (done == 0 && !plan.eager) {
-      plan.sample.pause();
-      co_await rounds_.all();
-      plan.sample.resume();
-      protocols = read_protocols(form, Pattern::broadcast);
-      // When all have lent, the rest needs no rounds, so no member waits for another's pace.
-      if (!protocols.any_staged) count = kPiece;
-    } else if (protocols.any_staged) {
-      co_await arrival(plan.reads, plan.slices);
-    }
-    read_peer_slices(plan, done, count, /*own_too=*/form != Form::staged);
-  }
-  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(plan.exposed));
-  plan.sample.finish();
-}
+Coroutine IntraNodeCollectives::gather(const Call& call) { return run_rounds<GatherPlan>(call); }
 
 IntraNodeCollectives::GatherPlan::GatherPlan(const Call& call, int self, int size)
     : slices(call.output_slices(size)),
@@ -58,12 +28,16 @@ IntraNodeCollectives::GatherPlan::GatherPlan(const Call& call, int self, int siz
       own(slices.of(output, self)),
       dtype(call.wire_dtype()),
       stores(kernels::host::stores_for(call.bytes_written())),
-      sends(input.count() > 0 && (call.collective != Collective::gather || call.root != self)),
-      reads(call.root == kNobody ||
-            (call.root == self) == (call.collective == Collective::gather)) {}
+      sends(input.count() > 0 && (call.collective != Collective::gather || call.root != self)) {
+  length = slices.longest();
+  reads = call.root == kNobody || (call.root == self) == (call.collective == Collective::gather);
+  if (slices.has_one_owner()) source = slices.owner();
+}
 
-IntraNodeCollectives::GatherPlan IntraNodeCollectives::plan_gather(const Call& call) {
+IntraNodeCollectives::GatherPlan IntraNodeCollectives::make_plan(
+    const Call& call, std::type_identity<GatherPlan> /*kind*/) {
   GatherPlan plan(call, self_, size_);
+  plan.chunk = chunk_for(Pattern::broadcast, plan.dtype, plan.length, call.root != kNobody);
   const std::size_t bytes = plan.slices.longest() * size_of(plan.dtype);
   plan.eager = is_eager(Pattern::broadcast, bytes);
   if (plan.eager || !plan.sends || !may_zero_copy_) return plan;
@@ -90,8 +64,8 @@ IntraNodeCollectives::GatherPlan IntraNodeCollectives::plan_gather(const Call& c
   return plan;
 }
 
-Form IntraNodeCollectives::post_own_slice(const GatherPlan& plan, std::size_t offset,
-                                          std::size_t count) {
+Form IntraNodeCollectives::post_chunk(const GatherPlan& plan, std::size_t offset,
+                                      std::size_t count) {
   if (plan.exposed && offset == 0) {
     post_location(plan.exposed, plan.input.dtype());
     return Form::exposed;
@@ -115,8 +89,8 @@ Form IntraNodeCollectives::post_own_slice(const GatherPlan& plan, std::size_t of
   return Form::staged;
 }
 
-void IntraNodeCollectives::read_peer_slices(const GatherPlan& plan, std::size_t offset,
-                                            std::size_t count, bool own_too) const {
+void IntraNodeCollectives::read_chunk(const GatherPlan& plan, std::size_t offset, std::size_t count,
+                                      bool own_too) const {
   if (own_too && plan.own.count() > 0) {
     kernels::host::cast(clamp(plan.input, offset, count), clamp(plan.own, offset, count),
                         plan.stores);
@@ -128,37 +102,7 @@ void IntraNodeCollectives::read_peer_slices(const GatherPlan& plan, std::size_t 
   }
 }
 
-Coroutine IntraNodeCollectives::scatter(const Call& call) {
-  ScatterPlan plan = plan_scatter(call);
-  const bool rooted = plan.received.has_one_owner();
-  std::size_t count = chunk_for(Pattern::scatter, plan.dtype, plan.longest_sent, rooted);
-  // Room for the label, in whole cache lines.
-  if (plan.uneven) count -= elements_in(kCacheLine, plan.dtype);
-  Protocols protocols;
-  bool in_rounds = true;
-  for (std::size_t done = 0; in_rounds || done < plan.longest_received; done += count) {
-    if (done > 0) co_await kPause;
-    Form form = Form::nothing;
-    if (in_rounds) {
-      co_await rounds_.room();
-      form = post_scattered(plan, done, count);
-    }
-    if (done == 0 && !plan.eager) {
-      plan.sample.pause();
-      co_await rounds_.all();
-      plan.sample.resume();
-      if (plan.uneven) check_counts(plan);
-      protocols = read_protocols(form, Pattern::scatter);
-      if (!protocols.any_staged) count = kPiece;
-    } else if (in_rounds) {
-      co_await arrival(call.root != self_, plan.received);
-    }
-    read_scattered(plan, done, count, /*own_too=*/form != Form::staged);
-    in_rounds = in_rounds && protocols.any_staged && needs_another_round(plan, done + count);
-  }
-  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(plan.exposed));
-  plan.sample.finish();
-}
+Coroutine IntraNodeCollectives::scatter(const Call& call) { return run_rounds<ScatterPlan>(call); }
 
 IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scattering, const Members& members)
     : call(scattering),
@@ -169,12 +113,19 @@ IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scattering, const Mem
       uneven(call.collective == Collective::all_to_all_v) {
   for (const int member : members.neighbours()) {
     if (member != members.self) longest_sent = std::max(longest_sent, sent.count(member));
-    longest_received = std::max(longest_received, received.count(member));
+    length = std::max(length, received.count(member));
   }
+  reads = call.root != members.self;
+  if (received.has_one_owner()) source = received.owner();
+  location_pattern = Pattern::scatter;
 }
 
-IntraNodeCollectives::ScatterPlan IntraNodeCollectives::plan_scatter(const Call& call) {
+IntraNodeCollectives::ScatterPlan IntraNodeCollectives::make_plan(
+    const Call& call, std::type_identity<ScatterPlan> /*kind*/) {
   ScatterPlan plan(call, members_);
+  plan.chunk = chunk_for(Pattern::scatter, plan.dtype, plan.longest_sent, plan.source != kNobody);
+  // This leaves room for the count that starts the first message, in whole cache lines.
+  if (plan.uneven) plan.chunk -= elements_in(kCacheLine, plan.dtype);
   const std::size_t bytes = plan.longest_sent * size_of(plan.dtype);
   const bool is_short = is_eager(Pattern::scatter, bytes);
   // With uneven slices, no member knows what the others have to send.
@@ -191,8 +142,8 @@ IntraNodeCollectives::ScatterPlan IntraNodeCollectives::plan_scatter(const Call&
   return plan;
 }
 
-Form IntraNodeCollectives::post_scattered(const ScatterPlan& plan, std::size_t offset,
-                                          std::size_t count) {
+Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offset,
+                                      std::size_t count) {
   const ConstView input = plan.call.input;
   if (plan.exposed ? offset > 0 : input.count() == 0 && !plan.uneven) {
     rounds_.post_nothing();
@@ -235,6 +186,7 @@ void IntraNodeCollectives::keep_own(const ScatterPlan& plan, std::size_t offset,
 }
 
 void IntraNodeCollectives::check_counts(const ScatterPlan& plan) const {
+  if (!plan.uneven) return;
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
     std::uint64_t announced = 0;
     std::memcpy(&announced, channel_.inbox(Pattern::scatter, peer), sizeof(announced));
@@ -245,8 +197,8 @@ void IntraNodeCollectives::check_counts(const ScatterPlan& plan) const {
   }
 }
 
-void IntraNodeCollectives::read_scattered(const ScatterPlan& plan, std::size_t offset,
-                                          std::size_t count, bool own_too) const {
+void IntraNodeCollectives::read_chunk(const ScatterPlan& plan, std::size_t offset,
+                                      std::size_t count, bool own_too) const {
   if (own_too) keep_own(plan, offset, count);
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
     receive(peer, Pattern::scatter, label_bytes(plan.uneven, offset), offset,

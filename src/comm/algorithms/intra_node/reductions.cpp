@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "comm/algorithms/intra_node/intra_node_collectives.hpp"
+#include "comm/algorithms/intra_node/round_loop.hpp"
 
 namespace meshard::detail {
 namespace {
-
-// Up to this many bytes from all members together, a second round costs more than it saves.
-constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
 
 /// An output that is also read is in the cache already.
 kernels::host::Stores stores_of(const Call& call) {
@@ -19,61 +16,43 @@ kernels::host::Stores stores_of(const Call& call) {
 
 }  // namespace
 
-Coroutine IntraNodeCollectives::reduce(const Call& call) {
-  const std::size_t count = call.input.count();
-  const bool is_short =
-      call.input.bytes() <= kReducedWhole && call.input.bytes() * size_ <= kReducedWhole;
-  if (call.collective == Collective::all_reduce) {
-    return is_short ? reduce_slices(call, Slices::only(self_, count))
-                    : reduce_scatter_and_gather(call);
+Coroutine IntraNodeCollectives::reduce(const Call& call) { return run_rounds<ReducePlan>(call); }
+
+IntraNodeCollectives::ReducePlan IntraNodeCollectives::make_plan(
+    const Call& call, std::type_identity<ReducePlan> /*kind*/) {
+  const bool to_all = call.collective == Collective::all_reduce;
+  const bool to_root = call.collective == Collective::reduce;
+  const bool sends = call.root != self_;
+  // In an all_reduce, each rank treats the whole input as its own slice.
+  ReducePlan plan(call,
+                  to_all || to_root ? Slices::only(to_all ? self_ : call.root, call.input.count())
+                                    : call.input_slices(size_),
+                  sends);
+  const DType dtype = call.input.dtype();
+  const std::size_t bytes = plan.slices.longest() * size_of(dtype);
+  plan.length = plan.slices.longest();
+  plan.chunk = chunk_for(plan.pattern(), dtype, plan.length, to_root);
+  plan.reads = !to_root || call.root == self_;
+  // An all_reduce in place would overwrite the buffer that it exposes.
+  plan.eager = to_all || is_eager(plan.pattern(), bytes);
+  if (sends && !plan.eager && may_zero_copy_) {
+    plan.exposed = zero_copy_.in_window_or_staged(
+        plan.input, bytes, to_root ? tuners_.reduce : tuners_.reduce_scatter, plan.sample);
   }
-  if (call.collective != Collective::reduce) return reduce_slices(call, call.input_slices(size_));
-  // A root adds one peer's terms as fast as it would copy that peer's share of the sums.
-  return is_short || size_ == 2 ? reduce_slices(call, Slices::only(call.root, count))
-                                : reduce_scatter_and_gather(call);
+  return plan;
 }
 
-// Each member adds up its slice. In a short all_reduce, each takes the whole for its own.
-Coroutine IntraNodeCollectives::reduce_slices(const Call& call, Slices slices) {
-  const Pattern pattern = slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter;
-  const DType dtype = call.input.dtype();
-  const bool one_way = call.collective == Collective::reduce;
-  const bool reads = !one_way || call.root == self_;
-  const bool sends = call.root != self_;
-  const std::size_t bytes = slices.longest() * size_of(dtype);
-  // In place, an all_reduce would overwrite what it has lent.
-  const bool eager = call.collective == Collective::all_reduce || is_eager(pattern, bytes);
-  const ConstView input = sends ? call.input : ConstView();
-  ProtocolTuner& tuner = one_way ? tuners_.reduce : tuners_.reduce_scatter;
-  ProtocolTuner::Sample sample;
-  const Location exposed = sends && !eager && may_zero_copy_
-                               ? zero_copy_.in_window_or_staged(input, bytes, tuner, sample)
-                               : Location();
+MessageHeader::Form IntraNodeCollectives::post_chunk(const ReducePlan& plan, std::size_t offset,
+                                                     std::size_t count) {
+  return post_terms(plan.input, plan.slices, offset, count, plan.exposed, plan.sample.stores(),
+                    offset == 0);
+}
 
-  std::size_t count = chunk_for(pattern, dtype, slices.longest(), one_way);
-  Protocols protocols;
-  for (std::size_t done = 0; done == 0 || done < slices.longest(); done += count) {
-    if (done > 0) co_await kPause;
-    MessageHeader::Form form = MessageHeader::Form::nothing;
-    if (protocols.any_staged) {
-      co_await rounds_.room();
-      form = post_terms(input, slices, done, count, exposed, sample.stores(), done == 0);
-    }
-    if (done == 0 && !eager) {
-      sample.pause();
-      co_await rounds_.all();
-      sample.resume();
-      protocols = read_protocols(form, Pattern::broadcast);
-      if (!protocols.any_staged) count = kPiece;
-    } else if (protocols.any_staged) {
-      const Awaiter terms = reads ? rounds_.all() : rounds_.sent();
-      co_await terms;
-    }
-    add_terms(call, pattern, slices.of(call.input, self_, done, count),
-              clamp(call.output, done, count), stores_of(call));
-  }
-  if (protocols.any_exposed) co_await end_zero_copy(static_cast<bool>(exposed));
-  sample.finish();
+void IntraNodeCollectives::read_chunk(const ReducePlan& plan, std::size_t offset, std::size_t count,
+                                      bool /*own_too*/) {
+  const Call& call = plan.call;
+  add_terms(call, plan.pattern(), plan.slices.of(call.input, self_, offset, count),
+            clamp(call.output, offset, count), stores_of(call));
 }
 
 // A block at a time, so that each slice's sum is still in the cache when it is passed on.

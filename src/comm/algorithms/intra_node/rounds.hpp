@@ -6,7 +6,7 @@
 
 #include "comm/algorithms/host/coroutine.hpp"
 #include "comm/descriptors/members.hpp"
-#include "comm/transports/channels.hpp"
+#include "comm/transports/node_channel.hpp"
 
 namespace meshard::detail {
 

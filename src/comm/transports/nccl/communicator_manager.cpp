@@ -81,8 +81,8 @@ void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view
 
 // Both record their markers outside the lock. cudaEventRecord blocks while the GPU's queue is
 // full, and if a stuck collective keeps it so, the watchdog needs the lock to abort it.
-void CommunicatorManager::begin(const ComparedGroup& group, const Call& call, std::uint64_t slices,
-                                cudaStream_t stream) {
+void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& call,
+                                std::uint64_t slices, cudaStream_t stream) {
   {
     const std::lock_guard lock(mutex_);
     launching_ = &launches_.prepare(group.members, call, stream);

@@ -71,7 +71,7 @@ class CommunicatorManager final : public RemoteWork {
 
   /// Before and after a call's work is put on the stream, for one call at a time. The first starts
   /// to compare it with the other ranks' calls, and the second gives it a deadline.
-  void begin(const ComparedGroup& group, const Call& call, std::uint64_t slices,
+  void begin(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices,
              cudaStream_t stream);
   void track(cudaStream_t stream);
 

@@ -8,7 +8,7 @@ namespace {
 // CUDA's times are floats, which blur below a microsecond beyond this.
 constexpr Seconds kOldestAnchor{4.0};
 
-bool receives_data(const Call& call, int self) {
+bool receives_data(const TrackedCall& call, int self) {
   const bool is_the_source = call.root == self && (call.collective == Collective::broadcast ||
                                                    call.collective == Collective::scatter);
   return call.output.count() > 0 && !is_the_source;
@@ -30,7 +30,8 @@ Launches::Launches(Watchdog& watchdog, const Comparisons& comparisons, const Opt
   watchdog.recorder().reserve(kCapacity);
 }
 
-Launches::Launch& Launches::prepare(const Members& members, const Call& call, cudaStream_t stream) {
+Launches::Launch& Launches::prepare(const Members& members, const TrackedCall& call,
+                                    cudaStream_t stream) {
   if (spare_.empty()) retire();
   if (spare_.empty()) spare_.emplace_back(options_.timed);
   Launch& launch = spare_.front();
@@ -38,8 +39,8 @@ Launches::Launch& Launches::prepare(const Members& members, const Call& call, cu
   launch.members = &members;
   launch.call = call;
   // A name's owner may end before the GPU's work does.
-  launch.call.stream = call.record->operation.stream.view();
-  launch.call.subject = call.record->operation.subject.view();
+  launch.call.site.stream = call.record->operation.stream.view();
+  launch.call.site.subject = call.record->operation.subject.view();
   // NCCL may already wait for peers while it enqueues.
   FlightRecorder::start(*call.record);
   launch.enqueued = Clock::now();
@@ -131,7 +132,7 @@ std::string Launches::describe_oldest() const {
 
 std::string Launches::describe(const Launch& launch) {
   const std::uint64_t number = launch.call.number;
-  return fmt::format("{}: {}{},", launch.members->describe(launch.call),
+  return fmt::format("{}: {}{},", launch.members->describe(launch.call, launch.call.site),
                      number != 0 ? fmt::format("call {}, ", number) : "",
                      detail::describe(launch.call.signature));
 }

@@ -33,14 +33,14 @@ class Launches {
     Clock::time_point enqueued;
     cudaStream_t stream = nullptr;
     const Members* members = nullptr;
-    Call call;
+    TrackedCall call;
     Comparisons::Ticket comparison = 0;
   };
 
   Launches(Watchdog& watchdog, const Comparisons& comparisons, const Options& options);
 
   /// Gives the next launch. The caller records its markers, and then calls `add`.
-  Launch& prepare(const Members& members, const Call& call, cudaStream_t stream);
+  Launch& prepare(const Members& members, const TrackedCall& call, cudaStream_t stream);
   void add();
 
   /// Forgets those that are over.

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "comm/transports/channels.hpp"
+#include "comm/transports/node_channel.hpp"
 
 namespace meshard::detail {
 

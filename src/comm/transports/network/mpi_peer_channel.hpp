@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "comm/transports/channels.hpp"
 #include "comm/transports/network/flow_control.hpp"
+#include "comm/transports/peer_channel.hpp"
 
 namespace meshard::detail {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 
-#include "comm/transports/channels.hpp"
+#include "comm/transports/message_header.hpp"
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {

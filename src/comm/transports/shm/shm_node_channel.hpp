@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "comm/descriptors/members.hpp"
+#include "comm/transports/node_channel.hpp"
 #include "comm/transports/shm/flag_line.hpp"
 
 namespace meshard::detail {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/transports/peer_channel.hpp"
 #include "comm/transports/shm/flag_line.hpp"
 
 namespace meshard::detail {

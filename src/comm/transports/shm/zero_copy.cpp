@@ -25,7 +25,7 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
   }
   Location location = in_window(view);
   // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
-  if (!location && single_copy_.works() && call.stream.empty()) {
+  if (!location && single_copy_.works() && call.hints.is_blocking) {
     location = {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
   }
   sample = tuner.start(bytes_each, static_cast<bool>(location));

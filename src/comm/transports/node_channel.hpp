@@ -1,36 +1,8 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "comm/descriptors/call.hpp"
-#include "core/arithmetic.hpp"
-
-// The two ways in which ranks on the host pass bytes, each over shared memory or over MPI.
+#include "comm/transports/message_header.hpp"
 
 namespace meshard::detail {
-
-/// What comes with each message.
-struct MessageHeader {
-  enum class Form : std::uint8_t {
-    nothing,
-    staged,     ///< The message is the data.
-    continued,  ///< The same, and the sender needs another round, which its peers cannot know.
-    exposed,    ///< It says where the data lies in the sender's memory.
-  };
-
-  Signature signature;
-  std::uint32_t bytes = 0;  ///< Of each message.
-  Form form = Form::nothing;
-  DType dtype = DType::f32;  ///< Of the data.
-  std::uint16_t turn = 0;    ///< The wire's own.
-};
-
-/// The longest chunk for data that one rank writes to shared memory and another reads. They work
-/// side by side from the second chunk on, so there should be several.
-inline std::size_t pipelined_bytes(std::size_t bytes) {
-  return std::max(2 * kPage, round_up(bytes / 8, kPage));
-}
 
 /// Moves bytes among the members of a group that share a node, in rounds. In a round, each fills
 /// its outbox and posts. What a member has received is valid until it posts again.
@@ -76,29 +48,6 @@ class NodeChannel {
 
   /// Throws if the peer is known to have given up. It may have reused what it had lent.
   virtual void check_peer(int /*peer*/) const {}
-};
-
-/// Messages in order between this rank and one other. No call blocks.
-class PeerChannel {
- public:
-  PeerChannel() = default;
-  PeerChannel(const PeerChannel&) = delete;
-  PeerChannel& operator=(const PeerChannel&) = delete;
-  virtual ~PeerChannel() = default;
-
-  [[nodiscard]] virtual std::size_t capacity() const = 0;
-
-  /// Where the next message goes, or null while the pipe is full.
-  [[nodiscard]] virtual std::byte* outbox(std::size_t bytes) = 0;
-  virtual void post(const MessageHeader& header) = 0;
-
-  /// Whether the sender can walk away. With `taken`, whether the receiver is done with everything.
-  [[nodiscard]] virtual bool flushed(bool taken) = 0;
-
-  /// The oldest message's note, or null. Both it and the inbox are valid until `take`.
-  [[nodiscard]] virtual const MessageHeader* peek() = 0;
-  [[nodiscard]] virtual const std::byte* inbox() const = 0;
-  virtual void take() = 0;
 };
 
 }  // namespace meshard::detail

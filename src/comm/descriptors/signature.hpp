@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "meshard/dtype.hpp"
+#include "meshard/group.hpp"
+
+namespace meshard::detail {
+
+enum class Collective : std::uint8_t {
+  all_reduce,
+  reduce,
+  reduce_scatter,
+  reduce_scatter_v,
+  all_gather,
+  all_gather_v,
+  /// An all_gather into memory from allocate_node_copy. Issuing it releases the old contents.
+  shared_gather,
+  gather,
+  broadcast,
+  scatter,
+  all_to_all,
+  all_to_all_v,
+  barrier,
+  // The point-to-point calls, which involve only the ranks that they name.
+  send,
+  recv,
+  exchange,
+};
+
+constexpr bool reduces(Collective each) { return each <= Collective::reduce_scatter_v; }
+constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
+
+/// What all ranks of a call must agree on, and the caller's source line for the error if they do
+/// not. It travels in the header of each message, so it must stay within 24 bytes.
+struct Signature {
+  std::uint64_t count = 0;
+  /// A hash of the call's subject, its divisor and the counts of its uneven slices.
+  std::uint32_t subject = 0;
+  std::int32_t root = kNobody;
+  Collective collective = Collective::barrier;
+  std::uint8_t reduction = 0;  ///< Twice the Op, plus 1 if the call accumulates.
+  DType input_dtype = DType::f32;
+  DType output_dtype = DType::f32;
+  std::uint16_t line = 0;  ///< 0 if the line is unknown, or too large.
+  std::uint16_t file = 0;  ///< A hash of the source file's name.
+
+  [[nodiscard]] bool matches(const Signature& other) const {
+    return count == other.count && subject == other.subject && root == other.root &&
+           collective == other.collective && reduction == other.reduction &&
+           input_dtype == other.input_dtype && output_dtype == other.output_dtype;
+  }
+
+  /// Folds the fields that `matches` compares into the hash `before`.
+  [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
+};
+
+using meshard::name_of;
+std::string_view name_of(Collective collective);
+
+/// "all_reduce (sum) of 8 f32 into bf16".
+std::string describe(const Signature& signature);
+
+}  // namespace meshard::detail
