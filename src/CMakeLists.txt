@@ -9,6 +9,7 @@ meshard_part(meshard-base
   core/settings.cpp
   core/shape.cpp
   core/text.cpp
+  core/thread_index.cpp
   core/trace.cpp
   core/version.cpp
   core/views.cpp
@@ -81,63 +82,78 @@ endif()
 
 # A short call passes through all of these. As one source they inline, which takes a tenth off it.
 meshard_part(meshard-calls
-  comm/descriptors/arguments.cpp
-  comm/descriptors/call.cpp
-  comm/descriptors/signature.cpp
-  comm/algorithms/selection.cpp
-  comm/api/group.cpp
-  comm/api/group_state.cpp
+  comm/algorithms/coroutine.cpp
   comm/algorithms/host/host_backend.cpp
   comm/algorithms/host/point_to_point.cpp
   comm/algorithms/intra_node/intra_node_collectives.cpp
   comm/algorithms/intra_node/moves.cpp
   comm/algorithms/intra_node/reductions.cpp
   comm/algorithms/intra_node/rounds.cpp
-  comm/algorithms/host/coroutine.cpp
-  comm/transports/shm/shm_peer_channel.cpp
-  comm/transports/shm/shm_node_channel.cpp
+  comm/algorithms/selection.cpp
+  comm/api/group_calls.cpp
+  comm/api/group_connection.cpp
+  comm/api/group_state.cpp
+  comm/descriptors/arguments.cpp
+  comm/descriptors/call.cpp
+  comm/descriptors/signature.cpp
   comm/diagnostics/flight_recorder.cpp
+  comm/transports/shm/shm_node_channel.cpp
+  comm/transports/shm/shm_peer_channel.cpp
 )
 set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
 
 meshard_part(meshard-distributed
-  comm/api/mesh_groups.cpp
-  comm/api/context.cpp
-  comm/descriptors/mismatch.cpp
-  comm/algorithms/inter_node/pairwise_all_to_all.cpp
-  comm/algorithms/inter_node/message_batch.cpp
   comm/algorithms/inter_node/leader_exchange.cpp
+  comm/algorithms/inter_node/message_batch.cpp
+  comm/algorithms/inter_node/pairwise_all_to_all.cpp
   comm/algorithms/inter_node/pipeline.cpp
-  comm/diagnostics/launch_check.cpp
-  comm/descriptors/members.cpp
-  comm/api/mesh.cpp
-  comm/bootstrap/communicators.cpp
-  comm/transports/network/mpi_peer_channel.cpp
-  comm/transports/network/mpi_node_channel.cpp
-  comm/bootstrap/bootstrap.cpp
-  comm/bootstrap/discover_topology.cpp
-  comm/diagnostics/setup_wait.cpp
   comm/algorithms/slice_leaders.cpp
-  comm/api/runtime.cpp
-  comm/api/runtime_end.cpp
-  comm/transports/shm/zero_copy.cpp
-  comm/transports/shm/pool.cpp
-  comm/transports/shm/single_copy.cpp
-  comm/transports/shm/window_teardown.cpp
-  comm/transports/shm/windows.cpp
+  comm/api/call_ledger.cpp
+  comm/api/context.cpp
+  comm/api/context_end.cpp
+  comm/api/context_start.cpp
+  comm/api/gpu_requests.cpp
+  comm/api/group.cpp
+  comm/api/group_factory.cpp
+  comm/api/group_registry.cpp
+  comm/api/group_requests.cpp
+  comm/api/mesh.cpp
+  comm/api/mesh_groups.cpp
+  comm/api/rank_state.cpp
+  comm/api/request.cpp
+  comm/api/request_state.cpp
   comm/api/trace_range.cpp
-  comm/diagnostics/diagnosis.cpp
+  comm/bootstrap/bootstrap.cpp
+  comm/bootstrap/communicators.cpp
+  comm/bootstrap/discover_topology.cpp
+  comm/bootstrap/endpoint.cpp
+  comm/bootstrap/endpoint_release.cpp
+  comm/bootstrap/votes.cpp
+  comm/descriptors/members.cpp
+  comm/descriptors/mismatch.cpp
+  comm/descriptors/topology.cpp
   comm/diagnostics/abort.cpp
+  comm/diagnostics/control_channel.cpp
+  comm/diagnostics/diagnosis.cpp
+  comm/diagnostics/hang_probe.cpp
   comm/diagnostics/lateness.cpp
+  comm/diagnostics/launch_check.cpp
   comm/diagnostics/operation.cpp
   comm/diagnostics/output_files.cpp
-  comm/diagnostics/control_channel.cpp
   comm/diagnostics/refusals.cpp
+  comm/diagnostics/setup_wait.cpp
   comm/diagnostics/status_report.cpp
-  comm/diagnostics/hang_probe.cpp
   comm/diagnostics/timeline.cpp
   comm/diagnostics/watchdog.cpp
+  comm/transports/network/mpi_node_channel.cpp
+  comm/transports/network/mpi_peer_channel.cpp
+  comm/transports/shm/arena_map.cpp
+  comm/transports/shm/node_file.cpp
+  comm/transports/shm/shared_allocator.cpp
+  comm/transports/shm/shared_heap.cpp
+  comm/transports/shm/single_copy.cpp
+  comm/transports/shm/zero_copy.cpp
   tensor/dist_tensor.cpp
   tensor/fill.cpp
   tensor/mover_plan.cpp
@@ -208,25 +224,27 @@ set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-nccl
-    comm/transports/nccl/buffers.cpp
-    comm/diagnostics/comparisons.cpp
-    comm/transports/nccl/communicator_manager.cpp
-    comm/transports/nccl/communicator_watchdog.cpp
-    comm/api/cuda_streams.cpp
-    comm/transports/nccl/launches.cpp
+    comm/algorithms/gpu/gpu_backend.cpp
     comm/algorithms/gpu/moves.cpp
     comm/algorithms/gpu/native_sum.cpp
     comm/algorithms/gpu/open_gpu.cpp
-    comm/algorithms/gpu/gpu_backend.cpp
     comm/algorithms/gpu/ordered_sum.cpp
-    comm/transports/nccl/registration.cpp
+    comm/algorithms/gpu/rank_set_cache.cpp
+    comm/algorithms/gpu/rank_set_resources.cpp
+    comm/api/cuda_streams.cpp
+    comm/diagnostics/comparisons.cpp
     comm/diagnostics/hang_monitor.cpp
+    comm/transports/nccl/buffers.cpp
+    comm/transports/nccl/communicator_manager.cpp
+    comm/transports/nccl/communicator_watchdog.cpp
+    comm/transports/nccl/launches.cpp
+    comm/transports/nccl/registration.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
   set(gpu_parts ${gpu_kernels} meshard-nccl)
   set(gpu_libraries CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 else()
-  meshard_part(meshard-without-nccl comm/algorithms/gpu/without_nccl.cpp)
+  meshard_part(meshard-without-nccl comm/api/without_nccl.cpp)
   target_link_libraries(meshard-without-nccl PRIVATE MPI::MPI_CXX)
   set(gpu_parts ${gpu_kernels} meshard-without-nccl)
   set(gpu_libraries "")

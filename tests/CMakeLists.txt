@@ -32,11 +32,18 @@ endif()
 
 # On the host alone.
 meshard_test(local
-  checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/watch_test.cpp core/core_test.cpp
+  checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/diagnostics_test.cpp core/core_test.cpp
   device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
   layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp
   comm/limits_test.cpp)
+
+meshard_test_code(resource-tests OBJECT comm/resources_test.cpp support/footprint.cpp)
+meshard_test_program(test-resources resource-tests test-mpi-main test-machine-real test-support meshard-internal)
+foreach(ranks IN ITEMS 2 6)
+  meshard_register(resources-np${ranks}
+    COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} $<TARGET_FILE:test-resources> --gtest_brief=1)
+endforeach()
 
 meshard_test_code(large-tests OBJECT comm/large_test.cpp)
 meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard-internal)
@@ -44,8 +51,9 @@ meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-lar
 
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
-  comm/collectives_property_test.cpp comm/collectives_test.cpp comm/mesh_test.cpp
-  comm/messages_test.cpp comm/soak_test.cpp comm/timeline_test.cpp comm/trial.cpp
+  comm/collectives_property_test.cpp comm/collectives_test.cpp comm/ensemble_test.cpp
+  comm/groups_test.cpp comm/mesh_test.cpp comm/messages_test.cpp comm/requests_test.cpp comm/soak_test.cpp
+  comm/timeline_test.cpp comm/trial.cpp
   LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
@@ -107,7 +115,9 @@ if(MESHARD_WITH_CUDA)
   # These ask the simulator what happened, or have it fail.
   meshard_mpi_test(nccl SIMULATOR
     comm/nccl/bootstrap_test.cpp comm/nccl/check_test.cpp comm/nccl/comparison_test.cpp
-    comm/nccl/launches_test.cpp fsdp/gpu_schedule_test.cpp)
+    comm/nccl/launches_test.cpp comm/nccl/memory_test.cpp fsdp/gpu_schedule_test.cpp)
+  meshard_register(gpu-memory-simulated-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8
+    $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1 --gtest_filter=GpuMemory.OfFsdp*)
   # Beyond eight ranks, calls are compared along a tree, or without a thread along a ring.
   set(comparisons ${MPIEXEC_EXECUTABLE} -n 10 $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1
     --gtest_filter=Compared.*/GivesWrongData)

@@ -7,7 +7,7 @@ set(test_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_MCA_plm=^rsh OMPI_MCA_odls_base_sigkill_timeout=0
-  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm)
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader)
 
 set(test_rank_counts 1 2 3 4 6)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")

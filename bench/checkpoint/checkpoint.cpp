@@ -13,7 +13,7 @@
 #include "../flags.hpp"
 #include "checkpoint/files/disk.hpp"
 #include "checkpoint/files/file.hpp"
-#include "comm/api/group_state.hpp"
+#include "comm/api/communicator.hpp"
 #include "core/access.hpp"
 #include "core/deadline.hpp"
 #include "core/text.hpp"

@@ -1,6 +1,6 @@
 // NCCL as nccl-tests calls it, on a communicator of its own.
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/context_state.hpp"
 #include "comm/transports/nccl/link.hpp"
 #include "comm/transports/nccl/registration.hpp"
 #include "core/access.hpp"
@@ -17,9 +17,9 @@ using detail::nccl_type;
 using detail::Registration;
 
 Registration registration_of(const Context& context) {
-  detail::Runtime& runtime = detail::Access::state(context);
-  return runtime.gpu()->uses_windows(runtime.world().members()) ? Registration::window
-                                                                : Registration::local;
+  detail::ContextState& state = detail::Access::state(context);
+  return state.rank().gpu()->uses_windows(state.groups().world().members()) ? Registration::window
+                                                                            : Registration::local;
 }
 
 class NcclPeer final : public Peer {

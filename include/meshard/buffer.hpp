@@ -13,9 +13,9 @@ class Allocation;
 
 /// Zeroed memory from Group::allocate or Context::allocate, page-aligned on the host.
 ///
-/// Destroying a buffer is local and never waits. A group's buffer on the host goes back to a pool,
-/// and GPU or pinned memory is freed by the next allocation: a symmetric buffer by its group's
-/// next, once all ranks have let go. All memory ends with the context.
+/// Destroying a buffer is local and never waits. Host memory returns to the system, apart from a
+/// small cache. GPU or pinned memory is freed by the next allocation, and a symmetric buffer by the
+/// next on the same ranks, once they have all dropped it. All memory ends with the context.
 class MESHARD_API Buffer {
  public:
   Buffer() = default;

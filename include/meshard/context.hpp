@@ -20,7 +20,7 @@ namespace meshard {
 
 namespace detail {
 struct Access;
-class Runtime;
+class ContextState;
 }  // namespace detail
 
 /// The library's state for one set of ranks. Making and destroying one is collective.
@@ -30,8 +30,9 @@ class Runtime;
 ///
 /// It may be destroyed after MPI_Finalize. When it ends, or MPI does, so do its buffers; its
 /// groups, meshes and streams can then only be destroyed. While an exception unwinds, its
-/// destructor does not communicate and leaves MPI running. It also leaves MPI running if a rank
-/// stays away: beyond the timeout or, once a group has failed, beyond two seconds.
+/// destructor drops its work, tells the other ranks without waiting for them, and leaves MPI
+/// running. It also leaves MPI running if a rank stays away: beyond the timeout or, once a group
+/// has failed, beyond two seconds.
 class MESHARD_API Context {
  public:
   /// Works on a duplicate of `comm`. MPI must be running, at any thread level.
@@ -52,11 +53,24 @@ class MESHARD_API Context {
   /// throws, the context has not ended, so `abort` still works.
   void close();
 
+  /// Ends the context on this rank at once, and leaves the job and its other contexts running.
+  /// Pending work is dropped. The context's other ranks get a peer_failed error with this message
+  /// from their present or next wait. It does not wait for them, and any number of ranks may call
+  /// it. Afterwards the context can only be destroyed, which frees its memory and leaves MPI
+  /// running.
+  void fail(const std::exception& error) const;
+
+  [[nodiscard]] const std::string& name() const;
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] Group world() const;
 
-  /// All groups that this rank is in, with those that tensors and models have made.
+  /// Collective over `ranks` alone, and blocking: a new group of those context ranks, in that
+  /// order. This rank must be among them.
+  [[nodiscard]] Group make_group(const std::vector<int>& ranks,
+                                 const GroupOptions& options = {}) const;
+
+  /// All of this rank's groups that are alive, with those of tensors and models, oldest first.
   [[nodiscard]] std::vector<Group> groups() const;
 
   /// Nodes are sets of ranks that share memory, numbered from 0 in the order of their first ranks.
@@ -98,7 +112,7 @@ class MESHARD_API Context {
 
  private:
   friend struct detail::Access;
-  std::shared_ptr<detail::Runtime> state_;
+  std::shared_ptr<detail::ContextState> state_;
 };
 
 /// The body of a `main`: starts MPI, calls `program` with a context of all ranks, ends MPI and

@@ -18,6 +18,12 @@ enum class ProgressMode {
   caller,     ///< No one: work advances only inside library calls.
 };
 
+/// MPI's thread levels, from MPI_THREAD_SINGLE to MPI_THREAD_MULTIPLE.
+enum class ThreadLevel { single, funneled, serialized, multiple };
+
+/// As a timeout: wait without limit.
+inline constexpr std::chrono::duration<double> kNoTimeout{std::numeric_limits<double>::infinity()};
+
 enum class LogLevel {
   off,
   error,  ///< Only errors that no call can throw, as when a destructor meets one.
@@ -36,7 +42,8 @@ struct ContextOptions {
   /// ranks of its machine, modulo the number of those GPUs.
   std::optional<int> gpu{};
 
-  /// MESHARD_TIMEOUT, in seconds. The longest that a rank waits for another.
+  /// MESHARD_TIMEOUT, in seconds, or off for kNoTimeout. The longest that a rank waits for another,
+  /// unless the group has a timeout of its own.
   std::chrono::duration<double> timeout{600};
 
   /// MESHARD_PROGRESS: auto, thread or caller.
@@ -72,8 +79,8 @@ struct ContextOptions {
   /// GPU, for the counters and the timeline.
   bool gpu_timing = true;
 
-  /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the machine
-  /// has no more, buffers are private and data moves through MPI: slower, with the same results.
+  /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the system
+  /// refuses it, buffers are private and data moves through MPI: slower, with the same results.
   std::size_t shm_bytes = std::numeric_limits<std::size_t>::max();
 
   /// MESHARD_SINGLE_COPY: on or off. Whether a rank may read a large buffer from a peer's own
@@ -88,6 +95,13 @@ struct ContextOptions {
   /// NCCL's windows, on which it has faster kernels. By default they do in groups on one node, if
   /// NCCL can abort all its work on them: from NCCL 2.29.7 on, and on GPUs before Blackwell.
   std::optional<bool> gpu_windows{};
+
+  /// Errors show it, which tells the contexts of an ensemble apart.
+  std::string name{};
+
+  /// MESHARD_THREAD_LEVEL: single, funneled, serialized or multiple. What meshard asks for if it
+  /// starts MPI. Below multiple, enqueued calls between nodes advance only inside meshard's calls.
+  ThreadLevel thread_level = ThreadLevel::multiple;
 };
 
 }  // namespace meshard

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <mpi.h>
+
+#include <chrono>
 #include <cstddef>
 #include <initializer_list>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,8 +13,11 @@
 
 #include "meshard/buffer.hpp"
 #include "meshard/caller.hpp"
+#include "meshard/context_options.hpp"
 #include "meshard/counters.hpp"
+#include "meshard/peer.hpp"
 #include "meshard/reduction.hpp"
+#include "meshard/request.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
 
@@ -20,12 +25,8 @@ namespace meshard {
 
 namespace detail {
 struct Access;
-class GroupState;
+class Communicator;
 }  // namespace detail
-
-/// As a peer: that half of the call is left out, as at the edge of a grid. A receive from
-/// nobody leaves its output as it is.
-inline constexpr int kNobody = std::numeric_limits<int>::min();
 
 /// The length of each rank's slice, in group order: a vector, an array, `{pointer, count}` or a
 /// list in braces. A call copies it.
@@ -56,7 +57,16 @@ struct AllocateOptions {
   bool symmetric = false;
 };
 
-/// Ranks that communicate together. Comes from a Context or a Mesh; copies name the same group.
+struct GroupOptions {
+  /// For errors and logs; the same on all ranks. By default it says how the group was made.
+  std::string name{};
+  /// By default that of the parent group, or of the context. kNoTimeout turns it off.
+  std::optional<std::chrono::duration<double>> timeout{};
+};
+
+/// Ranks that communicate together. Comes from a Context, a Mesh or another Group; copies name the
+/// same group. It lives while a copy does, or its mesh, or a tensor, model or enqueued call that
+/// uses it. Dropping it is local and never waits, and ranks may do so at different times.
 ///
 /// Every rank of the group makes the same collective calls in the same order, whatever their
 /// streams, with the same counts, dtypes, device and options, apart from the stream.
@@ -151,6 +161,73 @@ class MESHARD_API Group {
   void exchange(ConstView input, int to, View output, int from, const CallOptions& options = {},
                 Caller caller = Caller::current()) const;
 
+  /// The non-blocking forms. Each matches its blocking and enqueued forms on other ranks. With a
+  /// stream in its options, the call starts after the work that is on that stream now, and does not
+  /// hold the stream back. On a GPU, a call without a stream starts after the work on CUDA's legacy
+  /// default stream.
+  [[nodiscard]] Request iall_reduce(ConstView input, View output, const ReduceOptions& options = {},
+                                    Caller caller = Caller::current()) const;
+  [[nodiscard]] Request ireduce(ConstView input, View output, int root,
+                                const ReduceOptions& options = {},
+                                Caller caller = Caller::current()) const;
+  [[nodiscard]] Request ireduce_scatter(ConstView input, View output,
+                                        const ReduceScatterOptions& options = {},
+                                        Caller caller = Caller::current()) const;
+  [[nodiscard]] Request ireduce_scatter_v(ConstView input, View output, Counts counts,
+                                          const ReduceScatterOptions& options = {},
+                                          Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iall_gather(ConstView input, View output, const CallOptions& options = {},
+                                    Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iall_gather_v(ConstView input, View output, Counts counts,
+                                      const CallOptions& options = {},
+                                      Caller caller = Caller::current()) const;
+  [[nodiscard]] Request igather(ConstView input, View output, int root,
+                                const CallOptions& options = {},
+                                Caller caller = Caller::current()) const;
+  [[nodiscard]] Request ibroadcast(ConstView input, View output, int root,
+                                   const CallOptions& options = {},
+                                   Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iscatter(ConstView input, View output, int root,
+                                 const CallOptions& options = {},
+                                 Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iall_to_all(ConstView input, View output, const CallOptions& options = {},
+                                    Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iall_to_all_v(ConstView input, View output, Counts input_counts,
+                                      Counts output_counts, const CallOptions& options = {},
+                                      Caller caller = Caller::current()) const;
+  [[nodiscard]] Request ibarrier(const CallOptions& options = {},
+                                 Caller caller = Caller::current()) const;
+  [[nodiscard]] Request isend(ConstView input, int to, const CallOptions& options = {},
+                              Caller caller = Caller::current()) const;
+  [[nodiscard]] Request irecv(View output, int from, const CallOptions& options = {},
+                              Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iexchange(ConstView input, int to, View output, int from,
+                                  const CallOptions& options = {},
+                                  Caller caller = Caller::current()) const;
+
+  /// Collective and blocking. The ranks that give the same `color` form a new group, in the order
+  /// of their keys, and then of their ranks here. A rank that gives kNobody gets an empty Group.
+  [[nodiscard]] Group split(int color, int key = 0, const GroupOptions& options = {}) const;
+
+  /// Collective and blocking. A new group of the same ranks, whose calls never meet this one's.
+  /// Give each thread, or each library, its own.
+  [[nodiscard]] Group duplicate(const GroupOptions& options = {}) const;
+
+  /// Collective and blocking. A new MPI communicator of the group's ranks, in their order, as HDF5
+  /// or ScaLAPACK need. It is yours: it outlives the group, and you free it with MPI_Comm_free.
+  [[nodiscard]] MPI_Comm make_mpi_comm() const;
+
+  /// Collective and blocking. On GPUs, NCCL connects the ranks during their first call, which waits
+  /// for all of them even if it is enqueued. This connects them now, for gathers, and for sums of
+  /// that dtype in that order. Fsdp::build does so for a model. A context without a GPU does not
+  /// need it.
+  void connect(DType dtype = DType::bf16, SumOrder order = SumOrder::automatic) const;
+
+  /// Local. How long this rank waits for the others in this group's calls, also in those under way.
+  /// kNoTimeout turns the limit off.
+  void set_timeout(std::chrono::duration<double> timeout) const;
+  [[nodiscard]] std::chrono::duration<double> timeout() const;
+
   /// Collective and blocking. Ranks may ask for different counts.
   /// On the host, any group whose ranks on this node all belong to this one reads the buffer, or a
   /// slice of it, in place. On a GPU it comes from ncclMemAlloc, after all pending work is done.
@@ -167,7 +244,7 @@ class MESHARD_API Group {
 
  private:
   friend struct detail::Access;
-  std::shared_ptr<detail::GroupState> state_;
+  std::shared_ptr<detail::Communicator> state_;
 };
 
 }  // namespace meshard

@@ -21,8 +21,10 @@ struct MeshOptions {
 };
 
 /// Ranks laid out on named axes, row-major: the last axis varies fastest.
-/// Copies name the same mesh, and so do meshes made with the same arguments.
-/// A rank that is not in a mesh can hold it, but has no coordinates, groups or sub-meshes in it.
+/// Copies name the same mesh, and so do meshes made with the same arguments. A mesh and its groups
+/// live while a copy, a sub-mesh, one of its groups or a tensor or model on it does. Dropping them
+/// is local. A rank that is not in a mesh can hold it, but has no coordinates, groups or sub-meshes
+/// in it.
 class MESHARD_API Mesh {
  public:
   Mesh() = default;

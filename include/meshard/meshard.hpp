@@ -16,6 +16,7 @@
 #include "meshard/mesh.hpp"
 #include "meshard/optimizer.hpp"
 #include "meshard/redistribution.hpp"
+#include "meshard/request.hpp"
 #include "meshard/save.hpp"
 #include "meshard/state_copy.hpp"
 #include "meshard/trace.hpp"

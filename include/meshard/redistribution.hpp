@@ -42,6 +42,12 @@ class MESHARD_API Redistribution {
   void run(const DistTensor& source, const DistTensor& target, const CallOptions& options = {},
            Caller caller = Caller::current()) const;
 
+  /// The non-blocking form of `run`. It starts as Group::iall_reduce does, and keeps the plan and
+  /// both tensors until it is complete.
+  [[nodiscard]] Request irun(const DistTensor& source, const DistTensor& target,
+                             const CallOptions& options = {},
+                             Caller caller = Caller::current()) const;
+
   /// TransferKind::local means that a run does not communicate.
   [[nodiscard]] TransferKind kind() const;
 

@@ -74,6 +74,11 @@ class MESHARD_API Stream {
   /// Blocks until all work enqueued so far is done.
   void synchronize() const;
 
+  /// Drops the pending work without waiting for other ranks, so that its buffers can be freed. If
+  /// there is any, the stream and the groups of that work fail with `cancelled`. On a GPU, only
+  /// communication can be dropped, and that fails the whole context.
+  void cancel() const;
+
  private:
   friend struct detail::Access;
   std::shared_ptr<detail::DeviceStream> state_;

@@ -12,7 +12,7 @@
 namespace meshard::kernels {
 namespace {
 
-// A poll holds the engine's lock, so an enqueued kernel runs in pieces of this many elements.
+// An enqueued kernel runs in pieces of this many elements, so that other streams advance too.
 constexpr std::size_t kPiece = std::size_t{64} * 1024;
 
 template <class Body>

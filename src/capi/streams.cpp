@@ -1,5 +1,5 @@
 #include "capi/handles.hpp"
-#include "comm/algorithms/gpu/gpu_context.hpp"
+#include "comm/api/cuda_streams.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/communicator.hpp"
 #include "core/access.hpp"
 #include "core/exit_status.hpp"
 
@@ -22,12 +22,12 @@ void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t
 }
 
 void BackgroundSave::end_together() {
-  Bootstrap& setup = group_.bootstrap();
+  Bootstrap& setup = group_->bootstrap();
   // Until all ranks are here, one of them may be ending on an exception, and waiting for the
   // commit.
-  setup.gather(kWaiting, 0);
+  setup.barrier(kWaiting);
   writer_->leave_commit_to_caller();
-  Deadline deadline(group_.runtime().settings().timeout);
+  Deadline deadline(group_->timeout());
   bool is_done = false;
   for (;;) {
     is_done = writer_->has_ended(kLookEvery, deadline);
@@ -37,12 +37,12 @@ void BackgroundSave::end_together() {
   setup.all_or_none(kWaiting, [&] {
     if (!is_done) {
       fail(ErrorCode::timeout, "the file system of rank {} took no data for {} s",
-           group_.runtime().topology().rank, deadline.limit().count());
+           group_->environment().topology().rank, deadline.limit().count());
     }
     writer_->rethrow_failure();
   });
   if (setup.all(kWaiting, !writer_->has_committed())) {
-    commit_together(group_.runtime().handle(group_), *writer_->job().draft, writer_->results());
+    commit_together(group_->handle(), *writer_->job().draft, writer_->results());
   }
 }
 
@@ -82,7 +82,7 @@ void BackgroundSave::finish_alone() noexcept {
 }
 
 void BackgroundSave::wait() {
-  if (writer_) group_.finish_pending_operation();
+  if (writer_) group_->finish_pending_operation();
   if (failure_) throw Error(*failure_);
 }
 

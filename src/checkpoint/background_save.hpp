@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "checkpoint/background_writer.hpp"
-#include "comm/api/group_state.hpp"
+#include "comm/api/communicator.hpp"
 
 namespace meshard::detail {
 
@@ -14,8 +14,8 @@ void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t
 /// The part of an asynchronous save that follows its snapshot. The ranks meet only in `finish`.
 class BackgroundSave final : public PendingOperation {
  public:
-  BackgroundSave(GroupState& group, BackgroundWriter::Job job)
-      : group_(group), writer_(BackgroundWriter::start(std::move(job))) {}
+  BackgroundSave(Communicator& group, BackgroundWriter::Job job)
+      : group_(group.share()), writer_(BackgroundWriter::start(std::move(job))) {}
 
   void finish() override;
   void finish_alone() noexcept override;
@@ -29,7 +29,7 @@ class BackgroundSave final : public PendingOperation {
  private:
   void end_together();
 
-  GroupState& group_;
+  std::shared_ptr<Communicator> group_;
   std::shared_ptr<BackgroundWriter> writer_;  ///< Null once it is over.
   std::optional<Error> failure_;
 };

@@ -25,7 +25,7 @@ class Traffic {
       : io_plan_(io_plan),
         step_(step),
         writes_(io_plan.direction == IoPlan::Direction::to_blocks),
-        copier_(Access::state(io_plan.group).runtime()) {}
+        copier_(Access::state(io_plan.group).environment()) {}
 
   void run(bool moves, ProgressLine& progress) {
     std::uint64_t all = 0;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/communicator.hpp"
 #include "core/access.hpp"
 #include "meshard/state_dict.hpp"
 
@@ -35,14 +35,14 @@ struct Contents {
     ExtraState functions;
   };
 
-  [[nodiscard]] GroupState& ranks() const { return Access::state(group); }
+  [[nodiscard]] Communicator& ranks() const { return Access::state(group); }
 
   /// Collective. Throws on all ranks if any has skipped a step on its GPU, and has not heard so
   /// yet.
   void throw_deferred_error() const {
-    if (ranks().runtime().gpu() == nullptr) return;
+    if (!ranks().environment().has_gpu()) return;
     ranks().bootstrap().all_or_none("waiting for optimizer steps",
-                                    [&] { ranks().runtime().device().throw_deferred_error(); });
+                                    [&] { ranks().environment().device().throw_deferred_error(); });
   }
 
   /// Throws the first exception only at the end, since the next owner's peers may wait for it.

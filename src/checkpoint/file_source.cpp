@@ -15,7 +15,7 @@ class BoxReader {
  public:
   static constexpr std::size_t kStepBytes = std::size_t{1} << 20;
 
-  explicit BoxReader(Runtime& runtime) : copier_(runtime) {}
+  explicit BoxReader(Environment& environment) : copier_(environment) {}
 
   /// Reads the holding from `first` on, as far as one step goes. Returns how many elements.
   std::int64_t read(const StoredArray& array, DType dtype, const LocalShard& shard,
@@ -130,8 +130,8 @@ class Files final : public Source {
       all += element_count(shard.box.shape) * size_of(arrays[shard.array].second);
     }
 
-    GroupState& ranks = Access::state(group_);
-    BoxReader reader(ranks.runtime());
+    Communicator& ranks = Access::state(group_);
+    BoxReader reader(ranks.environment());
     ProgressLine progress(terminal_, "loading");
     std::uint64_t done = 0;
     auto shard = shards.begin();
@@ -175,9 +175,9 @@ std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::pa
       fail(ErrorCode::io, "{} is missing", (catalog.folder / kManifestName).string());
     }
     if (lacks_its_manifest(catalog) && group.rank() == 0) {
-      Access::state(group).runtime().log().write(LogLevel::warn,
-                                                 "{} has no {}, so its data is not verified",
-                                                 path.string(), kManifestName);
+      Access::state(group).environment().log().write(LogLevel::warn,
+                                                     "{} has no {}, so its data is not verified",
+                                                     path.string(), kManifestName);
     }
     files = std::make_unique<Files>(group, std::move(catalog), show_progress);
     files->name = path;

@@ -56,12 +56,12 @@ void check_memory(const StateEntry& entry) {
   }
 }
 
-Found found_tensor(Runtime& runtime, const std::string& section, StateEntry entry) {
+Found found_tensor(Environment& environment, const std::string& section, StateEntry entry) {
   check_key(entry.name, /*is_extra=*/false);
   for (const std::string& alias : entry.aliases) check_key(alias, /*is_extra=*/false);
   const std::string role = fmt::format("data of \"{}\"", entry.name);
   check_view(entry.data, role);
-  runtime.check_place(entry.data, role);
+  environment.check_place(entry.data, role);
   static_cast<void>(element_count(entry.shape));
   if (entry.shape.size() > kMostDimensions) {
     refuse("the state's \"{}\" has over {} dimensions", entry.name, kMostDimensions);
@@ -92,19 +92,19 @@ Found found_extra(const Contents::Extra& extra, Bytes* bytes) {
 }
 
 std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Bytes>& extra_bytes) {
-  Runtime& runtime = contents.ranks().runtime();
+  Environment& environment = contents.ranks().environment();
   std::vector<Found> all;
   contents.for_each_owner([&](const std::string& section, Stateful& owner) {
     for (StateEntry& entry : owner.state_entries()) {
-      all.push_back(found_tensor(runtime, section, std::move(entry)));
+      all.push_back(found_tensor(environment, section, std::move(entry)));
     }
   });
   for (const auto& [section, name, kept, followed] : contents.tensors) {
     const DistTensor& tensor = followed != nullptr ? *followed : kept;
-    all.push_back(found_tensor(runtime, section, state_entry(name, tensor)));
+    all.push_back(found_tensor(environment, section, state_entry(name, tensor)));
   }
   for (const auto& [section, entry] : contents.smalls) {
-    all.push_back(found_tensor(runtime, section, entry));
+    all.push_back(found_tensor(environment, section, entry));
     if (saves) all.back().item.print = print_of(entry.data);
   }
   for (const Contents::Extra& extra : contents.extras) {

@@ -39,7 +39,7 @@ void prepare_owners(
 
 LoadReport load_from(const Contents& contents, const OpenSource& open, const LoadOptions& options) {
   Bootstrap& setup = contents.ranks().bootstrap();
-  const Traced range(contents.ranks().runtime().trace(), "load");
+  const Traced range(contents.ranks().environment().trace(), "load");
   std::unique_ptr<Source> source;
   std::unique_ptr<Inventory> inventory;
   std::unique_ptr<LoadPlan> plan;
@@ -68,13 +68,13 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
   overwrite(contents, check, [&] {
     plan->report.bytes_read += source->read(plan->tensors);
     setup.all_or_none("setting extra state", [&] {
-      Copier copier(contents.ranks().runtime());
+      Copier copier(contents.ranks().environment());
       for (const StateEntry* entry : plan->zeroed) copier.zero(*entry);
       plan->hand_over_extras();
     });
   });
   if (contents.group.rank() == 0 && !plan->absent.empty()) {
-    contents.ranks().runtime().log().write(
+    contents.ranks().environment().log().write(
         LogLevel::warn, "{} lacks {} of the state, such as \"{}\"; they start from zero",
         source->name, counted(plan->absent.size(), "tensor"), plan->absent[0]);
   }

@@ -30,8 +30,9 @@ kernels::BoxCopy stretch_of(const LocalShard& shard, std::size_t first, std::siz
   return copy;
 }
 
-void copy_on_gpu(Runtime& runtime, ConstView input, View output, const kernels::BoxCopy& copy) {
-  DeviceStream& stream = runtime.device(Device::cuda).caller_stream();
+void copy_on_gpu(Environment& environment, ConstView input, View output,
+                 const kernels::BoxCopy& copy) {
+  DeviceStream& stream = environment.device(Device::cuda).caller_stream();
   const kernels::BoxTable table = {.entries = {{copy, copy.count}}};
   kernels::launcher_for(stream).copy_boxes(stream, input, output, table, 0);
   stream.synchronize();
@@ -85,7 +86,7 @@ void add_local_shards(const StateEntry& entry, std::size_t array, const Shape& s
 }
 
 View Copier::stage(ConstView like) {
-  if (!stage_) stage_ = runtime_.device(Device::cuda).allocate(kStageBytes, DType::u8);
+  if (!stage_) stage_ = environment_.device(Device::cuda).allocate(kStageBytes, DType::u8);
   return {stage_->view().data(), std::min(like.count(), elements_in(kStageBytes, like.dtype())),
           like.dtype(), Device::cuda};
 }
@@ -99,7 +100,7 @@ void Copier::read(const LocalShard& shard, std::int64_t first, View values) {
   } else {
     for (std::size_t done = 0; done < values.count();) {
       const View dense = stage(clamp(values, done, values.count()));
-      copy_on_gpu(runtime_, shard.memory, dense,
+      copy_on_gpu(environment_, shard.memory, dense,
                   stretch_of(shard, first + done, dense.count(), Side::output));
       meshard::cast(dense, values.slice(done, dense.count()));
       done += dense.count();
@@ -133,7 +134,7 @@ void Copier::write(const LocalShard& shard, std::int64_t first, ConstView values
     for (std::size_t done = 0; done < values.count();) {
       const View dense = stage(clamp(values, done, values.count()));
       meshard::cast(values.slice(done, dense.count()), dense);
-      copy_on_gpu(runtime_, dense, shard.memory,
+      copy_on_gpu(environment_, dense, shard.memory,
                   stretch_of(shard, first + done, dense.count(), Side::input));
       done += dense.count();
     }

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/communicator.hpp"
 #include "kernels/box_copy.hpp"
 #include "meshard/state_dict.hpp"
 
@@ -31,7 +31,7 @@ void add_local_shards(const StateEntry& entry, std::size_t array, const Shape& s
 /// Its calls block.
 class Copier {
  public:
-  explicit Copier(Runtime& runtime) : runtime_(runtime) {}
+  explicit Copier(Environment& environment) : environment_(environment) {}
 
   /// In the holding's dtype.
   void read(const LocalShard& shard, std::int64_t first, View values);
@@ -45,7 +45,7 @@ class Copier {
   /// GPU memory for as many elements as it can of those.
   View stage(ConstView like);
 
-  Runtime& runtime_;
+  Environment& environment_;
   std::shared_ptr<Allocation> stage_;
 };
 

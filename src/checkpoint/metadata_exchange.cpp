@@ -4,7 +4,7 @@
 #include <set>
 
 #include "checkpoint/files/checksum.hpp"
-#include "comm/api/group_state.hpp"
+#include "comm/api/communicator.hpp"
 #include "core/access.hpp"
 
 namespace meshard::detail {
@@ -30,8 +30,8 @@ MetadataByRank cut_up(std::string_view all, const std::vector<std::size_t>& size
 MetadataByRank all_gather_distinct(const Group& group, const std::string& metadata) {
   constexpr std::string_view kListing = "listing a state's names";
   Bootstrap& setup = Access::state(group).bootstrap();
-  const std::vector prints = setup.gather(kListing, checksum_of(metadata));
-  std::vector<std::size_t> sizes = setup.gather(kListing, metadata.size());
+  const std::vector prints = setup.all_gather(kListing, checksum_of(metadata));
+  std::vector<std::size_t> sizes = setup.all_gather(kListing, metadata.size());
   std::set<std::uint64_t> seen;
   for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
     if (!seen.insert(prints[rank]).second) sizes[rank] = 0;

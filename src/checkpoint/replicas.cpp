@@ -133,7 +133,7 @@ std::vector<Region> shared_regions(const std::vector<Region>& boxes, const Inven
 /// Hashes one region after the other, a piece at a time.
 class RegionHasher {
  public:
-  explicit RegionHasher(Runtime& runtime) : copier_(runtime) {}
+  explicit RegionHasher(Environment& environment) : copier_(environment) {}
 
   [[nodiscard]] bool is_done() const { return done_ == count_; }
 
@@ -237,7 +237,7 @@ struct ReplicaCheck::State {
   [[nodiscard]] bool has_work() const { return answered < questions.size(); }
 
   void hash_next_piece() {
-    if (!hasher) hasher = std::make_unique<RegionHasher>(Access::state(group).runtime());
+    if (!hasher) hasher = std::make_unique<RegionHasher>(Access::state(group).environment());
     const Question& question = questions[answered];
     if (hasher->is_done()) hasher->begin(question.own->entry, question.region);
     elements_due -= static_cast<double>(hasher->hash_next_piece());
@@ -293,8 +293,8 @@ void ReplicaCheck::advance(double fraction) {
 void ReplicaCheck::finish() {
   if (!state_) return;
   State& state = *state_;
-  GroupState& ranks = Access::state(state.group);
-  const Traced range(ranks.runtime().trace(), kComparing);
+  Communicator& ranks = Access::state(state.group);
+  const Traced range(ranks.environment().trace(), kComparing);
   ranks.bootstrap().all_or_none(kComparing, [&] {
     while (state.has_work()) state.hash_next_piece();
   });

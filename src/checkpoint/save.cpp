@@ -34,7 +34,7 @@ std::uint64_t choose_block_bytes(const Contents& contents, const fs::path& path,
   contents.ranks().bootstrap().all_or_none(kAsking, [&] {
     if (contents.group.rank() == 0) bytes = default_block_bytes(file_system_block(path));
   });
-  return contents.ranks().bootstrap().gather(kAsking, bytes)[0];
+  return contents.ranks().bootstrap().broadcast_number(kAsking, bytes, 0);
 }
 
 std::vector<LocalShard> local_shards_to_save(const Inventory& inventory, FilePlan& plan) {
@@ -55,16 +55,16 @@ using Writing =
 /// All that the two kinds of save share.
 void save_by(Contents& contents, const fs::path& path, const SaveOptions& options,
              const Chores& chores, const Writing& write) {
-  GroupState& ranks = contents.ranks();
-  const Traced range(ranks.runtime().trace(), "save");
+  Communicator& ranks = contents.ranks();
+  const Traced range(ranks.environment().trace(), "save");
   ranks.finish_pending_operation();
   const bool leads = contents.group.rank() == 0;
-  const Log& log = ranks.runtime().log();
+  const Log& log = ranks.environment().log();
   std::shared_ptr<Draft> draft;
   try {
     // The state may stem from GPU calls on which the ranks disagree, also if it lies on the host.
     // The group then fails, and the next line throws.
-    if (GpuContext* gpu = ranks.runtime().gpu()) gpu->drain();
+    ranks.environment().drain_gpu();
     check_request(contents, path, options);
     contents.throw_deferred_error();
     const std::vector sections = all_sections(contents);
@@ -116,8 +116,8 @@ std::vector<Block> take_snapshot(Contents& contents, const IoPlan& io_plan,
     if (snapshot.use_count() == 1 && snapshot->view().count() >= bytes) return;
     snapshot.reset();
     // Extra state may grow a little.
-    snapshot =
-        contents.ranks().runtime().host().allocate(bytes + io_plan.blocks.block_bytes(), DType::u8);
+    snapshot = contents.ranks().environment().host().allocate(bytes + io_plan.blocks.block_bytes(),
+                                                              DType::u8);
   });
   std::size_t filled = 0;
   const auto step = [&](const Block& /*block*/, Segments segments) {
@@ -166,14 +166,14 @@ PendingSave save_later(Contents& contents, const fs::path& path, const SaveOptio
                          const std::shared_ptr<Draft>& draft, ProgressLine& progress) {
     replicas.finish();
     std::vector blocks = take_snapshot(contents, io_plan, progress);
-    const Runtime& runtime = contents.ranks().runtime();
+    const Environment& environment = contents.ranks().environment();
     try {
       contents.ranks().bootstrap().all_or_none("starting a save", [&] {
         pending = std::make_shared<BackgroundSave>(
             contents.ranks(),
             BackgroundWriter::Job{path, draft, std::move(blocks), contents.snapshot, io_plan.owners,
-                                  contents.group.rank(), runtime.settings().timeout,
-                                  runtime.log()});
+                                  contents.group.rank(), contents.ranks().timeout(),
+                                  environment.log()});
       });
     } catch (...) {
       if (pending) pending->cancel();

@@ -27,32 +27,33 @@ Chores chores_of(const std::filesystem::path& folder, const SeriesOptions& optio
 }
 
 /// Collective. The newest sound step up to `highest`. `damage` is why a later one did not load.
-std::optional<std::int64_t> find_step(GroupState& ranks, const std::filesystem::path& series,
+std::optional<std::int64_t> find_step(Communicator& ranks, const std::filesystem::path& series,
                                       std::int64_t highest, const std::string& damage) {
   constexpr std::string_view kWhat = "finding the newest checkpoint";
   ranks.finish_pending_operation();
   std::int64_t step = -1;
   ranks.bootstrap().all_or_none(kWhat, [&] {
     if (ranks.members().self != 0) return;
-    step = newest_sound_step(series, highest, ranks.runtime().log()).value_or(-1);
+    step = newest_sound_step(series, highest, ranks.environment().log()).value_or(-1);
     if (step < 0) refuse_fresh_start(series, damage);
   });
-  step = static_cast<std::int64_t>(ranks.bootstrap().gather(kWhat, step)[0]);
+  step = static_cast<std::int64_t>(ranks.bootstrap().broadcast_number(kWhat, step, 0));
   return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
 /// Collective, once `step` has loaded in place of the later, `damaged` ones.
-void tidy_after_resume(GroupState& ranks, const std::filesystem::path& series, std::int64_t step,
+void tidy_after_resume(Communicator& ranks, const std::filesystem::path& series, std::int64_t step,
                        const std::vector<std::int64_t>& damaged) {
   ranks.bootstrap().all_or_none("ending a resume", [&] {
     if (ranks.members().self != 0) return;
-    for (const std::int64_t each : damaged) set_aside_damaged(series, each, ranks.runtime().log());
-    report_lost_values(series, step, ranks.runtime().log());
+    for (const std::int64_t each : damaged)
+      set_aside_damaged(series, each, ranks.environment().log());
+    report_lost_values(series, step, ranks.environment().log());
   });
 }
 
 /// Collective. Reads all of a checkpoint's tensors.
-bool has_damaged_data(GroupState& ranks, const std::filesystem::path& path) {
+bool has_damaged_data(Communicator& ranks, const std::filesystem::path& path) {
   try {
     ranks.bootstrap().all_or_none("looking for damage in a checkpoint", [&] {
       check_share_of_blocks(folder_to_read(path), ranks.members().self, ranks.members().size());
@@ -99,7 +100,7 @@ std::optional<std::int64_t> Series::newest(const Group& group) const {
 
 std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOptions& options,
                                            LoadReport* report) const {
-  detail::GroupState& ranks = Access::state(state).ranks();
+  detail::Communicator& ranks = Access::state(state).ranks();
   // An older step overwrites all that a damaged one has left, unless it may lack some names.
   LoadOptions careful = options;
   careful.verify_first = options.verify_first || !options.strict;
@@ -122,8 +123,8 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
         detail::fail(error.code(), "{}; before that, a later step did not load: {}", cause, damage);
       }
       if (ranks.members().self == 0) {
-        ranks.runtime().log().write(LogLevel::warn, "{} is passed over: {}",
-                                    path_of(*step).string(), cause);
+        ranks.environment().log().write(LogLevel::warn, "{} is passed over: {}",
+                                        path_of(*step).string(), cause);
       }
       if (damage.empty()) damage = message;
       damaged.push_back(*step);

@@ -61,7 +61,7 @@ void check_shards(const Contents& contents, const Inventory& inventory, const St
 StateCopy get_shards(const StateDict& state) {
   const detail::Contents& contents = detail::Access::state(state);
   const detail::Inventory inventory(contents, detail::Inventory::Purpose::save);
-  detail::Copier copier(contents.ranks().runtime());
+  detail::Copier copier(contents.ranks().environment());
   StateCopy copy;
   for (const std::string& section : contents.sections) copy.try_emplace(section);
   for (const detail::Inventory::Own& own : inventory.own) {
@@ -89,7 +89,7 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
                       [&] { detail::check_shards(contents, *inventory, shards); });
   };
   const auto write = [&] {
-    detail::Copier copier(contents.ranks().runtime());
+    detail::Copier copier(contents.ranks().environment());
     for (const detail::Inventory::Own& own : inventory->own) {
       const auto& section = shards.at(inventory->items[own.item].section);
       if (!section.contains(own.entry.name)) {

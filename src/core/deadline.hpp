@@ -28,6 +28,8 @@ class Deadline {
     waited_ = {};
   }
 
+  void set_limit(Seconds limit) { limit_ = limit; }
+
   [[nodiscard]] Seconds limit() const { return limit_; }
   [[nodiscard]] Seconds waited() const { return waited_; }
 

@@ -25,7 +25,7 @@ bool is_first_time(const std::string& warning) {
 void Log::print(LogLevel level, const std::string& text) const {
   if (level == LogLevel::warn && !is_first_time(text)) return;
   // One write a line, so that the lines of different ranks do not mix.
-  std::fputs(fmt::format("meshard: rank {}: {}\n", rank_, text).c_str(), stderr);
+  std::fputs(fmt::format("meshard: {}: {}\n", speaker_, text).c_str(), stderr);
 }
 
 }  // namespace meshard::detail

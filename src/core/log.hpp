@@ -14,7 +14,8 @@ namespace meshard::detail {
 class Log {
  public:
   Log() = default;
-  Log(LogLevel level, int rank) : level_(level), rank_(rank) {}
+  /// `speaker` starts each line, as in "rank 3".
+  Log(LogLevel level, std::string speaker) : level_(level), speaker_(std::move(speaker)) {}
 
   [[nodiscard]] bool shows(LogLevel level) const { return level <= level_; }
 
@@ -28,7 +29,7 @@ class Log {
   void print(LogLevel level, const std::string& text) const;
 
   LogLevel level_ = LogLevel::off;
-  int rank_ = 0;
+  std::string speaker_;
 };
 
 }  // namespace meshard::detail

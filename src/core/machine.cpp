@@ -1,7 +1,7 @@
 #include "core/machine.hpp"
 
 #include <sched.h>
-#include <sys/statvfs.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <array>
@@ -36,10 +36,13 @@ std::vector<int> allowed_cpus() {
   return cpus;
 }
 
-std::optional<std::size_t> free_shared_memory() {
-  struct statvfs status{};
-  if (statvfs("/dev/shm", &status) != 0) return std::nullopt;
-  return status.f_bavail * status.f_frsize;
+std::size_t physical_memory() {
+  static const std::size_t bytes = [] {
+    struct sysinfo machine{};
+    return sysinfo(&machine) == 0 ? (machine.totalram + machine.totalswap) * machine.mem_unit
+                                  : std::size_t{1} << 40;
+  }();
+  return bytes;
 }
 
 }  // namespace meshard::detail

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +16,7 @@ std::string cpu_name();
 /// The hardware threads that this thread may run on, in order.
 std::vector<int> allowed_cpus();
 
-/// The bytes left in /dev/shm, if there is one.
-std::optional<std::size_t> free_shared_memory();
+/// The bytes of RAM and swap.
+std::size_t physical_memory();
 
 }  // namespace meshard::detail

@@ -24,6 +24,8 @@ constexpr std::size_t kMaxTraceEvents = 5'000'000;
 // In the order of the enumerators.
 constexpr std::array<std::string_view, 3> kProgressModes = {"auto", "thread", "caller"};
 constexpr std::array<std::string_view, 5> kLogLevels = {"off", "error", "warn", "info", "debug"};
+constexpr std::array<std::string_view, 4> kThreadLevels = {"single", "funneled", "serialized",
+                                                           "multiple"};
 constexpr std::array<std::string_view, 4> kSwitchPositions = {"off", "on", "0", "1"};
 constexpr std::array<std::string_view, 5> kSwitchPositionsOrAuto = {"off", "on", "0", "1", "auto"};
 
@@ -36,7 +38,10 @@ class Variable {
   explicit operator bool() const { return !value_.empty(); }
 
   void read(std::chrono::duration<double>& field) const {
-    field = std::chrono::duration<double>(parse<double>(value_, "a number of seconds"));
+    field =
+        value_ == "off"
+            ? kNoTimeout
+            : std::chrono::duration<double>(parse<double>(value_, "a number of seconds, or off"));
   }
   void read(std::size_t& field) const {
     field = parse<std::size_t>(value_,
@@ -52,6 +57,7 @@ class Variable {
   void read(ProgressMode& field) const {
     field = static_cast<ProgressMode>(choice(kProgressModes));
   }
+  void read(ThreadLevel& field) const { field = static_cast<ThreadLevel>(choice(kThreadLevels)); }
   void read(LogLevel& field) const { field = static_cast<LogLevel>(choice(kLogLevels)); }
   void read(std::vector<int>& field) const {
     field.clear();
@@ -83,7 +89,7 @@ class Variable {
 };
 
 std::string as_text(std::chrono::duration<double> value) {
-  return fmt::format("{}", value.count());
+  return value == kNoTimeout ? "off" : fmt::format("{}", value.count());
 }
 std::string as_text(std::size_t value) {
   return value == std::numeric_limits<std::size_t>::max() ? "" : std::to_string(value);
@@ -95,6 +101,9 @@ std::string as_text(std::optional<bool> value) { return value ? as_text(*value) 
 std::string as_text(ProgressMode value) {
   return std::string(kProgressModes.at(static_cast<std::size_t>(value)));
 }
+std::string as_text(ThreadLevel value) {
+  return std::string(kThreadLevels.at(static_cast<std::size_t>(value)));
+}
 std::string as_text(LogLevel value) {
   return std::string(kLogLevels.at(static_cast<std::size_t>(value)));
 }
@@ -105,6 +114,7 @@ template <class Options, class Visit>
 void for_each_setting(Options& options, const Visit& visit) {
   visit("MESHARD_TIMEOUT", options.timeout);
   visit("MESHARD_PROGRESS", options.progress);
+  visit("MESHARD_THREAD_LEVEL", options.thread_level);
   visit("MESHARD_LOG", options.log);
   visit("MESHARD_CHECK", options.check);
   visit("MESHARD_FLIGHT_RECORD", options.flight_record);
@@ -148,11 +158,7 @@ void refuse_misspelt_variables() {
 }
 
 void check_ranges(const ContextOptions& options) {
-  const double seconds = options.timeout.count();
-  if (!(seconds > 0 && seconds <= 1e9)) {
-    refuse("the timeout (MESHARD_TIMEOUT) is {} seconds, but must be above 0 and at most 1e9",
-           seconds);
-  }
+  check_timeout(options.timeout, "the timeout (MESHARD_TIMEOUT)");
   if (options.chunk_bytes < kMinChunkBytes || options.chunk_bytes > kMaxChunkBytes) {
     refuse("the chunk size (MESHARD_CHUNK_BYTES) is {} bytes, but must be from {} to {}",
            options.chunk_bytes, kMinChunkBytes, kMaxChunkBytes);
@@ -166,10 +172,20 @@ void check_ranges(const ContextOptions& options) {
     refuse("the trace's length (MESHARD_TRACE_EVENTS) is {} events, but must be from 1 to {}",
            options.trace_events, kMaxTraceEvents);
   }
+  if (options.thread_level < ThreadLevel::single || options.thread_level > ThreadLevel::multiple)
+    refuse("the thread level is unknown");
   if (options.device > Device::cuda) refuse("the context's device is unknown");
 }
 
 }  // namespace
+
+void check_timeout(std::chrono::duration<double> timeout, std::string_view role) {
+  if (const double seconds = timeout.count();
+      !(seconds > 0 && seconds <= 1e9) && timeout != kNoTimeout) {
+    refuse("{} is {} seconds, but must be above 0 and at most 1e9, or be turned off", role,
+           seconds);
+  }
+}
 
 ContextOptions resolve_settings(ContextOptions options) {
   refuse_misspelt_variables();

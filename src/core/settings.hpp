@@ -12,6 +12,9 @@ namespace meshard::detail {
 /// a setting's is refused.
 ContextOptions resolve_settings(ContextOptions options);
 
+/// Refuses what cannot be a timeout. `role` names it in the error.
+void check_timeout(std::chrono::duration<double> timeout, std::string_view role);
+
 /// The MESHARD_* variables of the environment that mean nothing, in order.
 std::vector<std::string> unknown_variables();
 

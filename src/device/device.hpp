@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/deadline.hpp"
+#include "meshard/error.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
 
@@ -49,6 +50,9 @@ class DeviceEvent {
   virtual ~DeviceEvent() = default;
 
   [[nodiscard]] virtual Device device() const = 0;
+
+  /// Whether the work is done. Only `reached` also advances other work, so a task must use `query`.
+  [[nodiscard]] virtual bool query() = 0;
   [[nodiscard]] virtual bool reached() = 0;
   virtual void synchronize() = 0;
 
@@ -83,7 +87,11 @@ class DeviceStream {
   /// Makes room for this much pending work, so that enqueuing it allocates nothing.
   virtual void reserve(std::size_t operations) = 0;
 
-  /// Drops pending work without communicating. If there was any, the stream has failed.
+  /// Drops pending work without communicating. If there was any, the stream has failed with
+  /// `cause`.
+  virtual void cancel(const Error& cause) noexcept = 0;
+
+  /// Cancels for a destructor during unwinding. A GPU first gets a moment to finish the work.
   virtual void abandon() noexcept = 0;
 
  private:

@@ -54,6 +54,11 @@ void Stream::synchronize() const {
   state_->throw_deferred_error();
 }
 
+void Stream::cancel() const {
+  Access::state(*this).cancel(
+      Error(ErrorCode::cancelled, "the work on stream \"" + name() + "\" was cancelled"));
+}
+
 View Buffer::view() const& { return state_ ? state_->view() : View(); }
 
 }  // namespace meshard

@@ -39,7 +39,7 @@ void Clipper::list_pieces() {
 }
 
 // The ranks compare `max_norm` with the call.
-void Clipper::all_reduce(GroupState& group, View values, Op op, double max_norm) const {
+void Clipper::all_reduce(Communicator& group, View values, Op op, double max_norm) const {
   group.submit({.collective = Collective::all_reduce,
                 .input = values,
                 .output = values,
@@ -59,7 +59,7 @@ void Clipper::add_nan_of_copies() {
 }
 
 void Clipper::measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
-                              GroupState& group, double max_norm) {
+                              Communicator& group, double max_norm) {
   const kernels::Launcher& kernels = shards_.kernels;
   DeviceStream& compute = shards_.compute;
   const bool has_shared = joint != nullptr && joint->row_width > 0;
@@ -94,7 +94,7 @@ void Clipper::measure_squares(std::span<const Clipper* const> models, const Join
 }
 
 void Clipper::find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
-                           GroupState& group) {
+                           Communicator& group) {
   inspected_.clear();
   for (std::size_t index = 0; index < models.size(); ++index) {
     const Clipper& model = *models[index];
@@ -111,7 +111,7 @@ void Clipper::find_culprit(std::span<const Clipper* const> models, const JointNo
 }
 
 std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointNorm* joint,
-                            GroupState& group, Norm kind, double max_norm) {
+                            Communicator& group, Norm kind, double max_norm) {
   const kernels::Launcher& kernels = shards_.kernels;
   DeviceStream& compute = shards_.compute;
   if (kind == Norm::two) {

@@ -22,7 +22,7 @@ class Clipper {
   /// Collective over the group. Measures these models, of which this is the first, and clips them.
   /// `joint` is null only for one model on its own ranks. Returns the norm's number.
   std::uint64_t clip(std::span<const Clipper* const> models, const JointNorm* joint,
-                     GroupState& group, Norm kind, double max_norm);
+                     Communicator& group, Norm kind, double max_norm);
 
   /// Waits for it, and throws the error of an earlier step that a GPU has skipped.
   [[nodiscard]] double norm(std::uint64_t number) const;
@@ -38,12 +38,12 @@ class Clipper {
 
   [[nodiscard]] View total() const { return workspace_->view().slice(0, 1); }
 
-  void all_reduce(GroupState& group, View values, Op op, double max_norm) const;
+  void all_reduce(Communicator& group, View values, Op op, double max_norm) const;
   void add_nan_of_copies();
   void measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
-                       GroupState& group, double max_norm);
+                       Communicator& group, double max_norm);
   void find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
-                    GroupState& group);
+                    Communicator& group);
 
   Shards& shards_;
   std::vector<View> pieces_;

@@ -8,8 +8,8 @@ Gatherer::Gatherer(Shards& shards)
     Slot& slot = slots_.emplace_back(Slot{.memory = {}, .done = shards.device.make_event()});
     // Another group of the mesh may be out of memory alone.
     shards.everyone.bootstrap().all_or_none("allocating for gathered units", [&] {
-      slot.memory =
-          shards.backend(planned.shard_group).allocate_node_copy(planned.bytes, DType::u8);
+      slot.memory = shards.shard_groups[planned.shard_group]->allocate_node_copy(
+          shards.compute.device(), planned.bytes, DType::u8);
     });
   }
 }

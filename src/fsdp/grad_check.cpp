@@ -44,7 +44,7 @@ void GradCheck::list_grad(int param, const std::vector<bool>& touched) {
 }
 
 void GradCheck::run(std::span<const int> params, const std::vector<bool>& touched) {
-  const Traced range(shards_.everyone.runtime().trace(), "checking the gradients");
+  const Traced range(shards_.everyone.environment().trace(), "checking the gradients");
   const kernels::Launcher& kernels = shards_.kernels;
   DeviceStream& compute = shards_.compute;
   const View words = words_->view();

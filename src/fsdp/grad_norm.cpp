@@ -12,9 +12,9 @@ namespace {
 
 constexpr std::string_view kClip = "clip_grad_norm";
 
-void check_ranks(Model& model, const GroupState& own, const GroupState& group, bool is_given) {
+void check_ranks(Model& model, const Communicator& own, const Communicator& group, bool is_given) {
   const std::vector<int>& ranks = group.members().ranks;
-  if (&own.runtime() != &group.runtime())
+  if (&own.environment() != &group.environment())
     refuse("clip_grad_norm has models or a group of different contexts");
   if (&own == &group) return;
   if ((is_given || std::ssize(ranks) == model.mesh().size()) && model.is_held_by(group)) return;
@@ -25,7 +25,7 @@ void check_ranks(Model& model, const GroupState& own, const GroupState& group, b
 }
 
 /// Collective. Whether all ranks have this id, and it is not 0.
-bool all_have(std::int64_t id, GroupState& group, Caller caller) {
+bool all_have(std::int64_t id, Communicator& group, Caller caller) {
   std::array bounds = {id, -id};
   const View both(bounds.data(), bounds.size());
   group.submit({.collective = Collective::all_reduce, .input = both, .output = both, .op = Op::max},
@@ -34,12 +34,12 @@ bool all_have(std::int64_t id, GroupState& group, Caller caller) {
 }
 
 /// Collective. With `has_stages`, each rank has models of its own, and may change them alone.
-const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, GroupState& group,
+const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, Communicator& group,
                                    bool has_stages, Caller caller) {
   std::list<Model::Joined>& known = model_at(0)->joined;
   known.remove_if([](const Model::Joined& each) { return each.models.has_expired(); });
   const auto found = std::ranges::find_if(known, [&](const Model::Joined& each) {
-    return each.group == &group && each.has_stages == has_stages &&
+    return each.group.get() == &group && each.has_stages == has_stages &&
            each.models.equals(count, model_at);
   });
   const std::int64_t id = found != known.end() ? found->norm.id : 0;
@@ -57,8 +57,8 @@ const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, G
     clippers.push_back(&model.built(kClip).clipper);
     members.push_back({&model.spec(), has_stages ? keys.next(model.mesh()) : 0});
   }
-  return known.emplace_back(
-      Model::Joined{&group, has_stages, {count, model_at}, clippers, JointNorm(group, members)});
+  return known.emplace_back(Model::Joined{
+      group.share(), has_stages, {count, model_at}, clippers, JointNorm(group, members)});
 }
 
 GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_norm,
@@ -69,7 +69,7 @@ GradNorm clip_together(std::size_t count, const ModelAt& model_at, double max_no
     return model_at(index)->between_steps(kClip);
   };
   Model::Built& first = parts(0);
-  GroupState& group = options.across ? Access::state(options.across) : first.shards.everyone;
+  Communicator& group = options.across ? Access::state(options.across) : first.shards.everyone;
   for (std::size_t index = 0; index < count; ++index) {
     check_ranks(*model_at(index), parts(index).shards.everyone, group,
                 static_cast<bool>(options.across));

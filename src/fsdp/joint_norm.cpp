@@ -17,7 +17,7 @@ struct Holders {
   int row = JointNorm::kNotShared;
 };
 
-std::map<NameAndShape, Holders> gather_holders(GroupState& group,
+std::map<NameAndShape, Holders> gather_holders(Communicator& group,
                                                std::span<const JointNorm::Member> models) {
   ByteWriter own;
   for (const auto& [spec, stage] : models) {
@@ -25,7 +25,7 @@ std::map<NameAndShape, Holders> gather_holders(GroupState& group,
       own.text(param.name).numbers(param.shape).put(stage);
   }
   std::map<NameAndShape, Holders> holders;
-  for (const auto& [rank, text] : all_gather_distinct(group.runtime().handle(group), own.bytes)) {
+  for (const auto& [rank, text] : all_gather_distinct(group.handle(), own.bytes)) {
     for (ByteReader metadata(text); !metadata.at_end();) {
       Holders& of_name = holders[{metadata.text(), metadata.numbers()}];
       of_name.stages.insert(metadata.number());
@@ -36,7 +36,7 @@ std::map<NameAndShape, Holders> gather_holders(GroupState& group,
 
 }  // namespace
 
-JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
+JointNorm::JointNorm(Communicator& group, std::span<const Member> models) {
   std::map<NameAndShape, Holders> holders = gather_holders(group, models);
   std::vector<std::string> all_names;
   std::string description;
@@ -64,8 +64,8 @@ JointNorm::JointNorm(GroupState& group, std::span<const Member> models) {
     }
   }
   group.bootstrap().all_or_none("allocating for a norm of several models", [&] {
-    sums = group.runtime().device().allocate(1 + (rows * row_width), DType::f64);
-    culprit = group.runtime().device().allocate(1, DType::i32);
+    sums = group.environment().device().allocate(1 + (rows * row_width), DType::f64);
+    culprit = group.environment().device().allocate(1, DType::i32);
   });
 }
 

@@ -27,7 +27,7 @@ struct JointNorm {
   };
 
   /// Collective over the group, and blocking. Takes this rank's models.
-  JointNorm(GroupState& group, std::span<const Member> models);
+  JointNorm(Communicator& group, std::span<const Member> models);
 
   std::int64_t id = 0;  ///< Above 0. It stands for the models of all ranks.
   ParamNames names;

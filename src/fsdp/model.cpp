@@ -1,12 +1,12 @@
 #include "fsdp/model.hpp"
 
-#include "comm/api/mesh_groups.hpp"
 #include "comm/api/mesh_state.hpp"
 #include "core/access.hpp"
 
 namespace meshard::detail {
 
-Model::Built::Built(const ModelSpec& spec, const Mesh& mesh, GroupState& all, DeviceStream& compute)
+Model::Built::Built(const ModelSpec& spec, const Mesh& mesh, Communicator& all,
+                    DeviceStream& compute)
     : shards(spec, mesh, all, compute),
       clipper(shards),
       grad_check(shards),
@@ -24,15 +24,16 @@ Model::Model(Mesh mesh, const FsdpOptions& options)
         "thread; leave FsdpOptions::stream out",
         stream_->name());
   }
-  if (!Access::state(mesh_).runtime->device().owns(*stream_)) {
+  if (!Access::state(mesh_).environment->device().owns(*stream_)) {
     refuse("the model's stream \"{}\" comes from another context", stream_->name());
   }
 }
 
 // An exception that unwinds a model must not wait for its prefetches. Dropping them would fail the
-// group, or not, by timing. They use only the model's own memory, so the runtime takes that over.
+// group, or not, by timing. They use only the model's own memory, so the context takes that over.
 std::shared_ptr<Model> Model::make(const Mesh& mesh, const FsdpOptions& options) {
-  return Access::state(mesh).runtime->handle_that_retires(std::make_shared<Model>(mesh, options));
+  return Access::state(mesh).environment->handle_that_retires(
+      std::make_shared<Model>(mesh, options));
 }
 
 ModelSpec& Model::before_build(std::string_view call) {
@@ -46,7 +47,7 @@ Model::Built& Model::built(std::string_view call) {
 }
 
 Model::Built& Model::running(std::string_view call) {
-  built(call).shards.everyone.runtime().check_running();
+  built(call).shards.everyone.environment().check_running();
   built_->shards.compute.refuse_capture(call);
   if (spoilt_by_) {
     fail(ErrorCode::misuse,
@@ -89,46 +90,47 @@ Model::Built& Model::between_steps(std::string_view call) {
 
 void Model::build() {
   constexpr std::string_view kBuilding = "building an FSDP model";
-  Runtime& runtime = *Access::state(mesh_).runtime;
-  const SetupLock setting_up = runtime.lock_setup();
+  Environment& environment = *Access::state(mesh_).environment;
+  const SetupLock setting_up = environment.lock_setup();
   const Traced range(trace(), "Fsdp::build");
   const std::string description = before_build("Fsdp::build").describe();
-  DeviceStream& compute = stream_ ? *stream_ : runtime.device().caller_stream();
+  DeviceStream& compute = stream_ ? *stream_ : environment.device().caller_stream();
   compute.refuse_capture("Fsdp::build");
   // A step communicates on this group. The world would be shared with other threads' models, so it
   // serves only a mesh of several axes, for which a group of all ranks would be one more.
-  GroupState& all = mesh_.axes().size() == 1 ? group_along(mesh_, {mesh_.axes()[0].name})
-                                             : *union_group(mesh_, mesh_);
+  Communicator& all = mesh_.axes().size() == 1 ? group_along(mesh_, {mesh_.axes()[0].name})
+                                               : *union_group(mesh_, mesh_);
   all.bootstrap().agree(kBuilding, description);
-  runtime.release_retired();
+  environment.release_retired();
   std::unique_ptr parts = std::make_unique<Built>(spec_, mesh_, all, compute);
   tensors_ = make_pass_tensors(*this, compute.device());
   passes_.reserve(16);
   built_ = std::move(parts);
-  if (runtime.log().shows(LogLevel::info) && all.members().self == 0) {
-    runtime.log().write(LogLevel::info, "{}", built_->shards.plan.describe(spec_).c_str());
+  if (environment.log().shows(LogLevel::info) && all.members().self == 0) {
+    environment.log().write(LogLevel::info, "{}", built_->shards.plan.describe(spec_).c_str());
   }
 }
 
-bool Model::is_held_by(const GroupState& group) const {
-  Runtime& runtime = *Access::state(mesh_).runtime;
-  if (&group.runtime() != &runtime) return false;
+bool Model::is_held_by(const Communicator& group) const {
+  Environment& environment = *Access::state(mesh_).environment;
+  if (&group.environment() != &environment) return false;
   const std::vector<int>& ranks = group.members().ranks;
-  return &group == &runtime.world() || std::ranges::all_of(mesh_.ranks(), [&](int rank) {
-    return std::ranges::find(ranks, rank) != ranks.end();
-  });
+  return ranks.size() == environment.topology().node_of.size() ||
+         std::ranges::all_of(mesh_.ranks(), [&](int rank) {
+           return std::ranges::find(ranks, rank) != ranks.end();
+         });
 }
 
 void Model::begin_collective_call(Caller caller) {
   if (!built_) return;
   built_->shards.caller = caller;
-  for (GroupState* group : built_->shards.groups) group->withdraw_refusal();
+  for (Communicator* group : built_->shards.groups) group->withdraw_refusal();
 }
 
 void Model::announce_if_refused(const Error& error) {
   if (!built_ || (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::misuse))
     return;
-  for (GroupState* group : built_->shards.groups) group->announce_refusal(error);
+  for (Communicator* group : built_->shards.groups) group->announce_refusal(error);
 }
 
 void Model::begin_pass(int unit, bool backward) {
@@ -171,7 +173,7 @@ void Model::drop_pass() noexcept {
   trace().close(range);
 }
 
-Trace& Model::trace() const { return Access::state(mesh_).runtime->trace(); }
+Trace& Model::trace() const { return Access::state(mesh_).environment->trace(); }
 
 void Model::hold(int unit) { running("Unit::gather").gatherer.hold(unit); }
 
@@ -232,7 +234,7 @@ void Model::set_trainable(int param, bool trainable) {
     return;
   }
   Shards& shards = between_steps("Param::set_trainable").shards;
-  const SetupLock setting_up = shards.everyone.runtime().lock_setup();
+  const SetupLock setting_up = shards.everyone.environment().lock_setup();
   shards.everyone.bootstrap().agree(
       "freezing or unfreezing",
       spec_.params()[param].name + (trainable ? " trains" : " is frozen"));

@@ -23,7 +23,7 @@ class Model : public std::enable_shared_from_this<Model> {
  public:
   /// What build() makes.
   struct Built {
-    Built(const ModelSpec& spec, const Mesh& mesh, GroupState& all, DeviceStream& compute);
+    Built(const ModelSpec& spec, const Mesh& mesh, Communicator& all, DeviceStream& compute);
 
     Shards shards;
     Clipper clipper;
@@ -34,7 +34,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// Models of this rank whose norm was taken together, or with those of other ranks.
   struct Joined {
-    const GroupState* group;
+    std::shared_ptr<const Communicator> group;
     bool has_stages;
     ModelList models;
     std::vector<const Clipper*> clippers;
@@ -43,7 +43,7 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// A sum_shared_grad that has been prepared, with this model as the first.
   struct SharedSum {
-    const GroupState* group;
+    std::shared_ptr<const Communicator> group;
     std::string name;
     ModelList models;
     SharedGrad sum;
@@ -61,7 +61,7 @@ class Model : public std::enable_shared_from_this<Model> {
   [[nodiscard]] Trace& trace() const;
 
   /// Whether the group has all ranks of the mesh.
-  [[nodiscard]] bool is_held_by(const GroupState& group) const;
+  [[nodiscard]] bool is_held_by(const Communicator& group) const;
 
   // Each accessor throws unless the model is in the phase that it names, which lies within that of
   // the one before. `call` is for the error.

@@ -20,7 +20,7 @@ void fill_piece(detail::Model& model, const Param& param, const Fill& fill) {
   for (const Box& box : param.shard_boxes()) {
     const std::vector strides = detail::strides_of(box.shape);
     const auto count = static_cast<std::size_t>(element_count(box.shape));
-    detail::fill_patch({parts.shards.everyone.runtime(), param.shape(), box, strides,
+    detail::fill_patch({parts.shards.everyone.environment(), param.shape(), box, strides,
                         param.shard().slice(done, count), count},
                        fill);
     done += count;

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "fsdp/model.hpp"
 #include "tensor/tensor_state.hpp"
 
@@ -22,7 +22,7 @@ std::vector<DistTensor> make_pass_tensors(Model& model, Device device) {
   const Roles roles(spec);
   const Mesh& whole = model.mesh();
   std::map<Axes, Mesh> meshes = {
-      {{}, mesh_of_one(whole, Access::state(whole).runtime->topology().rank)}};
+      {{}, mesh_of_one(whole, Access::state(whole).environment->topology().rank)}};
   std::vector<DistTensor> tensors;
   for (int index = 0; index < std::ssize(spec.params()); ++index) {
     const ModelSpec::Param& param = spec.params()[index];

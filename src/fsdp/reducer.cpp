@@ -25,8 +25,8 @@ void Reducer::provide() {
     std::shared_ptr<Allocation> memory;
     // Another group of the mesh may be out of memory alone.
     shards_.everyone.bootstrap().all_or_none("allocating for the gradients of passes", [&] {
-      memory = shards_.backend(planned.shard_group)
-                   .allocate(planned.bytes, DType::u8, /*symmetric=*/true);
+      memory = shards_.shard_groups[planned.shard_group]->allocate(
+          shards_.compute.device(), {.count = planned.bytes, .symmetric = true});
     });
     slot = {.memory = memory, .done = shards_.device.make_event()};
   };

@@ -11,16 +11,18 @@ ShardSums::ShardSums(Shards& shards)
       nonzero_(shards.plan.params.size()),
       summed_(shards.buckets.size()),
       scatter_stream_(shards, "fsdp.reduce") {
-  std::set<GroupState*> prepared = {nullptr};
-  const auto prepare = [&](GroupState* group) {
-    if (prepared.insert(group).second) {
-      group->backend(shards.compute.device()).prepare(shards.spec.options().order);
-    }
-  };
-  for (GroupState* shard_group : shards.shard_groups) prepare(shard_group);
+  const Device device = shards.compute.device();
+  const SumOrder order = shards.spec.options().order;
+  shards.everyone.prepare(device, SumOrder::native, DType::f32);
   for (std::size_t bucket = 0; bucket < summed_.size(); ++bucket) {
-    if (shards.buckets[bucket].replicas == nullptr) continue;
-    prepare(shards.buckets[bucket].replicas);
+    const Plan::Bucket& planned = shards.plan.buckets[bucket];
+    Communicator* const replicas = shards.buckets[bucket].replicas;
+    // A sum starts from a pass's gradients, or from those that have been accumulated locally.
+    for (const DType dtype : {planned.policy.grad, planned.policy.reduce}) {
+      shards.group_of(planned.unit).prepare(device, order, dtype);
+      if (replicas != nullptr) replicas->prepare(device, order, dtype);
+    }
+    if (replicas == nullptr) continue;
     summed_[bucket].done = shards.device.make_event();
     if (!replica_stream_) replica_stream_.emplace(shards, "fsdp.replicas");
   }
@@ -38,8 +40,8 @@ Call ShardSums::call_for(int bucket, Collective collective, ConstView input, boo
 
 void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   const Plan::Bucket& planned = shards_.plan.buckets[bucket];
-  GroupState& group = shards_.group_of(planned.unit);
-  GroupState* replicas = shards_.buckets[bucket].replicas;
+  Communicator& group = shards_.group_of(planned.unit);
+  Communicator* replicas = shards_.buckets[bucket].replicas;
   Content& content = contents_[bucket];
   const bool is_zero =
       content == Content::sum &&

@@ -1,14 +1,14 @@
 #include "fsdp/shards.hpp"
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 
 namespace meshard::detail {
 
-Shards::Shards(const ModelSpec& model, const Mesh& mesh, GroupState& all, DeviceStream& passes)
+Shards::Shards(const ModelSpec& model, const Mesh& mesh, Communicator& all, DeviceStream& passes)
     : spec(model),
       plan(model),
       everyone(all),
-      device(all.runtime().device()),
+      device(all.environment().device()),
       compute(passes),
       kernels(kernels::launcher_for(passes)),
       buckets(plan.buckets.size()) {

@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/communicator.hpp"
 #include "fsdp/plan.hpp"
 #include "kernels/launch.hpp"
 #include "meshard/mesh.hpp"
@@ -14,22 +14,19 @@ namespace meshard::detail {
 /// What a built model's parts have in common: the plan, the groups and this rank's shards.
 struct Shards {
   struct Bucket {
-    GroupState* replicas = nullptr;  ///< The group along the sum axes, if there are any.
+    Communicator* replicas = nullptr;  ///< The group along the sum axes, if there are any.
     std::shared_ptr<Allocation> values;
     std::shared_ptr<Allocation> grads;
   };
 
   /// Collective over `all`, the group of the whole mesh.
-  Shards(const ModelSpec& model, const Mesh& mesh, GroupState& all, DeviceStream& passes);
+  Shards(const ModelSpec& model, const Mesh& mesh, Communicator& all, DeviceStream& passes);
 
   /// Collective. Allocates the gradients that the plan has, and this lacks.
   void provide_grads();
 
-  [[nodiscard]] GroupState& group_of(int unit) const {
+  [[nodiscard]] Communicator& group_of(int unit) const {
     return *shard_groups[plan.units[unit].shard_group];
-  }
-  [[nodiscard]] Backend& backend(int shard_group) const {
-    return shard_groups[shard_group]->backend(compute.device());
   }
   [[nodiscard]] const std::string& label(int unit) const { return spec.units()[unit].label; }
 
@@ -44,17 +41,17 @@ struct Shards {
 
   const ModelSpec& spec;
   Plan plan;
-  GroupState& everyone;
+  Communicator& everyone;
   AnyDevice& device;
   /// The stream of the application's passes.
   DeviceStream& compute;
   const kernels::Launcher& kernels;
-  std::vector<GroupState*> shard_groups;
+  std::vector<Communicator*> shard_groups;
   std::vector<Bucket> buckets;
   /// By parameter: whether this rank is the first of those that keep its piece.
   std::vector<bool> is_first_copy;
   /// All of those groups, each once.
-  std::set<GroupState*> groups;
+  std::set<Communicator*> groups;
   /// The application's latest call, for which collectives are made.
   Caller caller{};
 };

@@ -102,7 +102,8 @@ void allocate_terms(SharedGrad::Holder& holder, std::size_t stages) {
 
 }  // namespace
 
-SharedGrad::SharedGrad(std::span<const Member> models, GroupState& across, const std::string& name)
+SharedGrad::SharedGrad(std::span<const Member> models, Communicator& across,
+                       const std::string& name)
     : across_(across) {
   constexpr std::string_view kPreparing = "preparing the sum of a shared gradient";
   across.bootstrap().agree(kPreparing, name);
@@ -121,8 +122,7 @@ SharedGrad::SharedGrad(std::span<const Member> models, GroupState& across, const
   std::vector<Keeper> own;
   read_keepers(metadata.bytes, own);
   std::vector<Keeper> keepers;
-  for (const auto& [member, text] :
-       all_gather_distinct(across.runtime().handle(across), metadata.bytes))
+  for (const auto& [member, text] : all_gather_distinct(across.handle(), metadata.bytes))
     read_keepers(text, keepers);
   if (keepers.empty())
     refuse("no model on {} has a parameter \"{}\"", across.members().describe(), name);

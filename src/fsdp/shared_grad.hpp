@@ -35,7 +35,7 @@ class SharedGrad {
 
   /// Collective over `across`, and blocking. Takes this rank's models, which share a stream. A rank
   /// that has no parameter of that name only takes part in this.
-  SharedGrad(std::span<const Member> models, GroupState& across, const std::string& name);
+  SharedGrad(std::span<const Member> models, Communicator& across, const std::string& name);
 
   [[nodiscard]] const std::vector<Holder>& holders() const { return holders_; }
 
@@ -55,7 +55,7 @@ class SharedGrad {
 
   void carry_out(const Trade& trade, Caller caller) const;
 
-  GroupState& across_;
+  Communicator& across_;
   std::vector<Holder> holders_;
   std::vector<Trade> trades_;
 };

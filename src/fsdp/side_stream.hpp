@@ -38,7 +38,7 @@ class SideStream {
     stream_->reserve(6 * (shards.plan.buckets.size() + 1));
   }
 
-  void launch(GroupState& group, const Call& call, std::string_view subject, DeviceStream& after,
+  void launch(Communicator& group, const Call& call, std::string_view subject, DeviceStream& after,
               Slot& slot) {
     after.record(*before_);
     stream_->wait(*before_);

@@ -11,11 +11,11 @@ constexpr std::string_view kSumShared = "sum_shared_grad";
 
 /// Collective, the first time.
 const SharedGrad& prepared_sum(std::size_t count, const ModelAt& model_at, std::string_view name,
-                               GroupState& across) {
+                               Communicator& across) {
   std::list<Model::SharedSum>& known = model_at(0)->shared_sums;
   known.remove_if([](const Model::SharedSum& each) { return each.models.has_expired(); });
   for (const Model::SharedSum& each : known) {
-    if (each.group == &across && each.name == name && each.models.equals(count, model_at))
+    if (each.group.get() == &across && each.name == name && each.models.equals(count, model_at))
       return each.sum;
   }
   std::vector<SharedGrad::Member> members;
@@ -29,13 +29,13 @@ const SharedGrad& prepared_sum(std::size_t count, const ModelAt& model_at, std::
   }
   const std::string kept(name);
   return known
-      .emplace_back(
-          Model::SharedSum{&across, kept, {count, model_at}, SharedGrad(members, across, kept)})
+      .emplace_back(Model::SharedSum{
+          across.share(), kept, {count, model_at}, SharedGrad(members, across, kept)})
       .sum;
 }
 
 void sum_shared(std::size_t count, const ModelAt& model_at, std::string_view name,
-                GroupState& across, Caller caller) {
+                Communicator& across, Caller caller) {
   check_together(kSumShared, count, model_at);
   const SharedGrad& sum = prepared_sum(count, model_at, name, across);
   std::size_t trainable = 0;

@@ -170,7 +170,7 @@ class UpdaterBy final : public Updater {
     for (const Entry& entry : entries_) {
       if (lacks_moments(entry)) count += moments_wanted(entry) * room(entry);
     }
-    const SetupLock setting_up = shards_.everyone.runtime().lock_setup();
+    const SetupLock setting_up = shards_.everyone.environment().lock_setup();
     std::shared_ptr<Allocation> made;
     shards_.everyone.bootstrap().all_or_none("allocating an optimizer's moments", [&] {
       made = shards_.device.allocate(count, DType::f32);

@@ -2,7 +2,7 @@
 
 #include "meshard/dist_tensor.hpp"
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view kMaking = "making a tensor";
 
 /// Collective. The arguments are compared as they are given, so that all ranks refuse them alike.
-std::shared_ptr<TensorState> agree_on(detail::GroupState* participants, const Mesh& mesh,
+std::shared_ptr<TensorState> agree_on(detail::Communicator* participants, const Mesh& mesh,
                                       const Shape& shape, const Layout& layout, ConstView kind) {
   if (participants != nullptr) {
     participants->bootstrap().agree(
@@ -45,13 +45,13 @@ std::string describe_parts(const detail::Distribution& distribution) {
 }
 
 /// Collective. A rank that gives no memory has the dtype and device of those that do.
-ConstView kind_of(detail::GroupState* participants, ConstView memory) {
+ConstView kind_of(detail::Communicator* participants, ConstView memory) {
   if (participants == nullptr) return memory;
   constexpr std::uint64_t kDevices = 4;
   const auto own = (static_cast<std::uint64_t>(memory.dtype()) * kDevices) +
                    static_cast<std::uint64_t>(memory.device());
   const std::uint64_t any =
-      std::ranges::max(participants->bootstrap().gather(kMaking, memory.count() > 0 ? own + 1 : 0));
+      participants->bootstrap().max(kMaking, memory.count() > 0 ? own + 1 : 0);
   if (memory.count() > 0 || any == 0) return memory;
   return {nullptr, 0, static_cast<DType>((any - 1) / kDevices),
           static_cast<Device>((any - 1) % kDevices)};
@@ -63,7 +63,7 @@ detail::Patch patch_to_write(const TensorState& tensor) {
 }
 
 void check_rank(const Mesh& mesh, int rank) {
-  const int size = Access::state(mesh).runtime->world().members().size();
+  const int size = static_cast<int>(Access::state(mesh).environment->topology().node_of.size());
   if (rank < 0 || rank >= size) {
     detail::refuse("there is no rank {}: ranks run from 0 to {}", rank, size - 1);
   }
@@ -78,15 +78,16 @@ Box box_of(const Mesh& mesh, const Shape& shape, const Layout& layout, int rank)
 
 DistTensor::DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const Layout& layout,
                        const TensorOptions& options) {
-  detail::Runtime& runtime = *Access::state(mesh).runtime;
-  const detail::SetupLock setting_up = runtime.lock_setup();
-  detail::GroupState* participants = detail::union_group(mesh, mesh);
-  const Device device = options.device.value_or(runtime.settings().device);
+  detail::Environment& environment = *Access::state(mesh).environment;
+  const detail::SetupLock setting_up = environment.lock_setup();
+  const std::shared_ptr participants = detail::union_group(mesh, mesh);
+  const Device device = options.device.value_or(environment.settings().device);
   const std::shared_ptr state =
-      agree_on(participants, mesh, shape, layout, {nullptr, 0, dtype, device});
+      agree_on(participants.get(), mesh, shape, layout, {nullptr, 0, dtype, device});
   if (participants != nullptr) {
-    state->owned = participants->backend(device).allocate(state->distribution.padded_count(), dtype,
-                                                          /*symmetric=*/false);
+    const std::size_t padded = state->distribution.padded_count();
+    state->owned = participants->allocate(
+        device, {.count = padded, .dtype = dtype, .padding = padded - state->count});
     state->memory = state->owned->view();
   }
   state_ = state;
@@ -94,10 +95,10 @@ DistTensor::DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const 
 
 DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& layout,
                             const LocalArray& memory) {
-  const detail::SetupLock setting_up = Access::state(mesh).runtime->lock_setup();
-  detail::GroupState* participants = detail::union_group(mesh, mesh);
+  const detail::SetupLock setting_up = Access::state(mesh).environment->lock_setup();
+  const std::shared_ptr participants = detail::union_group(mesh, mesh);
   const std::shared_ptr state =
-      agree_on(participants, mesh, shape, layout, kind_of(participants, memory.data));
+      agree_on(participants.get(), mesh, shape, layout, kind_of(participants.get(), memory.data));
   if (participants == nullptr) return Access::make<DistTensor>(state);
   participants->bootstrap().all_or_none(kMaking, [&] {
     try {

@@ -21,6 +21,10 @@ class Mover {
   void check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
              Caller caller) const;
 
+  /// The same, and tells the other ranks, who may be waiting, of a refusal.
+  void check_or_announce(const TensorState& source, const TensorState& target,
+                         const DeviceStream* stream, Caller caller) const;
+
   /// Without a stream, it is done on return.
   void run(const TensorState& source, const TensorState& target, DeviceStream* stream,
            Caller caller);
@@ -53,9 +57,9 @@ class Mover {
   // mover_plan.cpp
   void count_bytes(const Transfer& plan, DType from, DType to);
   void lay_out(Transfer& plan, const TensorState& source, const TensorState& target,
-               GroupState& participants);
-  void make_rounds(GroupState& participants, std::optional<std::size_t> budget, DType result);
-  [[nodiscard]] std::size_t usual_budget(const GroupState& participants) const;
+               Communicator& participants);
+  void make_rounds(Communicator& participants, std::optional<std::size_t> budget, DType result);
+  [[nodiscard]] std::size_t usual_budget(const Communicator& participants) const;
   void list_local_work(const Transfer& plan, const TensorState& source, const TensorState& target);
 
   // mover_run.cpp
@@ -66,9 +70,9 @@ class Mover {
   void reduce(const Round& round);
   void pass_on(const Round& round);
   void pack_results(const Round& round, View packed);
-  void submit(GroupState& group, const Round& round, Call call, const UnevenCounts& counts) const;
+  void submit(Communicator& group, const Round& round, Call call, const UnevenCounts& counts) const;
 
-  std::shared_ptr<Runtime> runtime_;
+  std::shared_ptr<Environment> environment_;
   Form source_form_;
   Form target_form_;
   Device device_;
@@ -82,8 +86,8 @@ class Mover {
   std::size_t bytes_received_ = 0;
   std::size_t rounds_ = 1;
 
-  GroupState* adders_ = nullptr;
-  GroupState* movers_ = nullptr;
+  std::shared_ptr<Communicator> adders_;
+  std::shared_ptr<Communicator> movers_;
   kernels::BoxTable zeroed_;
   kernels::BoxTable kept_;
   Packing terms_;

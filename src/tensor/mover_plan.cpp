@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "core/text.hpp"
 #include "tensor/mover.hpp"
 
@@ -47,13 +47,13 @@ kernels::BoxTable table_for(const Box& box, const kernels::Placing& from,
 
 Mover::Mover(const TensorState& source, const TensorState& target,
              const RedistributionOptions& options)
-    : runtime_(Access::state(source.mesh).runtime),
+    : environment_(Access::state(source.mesh).environment),
       source_form_(source),
       target_form_(target),
       device_(source.memory.device()),
       order_(options.order) {
-  const SetupLock setting_up = runtime_->lock_setup();
-  GroupState* participants = union_group(source.mesh, target.mesh);
+  const SetupLock setting_up = environment_->lock_setup();
+  const std::shared_ptr participants = union_group(source.mesh, target.mesh);
   if (participants != nullptr) {
     participants->bootstrap().agree(
         kPlanning, describe_side("source", source) + describe_side("target", target) +
@@ -62,7 +62,7 @@ Mover::Mover(const TensorState& source, const TensorState& target,
                                                          : "the usual"));
   }
   check_pairing(source, target, options);
-  last_run_ = runtime_->device(device_).make_event();
+  last_run_ = environment_->device(device_).make_event();
   if (participants == nullptr) return;
 
   Transfer plan = plan_transfer(source.distribution, target.distribution, source.rank());
@@ -88,18 +88,19 @@ void Mover::count_bytes(const Transfer& plan, DType from, DType to) {
 }
 
 void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState& target,
-                    GroupState& participants) {
+                    Communicator& participants) {
   using Packed = Packing::Packed;
   move_ = plan.move;
   op_ = plan.op;
   divisor_ = plan.divisor;
   if (!plan.reduce_axes.empty() && Access::state(source.mesh).position) {
-    adders_ = &group_along(source.mesh, plan.reduce_axes);
-    adders_->backend(device_).prepare(order_);
+    adders_ = group_along(source.mesh, plan.reduce_axes).share();
+    adders_->prepare(device_, order_, source.memory.dtype());
     terms_ = {std::move(plan.terms), adders_->members(), source, Packed::output};
   }
   if (move_ != TransferKind::all_reduce && move_ != TransferKind::reduce_scatter) {
-    movers_ = plan.move_axes.empty() ? &participants : &group_along(source.mesh, plan.move_axes);
+    movers_ =
+        (plan.move_axes.empty() ? participants : group_along(source.mesh, plan.move_axes)).share();
     const bool sends_results = move_ == TransferKind::reduce_and_exchange;
     sends_ = {std::move(plan.sends), movers_->members(), sends_results ? target : source,
               sends_results ? Packed::neither : Packed::output};
@@ -113,7 +114,7 @@ void Mover::lay_out(Transfer& plan, const TensorState& source, const TensorState
 }
 
 // On one node, what is packed should still be in the cache when it is read.
-std::size_t Mover::usual_budget(const GroupState& participants) const {
+std::size_t Mover::usual_budget(const Communicator& participants) const {
   constexpr std::size_t kMost = std::size_t{32} << 20;
   if (device_ != Device::host || participants.members().nodes.size() > 1) return kMost;
   const std::size_t stretches = terms_.stretches() + sends_.stretches() + receives_.stretches();
@@ -121,7 +122,8 @@ std::size_t Mover::usual_budget(const GroupState& participants) const {
 }
 
 // A rank's sums are no longer than what it sends of them.
-void Mover::make_rounds(GroupState& participants, std::optional<std::size_t> budget, DType result) {
+void Mover::make_rounds(Communicator& participants, std::optional<std::size_t> budget,
+                        DType result) {
   const std::array packings = {&terms_, &sends_, &receives_};
   const bool packs = !participants.bootstrap().all(
       kPlanning,
@@ -131,7 +133,7 @@ void Mover::make_rounds(GroupState& participants, std::optional<std::size_t> bud
     for (const Packing* each : packings) all += each->needs_scratch(2) ? each->bytes() : 0;
     const std::size_t limit = budget.value_or(usual_budget(participants));
     const std::size_t wanted = all <= limit ? 1 : ceil_div(all + (all / 16), limit);
-    rounds_ = std::ranges::max(participants.bootstrap().gather(kPlanning, wanted));
+    rounds_ = participants.bootstrap().max(kPlanning, wanted);
   }
 
   std::array<std::size_t, 4> starts{};
@@ -145,9 +147,7 @@ void Mover::make_rounds(GroupState& participants, std::optional<std::size_t> bud
     sums += count;
     results_.emplace_back();
   });
-  scratch_ =
-      participants.backend(device_).allocate(starts.back() + (sums * size_of(result)), DType::u8,
-                                             /*symmetric=*/false);
+  scratch_ = participants.allocate(device_, {.count = starts.back() + (sums * size_of(result))});
   const View bytes = scratch_->view();
   for (std::size_t area = 0; area < packings.size(); ++area) {
     packings[area]->lay_on(bytes.slice(starts[area], starts[area + 1] - starts[area]));

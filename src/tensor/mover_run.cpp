@@ -29,7 +29,8 @@ Mover::Form::Form(const TensorState& tensor)
 void Mover::check_fit(const TensorState& source, const TensorState& target,
                       const DeviceStream* stream) const {
   const auto check_form = [&](std::string_view role, const TensorState& tensor, const Form& form) {
-    if (&tensor.runtime() != runtime_.get()) refuse("the {} comes from another context", role);
+    if (&tensor.environment() != environment_.get())
+      refuse("the {} comes from another context", role);
     if (tensor.print == form.print && tensor.strides == form.strides) return;
     const Form given(tensor);
     refuse("the {} is {}; but the plan is for {}", role, given.text,
@@ -49,7 +50,7 @@ void Mover::check_fit(const TensorState& source, const TensorState& target,
     refuse("the tensors are {} memory, but the stream is a {} stream", name_of(device_),
            name_of(stream->device()));
   }
-  if (!runtime_->device(device_).owns(*stream)) refuse("the stream comes from another context");
+  if (!environment_->device(device_).owns(*stream)) refuse("the stream comes from another context");
 }
 
 void Mover::check(const TensorState& source, const TensorState& target, const DeviceStream* stream,
@@ -57,26 +58,30 @@ void Mover::check(const TensorState& source, const TensorState& target, const De
   try {
     check_fit(source, target, stream);
   } catch (const Error& error) {
-    // Throwing from a visit rests the progress thread.
-    const Engine::ProgressGuard guard(runtime_->engine());
+    environment_->park_progress_thread();
     std::string call = fmt::format("rank {}: a redistribution", source.rank());
     if (caller.line() != 0) call += fmt::format(" at {}:{}", file_of(caller), caller.line());
     throw prefixed(call, error);
   }
 }
 
-void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
-                Caller caller) {
+void Mover::check_or_announce(const TensorState& source, const TensorState& target,
+                              const DeviceStream* stream, Caller caller) const {
   try {
     check(source, target, stream, caller);
   } catch (const Error& error) {
-    for (GroupState* group : {adders_, movers_}) {
+    for (Communicator* group : {adders_.get(), movers_.get()}) {
       if (group != nullptr) group->announce_refusal(error);
     }
     throw;
   }
+}
+
+void Mover::run(const TensorState& source, const TensorState& target, DeviceStream* stream,
+                Caller caller) {
+  check_or_announce(source, target, stream, caller);
   const Round first{
-      .stream = stream != nullptr ? *stream : runtime_->device(device_).caller_stream(),
+      .stream = stream != nullptr ? *stream : environment_->device(device_).caller_stream(),
       .source = source.view(),
       .target = target.view(),
       .caller = caller};
@@ -91,7 +96,7 @@ void Mover::run(const TensorState& source, const TensorState& target, DeviceStre
     if (!queues_tasks) throw;
     // What was enqueued before the error must be waited for too.
     stream->record(*last_run_);
-    const Engine::ProgressGuard guard(runtime_->engine());
+    environment_->park_progress_thread();
     throw;
   }
   first.stream.record(*last_run_);
@@ -108,7 +113,7 @@ Mover::~Mover() {
 void Mover::make_room_in(DeviceStream& stream) {
   has_queued_tasks_ = true;
   stream.reserve(2 + (rounds_ * (5 + (results_.empty() ? 0 : sends_.stretches()))));
-  for (GroupState* group : {adders_, movers_}) {
+  for (Communicator* group : {adders_.get(), movers_.get()}) {
     if (group != nullptr) group->reserve_uneven(adders_ == movers_ ? 2 * rounds_ : rounds_);
   }
 }
@@ -126,7 +131,7 @@ void Mover::enqueue(Round round) {
   }
 }
 
-void Mover::submit(GroupState& group, const Round& round, Call call,
+void Mover::submit(Communicator& group, const Round& round, Call call,
                    const UnevenCounts& counts) const {
   if (overlap(call.output, round.target)) call.hints.output_among = round.target.bytes();
   call.order = order_;

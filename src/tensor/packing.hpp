@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/descriptors/members.hpp"
+#include "comm/api/communicator.hpp"
 #include "layout/transfer.hpp"
 #include "tensor/tensor_state.hpp"
 

@@ -28,7 +28,7 @@ void in_rounds(const Patch& patch, Packed packed, const Patch::Run& run) {
   std::vector<std::byte> bytes(step * size_of(dtype));
   // Only where it must: on a GPU, allocating waits for the collectives that are pending.
   const std::shared_ptr stage =
-      patch.is_dense() ? nullptr : patch.runtime.device(stream.device()).allocate(step, dtype);
+      patch.is_dense() ? nullptr : patch.environment.device(stream.device()).allocate(step, dtype);
   const kernels::BoxTable table = table_of(patch, step, packed);
   for (std::size_t round = 0; round * step < patch.count; ++round) {
     const View on_host(bytes.data(), table.entries[0].count_in(round), dtype);
@@ -60,7 +60,7 @@ void Patch::zero() const {
 }
 
 DeviceStream& Patch::stream() const {
-  DeviceStream& caller = runtime.device(memory.device()).caller_stream();
+  DeviceStream& caller = environment.device(memory.device()).caller_stream();
   caller.refuse_capture("writing or reading a tensor");
   return caller;
 }

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/communicator.hpp"
 #include "kernels/box_copy.hpp"
 #include "meshard/shape.hpp"
 
@@ -20,7 +20,7 @@ struct Patch {
   [[nodiscard]] DeviceStream& stream() const;
   [[nodiscard]] bool is_dense() const;
 
-  Runtime& runtime;
+  Environment& environment;
   const Shape& whole;
   const Box& box;
   const std::vector<std::int64_t>& strides;

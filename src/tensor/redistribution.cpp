@@ -1,7 +1,9 @@
 #include "meshard/redistribution.hpp"
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "tensor/mover.hpp"
+
+#include <tuple>
 
 namespace meshard {
 
@@ -11,8 +13,8 @@ using detail::Mover;
 namespace {
 
 void on_all_or_none(const Mesh& source, const Mesh& target, const std::function<void()>& step) {
-  const detail::SetupLock setting_up = Access::state(source).runtime->lock_setup();
-  detail::GroupState* participants = detail::union_group(source, target);
+  const detail::SetupLock setting_up = Access::state(source).environment->lock_setup();
+  const std::shared_ptr participants = detail::union_group(source, target);
   participants != nullptr ? participants->bootstrap().all_or_none("redistributing a tensor", step)
                           : step();
 }
@@ -21,9 +23,9 @@ void on_all_or_none(const Mesh& source, const Mesh& target, const std::function<
 
 Redistribution::Redistribution(const DistTensor& source, const DistTensor& target,
                                const RedistributionOptions& options) {
-  detail::Runtime& runtime = Access::state(source).runtime();
-  runtime.release_retired();
-  state_ = runtime.handle_that_retires(
+  detail::Environment& environment = Access::state(source).environment();
+  environment.release_retired();
+  state_ = environment.handle_that_retires(
       std::make_shared<Mover>(Access::state(source), Access::state(target), options));
 }
 
@@ -31,6 +33,20 @@ void Redistribution::run(const DistTensor& source, const DistTensor& target,
                          const CallOptions& options, Caller caller) const {
   Access::state(*this).run(Access::state(source), Access::state(target),
                            Access::pointer(options.stream).get(), caller);
+}
+
+Request Redistribution::irun(const DistTensor& source, const DistTensor& target,
+                             const CallOptions& options, Caller caller) const {
+  Mover& mover = Access::state(*this);
+  const detail::TensorState& from = Access::state(source);
+  const detail::TensorState& to = Access::state(target);
+  detail::DeviceStream* const after = Access::pointer(options.stream).get();
+  mover.check_or_announce(from, to, after, caller);
+  Request request = from.environment().start_request(
+      source.device(), after,
+      [&](detail::DeviceStream& own) { mover.run(from, to, &own, caller); });
+  request.keep(std::tuple(*this, source, target));
+  return request;
 }
 
 TransferKind Redistribution::kind() const { return Access::state(*this).move(); }

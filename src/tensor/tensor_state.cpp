@@ -32,14 +32,14 @@ TensorState::TensorState(const Mesh& on, const Shape& shape, const Layout& layou
       memory(nullptr, 0, dtype, device),
       print(fingerprint(describe())) {
   check_view(memory, "tensor");
-  static_cast<void>(runtime().device(device));
+  static_cast<void>(environment().device(device));
   check_partial(distribution.layout(), dtype);
 }
 
 void TensorState::lay_on(const LocalArray& array) {
   constexpr std::string_view kRole = "memory of a tensor";
   check_view(array.data, kRole);
-  runtime().check_place(array.data, kRole);
+  environment().check_place(array.data, kRole);
   if (!array.strides.empty() && array.strides.size() != box.shape.size()) {
     refuse("the memory has {}, but the tensor has {}", counted(array.strides.size(), "stride"),
            counted(box.shape.size(), "dimension"));

@@ -17,17 +17,17 @@ struct TensorState {
   /// It has no memory yet.
   TensorState(const Mesh& on, const Shape& shape, const Layout& layout, DType dtype, Device device);
 
-  [[nodiscard]] Runtime& runtime() const { return *Access::state(mesh).runtime; }
-  [[nodiscard]] int rank() const { return runtime().topology().rank; }
+  [[nodiscard]] Environment& environment() const { return *Access::state(mesh).environment; }
+  [[nodiscard]] int rank() const { return environment().topology().rank; }
 
   /// Throws once the context has ended, which takes a tensor's own storage with it.
   [[nodiscard]] View view() const {
-    runtime().check_running();
+    environment().check_running();
     return lender ? lender() : memory;
   }
 
   [[nodiscard]] Patch patch() const {
-    return {runtime(),
+    return {environment(),
             distribution.shape(),
             box,
             strides,

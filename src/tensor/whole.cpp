@@ -1,6 +1,6 @@
 // Scatters and gathers, as redistributions from or to a tensor that is one whole array.
 
-#include "comm/api/mesh_groups.hpp"
+#include "comm/api/mesh_state.hpp"
 #include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "meshard/cast.hpp"
@@ -22,7 +22,7 @@ std::string_view name_of(Way way) {
 void check_whole(const TensorState& tensor, ConstView whole, Way way) {
   constexpr std::string_view kRole = "whole tensor";
   detail::check_view(whole, kRole);
-  tensor.runtime().check_place(whole, kRole);
+  tensor.environment().check_place(whole, kRole);
   const Shape& shape = tensor.distribution.shape();
   if (whole.count() != static_cast<std::size_t>(element_count(shape))) {
     detail::refuse("the view holds {} elements, but the shape [{}] has {}", whole.count(),
@@ -59,10 +59,10 @@ void move_through_the_host(const DistTensor& handle, View whole, std::optional<i
   std::shared_ptr<detail::Allocation> copy_of_whole;
   detail::Bootstrap& setup = detail::union_group(tensor.mesh, tensor.mesh)->bootstrap();
   setup.all_or_none(name_of(way), [&] {
-    twin->owned = tensor.runtime().host().allocate(tensor.count, handle.dtype());
+    twin->owned = tensor.environment().host().allocate(tensor.count, handle.dtype());
     twin->memory = twin->owned->view();
     if (whole.device() != Device::host) {
-      copy_of_whole = tensor.runtime().host().allocate(whole.count(), whole.dtype());
+      copy_of_whole = tensor.environment().host().allocate(whole.count(), whole.dtype());
     }
     if (way == Way::scatter) return;
     tensor.patch().read(
@@ -81,8 +81,8 @@ void move_through_the_host(const DistTensor& handle, View whole, std::optional<i
 void move_whole(const DistTensor& handle, View whole, std::optional<int> root, Way way,
                 Caller caller) {
   const TensorState& tensor = Access::state(handle);
-  const detail::SetupLock setting_up = tensor.runtime().lock_setup();
-  detail::GroupState* participants = detail::union_group(tensor.mesh, tensor.mesh);
+  const detail::SetupLock setting_up = tensor.environment().lock_setup();
+  const std::shared_ptr participants = detail::union_group(tensor.mesh, tensor.mesh);
   const std::string_view what = name_of(way);
   if (participants != nullptr) {
     participants->bootstrap().agree(what, root ? fmt::format("the root {}", *root) : "no root");
@@ -103,9 +103,9 @@ void move_whole(const DistTensor& handle, View whole, std::optional<int> root, W
     }
   });
   if (root) {
-    const std::vector all =
-        participants->bootstrap().gather(what, has_whole ? static_cast<int>(whole.dtype()) : 0);
-    if (!has_whole) whole = {nullptr, 0, static_cast<DType>(std::ranges::max(all))};
+    const std::uint64_t given =
+        participants->bootstrap().max(what, has_whole ? static_cast<int>(whole.dtype()) : 0);
+    if (!has_whole) whole = {nullptr, 0, static_cast<DType>(given)};
   }
   if (participants->bootstrap().all(what, !has_whole || whole.device() == handle.device())) {
     move_on_one_device(handle, whole, root, way, caller);

@@ -30,9 +30,7 @@ void print_machine() {
                          detail::counted(std::thread::hardware_concurrency(), "hardware thread")));
   print_fact("SIMD target", kernels::host::simd_target());
   print_fact("GPUs", detail::join(detail::describe_gpus(), fmt::format("\n{:15}", "")));
-  const std::optional room = detail::free_shared_memory();
-  print_fact("shared memory",
-             room ? detail::describe_bytes(*room) + " free in /dev/shm" : "there is no /dev/shm");
+  print_fact("memory", detail::describe_bytes(detail::physical_memory()) + " of RAM and swap");
 }
 
 void print_settings() {

@@ -179,15 +179,16 @@ TEST_F(Bench, OneRankThatMayNotReadItsPeersSendsAllDownTheSlowerPath) {
                      "rank 1 may not use process_vm_readv (Operation not permitted)");
 }
 
-TEST_F(Bench, DockersSmallSharedMemoryIsSlowerButNoCrash) {
+TEST_F(Bench, DockersSmallSharedMemoryDoesNotSlowItDown) {
   const Arguments in_a_small_one = {
       "unshare", "--mount", "sh", "-c", R"(mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@")",
       "sh"};
   if (execute(in_a_small_one + Arguments{"true"}).status != 0) GTEST_SKIP() << "needs root";
-  expect_one_warning(execute(in_a_small_one + Arguments{MPIEXEC, "-n", "4", BENCH, "all_reduce",
-                                                        "-b", "8", "-e", "32M", "-f", "2048", "-n",
-                                                        "1", "-w", "0", "--buffers", "library"}),
-                     "--shm-size");
+  const Outcome run = execute(in_a_small_one + Arguments{MPIEXEC, "-n", "4", BENCH, "all_reduce",
+                                                         "-b", "8", "-e", "32M", "-f", "2048", "-n",
+                                                         "1", "-w", "0", "--buffers", "library"});
+  EXPECT_EQ(run.status, 0) << run.out << run.err;
+  EXPECT_EQ(run.err, "");
 }
 
 class StepBench : public Bench {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/context_state.hpp"
 #include "core/access.hpp"
 #include "support/errors.hpp"
 #include "support/ranks.hpp"
@@ -11,10 +11,10 @@ namespace {
 class Buffers : public WithContext {
  protected:
   /// Whether all ranks would read this view in place.
-  bool is_lent(ConstView view) {
+  bool is_read_in_place(ConstView view) {
     const detail::Members& members = detail::Access::state(world).members();
-    const detail::Windows& windows = detail::Access::state(context).windows();
-    return static_cast<bool>(windows.locate(view, members.neighbour_places));
+    const detail::SharedHeap& heap = *detail::Access::state(context).groups().factory().host().heap;
+    return static_cast<bool>(heap.arenas().locate(view, members.neighbour_places));
   }
 };
 
@@ -32,20 +32,9 @@ TEST_F(Buffers, LieWherePeersReadThemInPlace) {
   NEEDS_RANKS(size > 1);
   const Buffer buffer = world.allocate(5000, DType::f32);
   const std::vector<float> plain(5000);
-  EXPECT_TRUE(is_lent(buffer));
-  EXPECT_TRUE(is_lent(buffer.view().slice(1234, 100)));
-  EXPECT_FALSE(is_lent(plain));
-}
-
-TEST_F(Buffers, GoBackToThePoolAndMerge) {
-  NEEDS_RANKS(size > 1);
-  constexpr std::size_t kQuarter = std::size_t{1} << 18;
-  std::vector<Buffer> quarters(4);
-  for (Buffer& quarter : quarters) quarter = world.allocate(kQuarter, DType::u8);
-  const void* first = quarters[0].view().data();
-  for (int index = 0; index < 4; ++index) quarters[((3 * index) + rank) % 4] = Buffer();
-  const Buffer whole = world.allocate(4 * kQuarter, DType::u8);
-  EXPECT_EQ(whole.view().data(), first);
+  EXPECT_TRUE(is_read_in_place(buffer));
+  EXPECT_TRUE(is_read_in_place(buffer.view().slice(1234, 100)));
+  EXPECT_FALSE(is_read_in_place(plain));
 }
 
 TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
@@ -56,7 +45,7 @@ TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
   world.all_reduce(view, view);
   EXPECT_EQ(view.as<float>()[4999], 4999 * size);
 
-  // Now some ranks have room in their pools and others have not.
+  // Now some ranks have a cached buffer of this size, and others have not.
   buffers[rank % 2] = Buffer();
   const Buffer again = world.allocate(300'000, DType::f32);
   again.as<float>().back() = 2;
@@ -64,7 +53,7 @@ TEST_F(Buffers, MixWithVectorsAndDieInAnyOrder) {
   EXPECT_EQ(again.as<float>().back(), 2 * size);
 }
 
-TEST_F(Buffers, CanBeLentToAPeerThatIsStillAllocating) {
+TEST_F(Buffers, CanBeReadByAPeerThatIsStillAllocating) {
   const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
   const Stream side = context.make_stream("side");
   std::vector<Buffer> buffers;
@@ -72,7 +61,7 @@ TEST_F(Buffers, CanBeLentToAPeerThatIsStillAllocating) {
     std::vector<int> plain(1000 * static_cast<std::size_t>(size), round);
     std::vector<int> sums(1000);
     if (rank != 0) dp.reduce_scatter(plain, sums, {.stream = side});
-    // Each buffer is too large for what is left of the last window.
+    // From time to time a buffer needs a new arena, which the peers have not mapped yet.
     buffers.push_back(world.allocate(rank == 0 ? 200'000 : 0, DType::i32));
     if (rank == 0) {
       const View input = buffers.back().view().slice(0, plain.size());
@@ -85,7 +74,7 @@ TEST_F(Buffers, CanBeLentToAPeerThatIsStillAllocating) {
 }
 
 TEST_F(Buffers, ASecondThreadMayNotAllocateMeanwhile) {
-  const detail::SetupLock turn = detail::Access::state(context).lock_setup();
+  const detail::SetupLock turn = detail::Access::state(context).rank().lock_setup();
   const std::jthread second([&] {
     EXPECT_TRUE(fails(ErrorCode::misuse, {"two threads"},
                       [&] { std::ignore = world.allocate(1, DType::f32); }));
@@ -104,7 +93,8 @@ TEST_F(Buffers, AnAbsurdCountIsAnError) {
 TEST(NetworkMemory, IsSharedByAllGroups) {
   NEEDS_RANKS(world_size() > 1);
   const Context context(MPI_COMM_WORLD, {.timeout = kTimeout, .pretend_nodes = {0, 1}});
-  const detail::ScratchPool& scratch = detail::Access::state(context).scratch();
+  const detail::ScratchPool& scratch =
+      *detail::Access::state(context).groups().factory().host().scratch;
   const std::size_t for_one = scratch.bytes();
   std::vector<float> values(100'000);
   for (const char* axis : {"a", "b", "c"})
@@ -129,7 +119,7 @@ TEST_F(ScarceMemory, AllRanksTakeTheSlowerPathAndOneSaysSoOnce) {
   const std::string log = testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), rank == 0 ? 1 : 0);
   if (rank == 0) {
-    EXPECT_TRUE(mentions(log, {"slower path", "/dev/shm"}));
+    EXPECT_TRUE(mentions(log, {"slower path", "rank 1: MESHARD_SHM_BYTES"}));
   }
   input.as<int>().back() = 3;
   world.all_reduce(input, output);

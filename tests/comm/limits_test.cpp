@@ -73,7 +73,7 @@ TEST_F(TwoThreads, InOneGroupBothGetAnErrorAndSoDoTheirPeers) {
     return;
   }
   const auto is_refused = [&](const Group& group) {
-    return fails(ErrorCode::misuse, {"two threads made calls on group \"dp\"", "axis names"},
+    return fails(ErrorCode::misuse, {"two threads made calls on group \"dp\"", "Group::duplicate"},
                  [&] { reduce(group); });
   };
   auto other = std::async(std::launch::async, is_refused, first);

@@ -112,8 +112,9 @@ TEST(GroupMemory, DoesNotGrowWithTheGroup) {
         topology.local_rank_of.push_back(rank % per_node);
       }
       const detail::Members members("large", all, topology);
-      const detail::StagingRing ring(MPI_COMM_NULL, members, detail::SliceLeaders(members), chunk);
-      EXPECT_LE(ring.bytes(), std::size_t{42} << 20);
+      EXPECT_LE(
+          detail::StagingRing::Geometry(members, detail::SliceLeaders(members), chunk).bytes(),
+          std::size_t{42} << 20);
     }
   }
 }

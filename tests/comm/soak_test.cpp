@@ -6,7 +6,7 @@
 
 #include <fstream>
 
-#include "comm/api/runtime.hpp"
+#include "comm/api/context_state.hpp"
 #include "comm/trial.hpp"
 #include "core/access.hpp"
 #include "support/ranks.hpp"
@@ -117,7 +117,8 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
   NEEDS_RANKS(size >= 4);
   const char* wanted = std::getenv("TEST_SOAK_CALLS");
   const std::size_t calls = wanted != nullptr ? std::stoull(wanted) : 1000;
-  const detail::ScratchPool& scratch = detail::Access::state(context).scratch();
+  const detail::ScratchPool& scratch =
+      *detail::Access::state(context).groups().factory().host().scratch;
   const std::size_t scratch_of_a_call = scratch.bytes();
   // Most pools, MPI's among them, find their size in the first fifth.
   std::size_t wrong = run(calls / 5);

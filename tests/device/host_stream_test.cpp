@@ -29,10 +29,7 @@ class Step final : public detail::Task {
 
 class HostStreams : public testing::Test {
  protected:
-  void use_progress_thread() {
-    const detail::Engine::ProgressGuard guard(device.engine());
-    device.engine().configure({.progress_thread = true});
-  }
+  void use_progress_thread() { device.engine().configure({.progress_thread = true}); }
 
   std::shared_ptr<detail::DeviceStream> make_stream(const std::string& name) {
     return device.make_stream(name, Priority::normal);
@@ -142,11 +139,7 @@ TEST_F(HostStreams, AnErrorDropsTheRestAndReachesWaiters) {
 }
 
 TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
-  {
-    const detail::Engine::ProgressGuard guard(device.engine());
-    device.engine().configure(
-        {.while_waiting = [] { throw Error(ErrorCode::peer_failed, "news"); }});
-  }
+  device.engine().configure({.while_waiting = [] { throw Error(ErrorCode::peer_failed, "news"); }});
   const auto side = make_stream("side");
   bool open = false;
   note(*side, 'a', &open);
@@ -158,10 +151,7 @@ TEST_F(HostStreams, AWaitThatIsBrokenOffLeavesNoWorkRunning) {
 
 TEST_F(HostStreams, PollsCheckForFailuresAtMostOnceAMillisecond) {
   int checks = 0;
-  {
-    const detail::Engine::ProgressGuard guard(device.engine());
-    device.engine().configure({.while_waiting = [&] { ++checks; }});
-  }
+  device.engine().configure({.while_waiting = [&] { ++checks; }});
   const auto side = make_stream("side");
   bool open = false;
   note(*side, 'a', &open);

@@ -19,7 +19,8 @@ struct Network {
   static constexpr int kUnits = 4;
 
   Network(const Context& context, FsdpOptions options)
-      : world(context.world()),
+      // In another order, so that it does not share the model's communicators.
+      : world(context.world().split(0, -context.rank())),
         activations(context, 600),
         stream(options.stream = context.make_stream("compute")),
         model(flat_mesh(context), options) {
@@ -29,6 +30,7 @@ struct Network {
       for (const char* unused : {"a", "b"}) std::ignore = units.back().add(unused, {5});
     }
     model.build();
+    world.connect(DType::f32);
     optimizer = std::make_unique<AdamW>(model);
   }
 

@@ -1,9 +1,18 @@
 #include "simulator/communicator.hpp"
 
+#include <bit>
 #include <cstdlib>
 
 namespace meshard::sim {
 namespace {
+
+// NCCL's memory on a node of eight H100s, where a communicator has up to 32 channels: 2.6 GiB for
+// sends and receives among all eight, and 0.5 GiB for rings and NVLS. The size at the start is a
+// guess on the high side; NCCL's source allocates only a few small tables there.
+constexpr std::size_t kMostChannels = 32;
+constexpr std::size_t kBytesAtStart = std::size_t{16} << 20;
+constexpr std::size_t kRingBytesPerChannel = std::size_t{16} << 20;
+constexpr std::size_t kPeerBytesPerChannel = std::size_t{12} << 20;
 
 struct LastLaunch {
   WorkPtr work;
@@ -127,8 +136,39 @@ std::string Communicator::describe(const void* buffer, bool with_place) const {
                      static_cast<const std::byte*>(buffer) - registration->begin);
 }
 
-void Communicator::connect(const std::string& route) {
-  if (routes.insert(route).second) ++state().counts.host_waits;
+void Communicator::charge(std::size_t bytes) {
+  bytes_held += bytes;
+  state().counts.nccl_bytes += bytes;
+}
+
+void Communicator::open(int most_ctas) {
+  channels = most_ctas > 0
+                 ? std::min<std::size_t>(std::bit_ceil<std::size_t>(most_ctas), kMostChannels)
+                 : kMostChannels;
+  charge(kBytesAtStart);
+  // Older versions connect the rings and trees when they start.
+  if (simulated_nccl() < NCCL_VERSION(2, 22, 0)) connect_rings();
+}
+
+void Communicator::connect_rings() {
+  if (!std::exchange(has_rings, true)) charge(channels * kRingBytesPerChannel);
+}
+
+bool Communicator::connect(const std::string& route) {
+  if (!routes.insert(route).second) return false;
+  ++state().counts.host_waits;
+  ++state().counts.connections;
+  return true;
+}
+
+void Communicator::connect_collective(const std::string& name) {
+  connect(name);
+  connect_rings();
+}
+
+void Communicator::connect_peer(int peer, bool sends) {
+  if (connect(fmt::format("{} {}", sends ? "to" : "from", peer)) && peer != rank)
+    charge(channels * kPeerBytesPerChannel / 2);
 }
 
 void Communicator::close() {
@@ -137,6 +177,7 @@ void Communicator::close() {
     --(each.is_window ? state().counts.windows : state().counts.registrations);
   }
   registrations.clear();
+  state().counts.nccl_bytes -= std::exchange(bytes_held, 0);
   mailbox.reset();
   poll();
   --state().counts.live_communicators;

@@ -60,8 +60,13 @@ struct Communicator {
   /// How NCCL would see a buffer: registered or not, and if asked, where in which window.
   [[nodiscard]] std::string describe(const void* buffer, bool with_place) const;
 
-  /// The first operation of a kind, or with a peer, blocks the host.
-  void connect(const std::string& route);
+  /// Takes the memory that a communicator has from its start.
+  void open(int most_ctas);
+
+  /// The first collective of a kind, and the first transfer to or from a peer, block the host and
+  /// take memory.
+  void connect_collective(const std::string& name);
+  void connect_peer(int peer, bool sends);
 
   void close();
 
@@ -82,6 +87,13 @@ struct Communicator {
   int registrations_made = 0;
   std::list<Registration> registrations{};
   std::set<std::string> routes{};
+  std::size_t channels = 0;
+  std::size_t bytes_held = 0;
+  bool has_rings = false;
+
+  void charge(std::size_t bytes);
+  void connect_rings();
+  bool connect(const std::string& route);
 };
 
 inline int simulated_nccl() {

@@ -64,6 +64,7 @@ void* allocate(std::size_t bytes, Kind kind) {
   space.used += ((bytes / kPageBytes) + 2) * kPageBytes;
   ++state().counts.allocations;
   ++state().counts.live_allocations;
+  if (kind != Kind::pinned) state().counts.allocated_bytes += bytes;
   std::byte* address = region.address;
   space.regions.emplace(address, std::move(region));
   return address;
@@ -81,6 +82,7 @@ void release(void* address, Kind kind) {
     if (!require(host_knows(access.by), "memory was freed under {}", access.by.name)) return;
   }
   --state().counts.live_allocations;
+  if (kind != Kind::pinned) state().counts.allocated_bytes -= region->size;
   immortal<AddressSpace>().regions.erase(region->address);
 }
 

@@ -178,7 +178,7 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
     log_buffers(communicator, name, input, output);
   }
   meeting.ignores_abort = ignores_abort(communicator, shape, input, output, op);
-  communicator.connect(name);
+  communicator.connect_collective(name);
   return communicator.launch(name, stream, {from, to}, meeting);
 }
 
@@ -223,7 +223,7 @@ ncclResult_t run_transfers(const OpenGroup& group) {
     }
     footprints.push_back({each.data.begin, each.data.bytes(), !each.sends});
     meeting.terms[each.peer] = describe_transfers(transfers, communicator, each.peer);
-    communicator.connect(fmt::format("{} {}", each.sends ? "to" : "from", each.peer));
+    communicator.connect_peer(each.peer, each.sends);
   }
   meeting.data_for = [transfers](int peer) {
     std::string data;

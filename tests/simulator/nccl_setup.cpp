@@ -115,6 +115,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
     made.blocking = config->blocking != 0;
     made.mailbox = std::make_unique<Mailbox>(made.id, rank, size);
     ++state().counts.live_communicators;
+    made.open(config->maxCTAs);
     *comm = reinterpret_cast<ncclComm_t>(&made);
     return meet(made, introductions(made));
   });

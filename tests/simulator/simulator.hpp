@@ -53,6 +53,11 @@ struct Counts {
   int windows = 0;        ///< Live symmetric registrations.
   int registrations = 0;  ///< Live local ones.
   int aborts = 0;
+  std::size_t allocated_bytes = 0;  ///< Of live GPU memory.
+  /// What real NCCL would hold for the live communicators and their connections, on a node of
+  /// H100s.
+  std::size_t nccl_bytes = 0;
+  int connections = 0;  ///< Made so far.
 };
 
 Counts counts();

@@ -1,13 +1,10 @@
-#include "comm/api/runtime.hpp"
+#include "comm/api/context_state.hpp"
 #include "core/access.hpp"
 #include "core/settings.hpp"
 #include "support/ranks.hpp"
 
 namespace meshard::test {
 namespace {
-
-// A context never frees a group, and on a GPU each holds NCCL's memory.
-constexpr std::size_t kMostSharedGroups = 12;
 
 class LastContext final : public testing::Environment {
  public:
@@ -30,11 +27,8 @@ class LastContext final : public testing::Environment {
 
  private:
   [[nodiscard]] bool is_healthy() const {
-    const std::vector<Group> groups = context_->groups();
-    return groups.size() <= kMostSharedGroups && !detail::Access::state(*context_).has_ended() &&
-           std::ranges::all_of(groups, [](const Group& group) {
-             return detail::Access::state(group).failure() == nullptr;
-           });
+    detail::RankState& rank = detail::Access::state(*context_).rank();
+    return !rank.has_ended() && !rank.failure();
   }
 
   std::shared_ptr<Context> context_;

@@ -10,7 +10,7 @@ namespace {
 TEST(InfoCommand, PrintsTheMachineAndEverySetting) {
   const Outcome outcome = execute({TOOL, "info"}, {"MESHARD_TIMEOUT=12.5"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_TRUE(mentions(outcome.out, {"build ", "(MPI ", "SIMD target ", "GPUs ", "free in /dev/shm",
+  EXPECT_TRUE(mentions(outcome.out, {"build ", "(MPI ", "SIMD target ", "GPUs ", "of RAM and swap",
                                      "12.5         from the environment"}));
   for (const detail::SettingValue& setting : detail::list_settings({})) {
     EXPECT_EQ(lines_starting(outcome.out, std::string(setting.variable) + " ").size(), 1U);

@@ -3,16 +3,18 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "comm/algorithms/selection.hpp"
-#include "comm/descriptors/call.hpp"
+#include "comm/descriptors/allocation_request.hpp"
 #include "comm/diagnostics/tracked_call.hpp"
 #include "device/device.hpp"
 #include "meshard/error.hpp"
 
 namespace meshard::detail {
 
-/// What lies behind a group's front door: one implementation per kind of device.
+/// Runs one group's calls on one kind of device: HostBackend or GpuBackend. Destroying it is local,
+/// makes no MPI call, and may happen on any thread.
 class Backend {
  public:
   Backend() = default;
@@ -24,24 +26,24 @@ class Backend {
     return select_algorithm(call, shape_);
   }
 
-  /// Runs a checked call in stream order, and in the order of call numbers among the group's calls.
-  virtual void launch(const TrackedCall& call, DeviceStream& stream) = 0;
+  /// Runs checked calls in stream order, and in the order of their numbers. Several calls at once
+  /// are point-to-point calls on a GPU, which then do not wait for each other.
+  virtual void launch(std::span<const TrackedCall> calls, DeviceStream& stream) = 0;
 
-  /// Collective. Zeroed memory that collectives are fastest on. See AllocateOptions.
-  virtual std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric) = 0;
+  /// Collective. Zeroed memory on which collectives are fastest.
+  virtual std::shared_ptr<Allocation> allocate(const AllocationRequest& request) = 0;
 
-  /// Collective, with one count. For the outputs of shared_gather: ranks may share its memory, so
-  /// only that call writes to it.
+  /// Collective, with one count. For the outputs of shared_gather: a node's ranks may share the
+  /// memory, so only that call writes to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
-  /// Collective. Does now what sums in that order, on streams, would block or allocate for.
-  virtual void prepare(SumOrder order) = 0;
+  /// Collective. Connects and allocates now what enqueued gathers, and sums of that dtype in that
+  /// order, would otherwise wait or allocate for.
+  virtual void prepare(SumOrder order, DType dtype) = 0;
 
-  /// Local, when all members are idle. Throws if calls that were not compared yet differ.
+  /// Local, when this rank has no pending call. Throws if a peer's call that has arrived since
+  /// differs.
   virtual void compare_calls() {}
-
-  /// Local. The context is ending, and MPI still works. With `together`, all ranks are idle.
-  virtual void close(bool together) noexcept = 0;
 
   /// The first error of a launched call, after which the ranks are out of step for good.
   [[nodiscard]] const Error* failure() const {

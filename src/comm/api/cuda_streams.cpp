@@ -1,4 +1,6 @@
-#include "comm/api/runtime.hpp"
+#include "comm/api/cuda_streams.hpp"
+
+#include "comm/api/context_state.hpp"
 #include "core/access.hpp"
 #include "device/cuda/cuda_stream.hpp"
 #include "meshard/cuda.hpp"
@@ -9,7 +11,8 @@ using detail::Access;
 
 Stream wrap(const Context& context, cudaStream_t stream, const std::string& name) {
   detail::check_stream_name(name);
-  auto& device = static_cast<detail::CudaDevice&>(Access::state(context).device(Device::cuda));
+  auto& device =
+      static_cast<detail::CudaDevice&>(Access::state(context).rank().device(Device::cuda));
   return Access::make<Stream>(device.wrap(stream, name));
 }
 

@@ -1,56 +1,38 @@
+// A group's properties, its buffers, and the groups that are made from it.
+
 #include "meshard/group.hpp"
 
-#include "comm/api/group_state.hpp"
-#include "comm/api/runtime.hpp"
-#include "core/access.hpp"
+#include <algorithm>
+
+#include "comm/api/context_state.hpp"
+#include "comm/bootstrap/communicators.hpp"
+#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/diagnostics/lateness.hpp"
+#include "core/rank_set.hpp"
+#include "core/settings.hpp"
 #include "core/views.hpp"
 
 namespace meshard {
 
 using detail::Access;
-using detail::Collective;
+using detail::GroupState;
 
 namespace {
 
-void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
-            const detail::UnevenCounts& counts = {}) {
-  // Not a message: the stages of a pipeline would each throw at another place in their schedule.
-  const bool reports_skipped_steps =
-      !stream && !is_pairwise(call.collective) &&
-      (call.input.device() == Device::cuda || call.output.device() == Device::cuda);
-  detail::GroupState& state = Access::state(group);
-  state.submit(std::move(call), Access::pointer(stream).get(), counts);
-  if (reports_skipped_steps) state.runtime().device().caller_stream().throw_deferred_error();
+void check_options(const GroupOptions& options) {
+  if (options.timeout) detail::check_timeout(*options.timeout, "the group's timeout");
 }
 
-// Field by field, since GCC would clear a braced one with an instruction that is slow to start.
-detail::TrackedCall moving(Collective collective, ConstView input, View output, Caller caller,
-                           int root = kNobody) {
-  detail::TrackedCall call;
-  call.collective = collective;
-  call.input = input;
-  call.output = output;
-  call.root = root;
-  call.site.caller = caller;
-  return call;
+/// Names of nested groups would otherwise grow without limit.
+std::string derived_name(const Group& parent, std::string_view suffix) {
+  constexpr std::size_t kLongestParentName = 64;
+  const std::string& name = parent.name();
+  return fmt::format("{}/{}", name.size() <= kLongestParentName ? name : "...", suffix);
 }
 
-template <class Options>
-detail::TrackedCall reducing(Collective collective, ConstView input, View output,
-                             const Options& options, Caller caller, int root = kNobody) {
-  detail::TrackedCall call = moving(collective, input, output, caller, root);
-  call.op = options.op;
-  call.order = options.order;
-  if constexpr (requires { options.accumulate; }) call.accumulate = options.accumulate;
-  return call;
-}
-
-detail::TrackedCall pairing(Collective collective, ConstView input, int to, View output, int from,
-                            Caller caller) {
-  detail::TrackedCall call = moving(collective, input, output, caller);
-  call.to = to;
-  call.from = from;
-  return call;
+void free_unused_communicators(GroupState& among) {
+  if (detail::GpuContext* gpu = among.environment().gpu())
+    gpu->free_unused_communicators(among.bootstrap());
 }
 
 }  // namespace
@@ -59,92 +41,116 @@ const std::string& Group::name() const { return Access::state(*this).members().n
 int Group::rank() const { return Access::state(*this).members().self; }
 int Group::size() const { return Access::state(*this).members().size(); }
 const std::vector<int>& Group::ranks() const { return Access::state(*this).members().ranks; }
+Counters Group::counters() const { return GroupState::of(*this).scope()->counters.counters(); }
+std::chrono::duration<double> Group::timeout() const { return Access::state(*this).timeout(); }
 
-void Group::all_reduce(ConstView input, View output, const ReduceOptions& options,
-                       Caller caller) const {
-  submit(*this, reducing(Collective::all_reduce, input, output, options, caller), options.stream);
+void Group::set_timeout(std::chrono::duration<double> timeout) const {
+  detail::check_timeout(timeout, "the group's timeout");
+  GroupState::of(*this).scope()->timeout = timeout;
 }
 
-void Group::reduce(ConstView input, View output, int root, const ReduceOptions& options,
-                   Caller caller) const {
-  submit(*this, reducing(Collective::reduce, input, output, options, caller, root), options.stream);
+Lateness Group::lateness() const {
+  GroupState& state = GroupState::of(*this);
+  return detail::find_lateness(state.scope()->counters, state.bootstrap(), rank(), size());
 }
 
-void Group::reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
-                           Caller caller) const {
-  submit(*this, reducing(Collective::reduce_scatter, input, output, options, caller),
-         options.stream);
+Group Context::make_group(const std::vector<int>& ranks, const GroupOptions& options) const {
+  check_options(options);
+  std::vector<int> sorted = ranks;
+  std::ranges::sort(sorted);
+  if (!sorted.empty() && (sorted.front() < 0 || sorted.back() >= size())) {
+    detail::refuse("the group lists rank {}, but ranks run from 0 to {}",
+                   sorted.front() < 0 ? sorted.front() : sorted.back(), size() - 1);
+  }
+  if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end())
+    detail::refuse("the group lists rank {} twice", *twice);
+  if (!std::ranges::binary_search(sorted, rank())) {
+    detail::refuse(
+        "rank {} makes a group that does not list it; only the group's own ranks make it", rank());
+  }
+  const detail::SetupLock setting_up = state_->rank().lock_setup();
+  const std::shared_ptr<GroupState> made = state_->groups().make_group(
+      options.name.empty() ? detail::describe_ranks(ranks) : options.name, ranks,
+      options.timeout.value_or(state_->rank().settings().timeout));
+  free_unused_communicators(*made);
+  return made->handle();
 }
 
-void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
-                             const ReduceScatterOptions& options, Caller caller) const {
-  submit(*this, reducing(Collective::reduce_scatter_v, input, output, options, caller),
-         options.stream, {.of_input = counts});
+Group Group::split(int color, int key, const GroupOptions& options) const {
+  constexpr std::string_view kSplitting = "splitting a group";
+  GroupState& state = GroupState::of(*this);
+  const detail::SetupLock setting_up = state.environment().lock_setup();
+  state.bootstrap().all_or_none(kSplitting, [&] {
+    check_options(options);
+    // MPI_UNDEFINED is negative, and would otherwise put the ranks that want no group into one.
+    if (color < 0 && color != kNobody) {
+      detail::refuse(
+          "{}: splitting {}: the color is {}, but must be 0 or more, or kNobody for no group",
+          state.members().self_label, state.members().describe(), color);
+    }
+  });
+  const std::vector<std::uint64_t> choices = state.bootstrap().all_gather(
+      kSplitting,
+      (std::uint64_t{static_cast<std::uint32_t>(color)} << 32) | static_cast<std::uint32_t>(key));
+  Group part;
+  if (color != kNobody) {
+    std::vector<std::pair<int, int>> keys_and_members;
+    for (int member = 0; member < size(); ++member) {
+      if (static_cast<int>(choices[member] >> 32) == color)
+        keys_and_members.emplace_back(static_cast<int>(choices[member]), member);
+    }
+    std::ranges::sort(keys_and_members);
+    std::vector<int> chosen;
+    chosen.reserve(keys_and_members.size());
+    for (const auto& [each_key, member] : keys_and_members) chosen.push_back(ranks()[member]);
+    part = state.registry()
+               .make_group(
+                   options.name.empty() ? derived_name(*this, std::to_string(color)) : options.name,
+                   std::move(chosen), options.timeout.value_or(timeout()))
+               ->handle();
+  }
+  free_unused_communicators(state);
+  return part;
 }
 
-void Group::all_gather(ConstView input, View output, const CallOptions& options,
-                       Caller caller) const {
-  submit(*this, moving(Collective::all_gather, input, output, caller), options.stream);
+Group Group::duplicate(const GroupOptions& options) const {
+  GroupState& state = GroupState::of(*this);
+  const detail::SetupLock setting_up = state.environment().lock_setup();
+  state.bootstrap().all_or_none("duplicating a group", [&] { check_options(options); });
+  return state.registry()
+      .make_group(options.name.empty() ? derived_name(*this, "duplicate") : options.name, ranks(),
+                  options.timeout.value_or(timeout()))
+      ->handle();
 }
 
-void Group::all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options,
-                         Caller caller) const {
-  submit(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
-         {.of_output = counts});
+MPI_Comm Group::make_mpi_comm() const {
+  GroupState& state = GroupState::of(*this);
+  const detail::SetupLock setting_up = state.environment().lock_setup();
+  state.bootstrap().guard("making an MPI communicator");
+  MPI_Comm comm = detail::make_communicator(
+      state.registry().factory().endpoint().comm(detail::Endpoint::Plane::data), ranks());
+  // It would inherit meshard's handler, under which MPI's errors go unnoticed unless each call is
+  // checked.
+  detail::check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL), "MPI_Comm_set_errhandler");
+  return comm;
 }
 
-void Group::gather(ConstView input, View output, int root, const CallOptions& options,
-                   Caller caller) const {
-  submit(*this, moving(Collective::gather, input, output, caller, root), options.stream);
+void Group::connect(DType dtype, SumOrder order) const {
+  constexpr std::string_view kConnecting = "connecting a group";
+  detail::Communicator& state = Access::state(*this);
+  const detail::SetupLock setting_up = state.environment().lock_setup();
+  state.bootstrap().all_or_none(kConnecting, [&] {
+    detail::check_dtype(dtype);
+    if (order > SumOrder::native) detail::refuse("the order of the sum is unknown");
+  });
+  state.bootstrap().agree(kConnecting,
+                          fmt::format("{}\nthe order {}", name_of(dtype), name_of(order)));
+  state.prepare(state.environment().settings().device, order, dtype);
 }
-
-void Group::broadcast(ConstView input, View output, int root, const CallOptions& options,
-                      Caller caller) const {
-  submit(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
-}
-
-void Group::scatter(ConstView input, View output, int root, const CallOptions& options,
-                    Caller caller) const {
-  submit(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
-}
-
-void Group::all_to_all(ConstView input, View output, const CallOptions& options,
-                       Caller caller) const {
-  submit(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
-}
-
-void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
-                         const CallOptions& options, Caller caller) const {
-  submit(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
-         {input_counts, output_counts});
-}
-
-void Group::barrier(const CallOptions& options, Caller caller) const {
-  const auto& stream = Access::pointer(options.stream);
-  const View none(nullptr, 0, DType::u8, stream ? stream->device() : Device::host);
-  submit(*this, moving(Collective::barrier, none, none, caller), options.stream);
-}
-
-void Group::send(ConstView input, int to, const CallOptions& options, Caller caller) const {
-  const View none(nullptr, 0, input.dtype(), input.device());
-  submit(*this, pairing(Collective::send, input, to, none, kNobody, caller), options.stream);
-}
-
-void Group::recv(View output, int from, const CallOptions& options, Caller caller) const {
-  submit(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
-}
-
-void Group::exchange(ConstView input, int to, View output, int from, const CallOptions& options,
-                     Caller caller) const {
-  submit(*this, pairing(Collective::exchange, input, to, output, from, caller), options.stream);
-}
-
-Counters Group::counters() const { return Access::state(*this).counters(); }
-Lateness Group::lateness() const { return Access::state(*this).lateness(); }
 
 Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& options) const {
-  detail::GroupState& state = Access::state(*this);
-  const detail::SetupLock setting_up = state.runtime().lock_setup();
+  detail::Communicator& state = Access::state(*this);
+  const detail::SetupLock setting_up = state.environment().lock_setup();
   state.bootstrap().all_or_none("allocate", [&] {
     detail::check_dtype(dtype);
     if (count > detail::kMaxCount) {
@@ -152,13 +158,13 @@ Buffer Group::allocate(std::size_t count, DType dtype, const AllocateOptions& op
                      ranks()[rank()], count, state.members().describe());
     }
   });
-  const Device device = options.device.value_or(state.runtime().settings().device);
+  const Device device = options.device.value_or(state.environment().settings().device);
   state.bootstrap().agree(
       "allocate",
       fmt::format("{} memory\n{}", name_of(device),
                   options.symmetric ? fmt::format("symmetric, {} {}", count, name_of(dtype))
                                     : "not symmetric"));
-  return Access::make<Buffer>(state.backend(device).allocate(count, dtype, options.symmetric));
+  return Access::make<Buffer>(state.allocate(device, {count, dtype, options.symmetric}));
 }
 
 }  // namespace meshard

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "comm/api/mesh_state.hpp"
+#include "comm/api/context_state.hpp"
 #include "core/access.hpp"
 #include "core/rank_set.hpp"
 #include "core/text.hpp"
@@ -31,17 +31,21 @@ std::vector<int> checked_order(std::vector<int> order, int size) {
   return order;
 }
 
-std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> runtime,
-                                            std::string identity, detail::MeshShape shape,
-                                            std::vector<int> ranks) {
-  const auto own = std::find(ranks.begin(), ranks.end(), runtime->topology().rank);
+MeshState make_state(const std::shared_ptr<detail::Environment>& environment,
+                     std::shared_ptr<detail::MeshGroups> groups, detail::MeshShape shape,
+                     std::vector<int> ranks) {
+  const auto own = std::find(ranks.begin(), ranks.end(), environment->topology().rank);
   std::optional<int> position;
   if (own != ranks.end()) position = static_cast<int>(own - ranks.begin());
-  return std::make_shared<const MeshState>(MeshState{.runtime = std::move(runtime),
-                                                     .identity = std::move(identity),
-                                                     .shape = std::move(shape),
-                                                     .ranks = std::move(ranks),
-                                                     .position = position});
+  return {.environment = environment,
+          .groups = std::move(groups),
+          .shape = std::move(shape),
+          .ranks = std::move(ranks),
+          .position = position};
+}
+
+Mesh handle_of(MeshState state) {
+  return Access::make<Mesh>(std::make_shared<const MeshState>(std::move(state)));
 }
 
 }  // namespace
@@ -49,7 +53,7 @@ std::shared_ptr<const MeshState> make_state(std::shared_ptr<detail::Runtime> run
 int MeshState::own_position() const {
   if (!position) {
     detail::refuse("rank {} is not in the mesh {}, which has {}; ask Mesh::contains first",
-                   runtime->topology().rank, detail::describe_axes(shape.axes()),
+                   environment->topology().rank, detail::describe_axes(shape.axes()),
                    detail::describe_ranks(ranks));
   }
   return *position;
@@ -62,19 +66,16 @@ std::vector<int> MeshState::ranks_along(const std::vector<std::string>& axes) co
 }
 
 Mesh::Mesh(const Context& context, const std::vector<Axis>& axes, const MeshOptions& options) {
-  const std::shared_ptr<detail::Runtime>& runtime = Access::pointer(context);
-  const detail::SetupLock setting_up = runtime->lock_setup();
-  runtime->world().bootstrap().agree(
+  detail::ContextState& state = Access::state(context);
+  const detail::SetupLock setting_up = state.rank().lock_setup();
+  state.groups().world().bootstrap().agree(
       "making a mesh",
       fmt::format("axes {}\nranks [{}]", detail::describe_axes(axes), detail::join(options.ranks)));
   std::vector<int> ranks = checked_order(options.ranks, context.size());
   detail::MeshShape shape(axes, static_cast<int>(ranks.size()), !options.ranks.empty());
-  std::string identity = fmt::format("{} {}", detail::describe_axes(shape.axes()),
-                                     detail::fingerprint(detail::join(ranks)));
-  state_ = make_state(runtime, std::move(identity), std::move(shape), std::move(ranks));
-  if (!state_->position) return;
-  // Made now, while all ranks are here, so that asking for one later needs no one else.
-  for (const Axis& axis : axes) static_cast<void>(group(axis.name));
+  MeshState mesh = make_state(state.rank().share(), nullptr, std::move(shape), std::move(ranks));
+  state.groups().open_mesh(mesh);
+  *this = handle_of(std::move(mesh));
 }
 
 const std::vector<Axis>& Mesh::axes() const { return Access::state(*this).shape.axes(); }
@@ -91,8 +92,7 @@ int Mesh::coordinate(std::string_view axis) const {
 
 Group Mesh::group(const AxisNames& axes) const {
   const MeshState& state = Access::state(*this);
-  return state.runtime->handle(
-      state.runtime->group(state.identity, detail::join(axes, "+"), state.ranks_along(axes)));
+  return state.groups->registry.group_of(state, axes).handle();
 }
 
 Mesh Mesh::submesh(const AxisNames& axes) const {
@@ -102,8 +102,8 @@ Mesh Mesh::submesh(const AxisNames& axes) const {
   kept_axes.reserve(axes.size());
   for (const std::string& axis : axes) kept_axes.push_back({.name = axis, .size = size(axis)});
   detail::MeshShape shape(std::move(kept_axes), static_cast<int>(kept_ranks.size()));
-  return Access::make<Mesh>(
-      make_state(state.runtime, state.identity, std::move(shape), std::move(kept_ranks)));
+  return handle_of(
+      make_state(state.environment, state.groups, std::move(shape), std::move(kept_ranks)));
 }
 
 Mesh Mesh::at(std::string_view axis, int coordinate) const {
@@ -123,8 +123,50 @@ Mesh Mesh::at(std::string_view axis, int coordinate) const {
       kept_ranks.push_back(state.ranks[position]);
   }
   detail::MeshShape shape(std::move(kept_axes), static_cast<int>(kept_ranks.size()));
-  return Access::make<Mesh>(
-      make_state(state.runtime, state.identity, std::move(shape), std::move(kept_ranks)));
+  return handle_of(
+      make_state(state.environment, state.groups, std::move(shape), std::move(kept_ranks)));
+}
+
+Mesh detail::mesh_of_one(const Mesh& beside, int rank) {
+  const MeshState& state = Access::state(beside);
+  state.environment->check_running();
+  return handle_of(make_state(state.environment, state.groups->registry.groups_of_one(),
+                              {{{"alone", 1}}, 1}, {rank}));
+}
+
+detail::Communicator& detail::group_along(const Mesh& mesh, const std::vector<std::string>& axes) {
+  const MeshState& state = Access::state(mesh);
+  GroupRegistry& registry = state.groups->registry;
+  if (axes.empty()) {
+    const Mesh alone = mesh_of_one(mesh, state.environment->topology().rank);
+    return registry.group_of(Access::state(alone), {"alone"});
+  }
+  // The world saves making one more group.
+  if (axes.size() > 1 && state.ranks_along(axes) == registry.world().members().ranks)
+    return registry.world();
+  return registry.group_of(state, axes);
+}
+
+std::shared_ptr<detail::Communicator> detail::union_group(const Mesh& first, const Mesh& second) {
+  const MeshState& state = Access::state(first);
+  state.environment->check_running();
+  if (state.environment != Access::state(second).environment)
+    refuse("the two tensors come from different contexts");
+  if (!state.position && !Access::state(second).position) return nullptr;
+  std::vector<int> ranks = first.ranks();
+  ranks.insert(ranks.end(), second.ranks().begin(), second.ranks().end());
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+  GroupRegistry& registry = state.groups->registry;
+  if (std::ssize(ranks) == registry.world().members().size()) return registry.world().share();
+
+  for (const Mesh* mesh : {&first, &second}) {
+    if (mesh->size() != std::ssize(ranks)) continue;
+    std::vector<std::string> axes;
+    for (const Axis& axis : mesh->axes()) axes.push_back(axis.name);
+    return group_along(*mesh, axes).share();
+  }
+  return registry.find_or_make_union(ranks);
 }
 
 }  // namespace meshard

@@ -1,57 +1,130 @@
-#include "comm/api/mesh_groups.hpp"
+// How the registry keeps a mesh's groups alike on its ranks, although they drop meshes at different
+// times.
 
 #include <algorithm>
+#include <set>
 
-#include "comm/api/mesh_state.hpp"
-#include "core/access.hpp"
+#include "comm/api/group_registry.hpp"
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
+namespace {
 
-Mesh mesh_of_one(const Mesh& beside, int rank) {
-  const std::shared_ptr<Runtime>& runtime = Access::state(beside).runtime;
-  const bool is_own = rank == runtime->topology().rank;
-  return Access::make<Mesh>(std::make_shared<const MeshState>(
-      MeshState{.runtime = runtime,
-                .identity = "one rank",
-                .shape = {{{"alone", 1}}, 1},
-                .ranks = {rank},
-                .position = is_own ? std::optional(0) : std::nullopt}));
+constexpr std::string_view kMakingAMesh = "making a mesh";
+
+}  // namespace
+
+MeshGroups::~MeshGroups() { registry.forget(*this); }
+
+void GroupRegistry::forget(const MeshGroups& mesh) {
+  const std::lock_guard lock(mutex_);
+  const auto found = meshes_.find(mesh.identity);
+  if (found != meshes_.end() && found->second.expired()) meshes_.erase(found);
 }
 
-GroupState& group_along(const Mesh& mesh, const std::vector<std::string>& axes) {
-  const MeshState& state = Access::state(mesh);
-  if (axes.empty()) {
-    const Group alone = mesh_of_one(mesh, state.runtime->topology().rank).group("alone");
-    return Access::state(alone);
+std::shared_ptr<MeshGroups> GroupRegistry::find_mesh(const std::string& identity) {
+  std::unique_lock lock(mutex_);
+  const auto found = meshes_.find(identity);
+  std::shared_ptr<MeshGroups> mesh = found != meshes_.end() ? found->second.lock() : nullptr;
+  const bool was_dropped = mesh && mesh.use_count() == 2 && std::ranges::count(recent_, mesh) > 0;
+  lock.unlock();
+  if (!was_dropped) return mesh;
+  // A mesh that comes out of the cache must behave as a new one.
+  for (const auto& [name, group] : mesh->by_name) {
+    if (group->failure() != nullptr) return nullptr;
+    group->scope()->timeout = rank_.settings().timeout;
   }
-  GroupState& world = state.runtime->world();
-  if (axes.size() > 1 && state.ranks_along(axes) == world.members().ranks) return world;
-  const Group group = mesh.group(axes);
-  return Access::state(group);
+  return mesh;
 }
 
-GroupState* union_group(const Mesh& first, const Mesh& second) {
-  Runtime& runtime = *Access::state(first).runtime;
-  runtime.check_running();
-  if (&runtime != Access::state(second).runtime.get()) {
-    refuse("the two tensors come from different contexts");
-  }
-  if (!Access::state(first).position && !Access::state(second).position) return nullptr;
-  std::vector<int> ranks = first.ranks();
-  ranks.insert(ranks.end(), second.ranks().begin(), second.ranks().end());
-  std::ranges::sort(ranks);
-  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
-  if (std::ssize(ranks) == runtime.world().members().size()) return &runtime.world();
+std::vector<std::string> GroupRegistry::group_names(const MeshGroups& mesh) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> names;
+  for (const auto& [name, group] : mesh.by_name) names.push_back(name);
+  return names;
+}
 
-  for (const Mesh* mesh : {&first, &second}) {
-    if (mesh->size() != std::ssize(ranks)) continue;
-    std::vector<std::string> axes;
-    for (const Axis& axis : mesh->axes()) axes.push_back(axis.name);
-    return &group_along(*mesh, axes);
+void GroupRegistry::open_mesh(MeshState& mesh) {
+  const std::string identity =
+      fmt::format("{} {}", describe_axes(mesh.shape.axes()), fingerprint(join(mesh.ranks)));
+  mesh.groups = mesh.position ? find_mesh(identity) : nullptr;
+  const bool has = mesh.groups != nullptr;
+  const bool lacks = mesh.position && !has;
+  if (!has) mesh.groups = std::make_shared<MeshGroups>(rank_.share(), *this, identity);
+  mesh.groups->generation = ++meshes_made_;
+  if (lacks) {
+    const std::lock_guard lock(mutex_);
+    meshes_[identity] = mesh.groups;
   }
-  const std::string identity = fmt::format("ranks {}", fingerprint(join(ranks)));
-  return &runtime.group(identity, "two meshes", std::move(ranks));
+
+  const std::vector<std::uint64_t> counts =
+      world().bootstrap().all_reduce_sum(kMakingAMesh, {has ? 1U : 0U, lacks ? 1U : 0U});
+  if (counts[0] > 0 && counts[1] > 0) restore_groups(mesh);
+  if (mesh.position) {
+    // Made now, while all ranks are here, so that asking for one later is local.
+    for (const Axis& axis : mesh.shape.axes()) group_of(mesh, {axis.name});
+    keep_recent(mesh.groups);
+  }
+  if (GpuContext* gpu = rank_.gpu()) gpu->free_unused_communicators(world().bootstrap());
+}
+
+// Some ranks still have the mesh's groups, and others have dropped them. Each group that only some
+// of its members have is made again now, so that asking for it stays local on all of them.
+void GroupRegistry::restore_groups(const MeshState& mesh) {
+  const std::vector<std::string> held =
+      world().bootstrap().all_gather_texts(kMakingAMesh, join(group_names(*mesh.groups), ","));
+  if (!mesh.position) return;
+  std::map<std::string_view, std::set<int>> holders_by_name;
+  for (const int rank : mesh.ranks) {
+    for (const std::string_view name : split(held[rank], ',')) {
+      if (!name.empty()) holders_by_name[name].insert(rank);
+    }
+  }
+  for (const auto& [name, holders] : holders_by_name) {
+    const std::vector<std::string_view> pieces = split(name, '+');
+    const std::vector<std::string> axes(pieces.begin(), pieces.end());
+    const std::vector<int> members = mesh.ranks_along(axes);
+    const auto holding =
+        std::ranges::count_if(members, [&all = holders](int rank) { return all.contains(rank); });
+    if (holding > 0 && holding < std::ssize(members)) connect_mesh_group(mesh, axes);
+  }
+}
+
+GroupState& GroupRegistry::group_of(const MeshState& mesh, const std::vector<std::string>& axes) {
+  rank_.check_running();
+  // This refuses an axis that a sub-mesh lacks, although the parent mesh has its group.
+  static_cast<void>(mesh.shape.slice(mesh.own_position(), axes));
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = mesh.groups->by_name.find(join(axes, "+"));
+    if (found != mesh.groups->by_name.end()) return *found->second;
+  }
+  return connect_mesh_group(mesh, axes);
+}
+
+GroupState& GroupRegistry::connect_mesh_group(const MeshState& mesh,
+                                              const std::vector<std::string>& axes) {
+  const SetupLock setting_up = rank_.lock_setup();
+  MeshGroups& groups = *mesh.groups;
+  const std::string name = join(axes, "+");
+  // Only the holder of the set-up lock changes the map, so it may read it without the mutex.
+  const auto found = groups.by_name.find(name);
+  GroupState* const kept = found != groups.by_name.end() ? found->second.get() : nullptr;
+  std::shared_ptr connection =
+      factory_.connect({.name = name,
+                        .ranks = mesh.ranks_along(axes),
+                        .timeout = kept != nullptr ? kept->timeout() : rank_.settings().timeout,
+                        .family = mix(fingerprint(groups.identity + name), groups.generation) | 1});
+  if (kept != nullptr) {
+    kept->reconnect(std::move(connection));
+    return *kept;
+  }
+  auto made = std::make_unique<GroupState>(rank_.share(), *this, std::move(connection));
+  made->set_owner(mesh.groups);
+  const std::lock_guard lock(mutex_);
+  groups_.emplace(made.get(), std::shared_ptr<GroupState>(mesh.groups, made.get()));
+  return *groups.by_name.emplace(name, std::move(made)).first->second;
 }
 
 }  // namespace meshard::detail

@@ -1,63 +1,55 @@
 #pragma once
 
-#include <mpi.h>
-
-#include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "comm/diagnostics/setup_wait.hpp"
+#include "comm/bootstrap/wait_policy.hpp"
+#include "comm/descriptors/tree_walk.hpp"
 #include "core/single_user.hpp"
 
 namespace meshard::detail {
 
-/// How the ranks of a group reach agreement outside the data path. Every call is collective and
-/// blocking, has a deadline, and checks that all ranks are there for the same `what`.
+class GroupChannel;
+
+/// Set-up traffic among the members of a group: votes, gathers and broadcasts over MPI messages.
+///
+/// Each call is collective and blocking, and has a deadline. `what` names it in errors, as in
+/// "making a mesh". All calls send the same pattern of about log2(members) messages, so members
+/// that are in different calls still meet, and all throw a mismatch. One thread at a time may use
+/// it.
 class Bootstrap {
  public:
-  /// The ranks of `comm` are those of the waiter's scope, in order.
-  Bootstrap(MPI_Comm comm, Waiter waiter) : comm_(comm), waiter_(waiter) {}
+  /// Joins the values of two runs of members. `left` is that of the lower members, and gets the
+  /// result.
+  using Merge = std::function<void(std::string& left, std::string_view right)>;
 
-  [[nodiscard]] MPI_Comm comm() const { return comm_; }
-  [[nodiscard]] const Waiter& waiter() const { return waiter_; }
+  /// `channel` and `waits` must outlive it. With a `purpose`, the members share their tags with
+  /// other sets of ranks, and that text tells the sets apart.
+  Bootstrap(const GroupChannel& channel, const WaitPolicy& waits, std::string purpose = {});
 
   /// The error that has left the members out of step, if any.
-  [[nodiscard]] const Error* failure() const { return failure_ ? &*failure_ : nullptr; }
+  [[nodiscard]] const Error* failure() const {
+    return has_failed_ && failure_ ? &*failure_ : nullptr;
+  }
 
-  /// Each member's value.
-  std::vector<std::uint64_t> gather(std::string_view what, std::uint64_t value);
+  // Votes, whose messages do not grow with the group.
 
-  /// Each member's text, cut to the length of a host's name.
-  std::vector<std::string> all_gather_names(std::string_view what, std::string_view name);
-
-  /// The least of all members' values at each place. All give as many.
-  std::vector<std::uint64_t> all_reduce_min(std::string_view what,
-                                            std::vector<std::uint64_t> values);
-
-  /// Takes a value for each member, and gives the one from each.
-  std::vector<std::uint64_t> all_to_all(std::string_view what,
-                                        const std::vector<std::uint64_t>& values);
-
-  /// Not collective: the two halves of an exchange each trade bytes with their peer, if there is
-  /// one.
-  struct Offer {
-    int member = kNobody;
-    std::string_view bytes;
-  };
-  std::array<std::string, 2> exchange(std::string_view what, Offer to_receiver, Offer to_sender);
-
-  /// The root's bytes.
-  std::string broadcast(std::string_view what, std::string_view text, int root);
-
-  /// Whether the condition holds on all members.
-  bool all(std::string_view what, bool condition);
-
+  void barrier(std::string_view what);
   /// Returns once all members are sure to enter the blocking MPI call that follows.
   void guard(std::string_view what);
+  bool all(std::string_view what, bool condition);
+  std::uint64_t max(std::string_view what, std::uint64_t value);
+  /// Element by element. All members give as many values. A sum wraps round.
+  std::vector<std::uint64_t> all_reduce_min(std::string_view what,
+                                            const std::vector<std::uint64_t>& values);
+  std::vector<std::uint64_t> all_reduce_sum(std::string_view what,
+                                            const std::vector<std::uint64_t>& values);
 
   /// Unless all descriptions are equal, throws on all members, quoting the first line that differs.
   void agree(std::string_view what, const std::string& description);
@@ -65,30 +57,43 @@ class Bootstrap {
   /// Runs a local step. If it throws anywhere, all members throw the first such member's error.
   void all_or_none(std::string_view what, const std::function<void()>& step);
 
- private:
-  struct Word {
-    std::uint64_t what = 0;
-    std::uint64_t value = 0;
+  // Data.
+
+  std::string broadcast(std::string_view what, std::string_view text, int root);
+  std::uint64_t broadcast_number(std::string_view what, std::uint64_t value, int root);
+  std::vector<std::uint64_t> all_gather(std::string_view what, std::uint64_t value);
+  std::vector<std::string> all_gather_texts(std::string_view what, std::string_view text);
+  /// Takes a value for each member, and returns the value from each.
+  std::vector<std::uint64_t> all_to_all(std::string_view what,
+                                        const std::vector<std::uint64_t>& values);
+
+  /// The reduction under all of the above. `kind` names the format of the values, which must match.
+  std::string all_reduce(std::string_view what, std::string_view kind, std::string value,
+                         const Merge& merge);
+
+  /// One end of a point-to-point call, and the bytes that it trades with the other end.
+  struct Half {
+    int member = kNobody;
+    bool sends = false;
+    std::string bytes;
   };
 
-  [[nodiscard]] const Scope& scope() const { return waiter_.scope(); }
-  std::vector<std::uint64_t> gather_alone(std::string_view what, std::uint64_t value);
-  void wait(MPI_Request& request, std::string_view what, int peer = kNobody);
-  std::vector<std::string> gather_texts(std::string_view what, std::string_view text,
-                                        std::size_t width);
-  [[noreturn]] void report_other_call(std::string_view what);
+  /// Not collective. Replaces each half's bytes with those of its peer's matching half, which has
+  /// as many.
+  void exchange(std::string_view what, std::span<Half> halves);
 
-  MPI_Comm comm_;
-  Waiter waiter_;
+ private:
+  template <class Body>
+  void run_alone(std::string_view what, const Body& body);
+
+  const GroupChannel& channel_;
+  const WaitPolicy& waits_;
+  std::string purpose_;
+  int self_;
+  std::vector<TreeStep> steps_;
   std::optional<Error> failure_;
+  std::atomic<bool> has_failed_ = false;  ///< Publishes `failure_` to other threads.
   SingleUser user_;
-
-  // MPI's buffers are members, because a request that timed out cannot be taken back.
-  Word own_word_;
-  std::vector<Word> words_;
-  std::vector<std::uint64_t> values_;
-  std::string text_;
-  std::array<std::string, 4> exchanged_;
 };
 
 }  // namespace meshard::detail

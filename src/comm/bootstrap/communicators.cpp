@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/text.hpp"
+#include "comm/bootstrap/mpi_calls.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -10,25 +10,6 @@ namespace {
 // A latecomer passes one barrier on the messages of ranks that have since given up. The second
 // shows that they are still there.
 constexpr int kGuardPasses = 2;
-
-// MPI promises tags up to 32767. Tag 0 is left to MPI_Comm_create_group.
-constexpr int kHighestTag = 32767;
-
-/// A barrier by dissemination, for ranks that have no communicator of their own yet.
-void meet(MPI_Comm parent, const Members& members, int tag, const Waiter& waiter) {
-  const Waiter::Step step(waiter, "making a group");
-  const int size = members.size();
-  for (int distance = 1; distance < size; distance *= 2) {
-    const int to = members.ranks[(members.self + distance) % size];
-    const int from = members.ranks[(members.self + size - distance) % size];
-    MPI_Request sent = MPI_REQUEST_NULL;
-    MPI_Request received = MPI_REQUEST_NULL;
-    check_mpi(MPI_Irecv(nullptr, 0, MPI_BYTE, from, tag, parent, &received), "MPI_Irecv");
-    check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, to, tag, parent, &sent), "MPI_Isend");
-    step.wait(received);
-    step.wait(sent);
-  }
-}
 
 /// The attribute that marks a communicator on which one of our barriers is still open.
 int abandoned_key() {
@@ -64,15 +45,15 @@ std::vector<int> all_ranks(MPI_Comm comm) {
   return ranks;
 }
 
-void guard(MPI_Comm comm, const Waiter& waiter, std::string_view what) {
-  for (int pass = 0; pass < kGuardPasses; ++pass) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Ibarrier(comm, &request), "MPI_Ibarrier");
-    waiter.wait(request, what);
-  }
+int highest_tag() {
+  int* highest = nullptr;
+  int found = 0;
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &found);
+  // Every MPI has at least this many.
+  return found != 0 ? *highest : 32767;
 }
 
-MPI_Comm duplicate(MPI_Comm comm, const Waiter& waiter) {
+MPI_Comm duplicate(MPI_Comm comm, const WaitPolicy& waits) {
   void* unused = nullptr;
   int abandoned = 0;
   MPI_Comm_get_attr(comm, abandoned_key(), static_cast<void*>(&unused), &abandoned);
@@ -82,38 +63,32 @@ MPI_Comm duplicate(MPI_Comm comm, const Waiter& waiter) {
          "step; end the job, and raise MESHARD_TIMEOUT");
   }
   try {
-    guard(comm, waiter, "making a context");
+    for (int pass = 0; pass < kGuardPasses; ++pass) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      check_mpi(MPI_Ibarrier(comm, &request), "MPI_Ibarrier");
+      waits.wait_until("making a context", [&] { return test(request); }, kNobody);
+    }
   } catch (const Error&) {
     MPI_Comm_set_attr(comm, abandoned_key(), nullptr);
     throw;
   }
   MPI_Comm copy = MPI_COMM_NULL;
   check_mpi(MPI_Comm_dup(comm, &copy), "MPI_Comm_dup");
+  check_mpi(MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   return copy;
 }
 
-MPI_Comm make_communicator(MPI_Comm parent, const Members& members, std::string_view key,
-                           const Waiter& waiter) {
-  const int tag = 1 + static_cast<int>(fingerprint(key) % kHighestTag);
-  for (int pass = 0; pass < kGuardPasses; ++pass) meet(parent, members, tag, waiter);
-
+MPI_Comm make_communicator(MPI_Comm parent, const std::vector<int>& ranks) {
   MPI_Group everyone = MPI_GROUP_NULL;
   MPI_Group chosen = MPI_GROUP_NULL;
   MPI_Comm comm = MPI_COMM_NULL;
   check_mpi(MPI_Comm_group(parent, &everyone), "MPI_Comm_group");
-  check_mpi(MPI_Group_incl(everyone, members.size(), members.ranks.data(), &chosen),
+  check_mpi(MPI_Group_incl(everyone, static_cast<int>(ranks.size()), ranks.data(), &chosen),
             "MPI_Group_incl");
   check_mpi(MPI_Comm_create_group(parent, chosen, 0, &comm), "MPI_Comm_create_group");
   MPI_Group_free(&chosen);
   MPI_Group_free(&everyone);
   return comm;
-}
-
-MPI_Comm split_by_node(MPI_Comm comm, const Members& members) {
-  MPI_Comm node = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split(comm, members.node_of[members.self], members.self, &node),
-            "MPI_Comm_split");
-  return node;
 }
 
 }  // namespace meshard::detail

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/bootstrap/mpi_calls.hpp"
 #include "core/machine.hpp"
 #include "core/text.hpp"
 
@@ -38,25 +39,26 @@ int find_place(MPI_Comm context, MPI_Comm machine) {
 
 }  // namespace
 
-Topology discover_topology(Bootstrap& everyone, const std::vector<int>& pretend_nodes) {
+Topology discover_topology(MPI_Comm comm, Bootstrap& everyone, const ContextOptions& settings) {
+  const std::vector<int>& pretend_nodes = settings.pretend_nodes;
   constexpr std::string_view kWhat = "finding the nodes";
   Topology topology;
-  topology.rank = rank_in(everyone.comm());
+  topology.rank = rank_in(comm);
 
   everyone.guard(kWhat);
   MPI_Comm machine = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_split_type(everyone.comm(), MPI_COMM_TYPE_SHARED, rank_in(MPI_COMM_WORLD),
-                                MPI_INFO_NULL, &machine),
+  check_mpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, rank_in(MPI_COMM_WORLD), MPI_INFO_NULL,
+                                &machine),
             "MPI_Comm_split_type");
   int first_on_machine = topology.rank;
   check_mpi(MPI_Bcast(&first_on_machine, 1, MPI_INT, 0, machine), "MPI_Bcast");
   topology.ranks_on_machine = ranks_in(machine);
-  topology.place_on_machine = find_place(everyone.comm(), machine);
+  topology.place_on_machine = find_place(comm, machine);
   topology.cores_on_machine = count_cores(machine);
   MPI_Comm_free(&machine);
 
-  const std::vector<std::uint64_t> machines = everyone.gather(kWhat, first_on_machine);
-  const std::vector<std::string> hosts = everyone.all_gather_names(kWhat, host_name());
+  const std::vector<std::uint64_t> machines = everyone.all_gather(kWhat, first_on_machine);
+  const std::vector<std::string> hosts = everyone.all_gather_texts(kWhat, host_name());
   std::map<std::pair<std::uint64_t, int>, int> numbers;
   std::vector<int> sizes;
   for (std::size_t rank = 0; rank < machines.size(); ++rank) {
@@ -72,6 +74,14 @@ Topology discover_topology(Bootstrap& everyone, const std::vector<int>& pretend_
   }
   topology.node_count = static_cast<int>(sizes.size());
   topology.local_size = sizes[topology.node_of[topology.rank]];
+
+  topology.context_name = settings.name;
+  const int world_rank = rank_in(MPI_COMM_WORLD);
+  if (!everyone.all(kWhat,
+                    world_rank == topology.rank && ranks_in(comm) == ranks_in(MPI_COMM_WORLD))) {
+    for (const std::uint64_t each : everyone.all_gather(kWhat, world_rank))
+      topology.world_rank_of.push_back(static_cast<int>(each));
+  }
   return topology;
 }
 

@@ -48,11 +48,4 @@ inline bool test(MPI_Request& request) {
   return done != 0;
 }
 
-/// For a request that will never be waited for. Open MPI cannot cancel a send.
-inline void let_go(MPI_Request& request, bool receives) noexcept {
-  if (request == MPI_REQUEST_NULL) return;
-  if (receives) MPI_Cancel(&request);
-  MPI_Request_free(&request);
-}
-
 }  // namespace meshard::detail

@@ -45,7 +45,8 @@ void check_even(const Side& slice, const Side& whole, std::size_t rank, std::siz
 }
 
 /// Fills in size + 1 starts.
-const std::size_t* add_up(Counts counts, const Side& whole, std::size_t* starts, std::size_t size) {
+const std::size_t* add_up(std::span<const std::size_t> counts, const Side& whole,
+                          std::size_t* starts, std::size_t size) {
   if (counts.size() != size) {
     refuse("the counts of the {} list {} slices, but the group has {} ranks", whole.role,
            counts.size(), size);

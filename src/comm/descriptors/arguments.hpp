@@ -9,8 +9,8 @@ namespace meshard::detail {
 
 /// The lengths of uneven slices, as the caller gave them.
 struct UnevenCounts {
-  Counts of_input{};
-  Counts of_output{};
+  std::span<const std::size_t> of_input{};
+  std::span<const std::size_t> of_output{};
 };
 
 /// Refuses arguments that make no sense for this rank of a group, and empties the views that it

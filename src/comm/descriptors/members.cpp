@@ -3,12 +3,16 @@
 #include <unordered_map>
 #include <utility>
 
+#include "core/printable.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
 
 Members::Members(std::string group_name, std::vector<int> context_ranks, const Topology& topology)
     : name(std::move(group_name)), ranks(std::move(context_ranks)) {
+  label = format_printable("group \"{}\" ({})", name, counted(ranks.size(), "rank")) +
+          topology.context_suffix();
+  self_label = topology.describe_self();
   std::unordered_map<int, int> index_of_node;
   for (int member = 0; member < size(); ++member) {
     const int rank = ranks[member];
@@ -27,13 +31,8 @@ Members::Members(std::string group_name, std::vector<int> context_ranks, const T
   }
 }
 
-std::string Members::describe() const {
-  return fmt::format("group \"{}\" ({})", name, counted(ranks.size(), "rank"));
-}
-
 std::string Members::describe(const Call& call, const CallSite& site) const {
-  std::string text =
-      fmt::format("rank {}: {} on {}", ranks[self], name_of(call.collective), describe());
+  std::string text = fmt::format("{}: {} on {}", self_label, name_of(call.collective), describe());
   if (call.to != kNobody) text += fmt::format(", to its rank {}", call.to);
   if (call.from != kNobody) text += fmt::format(", from its rank {}", call.from);
   if (!site.subject.empty()) text += fmt::format(" for {}", site.subject);

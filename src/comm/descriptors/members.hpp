@@ -5,26 +5,9 @@
 #include <vector>
 
 #include "comm/descriptors/call.hpp"
+#include "comm/descriptors/topology.hpp"
 
 namespace meshard::detail {
-
-/// Where the ranks of a context run.
-struct Topology {
-  int rank = 0;
-  std::vector<int> node_of;        ///< By context rank.
-  std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
-  std::vector<std::string> host_of_node;
-  int node_count = 1;
-  int local_size = 1;
-  int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
-  int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
-  int cores_on_machine = 1;  ///< That any of those ranks may use.
-
-  [[nodiscard]] const std::string& host_of(int any_rank) const {
-    return host_of_node[node_of[any_rank]];
-  }
-  [[nodiscard]] bool has_a_core_each() const { return ranks_on_machine <= cores_on_machine; }
-};
 
 /// Who is in a group, and where. A "member" is a rank in the group's own numbering.
 struct Members {
@@ -42,12 +25,14 @@ struct Members {
   }
 
   /// `group "dp" (3 ranks)`.
-  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] const std::string& describe() const { return label; }
 
   /// The start of every error about a call: who, what, on which group and stream, and from where.
   [[nodiscard]] std::string describe(const Call& call, const CallSite& site) const;
 
   std::string name;
+  std::string label;
+  std::string self_label;  ///< This rank, as errors name it.
   std::vector<int> ranks;  ///< By member: its context rank.
   int self = 0;
   std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.

@@ -26,6 +26,9 @@ std::string describe_side(const CallMismatch::Side& side, const CallMismatch::Na
 std::string_view hint_for(const CallMismatch::Side& one, const CallMismatch::Side& other) {
   const Signature& first = one.signature;
   const Signature& second = other.signature;
+  if (one.group != other.group)
+    return "; they call different groups of the same ranks, but on GPUs all ranks must keep one "
+           "order among the calls of all groups";
   if (first.matches(second)) {
     return one.slices != other.slices
                ? "; they do not all pass the same slice of a symmetric buffer"

@@ -21,6 +21,7 @@ class CallMismatch : public Error {
     int rank = 0;
     Signature signature;
     std::uint64_t slices = 0;  ///< On GPUs: a hash of where its views lie in symmetric buffers.
+    std::uint64_t group = 0;   ///< On GPUs: the serial number of the group that it calls.
   };
 
   /// Gives the name with that key, or nothing.

@@ -5,7 +5,9 @@
 #include <string_view>
 
 #include "meshard/dtype.hpp"
-#include "meshard/group.hpp"
+#include "meshard/peer.hpp"
+#include "meshard/reduction.hpp"
+#include "meshard/view.hpp"
 
 namespace meshard::detail {
 

@@ -36,8 +36,6 @@ void wait_for_the_message(bool speaks) {
   std::this_thread::sleep_for(speaks ? kGrace / 20 : kGrace);
 }
 
-bool spans_the_job(MPI_Comm comm) { return ranks_in(comm) == ranks_in(MPI_COMM_WORLD); }
-
 }  // namespace
 
 void print_error(std::string_view message) {
@@ -53,20 +51,21 @@ void abort_job(bool has_printed) {
 }
 
 void AbortProtocol::throw_if_posted() {
-  if (comm_ == MPI_COMM_NULL) return;
-  const std::lock_guard lock(mutex_);
+  // Another thread that holds the lock is reading the notices, or is ending the job.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || !endpoint_) return;
   read_notices();
-  if (!notices_.empty()) {
-    fail(ErrorCode::peer_failed, "the job is ending: {}", notices_.back().text.data());
+  if (leading_) {
+    fail(ErrorCode::peer_failed, "the job is ending: {}", leading_->text.data());
   }
 }
 
 AbortProtocol::Election AbortProtocol::print_on_one_rank(const std::exception& error) {
-  const int rank = rank_in(comm_);
-  const int size = ranks_in(comm_);
+  const int rank = endpoint_->rank();
+  const int size = endpoint_->size();
   std::string message = error.what();
-  if (size > 1 && !message.starts_with("rank "))
-    message = fmt::format("rank {}: {}", rank, message);
+  if (ranks_in(MPI_COMM_WORLD) > 1 && !message.starts_with("rank "))
+    message = fmt::format("{}: {}", own_label_, message);
 
   Notice own{.precedence = rank + (distance_from_the_cause(error) * size)};
   first_line(message).copy(own.text.data(), own.text.size() - 1);
@@ -74,10 +73,11 @@ AbortProtocol::Election AbortProtocol::print_on_one_rank(const std::exception& e
 
   speaker_ = own.precedence;
   MPI_Request election = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, &speaker_, 1, MPI_INT64_T, MPI_MIN, comm_, &election);
+  MPI_Iallreduce(MPI_IN_PLACE, &speaker_, 1, MPI_INT64_T, MPI_MIN,
+                 endpoint_->comm(Endpoint::Plane::control), &election);
   bool all_came = wait(election, grace_after(error));
   // The speaker will end this rank; the second wait runs out only if it cannot.
-  if (!all_came && notices_.back().precedence != own.precedence) {
+  if (!all_came && leading_->precedence != own.precedence) {
     all_came = wait(election, 3 * kGrace);
   }
   const bool speaks = !all_came || speaker_ == own.precedence;
@@ -88,7 +88,7 @@ AbortProtocol::Election AbortProtocol::print_on_one_rank(const std::exception& e
 void AbortProtocol::abort(const std::exception& error) {
   const std::lock_guard lock(mutex_);
   const Election election = print_on_one_rank(error);
-  if (election.all_came && spans_the_job(comm_)) {
+  if (election.all_came && endpoint_->size() == ranks_in(MPI_COMM_WORLD)) {
     MPI_Finalize();
     std::exit(EXIT_FAILURE);
   }
@@ -113,26 +113,30 @@ void AbortProtocol::exit_at_once(const Error& error, bool may_call_mpi) noexcept
 }
 
 void AbortProtocol::read_notices() {
-  for (;;) {
-    int found = 0;
-    MPI_Status status;
-    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, tag_, comm_, &found, &status), "MPI_Iprobe");
-    if (found == 0) return;
+  while (const std::optional arrival =
+             endpoint_->probe(Endpoint::Plane::control, MPI_ANY_SOURCE, tag_)) {
     Notice notice;
-    check_mpi(MPI_Recv(&notice, sizeof(Notice), MPI_BYTE, status.MPI_SOURCE, tag_, comm_,
-                       MPI_STATUS_IGNORE),
-              "MPI_Recv");
+    MPI_Request request = MPI_REQUEST_NULL;
+    endpoint_->receive(Endpoint::Plane::control, &notice, sizeof(Notice), arrival->rank, tag_,
+                       request);
+    // A message this short has arrived whole.
+    check_mpi(MPI_Wait(&request, MPI_STATUS_IGNORE), "MPI_Wait");
     spread(notice);
   }
 }
 
 void AbortProtocol::spread(const Notice& notice) {
-  if (!notices_.empty() && notices_.back().precedence <= notice.precedence) return;
-  notices_.push_back(notice);
-  for (const int peer : gossip_partners(rank_in(comm_), ranks_in(comm_))) {
+  if (leading_ && leading_->precedence <= notice.precedence) return;
+  leading_ = std::make_shared<const Notice>(notice);
+  for (const int peer : gossip_partners(endpoint_->rank(), endpoint_->size())) {
     MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Isend(&notices_.back(), sizeof(Notice), MPI_BYTE, peer, tag_, comm_, &request);
-    MPI_Request_free(&request);
+    try {
+      endpoint_->send(Endpoint::Plane::control, leading_.get(), sizeof(Notice), peer, tag_,
+                      request);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): that rank may be dead, and the others
+                              // must still hear.
+    }
+    endpoint_->abandon(request, /*receives=*/false, leading_);
   }
 }
 

@@ -4,11 +4,14 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
+#include <memory>
+
 #include <exception>
 #include <mutex>
+#include <string>
 #include <string_view>
 
+#include "comm/bootstrap/endpoint.hpp"
 #include "core/deadline.hpp"
 #include "meshard/error.hpp"
 
@@ -25,10 +28,12 @@ void print_error(std::string_view message);
 /// Neither relies on any other rank answering. Any thread that may call MPI may use it.
 class AbortProtocol {
  public:
-  /// `comm` holds all ranks of the context, and serves no other collective.
-  void open(MPI_Comm comm, int tag) {
-    comm_ = comm;
+  /// The election is the only collective on the endpoint's control communicator. `speaker` names
+  /// this rank in the message.
+  void open(std::shared_ptr<Endpoint> endpoint, int tag, std::string speaker) {
+    endpoint_ = std::move(endpoint);
     tag_ = tag;
+    own_label_ = std::move(speaker);
   }
 
   /// Throws peer_failed once the news has reached this rank. Lets MPI progress.
@@ -58,10 +63,11 @@ class AbortProtocol {
   bool wait(MPI_Request& request, Seconds limit);
 
   std::mutex mutex_;
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  std::shared_ptr<Endpoint> endpoint_;
+  std::string own_label_;
   int tag_ = 0;
-  /// Each has precedence over those before it. They stay, because sends are never waited for.
-  std::deque<Notice> notices_;
+  /// The notice with the highest precedence so far, or null.
+  std::shared_ptr<const Notice> leading_;
   std::int64_t speaker_ = 0;
 };
 

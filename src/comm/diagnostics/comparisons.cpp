@@ -4,7 +4,6 @@
 #include <tuple>
 
 #include "comm/bootstrap/mpi_calls.hpp"
-#include "comm/transports/network/limits.hpp"
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {
@@ -55,14 +54,14 @@ Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Tracked
   comparison.call = &call;
   const Members& members = group.members;
   if (!is_pairwise(call.collective)) {
-    const Summary::Extreme own{mix(call.hash(0), slices),
-                               {members.ranks[members.self], call.signature, slices}};
+    const Summary::Extreme own{mix(mix(call.hash(0), slices), group.serial),
+                               {members.ranks[members.self], call.signature, slices, group.serial}};
     comparison.summary = {own, own, call.balance(members.self, members.size())};
     for (const int child : group.tree.children) {
-      receive(comparison, comparison.from_children, child, signature_tag);
+      receive(comparison, comparison.from_children, child, Traffic::signature);
     }
     for (const int source : group.tree.sources) {
-      receive(comparison, comparison.from_sources, source, signature_tag);
+      receive(comparison, comparison.from_sources, source, Traffic::signature);
     }
     if (!group.tree.children.empty()) ++to_forward_;
   }
@@ -77,11 +76,12 @@ void Comparisons::start_transfers(Comparison& comparison) {
   const auto tell = [&](int peer) {
     Summary summary;
     summary.lowest.side = {members.ranks[members.self],
-                           transfer_with(peer, Collective::send, call, members.size())};
-    send(comparison, summary, peer, transfer_tag);
+                           transfer_with(peer, Collective::send, call, members.size()), 0,
+                           comparison.group->serial};
+    send(comparison, summary, peer, Traffic::transfer);
   };
   const auto expect = [&](int peer) {
-    receive(comparison, comparison.from_senders, peer, transfer_tag).expected =
+    receive(comparison, comparison.from_senders, peer, Traffic::transfer).expected =
         transfer_with(peer, Collective::recv, call, members.size());
   };
   if (call.to != kNobody) tell(call.to);
@@ -121,7 +121,7 @@ void Comparisons::send_up(Comparison& comparison) {
   if (is_pairwise(comparison.call->collective)) return;
   for (const Message& message : comparison.from_children) comparison.summary.merge(message.summary);
   for (const int target : comparison.group->tree.targets) {
-    send(comparison, comparison.summary, target, signature_tag);
+    send(comparison, comparison.summary, target, Traffic::signature);
   }
 }
 
@@ -137,7 +137,7 @@ void Comparisons::decide(Comparison& comparison) {
       all.merge(message.summary);
     }
   }
-  for (const int child : tree.children) send(comparison, all, child, signature_tag);
+  for (const int child : tree.children) send(comparison, all, child, Traffic::signature);
   if (!tree.children.empty()) --to_forward_;
 
   if (all.lowest.hash != all.highest.hash) {
@@ -165,10 +165,11 @@ bool Comparisons::check_transfers(Comparison& comparison) {
       continue;
     }
     const CallMismatch::Side& sender = message.summary.lowest.side;
-    const CallMismatch::Side own{members.ranks[members.self], message.expected};
+    const CallMismatch::Side own{members.ranks[members.self], message.expected, 0,
+                                 comparison.group->serial};
     const Signature& sent = sender.signature;
     if ((sent.collective == Collective::send) != is_pairwise(call.collective) ||
-        sent.input_dtype != own.signature.input_dtype) {
+        sent.input_dtype != own.signature.input_dtype || sender.group != own.group) {
       report(comparison, sender, own);
     }
     if (sent.count == own.signature.count) continue;
@@ -188,13 +189,18 @@ void Comparisons::report(const Comparison& comparison, const CallMismatch::Side&
   throw prefixed(mismatch_->call, mismatch_->disagreement);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void Comparisons::cancel() noexcept {
-  for (auto* stage : {&awaiting_children_, &awaiting_sources_, &awaiting_transfers_}) {
-    for (Comparison& each : *stage) {
-      for (Messages* messages : {&each.from_children, &each.from_sources, &each.from_senders}) {
-        for (Message& message : *messages) let_go(message.request, /*receives=*/true);
-      }
-      for (Message& message : each.sent) let_go(message.request, /*receives=*/false);
+  const auto dropped = std::make_shared<std::list<Comparison>>();
+  for (auto* stage : {&awaiting_children_, &awaiting_sources_, &awaiting_transfers_})
+    dropped->splice(dropped->end(), *stage);
+  latest_ = nullptr;
+  for (Comparison& each : *dropped) {
+    Endpoint& endpoint = each.group->channel.endpoint();
+    for (Messages* messages :
+         {&each.from_children, &each.from_sources, &each.from_senders, &each.sent}) {
+      for (Message& message : *messages)
+        endpoint.abandon(message.request, /*receives=*/messages != &each.sent, dropped);
     }
   }
 }
@@ -208,20 +214,16 @@ Comparisons::Message& Comparisons::add_message(Messages& messages) {
   return move_first(spare_messages_, messages);
 }
 
-void Comparisons::send(Comparison& comparison, const Summary& summary, int peer, int tag) {
+void Comparisons::send(Comparison& comparison, const Summary& summary, int peer, Traffic kind) {
   Message& message = add_message(comparison.sent);
   message.summary = summary;
-  check_mpi(MPI_Isend(&message.summary, sizeof(Summary), MPI_BYTE, peer, tag,
-                      comparison.group->comm, &message.request),
-            "MPI_Isend");
+  comparison.group->channel.send(kind, &message.summary, sizeof(Summary), peer, message.request);
 }
 
 Comparisons::Message& Comparisons::receive(const Comparison& comparison, Messages& messages,
-                                           int peer, int tag) {
+                                           int peer, Traffic kind) {
   Message& message = add_message(messages);
-  check_mpi(MPI_Irecv(&message.summary, sizeof(Summary), MPI_BYTE, peer, tag,
-                      comparison.group->comm, &message.request),
-            "MPI_Irecv");
+  comparison.group->channel.receive(kind, &message.summary, sizeof(Summary), peer, message.request);
   return message;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "comm/bootstrap/group_channel.hpp"
 #include "comm/descriptors/members.hpp"
 #include "comm/descriptors/mismatch.hpp"
 #include "comm/diagnostics/comparison_tree.hpp"
@@ -13,11 +14,13 @@
 
 namespace meshard::detail {
 
-/// A group, as far as comparing its calls goes.
+/// Where a call is compared. Groups of the same ranks share NCCL's communicators, and so they share
+/// `channel` and `tree`: ranks that call two such groups in different orders get a mismatch.
 struct ComparedGroup {
   const Members& members;
-  MPI_Comm comm;
-  ComparisonTree tree;
+  std::uint64_t serial;
+  const GroupChannel& channel;
+  const ComparisonTree& tree;
 };
 
 /// Compares the GPU calls of a context between the ranks' hosts, since NCCL compares nothing. The
@@ -99,8 +102,8 @@ class Comparisons {
 
   static bool have_finished(Messages& messages);
   Message& add_message(Messages& messages);
-  void send(Comparison& comparison, const Summary& summary, int peer, int tag);
-  Message& receive(const Comparison& comparison, Messages& messages, int peer, int tag);
+  void send(Comparison& comparison, const Summary& summary, int peer, Traffic kind);
+  Message& receive(const Comparison& comparison, Messages& messages, int peer, Traffic kind);
   void start_transfers(Comparison& comparison);
   bool check_transfers(Comparison& comparison);
   void send_up(Comparison& comparison);

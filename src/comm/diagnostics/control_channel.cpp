@@ -16,36 +16,42 @@ std::vector<int> gossip_partners(int rank, int size) {
   return {partners.begin(), partners.end()};
 }
 
-// Synchronous, so that a finished send means that nothing is left in the communicator.
+// The send is synchronous, so that its end shows that the other rank has received the message.
 void ControlChannel::send(int rank, Message message) {
   Outgoing& outgoing =
       outgoing_.emplace_back(Outgoing{.rank = rank, .message = std::move(message)});
-  check_mpi(MPI_Issend(outgoing.message->data(), static_cast<int>(outgoing.message->size()),
-                       MPI_BYTE, rank, tag_, comm_, &outgoing.request),
-            "MPI_Issend");
+  endpoint_->send(Endpoint::Plane::control, outgoing.message->data(), outgoing.message->size(),
+                  rank, tag_, outgoing.request, /*synchronous=*/true);
+}
+
+void ControlChannel::close() noexcept {
+  // A receive starts only for a message that has arrived, so none needs cancelling.
+  for (Outgoing& each : outgoing_)
+    endpoint_->abandon(each.request, /*receives=*/false, each.message);
+  for (Incoming& each : incoming_)
+    endpoint_->abandon(each.request, /*receives=*/false, each.message);
+  outgoing_.clear();
+  incoming_.clear();
+  endpoint_.reset();
 }
 
 std::vector<std::string> ControlChannel::receive() {
   // A probe may only fetch from the network what the next one finds.
   for (int misses = 0; misses < 2;) {
-    int found = 0;
-    MPI_Status status;
-    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, tag_, comm_, &found, &status), "MPI_Iprobe");
-    if (found == 0) {
+    const std::optional arrival = endpoint_->probe(Endpoint::Plane::control, MPI_ANY_SOURCE, tag_);
+    if (!arrival) {
       ++misses;
       continue;
     }
-    int bytes = 0;
-    MPI_Get_count(&status, MPI_BYTE, &bytes);
-    Incoming& incoming = incoming_.emplace_back(Incoming{.message = std::string(bytes, '\0')});
-    check_mpi(MPI_Irecv(incoming.message.data(), bytes, MPI_BYTE, status.MPI_SOURCE, tag_, comm_,
-                        &incoming.request),
-              "MPI_Irecv");
+    Incoming& incoming = incoming_.emplace_back(
+        Incoming{.message = std::make_shared<std::string>(arrival->bytes, '\0')});
+    endpoint_->receive(Endpoint::Plane::control, incoming.message->data(), arrival->bytes,
+                       arrival->rank, tag_, incoming.request);
   }
   std::vector<std::string> messages;
   for (auto each = incoming_.begin(); each != incoming_.end();) {
     const bool is_whole = test(each->request);
-    if (is_whole) messages.push_back(std::move(each->message));
+    if (is_whole) messages.push_back(std::move(*each->message));
     each = is_whole ? incoming_.erase(each) : std::next(each);
   }
   outgoing_.remove_if([](Outgoing& each) { return test(each.request); });

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "comm/bootstrap/endpoint.hpp"
+
 namespace meshard::detail {
 
 /// Whom a rank of `size` tells news that all should hear: everyone if they are few, and else those
@@ -20,11 +22,14 @@ class ControlChannel {
  public:
   using Message = std::shared_ptr<const std::string>;
 
-  void open(MPI_Comm comm, int tag) {
-    comm_ = comm;
+  void open(std::shared_ptr<Endpoint> endpoint, int tag) {
+    endpoint_ = std::move(endpoint);
     tag_ = tag;
   }
-  [[nodiscard]] bool is_open() const { return comm_ != MPI_COMM_NULL; }
+  [[nodiscard]] bool is_open() const { return endpoint_ != nullptr; }
+
+  /// Leaves the unfinished messages to the endpoint.
+  void close() noexcept;
 
   void send(int rank, Message message);
 
@@ -34,9 +39,6 @@ class ControlChannel {
   /// Whether a letter to that rank, or to any, has not been picked up. `receive` finds out.
   [[nodiscard]] bool has_unreceived(std::optional<int> rank = {}) const;
 
-  /// Whether MPI has none of this object's memory.
-  [[nodiscard]] bool is_idle() const { return outgoing_.empty() && incoming_.empty(); }
-
  private:
   struct Outgoing {
     int rank = 0;
@@ -45,11 +47,11 @@ class ControlChannel {
   };
 
   struct Incoming {
-    std::string message;
+    std::shared_ptr<std::string> message;
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  MPI_Comm comm_ = MPI_COMM_NULL;
+  std::shared_ptr<Endpoint> endpoint_;
   int tag_ = 0;
   std::list<Outgoing> outgoing_;
   std::list<Incoming> incoming_;

@@ -146,8 +146,13 @@ std::string describe_with_hosts(const RankSet& ranks, const Topology& topology) 
     if (seen.insert(host).second && named.size() < kMostHostsNamed) named.push_back(host);
   }
   const std::size_t more = seen.size() - named.size();
-  return fmt::format("{} ({} {}{})", ranks.describe(), seen.size() == 1 ? "host" : "hosts",
-                     join(named), more > 0 ? fmt::format(" and {} more", more) : "");
+  std::vector<int> in_world;
+  for (const int rank : topology.world_rank_of.empty() ? std::vector<int>() : ranks.ranks())
+    in_world.push_back(topology.world_rank_of[rank]);
+  return fmt::format("{} ({}{} {}{})", ranks.describe(),
+                     in_world.empty() ? "" : "world " + describe_ranks(in_world) + ", ",
+                     seen.size() == 1 ? "host" : "hosts", join(named),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
 Diagnosis diagnose(const StatusReport& report, const StalledWait& stalled, const Topology& topology,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/text.hpp"
+#include "core/thread_index.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -12,54 +12,69 @@ constexpr std::size_t kSpareRecords = 256;
 
 }  // namespace
 
-FlightRecorder::FlightRecorder(Trace& trace) : trace_(trace) {
-  for (Record*& record : ring_) record = &records_.emplace_back();
+FlightRecorder::Ring::Ring() {
+  for (Record*& record : latest) record = &records.emplace_back();
   add_spares(kSpareRecords);
 }
 
-Scope& FlightRecorder::make_scope(std::string_view key, std::string label, std::vector<int> ranks) {
-  const Trace::Name trace_name = trace_.is_on() ? trace_.intern(label) : 0;
-  const std::lock_guard lock(lock_);
-  Scope& scope = scopes_.emplace_back();
-  scope.id = fingerprint(key);
-  scope.label = std::move(label);
-  scope.ranks = std::move(ranks);
-  scope.trace_name = trace_name;
+void FlightRecorder::Ring::add_spares(std::size_t count) {
+  spare.reserve(records.size() + count);
+  overdue.reserve(records.size() + count);
+  for (; count > 0; --count) spare.push_back(&records.emplace_back());
+}
+
+Record& FlightRecorder::Ring::next() {
+  Record*& place = latest[total % kKept];
+  if (place->is_pending()) place = replace_pending(place);
+  ++total;
+  return *place;
+}
+
+Record* FlightRecorder::Ring::replace_pending(Record* pending) {
+  if (spare.empty()) {
+    std::erase_if(overdue, [&](Record* record) {
+      const bool is_over = !record->is_pending();
+      if (is_over) spare.push_back(record);
+      return is_over;
+    });
+    // Enough that the search above stays rare.
+    if (spare.size() <= overdue.size() / 8) add_spares(overdue.size() / 2);
+  }
+  overdue.push_back(pending);
+  Record* const replacement = spare.back();
+  spare.pop_back();
+  return replacement;
+}
+
+FlightRecorder::Ring& FlightRecorder::own_ring() {
+  std::atomic<Ring*>& own = ring_of_thread_[thread_index() % kMostRings];
+  if (Ring* const ring = own.load(std::memory_order_acquire)) return *ring;
+  const std::lock_guard lock(mutex_);
+  if (own == nullptr) own = &rings_.emplace_back();
+  return *own;
+}
+
+std::shared_ptr<Scope> FlightRecorder::make_scope(std::uint64_t id, std::string label,
+                                                  std::vector<int> ranks, Seconds timeout) {
+  auto scope = std::make_shared<Scope>();
+  scope->id = id;
+  scope->trace_name = trace_.is_on() ? trace_.intern(label) : 0;
+  scope->label = std::move(label);
+  scope->ranks = std::move(ranks);
+  scope->timeout = timeout;
+  const std::lock_guard lock(mutex_);
+  if (scopes_.size() > scopes_after_pruning_ + (scopes_after_pruning_ / 8) + 8) {
+    std::erase_if(scopes_, [](const auto& entry) { return entry.second.expired(); });
+    scopes_after_pruning_ = scopes_.size();
+  }
+  scopes_[id] = scope;
   return scope;
 }
 
 void FlightRecorder::reserve(std::size_t pending) {
-  const std::lock_guard lock(lock_);
-  add_spares(pending);
-}
-
-void FlightRecorder::add_spares(std::size_t count) {
-  spare_.reserve(records_.size() + count);
-  overdue_.reserve(records_.size() + count);
-  for (; count > 0; --count) spare_.push_back(&records_.emplace_back());
-}
-
-Record& FlightRecorder::next() {
-  Record*& place = ring_[total_ % kKept];
-  if (place->is_pending()) place = replace_pending(place);
-  ++total_;
-  return *place;
-}
-
-Record* FlightRecorder::replace_pending(Record* pending) {
-  if (spare_.empty()) {
-    std::erase_if(overdue_, [&](Record* record) {
-      const bool is_over = !record->is_pending();
-      if (is_over) spare_.push_back(record);
-      return is_over;
-    });
-    // Enough that the search above stays rare.
-    if (spare_.size() <= overdue_.size() / 8) add_spares(overdue_.size() / 2);
-  }
-  overdue_.push_back(pending);
-  Record* const spare = spare_.back();
-  spare_.pop_back();
-  return spare;
+  Ring& ring = own_ring();
+  const std::lock_guard lock(ring.lock);
+  ring.add_spares(pending);
 }
 
 Record& FlightRecorder::add(Scope& scope, const TrackedCall& call, Stage stage) {
@@ -68,12 +83,14 @@ Record& FlightRecorder::add(Scope& scope, const TrackedCall& call, Stage stage) 
   const auto rank_of = [&](int member) {
     return member >= 0 && member < std::ssize(scope.ranks) ? scope.ranks[member] : kNobody;
   };
-  const std::lock_guard lock(lock_);
-  Record& record = next();
+  Ring& ring = own_ring();
+  const std::lock_guard lock(ring.lock);
+  Record& record = ring.next();
+  record.sequence = total_.fetch_add(1, std::memory_order_relaxed);
   record.stage.store(stage, std::memory_order_relaxed);  // The lock publishes it.
   record.track = track;
   Operation& operation = record.operation;
-  operation.scope = &scope;
+  if (operation.scope.get() != &scope) operation.scope = scope.shared_from_this();
   operation.number = call.number;
   operation.bytes = call.bytes();
   operation.caller = call.site.caller;
@@ -85,23 +102,29 @@ Record& FlightRecorder::add(Scope& scope, const TrackedCall& call, Stage stage) 
   operation.was_refused = stage == Stage::refused;
   operation.stream.assign(call.site.stream);
   operation.subject.assign(call.site.subject);
-  if (call.number != 0) scope.issued[static_cast<std::size_t>(operation.call_kind)] = call.number;
+  if (call.number != 0) {
+    scope.issued[static_cast<std::size_t>(operation.call_kind)].store(call.number,
+                                                                      std::memory_order_relaxed);
+  }
   return record;
 }
 
 Record& FlightRecorder::add_setup(Scope& scope, std::string_view what, int peer) {
-  Operation operation{.scope = &scope, .from = peer, .call_kind = CallKind::setup};
+  Operation operation{
+      .scope = scope.shared_from_this(), .from = peer, .call_kind = CallKind::setup};
   operation.subject.assign(what);
   const Trace::Name track = trace_.is_on() ? trace_.intern(kCallerTrack) : 0;
-  const std::lock_guard lock(lock_);
+  Ring& ring = own_ring();
+  const std::lock_guard lock(ring.lock);
   if (peer == kNobody) operation.number = ++scope.issued[static_cast<std::size_t>(CallKind::setup)];
   // The rounds of one step take one place.
-  Record& last = *ring_[(total_ + kKept - 1) % kKept];
+  Record& last = *ring.latest[(ring.total + kKept - 1) % kKept];
   const bool repeats =
-      last.operation.scope == &scope && last.operation.call_kind == CallKind::setup &&
+      last.operation.scope.get() == &scope && last.operation.call_kind == CallKind::setup &&
       last.operation.subject.view() == operation.subject.view() && !last.is_pending();
-  Record& record = repeats ? last : next();
-  record.operation = operation;
+  Record& record = repeats ? last : ring.next();
+  if (!repeats) record.sequence = total_.fetch_add(1, std::memory_order_relaxed);
+  record.operation = std::move(operation);
   record.track = track;
   start(record);
   return record;
@@ -152,25 +175,33 @@ void FlightRecorder::trace(const Record& record, Clock::time_point ended) noexce
 }
 
 FlightRecorder::Snapshot FlightRecorder::snapshot() const {
-  const std::lock_guard lock(lock_);
-  Snapshot snapshot{.entries = {}, .total = total_};
+  std::map<std::uint64_t, Entry> by_sequence;
   const auto take = [&](const Record& record) {
-    // Relaxed: any stage that it has had will do.
-    snapshot.entries.push_back({record.operation, record.stage.load(std::memory_order_relaxed)});
+    // Relaxed: any stage that the record has had will do.
+    by_sequence[record.sequence] = {record.operation, record.stage.load(std::memory_order_relaxed)};
   };
-  for (const Record* record : overdue_) {
-    if (record->is_pending()) take(*record);
+  const std::lock_guard lock(mutex_);
+  for (Ring& ring : rings_) {
+    const std::lock_guard ring_lock(ring.lock);
+    for (const Record* record : ring.overdue) {
+      if (record->is_pending()) take(*record);
+    }
+    for (std::size_t at = 0; at < std::min<std::uint64_t>(ring.total, kKept); ++at)
+      take(*ring.latest[at]);
   }
-  for (std::uint64_t at = total_ - std::min<std::uint64_t>(total_, kKept); at < total_; ++at) {
-    take(*ring_[at % kKept]);
+  Snapshot snapshot{.entries = {}, .total = total_};
+  for (auto& [sequence, entry] : by_sequence) {
+    if (entry.stage < Stage::done || sequence + kKept >= snapshot.total)
+      snapshot.entries.push_back(std::move(entry));
   }
   return snapshot;
 }
 
 Issued FlightRecorder::issued(std::uint64_t scope) const {
-  const std::lock_guard lock(lock_);
-  const auto found = std::ranges::find(scopes_, scope, &Scope::id);
-  return found != scopes_.end() ? found->issued : Issued{};
+  const std::lock_guard lock(mutex_);
+  const auto found = scopes_.find(scope);
+  const std::shared_ptr<Scope> known = found != scopes_.end() ? found->second.lock() : nullptr;
+  return known ? Issued{known->issued[0], known->issued[1], known->issued[2]} : Issued{};
 }
 
 }  // namespace meshard::detail

@@ -2,35 +2,40 @@
 
 #include <array>
 #include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
-#include <thread>
 
 #include "comm/diagnostics/operation.hpp"
+#include "core/spin_lock.hpp"
 
 namespace meshard::detail {
 
-/// The flight recorder: a rank's last operations, and all that are pending. It also feeds the
-/// counters and the trace. Any thread may use it.
+/// Keeps a rank's last operations, and all that are pending. It also feeds the counters and the
+/// trace. Any thread may use it: each writes to a ring of its own, and a snapshot merges the rings.
 class FlightRecorder {
  public:
   static constexpr std::size_t kKept = 256;
 
   struct Snapshot {
     std::vector<Entry> entries;  ///< Oldest first.
-    std::uint64_t total = 0;     ///< With those that are forgotten.
+    std::uint64_t total = 0;     ///< All operations so far, also those that are no longer kept.
   };
 
-  explicit FlightRecorder(Trace& trace);
+  explicit FlightRecorder(Trace& trace) : trace_(trace) {}
 
-  /// `key` is the same on all ranks. The scope lives as long as the recorder.
-  Scope& make_scope(std::string_view key, std::string label, std::vector<int> ranks);
+  /// `id` is the same on all ranks of the scope.
+  std::shared_ptr<Scope> make_scope(std::uint64_t id, std::string label, std::vector<int> ranks,
+                                    Seconds timeout);
 
-  /// Makes room for this many more pending operations, so that adding them allocates nothing.
+  /// Makes room for this many more pending operations of this thread, so that adding them allocates
+  /// nothing.
   void reserve(std::size_t pending);
 
   Record& add(Scope& scope, const TrackedCall& call, Stage stage = Stage::queued);
 
-  /// A step of set-up, which is running. All ranks of the scope count it, unless it has a peer.
+  /// Adds a running step of set-up. All ranks of the scope count it, unless it has a peer.
   Record& add_setup(Scope& scope, std::string_view what, int peer = kNobody);
 
   static void start(Record& record) {
@@ -38,44 +43,47 @@ class FlightRecorder {
     record.set_stage(Stage::running);
   }
 
-  /// The trace has it from `began` until `ended`, or else until now.
+  /// The trace shows the operation from `record.began` until `ended`, or else until now.
   void finish(Record& record, Clock::duration waited,
               std::optional<Clock::time_point> ended = {}) noexcept;
   void give_up(Record& record) noexcept;
 
   [[nodiscard]] Snapshot snapshot() const;
 
-  /// All zero for a scope that this rank has not made.
+  /// All zero for a scope that this rank has not made, or has dropped long ago.
   [[nodiscard]] Issued issued(std::uint64_t scope) const;
 
  private:
-  /// Cheaper than a mutex by the atomic exchange of its unlock. Acquire and release order all that
-  /// it guards.
-  class SpinLock {
-   public:
-    void lock() {
-      while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
-    }
-    void unlock() { held_.store(false, std::memory_order_release); }
+  /// Beyond this many threads at once, some share a ring.
+  static constexpr std::size_t kMostRings = 256;
 
-   private:
-    std::atomic<bool> held_ = false;
+  struct Ring {
+    Ring();
+
+    Record& next();
+    Record* replace_pending(Record* pending);
+    void add_spares(std::size_t count);
+
+    SpinLock lock;  ///< Only a snapshot competes with the ring's thread for it.
+    std::uint64_t total = 0;
+    std::array<Record*, kKept> latest{};
+    std::vector<Record*> overdue;  ///< Those that were still pending when the ring came round.
+    std::vector<Record*> spare;
+    std::deque<Record> records;
   };
 
-  Record& next();
-  Record* replace_pending(Record* pending);
-  void add_spares(std::size_t count);
+  Ring& own_ring();
   Trace::Name track_of(const TrackedCall& call);
   void trace(const Record& record, Clock::time_point ended) noexcept;
 
   Trace& trace_;
-  mutable SpinLock lock_;
-  std::uint64_t total_ = 0;
-  std::array<Record*, kKept> ring_{};
-  std::vector<Record*> overdue_;  ///< Those that were pending when the ring came round.
-  std::vector<Record*> spare_;
-  std::deque<Record> records_;
-  std::deque<Scope> scopes_;
+  std::atomic<std::uint64_t> total_ = 0;
+  std::array<std::atomic<Ring*>, kMostRings> ring_of_thread_{};
+
+  mutable std::mutex mutex_;  ///< Guards the rest, which calls do not touch.
+  mutable std::deque<Ring> rings_;
+  std::map<std::uint64_t, std::weak_ptr<Scope>> scopes_;
+  std::size_t scopes_after_pruning_ = 0;
 };
 
 }  // namespace meshard::detail

@@ -2,14 +2,12 @@
 
 #include <cmath>
 
-#include "comm/bootstrap/mpi_calls.hpp"
-
 namespace meshard::detail {
 
-void HangProbe::open(MPI_Comm comm, int tag) {
-  channel_.open(comm, tag);
-  rank_ = rank_in(comm);
-  size_ = ranks_in(comm);
+void HangProbe::open(const std::shared_ptr<Endpoint>& endpoint, int tag) {
+  channel_.open(endpoint, tag);
+  rank_ = endpoint->rank();
+  size_ = endpoint->size();
   for (const int partner : gossip_partners(rank_, size_)) version_sent_[partner] = version_;
 }
 
@@ -41,10 +39,10 @@ void HangProbe::take_in(const StatusReport& news) {
   if (is_stale()) join(report_.epoch() + 1);
 }
 
-bool HangProbe::look(bool speak) {
+bool HangProbe::look() {
   if (!channel_.is_open()) return false;
   for (const std::string& message : channel_.receive()) take_in(StatusReport::decode(message));
-  if (!speak) return false;
+
   const bool answers = version_answered_ != version_ && report_.answer(rank_, size_, recorder_);
   if (answers) ++version_;
   version_answered_ = version_;

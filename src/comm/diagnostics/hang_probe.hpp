@@ -15,11 +15,11 @@ class HangProbe {
  public:
   explicit HangProbe(const FlightRecorder& recorder) : recorder_(recorder) {}
 
-  void open(MPI_Comm comm, int tag);
+  void open(const std::shared_ptr<Endpoint>& endpoint, int tag);
+  void close() noexcept { channel_.close(); }
 
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const StatusReport& report() const { return report_; }
-  [[nodiscard]] const ControlChannel& post() const { return channel_; }
 
   /// How long the answers may take, if all ranks that listen are to be heard.
   [[nodiscard]] Seconds window() const;
@@ -32,7 +32,7 @@ class HangProbe {
 
   /// Takes in the news, and with `speak` answers it and passes it on. Says whether this rank has
   /// now answered a roll for the first time.
-  bool look(bool speak);
+  bool look();
 
  private:
   [[nodiscard]] bool is_stale() const;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/bootstrap/bootstrap.hpp"
-#include "meshard/counters.hpp"
+#include "comm/diagnostics/counters.hpp"
 
 namespace meshard::detail {
 

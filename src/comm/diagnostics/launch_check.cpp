@@ -1,5 +1,6 @@
 #include "comm/diagnostics/launch_check.hpp"
 #include "comm/descriptors/mismatch.hpp"
+#include "comm/diagnostics/status_report.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -17,17 +18,27 @@ Signature signature_in(const std::string& bytes) {
   return signature;
 }
 
-void compare_with_peers(const Call& call, const Members& members, Bootstrap& setup) {
-  const Signature sent = call.half(Collective::send);
-  const Signature expected = call.half(Collective::recv);
-  const auto [of_receiver, of_sender] =
-      setup.exchange(kCheckingALaunch, {call.to, bytes_of(sent)}, {call.from, bytes_of(expected)});
-  const auto compare = [&](int from, const Signature& first, int to, const Signature& second) {
-    if (first.count == second.count && first.input_dtype == second.input_dtype) return;
-    report_mismatch(0, members.ranks[from], first, members.ranks[to], second);
-  };
-  if (call.to != kNobody) compare(members.self, sent, call.to, signature_in(of_receiver));
-  if (call.from != kNobody) compare(call.from, signature_in(of_sender), members.self, expected);
+void compare_with_peers(std::span<const TrackedCall> calls, const Members& members,
+                        Bootstrap& setup) {
+  std::vector<Bootstrap::Half> own;
+  for (const Call& call : calls) {
+    if (call.to != kNobody)
+      own.push_back({call.to, true, std::string(bytes_of(call.half(Collective::send)))});
+    if (call.from != kNobody)
+      own.push_back({call.from, false, std::string(bytes_of(call.half(Collective::recv)))});
+  }
+  std::vector<Bootstrap::Half> theirs = own;
+  setup.exchange(kCheckingALaunch, theirs);
+  for (std::size_t index = 0; index < own.size(); ++index) {
+    CallMismatch::Side sender{members.ranks[members.self], signature_in(own[index].bytes)};
+    CallMismatch::Side receiver{members.ranks[own[index].member],
+                                signature_in(theirs[index].bytes)};
+    if (!own[index].sends) std::swap(sender, receiver);
+    if (sender.signature.count != receiver.signature.count ||
+        sender.signature.input_dtype != receiver.signature.input_dtype) {
+      throw CallMismatch(0, sender, receiver);
+    }
+  }
 }
 
 void compare_counts(const Call& call, const Members& members, Bootstrap& setup) {
@@ -47,14 +58,19 @@ void compare_counts(const Call& call, const Members& members, Bootstrap& setup) 
 
 }  // namespace
 
-void compare_before_launch(const Call& call, const Members& members, Bootstrap& setup) {
+void compare_before_launch(std::span<const TrackedCall> calls, const Members& members,
+                           Bootstrap& setup) {
+  const Call& call = calls.front();
   if (is_pairwise(call.collective)) {
-    compare_with_peers(call, members, setup);
+    compare_with_peers(calls, members, setup);
     return;
   }
-  const std::vector<std::uint64_t> prints = setup.gather(kCheckingALaunch, call.hash(0));
-  const auto differs = std::ranges::find_if(prints, [&](auto print) { return print != prints[0]; });
-  if (differs != prints.end()) {
+  const std::vector<std::uint64_t> bounds =
+      setup.all_reduce_min(kCheckingALaunch, {call.hash(0), ~call.hash(0)});
+  if (bounds[0] != ~bounds[1]) {
+    const std::vector<std::uint64_t> prints = setup.all_gather(kCheckingALaunch, call.hash(0));
+    const auto differs =
+        std::ranges::find_if(prints, [&](auto print) { return print != prints[0]; });
     const auto other = static_cast<int>(differs - prints.begin());
     const std::string first = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), 0);
     const std::string second = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), other);

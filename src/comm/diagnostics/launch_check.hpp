@@ -1,12 +1,17 @@
 #pragma once
 
+#include <span>
+
 #include "comm/bootstrap/bootstrap.hpp"
 #include "comm/descriptors/members.hpp"
+#include "comm/diagnostics/tracked_call.hpp"
 
 namespace meshard::detail {
 
-/// For MESHARD_CHECK, since NCCL compares nothing. Waits until the other ranks of the call have
-/// come to it, and throws on all of them if theirs differs.
-void compare_before_launch(const Call& call, const Members& members, Bootstrap& setup);
+/// For MESHARD_CHECK. Waits until the other ranks of the GPU calls have come to them, and throws on
+/// all of them if their calls differ. `calls` is one collective, or point-to-point calls that start
+/// together.
+void compare_before_launch(std::span<const TrackedCall> calls, const Members& members,
+                           Bootstrap& setup);
 
 }  // namespace meshard::detail

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,14 +19,16 @@ enum class CallKind : std::uint8_t { host, cuda, setup };
 /// By lane: the number of a rank's last call.
 using Issued = std::array<std::uint64_t, 3>;
 
-/// The ranks that make calls together.
-struct Scope {
+/// A group, or the whole context, as diagnostics know it. Its records keep it alive.
+struct Scope : std::enable_shared_from_this<Scope> {
   /// The same on all ranks, also for the other groups along an axis, whose reports then fold.
   std::uint64_t id = 0;
   std::string label;
   std::vector<int> ranks;  ///< By member: its context rank.
   Trace::Name trace_name = 0;
-  Issued issued{};  ///< Guarded by the recorder.
+  /// By kind: the number of this rank's last call. Relaxed, since it publishes no other data.
+  std::array<std::atomic<std::uint64_t>, 3> issued{};
+  std::atomic<Seconds> timeout;  ///< How long this rank waits for the others.
   GroupCounters counters;
 };
 
@@ -45,7 +48,7 @@ class ShortText {
 
 /// What is kept of a call. Ranks are the context's.
 struct Operation {
-  Scope* scope = nullptr;
+  std::shared_ptr<Scope> scope{};
   std::uint64_t number = 0;  ///< 0 unless all ranks of the scope count it.
   std::uint64_t bytes = 0;
   Caller caller{};
@@ -73,6 +76,7 @@ struct Record {
   Trace::Name track = 0;  ///< 0 while there is no trace.
   Operation operation;
   Clock::time_point began;
+  std::uint64_t sequence = 0;  ///< Its place among the operations of all threads.
 
   /// Between the pending stages. Relaxed: the operation was published by the recorder's lock.
   void set_stage(Stage pending) { stage.store(pending, std::memory_order_relaxed); }

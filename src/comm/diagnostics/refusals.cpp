@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "comm/bootstrap/mpi_calls.hpp"
 #include "core/bytes.hpp"
+#include "core/rank_set.hpp"
 
 namespace meshard::detail {
 
-void Refusals::open(MPI_Comm comm, int tag) {
-  channel_.open(comm, tag);
-  rank_ = rank_in(comm);
+void Refusals::open(const std::shared_ptr<Endpoint>& endpoint, int tag) {
+  channel_.open(endpoint, tag);
+  rank_ = endpoint->rank();
+  all_ranks_ = RankSet::below(endpoint->size()).ranks();
 }
 
 void Refusals::announce(const Scope& scope, const Issued& issued, Reach reach,
@@ -17,19 +18,20 @@ void Refusals::announce(const Scope& scope, const Issued& issued, Reach reach,
   Standing& own = own_[scope.id];
   if (own.issued != issued) own = {.issued = issued};
   if (reach == Reach::collectives) ++own.refused;
-  pass_on(scope, {.rank = rank_,
-                  .scope = scope.id,
-                  .serial = ++serial_,
-                  .standing = own,
-                  .reach = reach,
-                  .error = std::string(error)});
+  pass_on(scope.ranks, {.rank = rank_,
+                        .scope = scope.id,
+                        .serial = ++serial_,
+                        .standing = own,
+                        .reach = reach,
+                        .error = std::string(error)});
 }
 
 void Refusals::withdraw(const Scope& scope) {
-  pass_on(scope, {.rank = rank_, .scope = scope.id, .serial = ++serial_});
+  pass_on(scope.ranks, {.rank = rank_, .scope = scope.id, .serial = ++serial_});
 }
 
-void Refusals::pass_on(const Scope& scope, const Notice& notice) {
+void Refusals::pass_on(const std::vector<int>& ranks, const Notice& notice) {
+  if (!channel_.is_open()) return;
   ByteWriter out;
   out.put(notice.rank);
   out.put(notice.scope);
@@ -38,9 +40,9 @@ void Refusals::pass_on(const Scope& scope, const Notice& notice) {
   out.put(notice.reach);
   out.text(notice.error);
   const auto message = std::make_shared<const std::string>(std::move(out.bytes));
-  const auto self = static_cast<int>(std::ranges::find(scope.ranks, rank_) - scope.ranks.begin());
-  for (const int member : gossip_partners(self, static_cast<int>(scope.ranks.size()))) {
-    channel_.send(scope.ranks[member], message);
+  const auto self = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
+  for (const int member : gossip_partners(self, static_cast<int>(ranks.size()))) {
+    if (ranks[member] != notice.rank) channel_.send(ranks[member], message);
   }
 }
 
@@ -55,6 +57,11 @@ void Refusals::look() {
     in.get(notice.standing);
     in.get(notice.reach);
     notice.error = in.text();
+    if (notice.reach == Reach::context) {
+      // Every rank passes it on once, so that it spreads even while most ranks are not waiting.
+      if (!context_failure_) pass_on(all_ranks_, context_failure_.emplace(std::move(notice)));
+      continue;
+    }
     Notice& latest = notices_[{notice.scope, notice.rank}];
     if (notice.serial > latest.serial) latest = std::move(notice);
   }

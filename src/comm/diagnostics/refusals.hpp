@@ -13,7 +13,12 @@ namespace meshard::detail {
 class Refusals {
  public:
   /// Which of the others' calls cannot finish.
-  enum class Reach : std::uint8_t { collectives, messages, everything };
+  enum class Reach : std::uint8_t {
+    collectives,
+    messages,
+    everything,  ///< All calls that involve the rank, which has ended its context.
+    context,     ///< All calls of all ranks: the rank has called Context::fail.
+  };
 
   /// Where a rank stood: its last calls, and the collectives that it was refused since.
   struct Standing {
@@ -32,8 +37,12 @@ class Refusals {
     std::string error{};  ///< Empty once the rank has made another call on the group.
   };
 
-  void open(MPI_Comm comm, int tag);
-  [[nodiscard]] const ControlChannel& post() const { return channel_; }
+  void open(const std::shared_ptr<Endpoint>& endpoint, int tag);
+  void close() noexcept { channel_.close(); }
+  [[nodiscard]] bool has_unreceived() const { return channel_.has_unreceived(); }
+
+  /// The first notice of a rank that has failed the whole context, if one has arrived.
+  [[nodiscard]] const std::optional<Notice>& context_failure() const { return context_failure_; }
 
   void announce(const Scope& scope, const Issued& issued, Reach reach, std::string_view error);
   void withdraw(const Scope& scope);
@@ -44,11 +53,13 @@ class Refusals {
   [[nodiscard]] const Notice* holding_up(const Operation& operation) const;
 
   /// For the ranks of a large group that have not heard it from its source.
-  void pass_on(const Scope& scope, const Notice& notice);
+  void pass_on(const std::vector<int>& ranks, const Notice& notice);
 
  private:
   ControlChannel channel_;
   int rank_ = 0;
+  std::vector<int> all_ranks_;
+  std::optional<Notice> context_failure_;
   std::uint64_t serial_ = 0;
   /// By scope and rank: its latest.
   std::map<std::pair<std::uint64_t, int>, Notice> notices_;

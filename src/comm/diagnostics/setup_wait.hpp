@@ -4,54 +4,56 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string_view>
 
-#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/bootstrap/wait_policy.hpp"
 #include "comm/diagnostics/watchdog.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
 
-/// The waits of set-up among the ranks of a scope. They have a deadline, are recorded, and let all
-/// streams advance.
-class Waiter {
+/// The waits of set-up among the ranks of a scope. Each has the scope's deadline, appears in the
+/// flight record, and lets all streams advance.
+class SetupWaits final : public WaitPolicy {
  public:
-  /// One thing that the ranks meet for, as in "making a mesh". All of them take the same steps,
-  /// but for those with a peer.
+  /// One entry of the flight record, which can span several waits.
   class Step {
    public:
-    Step(const Waiter& waiter, std::string_view what, int peer = kNobody);
+    Step(const SetupWaits& waits, std::string_view what, int peer = kNobody);
     Step(const Step&) = delete;
     Step& operator=(const Step&) = delete;
     ~Step();
 
-    void wait(MPI_Request& request) const;
     void wait_until(const std::function<bool()>& done) const;
 
    private:
-    const Waiter& waiter_;
+    const SetupWaits& waits_;
     Record& record_;
     int exceptions_at_birth_ = std::uncaught_exceptions();
   };
 
-  Waiter(Engine& engine, Watchdog& watchdog, Scope& scope, Seconds limit)
-      : engine_(&engine), watchdog_(&watchdog), scope_(&scope), limit_(limit) {}
+  SetupWaits(Engine& engine, Watchdog& watchdog, std::shared_ptr<Scope> scope)
+      : engine_(engine), watchdog_(watchdog), scope_(std::move(scope)) {}
 
   [[nodiscard]] Scope& scope() const { return *scope_; }
-  [[nodiscard]] Engine& engine() const { return *engine_; }
-  [[nodiscard]] Watchdog& watchdog() const { return *watchdog_; }
 
-  /// After a failure: it gives up sooner, and does not look for a cause.
-  [[nodiscard]] Waiter impatient(Seconds limit) const;
+  /// After a failure: waits end within this limit, and do not look for the missing rank.
+  void shorten(std::optional<Seconds> limit) { short_limit_ = limit; }
 
-  void wait(MPI_Request& request, std::string_view what) const { Step(*this, what).wait(request); }
+  void wait_until(std::string_view what, const std::function<bool()>& done,
+                  int peer) const override {
+    Step(*this, what, peer).wait_until(done);
+  }
+  [[nodiscard]] Error report(const Error& error) const override;
+  [[nodiscard]] const std::string& label() const override { return scope_->label; }
 
  private:
-  Engine* engine_;
-  Watchdog* watchdog_;
-  Scope* scope_;
-  Seconds limit_;
-  bool explains_ = true;
+  Engine& engine_;
+  Watchdog& watchdog_;
+  std::shared_ptr<Scope> scope_;
+  std::optional<Seconds> short_limit_;
 };
 
 }  // namespace meshard::detail

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "comm/bootstrap/mpi_calls.hpp"
 #include "comm/diagnostics/output_files.hpp"
 #include "core/text.hpp"
 
@@ -34,16 +35,16 @@ void Timeline::begin(const std::string& path) {
     if (topology_.rank == 0) path_ = claim_trace_file(path);
   });
   path_ = everyone_.broadcast(kStartingTheTrace, path_.string(), 0);
-  const std::vector<std::uint64_t> now =
-      everyone_.gather(kStartingTheTrace, Clock::now().time_since_epoch().count());
+  const std::uint64_t now =
+      everyone_.broadcast_number(kStartingTheTrace, Clock::now().time_since_epoch().count(), 0);
   first_ = read_clocks();
-  clock_.zero = first_.own - (first_.of_rank_0 - Clock::time_point(Clock::duration(now[0])));
+  clock_.zero = first_.own - (first_.of_rank_0 - Clock::time_point(Clock::duration(now)));
   is_due_ = true;
 }
 
 Timeline::Reading Timeline::read_clocks() {
   const std::vector<int> parents = clock_parents(topology_);
-  const Waiter::Step step(everyone_.waiter(), kAligningClocks);
+  const SetupWaits::Step step(waits_, kAligningClocks);
   const Clock::time_point now = Clock::now();
   const Reading reading =
       topology_.rank == 0 ? Reading{now, now} : ask_the_time(parents[topology_.rank], step);
@@ -57,22 +58,22 @@ Timeline::Reading Timeline::read_clocks() {
 }
 
 // The parent read its clock between the question and the answer, so the quickest trip says most.
-Timeline::Reading Timeline::ask_the_time(int parent, const Waiter::Step& step) {
+Timeline::Reading Timeline::ask_the_time(int parent, const SetupWaits::Step& step) {
   Clock::duration quickest = Clock::duration::max();
   Reading best;
   for (int probe = 0; probe < kClockProbes; ++probe) {
     const Clock::time_point asked = Clock::now();
     transfer(/*sends=*/true, nullptr, 0, parent, step);
-    transfer(/*sends=*/false, &time_, sizeof(time_), parent, step);
+    transfer(/*sends=*/false, &buffers_->time, sizeof(buffers_->time), parent, step);
     const Clock::duration trip = Clock::now() - asked;
     if (trip >= quickest) continue;
     quickest = trip;
-    best = {asked + (trip / 2), Clock::time_point(Clock::duration(time_))};
+    best = {asked + (trip / 2), Clock::time_point(Clock::duration(buffers_->time))};
   }
   // Ranks of a machine share a clock, unless one is in a time namespace. Then no estimate is
   // needed.
-  transfer(/*sends=*/false, &time_, sizeof(time_), parent, step);
-  const Clock::time_point if_shared = best.own - Clock::duration(time_);
+  transfer(/*sends=*/false, &buffers_->time, sizeof(buffers_->time), parent, step);
+  const Clock::time_point if_shared = best.own - Clock::duration(buffers_->time);
   if (topology_.host_of(parent) == topology_.host_of(topology_.rank) &&
       std::chrono::abs(if_shared - best.of_rank_0) <= quickest) {
     best.of_rank_0 = if_shared;
@@ -80,24 +81,30 @@ Timeline::Reading Timeline::ask_the_time(int parent, const Waiter::Step& step) {
   return best;
 }
 
-void Timeline::tell_the_time(int child, Clock::duration ahead, const Waiter::Step& step) {
+void Timeline::tell_the_time(int child, Clock::duration ahead, const SetupWaits::Step& step) {
   for (int probe = 0; probe < kClockProbes; ++probe) {
     transfer(/*sends=*/false, nullptr, 0, child, step);
-    time_ = (Clock::now() - ahead).time_since_epoch().count();
-    transfer(/*sends=*/true, &time_, sizeof(time_), child, step);
+    buffers_->time = (Clock::now() - ahead).time_since_epoch().count();
+    transfer(/*sends=*/true, &buffers_->time, sizeof(buffers_->time), child, step);
   }
-  time_ = ahead.count();
-  transfer(/*sends=*/true, &time_, sizeof(time_), child, step);
+  buffers_->time = ahead.count();
+  transfer(/*sends=*/true, &buffers_->time, sizeof(buffers_->time), child, step);
 }
 
 void Timeline::transfer(bool sends, void* data, std::size_t bytes, int peer,
-                        const Waiter::Step& step) {
+                        const SetupWaits::Step& step) {
   MPI_Request request = MPI_REQUEST_NULL;
-  const auto count = static_cast<int>(bytes);
-  check_mpi(sends ? MPI_Isend(data, count, MPI_BYTE, peer, timeline_tag, comm_, &request)
-                  : MPI_Irecv(data, count, MPI_BYTE, peer, timeline_tag, comm_, &request),
-            "sending the trace");
-  step.wait(request);
+  if (sends) {
+    endpoint_.send(Endpoint::Plane::control, data, bytes, peer, timeline_tag, request);
+  } else {
+    endpoint_.receive(Endpoint::Plane::control, data, bytes, peer, timeline_tag, request);
+  }
+  try {
+    step.wait_until([&] { return test(request); });
+  } catch (...) {
+    endpoint_.abandon(request, !sends, buffers_);
+    throw;
+  }
 }
 
 void Timeline::finish() {
@@ -107,28 +114,29 @@ void Timeline::finish() {
   clock_.rate = Seconds(last.of_rank_0 - first_.of_rank_0) / Seconds(last.own - first_.own);
   std::exception_ptr failure;
   {
-    const Waiter::Step step(everyone_.waiter(), kWritingTheTrace);
+    const SetupWaits::Step step(waits_, kWritingTheTrace);
     collect(step, failure);
   }
   is_due_ = false;
-  text_ = {};
+  buffers_->text = {};
   everyone_.all_or_none(kWritingTheTrace, [&] {
     if (failure) std::rethrow_exception(failure);
   });
 }
 
 // Rank 0 calls for one rank's text at a time, which bounds its memory.
-void Timeline::collect(const Waiter::Step& step, std::exception_ptr& failure) {
+void Timeline::collect(const SetupWaits::Step& step, std::exception_ptr& failure) {
   const auto move_text = [&](bool sends, int peer) {
     transfer(!sends, nullptr, 0, peer, step);
-    length_ = text_.size();
-    transfer(sends, &length_, sizeof(length_), peer, step);
-    text_.resize(length_);
-    for (std::size_t at = 0; at < length_; at += kLongestTracePiece) {
-      transfer(sends, &text_[at], std::min(length_ - at, kLongestTracePiece), peer, step);
+    buffers_->length = buffers_->text.size();
+    transfer(sends, &buffers_->length, sizeof(buffers_->length), peer, step);
+    buffers_->text.resize(buffers_->length);
+    for (std::size_t at = 0; at < buffers_->length; at += kLongestTracePiece) {
+      transfer(sends, &buffers_->text[at], std::min(buffers_->length - at, kLongestTracePiece),
+               peer, step);
     }
   };
-  text_ = own_events();
+  buffers_->text = own_events();
   if (topology_.rank != 0) {
     move_text(/*sends=*/true, 0);
     return;
@@ -147,7 +155,7 @@ void Timeline::collect(const Waiter::Step& step, std::exception_ptr& failure) {
     if (rank > 0) move_text(/*sends=*/false, rank);
     attempt([&] {
       file->write(rank == 0 ? kTraceHead : kBetweenEvents);
-      file->write(text_);
+      file->write(buffers_->text);
     });
   }
   attempt([&] {

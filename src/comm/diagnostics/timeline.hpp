@@ -4,6 +4,7 @@
 #include <string>
 
 #include "comm/bootstrap/bootstrap.hpp"
+#include "comm/diagnostics/setup_wait.hpp"
 #include "core/trace_json.hpp"
 
 namespace meshard::detail {
@@ -11,9 +12,13 @@ namespace meshard::detail {
 /// Makes one file of the traces of all ranks, on rank 0's clock.
 class Timeline {
  public:
-  /// `comm` is the watch's.
-  Timeline(const Trace& trace, const Topology& topology, Bootstrap& everyone, MPI_Comm comm)
-      : trace_(trace), topology_(topology), everyone_(everyone), comm_(comm) {}
+  Timeline(const Trace& trace, const Topology& topology, Bootstrap& everyone,
+           const SetupWaits& waits, Endpoint& endpoint)
+      : trace_(trace),
+        topology_(topology),
+        everyone_(everyone),
+        waits_(waits),
+        endpoint_(endpoint) {}
 
   /// Collective. Throws on all ranks if the file cannot be written.
   void begin(const std::string& path);
@@ -32,25 +37,29 @@ class Timeline {
   };
 
   Reading read_clocks();
-  Reading ask_the_time(int parent, const Waiter::Step& step);
-  void tell_the_time(int child, Clock::duration ahead, const Waiter::Step& step);
-  void collect(const Waiter::Step& step, std::exception_ptr& failure);
-  void transfer(bool sends, void* data, std::size_t bytes, int peer, const Waiter::Step& step);
+  Reading ask_the_time(int parent, const SetupWaits::Step& step);
+  void tell_the_time(int child, Clock::duration ahead, const SetupWaits::Step& step);
+  void collect(const SetupWaits::Step& step, std::exception_ptr& failure);
+  void transfer(bool sends, void* data, std::size_t bytes, int peer, const SetupWaits::Step& step);
   [[nodiscard]] std::string own_events() const;
 
   const Trace& trace_;
   const Topology& topology_;
   Bootstrap& everyone_;
-  MPI_Comm comm_;
+  const SetupWaits& waits_;
+  Endpoint& endpoint_;
   std::filesystem::path path_;
   Reading first_;
   TraceClock clock_;
   bool is_due_ = false;
 
-  // MPI's buffers are members, because a request that timed out cannot be taken back.
-  Clock::rep time_ = 0;
-  std::size_t length_ = 0;
-  std::string text_;
+  struct Buffers {
+    Clock::rep time = 0;
+    std::size_t length = 0;
+    std::string text;
+  };
+  /// Shared, because MPI keeps them if a transfer is given up.
+  std::shared_ptr<Buffers> buffers_ = std::make_shared<Buffers>();
 };
 
 }  // namespace meshard::detail

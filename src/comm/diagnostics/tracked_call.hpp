@@ -13,9 +13,14 @@ struct Record;
 /// Backends hand only the descriptor to their algorithms.
 struct TrackedCall : Call {
   CallSite site{};
+  /// A non-blocking call of the application's. On a GPU, its send or receive may wait for others to
+  /// start with.
+  bool is_request = false;
   Record* record = nullptr;  ///< The call's entry in the flight recorder.
   /// Owns the descriptor's `input_starts` and `output_starts` while the call is enqueued.
   std::shared_ptr<const std::vector<std::size_t>> kept_starts{};
+  /// Keeps the group's resources while the call is enqueued, even if its last handle is dropped.
+  std::shared_ptr<void> kept_group{};
 };
 
 }  // namespace meshard::detail

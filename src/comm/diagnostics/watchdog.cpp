@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/bootstrap/communicators.hpp"
 #include "comm/descriptors/mismatch.hpp"
 #include "comm/diagnostics/diagnosis.hpp"
 #include "comm/diagnostics/output_files.hpp"
@@ -13,20 +13,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kBetweenLooks{2};
 constexpr std::chrono::milliseconds kListenersNap{100};
+constexpr Seconds kTimeToTryAgain{2.0};
+constexpr Seconds kLongestFlush{0.25};
 constexpr std::size_t kOperationsInAMessage = 8;
-
-/// One that the application is unlikely to use.
-int borrowed_tag() {
-  int* highest = nullptr;
-  int found = 0;
-  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &found);
-  return (found != 0 ? *highest : 32767) - 1913;
-}
 
 std::optional<Operation> last_with_all(const FlightRecorder& recorder, const Scope& scope) {
   const std::vector<Entry> entries = recorder.snapshot().entries;
   const auto found = std::find_if(entries.rbegin(), entries.rend(), [&](const Entry& entry) {
-    return entry.operation.scope == &scope && entry.stage == Stage::done &&
+    return entry.operation.scope.get() == &scope && entry.stage == Stage::done &&
            entry.operation.needs_all();
   });
   return found != entries.rend() ? std::optional(found->operation) : std::nullopt;
@@ -43,14 +37,15 @@ std::string_view name_on(const StatusReport& report, NameKey key) {
 
 void Watchdog::borrow(MPI_Comm comm) {
   const std::lock_guard lock(mutex_);
-  probe_.open(comm, borrowed_tag());
+  // The application is unlikely to use this tag.
+  probe_.open(std::make_shared<Endpoint>(comm, comm), highest_tag() - 1913);
 }
 
-void Watchdog::open(MPI_Comm comm, bool listen) {
-  abort_.open(comm, abort_tag);
+void Watchdog::open(const std::shared_ptr<Endpoint>& endpoint, bool listen) {
+  abort_.open(endpoint, abort_tag, topology_.describe_self());
   const std::lock_guard lock(mutex_);
-  probe_.open(comm, probe_tag);
-  refusals_.open(comm, refusal_tag);
+  probe_.open(endpoint, probe_tag);
+  refusals_.open(endpoint, refusal_tag);
   if (listen && probe_.size() > 1) {
     listener_ = start_quiet_thread("meshard-listen", [this] { this->listen(); });
   }
@@ -63,14 +58,24 @@ void Watchdog::keep_record_in(const std::filesystem::path& folder) {
 
 void Watchdog::look() {
   abort_.throw_if_posted();
-  const std::lock_guard lock(mutex_);
-  if (Clock::now() - last_look_ >= kBetweenLooks) poll_control_channels();
+  // One waiting thread is enough, so the others do not queue up here.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  if (Clock::now() - last_look_ >= kBetweenLooks) {
+    poll_control_channels();
+    Endpoint::poll_released();
+  }
+  if (const std::optional<Refusals::Notice>& notice = refusals_.context_failure()) {
+    fail(ErrorCode::peer_failed, "{}{} has failed the context: {}",
+         describe_with_hosts(RankSet::only(notice->rank), topology_), topology_.context_suffix(),
+         notice->error);
+  }
 }
 
 void Watchdog::poll_control_channels() {
   refusals_.look();
   // The job is likely to be ended soon, and this rank may be the one that hangs.
-  if (probe_.look(/*speak=*/!hushed_)) write_record();
+  if (probe_.look()) write_record();
   last_look_ = Clock::now();
 }
 
@@ -82,21 +87,17 @@ void Watchdog::listen() {
       poll_control_channels();
     }
   } catch (const std::exception& error) {
-    log_.write(LogLevel::warn, "this rank no longer answers roll calls: {}", error.what());
+    log_.write(LogLevel::warn, "this rank no longer answers hang probes: {}", error.what());
   }
 }
 
-bool Watchdog::hush() {
-  const std::lock_guard lock(mutex_);
-  hushed_ = true;
-  poll_control_channels();
-  return !probe_.post().has_unreceived() && !refusals_.post().has_unreceived();
-}
-
-bool Watchdog::is_idle() {
-  const std::lock_guard lock(mutex_);
-  poll_control_channels();
-  return probe_.post().is_idle() && refusals_.post().is_idle();
+void Watchdog::flush_notices() {
+  for (Deadline deadline(kLongestFlush); !deadline.expired();
+       std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+    const std::lock_guard lock(mutex_);
+    poll_control_channels();
+    if (!refusals_.has_unreceived()) return;
+  }
 }
 
 void Watchdog::close() noexcept {
@@ -104,6 +105,8 @@ void Watchdog::close() noexcept {
     const std::lock_guard lock(mutex_);
     if (std::exchange(closed_, true)) return;
     write_record();
+    probe_.close();
+    refusals_.close();
   }
   closing_.notify_one();
   if (listener_.joinable()) listener_.join();
@@ -121,11 +124,14 @@ void Watchdog::withdraw_refusal(const Scope& scope) {
   refusals_.withdraw(scope);
 }
 
-void Watchdog::throw_if_refused(const Operation& operation, bool may_call_mpi) {
-  const std::lock_guard lock(mutex_);
+void Watchdog::throw_if_refused(const Operation& operation, Seconds waited, bool may_call_mpi) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
   const Refusals::Notice* notice = refusals_.holding_up(operation);
-  if (notice == nullptr) return;
-  if (may_call_mpi && !closed_) refusals_.pass_on(*operation.scope, *notice);
+  if (notice == nullptr ||
+      (notice->reach != Refusals::Reach::everything && waited < kTimeToTryAgain))
+    return;
+  if (may_call_mpi && !closed_) refusals_.pass_on(operation.scope->ranks, *notice);
   fail(ErrorCode::peer_failed, "{} {}: {}",
        describe_with_hosts(RankSet::only(notice->rank), topology_),
        notice->reach == Refusals::Reach::everything
@@ -137,7 +143,7 @@ void Watchdog::throw_if_refused(const Operation& operation, bool may_call_mpi) {
 StatusReport Watchdog::run_probe(const Fact& question,
                                  const std::function<bool(const StatusReport&)>& has_enough) {
   std::unique_lock lock(mutex_);
-  hushed_ = false;
+
   poll_control_channels();
   for (Deadline deadline(probe_.window());;) {
     probe_.ask(question);
@@ -219,7 +225,7 @@ Error Watchdog::with_record(const Error& error) {
                               : entries.size();
   const std::size_t count = std::min(end, kOperationsInAMessage);
   return {error.code(),
-          fmt::format("{}\nThe last operations of rank {}:{}", error.what(), topology_.rank,
+          fmt::format("{}\nThe last operations of {}:{}", error.what(), topology_.describe_self(),
                       list_entries(std::span(entries).subspan(end - count, count))),
           flight_record()};
 }

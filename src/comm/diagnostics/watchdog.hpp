@@ -36,9 +36,9 @@ class Watchdog {
   /// Until the context has communicators of its own, a timeout is looked into on the application's.
   void borrow(MPI_Comm comm);
 
-  /// `comm` holds all ranks of the context. With `listen`, a thread answers for this rank while it
+  /// With `listen`, a thread answers for this rank while it
   /// is outside the library.
-  void open(MPI_Comm comm, bool listen);
+  void open(const std::shared_ptr<Endpoint>& endpoint, bool listen);
 
   /// From now on, the flight record is written into this folder whenever something goes wrong.
   void keep_record_in(const std::filesystem::path& folder);
@@ -47,12 +47,10 @@ class Watchdog {
   /// a rank is ending the job.
   void look();
 
-  /// Sends nothing more, unless this rank itself asks. Says whether all that it sent was picked up.
-  bool hush();
-  /// Whether MPI has none of the watch's memory.
-  bool is_idle();
+  /// Waits briefly until the other ranks have received this rank's notices.
+  void flush_notices();
 
-  /// Stops the thread and writes the flight record.
+  /// Stops the thread and writes the flight record. Aborting still works afterwards.
   void close() noexcept;
 
   [[noreturn]] void abort(const std::exception& error) { abort_.abort(error); }
@@ -67,8 +65,9 @@ class Watchdog {
 
   /// Throws peer_failed if the operation has waited a while for a rank that was refused its call.
   void check_refusals(const Operation& operation, Seconds waited, bool may_call_mpi) {
-    constexpr Seconds kTimeToTryAgain{2.0};
-    if (waited >= kTimeToTryAgain) throw_if_refused(operation, may_call_mpi);
+    // A rank may have left after doing its part, while the call still waits for a slower one.
+    constexpr Seconds kTimeToFinish{0.5};
+    if (waited >= kTimeToFinish) throw_if_refused(operation, waited, may_call_mpi);
   }
 
   /// Calls the roll, which takes up to a second or two. What the ranks answer is added to the
@@ -88,7 +87,7 @@ class Watchdog {
  private:
   StatusReport run_probe(const Fact& question,
                          const std::function<bool(const StatusReport&)>& has_enough);
-  void throw_if_refused(const Operation& operation, bool may_call_mpi);
+  void throw_if_refused(const Operation& operation, Seconds waited, bool may_call_mpi);
   void poll_control_channels();
   void listen();
   void write_record() noexcept;
@@ -104,7 +103,7 @@ class Watchdog {
   Refusals refusals_;
   std::filesystem::path record_file_;
   Clock::time_point last_look_;
-  bool hushed_ = false;
+
   bool closed_ = false;
   std::condition_variable closing_;
   std::thread listener_;

@@ -22,7 +22,9 @@ struct MessageHeader {
   std::uint32_t bytes = 0;  ///< Of each message.
   Form form = Form::nothing;
   DType dtype = DType::f32;  ///< Of the data.
-  std::uint16_t turn = 0;    ///< The wire's own.
+  /// In shared memory: the low 16 bits of the message's number. Storing it publishes this header.
+  /// Over MPI: the low bits of GroupChannel::cycle.
+  std::uint16_t turn = 0;
 };
 
 /// The longest chunk for data that one rank writes to shared memory and another reads. They work

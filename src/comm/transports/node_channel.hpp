@@ -43,9 +43,6 @@ class NodeChannel {
   /// Tells peers, where that takes no communication, that this member will not post again.
   virtual void give_up() noexcept {}
 
-  /// Takes back what a round that was given up has left with MPI.
-  virtual void close() noexcept {}
-
   /// Throws if the peer is known to have given up. It may have reused what it had lent.
   virtual void check_peer(int /*peer*/) const {}
 };

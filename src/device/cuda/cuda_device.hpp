@@ -128,14 +128,13 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   /// Calls `done` until it says so, and lets the host's work advance.
   template <class Done>
   void spin(const Done& done) {
-    with_engine([&](Engine::ProgressGuard& guard) {
-      guard.wait([&] { return done() ? Progress::done : Progress::blocked; });
-    });
+    with_engine(
+        [&] { engine_->wait([&] { return done() ? Progress::done : Progress::blocked; }); });
   }
 
   /// Lets the host's work advance once.
   void advance_once() {
-    with_engine([](Engine::ProgressGuard& guard) { guard.advance_once(); });
+    with_engine([&] { engine_->advance_once(); });
   }
 
   /// Waits for all collectives of this context.
@@ -150,9 +149,9 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   void with_engine(const Action& action) {
     check_usable();
     try {
-      Engine::ProgressGuard guard(*engine_);
-      action(guard);
+      action();
     } catch (...) {
+      engine_->park();
       give_up(current_error());
       throw;
     }

@@ -22,8 +22,12 @@ cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
 
 }  // namespace
 
+bool CudaEvent::query() {
+  return owner_->poll(recorded_, [&] { return marker_.reached(); });
+}
+
 bool CudaEvent::reached() {
-  if (owner_->poll(recorded_, [&] { return marker_.reached(); })) return true;
+  if (query()) return true;
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
   owner_->advance_once();
   return false;
@@ -69,6 +73,15 @@ void CudaStream::refuse_capture(std::string_view call) const {
        "{} was called while {} is captured into a CUDA graph, which meshard does not support; "
        "capture only your own work, between its calls",
        call, label_);
+}
+
+void CudaStream::cancel(const Error& cause) noexcept {
+  try {
+    if (owner_.poll({}, [&] { return is_done(cudaStreamQuery(native_)); })) return;
+    owner_.abandon(cause);
+    if (owner_.has_failed()) owner_.engine().note_failure_thrown();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
+  }
 }
 
 // A GPU's work cannot be taken back, and only an abort of all communicators frees a stream that

@@ -13,6 +13,7 @@ class CudaEvent final : public DeviceEvent {
   explicit CudaEvent(std::shared_ptr<CudaDevice> owner) : owner_(std::move(owner)) {}
 
   [[nodiscard]] Device device() const override { return Device::cuda; }
+  [[nodiscard]] bool query() override;
   [[nodiscard]] bool reached() override;
   void synchronize() override;
   void throw_deferred_error() override { owner_->deferred_checks().run(recorded_); }
@@ -46,6 +47,7 @@ class CudaStream : public DeviceStream {
   void throw_deferred_error() override { owner_.deferred_checks().run({native_, Clock::now()}); }
   void refuse_capture(std::string_view call) const override;
   void reserve(std::size_t /*operations*/) override {}
+  void cancel(const Error& cause) noexcept override;
   void abandon() noexcept override;
 
  private:

@@ -1,9 +1,5 @@
 #include "device/host/engine.hpp"
 
-#include <algorithm>
-#include <exception>
-
-#include "core/fail.hpp"
 #include "core/quiet_thread.hpp"
 
 namespace meshard::detail {
@@ -15,103 +11,194 @@ constexpr std::chrono::milliseconds kBetweenChecks{1};
 
 }  // namespace
 
-Engine::ProgressGuard::ProgressGuard(Engine& engine)
-    : engine_(engine), lock_(engine.mutex_, std::try_to_lock) {
-  if (!lock_) {
-    // So that a busy progress thread lets go. Relaxed: it is a hint, and the lock orders all data.
-    engine_.contenders_.fetch_add(1, std::memory_order_relaxed);
-    lock_.lock();
-    engine_.contenders_.fetch_sub(1, std::memory_order_relaxed);
+Engine::Waiting::~Waiting() {
+  engine_.ticks_waited_.fetch_add((Clock::now() - start_).count(), std::memory_order_relaxed);
+  // Before the progress thread can wake up.
+  if (std::uncaught_exceptions() > exceptions_at_birth_) engine_.parked_ = true;
+  if (--engine_.waiters_ == 0 && (!engine_.idle() || engine_.has_callbacks_))
+    engine_.wake_progress_thread();
+}
+
+void Engine::stop() noexcept {
+  stopped_ = true;
+  wake_progress_thread();
+  if (thread_.joinable()) {
+    // A request's callback runs on that thread, and may fail the context.
+    if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
   }
-  ++engine_.guards_;
+  cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
 }
 
-Engine::ProgressGuard::~ProgressGuard() {
-  const bool last = --engine_.guards_ == 0;
-  engine_.held_ = std::uncaught_exceptions() > 0;
-  const bool work_left = last && !engine_.idle();
-  lock_.unlock();
-  if (work_left) engine_.wake_.notify_one();
+void Engine::report_stopped() {
+  fail(ErrorCode::misuse, "the context has ended, or MPI was finalized");
 }
 
-void Engine::ProgressGuard::advance_once() {
-  if (engine_.advance(Poller::caller)) return;
+std::shared_ptr<TaskQueue> Engine::make_queue() {
+  check_running();
+  if (options_.progress_thread) {
+    std::call_once(starting_thread_, [this] {
+      thread_ = start_quiet_thread("meshard", [this] { run_progress_thread(); });
+    });
+  }
+  // Without a progress thread, nothing else may come to free the queues that have finished.
+  if (const std::unique_lock helping(helper_lock_, std::try_to_lock); helping && idle()) {
+    for_each_listed([](TaskQueue& /*queue*/) {});
+  }
+  return std::make_shared<TaskQueue>(busy_queues_);
+}
+
+void Engine::add_to_list(const std::shared_ptr<TaskQueue>& queue) {
+  queue->listed_self_ = queue;
+  ++listed_queues_;
+  queue->next_listed_ = newly_listed_.load();
+  while (!newly_listed_.compare_exchange_weak(queue->next_listed_, queue.get())) {
+  }
+}
+
+// The caller holds helper_lock_. Queues that are idle after their visit leave the list.
+template <class Visit>
+void Engine::for_each_listed(const Visit& visit) {
+  TaskQueue* added = newly_listed_.load() != nullptr ? newly_listed_.exchange(nullptr) : nullptr;
+  for (TaskQueue** link = &listed_; *link != nullptr || added != nullptr;) {
+    if (*link == nullptr) {
+      // Reversed, so that the oldest comes first: a group's calls finish in that order.
+      while (added != nullptr) {
+        TaskQueue* const newest = std::exchange(added, added->next_listed_);
+        newest->next_listed_ = std::exchange(*link, newest);
+      }
+    }
+    TaskQueue& queue = **link;
+    visit(queue);
+    TaskQueue* const next = queue.next_listed_;
+    if (queue.unlist_if_idle()) {
+      *link = next;
+      --listed_queues_;
+    } else {
+      link = &queue.next_listed_;
+    }
+  }
+}
+
+bool Engine::advance_listed(Poller poller) {
+  bool changed = false;
+  if (const std::unique_lock helping(helper_lock_, std::try_to_lock); helping) {
+    // `park` sets its flag and then takes this lock, so no poll starts after it has returned.
+    if (poller == Poller::background && parked_) return false;
+    for_each_listed([&](TaskQueue& queue) {
+      if (queue.waiters_.load(std::memory_order_relaxed) == 0)
+        changed = queue.advance(poller) || changed;
+    });
+  }
+  run_callbacks();
+  return changed;
+}
+
+void Engine::wait_for(TaskQueue& queue, std::uint64_t mark) {
+  ++queue.waiters_;
+  try {
+    wait([&] {
+      if (queue.reached(mark)) return Progress::done;
+      return queue.advance(Poller::caller) ? Progress::advanced : Progress::blocked;
+    });
+  } catch (...) {
+    --queue.waiters_;
+    throw;
+  }
+  --queue.waiters_;
+}
+
+void Engine::advance_once() {
+  unpark();
+  if (advance(Poller::caller)) return;
   const Clock::time_point now = Clock::now();
-  if (now < engine_.next_check_) return;
-  engine_.next_check_ = now + kBetweenChecks;
+  if (now < next_check_.load(std::memory_order_relaxed)) return;
+  next_check_.store(now + kBetweenChecks, std::memory_order_relaxed);
   run_while_waiting();
 }
 
-void Engine::ProgressGuard::pause(Backoff& backoff) {
-  if (backoff.has_time_to_spare()) run_while_waiting();
-  lock_.unlock();
-  backoff.pause();
-  lock_.lock();
+void Engine::post(std::function<void()> callback) {
+  const std::lock_guard lock(callbacks_mutex_);
+  callbacks_.push_back(std::move(callback));
+  has_callbacks_ = true;
 }
 
-void Engine::ProgressGuard::run_while_waiting() {
+void Engine::run_callbacks() {
+  if (!has_callbacks_) return;
+  std::unique_lock lock(callbacks_mutex_);
+  const std::vector<std::function<void()>> due = std::exchange(callbacks_, {});
+  has_callbacks_ = false;
+  lock.unlock();
+  for (const std::function<void()>& callback : due) callback();
+}
+
+void Engine::cancel_all(const Error& cause) noexcept {
+  {
+    const std::lock_guard helping(helper_lock_);
+    for_each_listed([&](TaskQueue& queue) { queue.cancel(cause); });
+  }
+  run_callbacks();
+}
+
+void Engine::pause(Backoff& backoff) {
+  if (backoff.has_time_to_spare()) {
+    // Another thread may have failed the context.
+    check_running();
+    run_while_waiting();
+  }
+  backoff.pause();
+}
+
+void Engine::run_while_waiting() {
   try {
-    if (engine_.options_.while_waiting) engine_.options_.while_waiting();
+    if (options_.while_waiting && !stopped_) options_.while_waiting();
   } catch (...) {
     // The caller will assume that the work it waited for has ended, and may free its buffers.
-    engine_.cancel_all(current_error());
-    engine_.note_failure_thrown();
+    cancel_all(current_error());
+    note_failure_thrown();
     throw;
   }
 }
 
-void Engine::stop() noexcept {
+void Engine::park() noexcept {
+  parked_ = true;
+  // Waits for a poll that the progress thread has already begun.
+  const std::lock_guard helping(helper_lock_);
+}
+
+void Engine::end_parking() noexcept {
+  if (std::uncaught_exceptions() > 0) return;
+  parked_ = false;
+  wake_progress_thread();
+}
+
+void Engine::wake_progress_thread() noexcept {
+  if (!thread_sleeps_ || !thread_sleeps_.exchange(false)) return;
+  // The thread sets its flag under this lock, and keeps the lock until it really sleeps.
   {
-    const ProgressGuard guard(*this);
-    stopped_ = true;
-    options_ = {};
-    cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
+    const std::lock_guard lock(sleep_mutex_);
   }
   wake_.notify_one();
-  if (thread_.joinable()) thread_.join();
 }
 
-void Engine::cancel_all(const Error& cause) noexcept {
-  for (TaskQueue* queue : queues_) queue->cancel(cause);
-}
-
-void Engine::attach(TaskQueue& queue) {
-  check_running();
-  if (options_.progress_thread && !thread_.joinable()) {
-    thread_ = start_quiet_thread("meshard", [this] { serve(); });
-  }
-  queues_.push_back(&queue);
-}
-
-void Engine::detach(TaskQueue& queue) { std::erase(queues_, &queue); }
-
-void Engine::check_running() const {
-  if (stopped_) fail(ErrorCode::misuse, "the context has ended, or MPI was finalized");
-}
-
-bool Engine::advance(Poller poller) {
-  bool changed = false;
-  for (TaskQueue* queue : queues_) changed = queue->advance(poller) || changed;
-  return changed;
-}
-
-bool Engine::idle() const {
-  return std::all_of(queues_.begin(), queues_.end(),
-                     [](const TaskQueue* queue) { return queue->idle(); });
-}
-
-void Engine::serve() {
-  std::unique_lock lock(mutex_);
+void Engine::run_progress_thread() {
+  const auto may_run = [this] { return waiters_ == 0 && !parked_ && has_work(); };
+  const auto is_woken = [this] { return !thread_sleeps_; };
   Clock::time_point stalled_since = Clock::now();
   while (!stopped_) {
-    if (guards_ > 0 || contenders_.load(std::memory_order_relaxed) > 0 || held_ || idle()) {
-      wake_.wait(lock);
+    if (may_run() && advance(Poller::background)) {
       stalled_since = Clock::now();
-    } else if (advance(Poller::background)) {
-      stalled_since = Clock::now();
-    } else {
-      wake_.wait_for(lock, nap_after(Clock::now() - stalled_since));
+      continue;
     }
+    std::unique_lock lock(sleep_mutex_);
+    thread_sleeps_ = true;
+    if (stopped_) return;
+    if (may_run()) {
+      wake_.wait_for(lock, nap_after(Clock::now() - stalled_since), is_woken);
+    } else {
+      wake_.wait(lock, is_woken);
+      stalled_since = Clock::now();
+    }
+    thread_sleeps_ = false;
   }
 }
 

@@ -2,19 +2,25 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "core/deadline.hpp"
+#include "core/fail.hpp"
 #include "device/host/backoff.hpp"
 #include "device/host/task_queue.hpp"
 
 namespace meshard::detail {
 
-/// Advances all host streams of a context: from the application's threads while they wait in the
-/// library, and from a progress thread while none does. One lock guards all queues and tasks.
+/// The progress engine. It advances a context's host streams: from the application's threads while
+/// they wait in the library, and from a progress thread while none does.
+///
+/// Any thread may use it. A waiting thread polls its own work, and helps with other queues only if
+/// no other thread is helping, so threads on different groups and streams do not block each other.
 class Engine {
  public:
   struct Options {
@@ -25,54 +31,71 @@ class Engine {
     std::function<void()> while_waiting{};
   };
 
-  /// An application thread's stay in the engine. It holds the lock, and the progress thread
-  /// stands aside until the last visit ends. If an exception ends it, that thread rests until the
-  /// next visit, because unwinding may free the buffers of pending work before their stream.
-  class ProgressGuard {
-   public:
-    explicit ProgressGuard(Engine& engine);
-    ProgressGuard(const ProgressGuard&) = delete;
-    ProgressGuard& operator=(const ProgressGuard&) = delete;
-    ~ProgressGuard();
-
-    /// Polls until `poll` returns Progress::done, and advances all streams in between.
-    template <class Poll>
-    void wait(const Poll& poll) try {
-      Progress progress = poll();
-      if (progress == Progress::done) return;
-      const Clock::time_point start = Clock::now();
-      Backoff backoff(engine_.options_.may_spin);
-      for (; progress != Progress::done; progress = poll()) {
-        if (engine_.advance(Poller::caller) || progress == Progress::advanced) {
-          backoff.reset();
-        } else {
-          pause(backoff);
-        }
-      }
-      engine_.time_waited_ += Clock::now() - start;
-    } catch (...) {
-      engine_.note_failure_thrown();
-      throw;
-    }
-
-    /// Advances all streams without waiting, for an application that polls in a loop of its own.
-    void advance_once();
-
-   private:
-    void pause(Backoff& backoff);
-    void run_while_waiting();
-
-    Engine& engine_;
-    std::unique_lock<std::mutex> lock_;
-  };
-
   Engine() = default;
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { stop(); }
 
+  /// Before any other thread uses the engine.
+  void configure(Options options) { options_ = std::move(options); }
+
   /// Drops pending work, ends the progress thread, and refuses new work from now on.
   void stop() noexcept;
+  void check_running() const {
+    if (stopped_.load(std::memory_order_relaxed)) report_stopped();
+  }
+
+  /// The first queue starts the progress thread.
+  std::shared_ptr<TaskQueue> make_queue();
+
+  /// Moves the task to the end of the queue. If the queue has failed, throws and leaves the task.
+  template <class T>
+  void submit(const std::shared_ptr<TaskQueue>& queue, T& task) {
+    if (queue->push(task)) add_to_list(queue);
+    unpark();
+    wake_progress_thread();
+  }
+
+  /// Calls `poll` until it returns Progress::done, and advances all queues in between.
+  template <class Poll>
+  void wait(const Poll& poll) try {
+    unpark();
+    Progress progress = poll();
+    if (progress == Progress::done) return;
+    const Waiting waiting(*this);
+    Backoff backoff(options_.may_spin);
+    for (; progress != Progress::done; progress = poll()) {
+      if (advance(Poller::caller) || progress == Progress::advanced) {
+        backoff.reset();
+      } else {
+        pause(backoff);
+      }
+    }
+  } catch (...) {
+    note_failure_thrown();
+    park();
+    throw;
+  }
+
+  /// The same until the queue has reached the mark.
+  void wait_for(TaskQueue& queue, std::uint64_t mark);
+
+  /// Advances all queues without waiting, for an application that polls in a loop of its own.
+  void advance_once();
+
+  /// Runs `callback` soon, on a thread that advances the queues, and outside all locks.
+  void post(std::function<void()> callback);
+
+  /// Call this before throwing to the application. It stops the progress thread until the next
+  /// call, because unwinding may free the buffers of pending work before it destroys their stream.
+  void park() noexcept;
+  void unpark() noexcept {
+    if (parked_.load(std::memory_order_relaxed)) end_parking();
+  }
+
+  /// Whether no queue has a pending task.
+  [[nodiscard]] bool idle() const { return busy_queues_ == 0; }
+  [[nodiscard]] Seconds time_waited() const { return Clock::duration(ticks_waited_); }
 
   /// Whether a call has thrown the application an error that leaves the ranks out of step. The
   /// context's end treats any other failure as one that no one has received.
@@ -90,34 +113,61 @@ class Engine {
     }
   }
 
-  // The rest needs a Visit.
-
-  void configure(Options options) { options_ = std::move(options); }
-  void attach(TaskQueue& queue);
-  void detach(TaskQueue& queue);
-  void check_running() const;
-
-  /// Polls each stream once, and says whether anything changed.
-  bool advance(Poller poller);
-
-  [[nodiscard]] bool idle() const;
-  [[nodiscard]] Seconds time_waited() const { return time_waited_; }
-
  private:
+  /// Counts a thread as waiting. The progress thread sleeps meanwhile, since it may share the core.
+  class Waiting {
+   public:
+    explicit Waiting(Engine& engine) : engine_(engine) { ++engine_.waiters_; }
+    Waiting(const Waiting&) = delete;
+    Waiting& operator=(const Waiting&) = delete;
+    ~Waiting();
+
+   private:
+    Engine& engine_;
+    Clock::time_point start_ = Clock::now();
+    int exceptions_at_birth_ = std::uncaught_exceptions();
+  };
+
+  /// Polls each listed queue once, unless another thread is doing so. Says whether anything
+  /// changed.
+  bool advance(Poller poller) { return has_work() && advance_listed(poller); }
+  [[nodiscard]] bool has_work() const { return listed_queues_ > 0 || has_callbacks_; }
+  bool advance_listed(Poller poller);
+  void add_to_list(const std::shared_ptr<TaskQueue>& queue);
+  template <class Visit>
+  void for_each_listed(const Visit& visit);
+  void run_callbacks();
   void cancel_all(const Error& cause) noexcept;
-  void serve();
+  void pause(Backoff& backoff);
+  void run_while_waiting();
+  void end_parking() noexcept;
+  void wake_progress_thread() noexcept;
+  void run_progress_thread();
+  [[noreturn]] static void report_stopped();
 
   Options options_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  int guards_ = 0;
-  std::atomic<int> contenders_ = 0;  ///< Threads that wait for the lock to begin a visit.
-  std::vector<TaskQueue*> queues_;
-  Clock::duration time_waited_{};
-  Clock::time_point next_check_;  ///< When `advance_once` may next call `while_waiting`.
+  std::atomic<bool> stopped_ = false;
+  std::atomic<bool> parked_ = false;
   std::atomic<bool> failure_was_thrown_ = false;
-  bool held_ = false;
-  bool stopped_ = false;
+  std::atomic<int> busy_queues_ = 0;
+  std::atomic<int> waiters_ = 0;
+  std::atomic<Clock::rep> ticks_waited_ = 0;
+  std::atomic<Clock::time_point> next_check_;  ///< When `advance_once` may call `while_waiting`.
+
+  // The queues that have, or have lately had, tasks. New ones are pushed without a lock.
+  std::atomic<int> listed_queues_ = 0;
+  std::atomic<TaskQueue*> newly_listed_ = nullptr;
+  SpinLock helper_lock_;  ///< Held by the one thread that goes through the list.
+  TaskQueue* listed_ = nullptr;
+
+  std::mutex callbacks_mutex_;
+  std::vector<std::function<void()>> callbacks_;
+  std::atomic<bool> has_callbacks_ = false;
+
+  std::once_flag starting_thread_;
+  std::mutex sleep_mutex_;
+  std::condition_variable wake_;
+  std::atomic<bool> thread_sleeps_ = false;
   std::thread thread_;
 };
 

@@ -13,16 +13,18 @@ namespace {
 
 class PrivatePages final : public Allocation {
  public:
-  PrivatePages(std::size_t count, DType dtype)
+  PrivatePages(std::size_t count, DType dtype, std::size_t used)
       : bytes_(std::max<std::size_t>(count * size_of(dtype), 1)) {
     void* pages = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) {
       fail(ErrorCode::out_of_memory, "out of memory: cannot allocate {}", describe_bytes(bytes_));
     }
+    const std::size_t used_bytes = used * size_of(dtype);
     // Only advice: kernels stream through this memory, and huge pages spare them TLB misses.
-    madvise(pages, bytes_, MADV_HUGEPAGE);
+    madvise(pages, used_bytes, MADV_HUGEPAGE);
     // Touching puts the pages on this rank's NUMA node, and takes their faults out of step 1.
-    for (std::size_t at = 0; at < bytes_; at += kPage) static_cast<volatile char*>(pages)[at] = 0;
+    for (std::size_t at = 0; at < used_bytes; at += kPage)
+      static_cast<volatile char*>(pages)[at] = 0;
     view_ = View(pages, count, dtype);
   }
 
@@ -40,7 +42,12 @@ class PrivatePages final : public Allocation {
 }  // namespace
 
 std::shared_ptr<Allocation> HostDevice::allocate(std::size_t count, DType dtype) {
-  return std::make_shared<PrivatePages>(count, dtype);
+  return allocate_padded(count, dtype, count);
+}
+
+std::shared_ptr<Allocation> HostDevice::allocate_padded(std::size_t count, DType dtype,
+                                                        std::size_t used) {
+  return std::make_shared<PrivatePages>(count, dtype, used);
 }
 
 std::shared_ptr<DeviceStream> HostDevice::make_stream(const std::string& name,

@@ -19,6 +19,10 @@ class HostDevice final : public AnyDevice {
   [[nodiscard]] bool owns(const DeviceStream& stream) const override;
   void check_place(ConstView /*view*/, std::string_view /*role*/) const override {}
 
+  /// The same, but only the pages of the first `used` elements take memory before they are written.
+  static std::shared_ptr<Allocation> allocate_padded(std::size_t count, DType dtype,
+                                                     std::size_t used);
+
   Engine& engine() { return *engine_; }
   [[nodiscard]] const std::shared_ptr<Engine>& shared_engine() const { return engine_; }
 

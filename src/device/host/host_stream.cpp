@@ -13,79 +13,93 @@ class WaitTask final : public Task {
   StreamMark mark_;
 };
 
+void wait_for_mark(Engine& engine, const StreamMark& mark) {
+  mark.queue ? engine.wait_for(*mark.queue, mark.position) : engine.unpark();
+}
+
 }  // namespace
 
+StreamMark HostEvent::mark() {
+  const std::lock_guard lock(lock_);
+  return mark_;
+}
+
+void HostEvent::set_mark(StreamMark mark) {
+  const std::lock_guard lock(lock_);
+  mark_ = std::move(mark);
+}
+
 bool HostEvent::reached() {
-  Engine::ProgressGuard guard(*engine_);
   // A loop around this call must finish, or hear why it cannot, even without a progress thread.
   try {
-    if (mark_.poll() != Progress::done) guard.advance_once();
-    return mark_.poll() == Progress::done;
+    engine_->unpark();
+    if (!query()) engine_->advance_once();
+    return query();
   } catch (...) {
     engine_->note_failure_thrown();
+    engine_->park();
     throw;
   }
 }
 
-void HostEvent::synchronize() {
-  Engine::ProgressGuard guard(*engine_);
-  guard.wait([mark = mark_] { return mark.poll(); });
-}
+void HostEvent::synchronize() { wait_for_mark(*engine_, mark()); }
 
 HostStream::HostStream(std::shared_ptr<Engine> engine, std::string name, Kind kind)
-    : DeviceStream(std::move(name)), engine_(std::move(engine)) {
-  if (kind == Kind::caller) return;
-  queue_ = std::make_shared<TaskQueue>();
-  const Engine::ProgressGuard guard(*engine_);
-  engine_->attach(*queue_);
-}
+    : DeviceStream(std::move(name)),
+      engine_(std::move(engine)),
+      queue_(kind == Kind::queued ? engine_->make_queue() : nullptr) {}
 
 HostStream::~HostStream() {
-  if (!queue_) return;
+  if (!queue_ || is_detached_) return;
   if (std::uncaught_exceptions() <= exceptions_at_birth_) {
     // The work's group keeps the error.
     engine_->swallow_failure_of([this] { synchronize(); });
   }
   abandon();
-  const Engine::ProgressGuard guard(*engine_);
-  engine_->detach(*queue_);
 }
 
 void HostStream::record(DeviceEvent& event) {
-  const Engine::ProgressGuard guard(*engine_);
-  if (queue_ && queue_->has_failed()) {
+  engine_->unpark();
+  try {
+    if (queue_) queue_->throw_if_failed();
+  } catch (...) {
     engine_->note_failure_thrown();
-    queue_->throw_if_failed();
+    engine_->park();
+    throw;
   }
-  own(event).mark_ = end();
+  own(event).set_mark(end());
+}
+
+void HostStream::record_and_start(DeviceEvent& event) {
+  own(event).set_mark(end());
+  queue_->advance(Poller::caller);
 }
 
 void HostStream::wait(DeviceEvent& event) {
-  StreamMark mark;
-  {
-    const Engine::ProgressGuard guard(*engine_);
-    mark = own(event).mark_;
+  StreamMark mark = own(event).mark();
+  if (queue_) {
+    submit(WaitTask(std::move(mark)));
+    return;
   }
-  submit(WaitTask(std::move(mark)));
+  engine_->check_running();
+  wait_for_mark(*engine_, mark);
 }
 
-void HostStream::synchronize() {
-  Engine::ProgressGuard guard(*engine_);
-  guard.wait([mark = end()] { return mark.poll(); });
-}
+void HostStream::synchronize() { wait_for_mark(*engine_, end()); }
 
 void HostStream::reserve(std::size_t operations) {
-  const Engine::ProgressGuard guard(*engine_);
   if (queue_) queue_->reserve(operations);
 }
 
+void HostStream::cancel(const Error& cause) noexcept {
+  // The application has asked for this failure, so it knows of it.
+  if (queue_ && queue_->cancel(cause)) engine_->note_failure_thrown();
+}
+
 void HostStream::abandon() noexcept {
-  const Engine::ProgressGuard guard(*engine_);
-  if (!queue_ || queue_->idle()) return;
-  // The application knows of its own exception.
-  engine_->note_failure_thrown();
-  queue_->cancel(Error(ErrorCode::cancelled, "the work on stream \"" + name() +
-                                                 "\" was dropped because of an exception"));
+  if (std::uncaught_exceptions() > 0) engine_->park();
+  cancel(Error(ErrorCode::cancelled,
+               "the work on stream \"" + name() + "\" was dropped because of an exception"));
 }
 
 HostEvent& HostStream::own(DeviceEvent& event) const {

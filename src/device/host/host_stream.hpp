@@ -13,7 +13,7 @@ namespace meshard::detail {
 
 /// A point in a stream's work. Without a queue it is reached.
 struct StreamMark {
-  std::shared_ptr<const TaskQueue> queue;
+  std::shared_ptr<TaskQueue> queue;
   std::uint64_t position = 0;
 
   [[nodiscard]] Progress poll() const {
@@ -26,13 +26,18 @@ class HostEvent final : public DeviceEvent {
   explicit HostEvent(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
 
   [[nodiscard]] Device device() const override { return Device::host; }
+  [[nodiscard]] bool query() override { return mark().poll() == Progress::done; }
   [[nodiscard]] bool reached() override;
   void synchronize() override;
 
  private:
   friend class HostStream;
 
+  [[nodiscard]] StreamMark mark();
+  void set_mark(StreamMark mark);
+
   std::shared_ptr<Engine> engine_;
+  SpinLock lock_;
   StreamMark mark_;
 };
 
@@ -62,12 +67,12 @@ class HostStream final : public DeviceStream {
       run(task);
       return;
     }
-    const Engine::ProgressGuard guard(*engine_);
     engine_->check_running();
     try {
-      queue_->push(task);
+      engine_->submit(queue_, task);
     } catch (...) {
       engine_->note_failure_thrown();
+      engine_->park();
       task.cancel(current_error());
       throw;
     }
@@ -76,10 +81,9 @@ class HostStream final : public DeviceStream {
   /// The same on the calling thread, whatever the stream.
   template <class T>
   void run(T&& task) {
-    Engine::ProgressGuard guard(*engine_);
     engine_->check_running();
     try {
-      guard.wait([&] { return task.poll(Poller::caller); });
+      engine_->wait([&] { return task.poll(Poller::caller); });
     } catch (...) {
       task.cancel(current_error());
       throw;
@@ -92,7 +96,14 @@ class HostStream final : public DeviceStream {
   void wait(DeviceEvent& event) override;
   void synchronize() override;
   void reserve(std::size_t operations) override;
+  void cancel(const Error& cause) noexcept override;
   void abandon() noexcept override;
+
+  /// Records the event, even on a stream that has failed, and then polls the first task once.
+  void record_and_start(DeviceEvent& event);
+
+  /// The destructor will neither wait for the pending work nor drop it.
+  void detach() { is_detached_ = true; }
 
  private:
   [[nodiscard]] HostEvent& own(DeviceEvent& event) const;
@@ -100,6 +111,7 @@ class HostStream final : public DeviceStream {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<TaskQueue> queue_;
+  bool is_detached_ = false;
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };
 

@@ -9,7 +9,7 @@ enum class Progress { blocked, advanced, done };
 /// Which thread is polling. Some work may be advanced only by the application's own threads.
 enum class Poller { caller, background };
 
-/// Work on the host. The engine's lock is held around both calls.
+/// Work on the host. One thread at a time calls it, though not always the same one.
 class Task {
  public:
   virtual ~Task() = default;

@@ -194,8 +194,8 @@ TEST_F(GpuStart, TheEndFreesEverythingInGoodOrder) {
     const Unit unit = model.add_unit("u");
     std::ignore = unit.add("w", {1000});
     model.build();
-    EXPECT_EQ(sim::counts().live_communicators - before.live_communicators, size > 1 ? 4 : 0);
-    EXPECT_EQ(registered(sim::counts()) - registered(before), size > 1 ? 4 : 0);
+    EXPECT_EQ(sim::counts().live_communicators - before.live_communicators, size > 1 ? 2 : 0);
+    EXPECT_EQ(registered(sim::counts()) - registered(before), size > 1 ? 3 : 0);
     unit.backward([](const Pass& /*pass*/) {});
   }
   const sim::Counts after = sim::counts();

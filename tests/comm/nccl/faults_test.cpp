@@ -48,6 +48,7 @@ TEST_F(GpuFaults, AFailedCallFailsEveryLaterOne) {
     const Array<float> shard(context, 64);
     const Array<BFloat16> whole(context, std::size_t{64} * context.size());
     const Stream side = context.make_stream("side");
+    world.connect();
     sim::inject(fault.call, fault.status);
     const auto call = [&] {
       fault.call == "ncclSend" ? world.reduce_scatter(whole, shard)
@@ -64,7 +65,7 @@ TEST_F(GpuFaults, AFailedCallFailsEveryLaterOne) {
 
 TEST_F(GpuFaults, AnAsynchronousErrorNamesThePendingCallAndAbortsAllGroups) {
   const Context context = start();
-  const Group dp = Mesh(context, {{"dp", kRest}}).group("dp");
+  const Group dp = context.world().split(0, -context.rank(), {.name = "dp"});
   const Array<float> values(context, 7);
   const Stream side = context.make_stream("side");
   const int aborts = sim::counts().aborts;

@@ -37,7 +37,8 @@ class Launches : public testing::Test {
 
   /// Whether a call of one group waits for the call before it, of another group on another stream.
   static bool second_follows_first(const Context& first, const Context& second) {
-    const std::array groups = {first.world(), Mesh(second, {{"dp", kRest}}).group("dp")};
+    // The second has its ranks in another order, and so has other communicators.
+    const std::array groups = {first.world(), second.world().split(0, -second.rank())};
     const std::array values = {Array(first, 1, 1), Array(second, 1, 1)};
     const std::array streams = {first.make_stream("a"), second.make_stream("b")};
     const std::vector<sim::Launch> launches = sim::launches_of([&] {

@@ -1,34 +1,12 @@
 #include "comm/algorithms/gpu/gpu_backend.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "device/cuda/cuda_stream.hpp"
 
 namespace meshard::detail {
 namespace {
-
-constexpr std::string_view kConnecting = "starting NCCL";
-
-/// A new id, which one member makes and all learn.
-ncclUniqueId share_id(Bootstrap& setup, const Members& members, int maker) {
-  ncclUniqueId id{};
-  setup.all_or_none(kConnecting, [&] {
-    const ncclResult_t status = members.self == maker ? ncclGetUniqueId(&id) : ncclSuccess;
-    if (status != ncclSuccess) {
-      fail(ErrorCode::nccl, "rank {}: ncclGetUniqueId failed: {}", members.ranks[maker],
-           describe_nccl_error(status));
-    }
-  });
-  const std::string bytes = setup.broadcast(kConnecting, {id.internal, sizeof(id)}, maker);
-  std::memcpy(id.internal, bytes.data(), sizeof(id));
-  return id;
-}
-
-std::string label_of(const Members& members) {
-  return fmt::format("rank {}: {}", members.ranks[members.self], members.describe());
-}
 
 /// NCCL adds 16-bit floats in their own dtype only where nothing wider is asked for, and where no
 /// sum can overflow whose average would not.
@@ -47,104 +25,87 @@ bool has_nothing_to_do(const Call& call) {
 
 }  // namespace
 
-GpuBackend::GpuBackend(NcclContext context, const Members& members, Bootstrap& setup)
+GpuBackend::GpuBackend(const NcclContext& context, const GroupServices& group,
+                       std::shared_ptr<RankSetResources> resources)
     : context_(context),
-      members_(members),
-      bootstrap_(setup),
-      slice_leaders_(members),
-      compared_{members, setup.comm(), {members.self, members.size(), context.can_forward}},
-      group_(connect_group(setup)),
-      pairs_(connect_group(setup)),
-      rail_(connect_rail(setup)),
-      buffers_(context.device, context.manager, group_, setup, context.registration_for(members)) {
-  set_shape({members.size(), static_cast<int>(members.nodes.size())});
-  if (group_ == nullptr) return;
-  staging_ = buffers_.allocate(
-      std::max(context.staging_bytes, least_staging_bytes(members, slice_leaders_)), DType::u8,
-      /*symmetric=*/true);
-  warm_up({SumOrder::native, SumOrder::automatic});
+      group_(group),
+      members_(group.members),
+      shared_(std::move(resources)),
+      compared_{members_, group.channel->serial(), *shared_->channel, shared_->tree} {
+  set_shape({.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())});
 }
 
-// Not for every group, since this order connects each rank to one on every other node.
-void GpuBackend::prepare(SumOrder order) {
-  if (order == SumOrder::ordered && members_.nodes.size() > 1) warm_up({order});
-}
+// NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile. So
+// this makes a short and a long call of each kind.
+void GpuBackend::prepare(SumOrder order, DType dtype) {
+  const View nothing(nullptr, 0, dtype, Device::cuda);
+  Algorithm sum =
+      algorithm_for({.collective = Collective::reduce_scatter, .input = nothing, .order = order});
+  if (sum == Algorithm::nccl_sum_widened) sum = Algorithm::nccl_sum;
+  if (sum == Algorithm::local_copy || std::ranges::count(shared_->prepared, sum) > 0) return;
+  if (sum == Algorithm::nccl_sum) order = SumOrder::native;
 
-NcclCommunicator* GpuBackend::connect(const ncclUniqueId& id, int size, int rank) {
-  const Waiter::Step step(bootstrap_.waiter(), kConnecting);
-  return &context_.manager.connect(id, size, rank, label_of(members_));
-}
-
-NcclCommunicator* GpuBackend::connect_group(Bootstrap& setup) {
-  if (members_.size() == 1) return nullptr;
-  // NCCL allocates while it starts, which must not happen beside a pending collective.
-  context_.device.await_collectives();
-  return connect(share_id(setup, members_, 0), members_.size(), members_.self);
-}
-
-NcclCommunicator* GpuBackend::connect_rail(Bootstrap& setup) {
-  const std::vector<int>& makers = members_.nodes[0];
-  if (!slice_leaders_.even || members_.nodes.size() == 1 || makers.size() == 1) return nullptr;
-  std::vector<ncclUniqueId> ids;
-  ids.reserve(makers.size());
-  for (const int maker : makers) ids.push_back(share_id(setup, members_, maker));
-  return connect(ids[members_.neighbour_index], static_cast<int>(members_.nodes.size()),
-                 members_.node_of[members_.self]);
-}
-
-// NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile.
-void GpuBackend::warm_up(std::initializer_list<SumOrder> orders) {
   const std::size_t size = members_.size();
-  const std::size_t longest = round_down(staging_->view().bytes() / 4 / size, kRowAlignment);
+  const std::size_t longest =
+      round_down(shared_->staging->view().bytes() / 4 / size, kRowAlignment);
   std::shared_ptr<Allocation> memory;
-  bootstrap_.all_or_none(kConnecting,
-                         [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
+  group_.bootstrap.all_or_none(
+      "connecting NCCL", [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
   DeviceStream& stream = context_.device.caller_stream();
+  const auto run = [&](Collective collective, ConstView input, View output, SumOrder how) {
+    TrackedCall call{{.collective = collective, .input = input, .output = output, .order = how},
+                     {.subject = "its warm-up"}};
+    call.kept_group = group_.owner.lock();
+    call.sign(members_.size(), call.site);
+    call.record = &context_.recorder.add(group_.waits.scope(), call);
+    launch({&call, 1}, stream);
+  };
   for (const std::size_t count : {kRowAlignment, longest}) {
     const View whole = memory->view().slice(0, count * size);
     const View own = whole.slice(members_.self * count, count);
-    const auto run = [&](Collective collective, ConstView input, View output, SumOrder order) {
-      TrackedCall call{{.collective = collective, .input = input, .output = output, .order = order},
-                       {.subject = "its warm-up"}};
-      call.sign(members_.size(), call.site);
-      call.record = &context_.recorder.add(bootstrap_.waiter().scope(), call);
-      launch(call, stream);
-    };
-    run(Collective::all_gather, own, whole, SumOrder::native);
-    run(Collective::all_reduce, whole, whole, SumOrder::native);
-    for (const SumOrder order : orders) run(Collective::reduce_scatter, whole, own, order);
+    if (shared_->prepared.empty()) {
+      run(Collective::all_gather, own, whole, SumOrder::native);
+      run(Collective::all_reduce, whole, whole, SumOrder::native);
+      run(Collective::reduce_scatter, whole, own, SumOrder::native);
+    }
+    if (order != SumOrder::native) run(Collective::reduce_scatter, whole, own, order);
   }
   stream.synchronize();
+  shared_->prepared.insert(shared_->prepared.end(), {Algorithm::nccl_sum, sum});
 }
 
-void GpuBackend::launch(const TrackedCall& call, DeviceStream& stream) {
+void GpuBackend::launch(std::span<const TrackedCall> calls, DeviceStream& stream) {
   try {
     const OnGpu current = context_.device.use();
     cudaStream_t native = CudaStream::of(stream).native();
-    if (group_ != nullptr) {
-      communicate(call, native);
-      return;
+    if (shared_->collectives != nullptr) {
+      communicate(calls, native);
+    } else {
+      for (const TrackedCall& call : calls) run_alone(call, native);
     }
-    FlightRecorder::start(*call.record);
-    if (!has_nothing_to_do(call)) {
-      kernels::cuda::reduce(native, {.first = call.input,
-                                     .output = call.output,
-                                     .divisor = call.divisor_on(1),
-                                     .accumulate = call.accumulate});
-    }
-    context_.recorder.finish(*call.record, {});
   } catch (...) {
-    context_.recorder.give_up(*call.record);
+    for (const TrackedCall& call : calls) context_.recorder.give_up(*call.record);
     // Part of the call may be enqueued, and the peers go on with all of it.
     context_.manager.fail_with(current_error());
   }
 }
 
+void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
+  FlightRecorder::start(*call.record);
+  if (!has_nothing_to_do(call)) {
+    kernels::cuda::reduce(stream, {.first = call.input,
+                                   .output = call.output,
+                                   .divisor = call.divisor_on(1),
+                                   .accumulate = call.accumulate});
+  }
+  context_.recorder.finish(*call.record, {});
+}
+
 // NCCL takes for granted that all ranks pass the same slices of registered buffers. These are the
 // views that it is given, but for a rank's own part of a call in place.
-std::uint64_t GpuBackend::symmetric_slices(const TrackedCall& call) const {
+std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
   const auto hash = [&](ConstView input, ConstView output) {
-    return mix(mix(0, buffers_.place_of(input)), buffers_.place_of(output));
+    return mix(mix(0, shared_->buffers.place_of(input)), shared_->buffers.place_of(output));
   };
   switch (call.collective) {
     case Collective::all_reduce: return hash(call.input, call.output);
@@ -158,59 +119,79 @@ std::uint64_t GpuBackend::symmetric_slices(const TrackedCall& call) const {
   }
 }
 
-// A call without data is compared and ordered like any other, since a peer's may have some.
-void GpuBackend::communicate(const TrackedCall& call, cudaStream_t stream) {
-  const bool has_work = !has_nothing_to_do(call);
-  // Before the wait below, so that it overlaps the collective before.
-  if (has_work && casts_into_its_slice(call)) {
-    kernels::cuda::cast(stream, call.input,
-                        call.output_slices(members_.size()).of(call.output, members_.self));
+// A call without data is compared and ordered like any other, since a peer's call may have some.
+void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t stream) {
+  const Call& first = calls.front();
+  // Before the wait below, so that the cast overlaps the previous collective.
+  if (!has_nothing_to_do(first) && casts_into_its_slice(first)) {
+    kernels::cuda::cast(stream, first.input,
+                        first.output_slices(members_.size()).of(first.output, members_.self));
   }
 
   LaunchOrder& order = context_.device.launch_order();
   const std::lock_guard lock(order.mutex);
-  // A group's own calls stay in order even so, because they share the staging memory.
-  const Marker& last = context_.implicit_order ? last_call_ : order.last;
+  claim_communicators();
+  // Calls on the same ranks stay in order even under NCCL's implicit order, because they share the
+  // staging memory.
+  const Marker& last = context_.implicit_order ? shared_->last_call : order.last;
   last.hold_back(stream);
-  context_.manager.begin(compared_, call, symmetric_slices(call), stream);
-  const Link group{
-      .manager = context_.manager, .communicator = *group_, .pairs = *pairs_, .stream = stream};
-  const GpuCall work{
-      .call = call, .members = members_, .group = group, .staging = staging_->view()};
-  if (has_work) reduces(call.collective) ? reduce(work) : move_data(work);
-  // First, so that no later call can finish before this one is seen to have finished.
+  for (const TrackedCall& call : calls)
+    context_.manager.begin(compared_, call, symmetric_slices(call), stream);
+  const Link link{.manager = context_.manager,
+                  .communicator = *shared_->collectives,
+                  .pairs = *shared_->pairs,
+                  .stream = stream};
+  if (is_pairwise(first.collective)) {
+    link.exchange([&](Exchange& exchange) {
+      for (const Call& call : calls) {
+        exchange.send(call.input, call.to);
+        exchange.receive(call.output, call.from);
+      }
+    });
+  } else if (!has_nothing_to_do(first)) {
+    run_collective(
+        {.call = first, .members = members_, .group = link, .staging = shared_->staging->view()});
+  }
+  // First, so that no later call can finish before these are seen to have finished.
   context_.manager.track(stream);
-  if (context_.implicit_order) last_call_.record(stream);
+  if (context_.implicit_order) shared_->last_call.record(stream);
   order.last.record(stream);
 }
 
-void GpuBackend::reduce(const GpuCall& reduction) {
-  const Call& call = reduction.call;
-  switch (algorithm_for(call)) {
-    case Algorithm::nccl_sum: reduce_natively(reduction, native_dtype(call)); break;
-    case Algorithm::nccl_sum_widened:
-      reduce_natively(reduction, accumulator_of(call.input.dtype(), call.output.dtype()));
-      break;
-    case Algorithm::ordered_sum:
-      reduce_in_order(reduction, slice_leaders_, /*rail=*/nullptr);
-      break;
-    default: reduce_in_order(reduction, slice_leaders_, rail_);
+void GpuBackend::claim_communicators() {
+  for (NcclCommunicator* each : {shared_->collectives, shared_->pairs, shared_->rail}) {
+    if (each != nullptr) context_.manager.set_user(*each, group_.waits.scope());
   }
 }
 
-std::shared_ptr<Allocation> GpuBackend::allocate(std::size_t count, DType dtype, bool symmetric) {
-  return buffers_.allocate(count, dtype, symmetric);
+void GpuBackend::run_collective(const GpuCall& work) {
+  const Call& call = work.call;
+  switch (algorithm_for(call)) {
+    case Algorithm::nccl_sum: reduce_natively(work, native_dtype(call)); break;
+    case Algorithm::nccl_sum_widened:
+      reduce_natively(work, accumulator_of(call.input.dtype(), call.output.dtype()));
+      break;
+    case Algorithm::ordered_sum:
+      reduce_in_order(work, shared_->slice_leaders, /*rail=*/nullptr);
+      break;
+    case Algorithm::ordered_in_node:
+      reduce_in_order(work, shared_->slice_leaders, shared_->rail);
+      break;
+    default: move_data(work);
+  }
+}
+
+std::shared_ptr<Allocation> GpuBackend::allocate(const AllocationRequest& request) {
+  {
+    const std::lock_guard lock(context_.device.launch_order().mutex);
+    claim_communicators();
+  }
+  return shared_->buffers.allocate(group_.bootstrap, request.count, request.dtype,
+                                   request.symmetric);
 }
 
 std::shared_ptr<Allocation> GpuBackend::allocate_node_copy(std::size_t count, DType dtype) {
-  return buffers_.allocate(count, dtype, /*symmetric=*/true);
-}
-
-void GpuBackend::close(bool together) noexcept {
-  try {
-    if (together) buffers_.deregister_all();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the fleet has aborted the communicator.
-  }
+  return allocate({.count = count, .dtype = dtype, .symmetric = true});
 }
 
 }  // namespace meshard::detail

@@ -3,15 +3,11 @@
 #include <memory>
 
 #include "comm/algorithms/backend.hpp"
-#include "comm/bootstrap/bootstrap.hpp"
-#include "comm/descriptors/members.hpp"
-#include "meshard/context.hpp"
+#include "comm/algorithms/services.hpp"
 
 namespace meshard::detail {
 
-class Runtime;
-
-/// All that a context knows of its GPU and NCCL.
+/// A context's GPU and its NCCL communicators, behind a header that needs neither CUDA nor NCCL.
 class GpuContext {
  public:
   GpuContext() = default;
@@ -22,8 +18,13 @@ class GpuContext {
   [[nodiscard]] virtual int gpu() const = 0;
   virtual AnyDevice& device() = 0;
 
-  /// Collective over the members.
-  virtual std::unique_ptr<Backend> connect(const Members& members, Bootstrap& setup) = 0;
+  /// Collective over the group. It starts NCCL only if no earlier group has the same ranks.
+  virtual std::unique_ptr<Backend> make_backend(const GroupServices& group) = 0;
+
+  /// Collective over the bootstrap's ranks. Destroys the communicators whose ranks are all among
+  /// those and have all stopped using them, apart from the latest few. NCCL cannot free one
+  /// locally.
+  virtual void free_unused_communicators(Bootstrap& setup) = 0;
 
   /// Whether such a group registers its symmetric buffers as NCCL's windows, or only locally.
   [[nodiscard]] virtual bool uses_windows(const Members& members) const = 0;
@@ -31,18 +32,20 @@ class GpuContext {
   /// Waits until all calls have finished and are known to match the other ranks', or have failed.
   virtual void drain() noexcept = 0;
 
+  /// Fails the GPU and aborts all its communicators.
+  virtual void cancel(const Error& cause) noexcept = 0;
+
   /// The error that has failed the GPU, and all groups with it.
   [[nodiscard]] virtual const Error* failure() const = 0;
 
   /// With `together`, all ranks are here and idle. Without, it does not wait for them.
   virtual void close(bool together) noexcept = 0;
+
+  /// Whether an abort of NCCL's is still running after `close`. This object must then stay alive.
+  [[nodiscard]] virtual bool is_aborting() const = 0;
 };
 
 /// Collective. If any rank has no GPU of its own, all throw the same error.
-std::unique_ptr<GpuContext> open_gpu(Runtime& runtime, Bootstrap& everyone);
-
-/// cuda::wrap and cuda::native, for code that has no CUDA headers.
-Stream wrap_cuda_stream(const Context& context, void* stream, const std::string& name);
-void* native_cuda_stream(const Stream& stream);
+std::unique_ptr<GpuContext> open_gpu(const RankServices& services, Bootstrap& everyone);
 
 }  // namespace meshard::detail

@@ -100,16 +100,11 @@ void move_data(const GpuCall& moving) {
     case Collective::all_to_all_v:
       move_pairs(moving, {call.input_slices(size), call.output_slices(size), call.wire_dtype()});
       break;
-    case Collective::barrier: {
+    default: {
+      // A barrier.
       const View token = moving.stage(0, 1, DType::u8);
       group.reduce(token, token, Op::sum, kNobody);
-      break;
     }
-    default:
-      group.exchange([&](Exchange& exchange) {
-        exchange.send(call.input, call.to);
-        exchange.receive(call.output, call.from);
-      });
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "comm/algorithms/gpu/gpu_backend.hpp"
 #include "comm/algorithms/gpu/gpu_context.hpp"
-#include "comm/api/runtime.hpp"
+#include "comm/algorithms/gpu/rank_set_cache.hpp"
 #include "comm/bootstrap/build_info.hpp"
 #include "core/machine.hpp"
 #include "core/text.hpp"
@@ -23,9 +23,9 @@ std::string_view environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-ChosenGpu take_gpu(const Runtime& runtime) {
+ChosenGpu take_gpu(const RankServices& services) {
   try {
-    ChosenGpu gpu = choose_gpu(runtime.settings().gpu, runtime.topology().place_on_machine);
+    ChosenGpu gpu = choose_gpu(services.settings.gpu, services.topology.place_on_machine);
     if (nccl_version() < NCCL_VERSION(2, 19, 0)) {
       fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
            describe_nccl_version());
@@ -37,15 +37,15 @@ ChosenGpu take_gpu(const Runtime& runtime) {
     return gpu;
   } catch (const Error& error) {
     fail(error.code() == ErrorCode::invalid_argument ? error.code() : ErrorCode::unavailable,
-         "rank {} (host {}) was asked to use CUDA, but {}", runtime.topology().rank, host_name(),
+         "rank {} (host {}) was asked to use CUDA, but {}", services.topology.rank, host_name(),
          error.what());
   }
 }
 
 void refuse_shared_gpus(const ChosenGpu& gpu, int rank, Bootstrap& everyone) {
   // NCCL takes ranks with different host ids for different machines, which lets tests share a GPU.
-  const std::vector<std::uint64_t> gpus =
-      everyone.gather(kOpening, fingerprint(gpu.uuid + std::string(environment("NCCL_HOSTID"))));
+  const std::vector<std::uint64_t> gpus = everyone.all_gather(
+      kOpening, fingerprint(gpu.uuid + std::string(environment("NCCL_HOSTID"))));
   everyone.all_or_none(kOpening, [&] {
     if (environment("NCCL_MULTI_RANK_GPU_ENABLE") == "1" &&
         nccl_version() >= NCCL_VERSION(2, 30, 0)) {
@@ -70,17 +70,17 @@ struct SharedChoices {
   Registration across_nodes = Registration::local;
 };
 
-SharedChoices choose_together(const Runtime& runtime, const ChosenGpu& gpu, Bootstrap& everyone) {
+SharedChoices choose_together(const RankServices& services, const ChosenGpu& gpu,
+                              Bootstrap& everyone) {
   const auto windows_if = [&](bool by_default) {
-    const bool wanted = nccl_has_windows() && runtime.settings().gpu_windows.value_or(by_default);
+    const bool wanted = nccl_has_windows() && services.settings.gpu_windows.value_or(by_default);
     return everyone.all(kOpening, wanted) ? Registration::window : Registration::local;
   };
   return {
       .implicit_order = everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
                                                    nccl_version() >= NCCL_VERSION(2, 26, 0)),
-      .can_forward =
-          everyone.all(kOpening, runtime.mpi_from_any_thread() &&
-                                     runtime.settings().progress != ProgressMode::caller),
+      .can_forward = everyone.all(kOpening, services.mpi_from_any_thread &&
+                                                services.settings.progress != ProgressMode::caller),
       .on_one_node = windows_if(can_abort_work_on_windows(gpu.generation)),
       // There a window starts NCCL's GPU-initiated networking, whose failure would fail the group.
       .across_nodes = windows_if(false)};
@@ -88,23 +88,23 @@ SharedChoices choose_together(const Runtime& runtime, const ChosenGpu& gpu, Boot
 
 class NcclGpuContext final : public GpuContext {
  public:
-  NcclGpuContext(Runtime& runtime, int gpu, const SharedChoices& choices)
-      : device_(CudaDevice::open(gpu, runtime.host().shared_engine(), runtime.settings().timeout)),
-        manager_(*device_, runtime.watchdog(), runtime.log(),
-                 {.rank = runtime.topology().rank,
-                  .launches = {.timeout = runtime.settings().timeout,
-                               .timed = runtime.settings().gpu_timing,
+  NcclGpuContext(const RankServices& services, int gpu, const SharedChoices& choices)
+      : device_(CudaDevice::open(gpu, services.engine, services.settings.timeout)),
+        manager_(*device_, services.watchdog, services.log,
+                 {.self_label = services.topology.describe_self(),
+                  .launches = {.timed = services.settings.gpu_timing,
                                .may_overlap = choices.implicit_order},
-                  .watchdog = runtime.settings().progress != ProgressMode::caller,
-                  .mpi_from_any_thread = runtime.mpi_from_any_thread()}),
+                  .watchdog = services.settings.progress != ProgressMode::caller,
+                  .mpi_from_any_thread = services.mpi_from_any_thread}),
         context_{.device = *device_,
                  .manager = manager_,
-                 .recorder = runtime.watchdog().recorder(),
-                 .staging_bytes = runtime.settings().gpu_staging_bytes,
+                 .recorder = services.watchdog.recorder(),
+                 .staging_bytes = services.settings.gpu_staging_bytes,
                  .implicit_order = choices.implicit_order,
                  .can_forward = choices.can_forward,
                  .on_one_node = choices.on_one_node,
-                 .across_nodes = choices.across_nodes} {}
+                 .across_nodes = choices.across_nodes},
+        sets_(context_) {}
   NcclGpuContext(const NcclGpuContext&) = delete;
   NcclGpuContext& operator=(const NcclGpuContext&) = delete;
   ~NcclGpuContext() override { close(/*together=*/false); }
@@ -117,10 +117,19 @@ class NcclGpuContext final : public GpuContext {
     return context_.registration_for(members) == Registration::window;
   }
 
-  std::unique_ptr<Backend> connect(const Members& members, Bootstrap& setup) override {
+  std::unique_ptr<Backend> make_backend(const GroupServices& group) override {
     const OnGpu current = device_->use();
-    return std::make_unique<GpuBackend>(context_, members, setup);
+    return std::make_unique<GpuBackend>(context_, group, sets_.find_or_make(group));
   }
+
+  void free_unused_communicators(Bootstrap& setup) override {
+    const OnGpu current = device_->use();
+    sets_.free_unused(setup);
+  }
+
+  [[nodiscard]] bool is_aborting() const override { return manager_.is_aborting(); }
+
+  void cancel(const Error& cause) noexcept override { manager_.cancel(cause); }
 
   void drain() noexcept override {
     try {
@@ -130,6 +139,10 @@ class NcclGpuContext final : public GpuContext {
   }
 
   void close(bool together) noexcept override {
+    try {
+      if (together) sets_.deregister_buffers();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the manager has aborted the communicators.
+    }
     manager_.close(together);
     device_->close();
   }
@@ -138,6 +151,7 @@ class NcclGpuContext final : public GpuContext {
   std::shared_ptr<CudaDevice> device_;
   CommunicatorManager manager_;
   NcclContext context_;
+  RankSetCache sets_;
 };
 
 }  // namespace
@@ -149,25 +163,25 @@ std::vector<std::string> describe_gpus() {
   return lines;
 }
 
-std::unique_ptr<GpuContext> open_gpu(Runtime& runtime, Bootstrap& everyone) {
+std::unique_ptr<GpuContext> open_gpu(const RankServices& services, Bootstrap& everyone) {
   ChosenGpu gpu;
-  everyone.all_or_none(kOpening, [&] { gpu = take_gpu(runtime); });
+  everyone.all_or_none(kOpening, [&] { gpu = take_gpu(services); });
   everyone.agree(kOpening, describe_nccl_version());
-  refuse_shared_gpus(gpu, runtime.topology().rank, everyone);
-  const SharedChoices choices = choose_together(runtime, gpu, everyone);
+  refuse_shared_gpus(gpu, services.topology.rank, everyone);
+  const SharedChoices choices = choose_together(services, gpu, everyone);
   std::unique_ptr<GpuContext> backend;
   everyone.all_or_none(
-      kOpening, [&] { backend = std::make_unique<NcclGpuContext>(runtime, gpu.index, choices); });
-  runtime.trace().attach(
+      kOpening, [&] { backend = std::make_unique<NcclGpuContext>(services, gpu.index, choices); });
+  services.watchdog.trace().attach(
       {.push = [](const char* name) { nvtxRangePushA(name); }, .pop = [] { nvtxRangePop(); }});
-  runtime.log().write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}, windows {}",
-                      gpu.index, gpu.visible, gpu.name, describe_nccl_version(),
-                      choices.implicit_order ? "NCCL" : "events",
-                      choices.on_one_node == Registration::window ? "on" : "off");
-  if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && runtime.topology().rank == 0) {
-    runtime.log().write(LogLevel::warn,
-                        "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "
-                        "or newer");
+  services.log.write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}, windows {}",
+                     gpu.index, gpu.visible, gpu.name, describe_nccl_version(),
+                     choices.implicit_order ? "NCCL" : "events",
+                     choices.on_one_node == Registration::window ? "on" : "off");
+  if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && services.topology.rank == 0) {
+    services.log.write(LogLevel::warn,
+                       "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "
+                       "or newer");
   }
   return backend;
 }

@@ -1,70 +1,61 @@
 #include "comm/algorithms/host/host_backend.hpp"
 
-#include "comm/api/runtime.hpp"
-#include "comm/bootstrap/communicators.hpp"
+#include <mutex>
+
 #include "comm/transports/network/mpi_node_channel.hpp"
 #include "comm/transports/shm/shm_node_channel.hpp"
 #include "core/text.hpp"
+#include "device/host/host_device.hpp"
 
 namespace meshard::detail {
 namespace {
 
-constexpr std::string_view kMakingAGroup = "making a group";
+constexpr std::string_view kMakingChannels = "making a group";
+constexpr std::string_view kAllocating = "allocate";
 
-Neighbourhood find_neighbours(Runtime& runtime, const Members& members, Bootstrap& setup) {
-  if (members.nodes.size() == 1) return {.members = members, .setup = setup, .comm = setup.comm()};
-  setup.guard(kMakingAGroup);
-  return {.members = members,
-          .setup = setup,
-          .comm = runtime.keep(split_by_node(setup.comm(), members))};
+/// About a microsecond, in which a peer that is on time arrives. Suspending the coroutine and
+/// resuming it would add a third to a short call.
+int spins_of(const HostContext& context) {
+  return context.services.topology.has_a_core_each() ? 256 : 0;
 }
 
-/// Each neighbour's shared memory: its part of the wire, and then its ends of the pipes.
-std::vector<std::byte*> map_parts(Runtime& runtime, const Neighbourhood& group) {
-  const Members& members = group.members;
-  if (std::ssize(members.nodes) == members.size()) return {};
-  const std::size_t chunk_bytes = runtime.settings().chunk_bytes;
-  const std::size_t neighbours = members.neighbours().size();
-  const Window* window = runtime.windows().make(
-      group, neighbours == 1 ? 0
-                             : ShmNodeChannel::part_bytes(chunk_bytes, neighbours) +
-                                   PointToPoint::part_bytes(chunk_bytes, neighbours));
-  if (members.self == 0 && neighbours > 1) {
-    runtime.log().write(LogLevel::info, "{} on {} communicates inside a node through {}",
-                        members.describe(), counted(members.nodes.size(), "node"),
-                        window != nullptr ? "shared memory" : "MPI");
+/// Where ranks share cores, a single pause can be long, so every wait is timed from its start.
+int untimed_polls_of(const HostContext& context) {
+  return context.services.topology.has_a_core_each() ? 32 : 0;
+}
+
+std::size_t channel_share_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
+  if (neighbours == 1) return 0;
+  return round_up(ShmNodeChannel::part_bytes(chunk_bytes, neighbours) +
+                      PointToPoint::part_bytes(chunk_bytes, neighbours),
+                  page_bytes());
+}
+
+/// A group's buffer on the host, in shared or in private memory.
+class HostBuffer final : public Allocation {
+ public:
+  HostBuffer(View view, std::shared_ptr<void> memory, std::shared_ptr<const SharedHeap> heap)
+      : view_(view), memory_(std::move(memory)), heap_(std::move(heap)) {}
+
+  [[nodiscard]] View view() const override {
+    if (heap_->is_closed())
+      fail(ErrorCode::misuse, "a buffer was used after its context ended, or after MPI_Finalize");
+    return view_;
   }
-  std::vector<std::byte*> parts;
-  for (std::size_t index = 0; window != nullptr && index < neighbours; ++index) {
-    parts.push_back(window->parts[members.neighbour_places[index]]);
-  }
-  return parts;
-}
 
-std::unique_ptr<NodeChannel> make_node_channel(const std::vector<std::byte*>& parts,
-                                               const Neighbourhood& group,
-                                               std::size_t chunk_bytes) {
-  if (parts.empty()) return std::make_unique<MpiNodeChannel>(group.comm, chunk_bytes);
-  return std::make_unique<ShmNodeChannel>(parts, group.members, chunk_bytes);
-}
-
-/// About a microsecond, in which a peer that is on time arrives. Leaving the routine and coming
-/// back would add a third to a short call.
-int spins_of(const Runtime& runtime) { return runtime.topology().has_a_core_each() ? 256 : 0; }
-
-std::vector<std::byte*> after_node_channel(std::vector<std::byte*> parts, std::size_t chunk_bytes) {
-  for (std::byte*& part : parts) part += ShmNodeChannel::part_bytes(chunk_bytes, parts.size());
-  return parts;
-}
+ private:
+  View view_;
+  std::shared_ptr<void> memory_;
+  std::shared_ptr<const SharedHeap> heap_;
+};
 
 }  // namespace
 
-// An enqueued task stores a Call, and a blocking one a reference to it.
+// An enqueued task stores its call, and a blocking one a reference to it.
 template <class StoredCall>
 class HostBackend::CollectiveTask final : public Task {
  public:
-  CollectiveTask(HostBackend& backend, StoredCall call)
-      : backend_(&backend), call_(std::forward<StoredCall>(call)) {}
+  CollectiveTask(HostBackend& backend, const TrackedCall& call) : backend_(&backend), call_(call) {}
 
   Progress poll(Poller poller) override { return backend_->poll(call_, poller); }
   void cancel(const Error& cause) noexcept override { backend_->cancel(call_, cause); }
@@ -75,11 +66,11 @@ class HostBackend::CollectiveTask final : public Task {
 };
 
 template <class StoredCall>
-class HostBackend::PairwiseTask final : public Task {
+class HostBackend::PointToPointTask final : public Task {
  public:
-  PairwiseTask(HostBackend& backend, const TrackedCall& call)
-      : backend_(&backend), call_(call), timer_(backend.timeout_, backend.untimed_polls_) {
-    backend.point_to_point_.enqueue(call, transfer_);
+  PointToPointTask(HostBackend& backend, const TrackedCall& call)
+      : backend_(&backend), call_(call), timer_(untimed_polls_of(backend.context_)) {
+    backend.point_to_point().enqueue(call, transfer_);
   }
 
   Progress poll(Poller poller) override { return backend_->poll(call_, transfer_, timer_, poller); }
@@ -92,104 +83,139 @@ class HostBackend::PairwiseTask final : public Task {
   WaitTimer timer_;
 };
 
-bool HostBackend::WaitTimer::is_over() {
-  if (polls_ <= untimed_polls_) ++polls_;
-  return polls_ > untimed_polls_ && deadline_.expired();
+HostBackend::HostBackend(HostContext& context, const GroupServices& group)
+    : context_(context),
+      group_(group),
+      members_(group.members),
+      watchdog_(context.services.watchdog),
+      chunk_bytes_(context.services.settings.chunk_bytes),
+      channel_memory_(context.allocator.allocate_common(
+          members_, group.bootstrap, kMakingChannels,
+          channel_share_bytes(chunk_bytes_, members_.neighbours().size()),
+          ShmNodeChannel::head_bytes())),
+      rounds_(make_node_channel(), members_, spins_of(context)),
+      zero_copy_(members_, context.heap->arenas(), context.single_copy, chunk_bytes_),
+      intra_node_(rounds_, members_, zero_copy_),
+      mpi_from_any_thread_(context.services.mpi_from_any_thread),
+      needs_mpi_(members_.nodes.size() > 1 || (!channel_memory_ && members_.size() > 1)),
+      must_warn_of_no_overlap_(members_.nodes.size() > 1 && !mpi_from_any_thread_ &&
+                               context.services.topology.rank == 0 &&
+                               context.services.settings.progress != ProgressMode::caller),
+      timer_(untimed_polls_of(context)) {
+  if (members_.self == 0 && members_.neighbours().size() > 1) {
+    context.services.log.write(LogLevel::info, "{} on {} communicates inside a node through {}",
+                               members_.describe(), counted(members_.nodes.size(), "node"),
+                               channel_memory_ ? "shared memory" : "MPI");
+  }
+  GroupShape shape{.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())};
+  if (shape.nodes > 1) {
+    const std::uint64_t capacity = group.bootstrap.all_reduce_min(
+        kMakingChannels, {rounds_.channel().capacity(NodeChannel::Pattern::broadcast)})[0];
+    inter_node_ = std::make_unique<InterNodeCollectives>(
+        rounds_, intra_node_, members_, *group.channel, chunk_bytes_, capacity, context.scratch);
+    shape.leader_tree_bytes = inter_node_->leader_tree_bytes();
+  }
+  set_shape(shape);
 }
 
-void HostBackend::WaitTimer::add_wait() {
-  static_cast<void>(deadline_.expired());
-  total_ += std::chrono::duration_cast<Clock::duration>(deadline_.waited());
-  deadline_.restart();
+std::vector<std::byte*> HostBackend::parts(std::size_t offset) const {
+  const std::size_t neighbours = channel_memory_ ? members_.neighbours().size() : 0;
+  std::vector<std::byte*> starts(neighbours);
+  for (std::size_t index = 0; index < neighbours; ++index) {
+    starts[index] =
+        channel_memory_.get() + (index * channel_share_bytes(chunk_bytes_, neighbours)) + offset;
+  }
+  return starts;
 }
 
-HostBackend::HostBackend(Runtime& runtime, const Members& members, Bootstrap& setup)
-    : members_(members),
-      engine_(runtime.engine()),
-      watchdog_(runtime.watchdog()),
-      windows_(runtime.windows()),
-      log_(runtime.log()),
-      timeout_(runtime.settings().timeout),
-      // Where ranks share cores, a single pause can be long.
-      untimed_polls_(runtime.topology().has_a_core_each() ? 32 : 0),
-      neighbourhood_(find_neighbours(runtime, members, setup)),
-      pool_(neighbourhood_, runtime.windows(), runtime.host(), runtime.weak_from_this()),
-      parts_(map_parts(runtime, neighbourhood_)),
-      rounds_(make_node_channel(parts_, neighbourhood_, runtime.settings().chunk_bytes), members,
-              spins_of(runtime)),
-      zero_copy_(members, windows_, runtime.single_copy(), runtime.settings().chunk_bytes),
-      node_(rounds_, members, zero_copy_),
-      point_to_point_(members, after_node_channel(parts_, runtime.settings().chunk_bytes),
-                      rounds_.channel(), zero_copy_, setup.comm(), runtime.settings().chunk_bytes,
-                      spins_of(runtime)),
-      mpi_from_any_thread_(runtime.mpi_from_any_thread()),
-      needs_mpi_(members.nodes.size() > 1 || (parts_.empty() && members.size() > 1)),
-      must_warn_of_no_overlap_(members.nodes.size() > 1 && !mpi_from_any_thread_ &&
-                               runtime.topology().rank == 0 &&
-                               runtime.settings().progress != ProgressMode::caller),
-      timer_(timeout_, untimed_polls_) {
-  set_shape({.ranks = members.size()});
-  if (members.nodes.size() == 1) return;
-  const std::vector<std::uint64_t> capacities =
-      setup.gather(kMakingAGroup, rounds_.channel().capacity(NodeChannel::Pattern::broadcast));
-  const Engine::ProgressGuard guard(engine_);
-  inter_node_.emplace(rounds_, node_, members, setup.comm(), runtime.settings().chunk_bytes,
-                      std::ranges::min(capacities), runtime.scratch());
-  set_shape(
-      {members.size(), static_cast<int>(members.nodes.size()), inter_node_->leader_tree_bytes()});
+std::unique_ptr<NodeChannel> HostBackend::make_node_channel() const {
+  if (!channel_memory_)
+    return std::make_unique<MpiNodeChannel>(*group_.channel, members_, chunk_bytes_);
+  return std::make_unique<ShmNodeChannel>(parts(0), members_, chunk_bytes_);
 }
 
-void HostBackend::warn_of_no_overlap() {
-  must_warn_of_no_overlap_ = false;
-  log_.write(LogLevel::warn,
-             "enqueued calls between nodes do not overlap compute, because MPI was started without "
-             "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or set MESHARD_PROGRESS=caller");
+PointToPoint& HostBackend::point_to_point() {
+  if (!point_to_point_) {
+    point_to_point_ = std::make_unique<PointToPoint>(
+        members_, parts(ShmNodeChannel::part_bytes(chunk_bytes_, members_.neighbours().size())),
+        rounds_.channel(), zero_copy_, *group_.channel, chunk_bytes_, spins_of(context_));
+  }
+  return *point_to_point_;
 }
 
-void HostBackend::launch(const TrackedCall& call, DeviceStream& stream) {
+std::shared_ptr<Allocation> HostBackend::allocate(const AllocationRequest& request) {
+  const std::size_t element = size_of(request.dtype);
+  return shared_or_private(context_.allocator.allocate_each(
+                               members_, group_.bootstrap, kAllocating, request.count * element,
+                               (request.count - request.padding) * element),
+                           request);
+}
+
+std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
+  // Each rank backs the share that it will write.
+  const std::size_t share = round_up(
+      ceil_div(std::max<std::size_t>(count * size_of(dtype), 1), members_.neighbours().size()),
+      page_bytes());
+  return shared_or_private(
+      context_.allocator.allocate_common(members_, group_.bootstrap, kAllocating, share, share),
+      {.count = count, .dtype = dtype});
+}
+
+// Collective, because one rank may be out of memory alone, and the others must not wait for it.
+std::shared_ptr<Allocation> HostBackend::shared_or_private(SharedMemory shared,
+                                                           const AllocationRequest& request) {
+  std::shared_ptr<Allocation> buffer;
+  group_.bootstrap.all_or_none(kAllocating, [&] {
+    if (shared) {
+      buffer = std::make_shared<HostBuffer>(View(shared.get(), request.count, request.dtype),
+                                            shared, context_.heap);
+      return;
+    }
+    const std::shared_ptr pages =
+        HostDevice::allocate_padded(request.count, request.dtype, request.count - request.padding);
+    buffer = std::make_shared<HostBuffer>(pages->view(), pages, context_.heap);
+  });
+  return buffer;
+}
+
+void HostBackend::prepare(SumOrder /*order*/, DType /*dtype*/) {
+  if (inter_node_) inter_node_->expect_overlap();
+}
+
+void HostBackend::compare_calls() {
+  const std::lock_guard lock(lock_);
+  // Of two ranks that post and then drop the group at once, one must see the other's header.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  rounds_.catch_up();
+}
+
+void HostBackend::launch(std::span<const TrackedCall> calls, DeviceStream& stream) {
+  const TrackedCall& call = calls.front();
   HostStream& host = HostStream::of(stream);
   if (must_warn_of_no_overlap_ && !host.is_caller()) warn_of_no_overlap();
   if (is_pairwise(call.collective)) {
-    host.is_caller() ? host.run(PairwiseTask<const TrackedCall&>(*this, call))
-                     : host.submit(PairwiseTask<TrackedCall>(*this, call));
+    host.is_caller() ? host.run(PointToPointTask<const TrackedCall&>(*this, call))
+                     : host.submit(PointToPointTask<TrackedCall>(*this, call));
   } else {
     host.is_caller() ? host.run(CollectiveTask<const TrackedCall&>(*this, call))
                      : host.submit(CollectiveTask<TrackedCall>(*this, call));
   }
 }
 
-std::shared_ptr<Allocation> HostBackend::allocate(std::size_t count, DType dtype,
-                                                  bool /*symmetric*/) {
-  return pool_.allocate(count, dtype);
-}
-
-std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
-  return pool_.allocate_node_copy(count, dtype);
-}
-
-void HostBackend::prepare(SumOrder /*order*/) {
-  if (!inter_node_) return;
-  const Engine::ProgressGuard guard(engine_);
-  inter_node_->expect_overlap();
-}
-
-void HostBackend::close(bool /*together*/) noexcept {
-  rounds_.channel().close();
-  point_to_point_.close();
-  if (inter_node_) inter_node_->close();
-}
-
-Coroutine HostBackend::start(const TrackedCall& call) {
+Coroutine HostBackend::start(const Call& call) {
   const bool into_node_copy =
-      call.collective == Collective::shared_gather && windows_.is_node_copy(call.output.data());
+      call.collective == Collective::shared_gather &&
+      context_.heap->arenas().contains(members_.neighbour_places[0], call.output.data());
   const Algorithm algorithm = algorithm_for(call);
   return inter_node_ ? inter_node_->run(call, algorithm, into_node_copy)
-                     : node_.run(call, algorithm, into_node_copy);
+                     : intra_node_.run(call, algorithm, into_node_copy);
 }
 
 Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock) return Progress::blocked;
   if (const Error* cause = failure()) throw Error(*cause);
-  // The call before this one has its own deadline.
+  // The call that is ahead of this one has its own deadline.
   if (call.number != calls_done_ + 1) return Progress::blocked;
   if (needs_mpi_ && !may_call_mpi(poller)) return Progress::blocked;
   try {
@@ -199,8 +225,8 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
     }
     if (WaitCondition* condition = runner_.awaited().condition;
         condition != nullptr && !condition->is_met()) {
-      if (!has_run_out(timer_, call, poller)) return Progress::blocked;
-      // Across nodes, a rank sees only a few of those that it waits for.
+      if (!has_timed_out(timer_, call, poller)) return Progress::blocked;
+      // Across nodes, a rank sees only a few of the ranks that it waits for.
       report_timeout(call, inter_node_ ? std::vector<int>() : condition->missing_ranks());
     }
     timer_.end_wait();
@@ -215,16 +241,18 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
 
 Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& transfer,
                            WaitTimer& timer, Poller poller) {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock) return Progress::blocked;
   if (const Error* cause = failure()) throw Error(*cause);
-  if (!may_call_mpi(poller) && point_to_point_.needs_mpi(call)) return Progress::blocked;
+  if (!may_call_mpi(poller) && point_to_point_->needs_mpi(call)) return Progress::blocked;
   if (call.record->is_queued()) FlightRecorder::start(*call.record);
   try {
-    const Progress progress = point_to_point_.poll(call, transfer);
-    // The transfer before this one has its own deadline.
+    const Progress progress = point_to_point_->poll(call, transfer);
+    // The transfer that is ahead of this one has its own deadline.
     if (progress != Progress::blocked || !transfer.waits_for_a_peer()) {
       timer.end_wait();
-    } else if (has_run_out(timer, call, poller)) {
-      report_timeout(call, point_to_point_.missing_ranks(call, transfer));
+    } else if (has_timed_out(timer, call, poller)) {
+      report_timeout(call, point_to_point_->missing_ranks(call, transfer));
     }
     if (progress == Progress::done) watchdog_.recorder().finish(*call.record, timer.take_total());
     return progress;
@@ -233,29 +261,40 @@ Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& tran
   }
 }
 
-// A call that is dropped leaves a gap in the order, so the whole group fails with it.
+// A dropped call leaves a gap in the group's order, so the whole group fails with it.
 void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
+  const std::lock_guard lock(lock_);
   set_failure(cause);
   runner_.reset();
   rounds_.channel().give_up();
   watchdog_.recorder().give_up(*call.record);
 }
 
-bool HostBackend::has_run_out(WaitTimer& timer, const TrackedCall& call, Poller poller) {
-  // A thread that cannot ask where the ranks are leaves the timeout to the caller.
-  if (timer.is_over()) return may_call_mpi(poller);
+bool HostBackend::has_timed_out(WaitTimer& timer, const TrackedCall& call, Poller poller) {
+  // A thread that may not call MPI cannot ask where the ranks are, so it leaves the timeout to the
+  // caller.
+  if (timer.has_expired(group_.waits.scope().timeout.load(std::memory_order_relaxed)))
+    return may_call_mpi(poller);
   watchdog_.check_refusals(call.record->operation, timer.present_wait(), may_call_mpi(poller));
   return false;
 }
 
 void HostBackend::report_timeout(const TrackedCall& call, const std::vector<int>& awaited) const {
-  throw watchdog_.explain({ErrorCode::timeout, ""}, call.record->operation, timeout_,
-                          RankSet::of(awaited));
+  throw watchdog_.explain({ErrorCode::timeout, ""}, call.record->operation,
+                          group_.waits.scope().timeout.load(), RankSet::of(awaited));
 }
 
 void HostBackend::report_failure(const TrackedCall& call, const Error& error, Poller poller) const {
   throw watchdog_.with_record(prefixed(members_.describe(call, call.site),
                                        watchdog_.with_sources(error, may_call_mpi(poller))));
+}
+
+void HostBackend::warn_of_no_overlap() {
+  must_warn_of_no_overlap_ = false;
+  context_.services.log.write(
+      LogLevel::warn,
+      "enqueued calls between nodes do not overlap compute, because MPI was started without "
+      "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or set MESHARD_PROGRESS=caller");
 }
 
 }  // namespace meshard::detail

@@ -19,12 +19,12 @@ std::size_t PointToPoint::part_bytes(std::size_t chunk_bytes, std::size_t neighb
 }
 
 PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
-                           const NodeChannel& channel, const ZeroCopy& zero_copy, MPI_Comm comm,
-                           std::size_t chunk_bytes, int spins)
+                           const NodeChannel& channel, const ZeroCopy& zero_copy,
+                           const GroupChannel& network, std::size_t chunk_bytes, int spins)
     : members_(members),
       channel_(channel),
       zero_copy_(zero_copy),
-      comm_(comm),
+      network_(network),
       mpi_capacity_(round_down(std::min(kLongestMessage, chunk_bytes), kCacheLine)),
       spins_(spins),
       sends_(members.size()),
@@ -90,11 +90,13 @@ bool PointToPoint::copy_to_self(const Call& call, Transfer& transfer) {
 bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t messages_expected) {
   if (half.ticket != queue.finished) return false;
   if (shares_memory_with(member)) {
-    half.channel = &shm_channels_[members_.index_on_node(member)];
+    ShmPeerChannel& ring = shm_channels_[members_.index_on_node(member)];
+    ring.open();
+    half.channel = &ring;
     return true;
   }
   if (idle_channels_.empty())
-    idle_channels_.push_back(&mpi_channels_.emplace_back(comm_, mpi_capacity_));
+    idle_channels_.push_back(&mpi_channels_.emplace_back(network_, mpi_capacity_));
   idle_channels_.back()->open(member, flows_[member], messages_expected);
   half.channel = idle_channels_.back();
   idle_channels_.pop_back();
@@ -210,9 +212,8 @@ std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& t
   return ranks;
 }
 
-void PointToPoint::close() noexcept {
-  for (MpiPeerChannel& channel : mpi_channels_) channel.close();
-  for (FlowControl& flow : flows_) flow.close();
+PointToPoint::~PointToPoint() {
+  for (FlowControl& flow : flows_) flow.close(network_.endpoint());
 }
 
 }  // namespace meshard::detail

@@ -42,8 +42,11 @@ class PointToPoint {
 
   /// `parts` is by neighbour, or empty for a node without shared memory. `wire` knows who gave up.
   PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
-               const NodeChannel& channel, const ZeroCopy& zero_copy, MPI_Comm comm,
+               const NodeChannel& channel, const ZeroCopy& zero_copy, const GroupChannel& network,
                std::size_t chunk_bytes, int spins);
+  PointToPoint(const PointToPoint&) = delete;
+  PointToPoint& operator=(const PointToPoint&) = delete;
+  ~PointToPoint();
 
   /// Gives the call its place in the order of issue.
   void enqueue(const Call& call, Transfer& transfer);
@@ -55,8 +58,6 @@ class PointToPoint {
 
   /// The context ranks that it waits for.
   [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer) const;
-
-  void close() noexcept;
 
  private:
   struct Queue {
@@ -76,7 +77,7 @@ class PointToPoint {
   const Members& members_;
   const NodeChannel& channel_;
   const ZeroCopy& zero_copy_;
-  MPI_Comm comm_;
+  const GroupChannel& network_;
   std::size_t mpi_capacity_;
   int spins_;
   std::array<ProtocolTuner, 2> tuners_;      ///< For sends, and for exchanges.

@@ -3,31 +3,40 @@
 #include "comm/algorithms/inter_node/leader_exchange.hpp"
 #include "comm/algorithms/inter_node/pairwise_all_to_all.hpp"
 #include "comm/algorithms/inter_node/pipeline.hpp"
+#include "comm/algorithms/selection.hpp"
 
 namespace meshard::detail {
 
 /// The collectives of a group that spans nodes.
 class InterNodeCollectives {
  public:
-  /// `capacity` is the least that a broadcast on any node's wire holds. Needs the engine's lock.
+  /// `capacity` is the least that a broadcast on any node's wire holds.
   InterNodeCollectives(Rounds& rounds, IntraNodeCollectives& node, const Members& members,
-                       MPI_Comm comm, std::size_t chunk_bytes, std::size_t capacity,
-                       ScratchPool& scratch)
+                       const GroupChannel& channel, std::size_t chunk_bytes, std::size_t capacity,
+                       std::shared_ptr<ScratchPool> scratch)
       : rounds_(rounds),
         node_(node),
-        scratch_(scratch),
+        scratch_(std::move(scratch)),
         slice_leaders_(members),
-        leader_exchange_(rounds, members, slice_leaders_, comm, capacity),
-        ring_(comm, members, slice_leaders_, chunk_bytes),
+        leader_exchange_(rounds, members, slice_leaders_, channel, capacity),
+        ring_(channel, {members, slice_leaders_, chunk_bytes}),
         pipeline_(rounds, members, slice_leaders_, ring_),
         all_to_all_(node, members, ring_) {
     // Now, so that calls need not allocate.
-    scratch.find(ring_.bytes());
+    scratch_->reserve(1, ring_.bytes());
+  }
+  InterNodeCollectives(const InterNodeCollectives&) = delete;
+  InterNodeCollectives& operator=(const InterNodeCollectives&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+  ~InterNodeCollectives() {
+    if (area_ == nullptr) return;
+    // A call was given up. Its scratch memory returns to the pool when MPI is done with it.
+    ring_.abandon(std::shared_ptr<ScratchPool::Area>(
+        area_, [pool = scratch_](ScratchPool::Area* area) { area->give_back(); }));
   }
 
-  /// For a model's three streams and the caller's, whose calls may overlap. Needs the engine's
-  /// lock.
-  void expect_overlap() { scratch_.reserve(4, ring_.bytes()); }
+  /// For a model's three streams and the caller's, whose calls may overlap.
+  void expect_overlap() { scratch_->reserve(4, ring_.bytes()); }
 
   [[nodiscard]] std::size_t leader_tree_bytes() const { return leader_exchange_.most_data_bytes(); }
 
@@ -38,27 +47,22 @@ class InterNodeCollectives {
     co_await leader_exchange_.run(call, /*with_data=*/is_short);
     if (is_short) co_return;
     rounds_.begin(call.signature, call.number);
-    ScratchPool::Area& area = scratch_.find(ring_.bytes());
-    area.in_use = true;
-    ring_.lay_on(area.memory.get());
+    area_ = &scratch_->take(ring_.bytes());
+    ring_.lay_on(area_->memory());
     if (algorithm == Algorithm::pairwise_all_to_all) {
       co_await all_to_all_.run(call);
     } else {
       co_await pipeline_.run(call, into_node_copy);
     }
-    area.in_use = false;
+    std::exchange(area_, nullptr)->give_back();
     if (into_node_copy) co_await node_.barrier();
-  }
-
-  void close() noexcept {
-    leader_exchange_.close();
-    ring_.close();
   }
 
  private:
   Rounds& rounds_;
   IntraNodeCollectives& node_;
-  ScratchPool& scratch_;
+  std::shared_ptr<ScratchPool> scratch_;
+  ScratchPool::Area* area_ = nullptr;  ///< Of the running call.
   SliceLeaders slice_leaders_;
   LeaderExchange leader_exchange_;
   StagingRing ring_;

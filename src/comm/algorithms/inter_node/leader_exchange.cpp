@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "comm/algorithms/host/epilogue.hpp"
+#include "comm/algorithms/epilogue.hpp"
 #include "comm/descriptors/mismatch.hpp"
 
 namespace meshard::detail {
@@ -47,17 +47,24 @@ struct LeaderExchange::Header {
 };
 
 LeaderExchange::LeaderExchange(Rounds& rounds, const Members& members,
-                               const SliceLeaders& slice_leaders, MPI_Comm comm,
+                               const SliceLeaders& slice_leaders, const GroupChannel& channel,
                                std::size_t capacity)
     : rounds_(rounds),
       members_(members),
       slice_leaders_(slice_leaders),
       steps_(tree_walk(members.node_of[members.self], static_cast<int>(members.nodes.size()))),
-      messages_(comm, members, 2),
+      messages_(channel, 2),
       limit_(std::min(capacity - sizeof(Header), kCarriedPerNode * members.nodes.size())),
       held_(rounds.self() == 0 ? sizeof(Header) + limit_ : 0),
       arrived_(held_.size()),
       terms_(rounds.size()) {}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+LeaderExchange::~LeaderExchange() {
+  // Moving a vector leaves its elements where they are.
+  messages_.abandon(std::make_shared<std::array<std::vector<std::byte>, 2>>(
+      std::array{std::move(held_), std::move(arrived_)}));
+}
 
 Coroutine LeaderExchange::run(const Call& call, bool with_data) {
   // The headings carry the signatures, so that no node fails before the others have heard.
@@ -139,11 +146,11 @@ Coroutine LeaderExchange::walk(const Call& call) {
   for (const TreeStep& step : steps_) {
     const int peer = members_.nodes[step.peer][0];
     if (step.arrival != none) {
-      messages_.receive({arrived_.data(), arrived_.size(), DType::u8}, peer, leader_tag);
+      messages_.receive({arrived_.data(), arrived_.size(), DType::u8}, peer, Traffic::leader);
     }
     if (step.sends) {
       const std::size_t bytes = sizeof(Header) + Header::at(held_.data()).bytes;
-      messages_.send({held_.data(), bytes, DType::u8}, peer, leader_tag);
+      messages_.send({held_.data(), bytes, DType::u8}, peer, Traffic::leader);
     }
     co_await messages_.finished();
     if (step.arrival == right) join(call, held_, arrived_);

@@ -17,15 +17,16 @@ class LeaderExchange {
  public:
   /// `capacity` is the least that a broadcast on any node's wire holds.
   LeaderExchange(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
-                 MPI_Comm comm, std::size_t capacity);
+                 const GroupChannel& channel, std::size_t capacity);
+  LeaderExchange(const LeaderExchange&) = delete;
+  LeaderExchange& operator=(const LeaderExchange&) = delete;
+  ~LeaderExchange();
 
   /// The most data that can travel with the signatures.
   [[nodiscard]] std::size_t most_data_bytes() const { return limit_; }
 
   /// Throws on all members if any two disagree.
   Coroutine run(const Call& call, bool with_data);
-
-  void close() noexcept { messages_.close(); }
 
  private:
   struct Header;

@@ -6,27 +6,23 @@
 
 namespace meshard::detail {
 
-MessageBatch::MessageBatch(MPI_Comm comm, const Members& members, std::size_t most)
-    : comm_(comm), members_(members) {
+MessageBatch::MessageBatch(const GroupChannel& channel, std::size_t most) : channel_(channel) {
   requests_.reserve(most);
   peers_.reserve(most);
 }
 
-void MessageBatch::send(ConstView data, int member, Tag tag, bool waits_for_receiver) {
+void MessageBatch::send(ConstView data, int member, Traffic kind, bool waits_for_receiver) {
   if (data.count() == 0) return;
   peers_.push_back({.member = member, .sends = false});
-  const auto start = waits_for_receiver ? MPI_Issend : MPI_Isend;
-  check_mpi(start(data.data(), static_cast<int>(data.bytes()), MPI_BYTE, member, tag, comm_,
-                  &requests_.emplace_back(MPI_REQUEST_NULL)),
-            "MPI_Isend");
+  channel_.send(kind, data.data(), data.bytes(), member, requests_.emplace_back(MPI_REQUEST_NULL),
+                waits_for_receiver);
 }
 
-void MessageBatch::receive(View room, int member, Tag tag) {
+void MessageBatch::receive(View room, int member, Traffic kind) {
   if (room.count() == 0) return;
   peers_.push_back({.member = member, .sends = true});
-  check_mpi(MPI_Irecv(room.data(), static_cast<int>(room.bytes()), MPI_BYTE, member, tag, comm_,
-                      &requests_.emplace_back(MPI_REQUEST_NULL)),
-            "MPI_Irecv");
+  channel_.receive(kind, room.data(), room.bytes(), member,
+                   requests_.emplace_back(MPI_REQUEST_NULL));
 }
 
 bool MessageBatch::is_met() {
@@ -44,14 +40,14 @@ bool MessageBatch::is_met() {
 std::vector<int> MessageBatch::missing_ranks() {
   std::set<int> ranks;
   for (std::size_t index = 0; index < requests_.size(); ++index) {
-    if (!test(requests_[index])) ranks.insert(members_.ranks[peers_[index].member]);
+    if (!test(requests_[index])) ranks.insert(channel_.ranks()[peers_[index].member]);
   }
   return {ranks.begin(), ranks.end()};
 }
 
-void MessageBatch::close() noexcept {
+void MessageBatch::abandon(const std::shared_ptr<const void>& memory) noexcept {
   for (std::size_t index = 0; index < requests_.size(); ++index) {
-    let_go(requests_[index], /*receives=*/peers_[index].sends);
+    channel_.endpoint().abandon(requests_[index], /*receives=*/peers_[index].sends, memory);
   }
 }
 

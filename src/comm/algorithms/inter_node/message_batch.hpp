@@ -4,8 +4,10 @@
 
 #include <vector>
 
-#include "comm/algorithms/host/coroutine.hpp"
-#include "comm/descriptors/members.hpp"
+#include "comm/algorithms/coroutine.hpp"
+#include "meshard/view.hpp"
+
+#include "comm/bootstrap/group_channel.hpp"
 #include "comm/transports/network/limits.hpp"
 
 namespace meshard::detail {
@@ -15,18 +17,20 @@ namespace meshard::detail {
 class MessageBatch final : public WaitCondition {
  public:
   /// It allocates nothing for up to `most` at a time.
-  MessageBatch(MPI_Comm comm, const Members& members, std::size_t most);
+  MessageBatch(const GroupChannel& channel, std::size_t most);
 
   // Empty ones are left out, on both sides.
-  void send(ConstView data, int member, Tag tag, bool waits_for_receiver = false);
-  void receive(View room, int member, Tag tag);
+  void send(ConstView data, int member, Traffic kind, bool waits_for_receiver = false);
+  void receive(View room, int member, Traffic kind);
 
   [[nodiscard]] Awaiter finished() { return Awaiter(*this); }
 
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
-  void close() noexcept;
+  /// For a call that was given up. MPI keeps `memory`, in which the messages lie, until it is done
+  /// with it.
+  void abandon(const std::shared_ptr<const void>& memory) noexcept;
 
  private:
   struct Peer {
@@ -34,8 +38,7 @@ class MessageBatch final : public WaitCondition {
     bool sends;
   };
 
-  MPI_Comm comm_;
-  const Members& members_;
+  const GroupChannel& channel_;
   std::vector<MPI_Request> requests_;
   std::vector<Peer> peers_;  ///< By request.
 };

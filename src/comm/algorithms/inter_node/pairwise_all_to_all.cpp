@@ -80,7 +80,8 @@ void PairwiseAllToAll::start(const Plan& plan, Batch batch, std::size_t number) 
   for_each_pair(batch, [&](std::size_t row, int to, int from) {
     // Room for the longest message, so that a peer with another count is reported, not cut off.
     if (from != kNobody && label + plan.received.count(from, batch.offset, plan.piece) > 0) {
-      slot.inward.receive({slot.incoming + row, ring_.row_bytes(), DType::u8}, from, inward_tag);
+      slot.inward.receive({slot.incoming + row, ring_.row_bytes(), DType::u8}, from,
+                          Traffic::inward);
     }
     if (to == kNobody) return;
     const std::uint64_t announced = plan.sent.count(to);
@@ -88,7 +89,7 @@ void PairwiseAllToAll::start(const Plan& plan, Batch batch, std::size_t number) 
     const ConstView piece = plan.sent.of(plan.call.input, to, batch.offset, plan.piece);
     const View staged(slot.outgoing + row + label, piece.count(), plan.dtype);
     kernels::host::cast(piece, staged);
-    slot.inward.send({slot.outgoing + row, label + staged.bytes(), DType::u8}, to, inward_tag,
+    slot.inward.send({slot.outgoing + row, label + staged.bytes(), DType::u8}, to, Traffic::inward,
                      ring_.waits_for_receivers(number));
   });
 }

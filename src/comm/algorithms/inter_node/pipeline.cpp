@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "comm/algorithms/host/epilogue.hpp"
+#include "comm/algorithms/epilogue.hpp"
 
 namespace meshard::detail {
 
@@ -193,7 +193,7 @@ void Pipeline::send_inward(const Step& step) const {
     const View room = adds_up ? View(step.in(slot.incoming, node, self, flow.wide).data(),
                                      step.count(self), partial_dtype(flow, node))
                               : step.in(slot.results, own_row_, self, flow.result);
-    slot.inward.receive(room, slice_leaders_.leader(node, self), inward_tag);
+    slot.inward.receive(room, slice_leaders_.leader(node, self), Traffic::inward);
   }
   if (!adds_up && node_ != root_node(flow)) return;
   // Each node starts after itself, so that they do not all send to the same one at once.
@@ -202,7 +202,7 @@ void Pipeline::send_inward(const Step& step) const {
     const std::size_t index = (own_row_ + distance) % led_slices.size();
     slot.inward.send(step.in(adds_up ? slot.outgoing : slot.results, index, led_slices[index],
                              partial_dtype(flow, node_)),
-                     led_slices[index], inward_tag, step.waits_for_receivers);
+                     led_slices[index], Traffic::inward, step.waits_for_receivers);
   }
 }
 
@@ -253,13 +253,13 @@ void Pipeline::send_outward(const Step& step, ConstView own) const {
   for (std::size_t index = 0; index < led_slices.size() && gets_results(flow, node_); ++index) {
     if (index == own_row_) continue;
     step.slot.outward.receive(step.in(step.slot.results, index, led_slices[index], flow.result),
-                              led_slices[index], outward_tag);
+                              led_slices[index], Traffic::outward);
   }
   const auto nodes = static_cast<int>(members_.nodes.size());
   for (int distance = 1; distance < nodes; ++distance) {
     const int node = (node_ + distance) % nodes;
     if (!gets_results(flow, node)) continue;
-    step.slot.outward.send(own, slice_leaders_.leader(node, members_.self), outward_tag,
+    step.slot.outward.send(own, slice_leaders_.leader(node, members_.self), Traffic::outward,
                            step.waits_for_receivers);
   }
 }

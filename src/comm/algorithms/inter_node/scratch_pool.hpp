@@ -1,53 +1,85 @@
 #pragma once
 
-#include <algorithm>
+#include <atomic>
 #include <cstddef>
-#include <deque>
 #include <memory>
+#include <utility>
+#include <vector>
+
+#include "core/shared_bytes.hpp"
 
 namespace meshard::detail {
 
-/// Memory that a context's groups borrow for the length of a call, so that there is as much of it
-/// as calls have run at once, however many groups there are. Its pages are touched at first use.
-/// Guarded by the engine's lock.
+/// Memory that a context's groups borrow for the length of a call across nodes. So there is as much
+/// of it as calls have run at once, however many groups there are. Any thread may use it, without a
+/// lock.
 class ScratchPool {
  public:
-  struct Area {
-    std::unique_ptr<std::byte[]> memory;  // NOLINT(*-c-arrays): a vector would touch it.
-    std::size_t bytes = 0;
-    bool in_use = false;  ///< It stays so if the call is given up, since MPI may still write to it.
+  class Area {
+   public:
+    [[nodiscard]] std::byte* memory() const { return memory_.get(); }
+    /// Release pairs with the acquire in ScratchPool::take.
+    void give_back() { is_taken_.store(false, std::memory_order_release); }
+
+   private:
+    friend class ScratchPool;
+
+    SharedBytes memory_;
+    std::atomic<std::size_t> bytes_ = 0;
+    std::atomic<bool> is_taken_ = true;
+    Area* next_ = nullptr;
   };
 
-  /// An idle block, which it makes or enlarges if there is none that is large enough.
-  Area& find(std::size_t bytes) {
-    auto area = std::ranges::find_if(
-        areas_, [&](const Area& each) { return !each.in_use && each.bytes >= bytes; });
-    if (area != areas_.end()) return *area;
-    area = std::ranges::find(areas_, false, &Area::in_use);
-    return enlarge(area != areas_.end() ? *area : areas_.emplace_back(), bytes);
+  ScratchPool() = default;
+  ScratchPool(const ScratchPool&) = delete;
+  ScratchPool& operator=(const ScratchPool&) = delete;
+  ~ScratchPool() {
+    for (Area* area = first_; area != nullptr;) delete std::exchange(area, area->next_);
   }
 
-  /// So that this many calls can run at once without allocating.
-  void reserve(std::size_t calls, std::size_t bytes) {
-    if (areas_.size() < calls) areas_.resize(calls);
-    for (Area& area : areas_) {
-      if (!area.in_use && area.bytes < bytes) enlarge(area, bytes);
+  /// An idle area, which is made or enlarged if none is large enough.
+  Area& take(std::size_t bytes) {
+    Area* area = take_idle(bytes);
+    if (area != nullptr) return *area;
+    area = take_idle(0);
+    if (area == nullptr) {
+      area = new Area();
+      area->next_ = first_;
+      while (!first_.compare_exchange_weak(area->next_, area)) {
+      }
     }
+    if (area->bytes_ < bytes) {
+      area->memory_ = make_shared_bytes(bytes);
+      area->bytes_ = bytes;
+    }
+    return *area;
+  }
+
+  /// So that this many calls can run at once without allocating. Areas in use count as one of them.
+  void reserve(std::size_t calls, std::size_t bytes) {
+    for (const Area* area = first_; area != nullptr && calls > 0; area = area->next_)
+      calls -= area->is_taken_ ? 1 : 0;
+    std::vector<Area*> taken;
+    while (taken.size() < calls) taken.push_back(&take(bytes));
+    for (Area* area : taken) area->give_back();
   }
 
   [[nodiscard]] std::size_t bytes() const {
     std::size_t all = 0;
-    for (const Area& area : areas_) all += area.bytes;
+    for (const Area* area = first_; area != nullptr; area = area->next_) all += area->bytes_;
     return all;
   }
 
  private:
-  static Area& enlarge(Area& area, std::size_t bytes) {
-    area = {std::make_unique_for_overwrite<std::byte[]>(bytes), bytes};  // NOLINT(*-c-arrays)
-    return area;
+  Area* take_idle(std::size_t least_bytes) {
+    for (Area* area = first_; area != nullptr; area = area->next_) {
+      if (area->bytes_ >= least_bytes && !area->is_taken_.exchange(true, std::memory_order_acquire))
+        return area;
+    }
+    return nullptr;
   }
 
-  std::deque<Area> areas_;
+  std::atomic<Area*> first_ = nullptr;  ///< A list that only grows.
 };
 
 }  // namespace meshard::detail

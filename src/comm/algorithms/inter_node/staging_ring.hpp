@@ -27,23 +27,31 @@ class StagingRing {
     std::byte* results = nullptr;
   };
 
-  StagingRing(MPI_Comm comm, const Members& members, const SliceLeaders& slice_leaders,
-              std::size_t chunk_bytes)
-      // A spare row, for widening a term.
-      : rows_(std::max(slice_leaders.most_led, members.nodes.size() + 1)),
-        row_bytes_(round_down(
-            std::clamp(kArea / rows_, kCacheLine, std::min(chunk_bytes, kLongestMessage)),
-            kCacheLine)),
+  /// The sizes of a slot's three areas.
+  struct Geometry {
+    Geometry(const Members& members, const SliceLeaders& slice_leaders, std::size_t chunk_bytes)
+        // One spare row, for widening a term.
+        : rows(std::max(slice_leaders.most_led, members.nodes.size() + 1)),
+          row_bytes(round_down(
+              std::clamp(kArea / rows, kCacheLine, std::min(chunk_bytes, kLongestMessage)),
+              kCacheLine)) {}
+
+    /// What a call needs: at most 42 MiB, unless a rank leads more than 32768 slices.
+    [[nodiscard]] std::size_t bytes() const { return kSlots * 3 * rows * row_bytes; }
+
+    std::size_t rows;
+    std::size_t row_bytes;
+  };
+
+  StagingRing(const GroupChannel& channel, const Geometry& geometry)
+      : geometry_(geometry),
         // Each of a rank's senders may be that far ahead.
         steps_unasked_(std::max(kMostUnasked / area_bytes(), kSlots)) {
-    while (slots_.size() < kSlots) {
-      slots_.push_back(
-          {MessageBatch(comm, members, 2 * rows_), MessageBatch(comm, members, 2 * rows_)});
-    }
+    while (slots_.size() < kSlots)
+      slots_.push_back({MessageBatch(channel, 2 * rows()), MessageBatch(channel, 2 * rows())});
   }
 
-  /// What a call needs: at most 42 MiB, unless a rank carries more than 32768 slices.
-  [[nodiscard]] std::size_t bytes() const { return kSlots * 3 * area_bytes(); }
+  [[nodiscard]] std::size_t bytes() const { return geometry_.bytes(); }
 
   void lay_on(std::byte* memory) {
     for (Slot& slot : slots_) {
@@ -55,8 +63,8 @@ class StagingRing {
   }
 
   /// Each of a tray's three areas holds this many rows, each of which is one message.
-  [[nodiscard]] std::size_t rows() const { return rows_; }
-  [[nodiscard]] std::size_t row_bytes() const { return row_bytes_; }
+  [[nodiscard]] std::size_t rows() const { return geometry_.rows; }
+  [[nodiscard]] std::size_t row_bytes() const { return geometry_.row_bytes; }
 
   Slot& slot_of(std::size_t step) { return slots_[step % kSlots]; }
 
@@ -65,20 +73,19 @@ class StagingRing {
     return (step + 1) % steps_unasked_ == 0;
   }
 
-  void close() noexcept {
+  void abandon(const std::shared_ptr<const void>& memory) noexcept {
     for (Slot& slot : slots_) {
-      slot.inward.close();
-      slot.outward.close();
+      slot.inward.abandon(memory);
+      slot.outward.abandon(memory);
     }
   }
 
  private:
   static constexpr std::size_t kArea = std::size_t{2} << 20;
 
-  [[nodiscard]] std::size_t area_bytes() const { return rows_ * row_bytes_; }
+  [[nodiscard]] std::size_t area_bytes() const { return geometry_.rows * geometry_.row_bytes; }
 
-  std::size_t rows_;
-  std::size_t row_bytes_;
+  Geometry geometry_;
   std::size_t steps_unasked_;
   std::deque<Slot> slots_;
 };

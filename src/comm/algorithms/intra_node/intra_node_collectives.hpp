@@ -3,7 +3,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "comm/algorithms/host/epilogue.hpp"
+#include "comm/algorithms/epilogue.hpp"
 #include "comm/algorithms/intra_node/rounds.hpp"
 #include "comm/algorithms/selection.hpp"
 #include "comm/transports/shm/zero_copy.hpp"
@@ -153,7 +153,7 @@ class IntraNodeCollectives {
 
   /// One for each kind of call whose times can be compared.
   struct {
-    ProtocolTuner all_gather, broadcast, narrowed, narrowed_in_window, gather_or_widened;
+    ProtocolTuner all_gather, broadcast, narrowed, narrowed_in_shared_memory, gather_or_widened;
     ProtocolTuner all_to_all, scatter, scattered_with_cast;
     ProtocolTuner reduce_scatter, reduce, terms_and_sums, sums_alone;
   } tuners_;

@@ -49,16 +49,16 @@ IntraNodeCollectives::GatherPlan IntraNodeCollectives::make_plan(
     return plan;
   }
   if (call.input.dtype() == plan.dtype) {
-    plan.exposed =
-        zero_copy_.in_window_or_staged(call.input, bytes, tuners_.gather_or_widened, plan.sample);
+    plan.exposed = zero_copy_.in_shared_memory_or_staged(call.input, bytes,
+                                                         tuners_.gather_or_widened, plan.sample);
     return plan;
   }
   // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
   // Beyond the cache, that costs the peers a read from memory which staging does not.
-  const Location in_window = zero_copy_.in_window(plan.own);
-  ProtocolTuner& tuner = in_window ? tuners_.narrowed_in_window : tuners_.narrowed;
-  plan.exposed = in_window && plan.stores == Stores::cached
-                     ? in_window
+  const Location in_shared_memory = zero_copy_.in_shared_memory(plan.own);
+  ProtocolTuner& tuner = in_shared_memory ? tuners_.narrowed_in_shared_memory : tuners_.narrowed;
+  plan.exposed = in_shared_memory && plan.stores == Stores::cached
+                     ? in_shared_memory
                      : zero_copy_.if_tuner_chooses(call, plan.own, bytes, tuner, plan.sample);
   if (plan.exposed) plan.input = plan.own;
   return plan;
@@ -136,8 +136,8 @@ IntraNodeCollectives::ScatterPlan IntraNodeCollectives::make_plan(
     ProtocolTuner& tuner = call.root == self_ ? tuners_.scatter : tuners_.all_to_all;
     plan.exposed = zero_copy_.for_copying(call, bytes, tuner, plan.sample);
   } else {
-    plan.exposed =
-        zero_copy_.in_window_or_staged(call.input, bytes, tuners_.scattered_with_cast, plan.sample);
+    plan.exposed = zero_copy_.in_shared_memory_or_staged(call.input, bytes,
+                                                         tuners_.scattered_with_cast, plan.sample);
   }
   return plan;
 }
@@ -159,8 +159,8 @@ Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offse
     const std::uint64_t announced = plan.sent.count(member);
     if (label > 0) std::memcpy(message, &announced, sizeof(announced));
     if (plan.exposed) {
-      const Location slice = {plan.exposed.window, plan.exposed.offset + (plan.sent.start(member) *
-                                                                          size_of(input.dtype()))};
+      const Location slice = {plan.exposed.kind, plan.exposed.offset + (plan.sent.start(member) *
+                                                                        size_of(input.dtype()))};
       std::memcpy(message + label, &slice, sizeof(slice));
     } else {
       const ConstView piece = plan.sent.of(input, member, offset, count);

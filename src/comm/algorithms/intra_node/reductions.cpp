@@ -36,7 +36,7 @@ IntraNodeCollectives::ReducePlan IntraNodeCollectives::make_plan(
   // An all_reduce in place would overwrite the buffer that it exposes.
   plan.eager = to_all || is_eager(plan.pattern(), bytes);
   if (sends && !plan.eager && may_zero_copy_) {
-    plan.exposed = zero_copy_.in_window_or_staged(
+    plan.exposed = zero_copy_.in_shared_memory_or_staged(
         plan.input, bytes, to_root ? tuners_.reduce : tuners_.reduce_scatter, plan.sample);
   }
   return plan;
@@ -60,7 +60,7 @@ Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
   const DType dtype = call.signature.output_dtype;
   const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
                                        chunk_for(Pattern::broadcast, dtype, 0, false));
-  const Location exposed = may_zero_copy_ ? zero_copy_.in_window(call.input) : Location();
+  const Location exposed = may_zero_copy_ ? zero_copy_.in_shared_memory(call.input) : Location();
   ProtocolTuner::Sample sample;
   if (may_zero_copy_) {
     sample = zero_copy_.staging_sample(call.input.bytes() / size_,

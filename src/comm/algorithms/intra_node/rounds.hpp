@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "comm/algorithms/host/coroutine.hpp"
+#include "comm/algorithms/coroutine.hpp"
 #include "comm/descriptors/members.hpp"
 #include "comm/transports/node_channel.hpp"
 

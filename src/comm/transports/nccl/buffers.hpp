@@ -15,19 +15,23 @@ class GpuBuffers {
  public:
   /// A group of one has no communicator, and registers nothing.
   GpuBuffers(CudaDevice& device, CommunicatorManager& manager, NcclCommunicator* communicator,
-             Bootstrap& setup, Registration kind)
+             Registration kind)
       : device_(device),
         manager_(manager),
         communicator_(communicator),
-        bootstrap_(setup),
+
         kind_(kind) {}
 
   /// Collective. Symmetric buffers have one count on all ranks.
-  std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype, bool symmetric);
+  std::shared_ptr<Allocation> allocate(Bootstrap& setup, std::size_t count, DType dtype,
+                                       bool symmetric);
 
   /// A hash of the symmetric buffer in which the view starts, and of the offset there. It is equal
   /// on ranks that pass the same slice, and 0 for other memory.
   [[nodiscard]] std::uint64_t place_of(ConstView view) const;
+
+  /// How many of the symmetric buffers this rank still holds.
+  [[nodiscard]] std::size_t live_symmetric_buffers() const;
 
   /// Before the communicator ends in good order.
   void deregister_all();
@@ -40,13 +44,13 @@ class GpuBuffers {
     void* handle = nullptr;
   };
 
-  void drop_unused();
-  void deregister(const Registered& arena);
+  void drop_unused(Bootstrap& setup);
+  void deregister(const Registered& buffer);
 
   CudaDevice& device_;
   CommunicatorManager& manager_;
   NcclCommunicator* communicator_;
-  Bootstrap& bootstrap_;
+
   Registration kind_;
   std::list<Registered> registered_;
   std::uint64_t registrations_ = 0;

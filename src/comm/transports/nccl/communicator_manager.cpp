@@ -24,15 +24,26 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
 CommunicatorManager::~CommunicatorManager() { close(/*together=*/false); }
 
 NcclCommunicator& CommunicatorManager::connect(const ncclUniqueId& id, int size, int rank,
-                                               std::string label) {
+                                               Scope& user, int most_channels) {
   std::unique_lock lock(mutex_);
-  NcclCommunicator& made = communicators_.emplace_back(nullptr, std::move(label));
+  NcclCommunicator& made = communicators_.emplace_back(nullptr, user.shared_from_this());
   lock.unlock();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
+  if (most_channels > 0) config.maxCTAs = most_channels;
   issue(made, "starting NCCL",
         [&] { return ncclCommInitRankConfig(&made.handle, size, id, rank, &config); });
   return made;
+}
+
+void CommunicatorManager::set_user(NcclCommunicator& communicator, Scope& user) {
+  if (communicator.user.get() == &user) return;
+  const std::lock_guard lock(mutex_);
+  communicator.user = user.shared_from_this();
+}
+
+std::string CommunicatorManager::label_of(const NcclCommunicator& communicator) const {
+  return fmt::format("{}: {}", options_.self_label, communicator.user->label);
 }
 
 ncclResult_t CommunicatorManager::state_of(const NcclCommunicator& communicator) {
@@ -42,12 +53,14 @@ ncclResult_t CommunicatorManager::state_of(const NcclCommunicator& communicator)
 }
 
 void CommunicatorManager::check_accepted(const NcclCommunicator& communicator,
-                                         std::string_view what, ncclResult_t status) {
+                                         std::string_view what, ncclResult_t status) const {
   if (accepted(status)) return;
-  fail(ErrorCode::nccl, "{}: {} failed: {}", communicator.label, what, describe_nccl_error(status));
+  fail(ErrorCode::nccl, "{}: {} failed: {}", label_of(communicator), what,
+       describe_nccl_error(status));
 }
 
-bool CommunicatorManager::is_ready(const NcclCommunicator& communicator, std::string_view what) {
+bool CommunicatorManager::is_ready(const NcclCommunicator& communicator,
+                                   std::string_view what) const {
   const ncclResult_t state = state_of(communicator);
   check_accepted(communicator, what, state);
   if (state != ncclSuccess) return false;
@@ -61,7 +74,7 @@ bool CommunicatorManager::is_ready(const NcclCommunicator& communicator, std::st
 }
 
 void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view what) {
-  Deadline deadline(device_.timeout());
+  Deadline deadline(communicator.user->timeout);
   device_.spin([&] {
     // NCCL does the work on a thread that may share this core.
     std::this_thread::yield();
@@ -70,10 +83,11 @@ void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view
     if (is_ready(communicator, what)) return true;
     // NCCL may be connecting to a peer that has made another call.
     comparisons_.advance();
+    launches_.check_refusals_of_launching(deadline.waited());
     if (deadline.expired()) {
       fail(ErrorCode::timeout,
            "{}: {} did not finish within {} s (NCCL_DEBUG=INFO shows how far it came)",
-           communicator.label, what, deadline.limit().count());
+           label_of(communicator), what, deadline.limit().count());
     }
     return false;
   });
@@ -83,19 +97,20 @@ void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view
 // full, and if a stuck collective keeps it so, the watchdog needs the lock to abort it.
 void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& call,
                                 std::uint64_t slices, cudaStream_t stream) {
+  Launches::Launch* launch = nullptr;
   {
     const std::lock_guard lock(mutex_);
-    launching_ = &launches_.prepare(group.members, call, stream);
+    launch = &launches_.prepare(group.members, call, stream);
     const bool was_forwarding = comparisons_.has_to_forward();
-    launching_->comparison = comparisons_.start(group, launching_->call, slices);
+    launch->comparison = comparisons_.start(group, launch->call, slices);
     comparisons_.advance();
     if (!was_forwarding && comparisons_.has_to_forward()) wake_watchdog_.notify_one();
   }
-  if (launching_->begun) launching_->begun->record(stream);
+  if (launch->begun) launch->begun->record(stream);
 }
 
 void CommunicatorManager::track(cudaStream_t stream) {
-  launching_->done->record(stream);
+  for (Launches::Launch& launch : launches_.launching()) launch.done->record(stream);
   {
     const std::lock_guard lock(mutex_);
     launches_.add();
@@ -113,7 +128,10 @@ void CommunicatorManager::track(cudaStream_t stream) {
 void CommunicatorManager::close(bool together) noexcept {
   if (closed_.exchange(true)) return;
   try {
-    if (together) destroy_communicators();
+    // In the order of their making, which all ranks share.
+    std::vector<NcclCommunicator*> all;
+    for (NcclCommunicator& each : communicators_) all.push_back(&each);
+    if (together) destroy(all);
   } catch (const std::exception& error) {
     log_.write(LogLevel::error, "{}", first_line(error.what()));
   }
@@ -127,18 +145,18 @@ void CommunicatorManager::close(bool together) noexcept {
   if (monitor_) monitor_->stop_when_idle();
 }
 
-// In the order of their making, which all ranks share: ncclCommFinalize can wait for the peers.
-// ncclCommDestroy blocks until the node's other ranks have finalized. It runs under the lock, so
-// that the monitor sees a blocked watchdog if one of them never does.
-void CommunicatorManager::destroy_communicators() {
-  for (NcclCommunicator& each : communicators_) {
-    issue(each, "ending NCCL", [&] { return ncclCommFinalize(each.handle); });
-  }
+// ncclCommFinalize can wait for the peers, and ncclCommDestroy blocks until the node's other ranks
+// have finalized. It runs under the lock, so that the monitor sees a blocked watchdog if one of
+// them never does.
+void CommunicatorManager::destroy(const std::vector<NcclCommunicator*>& communicators) {
+  for (NcclCommunicator* each : communicators)
+    issue(*each, "ending NCCL", [&] { return ncclCommFinalize(each->handle); });
   const std::lock_guard lock(mutex_);
   const OnGpu current = device_.use();
-  for (NcclCommunicator& each : communicators_) {
-    ncclCommDestroy(std::exchange(each.handle, nullptr));
-    // The deadline is for each, and not for all of them.
+  for (NcclCommunicator* each : communicators) {
+    ncclCommDestroy(each->handle);
+    communicators_.remove_if([&](const NcclCommunicator& known) { return &known == each; });
+    // The deadline is for each communicator, and not for all of them.
     if (watchdog_rounds_ != 0) ++watchdog_rounds_;
   }
 }

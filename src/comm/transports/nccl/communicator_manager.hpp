@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -19,7 +19,8 @@ namespace meshard::detail {
 
 struct NcclCommunicator {
   ncclComm_t handle = nullptr;
-  std::string label;  ///< Starts its errors.
+  /// The group that is using it, or did last. Its name starts errors, and its timeout bounds waits.
+  std::shared_ptr<Scope> user;
   /// Where NCCL puts the handle of a buffer that it is registering. It lies here because NCCL's
   /// thread may still write it after the call has failed, and its caller is gone.
   void* new_registration = nullptr;
@@ -33,7 +34,8 @@ struct NcclCommunicator {
 class CommunicatorManager final : public RemoteWork {
  public:
   struct Options {
-    int rank = 0;
+    std::string self_label;
+
     Launches::Options launches;
     /// A thread keeps the deadlines while the application waits in CUDA, not in meshard.
     bool watchdog = true;
@@ -46,8 +48,15 @@ class CommunicatorManager final : public RemoteWork {
   CommunicatorManager& operator=(const CommunicatorManager&) = delete;
   ~CommunicatorManager();
 
-  /// Collective over the ranks that hold the id.
-  NcclCommunicator& connect(const ncclUniqueId& id, int size, int rank, std::string label);
+  /// Collective over the ranks that hold the id. `most_channels` of 0 leaves their number to NCCL.
+  NcclCommunicator& connect(const ncclUniqueId& id, int size, int rank, Scope& user,
+                            int most_channels);
+
+  /// Collective over the ranks of each. All ranks pass those that they share in one order, and the
+  /// GPU is idle.
+  void destroy(const std::vector<NcclCommunicator*>& communicators);
+
+  void set_user(NcclCommunicator& communicator, Scope& user);
 
   /// Runs `calls`, which returns an ncclResult_t, and waits until NCCL has enqueued the work.
   template <class Calls>
@@ -69,8 +78,9 @@ class CommunicatorManager final : public RemoteWork {
   /// Cancels all, and throws the first cause.
   [[noreturn]] void fail_with(const Error& error);
 
-  /// Before and after a call's work is put on the stream, for one call at a time. The first starts
-  /// to compare it with the other ranks' calls, and the second gives it a deadline.
+  /// Call `begin` for each call, then put their work on the stream, then call `track` once. `begin`
+  /// starts
+  /// to compare a call with the other ranks' calls, and `track` gives the calls a deadline.
   void begin(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices,
              cudaStream_t stream);
   void track(cudaStream_t stream);
@@ -81,14 +91,15 @@ class CommunicatorManager final : public RemoteWork {
 
   /// Ends the communicators: `together` with all ranks if it can, and else by aborting them.
   void close(bool together) noexcept;
+  [[nodiscard]] bool is_aborting() const { return *aborting_ > 0; }
 
  private:
   static ncclResult_t state_of(const NcclCommunicator& communicator);
-  static void check_accepted(const NcclCommunicator& communicator, std::string_view what,
-                             ncclResult_t status);
-  static bool is_ready(const NcclCommunicator& communicator, std::string_view what);
+  void check_accepted(const NcclCommunicator& communicator, std::string_view what,
+                      ncclResult_t status) const;
+  [[nodiscard]] bool is_ready(const NcclCommunicator& communicator, std::string_view what) const;
   void await(NcclCommunicator& communicator, std::string_view what);
-  void destroy_communicators();
+  [[nodiscard]] std::string label_of(const NcclCommunicator& communicator) const;
 
   Status poll_locked(const AwaitedWork& awaited, bool may_call_mpi) noexcept;
   void check_errors() const;
@@ -106,10 +117,10 @@ class CommunicatorManager final : public RemoteWork {
   Options options_;
 
   std::mutex mutex_;
-  std::deque<NcclCommunicator> communicators_;
+  std::list<NcclCommunicator> communicators_;
   Comparisons comparisons_{Launches::kCapacity};
   Launches launches_;
-  Launches::Launch* launching_ = nullptr;  ///< Between `begin` and `track`.
+
   std::condition_variable wake_watchdog_;
   bool watchdog_must_stop_ = false;
 

@@ -69,7 +69,8 @@ void CommunicatorManager::check_errors() const {
         communicator.handle != nullptr ? state_of(communicator) : ncclSuccess;
     if (accepted(state)) continue;
     if (launches_.empty()) {
-      fail(ErrorCode::nccl, "{}: NCCL failed: {}", communicator.label, describe_nccl_error(state));
+      fail(ErrorCode::nccl, "{}: NCCL failed: {}", label_of(communicator),
+           describe_nccl_error(state));
     }
     fail(ErrorCode::nccl, "{} was pending when NCCL failed: {}", launches_.describe_oldest(),
          describe_nccl_error(state));
@@ -214,7 +215,7 @@ void CommunicatorManager::start_monitor() {
 void CommunicatorManager::end_process(const std::string& complaint) noexcept {
   const std::lock_guard lock(exit_mutex_);
   device_.set_failure(
-      {ErrorCode::timeout, fmt::format("rank {}: GPU {} is stuck", options_.rank, device_.gpu())});
+      {ErrorCode::timeout, fmt::format("{}: GPU {} is stuck", options_.self_label, device_.gpu())});
   const Error report = watchdog_.with_record(*device_.failure(monitor_may_call_mpi_));
   watchdog_.exit_at_once(suffixed(report, complaint + ", so meshard ends the process"),
                          monitor_may_call_mpi_);

@@ -24,7 +24,7 @@ Launches::Launches(Watchdog& watchdog, const Comparisons& comparisons, const Opt
     : watchdog_(watchdog),
       comparisons_(comparisons),
       options_(options),
-      deadline_(options.timeout),
+
       anchor_(std::make_unique<Marker>(options.timed)) {
   while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed);
   watchdog.recorder().reserve(kCapacity);
@@ -34,7 +34,8 @@ Launches::Launch& Launches::prepare(const Members& members, const TrackedCall& c
                                     cudaStream_t stream) {
   if (spare_.empty()) retire();
   if (spare_.empty()) spare_.emplace_back(options_.timed);
-  Launch& launch = spare_.front();
+  launching_.splice(launching_.end(), spare_, spare_.begin());
+  Launch& launch = launching_.back();
   launch.stream = stream;
   launch.members = &members;
   launch.call = call;
@@ -48,8 +49,8 @@ Launches::Launch& Launches::prepare(const Members& members, const TrackedCall& c
 }
 
 void Launches::add() {
-  spare_.front().call.record->set_stage(Stage::queued);
-  on_gpu_.splice(on_gpu_.end(), spare_, spare_.begin());
+  for (const Launch& launch : launching_) launch.call.record->set_stage(Stage::queued);
+  on_gpu_.splice(on_gpu_.end(), launching_);
 }
 
 void Launches::retire() {
@@ -60,6 +61,7 @@ void Launches::retire() {
   }
   while (!unverified_.empty() && comparisons_.has_passed(unverified_.front().comparison)) {
     finish(unverified_.front());
+    unverified_.front().call.kept_group.reset();
     spare_.splice(spare_.end(), unverified_, unverified_.begin());
     deadline_.restart();
   }
@@ -107,15 +109,24 @@ void Launches::check_deadline(bool may_call_mpi) {
   const bool awaits_comparison = may_call_mpi && !unverified_.empty();
   if (!awaits_comparison && on_gpu_.empty()) return;
   const Launch& oldest = (awaits_comparison ? unverified_ : on_gpu_).front();
+  deadline_.set_limit(oldest.call.record->operation.scope->timeout);
   if (deadline_.expired()) {
     fail(ErrorCode::timeout, "{} {} within {} s", describe(oldest),
          awaits_comparison ? "was not confirmed by the other ranks" : "did not finish on the GPU",
          deadline_.limit().count());
   }
+  check_refusals(oldest, deadline_.waited(), may_call_mpi);
+}
+
+void Launches::check_refusals_of_launching(Seconds waited) {
+  if (!launching_.empty()) check_refusals(launching_.front(), waited, /*may_call_mpi=*/true);
+}
+
+void Launches::check_refusals(const Launch& launch, Seconds waited, bool may_call_mpi) {
   try {
-    watchdog_.check_refusals(oldest.call.record->operation, deadline_.waited(), may_call_mpi);
+    watchdog_.check_refusals(launch.call.record->operation, waited, may_call_mpi);
   } catch (const Error& error) {
-    throw prefixed(describe(oldest) + " cannot finish", error);
+    throw prefixed(describe(launch) + " cannot finish", error);
   }
 }
 
@@ -124,6 +135,9 @@ void Launches::give_up() noexcept {
     for (const Launch& launch : *launches) watchdog_.recorder().give_up(*launch.call.record);
     spare_.splice(spare_.end(), *launches);
   }
+  // The backend has given up the records of those that it could not launch.
+  spare_.splice(spare_.end(), launching_);
+  for (Launch& launch : spare_) launch.call.kept_group.reset();
 }
 
 std::string Launches::describe_oldest() const {

@@ -20,7 +20,6 @@ class Launches {
   static constexpr std::size_t kCapacity = 1024;
 
   struct Options {
-    Seconds timeout;
     bool timed = false;
     bool may_overlap = false;  ///< Whether a launch can finish before an older one.
   };
@@ -39,9 +38,13 @@ class Launches {
 
   Launches(Watchdog& watchdog, const Comparisons& comparisons, const Options& options);
 
-  /// Gives the next launch. The caller records its markers, and then calls `add`.
+  /// Adds a launch to `launching`. The caller records the markers of those, and then calls `add`.
   Launch& prepare(const Members& members, const TrackedCall& call, cudaStream_t stream);
+  std::list<Launch>& launching() { return launching_; }
   void add();
+
+  /// Throws if the launch for which NCCL is connecting waits for a rank that will not come.
+  void check_refusals_of_launching(Seconds waited);
 
   /// Forgets those that are over.
   void retire();
@@ -65,6 +68,7 @@ class Launches {
 
  private:
   static std::string describe(const Launch& launch);
+  void check_refusals(const Launch& launch, Seconds waited, bool may_call_mpi);
   void finish(Launch& launch);
 
   Watchdog& watchdog_;
@@ -72,9 +76,10 @@ class Launches {
   Options options_;
   // A launch moves through these lists in turn.
   std::list<Launch> spare_;
+  std::list<Launch> launching_;
   std::list<Launch> on_gpu_;
   std::list<Launch> unverified_;
-  Deadline deadline_;
+  Deadline deadline_{Seconds{}};
 
   /// CUDA gives only the time between two events. So this is one whose time on the host is known.
   std::unique_ptr<Marker> anchor_;

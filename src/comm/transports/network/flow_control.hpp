@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "comm/bootstrap/group_channel.hpp"
 #include "comm/bootstrap/mpi_calls.hpp"
 #include "comm/transports/network/limits.hpp"
 
@@ -22,20 +23,22 @@ class FlowControl {
     return sent_ + weight_of(bytes) < kWindow || test(marker_);
   }
 
-  void count_sent(MPI_Comm comm, int peer, std::size_t bytes) {
+  void count_sent(const GroupChannel& channel, int peer, std::size_t bytes) {
     if (!ends_window(sent_, bytes)) return;
-    check_mpi(MPI_Issend(nullptr, 0, MPI_BYTE, peer, window_tag, comm, &marker_), "MPI_Issend");
+    channel.send(Traffic::flow_control, nullptr, 0, peer, marker_, /*synchronous=*/true);
   }
 
-  void count_received(MPI_Comm comm, int peer, std::size_t bytes) {
+  void count_received(const GroupChannel& channel, int peer, std::size_t bytes) {
     if (!ends_window(received_, bytes)) return;
     MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Irecv(nullptr, 0, MPI_BYTE, peer, window_tag, comm, &request), "MPI_Irecv");
+    channel.receive(Traffic::flow_control, nullptr, 0, peer, request);
     // The marker was sent before the message, and has no buffer to wait for.
     check_mpi(MPI_Request_free(&request), "MPI_Request_free");
   }
 
-  void close() noexcept { let_go(marker_, /*receives=*/false); }
+  void close(Endpoint& endpoint) noexcept {
+    endpoint.abandon(marker_, /*receives=*/false, nullptr);
+  }
 
  private:
   static constexpr std::size_t kWindow = kMostUnasked / 2;

@@ -13,18 +13,4 @@ inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
 inline constexpr std::size_t kMostUnaskedMessages = 1024;
 
-/// The kinds of data that share a group's communicator. Each kind stays in order between two ranks.
-enum Tag : int {
-  round_tag,
-  leader_tag,
-  inward_tag,
-  outward_tag,
-  message_tag,
-  window_tag,
-  to_receiver_tag,
-  to_sender_tag,
-  signature_tag,
-  transfer_tag
-};
-
 }  // namespace meshard::detail

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "comm/bootstrap/mpi_calls.hpp"
-#include "comm/transports/network/limits.hpp"
+
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {
@@ -25,13 +25,15 @@ std::size_t message_capacity(std::size_t chunk_bytes, std::size_t size) {
 
 }  // namespace
 
-MpiNodeChannel::MpiNodeChannel(MPI_Comm comm, std::size_t chunk_bytes)
-    : comm_(comm),
-      self_(rank_in(comm)),
-      size_(ranks_in(comm)),
+MpiNodeChannel::MpiNodeChannel(const GroupChannel& channel, const Members& members,
+                               std::size_t chunk_bytes)
+    : channel_(channel),
+      neighbours_(members.neighbours()),
+      self_(members.neighbour_index),
+      size_(static_cast<int>(neighbours_.size())),
       capacity_(message_capacity(chunk_bytes, size_)),
-      outgoing_(offset_of(size_)),
-      incoming_(offset_of(size_)),
+      outgoing_(make_shared_bytes(offset_of(size_))),
+      incoming_(make_shared_bytes(offset_of(size_))),
       requests_(2 * static_cast<std::size_t>(size_), MPI_REQUEST_NULL) {}
 
 std::byte* MpiNodeChannel::outbox(Pattern pattern, int peer, std::size_t /*bytes*/) {
@@ -46,14 +48,12 @@ void MpiNodeChannel::post(const MessageHeader& header, Pattern pattern) {
     const int from = (self_ + size_ - distance) % size_;
     const int to = (self_ + distance) % size_;
     // Room for the longest message, so that a peer with another count is reported, not cut off.
-    check_mpi(MPI_Irecv(&incoming_[offset_of(from)], static_cast<int>(kHeader + capacity_),
-                        MPI_BYTE, from, round_tag, comm_, &requests_[from]),
-              "MPI_Irecv");
+    channel_.receive(Traffic::round, &incoming_[offset_of(from)], kHeader + capacity_,
+                     neighbours_[from], requests_[from]);
     if (pattern == Pattern::scatter)
       std::memcpy(outgoing(pattern, to), &header, sizeof(MessageHeader));
-    check_mpi(MPI_Isend(outgoing(pattern, to), static_cast<int>(kHeader + header.bytes), MPI_BYTE,
-                        to, round_tag, comm_, &requests_[size_ + to]),
-              "MPI_Isend");
+    channel_.send(Traffic::round, outgoing(pattern, to), kHeader + header.bytes, neighbours_[to],
+                  requests_[size_ + to]);
   }
 }
 
@@ -67,9 +67,10 @@ const std::byte* MpiNodeChannel::inbox(Pattern /*pattern*/, int peer) const {
   return &incoming_[offset_of(peer) + kHeader];
 }
 
-void MpiNodeChannel::close() noexcept {
+MpiNodeChannel::~MpiNodeChannel() {
   for (int index = 0; index < std::ssize(requests_); ++index) {
-    let_go(requests_[index], /*receives=*/index < size_);
+    const bool receives = index < size_;
+    channel_.endpoint().abandon(requests_[index], receives, receives ? incoming_ : outgoing_);
   }
 }
 

@@ -4,7 +4,10 @@
 
 #include <vector>
 
+#include "comm/bootstrap/group_channel.hpp"
+#include "comm/descriptors/members.hpp"
 #include "comm/transports/node_channel.hpp"
+#include "core/shared_bytes.hpp"
 
 namespace meshard::detail {
 
@@ -13,8 +16,8 @@ namespace meshard::detail {
 /// given up leaves no pointer to the user's.
 class MpiNodeChannel final : public NodeChannel {
  public:
-  /// The ranks of `comm` are the neighbours.
-  MpiNodeChannel(MPI_Comm comm, std::size_t chunk_bytes);
+  MpiNodeChannel(const GroupChannel& channel, const Members& members, std::size_t chunk_bytes);
+  ~MpiNodeChannel() override;
 
   [[nodiscard]] std::size_t capacity(Pattern /*pattern*/) const override { return capacity_; }
   [[nodiscard]] bool shares_memory() const override { return false; }
@@ -23,18 +26,18 @@ class MpiNodeChannel final : public NodeChannel {
   void post(const MessageHeader& header, Pattern pattern) override;
   [[nodiscard]] const MessageHeader* header_from(int peer, std::uint64_t round) override;
   [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
-  void close() noexcept override;
 
  private:
   [[nodiscard]] std::size_t offset_of(int neighbour) const;
   [[nodiscard]] std::byte* outgoing(Pattern pattern, int peer);
 
-  MPI_Comm comm_;
+  const GroupChannel& channel_;
+  const std::vector<int>& neighbours_;
   int self_;
   int size_;
   std::size_t capacity_;
-  std::vector<std::byte> outgoing_;
-  std::vector<std::byte> incoming_;
+  SharedBytes outgoing_;
+  SharedBytes incoming_;
   std::vector<MPI_Request> requests_;  ///< By neighbour: its receive, then its send.
 };
 

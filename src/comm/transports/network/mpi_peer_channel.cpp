@@ -8,8 +8,10 @@
 
 namespace meshard::detail {
 
-MpiPeerChannel::MpiPeerChannel(MPI_Comm comm, std::size_t capacity)
-    : comm_(comm), capacity_(capacity), cells_(kCells * (sizeof(MessageHeader) + capacity)) {
+MpiPeerChannel::MpiPeerChannel(const GroupChannel& channel, std::size_t capacity)
+    : channel_(channel),
+      capacity_(capacity),
+      cells_(make_shared_bytes(kCells * (sizeof(MessageHeader) + capacity))) {
   requests_.fill(MPI_REQUEST_NULL);
 }
 
@@ -21,8 +23,9 @@ void MpiPeerChannel::open(int peer, FlowControl& flow, std::size_t messages) {
   taken_ = 0;
 }
 
-void MpiPeerChannel::close() noexcept {
-  for (MPI_Request& request : requests_) let_go(request, /*receives=*/expected_ > 0);
+MpiPeerChannel::~MpiPeerChannel() {
+  for (MPI_Request& request : requests_)
+    channel_.endpoint().abandon(request, /*receives=*/expected_ > 0, cells_);
 }
 
 std::byte* MpiPeerChannel::outbox(std::size_t bytes) {
@@ -33,11 +36,12 @@ std::byte* MpiPeerChannel::outbox(std::size_t bytes) {
 
 void MpiPeerChannel::post(const MessageHeader& header) {
   std::byte* cell = &cells_[offset_of(started_)];
-  std::memcpy(cell, &header, sizeof(MessageHeader));
-  flow_->count_sent(comm_, peer_, header.bytes);
-  check_mpi(MPI_Isend(cell, static_cast<int>(sizeof(MessageHeader) + header.bytes), MPI_BYTE, peer_,
-                      message_tag, comm_, &requests_[started_++ % kCells]),
-            "MPI_Isend");
+  MessageHeader stamped = header;
+  stamped.turn = static_cast<std::uint16_t>(channel_.cycle());
+  std::memcpy(cell, &stamped, sizeof(MessageHeader));
+  flow_->count_sent(channel_, peer_, header.bytes);
+  channel_.send(Traffic::message, cell, sizeof(MessageHeader) + header.bytes, peer_,
+                requests_[started_++ % kCells]);
 }
 
 bool MpiPeerChannel::flushed(bool /*taken*/) {
@@ -46,13 +50,18 @@ bool MpiPeerChannel::flushed(bool /*taken*/) {
 
 const MessageHeader* MpiPeerChannel::peek() {
   for (; started_ < std::min(expected_, taken_ + kCells); ++started_) {
-    check_mpi(
-        MPI_Irecv(&cells_[offset_of(started_)], static_cast<int>(sizeof(MessageHeader) + capacity_),
-                  MPI_BYTE, peer_, message_tag, comm_, &requests_[started_ % kCells]),
-        "MPI_Irecv");
+    channel_.receive(Traffic::message, &cells_[offset_of(started_)],
+                     sizeof(MessageHeader) + capacity_, peer_, requests_[started_ % kCells]);
   }
   if (!test(requests_[taken_ % kCells])) return nullptr;
-  return reinterpret_cast<const MessageHeader*>(&cells_[offset_of(taken_)]);
+  const auto* header = reinterpret_cast<const MessageHeader*>(&cells_[offset_of(taken_)]);
+  if (header->turn != static_cast<std::uint16_t>(channel_.cycle())) {
+    fail(ErrorCode::mismatch,
+         "rank {} has sent a message on a group that has since been dropped, and no rank has "
+         "received it",
+         channel_.ranks()[peer_]);
+  }
+  return header;
 }
 
 const std::byte* MpiPeerChannel::inbox() const {
@@ -60,7 +69,7 @@ const std::byte* MpiPeerChannel::inbox() const {
 }
 
 void MpiPeerChannel::take() {
-  flow_->count_received(comm_, peer_,
+  flow_->count_received(channel_, peer_,
                         reinterpret_cast<const MessageHeader*>(&cells_[offset_of(taken_)])->bytes);
   ++taken_;
 }

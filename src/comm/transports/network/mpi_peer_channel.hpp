@@ -3,10 +3,10 @@
 #include <mpi.h>
 
 #include <array>
-#include <vector>
 
 #include "comm/transports/network/flow_control.hpp"
 #include "comm/transports/peer_channel.hpp"
+#include "core/shared_bytes.hpp"
 
 namespace meshard::detail {
 
@@ -14,13 +14,11 @@ namespace meshard::detail {
 /// peer.
 class MpiPeerChannel final : public PeerChannel {
  public:
-  MpiPeerChannel(MPI_Comm comm, std::size_t capacity);
+  MpiPeerChannel(const GroupChannel& channel, std::size_t capacity);
+  ~MpiPeerChannel() override;
 
   /// A send expects no messages.
   void open(int peer, FlowControl& flow, std::size_t messages);
-
-  /// Takes back what a call that was given up has left with MPI.
-  void close() noexcept;
 
   [[nodiscard]] std::size_t capacity() const override { return capacity_; }
   [[nodiscard]] std::byte* outbox(std::size_t bytes) override;
@@ -35,9 +33,9 @@ class MpiPeerChannel final : public PeerChannel {
 
   [[nodiscard]] std::size_t offset_of(std::size_t message) const;
 
-  MPI_Comm comm_;
+  const GroupChannel& channel_;
   std::size_t capacity_;
-  std::vector<std::byte> cells_;
+  SharedBytes cells_;
   std::array<MPI_Request, kCells> requests_{};
   int peer_ = 0;
   FlowControl* flow_ = nullptr;  ///< The peer's.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/transports/shm/arena_map.hpp"
 #include "core/fail.hpp"
 
 namespace meshard::detail {
@@ -22,6 +23,8 @@ std::size_t ShmNodeChannel::part_bytes(std::size_t chunk_bytes, std::size_t neig
   return sizeof(Head) + (kSlots * slot_bytes(chunk_bytes, neighbours));
 }
 
+std::size_t ShmNodeChannel::head_bytes() { return sizeof(Head); }
+
 ShmNodeChannel::ShmNodeChannel(std::vector<std::byte*> parts, const Members& members,
                                std::size_t chunk_bytes)
     : parts_(std::move(parts)),
@@ -35,7 +38,12 @@ std::size_t ShmNodeChannel::capacity(Pattern pattern) const {
 }
 
 std::byte* ShmNodeChannel::outbox(Pattern pattern, int peer, std::size_t bytes) {
-  return message(pattern, self_, peer, round_ + 1, bytes);
+  std::byte* const room = message(pattern, self_, peer, round_ + 1, bytes);
+  if (std::byte* const slots = parts_[self_] + sizeof(Head); !has_used_slots_ && room >= slots) {
+    populate(slots, kSlots * slot_bytes_);
+    has_used_slots_ = true;
+  }
+  return room;
 }
 
 void ShmNodeChannel::post(const MessageHeader& header, Pattern /*pattern*/) {

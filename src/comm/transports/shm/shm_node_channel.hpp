@@ -20,6 +20,10 @@ class ShmNodeChannel final : public NodeChannel {
   /// The size of each member's part, which starts out zeroed.
   static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
 
+  /// The start of a part, which every round uses. The slots after it take memory at their first
+  /// use.
+  static std::size_t head_bytes();
+
   /// `parts` is by neighbour.
   ShmNodeChannel(std::vector<std::byte*> parts, const Members& members, std::size_t chunk_bytes);
 
@@ -50,6 +54,7 @@ class ShmNodeChannel final : public NodeChannel {
   std::size_t slot_bytes_;
   std::size_t piece_bytes_;
   std::uint64_t round_ = 0;
+  bool has_used_slots_ = false;
 };
 
 }  // namespace meshard::detail

@@ -1,4 +1,5 @@
 #include "comm/transports/shm/shm_peer_channel.hpp"
+#include "comm/transports/shm/arena_map.hpp"
 
 #include <algorithm>
 
@@ -21,6 +22,14 @@ ShmPeerChannel::ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::si
     : own_(*reinterpret_cast<End*>(own_end)),
       other_(*reinterpret_cast<End*>(other_end)),
       cell_bytes_((end_bytes - sizeof(End)) / kCells) {}
+
+void ShmPeerChannel::open() {
+  if (is_open_) return;
+  populate(reinterpret_cast<std::byte*>(&own_), sizeof(End) + (kCells * cell_bytes_));
+  // The peer may not have come yet, and polling a missing page would have to create it.
+  populate(reinterpret_cast<std::byte*>(&other_), sizeof(End));
+  is_open_ = true;
+}
 
 std::byte* ShmPeerChannel::outbox(std::size_t bytes) {
   if (posted_ - known_taken_ == kCells) look_at_the_receiver();

@@ -14,6 +14,9 @@ class ShmPeerChannel final : public PeerChannel {
 
   ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::size_t end_bytes);
 
+  /// Before each send or receive. The ring takes no memory until the first.
+  void open();
+
   [[nodiscard]] std::size_t capacity() const override { return cell_bytes_; }
   [[nodiscard]] std::byte* outbox(std::size_t bytes) override;
   void post(const MessageHeader& header) override;
@@ -35,6 +38,7 @@ class ShmPeerChannel final : public PeerChannel {
   std::uint64_t posted_ = 0;
   std::uint64_t known_taken_ = 0;
   std::uint64_t taken_ = 0;
+  bool is_open_ = false;
 };
 
 }  // namespace meshard::detail

@@ -1,4 +1,5 @@
 #include "comm/transports/shm/single_copy.hpp"
+#include "core/fail.hpp"
 
 #include <sys/uio.h>
 #include <unistd.h>
@@ -31,10 +32,10 @@ void SingleCopy::probe(Bootstrap& everyone, const Topology& topology, bool wante
   if (!everyone.all(kWhat, wanted)) return;
   // Where ranks have process numbers of their own, a peer's number may be another process here.
   token_ = std::random_device()();
-  const std::vector<std::uint64_t> processes = everyone.gather(kWhat, getpid());
+  const std::vector<std::uint64_t> processes = everyone.all_gather(kWhat, getpid());
   const std::vector<std::uint64_t> addresses =
-      everyone.gather(kWhat, reinterpret_cast<std::uintptr_t>(&token_));
-  const std::vector<std::uint64_t> tokens = everyone.gather(kWhat, token_);
+      everyone.all_gather(kWhat, reinterpret_cast<std::uintptr_t>(&token_));
+  const std::vector<std::uint64_t> tokens = everyone.all_gather(kWhat, token_);
 
   int refusal = 0;
   for (std::size_t rank = 0; rank < processes.size(); ++rank) {
@@ -45,7 +46,7 @@ void SingleCopy::probe(Bootstrap& everyone, const Topology& topology, bool wante
     refusal = read_process(processes_.back(), addresses[rank], &token, sizeof(token));
     if (refusal == 0 && token != tokens[rank]) refusal = ESRCH;
   }
-  const std::vector<std::uint64_t> refusals = everyone.gather(kWhat, refusal);
+  const std::vector<std::uint64_t> refusals = everyone.all_gather(kWhat, refusal);
   const auto first =
       std::find_if(refusals.begin(), refusals.end(), [](std::uint64_t each) { return each != 0; });
   works_ = first == refusals.end();

@@ -1,17 +1,12 @@
 #include "comm/transports/shm/zero_copy.hpp"
 
 namespace meshard::detail {
-namespace {
-
-constexpr std::uint64_t kPrivateMemory = ~std::uint64_t{0};
-
-}  // namespace
 
 // The limits follow the chunk size, so that tests reach all paths with little data.
-ZeroCopy::ZeroCopy(const Members& members, const Windows& windows, const SingleCopy& single_copy,
+ZeroCopy::ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleCopy& single_copy,
                    std::size_t chunk_bytes)
     : members_(members),
-      windows_(windows),
+      arenas_(arenas),
       single_copy_(single_copy),
       longest_copy_(chunk_bytes / 8),
       shortest_sample_(chunk_bytes / 4),
@@ -23,10 +18,11 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
     sample = staging_sample(bytes_each, tuner);
     return {};
   }
-  Location location = in_window(view);
+  Location location = in_shared_memory(view);
   // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
   if (!location && single_copy_.works() && call.hints.is_blocking) {
-    location = {.window = kPrivateMemory, .offset = reinterpret_cast<std::uintptr_t>(view.data())};
+    location = {.kind = Location::Kind::private_memory,
+                .offset = reinterpret_cast<std::uintptr_t>(view.data())};
   }
   sample = tuner.start(bytes_each, static_cast<bool>(location));
   return sample.protocol() == ProtocolTuner::Protocol::exposed ? location : Location();
@@ -34,10 +30,10 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
 
 PeerBuffer ZeroCopy::follow(Location location, int neighbour, DType dtype) const {
   const int place = members_.neighbour_places[neighbour];
-  if (location.window == kPrivateMemory) {
+  if (location.kind == Location::Kind::private_memory) {
     return {.dtype = dtype, .address = location.offset, .place = place};
   }
-  return {.dtype = dtype, .mapped = windows_.follow(location, place)};
+  return {.dtype = dtype, .mapped = arenas_.address(place, location.offset)};
 }
 
 void ZeroCopy::copy(const PeerBuffer& buffer, std::size_t offset, View target,

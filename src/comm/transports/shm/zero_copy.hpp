@@ -1,8 +1,9 @@
 #pragma once
 
+#include "comm/descriptors/members.hpp"
+#include "comm/transports/shm/arena_map.hpp"
 #include "comm/transports/shm/protocol_tuner.hpp"
 #include "comm/transports/shm/single_copy.hpp"
-#include "comm/transports/shm/windows.hpp"
 #include "kernels/host/kernels.hpp"
 
 namespace meshard::detail {
@@ -20,15 +21,15 @@ struct PeerBuffer {
 /// Lends a rank's buffers to the members of a group on its node, which spares the copy into a slot.
 class ZeroCopy {
  public:
-  ZeroCopy(const Members& members, const Windows& windows, const SingleCopy& single_copy,
+  ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleCopy& single_copy,
            std::size_t chunk_bytes);
 
   /// Up to this many bytes for a peer, a copy costs less than the message that ends a loan.
   [[nodiscard]] std::size_t longest_copy() const { return longest_copy_; }
 
   /// Where the view lies in a window that all neighbours can read, if it does.
-  [[nodiscard]] Location in_window(ConstView view) const {
-    return windows_.locate(view, members_.neighbour_places);
+  [[nodiscard]] Location in_shared_memory(ConstView view) const {
+    return arenas_.locate(view, members_.neighbour_places);
   }
 
   /// For data that must be staged, `bytes_each` of it for a peer. The caller finishes the trial
@@ -39,10 +40,10 @@ class ZeroCopy {
   }
 
   /// For a view that the kernel is not to copy: its place in a window, or else a staging trial.
-  [[nodiscard]] Location in_window_or_staged(ConstView view, std::size_t bytes_each,
-                                             ProtocolTuner& tuner,
-                                             ProtocolTuner::Sample& sample) const {
-    const Location location = in_window(view);
+  [[nodiscard]] Location in_shared_memory_or_staged(ConstView view, std::size_t bytes_each,
+                                                    ProtocolTuner& tuner,
+                                                    ProtocolTuner::Sample& sample) const {
+    const Location location = in_shared_memory(view);
     if (!location) sample = staging_sample(bytes_each, tuner);
     return location;
   }
@@ -56,7 +57,7 @@ class ZeroCopy {
   /// The same, but a view in a window needs no trial.
   [[nodiscard]] Location for_copying(const Call& call, std::size_t bytes_each, ProtocolTuner& tuner,
                                      ProtocolTuner::Sample& sample) const {
-    const Location location = in_window(call.input);
+    const Location location = in_shared_memory(call.input);
     return location ? location : if_tuner_chooses(call, call.input, bytes_each, tuner, sample);
   }
 
@@ -68,7 +69,7 @@ class ZeroCopy {
 
  private:
   const Members& members_;
-  const Windows& windows_;
+  const ArenaMap& arenas_;
   const SingleCopy& single_copy_;
   std::size_t longest_copy_;
   std::size_t shortest_sample_;

@@ -1,4 +1,4 @@
-#include "comm/algorithms/host/coroutine.hpp"
+#include "comm/algorithms/coroutine.hpp"
 
 #include <new>
 

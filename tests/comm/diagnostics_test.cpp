@@ -68,17 +68,18 @@ TEST(Gossip, ReachesAllRanksAroundADeadNode) {
 }
 
 /// One rank's recorder, and its calls on a group of all.
-struct Diarist {
-  explicit Diarist(std::vector<int> ranks = {0, 1})
-      : scope(recorder.make_scope("dp", "group \"dp\"", std::move(ranks))) {}
+struct RecordedRank {
+  explicit RecordedRank(std::vector<int> ranks = {0, 1})
+      : scope(recorder.make_scope(1, "group \"dp\"", std::move(ranks), Seconds(600))) {}
 
   Record& begin(std::size_t count) {
     static float value = 0;
-    Call call{
-        .collective = Collective::all_reduce, .input = {&value, count}, .output = {&value, count}};
+    TrackedCall call{{.collective = Collective::all_reduce,
+                      .input = {&value, count},
+                      .output = {&value, count}}};
     call.number = ++made;
-    call.sign(static_cast<int>(scope.ranks.size()));
-    Record& record = recorder.add(scope, call);
+    call.sign(static_cast<int>(scope->ranks.size()), call.site);
+    Record& record = recorder.add(*scope, call);
     FlightRecorder::start(record);
     return record;
   }
@@ -86,12 +87,12 @@ struct Diarist {
 
   Trace trace;
   FlightRecorder recorder{trace};
-  Scope& scope;
+  std::shared_ptr<Scope> scope;
   std::uint64_t made = 0;
 };
 
 TEST(FlightRecorder, KeepsTheLastFewHundredAndAllThatArePending) {
-  Diarist rank;
+  RecordedRank rank;
   Record& stuck = rank.begin(5);
   for (int call = 0; call < 1000; ++call) rank.make(7);
   const FlightRecorder::Snapshot snapshot = rank.recorder.snapshot();
@@ -115,7 +116,7 @@ class LargeJob : public testing::Test {
     for (int rank = 0; rank < kRanks; ++rank) topology.node_of.push_back(rank / 8);
     for (int node = 0; node < kRanks / 8; ++node)
       topology.host_of_node.push_back(fmt::format("n{}", node));
-    for (Diarist* each : {&usual, &odd}) each->make(7);
+    for (RecordedRank* each : {&usual, &odd}) each->make(7);
     awaited = usual.begin(8).operation;
     question.add(Fact::about(awaited, Fact::Kind::asks_for_call), RankSet::only(0));
   }
@@ -135,8 +136,8 @@ class LargeJob : public testing::Test {
   }
 
   Topology topology;
-  Diarist usual{everyone()};
-  Diarist odd{everyone()};
+  RecordedRank usual{everyone()};
+  RecordedRank odd{everyone()};
   Operation awaited;
   StatusReport question;
 };

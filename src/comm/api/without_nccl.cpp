@@ -1,6 +1,7 @@
-// Stands in for nccl/ in a build without CUDA.
+// Stands in for all code that needs CUDA or NCCL, in a build without them.
 
 #include "comm/algorithms/gpu/gpu_context.hpp"
+#include "comm/api/cuda_streams.hpp"
 #include "comm/bootstrap/build_info.hpp"
 #include "kernels/without_cuda.hpp"
 
@@ -8,7 +9,7 @@ namespace meshard {
 
 std::vector<std::string> detail::describe_gpus() { return {"none: this build has no CUDA"}; }
 
-std::unique_ptr<detail::GpuContext> detail::open_gpu(Runtime& /*runtime*/,
+std::unique_ptr<detail::GpuContext> detail::open_gpu(const RankServices& /*services*/,
                                                      Bootstrap& /*everyone*/) {
   refuse_cuda();
 }

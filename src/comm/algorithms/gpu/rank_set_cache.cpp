@@ -1,0 +1,87 @@
+#include "comm/algorithms/gpu/rank_set_cache.hpp"
+
+#include <algorithm>
+
+#include "core/bytes.hpp"
+
+namespace meshard::detail {
+namespace {
+
+// Starting NCCL takes from a tenth of a second to minutes, so a rank keeps this many sets that it
+// has stopped using, for programs that take turns with a few.
+constexpr std::size_t kUnusedSetsKept = 2;
+
+/// Names a set on all its ranks: its first group's serial number, and its first rank.
+using RankSetId = std::pair<std::uint64_t, std::uint64_t>;
+using VotesBySet = std::map<RankSetId, std::int64_t>;
+
+RankSetId id_of(const RankSetResources& set) {
+  return {set.channel->serial(), set.members.ranks[0]};
+}
+
+std::string encode_votes(const VotesBySet& votes) {
+  ByteWriter out;
+  for (const auto& [id, count] : votes) out.put(id.first).put(id.second).number(count);
+  return std::move(out.bytes);
+}
+
+VotesBySet add_votes(VotesBySet votes, std::string_view encoded) {
+  for (ByteReader in(encoded); !in.at_end();) {
+    RankSetId id;
+    in.get(id.first);
+    in.get(id.second);
+    votes[id] += in.number();
+  }
+  return votes;
+}
+
+}  // namespace
+
+std::shared_ptr<RankSetResources> RankSetCache::find_or_make(const GroupServices& group) {
+  auto found = sets_.find(group.members.ranks);
+  if (found == sets_.end())
+    found = sets_.emplace(group.members.ranks, std::make_shared<RankSetResources>(context_, group))
+                .first;
+  found->second->allocate_staging(context_, group.bootstrap);
+  found->second->last_wanted = group.channel->serial();
+  return found->second;
+}
+
+void RankSetCache::free_unused(Bootstrap& setup) {
+  std::vector<RankSetResources*> unused;
+  for (const auto& [ranks, set] : sets_) {
+    // The staging memory is one of the symmetric buffers.
+    if (set.use_count() == 1 && set->buffers.live_symmetric_buffers() <= (set->staging ? 1U : 0U))
+      unused.push_back(set.get());
+  }
+  std::ranges::sort(unused, {}, &RankSetResources::last_wanted);
+  unused.resize(unused.size() - std::min(unused.size(), kUnusedSetsKept));
+
+  VotesBySet votes;
+  for (const RankSetResources* set : unused) votes[id_of(*set)] = 1;
+  votes =
+      add_votes({}, setup.all_reduce("freeing NCCL's communicators", "votes", encode_votes(votes),
+                                     [](std::string& left, std::string_view right) {
+                                       left = encode_votes(add_votes(add_votes({}, left), right));
+                                     }));
+  std::erase_if(unused, [&](const RankSetResources* set) {
+    return votes[id_of(*set)] < set->members.size();
+  });
+  if (unused.empty()) return;
+
+  // NCCL frees memory, which must not happen beside a pending collective.
+  context_.device.await_collectives();
+  // In one order on all ranks, because ending a communicator waits for its other ranks.
+  std::ranges::sort(unused, {}, [](const RankSetResources* set) { return id_of(*set); });
+  for (RankSetResources* set : unused) {
+    set->buffers.deregister_all();
+    context_.manager.destroy(set->communicators());
+    sets_.erase(sets_.find(set->members.ranks));
+  }
+}
+
+void RankSetCache::deregister_buffers() {
+  for (const auto& [ranks, set] : sets_) set->buffers.deregister_all();
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "comm/api/group_registry.hpp"
+#include "comm/api/rank_state.hpp"
+#include "comm/diagnostics/timeline.hpp"
+
+namespace meshard::detail {
+
+/// A context behind its public handle. It starts and ends the parts that do the work:
+/// context_start.cpp and context_end.cpp. Other handles keep the object alive, but not running.
+///
+/// A context ends in up to three steps. `finish` meets the other ranks and checks the calls. `stop`
+/// drops all work, and is local. `release` frees the memory and the communicators, and is local
+/// too.
+class ContextState : public std::enable_shared_from_this<ContextState> {
+ public:
+  /// Collective over `comm`.
+  static std::shared_ptr<ContextState> start(MPI_Comm comm, const ContextOptions& options,
+                                             bool owns_mpi);
+
+  RankState& rank() { return rank_; }
+  GroupRegistry& groups() { return *groups_; }
+
+  /// Finishes pending work and waits for all ranks to do so. Throws if one stays away, or if a call
+  /// has failed: an enqueued call's error may not have reached the application yet.
+  void finish_or_throw();
+
+  /// See Context::fail.
+  void fail_alone(const std::exception& error);
+  /// What that was called with, if it was.
+  [[nodiscard]] const std::optional<Error>& own_failure() const { return own_failure_; }
+
+  /// Ends the context, and MPI if the context has started it. During unwinding it waits for no
+  /// rank.
+  void close() noexcept;
+
+  [[noreturn]] void abort(const std::exception& error);
+
+ private:
+  /// Set-up traffic among all ranks of the context, outside any group.
+  struct Everyone {
+    Everyone(const std::shared_ptr<Endpoint>& endpoint, const std::shared_ptr<TagRanges>& tags,
+             const SetupWaits& first_waits, std::vector<int> ranks)
+        : channel(endpoint, tags, 0, std::move(ranks)), waits(first_waits) {}
+
+    GroupChannel channel;
+    SetupWaits waits;
+    Bootstrap bootstrap{channel, waits};
+  };
+
+  /// How far the end has come.
+  struct Ending {
+    bool has_begun = false;
+    bool all_ranks_came = false;
+    bool none_failed = false;
+    bool failure_was_thrown = false;
+    bool is_released = false;
+    std::optional<Error> failure;  ///< Of the end itself.
+  };
+
+  // context_start.cpp
+  void connect(MPI_Comm comm, const ContextOptions& options);
+  void report_unknown_variables();
+  void start_diagnostics();
+  void end_at_finalize();
+
+  // context_end.cpp
+  [[nodiscard]] std::optional<Error> failure() const;
+  void keep_failure_of(const std::function<void()>& step);
+  void drain();
+  void finish();
+  void finish_with_all();
+  void finish_and_report() noexcept;
+  void announce(Refusals::Reach reach, std::string_view cause);
+  void stop() noexcept;
+  void release() noexcept;
+  void forget_finalize() noexcept;
+
+  RankState rank_;
+  std::shared_ptr<Endpoint> endpoint_;
+  std::optional<Everyone> everyone_;
+  std::unique_ptr<Timeline> timeline_;  ///< Null without a trace.
+  std::unique_ptr<GroupRegistry> groups_;
+  Ending ending_;
+  std::optional<Error> own_failure_;
+  int finalize_key_ = MPI_KEYVAL_INVALID;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+  bool owns_mpi_ = false;
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "comm/api/group_connection.hpp"
+
+namespace meshard::detail {
+
+/// The work of one request on a GPU, or of several that are launched together.
+struct GpuWork {
+  std::shared_ptr<DeviceEvent> done;
+  std::optional<Error> error;  ///< If launching it has failed.
+  /// Until this is set, `done` has not been recorded. It also publishes `error`.
+  std::atomic<bool> is_launched = false;
+};
+
+/// Runs a context's GPU requests on a stream of their own. Any thread may use it.
+///
+/// A rank's NCCL operations run one after another, so a receive would block a later send. The sends
+/// and receives of requests are therefore held, and launched as one NCCL group.
+class GpuRequests {
+ public:
+  GpuRequests(AnyDevice& device, FlightRecorder& recorder) : device_(device), recorder_(recorder) {}
+
+  /// Calls `enqueue` with the requests' stream, behind the work on `after`.
+  std::shared_ptr<GpuWork> start(DeviceStream& after,
+                                 const std::function<void(DeviceStream&)>& enqueue);
+
+  /// Every GPU call goes through here, so that it is ordered against the held ones.
+  void launch(const std::shared_ptr<GroupConnection>& group, const TrackedCall& call,
+              DeviceStream& stream);
+
+  /// Throws nothing: an error goes to the held calls' GpuWork.
+  void launch_held() noexcept;
+
+  /// Fails the held calls, which are never launched.
+  void drop_held(const Error& cause) noexcept;
+
+ private:
+  struct HeldCalls {
+    std::shared_ptr<GroupConnection> group;
+    std::vector<TrackedCall> calls;
+  };
+
+  DeviceStream& stream_behind(DeviceStream& after);
+  void hold(const std::shared_ptr<GroupConnection>& group, const TrackedCall& call);
+  void finish_held(const std::optional<Error>& error) noexcept;
+
+  AnyDevice& device_;
+  FlightRecorder& recorder_;
+  std::recursive_mutex mutex_;
+  std::shared_ptr<DeviceStream> stream_;
+  std::shared_ptr<DeviceEvent> before_;
+  /// By the group's serial number, which gives all ranks one order of launching.
+  std::map<std::uint64_t, HeldCalls> held_;
+  std::shared_ptr<GpuWork> held_work_;
+  std::uint64_t calls_held_ = 0;  ///< So far.
+  bool holds_a_send_ = false;
+  std::atomic<bool> holds_any_ = false;
+};
+
+}  // namespace meshard::detail

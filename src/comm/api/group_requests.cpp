@@ -1,0 +1,126 @@
+// Group's non-blocking calls.
+
+#include "comm/api/group_state.hpp"
+#include "comm/api/make_call.hpp"
+#include "meshard/group.hpp"
+
+namespace meshard {
+
+using detail::Access;
+using detail::barrier_call;
+using detail::Collective;
+using detail::moving;
+using detail::pairing;
+using detail::reducing;
+using detail::send_call;
+
+namespace {
+
+/// A view that a rank does not use may be empty, and then says nothing about the device.
+Device device_of(const detail::Call& call) {
+  if (call.output.count() > 0) return call.output.device();
+  return call.input.count() > 0 || call.output.device() == Device::host ? call.input.device()
+                                                                        : call.output.device();
+}
+
+Request start(const Group& group, detail::TrackedCall call, const Stream& stream,
+              const detail::UnevenCounts& counts = {}) {
+  detail::GroupState& state = detail::GroupState::of(group);
+  detail::RankState& rank = state.environment();
+  detail::DeviceStream* const after = Access::pointer(stream).get();
+  const Device device = device_of(call);
+  const bool has_device = device == Device::host || (device == Device::cuda && rank.has_gpu());
+  if (!has_device || (after != nullptr && !rank.device(device).owns(*after))) {
+    // The ordinary form refuses these with the usual message, and tells the group.
+    state.submit_in_place(call, after, counts);
+    if (after != nullptr) after->synchronize();
+    return {};
+  }
+  call.is_request = true;
+  return rank.start_request(
+      device, after, [&](detail::DeviceStream& own) { state.submit_in_place(call, &own, counts); });
+}
+
+}  // namespace
+
+Request Group::iall_reduce(ConstView input, View output, const ReduceOptions& options,
+                           Caller caller) const {
+  return start(*this, reducing(Collective::all_reduce, input, output, options, caller),
+               options.stream);
+}
+
+Request Group::ireduce(ConstView input, View output, int root, const ReduceOptions& options,
+                       Caller caller) const {
+  return start(*this, reducing(Collective::reduce, input, output, options, caller, root),
+               options.stream);
+}
+
+Request Group::ireduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
+                               Caller caller) const {
+  return start(*this, reducing(Collective::reduce_scatter, input, output, options, caller),
+               options.stream);
+}
+
+Request Group::ireduce_scatter_v(ConstView input, View output, Counts counts,
+                                 const ReduceScatterOptions& options, Caller caller) const {
+  return start(*this, reducing(Collective::reduce_scatter_v, input, output, options, caller),
+               options.stream, {.of_input = counts});
+}
+
+Request Group::iall_gather(ConstView input, View output, const CallOptions& options,
+                           Caller caller) const {
+  return start(*this, moving(Collective::all_gather, input, output, caller), options.stream);
+}
+
+Request Group::iall_gather_v(ConstView input, View output, Counts counts,
+                             const CallOptions& options, Caller caller) const {
+  return start(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
+               {.of_output = counts});
+}
+
+Request Group::igather(ConstView input, View output, int root, const CallOptions& options,
+                       Caller caller) const {
+  return start(*this, moving(Collective::gather, input, output, caller, root), options.stream);
+}
+
+Request Group::ibroadcast(ConstView input, View output, int root, const CallOptions& options,
+                          Caller caller) const {
+  return start(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
+}
+
+Request Group::iscatter(ConstView input, View output, int root, const CallOptions& options,
+                        Caller caller) const {
+  return start(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
+}
+
+Request Group::iall_to_all(ConstView input, View output, const CallOptions& options,
+                           Caller caller) const {
+  return start(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
+}
+
+Request Group::iall_to_all_v(ConstView input, View output, Counts input_counts,
+                             Counts output_counts, const CallOptions& options,
+                             Caller caller) const {
+  return start(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
+               {input_counts, output_counts});
+}
+
+Request Group::ibarrier(const CallOptions& options, Caller caller) const {
+  return start(*this, barrier_call(options, caller), options.stream);
+}
+
+Request Group::isend(ConstView input, int to, const CallOptions& options, Caller caller) const {
+  return start(*this, send_call(input, to, caller), options.stream);
+}
+
+Request Group::irecv(View output, int from, const CallOptions& options, Caller caller) const {
+  return start(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
+}
+
+Request Group::iexchange(ConstView input, int to, View output, int from, const CallOptions& options,
+                         Caller caller) const {
+  return start(*this, pairing(Collective::exchange, input, to, output, from, caller),
+               options.stream);
+}
+
+}  // namespace meshard

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "comm/diagnostics/tracked_call.hpp"
+#include "core/access.hpp"
+#include "device/device.hpp"
+
+// From the arguments of Group's calls to their descriptors.
+
+namespace meshard::detail {
+
+// Field by field, since GCC would clear a braced one with an instruction that is slow to start.
+inline TrackedCall moving(Collective collective, ConstView input, View output, Caller caller,
+                          int root = kNobody) {
+  TrackedCall call;
+  call.collective = collective;
+  call.input = input;
+  call.output = output;
+  call.root = root;
+  call.site.caller = caller;
+  return call;
+}
+
+template <class Options>
+TrackedCall reducing(Collective collective, ConstView input, View output, const Options& options,
+                     Caller caller, int root = kNobody) {
+  TrackedCall call = moving(collective, input, output, caller, root);
+  call.op = options.op;
+  call.order = options.order;
+  if constexpr (requires { options.accumulate; }) call.accumulate = options.accumulate;
+  return call;
+}
+
+inline TrackedCall pairing(Collective collective, ConstView input, int to, View output, int from,
+                           Caller caller) {
+  TrackedCall call = moving(collective, input, output, caller);
+  call.to = to;
+  call.from = from;
+  return call;
+}
+
+inline TrackedCall barrier_call(const CallOptions& options, Caller caller) {
+  const auto& stream = Access::pointer(options.stream);
+  const View none(nullptr, 0, DType::u8, stream ? stream->device() : Device::host);
+  return moving(Collective::barrier, none, none, caller);
+}
+
+inline TrackedCall send_call(ConstView input, int to, Caller caller) {
+  return pairing(Collective::send, input, to, View(nullptr, 0, input.dtype(), input.device()),
+                 kNobody, caller);
+}
+
+}  // namespace meshard::detail

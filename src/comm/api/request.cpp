@@ -1,0 +1,38 @@
+#include "meshard/request.hpp"
+
+#include "comm/api/request_state.hpp"
+#include "core/access.hpp"
+
+namespace meshard {
+
+using detail::Access;
+
+bool Request::test() const { return !state_ || state_->test(); }
+
+void Request::wait() const {
+  if (state_) state_->wait();
+}
+
+Event Request::event() const { return Access::make<Event>(Access::state(*this).event()); }
+
+void Request::then(Callback callback) const {
+  if (state_) {
+    state_->then(std::move(callback));
+  } else if (callback) {
+    callback(nullptr);
+  }
+}
+
+void Request::keep_owner(std::shared_ptr<const void> owner) const {
+  if (state_) state_->keep(std::move(owner));
+}
+
+void Request::detach() const {
+  if (state_) state_->detach();
+}
+
+void Request::cancel() const {
+  if (state_) state_->cancel(/*is_unwinding=*/false);
+}
+
+}  // namespace meshard

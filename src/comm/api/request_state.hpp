@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "comm/api/rank_state.hpp"
+
+namespace meshard::detail {
+
+/// A request behind its public handle. On the host its call has a stream to itself, so that it
+/// waits for no other request. On a GPU, GpuRequests runs it.
+class RequestState {
+ public:
+  /// See Environment::start_request.
+  RequestState(std::shared_ptr<RankState> rank, Device kind, DeviceStream* after,
+               const std::function<void(DeviceStream&)>& enqueue);
+  RequestState(const RequestState&) = delete;
+  RequestState& operator=(const RequestState&) = delete;
+  ~RequestState();
+
+  bool test();
+  void wait();
+  std::shared_ptr<DeviceEvent> event();
+  void then(Request::Callback callback);
+  void keep(std::shared_ptr<const void> owner);
+  void detach();
+  void cancel(bool is_unwinding) noexcept;
+
+ private:
+  class Completion;
+  class CompletionTask;
+
+  /// Runs `look`, which says whether the call is done, and completes the request if so or if it
+  /// throws.
+  template <class Look>
+  bool complete_if(const Look& look);
+  void launch_if_held();
+  void watch_in_background();
+  void cancel_on_gpu(const Error& cause, bool is_unwinding) noexcept;
+
+  std::shared_ptr<RankState> rank_;
+  std::shared_ptr<HostStream> host_stream_;  ///< Null on a GPU.
+  std::shared_ptr<GpuWork> gpu_work_;        ///< Null on the host.
+  std::shared_ptr<DeviceEvent> done_;
+  std::shared_ptr<Completion> completion_;
+  std::atomic<bool> is_watched_ = false;
+  std::atomic<bool> is_detached_ = false;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace meshard::detail {
+
+/// Where the ranks of a context run.
+struct Topology {
+  int rank = 0;
+  std::vector<int> node_of;        ///< By context rank.
+  std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
+  std::vector<std::string> host_of_node;
+  /// By context rank: its rank in MPI_COMM_WORLD. Empty if the context's ranks are the world's.
+  std::vector<int> world_rank_of;
+  std::string context_name;
+  int node_count = 1;
+  int local_size = 1;
+  int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
+  int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
+  int cores_on_machine = 1;  ///< That any of those ranks may use.
+
+  [[nodiscard]] const std::string& host_of(int any_rank) const {
+    return host_of_node[node_of[any_rank]];
+  }
+  /// "rank 0", or in a context on a part of the job, "rank 0 (world rank 2)".
+  [[nodiscard]] std::string describe_self() const;
+
+  /// What follows a group in errors: ` of context "member 1" (world ranks 2-3)`. Empty for an
+  /// unnamed context on the whole job.
+  [[nodiscard]] std::string context_suffix() const;
+
+  [[nodiscard]] bool has_a_core_each() const { return ranks_on_machine <= cores_on_machine; }
+};
+
+}  // namespace meshard::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "comm/transports/shm/node_file.hpp"
+#include "meshard/view.hpp"
+
+namespace meshard::detail {
+
+/// Where a buffer lies in its owner's memory, in a form that peers can use.
+struct Location {
+  enum class Kind : std::uint64_t { none, shared, private_memory };
+
+  Kind kind = Kind::none;
+  /// Shared: from the start of the owner's range of the node's file. Private: the owner's address.
+  std::uint64_t offset = 0;
+
+  explicit operator bool() const { return kind != Kind::none; }
+};
+
+/// The parts of the node's file that this process has mapped. Ranks are given by their place on the
+/// node.
+///
+/// Each rank's range is cut into arenas of 4, 4, 8, 16, ... MiB. An arena is mapped when it is
+/// first needed, and stays mapped until the context ends. So the address space is bounded by the
+/// peak of the live buffers, and a rank can free a buffer without telling its peers.
+///
+/// Lookups take no lock, and any thread may make them. Mapping needs the context's set-up lock.
+class ArenaMap {
+ public:
+  static constexpr std::uint64_t kFirstArenaBytes = std::uint64_t{4} << 20;
+
+  static int arena_of(std::uint64_t offset) {
+    return static_cast<int>(std::bit_width(offset / kFirstArenaBytes));
+  }
+  static std::uint64_t start_of(int arena) {
+    return arena == 0 ? 0 : kFirstArenaBytes << (arena - 1);
+  }
+  static std::uint64_t bytes_of(int arena) { return start_of(arena + 1) - start_of(arena); }
+
+  ArenaMap(NodeFile file, int own_place, int places);
+  ArenaMap(const ArenaMap&) = delete;
+  ArenaMap& operator=(const ArenaMap&) = delete;
+  ~ArenaMap() { close(); }
+
+  [[nodiscard]] int own_place() const { return own_place_; }
+  /// 0 if there is no file.
+  [[nodiscard]] int arenas_per_rank() const { return arenas_; }
+
+  /// Says whether the arena was not mapped before. Throws out_of_memory.
+  bool map(int place, int arena);
+  /// Only for an arena that `map` has just added, and in which nothing lies.
+  void unmap(int place, int arena) noexcept;
+  void close() noexcept;
+
+  /// The rank at `place` has mapped this rank's arena.
+  void add_reader(int arena, int place) { entry(place, arena).reads_own = true; }
+  [[nodiscard]] bool all_can_read(int arena, const std::vector<int>& places) const;
+
+  /// Where the view lies, if it is in this rank's range and all those ranks have mapped it.
+  [[nodiscard]] Location locate(ConstView view, const std::vector<int>& reader_places) const;
+
+  /// The offset's arena must be mapped.
+  [[nodiscard]] std::byte* address(int place, std::uint64_t offset) const {
+    const int arena = arena_of(offset);
+    return entry(place, arena).base + (offset - start_of(arena));
+  }
+
+  /// Whether the pointer is into the range of the rank at `place`.
+  [[nodiscard]] bool contains(int place, const void* pointer) const {
+    return find_arena(place, pointer) < arenas_;
+  }
+
+  /// Gives the pages back to the system. All ranks then read zeros there.
+  void discard(int place, std::uint64_t offset, std::uint64_t bytes) const noexcept;
+
+ private:
+  struct Entry {
+    std::atomic<std::byte*> base = nullptr;
+    /// Whether the rank at this place has mapped this process's own arena of the same number.
+    std::atomic<bool> reads_own = false;
+  };
+
+  [[nodiscard]] Entry& entry(int place, int arena) const {
+    return entries_[(place * arenas_) + arena];
+  }
+  /// `arenas_` if there is none.
+  [[nodiscard]] int find_arena(int place, const void* pointer) const;
+  [[nodiscard]] off_t file_offset(int place, std::uint64_t offset) const {
+    return static_cast<off_t>((place * file_.bytes_per_rank) + offset);
+  }
+
+  NodeFile file_;
+  int own_place_;
+  int arenas_;
+  mutable std::vector<Entry> entries_;
+};
+
+/// The system's page size, which is 64 KiB on some Arm and POWER machines.
+std::size_t page_bytes();
+
+/// Makes the system back mapped shared memory now, from this rank's NUMA node. Throws out_of_memory
+/// where a plain first write would end the process with SIGBUS.
+void populate(std::byte* begin, std::size_t bytes);
+
+}  // namespace meshard::detail

@@ -1,0 +1,163 @@
+#include "comm/transports/shm/shared_allocator.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+
+namespace meshard::detail {
+
+/// One rank's part in an allocation. Unless it is committed, its destructor undoes all its steps.
+class SharedAllocator::Attempt {
+ public:
+  Attempt(SharedHeap& heap, const Members& members) : heap_(heap), members_(members) {}
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() {
+    if (is_committed_) return;
+    heap_.refund(charged_);
+    // A peer that has passed the last vote uses the memory, even if this rank then timed out in it.
+    if (std::uncaught_exceptions() > exceptions_at_birth_) return;
+    if (taken_) heap_.give_back_unused(*taken_);
+    for (const auto& [place, arena] : mapped_) heap_.arenas().unmap(place, arena);
+  }
+
+  /// Runs a local step, unless this rank needs no shared memory or an earlier step has failed.
+  template <class Step>
+  void run(const Step& step) {
+    try {
+      if (needs_memory() && !has_failed()) step();
+    } catch (const std::exception& error) {
+      problem_ = fmt::format("rank {}: {}", members_.ranks[members_.self], error.what());
+    }
+  }
+
+  void charge(std::uint64_t bytes) {
+    heap_.charge(bytes);
+    charged_ = bytes;
+  }
+
+  SharedHeap::Extent take(std::uint64_t bytes, bool may_use_cache) {
+    map(heap_.arenas().own_place(), taken_.emplace(heap_.take(bytes, may_use_cache)).offset);
+    return *taken_;
+  }
+
+  void map(int place, std::uint64_t offset) {
+    const int arena = ArenaMap::arena_of(offset);
+    if (heap_.arenas().map(place, arena)) mapped_.emplace_back(place, arena);
+  }
+
+  /// Collective. The first problem of any member, or nothing.
+  std::string vote(Bootstrap& setup, std::string_view what) const {
+    return setup.all_reduce(what, "first problem", problem_,
+                            [](std::string& left, std::string_view right) {
+                              if (left.empty()) left = right;
+                            });
+  }
+
+  /// The members have mapped the arena of this rank's extent.
+  void add_readers() {
+    if (!taken_) return;
+    for (const int place : members_.neighbour_places)
+      heap_.arenas().add_reader(ArenaMap::arena_of(taken_->offset), place);
+  }
+
+  void commit() { is_committed_ = true; }
+
+  [[nodiscard]] bool needs_memory() const { return members_.neighbours().size() > 1; }
+  [[nodiscard]] bool has_failed() const { return !problem_.empty(); }
+
+ private:
+  SharedHeap& heap_;
+  const Members& members_;
+  std::uint64_t charged_ = 0;
+  std::optional<SharedHeap::Extent> taken_;
+  std::vector<std::pair<int, int>> mapped_;
+  std::string problem_;
+  bool is_committed_ = false;
+  int exceptions_at_birth_ = std::uncaught_exceptions();
+};
+
+SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& setup,
+                                            std::string_view what, std::size_t bytes,
+                                            std::size_t used_bytes) {
+  ArenaMap& arenas = heap_->arenas();
+  Attempt attempt(*heap_, members);
+  SharedHeap::Extent extent{.bytes = round_up(std::max<std::size_t>(bytes, 1), page_bytes())};
+  bool is_readable = !attempt.needs_memory();
+  attempt.run([&] {
+    attempt.charge(extent.bytes);
+    extent = attempt.take(extent.bytes, /*may_use_cache=*/true);
+    populate(arenas.address(arenas.own_place(), extent.offset), used_bytes);
+    is_readable = arenas.all_can_read(ArenaMap::arena_of(extent.offset), members.neighbour_places);
+  });
+  // Usually all buffers lie in arenas that the neighbours have mapped before.
+  if (!setup.all(what, is_readable)) {
+    const std::vector<std::uint64_t> offsets = setup.all_gather(what, extent.offset);
+    attempt.run([&] {
+      for (std::size_t index = 0; index < members.neighbours().size(); ++index) {
+        attempt.map(members.neighbour_places[index], offsets[members.neighbours()[index]]);
+      }
+    });
+    if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
+      warn_of_fallback(members, problem);
+      return nullptr;
+    }
+    attempt.add_readers();
+  }
+  if (!attempt.needs_memory()) return nullptr;
+  attempt.commit();
+  return {arenas.address(arenas.own_place(), extent.offset),
+          [heap = heap_, extent](std::byte* /*same*/) {
+            heap->give_back(extent);
+            heap->refund(extent.bytes);
+          }};
+}
+
+SharedMemory SharedAllocator::allocate_common(const Members& members, Bootstrap& setup,
+                                              std::string_view what, std::size_t share,
+                                              std::size_t used_bytes) {
+  if (std::ssize(members.nodes) == members.size()) return nullptr;
+  ArenaMap& arenas = heap_->arenas();
+  Attempt attempt(*heap_, members);
+  const int owner = members.neighbour_places[0];
+  const std::size_t sharers = members.neighbours().size();
+  SharedHeap::Extent extent{.bytes = page_bytes() + (sharers * share)};
+  attempt.run([&] {
+    attempt.charge(share);
+    if (members.neighbour_index != 0) return;
+    extent = attempt.take(extent.bytes, /*may_use_cache=*/false);
+    populate(arenas.address(owner, extent.offset), page_bytes());
+    heap_->start_sharing(extent, static_cast<int>(sharers));
+  });
+  constexpr std::uint64_t kFailed = UINT64_MAX;
+  extent.offset = setup.all_gather(
+      what, attempt.has_failed() ? kFailed : extent.offset)[members.neighbours()[0]];
+  std::byte* block = nullptr;
+  attempt.run([&] {
+    if (extent.offset == kFailed) return;
+    attempt.map(owner, extent.offset);
+    block = arenas.address(owner, extent.offset) + page_bytes();
+    populate(block + (members.neighbour_index * share), used_bytes);
+  });
+  if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
+    warn_of_fallback(members, problem);
+    return nullptr;
+  }
+  if (!attempt.needs_memory()) return nullptr;
+  attempt.add_readers();
+  attempt.commit();
+  return {block, [heap = heap_, owner, extent, share](std::byte* /*same*/) {
+            heap->stop_sharing(owner, extent);
+            heap->refund(share);
+          }};
+}
+
+void SharedAllocator::warn_of_fallback(const Members& members, const std::string& problem) {
+  if (std::exchange(has_warned_, true) || members.self != 0) return;
+  log_.write(LogLevel::warn, "{} gets no shared memory, and takes a slower path; {}",
+             members.describe(), problem);
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,149 @@
+#include "comm/transports/shm/shared_heap.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "core/machine.hpp"
+#include "core/text.hpp"
+
+namespace meshard::detail {
+namespace {
+
+constexpr std::size_t kMostCachedBuffers = 16;
+
+}  // namespace
+
+SharedHeap::SharedHeap(NodeFile file, const Topology& topology, std::uint64_t limit,
+                       std::function<bool()> may_be_in_use)
+    : arenas_(std::move(file), topology.local_rank_of[topology.rank], topology.local_size),
+      may_be_in_use_(std::move(may_be_in_use)),
+      allowance_(limit),
+      free_(arenas_.arenas_per_rank()) {}
+
+void SharedHeap::charge(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (bytes > allowance_)
+    fail(ErrorCode::out_of_memory, "MESHARD_SHM_BYTES leaves it only {}",
+         describe_bytes(allowance_));
+  allowance_ -= bytes;
+  shrink_cache(allowance_);
+}
+
+void SharedHeap::refund(std::uint64_t bytes) noexcept {
+  const std::lock_guard lock(mutex_);
+  allowance_ += bytes;
+}
+
+SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
+  // Shared memory is not checked against the machine's size, as private memory is. Populating too
+  // much of it would call the kernel's OOM killer.
+  if (bytes > physical_memory())
+    fail(ErrorCode::out_of_memory, "the machine has less memory than that");
+  const std::lock_guard lock(mutex_);
+  collect_shared();
+  if (may_use_cache) {
+    if (const auto cached = std::ranges::find(cached_, bytes, &Extent::bytes);
+        cached != cached_.end() && bytes <= kCachedBytes) {
+      const Extent extent = *cached;
+      cached_.erase(cached);
+      cached_bytes_ -= bytes;
+      std::memset(arenas_.address(arenas_.own_place(), extent.offset), 0, bytes);
+      return extent;
+    }
+  }
+  // The cache makes room for the new pages, so that it never raises the peak.
+  shrink_cache(
+      std::min(kCachedBytes, cached_bytes_ - std::min(may_use_cache ? bytes : 0, cached_bytes_)));
+  if (const std::optional<Extent> extent = take_from_open_arenas(bytes)) return *extent;
+  shrink_cache(0);
+  if (const std::optional<Extent> extent = take_from_open_arenas(bytes)) return *extent;
+
+  int arena = 0;
+  while (arena < std::ssize(free_) && (free_[arena] || ArenaMap::bytes_of(arena) < bytes)) ++arena;
+  // This throws the reason if there is no such arena.
+  if (arena == std::ssize(free_)) arenas_.map(arenas_.own_place(), arena);
+  FreeList& list = free_[arena].emplace();
+  if (ArenaMap::bytes_of(arena) > bytes)
+    list.give(ArenaMap::start_of(arena) + bytes, ArenaMap::bytes_of(arena) - bytes);
+  return {ArenaMap::start_of(arena), bytes};
+}
+
+std::optional<SharedHeap::Extent> SharedHeap::take_from_open_arenas(std::uint64_t bytes) {
+  for (std::optional<FreeList>& list : free_) {
+    if (const std::optional<std::uint64_t> offset = list ? list->take(bytes) : std::nullopt)
+      return Extent{*offset, bytes};
+  }
+  return std::nullopt;
+}
+
+// NOLINTBEGIN(bugprone-exception-escape): only for want of a few bytes of memory.
+void SharedHeap::give_back(Extent extent) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (is_closed_) return;
+  const bool may_be_in_use = may_be_in_use_();
+  if (extent.bytes > kCachedBytes && !may_be_in_use) {
+    release(extent);
+  } else {
+    cached_.push_back(extent);
+    cached_bytes_ += extent.bytes;
+  }
+  if (!may_be_in_use) shrink_cache(kCachedBytes);
+}
+
+void SharedHeap::give_back_unused(Extent extent) noexcept {
+  const std::lock_guard lock(mutex_);
+  release(extent);
+}
+
+void SharedHeap::start_sharing(Extent extent, int holders) {
+  // One more than the holders, so that the count reaches 0 only after the last has discarded the
+  // pages.
+  holders_of(arenas_.own_place(), extent) = holders + 1;
+}
+
+void SharedHeap::stop_sharing(int owner_place, Extent extent) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (is_closed_) return;
+  if (holders_of(owner_place, extent).fetch_sub(1) == 2) {
+    arenas_.discard(owner_place, extent.offset + page_bytes(), extent.bytes - page_bytes());
+    holders_of(owner_place, extent) = 0;
+  }
+  if (owner_place != arenas_.own_place()) return;
+  still_shared_.push_back(extent);
+}
+
+void SharedHeap::collect_shared() noexcept {
+  std::erase_if(still_shared_, [&](Extent extent) {
+    const bool is_free = holders_of(arenas_.own_place(), extent) == 0;
+    if (is_free) release(extent);
+    return is_free;
+  });
+}
+
+void SharedHeap::release(Extent extent) noexcept {
+  arenas_.discard(arenas_.own_place(), extent.offset, extent.bytes);
+  if (std::optional<FreeList>& list = free_[ArenaMap::arena_of(extent.offset)])
+    list->give(extent.offset, extent.bytes);
+}
+
+void SharedHeap::shrink_cache(std::uint64_t most_bytes) noexcept {
+  for (; cached_bytes_ > most_bytes || cached_.size() > kMostCachedBuffers; cached_.pop_front()) {
+    release(cached_.front());
+    cached_bytes_ -= cached_.front().bytes;
+  }
+}
+// NOLINTEND(bugprone-exception-escape)
+
+std::atomic_ref<std::uint32_t> SharedHeap::holders_of(int owner_place, Extent extent) const {
+  return std::atomic_ref(
+      *reinterpret_cast<std::uint32_t*>(arenas_.address(owner_place, extent.offset)));
+}
+
+void SharedHeap::close() noexcept {
+  const std::lock_guard lock(mutex_);
+  is_closed_ = true;
+  arenas_.close();
+}
+
+}  // namespace meshard::detail

@@ -1,0 +1,89 @@
+// Several contexts in one job, which fail apart.
+
+#include <fmt/core.h>
+
+#include "support/array.hpp"
+#include "support/errors.hpp"
+#include "support/ranks.hpp"
+
+namespace meshard::test {
+namespace {
+
+/// Two members: the first two ranks of the job, and the others.
+class Ensemble : public testing::Test {
+ protected:
+  void SetUp() override {
+    NEEDS_RANKS(world_size() >= 4);
+    end_shared_context();
+    MPI_Comm_split(MPI_COMM_WORLD, member, 0, &comm);
+  }
+  void TearDown() override {
+    if (comm != MPI_COMM_NULL) MPI_Comm_free(&comm);
+  }
+
+  [[nodiscard]] Context start(std::vector<int> nodes = {}) const {
+    return Context(comm, on_tested_device({.timeout = kTimeout,
+                                           .pretend_nodes = std::move(nodes),
+                                           .name = "member " + std::to_string(member)}));
+  }
+
+  static int count_ranks(const Context& context) {
+    const Array one(context, 1, 1);
+    context.world().all_reduce(one, one);
+    return one.get()[0];
+  }
+
+  int member = world_rank() < 2 ? 0 : 1;
+  MPI_Comm comm = MPI_COMM_NULL;
+};
+
+TEST_F(Ensemble, ErrorsGiveTheContextsNameAndTheWorldRank) {
+  const Context context = start();
+  const Array<int> two(context, 2);
+  const Array<int> three(context, 3);
+  EXPECT_EQ(context.name(), "member " + std::to_string(member));
+  EXPECT_TRUE(refused({fmt::format("rank {} (world rank {}): all_reduce on group \"world\"",
+                                   context.rank(), world_rank()),
+                       fmt::format("of context \"member {}\"", member)},
+                      [&] { context.world().all_reduce(two, three); }));
+}
+
+TEST_F(Ensemble, ARankThatFailsItsContextEndsOnlyThatMember) {
+  for (const std::vector<int>& nodes : {std::vector{0}, std::vector{0, 1}}) {
+    {
+      Context context = start(nodes);
+      if (member == 0) {
+        EXPECT_EQ(count_ranks(context), 2);
+        context.close();
+      } else if (context.rank() == 1) {
+        context.fail(std::runtime_error("the solver has diverged"));
+        EXPECT_TRUE(fails(ErrorCode::misuse, {"has ended"}, [&] { context.world().barrier(); }));
+      } else {
+        EXPECT_TRUE(
+            fails(ErrorCode::peer_failed,
+                  {"rank 1 (world rank 3, host", "context \"member 1\"", "the solver has diverged"},
+                  [&] { count_ranks(context); }));
+      }
+    }
+    // The same ranks can start again, and no message of the failed context reaches the new one.
+    EXPECT_EQ(count_ranks(start(nodes)), member == 0 ? 2 : world_size() - 2);
+  }
+}
+
+TEST_F(Ensemble, ARankWhoseExceptionDestroysItsContextIsNotWaitedFor) {
+  NEEDS_HOST("NCCL's own error may come first");
+  const auto run = [&] {
+    const Context context = start();
+    if (context.rank() == 1) throw Error(ErrorCode::io, "the user's own");
+    count_ranks(context);
+  };
+  if (world_rank() == 1 || world_rank() == 3) {
+    EXPECT_TRUE(fails(ErrorCode::io, {"the user's own"}, run));
+  } else {
+    EXPECT_TRUE(fails(ErrorCode::peer_failed,
+                      {"has ended its context after an error", "Context::fail"}, run));
+  }
+}
+
+}  // namespace
+}  // namespace meshard::test
