@@ -3,6 +3,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "collectives/options.hpp"
 #include "collectives/sweep.hpp"
+#include "groups/groups.hpp"
 #include "selftest/selftest.hpp"
 #include "step/step.hpp"
 
@@ -15,6 +16,8 @@ void run_named(const ms::Context& context, std::string_view name, int argc, char
     ms::bench::run_step_bench(context, argc - 1, argv + 1);
   } else if (name == "checkpoint") {
     ms::bench::run_checkpoint_bench(context, argc - 1, argv + 1);
+  } else if (name == "groups") {
+    ms::bench::run_groups_bench(context, argc - 1, argv + 1);
   } else if (name == "selftest") {
     ms::bench::run_selftest(context, argc - 1, argv + 1);
   } else {

@@ -45,7 +45,8 @@ smoke_tests='Cuda.*:CCalls.Reduce:Collectives.*/OneNode:RandomCalls.OnAllRanks/O
 smoke_tests+=':Messages.*/OneNode:Tensors.ScatterAndGather*:Redistributions.TermsAreAdded*'
 smoke_tests+=':Step.ShardedAdamW*:Scheduler.NoStaleCopy*/OneNode:Format.EachVersionLoadsWhole'
 smoke_tests+=':BadGradients.*:LikePyTorch.*:SharedWeights.*:SavedReplicas.*:Steps.WithParameters*'
-smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode'
+smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode:Groups.ASplit*:Groups.ADuplicate*'
+smoke_tests+=':Requests.OfEveryCall*:Requests.RunACallback*:PostedReceives.*/OneNode'
 
 # Takes a name, a limit, a number of ranks and a filter.
 run_suites() {
@@ -153,6 +154,7 @@ step_benchmarks() {
   run bench-latency 60 $ranks bin/meshard-bench all_reduce --device cuda --compare nccl -b 8 -e 4K -f 8 \
     --json "$logs/latency.json"
   run bench-step 90 "$gpus" bin/meshard-bench step --device cuda --json "$logs/step.json"
+  run bench-groups 60 $ranks bin/meshard-bench groups --device cuda -n 100 --json "$logs/groups.json"
   run bench-checkpoint 90 "$gpus" bin/meshard-bench checkpoint --device cuda --dir "$work" -n 2 \
     --json "$logs/checkpoint.json"
 }

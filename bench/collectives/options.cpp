@@ -18,7 +18,7 @@ using detail::refuse;
 std::vector<std::string> collective_names() {
   std::vector<std::string> names;
   for (const Collective each : public_collectives()) names.emplace_back(name_of(each));
-  names.insert(names.end(), {"redistribute", "step", "checkpoint", "selftest"});
+  names.insert(names.end(), {"redistribute", "step", "checkpoint", "groups", "selftest"});
   return names;
 }
 

@@ -71,8 +71,8 @@ struct ContextOptions {
   /// MESHARD_CHUNK_BYTES. The size of a staging slot; the same on all ranks.
   std::size_t chunk_bytes = std::size_t{64} * 1024;
 
-  /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which each group prepares and adds up the data of
-  /// its reductions; the same on all ranks.
+  /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which the groups of one list of ranks prepare and
+  /// add up the data of their reductions; the same on all ranks.
   std::size_t gpu_staging_bytes = std::size_t{32} * 1024 * 1024;
 
   /// MESHARD_GPU_TIMING: on or off; the same on all ranks. Whether CUDA events time each call on a

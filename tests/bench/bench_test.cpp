@@ -238,6 +238,14 @@ TEST_F(StepBench, BuildAllocatesExactlyWhatThePlanCommandSays) {
 }
 #endif
 
+TEST_F(Bench, OfGroupsTimesEachWayBesideMpi) {
+  outcome = launch(3, {BENCH, "groups", "-n", "3", "--json", file});
+  EXPECT_TRUE(mentions(outcome.out, {"duplicate, one all_reduce", "equal mesh"})) << outcome.err;
+  const Json results = Json::parse(read_file(file))["results"];
+  EXPECT_EQ(results.size(), 8U);
+  for (const Json& row : results) EXPECT_TRUE(row["time_us"] > 0 && row["mpi_time_us"] > 0) << row;
+}
+
 TEST(CheckpointBench, ChecksWhatComesBackAndLeavesNothing) {
   const Scratch folder;
   const std::string file = folder.path() / "report.json";

@@ -192,6 +192,28 @@ TEST_F(Groups, AShortTimeoutEndsAWaitAndNoneLetsItGoOn) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+TEST(TagRanges, ComeRoundAsLateAsTheyCanAndSkipThoseInUse) {
+  // The context's own range, and three for groups.
+  detail::TagRanges tags((4 * detail::TagRanges::kTagsPerRange) - 1);
+  const auto take = [&] {
+    const std::uint64_t serial = tags.first_free(0).value_or(0);
+    tags.take(serial);
+    return serial;
+  };
+  const std::uint64_t kept = take();
+  std::vector<int> first_tags;
+  for (int turn = 0; turn < 4; ++turn) {
+    const std::uint64_t serial = take();
+    first_tags.push_back(tags.first_tag(serial));
+    tags.give_back(serial);
+  }
+  EXPECT_EQ(tags.first_tag(kept), 32);
+  EXPECT_EQ(first_tags, (std::vector{48, 16, 48, 16}));
+  take();
+  take();
+  EXPECT_EQ(tags.first_free(0), std::nullopt);
+}
+
 TEST(DroppedGroup, StillReportsAMessageThatNoOneReceived) {
   NEEDS_HOST("a GPU's send does not finish without its receive");
   NEEDS_RANKS(world_size() > 1);

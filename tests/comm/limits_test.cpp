@@ -84,7 +84,7 @@ TEST_F(TwoThreads, InOneGroupBothGetAnErrorAndSoDoTheirPeers) {
   EXPECT_TRUE(is_refused(first));
 }
 
-TEST_F(TwoThreads, WithMeshesOfOtherAxisNamesHaveGroupsOfTheirOwn) {
+TEST_F(TwoThreads, OnDuplicatesOrOnMeshesOfOtherAxisNamesDoNotMeet) {
   NEEDS_RANKS(has_thread_multiple());
   const auto count_wrong = [&](const Group& group, int term) {
     int wrong = 0;
@@ -97,9 +97,16 @@ TEST_F(TwoThreads, WithMeshesOfOtherAxisNamesHaveGroupsOfTheirOwn) {
   };
   const Group first = Mesh(context, {{"first", kRest}}).group("first");
   const Group second = Mesh(context, {{"second", kRest}}).group("second");
-  auto other = std::async(std::launch::async, count_wrong, first, 1000);
+  std::vector<std::future<int>> others;
+  // Each thread drops the last handle of its duplicate, while this one makes the next.
+  for (const int term : {1000, 2000}) {
+    others.push_back(std::async(std::launch::async, [&, term, own = first.duplicate()]() mutable {
+      return count_wrong(std::exchange(own, {}), term);
+    }));
+  }
+  others.push_back(std::async(std::launch::async, count_wrong, first, 3000));
   EXPECT_EQ(count_wrong(second, 0), 0);
-  EXPECT_EQ(other.get(), 0);
+  for (std::future<int>& other : others) EXPECT_EQ(other.get(), 0);
 }
 
 using Traps = WithContext;

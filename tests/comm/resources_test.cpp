@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <fstream>
 #include <iostream>
 #include <numeric>
 #include <random>
@@ -157,6 +158,18 @@ TEST_F(Resources, RingsForMessagesTakeMemoryAtTheirFirstUse) {
   EXPECT_GE(measure().shared_bytes, before + (kMiB / 4));
 }
 
+// The kernel frees a file without a name when its last process ends, however that ends.
+TEST_F(Resources, SharedMemoryHasNoNameThatAKillCouldLeaveBehind) {
+  NEEDS_RANKS(size == 2);
+  const Buffer buffer = world.allocate(kMiB, DType::u8);
+  const auto address = reinterpret_cast<std::uintptr_t>(buffer.view().data());
+  std::ifstream maps("/proc/self/maps");
+  std::string mapping;
+  for (std::string line; std::getline(maps, line) && std::stoull(line, nullptr, 16) <= address;)
+    mapping = line;
+  EXPECT_TRUE(mentions(mapping, {"rw-s", "/memfd:meshard", "(deleted)"}));
+}
+
 TEST(Padding, TakesNoMemoryUntilItIsWritten) {
   NEEDS_RANKS(world_size() == 2);
   for (const std::size_t shm_bytes : {SIZE_MAX, std::size_t{0}}) {
@@ -245,7 +258,7 @@ TEST_F(Limits, AContextThatCannotShareMemorySaysWhyAndWorks) {
   }
 }
 
-// TEST_SOAK_OBJECTS is the number of turns, which ci/soak raises to 100,000 for each kind.
+// TEST_SOAK_OBJECTS is the number of turns, which ci/soak raises.
 TEST_F(Resources, SoakOfAllKindsStaysFlat) {
   const char* wanted = std::getenv("TEST_SOAK_OBJECTS");
   const int turns = wanted != nullptr ? std::stoi(wanted) : 600;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <meshard/meshard.hpp>
@@ -17,6 +18,7 @@ struct Loader {
   void restore(const ms::Bytes& saved);
 };
 
+extern MPI_Comm member_comm;
 extern ms::Context context;
 extern ms::Mesh mesh;
 extern ms::Group dp, row;
@@ -39,6 +41,7 @@ extern CUstream_st* my_stream;
 extern ms::BFloat16* my_bf16_grads;
 
 void compute_something_else();
+void simulate(ms::Context& member);
 void mlp(ms::ConstView weights);
 void mlp_backward(ms::ConstView weights, ms::View grads);
 void backward(double loss);

@@ -1,4 +1,6 @@
 #include <gtest/gtest.h>
+#include <mpi.h>
+
 #include <algorithm>
 
 #include "support/errors.hpp"
@@ -44,6 +46,36 @@ TEST(Guest, SaysOnceThatItsThreadLevelKeepsCallsBetweenNodesFromOverlapping) {
   const std::string log = scenario(name, {"MESHARD_PRETEND_NODES=0,1"}).err;
   EXPECT_TRUE(mentions(log, {"rank 0: ", "do not overlap", "MPI_THREAD_MULTIPLE"}));
   EXPECT_EQ(std::ranges::count(log, '\n'), 1);
+}
+
+TEST(Guest, AsksForTheThreadLevelThatItIsGiven) {
+  expect_output(scenario("funneled"), "funneled true, timeout 600\n");
+  expect_output(scenario("settings", {"MESHARD_THREAD_LEVEL=funneled", "MESHARD_TIMEOUT=off"}),
+                "funneled true, timeout inf\n");
+}
+
+// An MPI's complaint would show on stderr.
+TEST(MpiSetups, ItsDefaultsPrintNothing) { expect_output(scenario("long_sums"), "sums 6 6\n"); }
+
+#ifdef OPEN_MPI
+TEST(MpiSetups, OneWithoutSharedWindowsWorks) {
+  expect_output(scenario("long_sums", {"OMPI_MCA_osc=ucx"}), "sums 6 6\n");
+}
+
+// Every rank is then process 1, so a peer's process id names the rank itself.
+TEST(MpiSetups, RanksInPidNamespacesOfTheirOwnWork) {
+  const Arguments apart = {"unshare", "--pid", "--fork", "--mount-proc"};
+  if (execute(apart + Arguments{"true"}).status != 0) GTEST_SKIP() << "needs root";
+  const Outcome outcome =
+      launch(3, apart + Arguments{SCENARIOS, "long_sums"},
+             {"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp", "OMPI_MCA_btl_tcp_if_include=lo"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, "sums 6 6\n");
+}
+#endif
+
+TEST(OneError, ForAContextThatOneRankFails) {
+  EXPECT_TRUE(ends_in_one_error(scenario("fail_on_one_rank"), {"the user's own error"}));
 }
 
 TEST(OneError, ForABadSetting) {

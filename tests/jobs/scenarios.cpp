@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <numeric>
 #include <stdexcept>
 #include <thread>
 
@@ -30,6 +31,34 @@ void print_sum(const ms::Context& context) {
   int sum = context.rank() + 1;
   context.world().all_reduce({&sum, 1}, {&sum, 1});
   if (context.rank() == 0) fmt::print("sum {}\n", sum);
+}
+
+/// Long enough for the paths on which ranks read each other's memory.
+void print_long_sums(const ms::Context& context) {
+  constexpr std::size_t kCount = 1 << 19;
+  const ms::Group group = context.world().duplicate();
+  const ms::Buffer shared = group.allocate(kCount, ms::DType::i32);
+  std::ranges::fill(shared.view().as<int>(), context.rank() + 1);
+  group.all_reduce(shared, shared);
+  const std::vector<int> own(kCount, context.rank() + 1);
+  std::vector<int> all(kCount * context.size());
+  std::array<std::size_t, 2> sums{};
+  // The first calls take turns with all ways of copying.
+  for (int turn = 0; turn < 8; ++turn) {
+    std::ranges::fill(all, 0);
+    group.all_gather(own, all);
+    sums[1] += std::reduce(all.begin(), all.end());
+  }
+  for (const int each : shared.view().as<int>()) sums[0] += each;
+  if (context.rank() == 0) fmt::print("sums {} {}\n", sums[0] / kCount, sums[1] / kCount / 8);
+}
+
+void print_settings(const ms::Context& context) {
+  int level = 0;
+  MPI_Query_thread(&level);
+  if (context.rank() != 0) return;
+  fmt::print("funneled {}, timeout {}\n", level == MPI_THREAD_FUNNELED,
+             context.world().timeout().count());
 }
 
 void throw_in_a_pass(const ms::Context& context) {
@@ -69,6 +98,13 @@ using Programs = std::map<std::string, std::function<void(ms::Context&)>>;
 Programs programs() {
   return {
       {"sum", print_sum},
+      {"long_sums", print_long_sums},
+      {"settings", print_settings},
+      {"fail_on_one_rank",
+       [](ms::Context& context) {
+         if (!is_last(context)) return print_sum(context);
+         context.fail(std::runtime_error("the user's own error"));
+       }},
       {"throw_in_a_pass", throw_in_a_pass},
       {"wrong_count_everywhere",
        [](ms::Context& context) {
@@ -284,9 +320,8 @@ void leave_after_a_failure(int argc, char** argv) {
   MPI_Finalize();
 }
 
-/// Open MPI puts a new window in the lowest free slot of its table. The healthy context has windows
-/// on ranks 0 and 1 only. Its end frees their slots, so the windows of the two failed contexts are
-/// in one order there and in the opposite order on rank 2.
+/// Two contexts fail, the first while one of fewer ranks is alive. So ranks have their MPI objects
+/// in different places of MPI's tables, and MPI_Finalize must not depend on that order.
 void finalize_after_failures(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const auto fail_a_context = [] {
@@ -378,6 +413,8 @@ int main(int argc, char** argv) {
     leave_after_a_failure(argc, argv);
   } else if (name == "finalize_after_failures") {
     finalize_after_failures(argc, argv);
+  } else if (name == "funneled") {
+    return ms::run(argc, argv, print_settings, {.thread_level = ms::ThreadLevel::funneled});
   } else if (name == "before_mpi") {
     before_mpi();
   } else {
