@@ -11,7 +11,8 @@
 namespace meshard::detail {
 namespace {
 
-/// The messages of one set-up call. If the call is given up, MPI keeps their memory.
+/// The MPI messages of one set-up call. If the call throws, the endpoint takes over the unfinished
+/// requests, and keeps their buffers until MPI is done with them.
 class SetupMessages {
  public:
   explicit SetupMessages(const GroupChannel& channel) : channel_(channel) {}
@@ -27,7 +28,7 @@ class SetupMessages {
     channel_.send(kind, message.bytes.data(), message.bytes.size(), member, message.request);
   }
 
-  /// The text is valid once `are_complete` has returned true.
+  /// The returned string is filled once `are_complete` has returned true.
   std::string& receive(Traffic kind, std::size_t bytes, int member) {
     Message& message = messages_->emplace_back(Message{std::string(bytes, '\0'), true});
     channel_.receive(kind, message.bytes.data(), bytes, member, message.request);
@@ -56,7 +57,7 @@ class SetupMessages {
   std::size_t complete_ = 0;
 };
 
-/// What is known about a run of members: the call that they are in, and their merged values.
+/// The result for a range of adjacent members: the call that they are in, and their merged values.
 struct PartialResult {
   struct Side {
     std::int64_t rank = kNobody;
@@ -108,7 +109,7 @@ class TreeReduction {
         merge_(merge),
         messages_(channel) {}
 
-  /// Never waits. Says whether `result` covers all members.
+  /// Never waits. Returns whether `result` covers all members.
   bool advance() {
     for (; !steps_.empty(); steps_ = steps_.subspan(1)) {
       const TreeStep& step = steps_.front();
@@ -121,7 +122,7 @@ class TreeReduction {
       }
       if (!messages_.are_complete()) return false;
       if (arrived_ != nullptr)
-        take_in(PartialResult::decode(std::exchange(*arrived_, {})), step.arrival);
+        combine_with(PartialResult::decode(std::exchange(*arrived_, {})), step.arrival);
       arrived_ = nullptr;
       has_sent_ = false;
     }
@@ -131,7 +132,7 @@ class TreeReduction {
   PartialResult result;
 
  private:
-  void take_in(PartialResult received, TreeStep::Arrival from) {
+  void combine_with(PartialResult received, TreeStep::Arrival from) {
     if (from != TreeStep::Arrival::right) std::swap(result, received);
     if (from != TreeStep::Arrival::whole) result.append(received, merge_);
   }
@@ -157,7 +158,7 @@ Bootstrap::Bootstrap(const GroupChannel& channel, const WaitPolicy& waits, std::
 
 // Any error in `body` leaves the members out of step, so later calls throw it again.
 template <class Body>
-void Bootstrap::run_alone(std::string_view what, const Body& body) {
+void Bootstrap::run_exclusively(std::string_view what, const Body& body) {
   user_.run(
       [&] {
         if (failure_) throw Error(*failure_);
@@ -182,7 +183,7 @@ std::string Bootstrap::all_reduce(std::string_view what, std::string_view kind, 
       {.first = {channel_.ranks()[self_], std::string(what) + purpose_, std::string(kind)},
        .other = {},
        .value = std::move(value)});
-  run_alone(what, [&] {
+  run_exclusively(what, [&] {
     waits_.wait_until(what, [&] { return reduction.advance(); }, kNobody);
     const auto& [first, other, merged] = reduction.result;
     if (other.rank == kNobody) return;
@@ -200,13 +201,14 @@ std::vector<std::uint64_t> Bootstrap::all_to_all(std::string_view what,
                                                  const std::vector<std::uint64_t>& values) {
   barrier(what);
   const int size = static_cast<int>(values.size());
-  // Bruck's algorithm. The value at index i has i members to go, and covers one bit of that a step.
+  // Bruck's algorithm. The value at index i must travel i members forward. Each step moves the
+  // values whose index has that step's bit set.
   std::vector<std::uint64_t> moving = values;
   std::rotate(moving.begin(), moving.begin() + self_, moving.end());
   for (int bit = 1; bit < size; bit *= 2) {
     ByteWriter out;
     for (int index = bit; index < size; index = (index + 1) | bit) out.put(moving[index]);
-    run_alone(what, [&] {
+    run_exclusively(what, [&] {
       SetupMessages messages(channel_);
       const std::string& arrived =
           messages.receive(Traffic::bootstrap, out.bytes.size(), (self_ + size - bit) % size);
@@ -223,7 +225,7 @@ std::vector<std::uint64_t> Bootstrap::all_to_all(std::string_view what,
 }
 
 void Bootstrap::exchange(std::string_view what, std::span<Half> halves) {
-  run_alone(what, [&] {
+  run_exclusively(what, [&] {
     SetupMessages messages(channel_);
     std::vector<const std::string*> replies;
     for (const Half& half : halves) {

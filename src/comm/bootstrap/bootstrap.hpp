@@ -19,21 +19,22 @@ class GroupChannel;
 
 /// Set-up traffic among the members of a group: votes, gathers and broadcasts over MPI messages.
 ///
-/// Each call is collective and blocking, and has a deadline. `what` names it in errors, as in
-/// "making a mesh". All calls send the same pattern of about log2(members) messages, so members
-/// that are in different calls still meet, and all throw a mismatch. One thread at a time may use
-/// it.
+/// Each call is collective and blocking, and waits as the WaitPolicy says. `what` names the call in
+/// errors, as in "making a mesh". Every collective call starts with the same pattern of about
+/// log2(members) messages, so members that are in different calls do not hang: all of them throw a
+/// mismatch. One thread at a time may make calls. Any thread may read `failure`.
 class Bootstrap {
  public:
-  /// Joins the values of two runs of members. `left` is that of the lower members, and gets the
-  /// result.
+  /// Combines the values of two adjacent ranges of members. `left` belongs to the lower range, and
+  /// receives the result.
   using Merge = std::function<void(std::string& left, std::string_view right)>;
 
-  /// `channel` and `waits` must outlive it. With a `purpose`, the members share their tags with
-  /// other sets of ranks, and that text tells the sets apart.
+  /// `channel` and `waits` must outlive the Bootstrap. Give a `purpose` while a group is being made
+  /// and has no tags of its own: its members then share the context's tags with other sets of
+  /// ranks, and the text tells the sets apart.
   Bootstrap(const GroupChannel& channel, const WaitPolicy& waits, std::string purpose = {});
 
-  /// The error that has left the members out of step, if any.
+  /// The error that has left the members out of step, if any. Every later call throws it again.
   [[nodiscard]] const Error* failure() const {
     return has_failed_ && failure_ ? &*failure_ : nullptr;
   }
@@ -45,7 +46,8 @@ class Bootstrap {
   void guard(std::string_view what);
   bool all(std::string_view what, bool condition);
   std::uint64_t max(std::string_view what, std::uint64_t value);
-  /// Element by element. All members give as many values. A sum wraps round.
+  /// Element-wise reductions. All members must give the same number of values. A sum wraps modulo
+  /// 2^64.
   std::vector<std::uint64_t> all_reduce_min(std::string_view what,
                                             const std::vector<std::uint64_t>& values);
   std::vector<std::uint64_t> all_reduce_sum(std::string_view what,
@@ -54,11 +56,13 @@ class Bootstrap {
   /// Unless all descriptions are equal, throws on all members, quoting the first line that differs.
   void agree(std::string_view what, const std::string& description);
 
-  /// Runs a local step. If it throws anywhere, all members throw the first such member's error.
+  /// Runs a local step. If the step throws on any member, all members throw the error of the lowest
+  /// such member.
   void all_or_none(std::string_view what, const std::function<void()>& step);
 
-  // Data.
+  // Broadcasts and gathers.
 
+  /// Sends at most the first GiB of the root's text.
   std::string broadcast(std::string_view what, std::string_view text, int root);
   std::uint64_t broadcast_number(std::string_view what, std::uint64_t value, int root);
   std::vector<std::uint64_t> all_gather(std::string_view what, std::uint64_t value);
@@ -67,24 +71,25 @@ class Bootstrap {
   std::vector<std::uint64_t> all_to_all(std::string_view what,
                                         const std::vector<std::uint64_t>& values);
 
-  /// The reduction under all of the above. `kind` names the format of the values, which must match.
+  /// The reduction on which the calls above are built. `kind` names the format of the values, and
+  /// must be equal on all members.
   std::string all_reduce(std::string_view what, std::string_view kind, std::string value,
                          const Merge& merge);
 
-  /// One end of a point-to-point call, and the bytes that it trades with the other end.
+  /// The send or the receive of a point-to-point call, and the bytes that it swaps with its peer.
   struct Half {
     int member = kNobody;
     bool sends = false;
     std::string bytes;
   };
 
-  /// Not collective. Replaces each half's bytes with those of its peer's matching half, which has
-  /// as many.
+  /// Not collective. Replaces each half's bytes with those of the peer's matching half. Both halves
+  /// must hold the same number of bytes.
   void exchange(std::string_view what, std::span<Half> halves);
 
  private:
   template <class Body>
-  void run_alone(std::string_view what, const Body& body);
+  void run_exclusively(std::string_view what, const Body& body);
 
   const GroupChannel& channel_;
   const WaitPolicy& waits_;

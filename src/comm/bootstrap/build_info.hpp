@@ -11,7 +11,7 @@
 
 namespace meshard::detail {
 
-/// "Open MPI v4.1.4".
+/// The MPI library's name and version, as in "Open MPI v4.1.4".
 inline std::string mpi_library() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
@@ -19,7 +19,8 @@ inline std::string mpi_library() {
   return {text.data(), std::strcspn(text.data(), ",\n")};
 }
 
-/// Lines: the versions of CUDA and NCCL, and then each GPU, or why there is none.
+/// One line with the versions of CUDA and NCCL, and then one for each GPU, or one that says why
+/// there is no GPU.
 std::vector<std::string> describe_gpus();
 
 }  // namespace meshard::detail

@@ -7,11 +7,12 @@
 namespace meshard::detail {
 namespace {
 
-// A latecomer passes one barrier on the messages of ranks that have since given up. The second
-// shows that they are still there.
+// A late rank can pass one barrier on the messages of ranks that have since timed out. A second
+// barrier proves that those ranks are still there.
 constexpr int kGuardPasses = 2;
 
-/// The attribute that marks a communicator on which one of our barriers is still open.
+/// The attribute that marks a communicator on which an MPI_Ibarrier was given up. MPI cannot cancel
+/// a collective, so the barrier stays pending.
 int abandoned_key() {
   static const int key = [] {
     int made = MPI_KEYVAL_INVALID;
@@ -49,7 +50,7 @@ int highest_tag() {
   int* highest = nullptr;
   int found = 0;
   MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&highest), &found);
-  // Every MPI has at least this many.
+  // The MPI standard guarantees 32767.
   return found != 0 ? *highest : 32767;
 }
 

@@ -14,7 +14,8 @@
 namespace meshard::detail {
 namespace {
 
-/// mpirun may bind each rank to one core, so the ranks' masks are united.
+/// The cores that any rank of the machine may use. mpirun may bind each rank to one core, so this
+/// counts the union of the ranks' affinity masks.
 int count_cores(MPI_Comm machine) {
   cpu_set_t cores;
   CPU_ZERO(&cores);
@@ -25,8 +26,9 @@ int count_cores(MPI_Comm machine) {
   return count > 0 ? count : static_cast<int>(std::thread::hardware_concurrency());
 }
 
-/// Contexts on different parts of a job must not count from 0 each, and pick the same GPU. Only the
-/// launcher knows of the ranks outside this one.
+/// This rank's index among all ranks of the job on its machine, which selects its GPU. If two
+/// contexts on parts of the job each counted from 0, they would pick the same GPUs. Only the
+/// launcher's variables count the ranks outside this context.
 int find_place(MPI_Comm context, MPI_Comm machine) {
   if (ranks_in(context) == ranks_in(MPI_COMM_WORLD)) return rank_in(machine);
   for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",

@@ -8,7 +8,7 @@
 
 namespace meshard::detail {
 
-/// Collective over all ranks of a context, which are those of `comm`.
+/// Finds the node of every rank. Collective over the context, whose ranks are those of `comm`.
 Topology discover_topology(MPI_Comm comm, Bootstrap& everyone, const ContextOptions& settings);
 
 }  // namespace meshard::detail

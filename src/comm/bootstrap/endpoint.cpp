@@ -19,9 +19,9 @@ void Endpoint::send(Plane plane, const void* data, std::size_t bytes, int rank, 
   unmatched_.fetch_add(1, std::memory_order_relaxed);
 }
 
-void Endpoint::receive(Plane plane, void* room, std::size_t bytes, int rank, int tag,
+void Endpoint::receive(Plane plane, void* buffer, std::size_t bytes, int rank, int tag,
                        MPI_Request& request) {
-  check_mpi(MPI_Irecv(room, static_cast<int>(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
+  check_mpi(MPI_Irecv(buffer, static_cast<int>(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
             "MPI_Irecv");
   unmatched_.fetch_sub(1, std::memory_order_relaxed);
 }

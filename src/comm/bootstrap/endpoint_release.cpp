@@ -19,7 +19,8 @@ struct ReleasedEndpoints {
   std::mutex mutex;
   std::list<std::shared_ptr<Endpoint>> waiting;
   std::atomic<bool> any_waits = false;
-  /// Those on which MPI has failed. It may still write to their memory.
+  /// Endpoints on which an MPI call has failed. They are never freed, because MPI may still write
+  /// to the buffers of their requests.
   std::list<std::shared_ptr<Endpoint>> broken;
 };
 
@@ -43,8 +44,9 @@ void poll_released_until(Seconds limit, const Done& done) {
 
 }  // namespace
 
-// MPI_Finalize deletes the attributes of MPI_COMM_SELF first, the newest before the others. So this
-// one comes after those that end the contexts.
+// Gives the released endpoints a last chance to be freed in MPI_Finalize, which starts by deleting
+// the attributes of MPI_COMM_SELF, newest first. This attribute is older than those that end the
+// contexts, so its callback runs after theirs.
 void Endpoint::prepare_for_finalize() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -91,10 +93,10 @@ void Endpoint::poll_released() noexcept {
   released.any_waits = !released.waiting.empty();
 }
 
-// No rank sends once it votes, so totals of zero prove that nothing is left. Otherwise all vote
-// again.
+// A rank sends nothing after it has joined the reduction, so totals of zero prove that no message
+// or request is left. With any other totals, all ranks start another reduction.
 bool Endpoint::advance_release() {
-  // First, so that no abandoned receive takes a message between a probe and its receive.
+  // Cancel first, so that no abandoned receive takes a message between a probe and its receive.
   reap();
   discard_arrivals(Plane::data);
   discard_arrivals(Plane::control);
@@ -112,11 +114,11 @@ bool Endpoint::advance_release() {
 
 void Endpoint::discard_arrivals(Plane plane) {
   while (const std::optional<Arrival> arrival = probe(plane, MPI_ANY_SOURCE, MPI_ANY_TAG)) {
-    const auto room = std::make_shared<std::string>(arrival->bytes, '\0');
+    const auto buffer = std::make_shared<std::string>(arrival->bytes, '\0');
     MPI_Request request = MPI_REQUEST_NULL;
-    receive(plane, room->data(), room->size(), arrival->rank, arrival->tag, request);
-    // It has matched, so there is nothing to cancel.
-    if (!test(request)) abandon(request, /*receives=*/false, room);
+    receive(plane, buffer->data(), buffer->size(), arrival->rank, arrival->tag, request);
+    // The receive has matched a message, so there is nothing to cancel.
+    if (!test(request)) abandon(request, /*receives=*/false, buffer);
   }
 }
 

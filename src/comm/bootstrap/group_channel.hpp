@@ -10,26 +10,28 @@
 
 namespace meshard::detail {
 
-/// The kinds of messages of a group. Those of one kind stay in order between two ranks.
-/// None is 0, because MPI_Comm_create_group takes that tag.
+/// The kinds of messages of a group. Each is an offset into the group's range of tags, so messages
+/// of one kind stay in order between two ranks. No kind is 0, because make_communicator passes the
+/// tag 0 to MPI_Comm_create_group.
 enum class Traffic : std::uint8_t {
-  bootstrap = 1,
-  making_group,  ///< Among ranks that have no tags of their own yet.
-  to_receiver,
-  to_sender,
-  round,
-  leader,
-  inward,
-  outward,
-  message,
-  flow_control,
-  signature,
-  transfer,
+  bootstrap = 1,  ///< Bootstrap's collectives.
+  making_group,   ///< The same, among ranks that have no tags of their own yet.
+  to_receiver,    ///< Bootstrap::exchange, from the half that sends.
+  to_sender,      ///< Bootstrap::exchange, from the half that receives.
+  round,          ///< MpiNodeChannel.
+  leader,         ///< LeaderExchange.
+  inward,         ///< Between nodes: to a slice's owner from its leaders, or an all-to-all.
+  outward,        ///< Between nodes: from a slice's owner to its leaders.
+  message,        ///< MpiPeerChannel.
+  flow_control,   ///< FlowControl's markers.
+  signature,      ///< Comparisons: the signature of a GPU collective.
+  transfer,       ///< Comparisons: the count and dtype that a GPU sends to one peer.
 };
 static_assert(static_cast<int>(Traffic::transfer) < TagRanges::kTagsPerRange);
 
-/// MPI messages among the members of one group. It stands in for an MPI communicator, which would
-/// be collective to free, and of which MPICH has only about 2,000.
+/// MPI messages among the members of one group, on a range of tags of the context's communicator. A
+/// group has no MPI communicator of its own, because freeing one is collective and MPICH has only
+/// about 2,000. Any thread that may call MPI may use the channel, and any thread may destroy it.
 class GroupChannel {
  public:
   /// `ranks` has the context rank of each member. Serial number 0 uses the context's own tags.
@@ -51,9 +53,10 @@ class GroupChannel {
   [[nodiscard]] Endpoint& endpoint() const { return *endpoint_; }
   [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
 
-  /// Equal on all members, and on each of them higher than that of any older group.
+  /// The group's serial number. It is equal on all members, and higher than the serial number of
+  /// any older group of any member.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
-  /// Differs from that of an earlier group that had the same tags.
+  /// Tells this group from earlier groups that had the same range of tags.
   [[nodiscard]] std::uint64_t cycle() const { return tags_->cycle(serial_); }
 
   void send(Traffic kind, const void* data, std::size_t bytes, int member, MPI_Request& request,
@@ -62,16 +65,17 @@ class GroupChannel {
                     synchronous);
   }
 
-  void receive(Traffic kind, void* room, std::size_t bytes, int member,
+  void receive(Traffic kind, void* buffer, std::size_t bytes, int member,
                MPI_Request& request) const {
-    endpoint_->receive(Endpoint::Plane::data, room, bytes, ranks_[member], tag_of(kind), request);
+    endpoint_->receive(Endpoint::Plane::data, buffer, bytes, ranks_[member], tag_of(kind), request);
   }
 
   [[nodiscard]] std::optional<Endpoint::Arrival> probe(Traffic kind, int member) const {
     return endpoint_->probe(Endpoint::Plane::data, ranks_[member], tag_of(kind));
   }
 
-  /// For a failed group, whose stray messages must not reach a later one.
+  /// Keeps the tags from ever being reused, so that the unmatched messages of a failed group cannot
+  /// reach a later group.
   void keep_tags_for_good() { keeps_tags_ = true; }
 
  private:

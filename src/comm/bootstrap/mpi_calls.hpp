@@ -41,7 +41,7 @@ inline int ranks_in(MPI_Comm comm) {
   return size;
 }
 
-/// Lets MPI progress, and says whether the request is complete.
+/// Lets MPI progress, and returns whether the request is complete.
 inline bool test(MPI_Request& request) {
   int done = 0;
   check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");

@@ -11,7 +11,8 @@ namespace meshard::detail {
 /// Gives each of this rank's groups a range of MPI tags. Any thread may use it.
 ///
 /// A group's members agree on a serial number that is higher than any they have used, and the range
-/// follows from that number. So a range comes round again as late as it can.
+/// is that number modulo the number of ranges. So a range is reused as late as possible: with 2,047
+/// ranges, serial number 5 has the same tags as 2,052.
 class TagRanges {
  public:
   static constexpr int kTagsPerRange = 16;
@@ -27,10 +28,11 @@ class TagRanges {
     return serial == 0 ? 0 : static_cast<int>(1 + (serial % ranges_)) * kTagsPerRange;
   }
 
-  /// How often the ranges have come round before this serial number.
+  /// How many times the serial numbers have wrapped around the ranges before this one.
   [[nodiscard]] std::uint64_t cycle(std::uint64_t serial) const { return serial / ranges_; }
 
-  /// The lowest unused serial number from `lowest` on whose range is free, if any range is.
+  /// The lowest serial number that is at least `lowest`, is above all that this rank has used, and
+  /// has a free range. Empty if all ranges are taken.
   [[nodiscard]] std::optional<std::uint64_t> first_free(std::uint64_t lowest) const {
     const std::lock_guard lock(mutex_);
     if (taken_.size() == ranges_) return std::nullopt;

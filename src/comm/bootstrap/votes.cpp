@@ -1,4 +1,4 @@
-// The votes, gathers and broadcasts of set-up. Each is one reduction with a merge of its own.
+// Bootstrap's votes, gathers and broadcasts. All are built on Bootstrap::all_reduce.
 
 #include <algorithm>
 #include <cstring>
@@ -54,7 +54,8 @@ std::string quote_line(const std::vector<std::string_view>& lines, std::size_t i
 void Bootstrap::barrier(std::string_view what) { all_reduce(what, "barrier", {}, concatenate); }
 
 void Bootstrap::guard(std::string_view what) {
-  // A late rank can pass one barrier on the messages of ranks that have since given up.
+  // A late rank can pass one barrier on the messages of ranks that have since timed out. The second
+  // barrier proves that those ranks are still there.
   barrier(what);
   barrier(what);
 }
@@ -76,8 +77,8 @@ Numbers Bootstrap::all_reduce_sum(std::string_view what, const Numbers& values) 
 }
 
 void Bootstrap::agree(std::string_view what, const std::string& description) {
-  const std::uint64_t print = fingerprint(description);
-  const Numbers bounds = all_reduce_min(what, {print, ~print});
+  const std::uint64_t hash = fingerprint(description);
+  const Numbers bounds = all_reduce_min(what, {hash, ~hash});
   if (bounds[0] == ~bounds[1]) return;
 
   const std::string first_text = broadcast(what, description, 0);

@@ -14,11 +14,12 @@ namespace meshard::detail {
 class WaitPolicy {
  public:
   /// Polls `done` until it returns true, or throws. `what` names the step, as in "making a mesh".
-  /// All ranks take the same steps, apart from those that wait for the context rank `peer` alone.
+  /// `peer` is kNobody for a step that all ranks take. Otherwise it is the one context rank that
+  /// this step waits for.
   virtual void wait_until(std::string_view what, const std::function<bool()>& done,
                           int peer) const = 0;
 
-  /// Completes an error that leaves the ranks out of step, just before it is thrown.
+  /// Adds diagnostics to an error that leaves the ranks out of step, just before it is thrown.
   [[nodiscard]] virtual Error report(const Error& error) const = 0;
 
   /// The ranks that wait together, as errors name them: `group "dp" (3 ranks)`.

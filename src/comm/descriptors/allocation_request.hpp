@@ -6,13 +6,13 @@
 
 namespace meshard::detail {
 
-/// One rank's part in a group's allocation.
+/// What one rank asks for in a collective allocation.
 struct AllocationRequest {
   std::size_t count = 0;
   DType dtype = DType::u8;
   bool symmetric = false;  ///< See AllocateOptions.
-  /// So many elements at the end are padding. On the host they take no memory until they are
-  /// written.
+  /// The number of elements at the end that are padding. On the host, padding takes no memory until
+  /// it is written.
   std::size_t padding = 0;
 };
 

@@ -23,7 +23,8 @@ void check_apart(ConstView input, ConstView output) {
   }
 }
 
-/// `start` is where the slice lies in the whole for a call in place.
+/// The views may overlap only in a call in place, where the slice begins at element `start` of the
+/// whole.
 void check_in_place(const Side& slice, const Side& whole, std::size_t start) {
   if (overlap(slice.view, whole.view) &&
       !identical(slice.view, whole.view.slice(start, slice.view.count()))) {
@@ -44,7 +45,7 @@ void check_even(const Side& slice, const Side& whole, std::size_t rank, std::siz
   check_in_place(slice, whole, rank * count);
 }
 
-/// Fills in size + 1 starts.
+/// Checks the counts, and writes their size + 1 prefix sums to `starts`.
 const std::size_t* add_up(std::span<const std::size_t> counts, const Side& whole,
                           std::size_t* starts, std::size_t size) {
   if (counts.size() != size) {
@@ -115,7 +116,7 @@ void drop_output(Call& call) {
   call.output = {nullptr, 0, (keeps_dtype ? call.output : call.input).dtype(), call.input.device()};
 }
 
-/// Says whether this rank has both views.
+/// Returns whether this rank uses both views.
 bool drop_unused_view(Call& call, int rank, int size) {
   const Collective kind = call.collective;
   const bool from_root = kind == Collective::broadcast || kind == Collective::scatter;

@@ -13,9 +13,9 @@ struct UnevenCounts {
   std::span<const std::size_t> of_output{};
 };
 
-/// Refuses arguments that make no sense for this rank of a group, and empties the views that it
-/// has no use for. For uneven slices, it points the call to their starts, which it puts in
-/// `starts`.
+/// Refuses arguments that make no sense for member `rank` of a group of `size`, and empties the
+/// views that this member does not use. For uneven slices, it writes their start indices to
+/// `starts`, which must hold 2 * (size + 1) numbers, and points the call at them.
 void check_arguments(Call& call, const UnevenCounts& counts, std::vector<std::size_t>& starts,
                      int rank, int size);
 

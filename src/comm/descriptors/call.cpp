@@ -33,7 +33,7 @@ void Call::sign(int size, const CallSite& site) {
     signature.subject ^=
         static_cast<std::uint32_t>(mix(0, std::bit_cast<std::uint64_t>(divisor)) >> 32);
   }
-  // What only some ranks know is left out.
+  // The signature must be equal on all ranks, so it leaves out what only some of them know.
   switch (collective) {
     case Collective::broadcast:
     case Collective::scatter:
@@ -70,7 +70,7 @@ std::uint64_t Call::balance(int self, int size) const {
   std::uint64_t sum = 0;
   if (to != kNobody) sum += transfer(self, to, input.count(), input.dtype());
   if (from != kNobody) sum -= transfer(from, self, output.count(), output.dtype());
-  // The host compares these counts as they travel.
+  // On the host, an all_to_all_v sends its counts with the data, and the receiver compares them.
   if (collective != Collective::all_to_all_v || input.device() == Device::host) return sum;
   const Slices sent = input_slices(size);
   const Slices received = output_slices(size);

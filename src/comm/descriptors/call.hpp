@@ -15,7 +15,8 @@ struct CallHints {
   bool may_overwrite_input = false;
   /// The caller waits inside the call, so its buffers cannot be freed before the call ends.
   bool is_blocking = false;
-  /// If the output is a piece of a larger array that is filled call by call: that array's bytes.
+  /// If the output is a piece of a larger array that several calls fill: that array's size in
+  /// bytes.
   std::size_t output_among = 0;
 };
 
@@ -28,8 +29,8 @@ struct Call {
   Op op = Op::sum;
   bool accumulate = false;
   SumOrder order = SumOrder::automatic;
-  /// If not 0, an average divides by this and not by the group's size. It is equal on all ranks.
-  /// Other reductions only compare it.
+  /// If not 0, an average divides by this and not by the group's size. It must be equal on all
+  /// ranks, even for the other reductions, which do not divide.
   double divisor = 0;
   int root = kNobody;
   int to = kNobody;
@@ -45,8 +46,9 @@ struct Call {
 
   [[nodiscard]] std::size_t bytes() const { return std::max(input.bytes(), output.bytes()); }
 
-  /// For a call that cuts this view into slices, on a group of `size`. Ranks that lack the view
-  /// know its slices too.
+  /// How the input, and below the output, is cut into one slice for each member of a group of
+  /// `size`. This also works on a rank whose view is empty, such as a scatter's input away from the
+  /// root.
   [[nodiscard]] Slices input_slices(int size) const {
     if (input_starts != nullptr) return Slices::listed(input_starts, size);
     return even_slices(output.count(), size);
@@ -68,21 +70,21 @@ struct Call {
     return output_slices(size);
   }
 
-  /// `count` is the other view's.
+  /// Equal slices of one view. `count` is the number of elements in the call's other view.
   [[nodiscard]] Slices even_slices(std::size_t count, int size) const {
     if (collective == Collective::all_to_all) return Slices::even(count / size, count);
     return Slices::even(count, count * size);
   }
 
-  /// The dtype in which a call that does not reduce moves its data: the narrower one, if all ranks
-  /// know both.
+  /// The dtype in which a call that does not reduce moves its data: the narrower of the signature's
+  /// two dtypes.
   [[nodiscard]] DType wire_dtype() const {
     const DType from_dtype = signature.input_dtype;
     return size_of(from_dtype) < size_of(signature.output_dtype) ? from_dtype
                                                                  : signature.output_dtype;
   }
 
-  /// How much is written before any of it is read.
+  /// The bytes that are written before any of them is read. Large outputs bypass the cache.
   [[nodiscard]] std::size_t bytes_written() const {
     return std::max(output.bytes(), hints.output_among);
   }
@@ -92,10 +94,10 @@ struct Call {
     return divisor != 0 ? divisor : size;
   }
 
-  /// Works out the signature from the rest.
+  /// Computes `signature` from the other fields, apart from its `file`.
   void sign(int size, const CallSite& site);
 
-  /// Of the send or the receive in a pairwise call.
+  /// The signature of one side of a point-to-point call. `side` is `send` or `recv`.
   [[nodiscard]] Signature half(Collective side) const {
     const ConstView data = side == Collective::send ? input : ConstView(output);
     return {.count = data.count(),
@@ -106,11 +108,12 @@ struct Call {
             .file = signature.file};
   }
 
-  /// Folds what the ranks must agree on into the hash of the calls before.
+  /// Mixes all that the ranks must agree on into the hash `before`.
   [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
 
-  /// Hashes of what member `self` sends to single peers, less those of what it receives from them.
-  /// Over all members and their calls, these add up to 0 if each send has its matching receive.
+  /// A checksum of transfers between pairs: the hashes of what member `self` sends to single peers,
+  /// minus the hashes of what it receives from them. If every send has a matching receive, the sum
+  /// over all members and calls is 0.
   [[nodiscard]] std::uint64_t balance(int self, int size) const;
 };
 

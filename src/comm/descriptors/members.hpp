@@ -9,14 +9,16 @@
 
 namespace meshard::detail {
 
-/// Who is in a group, and where. A "member" is a rank in the group's own numbering.
+/// The ranks of a group, and their nodes. A "member" is a rank in the group's own numbering. It
+/// never changes once it is made, so any thread may read it.
 struct Members {
   Members(std::string group_name, std::vector<int> context_ranks, const Topology& topology);
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
+  /// The members on this rank's node, including this rank, in ascending order.
   [[nodiscard]] const std::vector<int>& neighbours() const { return nodes[node_of[self]]; }
 
-  /// The context rank of a neighbour, by its index in neighbours().
+  /// The context rank of the member at this index of neighbours().
   [[nodiscard]] int rank_of_neighbour(int index) const { return ranks[neighbours()[index]]; }
 
   /// The index in neighbours() of a member on this node.
@@ -24,7 +26,7 @@ struct Members {
     return static_cast<int>(std::ranges::lower_bound(neighbours(), member) - neighbours().begin());
   }
 
-  /// `group "dp" (3 ranks)`.
+  /// The group as errors name it: `group "dp" (3 ranks)`.
   [[nodiscard]] const std::string& describe() const { return label; }
 
   /// The start of every error about a call: who, what, on which group and stream, and from where.
@@ -32,12 +34,12 @@ struct Members {
 
   std::string name;
   std::string label;
-  std::string self_label;  ///< This rank, as errors name it.
-  std::vector<int> ranks;  ///< By member: its context rank.
-  int self = 0;
+  std::string self_label;               ///< This rank, as errors name it.
+  std::vector<int> ranks;               ///< By member: its context rank.
+  int self = 0;                         ///< This rank's member number.
   std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.
   std::vector<int> node_of;             ///< By member: an index into `nodes`.
-  std::vector<int> neighbour_places;    ///< For each of neighbours(): its place on this node.
+  std::vector<int> neighbour_places;    ///< For each of neighbours(): its local rank on the node.
   int neighbour_index = 0;              ///< This rank's index in neighbours().
 };
 

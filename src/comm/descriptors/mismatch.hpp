@@ -7,7 +7,8 @@
 
 namespace meshard::detail {
 
-/// Stands for a name of which a signature has only the hash.
+/// A signature holds only hashes of its source file's name and of its subject. A NameKey identifies
+/// such a name, so that it can be looked up in a flight recorder.
 using NameKey = std::uint64_t;
 inline NameKey key_of_file(const Signature& signature) { return signature.file; }
 inline NameKey key_of_subject(const Signature& signature) {
@@ -24,11 +25,12 @@ class CallMismatch : public Error {
     std::uint64_t group = 0;   ///< On GPUs: the serial number of the group that it calls.
   };
 
-  /// Gives the name with that key, or nothing.
+  /// Returns the name that has this key, or an empty string.
   using Names = std::function<std::string(NameKey key)>;
 
   CallMismatch(std::uint64_t number, const Side& first, const Side& second);
 
+  /// The error's message, with the names of the files and subjects that `named` knows.
   [[nodiscard]] std::string describe(const Names& named) const;
 
  private:
@@ -37,7 +39,7 @@ class CallMismatch : public Error {
   Side second_;
 };
 
-/// Throws one.
+/// Throws a CallMismatch for call `number`, which is 0 for a point-to-point call.
 [[noreturn]] void report_mismatch(std::uint64_t number, int first_rank, const Signature& first,
                                   int second_rank, const Signature& second);
 

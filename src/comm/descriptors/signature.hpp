@@ -18,7 +18,8 @@ enum class Collective : std::uint8_t {
   reduce_scatter_v,
   all_gather,
   all_gather_v,
-  /// An all_gather into memory from allocate_node_copy. Issuing it releases the old contents.
+  /// An all_gather into a buffer that the ranks of a node share (see allocate_node_copy). By making
+  /// the call, a rank declares that it has finished reading the buffer's old contents.
   shared_gather,
   gather,
   broadcast,
@@ -36,7 +37,7 @@ constexpr bool reduces(Collective each) { return each <= Collective::reduce_scat
 constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
 
 /// What all ranks of a call must agree on, and the caller's source line for the error if they do
-/// not. It travels in the header of each message, so it must stay within 24 bytes.
+/// not. It travels in each MessageHeader, so it must stay within 24 bytes.
 struct Signature {
   std::uint64_t count = 0;
   /// A hash of the call's subject, its divisor and the counts of its uneven slices.
@@ -62,7 +63,7 @@ struct Signature {
 using meshard::name_of;
 std::string_view name_of(Collective collective);
 
-/// "all_reduce (sum) of 8 f32 into bf16".
+/// For example, "all_reduce (sum) of 8 f32 into bf16".
 std::string describe(const Signature& signature);
 
 }  // namespace meshard::detail

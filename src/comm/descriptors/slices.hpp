@@ -7,15 +7,16 @@
 
 namespace meshard::detail {
 
-/// A buffer cut into one slice for each member of a group, in their order. Any may be empty.
+/// A buffer cut into one slice for each member of a group, in member order. A slice may be empty.
 class Slices {
  public:
-  /// Of one length. The last ones are short or empty where the buffer ends.
+  /// Slices of `length` elements. If `total` runs out, the last ones are short or empty: 10
+  /// elements in slices of 4 give 4, 4, 2, 0, ...
   static Slices even(std::size_t length, std::size_t total) {
     return {nullptr, length, total, kEveryone};
   }
 
-  /// The whole buffer is one member's.
+  /// The whole buffer is the slice of `member`, and all other slices are empty.
   static Slices only(int member, std::size_t total) { return {nullptr, total, total, member}; }
 
   /// `starts` holds where each of `size` slices begins, and where the last one ends.
@@ -39,13 +40,14 @@ class Slices {
   [[nodiscard]] bool has_one_owner() const { return owner_ != kEveryone; }
   [[nodiscard]] int owner() const { return owner_; }
 
-  /// The count of a slice's piece of up to `length` elements, from `offset` in it.
+  /// The number of elements in the piece of a slice that starts at `offset` in the slice and has at
+  /// most `length` elements.
   [[nodiscard]] std::size_t count(int member, std::size_t offset, std::size_t length) const {
     const std::size_t all = count(member);
     return std::min(length, all - std::min(all, offset));
   }
 
-  /// That piece. Empty if the buffer is.
+  /// A view of that piece of `whole`. It is empty if `whole` is empty.
   template <class AnyView>
   [[nodiscard]] AnyView of(AnyView whole, int member, std::size_t offset,
                            std::size_t length) const {

@@ -8,15 +8,16 @@
 
 namespace meshard::detail {
 
-/// The lists in which enqueued calls keep where their uneven slices begin. It allocates only when
-/// more such calls are pending than ever before.
+/// A pool of the lists in which enqueued calls keep the start indices of their uneven slices. It
+/// allocates only when more such calls are pending than ever before. One thread at a time may use
+/// it.
 class StartsPool {
  public:
   using Starts = std::vector<std::size_t>;
 
   explicit StartsPool(std::size_t length) : length_(length) {}
 
-  /// It comes back when its last copy is destroyed, on any thread.
+  /// The list returns to the pool when the last copy of the pointer is destroyed, on any thread.
   std::shared_ptr<Starts> take() {
     // Calls end in their order, so if any list is free, the oldest is.
     if (ring_.empty() || ring_[oldest_].use_count() > 1) grow(1);

@@ -5,24 +5,26 @@
 
 namespace meshard::detail {
 
-/// Where the ranks of a context run.
+/// Where the ranks of a context run. A node is a set of ranks that can share memory. It is a whole
+/// machine, unless ContextOptions::pretend_nodes splits the machine into several nodes.
 struct Topology {
   int rank = 0;
   std::vector<int> node_of;        ///< By context rank.
-  std::vector<int> local_rank_of;  ///< By context rank: its place on its node.
+  std::vector<int> local_rank_of;  ///< By context rank: its index among its node's ranks.
   std::vector<std::string> host_of_node;
   /// By context rank: its rank in MPI_COMM_WORLD. Empty if the context's ranks are the world's.
   std::vector<int> world_rank_of;
   std::string context_name;
   int node_count = 1;
-  int local_size = 1;
-  int ranks_on_machine = 1;  ///< Pretend nodes share a machine.
-  int place_on_machine = 0;  ///< Among all ranks of the job there, as far as that can be known.
-  int cores_on_machine = 1;  ///< That any of those ranks may use.
+  int local_size = 1;        ///< The context's ranks on this rank's node.
+  int ranks_on_machine = 1;  ///< The context's ranks on this machine, over all its nodes.
+  int place_on_machine = 0;  ///< Among the whole job's ranks on this machine, if that is known.
+  int cores_on_machine = 1;  ///< The cores that the context's ranks on this machine may use.
 
   [[nodiscard]] const std::string& host_of(int any_rank) const {
     return host_of_node[node_of[any_rank]];
   }
+
   /// "rank 0", or in a context on a part of the job, "rank 0 (world rank 2)".
   [[nodiscard]] std::string describe_self() const;
 

@@ -4,13 +4,14 @@
 
 namespace meshard::detail {
 
-/// One step of a node's walk. What a node holds always stands for a run of neighbouring nodes.
+/// One step of a participant in a tree reduction. The value that a participant holds always covers
+/// a range of consecutive participants.
 struct TreeStep {
   enum class Arrival {
     none,
-    left,   ///< The run just before this node's.
-    right,  ///< The run just after it.
-    whole,  ///< The result for all nodes.
+    left,   ///< The value of the range just before this participant's range.
+    right,  ///< The value of the range just after it.
+    whole,  ///< The result for all participants.
   };
 
   int peer = 0;
@@ -18,11 +19,16 @@ struct TreeStep {
   Arrival arrival = Arrival::none;
 };
 
-/// How a node takes part in joining all nodes' values in a binary tree, adjacent pairs first, so
-/// that each ends with the result. It takes from log2(nodes) to twice as many steps.
+/// The steps of participant `node` of `nodes` in an all-reduce that combines the values in a binary
+/// tree, adjacent pairs first. It takes from log2(nodes) to twice as many steps. The participants
+/// are a group's nodes in LeaderExchange, and its members in Bootstrap.
+///
+/// The participants form blocks. Each block reduces to its first participant, those exchange by
+/// recursive doubling, and each passes the result back down its block. Of 6 participants, the
+/// blocks are 0-3 and 4-5: 0 and 4 exchange.
 inline std::vector<TreeStep> tree_walk(int node, int nodes) {
   using enum TreeStep::Arrival;
-  // Blocks of this many nodes are so many that each has a partner at every level above them.
+  // The smallest block size for which the number of blocks is a power of two.
   int block = 1;
   for (int blocks = nodes; (blocks & (blocks - 1)) != 0; blocks = (blocks + 1) / 2) block *= 2;
 

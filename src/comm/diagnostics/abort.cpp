@@ -12,10 +12,11 @@
 namespace meshard::detail {
 namespace {
 
-// How long the speaker waits for the other ranks before it ends them by force.
+// How long the rank that prints waits for the other ranks before it ends them by force.
 constexpr Seconds kGrace{3.0};
 
-/// 0 for a cause of its own. An error of NCCL's is often the echo of a peer's abort.
+/// 0 for an error that is a cause, and more for a consequence. An NCCL error is often only the
+/// result of a peer's abort.
 std::int64_t distance_from_the_cause(const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);
   if (ours == nullptr) return 0;
@@ -31,9 +32,9 @@ Seconds grace_after(const std::exception& error) {
   return rank_is_lost ? kGrace / 3 : kGrace;
 }
 
-/// Lets mpirun pass the speaker's message on, before the end of a rank makes it end the job.
-void wait_for_the_message(bool speaks) {
-  std::this_thread::sleep_for(speaks ? kGrace / 20 : kGrace);
+/// Gives mpirun time to forward the error message. It ends the whole job as soon as any rank exits.
+void wait_for_the_message(bool has_printed) {
+  std::this_thread::sleep_for(has_printed ? kGrace / 20 : kGrace);
 }
 
 }  // namespace
@@ -55,8 +56,8 @@ void AbortProtocol::throw_if_posted() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || !endpoint_) return;
   read_notices();
-  if (leading_) {
-    fail(ErrorCode::peer_failed, "the job is ending: {}", leading_->text.data());
+  if (best_notice_) {
+    fail(ErrorCode::peer_failed, "the job is ending: {}", best_notice_->text.data());
   }
 }
 
@@ -65,38 +66,40 @@ AbortProtocol::Election AbortProtocol::print_on_one_rank(const std::exception& e
   const int size = endpoint_->size();
   std::string message = error.what();
   if (ranks_in(MPI_COMM_WORLD) > 1 && !message.starts_with("rank "))
-    message = fmt::format("{}: {}", own_label_, message);
+    message = fmt::format("{}: {}", self_label_, message);
 
   Notice own{.precedence = rank + (distance_from_the_cause(error) * size)};
   first_line(message).copy(own.text.data(), own.text.size() - 1);
   spread(own);
 
-  speaker_ = own.precedence;
+  reporter_ = own.precedence;
   MPI_Request election = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, &speaker_, 1, MPI_INT64_T, MPI_MIN,
+  MPI_Iallreduce(MPI_IN_PLACE, &reporter_, 1, MPI_INT64_T, MPI_MIN,
                  endpoint_->comm(Endpoint::Plane::control), &election);
-  bool all_came = wait(election, grace_after(error));
-  // The speaker will end this rank; the second wait runs out only if it cannot.
-  if (!all_came && leading_->precedence != own.precedence) {
-    all_came = wait(election, 3 * kGrace);
+  bool all_arrived = wait(election, grace_after(error));
+  // A rank with a better notice will end the job. This second wait expires only if that rank
+  // cannot.
+  if (!all_arrived && best_notice_->precedence != own.precedence) {
+    all_arrived = wait(election, 3 * kGrace);
   }
-  const bool speaks = !all_came || speaker_ == own.precedence;
-  if (speaks) print_error(message);
-  return {.all_came = all_came, .speaks = speaks};
+  const bool has_printed = !all_arrived || reporter_ == own.precedence;
+  if (has_printed) print_error(message);
+  return {.all_arrived = all_arrived, .has_printed = has_printed};
 }
 
 void AbortProtocol::abort(const std::exception& error) {
   const std::lock_guard lock(mutex_);
   const Election election = print_on_one_rank(error);
-  if (election.all_came && endpoint_->size() == ranks_in(MPI_COMM_WORLD)) {
+  if (election.all_arrived && endpoint_->size() == ranks_in(MPI_COMM_WORLD)) {
     MPI_Finalize();
     std::exit(EXIT_FAILURE);
   }
-  abort_job(election.speaks);
+  abort_job(election.has_printed);
 }
 
 void AbortProtocol::exit_at_once(const Error& error, bool may_call_mpi) noexcept {
-  // A thread in abort() keeps the lock and has its own report, but may hang in an exit handler.
+  // A thread in abort() never releases the lock. It prints its own error, but may then hang in an
+  // exit handler.
   for (Deadline deadline(5 * kGrace); !mutex_.try_lock();) {
     if (deadline.expired()) std::_Exit(EXIT_FAILURE);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -107,7 +110,7 @@ void AbortProtocol::exit_at_once(const Error& error, bool may_call_mpi) noexcept
   } catch (...) {  // NOLINT(bugprone-empty-catch): this rank then prints the error itself.
   }
   if (!election) print_error(error.what());
-  wait_for_the_message(!election || election->speaks);
+  wait_for_the_message(!election || election->has_printed);
   // The launcher ends the other ranks.
   std::_Exit(EXIT_FAILURE);
 }
@@ -126,17 +129,17 @@ void AbortProtocol::read_notices() {
 }
 
 void AbortProtocol::spread(const Notice& notice) {
-  if (leading_ && leading_->precedence <= notice.precedence) return;
-  leading_ = std::make_shared<const Notice>(notice);
+  if (best_notice_ && best_notice_->precedence <= notice.precedence) return;
+  best_notice_ = std::make_shared<const Notice>(notice);
   for (const int peer : gossip_partners(endpoint_->rank(), endpoint_->size())) {
     MPI_Request request = MPI_REQUEST_NULL;
     try {
-      endpoint_->send(Endpoint::Plane::control, leading_.get(), sizeof(Notice), peer, tag_,
+      endpoint_->send(Endpoint::Plane::control, best_notice_.get(), sizeof(Notice), peer, tag_,
                       request);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): that rank may be dead, and the others
-                              // must still hear.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // That peer may be dead, and the others must still get the notice.
     }
-    endpoint_->abandon(request, /*receives=*/false, leading_);
+    endpoint_->abandon(request, /*receives=*/false, best_notice_);
   }
 }
 

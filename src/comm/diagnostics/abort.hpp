@@ -4,9 +4,8 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
-
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -20,41 +19,47 @@ namespace meshard::detail {
 /// Writes "error: ..." to stderr.
 void print_error(std::string_view message);
 
-/// MPI_Abort, after a pause in which the launcher can pass on the error message: MPICH's drops what
-/// it has not read. The pause is longer if the message is another rank's to print.
+/// Calls MPI_Abort after a pause, in which the launcher can forward the error message: MPICH's
+/// launcher drops output that it has not read. The pause is longer if another rank prints the
+/// message.
 [[noreturn]] void abort_job(bool has_printed);
 
-/// Spreads the news that a rank is ending the job, and chooses one rank to say why.
-/// Neither relies on any other rank answering. Any thread that may call MPI may use it.
+/// Ends the job with one error message. It tells all ranks that the job is ending, and elects one
+/// rank to print the cause. Both work even if some ranks never answer. Any thread that may call MPI
+/// may use it.
 class AbortProtocol {
  public:
-  /// The election is the only collective on the endpoint's control communicator. `speaker` names
-  /// this rank in the message.
-  void open(std::shared_ptr<Endpoint> endpoint, int tag, std::string speaker) {
+  /// The election must be the only collective on the endpoint's control communicator. `self_label`
+  /// names this rank in the message.
+  void open(std::shared_ptr<Endpoint> endpoint, int tag, std::string self_label) {
     endpoint_ = std::move(endpoint);
     tag_ = tag;
-    own_label_ = std::move(speaker);
+    self_label_ = std::move(self_label);
   }
 
-  /// Throws peer_failed once the news has reached this rank. Lets MPI progress.
+  /// Throws peer_failed once another rank's abort notice has arrived. Lets MPI progress.
   void throw_if_posted();
 
+  /// Exits with a failure status: through MPI_Finalize if all ranks of the job take part in the
+  /// election, and otherwise through MPI_Abort.
   [[noreturn]] void abort(const std::exception& error);
 
-  /// The same for a process that cannot end in good order. It runs no exit handlers, since CUDA's
-  /// may wait for a stuck GPU. Without MPI, this rank prints its error whatever the others do.
+  /// Like `abort`, for a process that cannot shut down cleanly. It runs no exit handlers, since
+  /// CUDA's may wait for a stuck GPU. Without `may_call_mpi` there is no election, and this rank
+  /// prints its error whatever the others do.
   [[noreturn]] void exit_at_once(const Error& error, bool may_call_mpi) noexcept;
 
  private:
   struct Notice {
-    /// The lowest speaks: causes come before consequences, then low ranks before high.
+    /// The rank with the lowest value prints: causes come before consequences, and then low ranks
+    /// before high ones.
     std::int64_t precedence = 0;
     std::array<char, 1016> text{};
   };
 
   struct Election {
-    bool all_came = false;
-    bool speaks = true;  ///< Whether this rank has printed its error.
+    bool all_arrived = false;
+    bool has_printed = true;
   };
 
   Election print_on_one_rank(const std::exception& error);
@@ -64,11 +69,11 @@ class AbortProtocol {
 
   std::mutex mutex_;
   std::shared_ptr<Endpoint> endpoint_;
-  std::string own_label_;
+  std::string self_label_;
   int tag_ = 0;
-  /// The notice with the highest precedence so far, or null.
-  std::shared_ptr<const Notice> leading_;
-  std::int64_t speaker_ = 0;
+  /// The notice with the lowest `precedence` so far, or null.
+  std::shared_ptr<const Notice> best_notice_;
+  std::int64_t reporter_ = 0;  ///< The election's buffer: the lowest `precedence` of all ranks.
 };
 
 }  // namespace meshard::detail

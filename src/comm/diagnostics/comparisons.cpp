@@ -12,7 +12,8 @@ namespace {
 // A call of eight ranks takes 14 messages, but not all calls are pending at once.
 constexpr std::size_t kSpareMessagesPerComparison = 8;
 
-/// What a message or an all_to_all_v sends to one member, or receives from it.
+/// The signature of what a point-to-point call or an all_to_all_v sends to one member, or receives
+/// from it.
 Signature transfer_with(int peer, Collective side, const TrackedCall& call, int size) {
   if (is_pairwise(call.collective)) return call.half(side);
   Signature signature = call.signature;
@@ -29,7 +30,8 @@ Item& move_first(std::list<Item>& from, std::list<Item>& to) {
 
 }  // namespace
 
-// Of the members with equal hashes, the lowest rank stands for all.
+// Among members with equal hashes, the lowest rank is kept, so that all members name the same
+// ranks.
 void Comparisons::Summary::merge(const Summary& other) {
   if (std::tie(other.lowest.hash, other.lowest.side.rank) <
       std::tie(lowest.hash, lowest.side.rank)) {
@@ -69,11 +71,11 @@ Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Tracked
   return started_++;
 }
 
-// Only the receiver compares, since it alone would get wrong data.
+// Only the receiver compares a transfer, since only the receiver would get wrong data.
 void Comparisons::start_transfers(Comparison& comparison) {
   const TrackedCall& call = *comparison.call;
   const Members& members = comparison.group->members;
-  const auto tell = [&](int peer) {
+  const auto announce_to = [&](int peer) {
     Summary summary;
     summary.lowest.side = {members.ranks[members.self],
                            transfer_with(peer, Collective::send, call, members.size()), 0,
@@ -84,14 +86,14 @@ void Comparisons::start_transfers(Comparison& comparison) {
     receive(comparison, comparison.from_senders, peer, Traffic::transfer).expected =
         transfer_with(peer, Collective::recv, call, members.size());
   };
-  if (call.to != kNobody) tell(call.to);
+  if (call.to != kNobody) announce_to(call.to);
   if (call.from != kNobody) expect(call.from);
   if (call.collective != Collective::all_to_all_v) return;
   // A count that is 0 on only one side shows in the sum of all members' balances, so pairs without
   // data need no message. A ring has no such sum.
   const bool all_pairs = comparison.group->tree.role == ComparisonTree::Role::ring;
   for (int peer = 0; peer < members.size(); ++peer) {
-    if (all_pairs || call.input_slices(members.size()).count(peer) > 0) tell(peer);
+    if (all_pairs || call.input_slices(members.size()).count(peer) > 0) announce_to(peer);
     if (all_pairs || call.output_slices(members.size()).count(peer) > 0) expect(peer);
   }
 }
@@ -154,7 +156,7 @@ void Comparisons::decide(Comparison& comparison) {
        comparison.call->number);
 }
 
-/// Compares the transfers whose messages have arrived, and says whether all have.
+/// Compares the transfers whose messages have arrived, and returns whether all have arrived.
 bool Comparisons::check_transfers(Comparison& comparison) {
   const TrackedCall& call = *comparison.call;
   const Members& members = comparison.group->members;

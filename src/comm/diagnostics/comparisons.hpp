@@ -14,8 +14,9 @@
 
 namespace meshard::detail {
 
-/// Where a call is compared. Groups of the same ranks share NCCL's communicators, and so they share
-/// `channel` and `tree`: ranks that call two such groups in different orders get a mismatch.
+/// The group whose call is compared. Groups of the same ranks share NCCL's communicators, so they
+/// also share `channel` and `tree`. Ranks that call two such groups in different orders then get a
+/// mismatch, because `serial` differs.
 struct ComparedGroup {
   const Members& members;
   std::uint64_t serial;
@@ -23,11 +24,12 @@ struct ComparedGroup {
   const ComparisonTree& tree;
 };
 
-/// Compares the GPU calls of a context between the ranks' hosts, since NCCL compares nothing. The
-/// messages travel over MPI while the GPU works, and no method waits for another rank.
+/// Checks that the ranks of a context make matching GPU calls, which NCCL does not check. The
+/// signatures travel over MPI while the GPU works, and no method waits for another rank.
 ///
-/// Comparisons end in the order of their start, which is safe because all ranks make their GPU
-/// calls in one order. One thread at a time may use this, and it must be allowed to call MPI.
+/// Comparisons finish in the order in which they started, which is safe because all ranks make
+/// their GPU calls in one order. One thread at a time may use this class, and that thread must be
+/// allowed to call MPI.
 class Comparisons {
  public:
   /// Comparisons are numbered from 0.
@@ -41,8 +43,8 @@ class Comparisons {
   /// Makes room for this many unfinished comparisons, so that starting them allocates nothing.
   explicit Comparisons(std::size_t capacity);
 
-  /// `slices` is a hash of where the call's views lie in symmetric buffers. The group and the call
-  /// must stay until the comparison has passed.
+  /// `slices` is a hash of where the call's views lie in symmetric buffers. `group` and `call` must
+  /// stay alive until the comparison has passed.
   Ticket start(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices);
 
   /// Handles the messages that have arrived. Throws `mismatch` if the ranks disagree.
@@ -82,12 +84,13 @@ class Comparisons {
 
   struct Message {
     Summary summary;
-    /// Of a transfer that this rank receives. A copy, since the next call overwrites the counts.
+    /// For a transfer that this rank receives: the count and dtype that it expects. This is a copy,
+    /// because the group's next call overwrites the counts.
     Signature expected;
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  /// Lists, because MPI keeps the address of each message.
+  /// A list, because a message must not move while MPI has its address.
   using Messages = std::list<Message>;
 
   struct Comparison {

@@ -16,7 +16,8 @@ std::vector<int> gossip_partners(int rank, int size) {
   return {partners.begin(), partners.end()};
 }
 
-// The send is synchronous, so that its end shows that the other rank has received the message.
+// The send is synchronous, so that its completion shows that the other rank has matched the
+// message.
 void ControlChannel::send(int rank, Message message) {
   Outgoing& outgoing =
       outgoing_.emplace_back(Outgoing{.rank = rank, .message = std::move(message)});
@@ -36,7 +37,7 @@ void ControlChannel::close() noexcept {
 }
 
 std::vector<std::string> ControlChannel::receive() {
-  // A probe may only fetch from the network what the next one finds.
+  // A failed MPI_Iprobe may itself fetch a message from the network, which only the next one finds.
   for (int misses = 0; misses < 2;) {
     const std::optional arrival = endpoint_->probe(Endpoint::Plane::control, MPI_ANY_SOURCE, tag_);
     if (!arrival) {

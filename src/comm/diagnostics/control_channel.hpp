@@ -12,12 +12,13 @@
 
 namespace meshard::detail {
 
-/// Whom a rank of `size` tells news that all should hear: everyone if they are few, and else those
-/// at distances 1, 2, 4, ... on both sides, which leaves many ways around ranks that do not listen.
+/// The ranks to which `rank` forwards a message that all `size` ranks should get. Up to 32 ranks,
+/// these are all the others. Beyond that, they are the ranks at distances 1, 2, 4, ... on both
+/// sides, which leaves many paths around ranks that do not respond.
 std::vector<int> gossip_partners(int rank, int size);
 
-/// Letters of any length between ranks. No call waits for another rank, which may be stopped.
-/// One thread at a time.
+/// Diagnostic messages of any length, on one tag of the endpoint's control communicator. No call
+/// waits for another rank, since that rank may be stopped. One thread at a time may use it.
 class ControlChannel {
  public:
   using Message = std::shared_ptr<const std::string>;
@@ -28,15 +29,16 @@ class ControlChannel {
   }
   [[nodiscard]] bool is_open() const { return endpoint_ != nullptr; }
 
-  /// Leaves the unfinished messages to the endpoint.
+  /// Hands the unfinished requests to the endpoint. Makes no MPI call.
   void close() noexcept;
 
   void send(int rank, Message message);
 
-  /// Those that have arrived in full. A short one may overtake a long one.
+  /// Returns the messages that have arrived in full. A short one may overtake a long one.
   std::vector<std::string> receive();
 
-  /// Whether a letter to that rank, or to any, has not been picked up. `receive` finds out.
+  /// Whether a message to `rank`, or to any rank, was still unreceived at the last call of
+  /// `receive`, or was sent since.
   [[nodiscard]] bool has_unreceived(std::optional<int> rank = {}) const;
 
  private:

@@ -9,8 +9,9 @@
 
 namespace meshard::detail {
 
-/// A group's counters. Each has one writer at a time, and any thread may read. They publish no
-/// other data, so all are relaxed but for the count of kept waits.
+/// A group's counts of calls, bytes and time spent waiting. Each counter has one writer at a time,
+/// and any thread may read it. All accesses are relaxed, except those to the count of kept waits,
+/// which publishes the waits.
 class GroupCounters {
  public:
   static constexpr std::uint64_t kWaitsKept = 1024;
@@ -20,7 +21,8 @@ class GroupCounters {
     grow(bytes_, bytes);
   }
 
-  /// With `keep`, all ranks keep this call's wait, under one index.
+  /// With `keep`, the wait is also stored in a ring for find_lateness. All ranks must pass the same
+  /// `keep` for a call, so that the call has the same index on all of them.
   void count_wait(Device device, Clock::duration waited, bool keep) {
     Waits& waits = waits_[static_cast<std::size_t>(device)];
     const auto nanoseconds = static_cast<std::uint64_t>(waited / std::chrono::nanoseconds(1));
@@ -60,7 +62,7 @@ class GroupCounters {
     std::array<std::atomic<std::uint32_t>, kWaitsKept> microseconds{};
   };
 
-  /// Not fetch_add, whose lock a short call would feel.
+  /// A load and a store, because the locked instruction of fetch_add would slow down a short call.
   static void grow(Counter& counter, std::uint64_t by) {
     counter.store(counter.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
   }

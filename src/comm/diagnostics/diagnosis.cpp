@@ -12,17 +12,18 @@ namespace {
 constexpr std::size_t kMostHostsNamed = 3;
 constexpr std::size_t kMostTableLines = 12;
 
-/// Ranks of which the same can be said.
+/// Ranks that are in the same state, and so share a line of the report.
 struct RankClass {
   RankSet ranks;
   std::string text;
-  /// Nothing for those that gave no answer.
+  /// Empty for ranks that did not answer the probe.
   std::optional<Fact::Kind> kind{};
 
   [[nodiscard]] bool waits() const { return kind == Fact::Kind::waiting; }
 };
 
-/// The likeliest causes first: by kind, and then the few before the many.
+/// Sorted with the likeliest causes of the hang first: by Fact::Kind, and then the smaller classes
+/// before the larger.
 std::vector<RankClass> classify_ranks(const StatusReport& report, const RankSet& among) {
   std::vector<RankClass> classes;
   if (const RankSet silent = among - report.heard(); !silent.empty()) {
@@ -43,7 +44,8 @@ std::string sentence(const RankClass& rank_class, const Topology& topology) {
                      rank_class.ranks.size() > 1 ? " each" : "", rank_class.text);
 }
 
-/// The first call on which the members differ: the usual side, and then the rarest.
+/// Describes the first call on which the members differ: the most common version of the call, and
+/// then the rarest.
 std::optional<std::string> find_disagreement(const StatusReport& report, const Operation& operation,
                                              const RankSet& members, const Topology& topology) {
   std::map<std::uint64_t, std::map<std::uint64_t, RankClass>> sides_by_number;
@@ -52,8 +54,8 @@ std::optional<std::string> find_disagreement(const StatusReport& report, const O
         fact.call_kind != operation.call_kind || (ranks & members).empty()) {
       continue;
     }
-    // Matching calls may come from several lines. The line that most ranks have stands for them.
-    RankClass& side = sides_by_number[fact.number][fact.print];
+    // Matching calls may come from several source lines. The report shows the most common line.
+    RankClass& side = sides_by_number[fact.number][fact.call_hash];
     if ((ranks & members).size() > side.ranks.size())
       side = {ranks & members, "calls " + fact.text};
   }
@@ -92,8 +94,8 @@ std::string describe_absence(const StalledWait& stalled, const RankSet& missing,
   return text + stalled.within;
 }
 
-/// The missing ranks, those that they wait for, and so on.
-RankSet follow_the_chain(const StatusReport& report, const RankSet& missing) {
+/// The missing ranks, the ranks that they wait for, and so on.
+RankSet follow_wait_chain(const StatusReport& report, const RankSet& missing) {
   RankSet reached = missing;
   for (RankSet before; before != reached;) {
     before = reached;
@@ -105,11 +107,11 @@ RankSet follow_the_chain(const StatusReport& report, const RankSet& missing) {
   return reached;
 }
 
-/// Those that are missing wait themselves, so the cause lies further on.
-std::string name_the_far_cause(const StatusReport& report, const RankSet& missing,
-                               const Topology& topology, int size) {
+/// For missing ranks that are themselves waiting: looks for the rank that holds them up.
+std::string describe_root_cause(const StatusReport& report, const RankSet& missing,
+                                const Topology& topology, int size) {
   const bool is_known = size <= kMostRanksInAChain;
-  const RankSet suspects = is_known ? follow_the_chain(report, missing) : RankSet::below(size);
+  const RankSet suspects = is_known ? follow_wait_chain(report, missing) : RankSet::below(size);
   const std::vector<RankClass> classes = classify_ranks(report, suspects);
   if (!classes.front().waits()) {
     return fmt::format("; {} cause: {}", is_known ? "the likely" : "a possible",
@@ -122,7 +124,7 @@ std::string name_the_far_cause(const StatusReport& report, const RankSet& missin
   return suspects.size() > 1 ? fmt::format("; {} wait for each other", suspects.describe()) : "";
 }
 
-std::string name_the_cause(const StatusReport& report, const StalledWait& stalled,
+std::string describe_cause(const StatusReport& report, const StalledWait& stalled,
                            const RankSet& missing, const Topology& topology, int size) {
   const RankClass first = classify_ranks(report, missing).front();
   std::string text = first.ranks != missing
@@ -132,7 +134,7 @@ std::string name_the_cause(const StatusReport& report, const StalledWait& stalle
     text += fmt::format("; it last took part in call {}, {}", stalled.last_with_all->number,
                         describe_call(*stalled.last_with_all));
   }
-  return first.waits() ? text + name_the_far_cause(report, missing, topology, size) : text;
+  return first.waits() ? text + describe_root_cause(report, missing, topology, size) : text;
 }
 
 }  // namespace
@@ -177,7 +179,7 @@ Diagnosis diagnose(const StatusReport& report, const StalledWait& stalled, const
   const RankSet missing = find_missing(report, stalled, members - RankSet::only(topology.rank));
   if (!missing.empty()) {
     diagnosis.verdict = describe_absence(stalled, missing, topology) +
-                        name_the_cause(report, stalled, missing, topology, size);
+                        describe_cause(report, stalled, missing, topology, size);
   } else if (!stalled.awaited.empty()) {
     diagnosis.verdict =
         describe_absence(stalled, stalled.awaited, topology) + ", but has come since";

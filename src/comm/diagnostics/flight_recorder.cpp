@@ -24,10 +24,10 @@ void FlightRecorder::Ring::add_spares(std::size_t count) {
 }
 
 Record& FlightRecorder::Ring::next() {
-  Record*& place = latest[total % kKept];
-  if (place->is_pending()) place = replace_pending(place);
+  Record*& slot = latest[total % kKept];
+  if (slot->is_pending()) slot = replace_pending(slot);
   ++total;
-  return *place;
+  return *slot;
 }
 
 Record* FlightRecorder::Ring::replace_pending(Record* pending) {
@@ -37,7 +37,7 @@ Record* FlightRecorder::Ring::replace_pending(Record* pending) {
       if (is_over) spare.push_back(record);
       return is_over;
     });
-    // Enough that the search above stays rare.
+    // Add enough spares that the search above stays rare.
     if (spare.size() <= overdue.size() / 8) add_spares(overdue.size() / 2);
   }
   overdue.push_back(pending);
@@ -117,7 +117,7 @@ Record& FlightRecorder::add_setup(Scope& scope, std::string_view what, int peer)
   Ring& ring = own_ring();
   const std::lock_guard lock(ring.lock);
   if (peer == kNobody) operation.number = ++scope.issued[static_cast<std::size_t>(CallKind::setup)];
-  // The rounds of one step take one place.
+  // Consecutive waits of one step share a record, so that set-up does not flush the ring.
   Record& last = *ring.latest[(ring.total + kKept - 1) % kKept];
   const bool repeats =
       last.operation.scope.get() == &scope && last.operation.call_kind == CallKind::setup &&

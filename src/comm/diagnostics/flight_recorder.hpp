@@ -29,13 +29,14 @@ class FlightRecorder {
   std::shared_ptr<Scope> make_scope(std::uint64_t id, std::string label, std::vector<int> ranks,
                                     Seconds timeout);
 
-  /// Makes room for this many more pending operations of this thread, so that adding them allocates
-  /// nothing.
+  /// Makes room for this many more pending operations of the calling thread, so that adding them
+  /// allocates nothing.
   void reserve(std::size_t pending);
 
   Record& add(Scope& scope, const TrackedCall& call, Stage stage = Stage::queued);
 
-  /// Adds a running step of set-up. All ranks of the scope count it, unless it has a peer.
+  /// Adds a set-up step that is already running. Without a `peer`, all ranks of the scope take the
+  /// step, and it gets the scope's next set-up number.
   Record& add_setup(Scope& scope, std::string_view what, int peer = kNobody);
 
   static void start(Record& record) {
@@ -46,11 +47,13 @@ class FlightRecorder {
   /// The trace shows the operation from `record.began` until `ended`, or else until now.
   void finish(Record& record, Clock::duration waited,
               std::optional<Clock::time_point> ended = {}) noexcept;
+  /// Marks the operation as failed.
   void give_up(Record& record) noexcept;
 
   [[nodiscard]] Snapshot snapshot() const;
 
-  /// All zero for a scope that this rank has not made, or has dropped long ago.
+  /// The numbers of this rank's last calls in the scope with this id. All are zero if this rank has
+  /// not made the scope, or if neither a group nor a record still holds it.
   [[nodiscard]] Issued issued(std::uint64_t scope) const;
 
  private:
@@ -67,7 +70,7 @@ class FlightRecorder {
     SpinLock lock;  ///< Only a snapshot competes with the ring's thread for it.
     std::uint64_t total = 0;
     std::array<Record*, kKept> latest{};
-    std::vector<Record*> overdue;  ///< Those that were still pending when the ring came round.
+    std::vector<Record*> overdue;  ///< Records that were still pending when `latest` wrapped.
     std::vector<Record*> spare;
     std::deque<Record> records;
   };
@@ -80,7 +83,7 @@ class FlightRecorder {
   std::atomic<std::uint64_t> total_ = 0;
   std::array<std::atomic<Ring*>, kMostRings> ring_of_thread_{};
 
-  mutable std::mutex mutex_;  ///< Guards the rest, which calls do not touch.
+  mutable std::mutex mutex_;  ///< Guards the members below. Only a thread's first call takes it.
   mutable std::deque<Ring> rings_;
   std::map<std::uint64_t, std::weak_ptr<Scope>> scopes_;
   std::size_t scopes_after_pruning_ = 0;

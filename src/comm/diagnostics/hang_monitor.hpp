@@ -12,7 +12,8 @@
 namespace meshard::detail {
 
 /// A thread that reports when a condition has held for too long. It takes no lock but its own, so
-/// it still runs when all other threads are blocked inside CUDA or NCCL.
+/// it still runs when all other threads are blocked inside CUDA or NCCL. Any thread may call
+/// `stop_when_idle`.
 class HangMonitor {
  public:
   struct Rule {
@@ -21,7 +22,8 @@ class HangMonitor {
     std::string complaint;  ///< Goes before "within N s", as in "the abort did not finish".
   };
 
-  /// Calls `on_hang` with the complaint and the limit of the first rule whose deadline expires.
+  /// The thread calls `on_hang` once, with the complaint and the time limit of the first rule that
+  /// has held until its deadline.
   HangMonitor(std::vector<Rule> rules, std::function<void(const std::string&)> on_hang);
   HangMonitor(const HangMonitor&) = delete;
   HangMonitor& operator=(const HangMonitor&) = delete;

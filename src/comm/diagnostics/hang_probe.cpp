@@ -11,12 +11,14 @@ void HangProbe::open(const std::shared_ptr<Endpoint>& endpoint, int tag) {
   for (const int partner : gossip_partners(rank_, size_)) version_sent_[partner] = version_;
 }
 
-// A rank outside the library looks ten times a second, and may first have to connect.
+// The listener thread of a rank that is outside meshard polls ten times a second, and MPI may first
+// have to connect to that rank.
 Seconds HangProbe::window() const { return Seconds(0.7 + (0.1 * std::log2(size_))); }
 
 bool HangProbe::is_active() const { return joined_ && Clock::now() - *joined_ < 2 * window(); }
 
-// Ranks that time out one after another share a roll, since the first may not answer again.
+// Ranks that time out soon after one another share an epoch, because the first of them may have
+// exited and would not answer a second probe.
 bool HangProbe::is_stale() const { return !joined_ || Clock::now() - *joined_ > 5 * window(); }
 
 void HangProbe::join(std::uint64_t epoch) {
@@ -31,28 +33,29 @@ void HangProbe::ask(const Fact& question) {
   if (report_.add(question, RankSet::only(rank_))) ++version_;
 }
 
-void HangProbe::take_in(const StatusReport& news) {
-  if (news.epoch() > report_.epoch()) join(news.epoch());
-  if (news.epoch() < report_.epoch() || !report_.merge(news)) return;
+void HangProbe::merge_report(const StatusReport& received) {
+  if (received.epoch() > report_.epoch()) join(received.epoch());
+  if (received.epoch() < report_.epoch() || !report_.merge(received)) return;
   ++version_;
-  // The sender has missed that this roll is old. If it is asking, it asks again in the new one.
+  // The sender does not know that this epoch is stale. If it has a question, it repeats the
+  // question in the new epoch.
   if (is_stale()) join(report_.epoch() + 1);
 }
 
-bool HangProbe::look() {
+bool HangProbe::poll() {
   if (!channel_.is_open()) return false;
-  for (const std::string& message : channel_.receive()) take_in(StatusReport::decode(message));
+  for (const std::string& message : channel_.receive()) merge_report(StatusReport::decode(message));
 
   const bool answers = version_answered_ != version_ && report_.answer(rank_, size_, recorder_);
   if (answers) ++version_;
   version_answered_ = version_;
-  pass_on();
+  send_to_partners();
   return answers && !std::exchange(has_answered_, true);
 }
 
-void HangProbe::pass_on() {
-  // Among few ranks each change goes out at once, since this one may leave as soon as it has heard
-  // all. Among many, a partner gets the next letter when it has picked up the last.
+void HangProbe::send_to_partners() {
+  // Among few ranks, each change is sent at once, because this rank may exit as soon as it has all
+  // answers. Among many, a partner gets the next report only when it has received the last.
   const bool hears_all_directly = std::ssize(version_sent_) == size_ - 1;
   ControlChannel::Message message;
   for (auto& [partner, version] : version_sent_) {

@@ -8,9 +8,10 @@
 
 namespace meshard::detail {
 
-/// Finds out where all ranks are, by gossip: a rank that hears of a roll adds its answers and
-/// passes it on. Nothing is sent until a rank asks, and no rank relies on any other. One thread at
-/// a time.
+/// Finds out what all ranks are doing, by gossip: a rank that receives a StatusReport adds its own
+/// answers and forwards the report. Nothing is sent until some rank asks a question, and a rank
+/// that does not respond holds up no other. Each probe has an epoch number, and a newer epoch
+/// replaces an older one. One thread at a time may use it.
 class HangProbe {
  public:
   explicit HangProbe(const FlightRecorder& recorder) : recorder_(recorder) {}
@@ -21,24 +22,25 @@ class HangProbe {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const StatusReport& report() const { return report_; }
 
-  /// How long the answers may take, if all ranks that listen are to be heard.
+  /// How long to wait for the answers of all ranks that respond.
   [[nodiscard]] Seconds window() const;
 
-  /// Whether a roll is going round, so that it pays to look often.
+  /// Whether a probe has started recently, so that it pays to poll often.
   [[nodiscard]] bool is_active() const;
 
-  /// Puts a question, unless it is on the roll. Call it before each look until the answers are in.
+  /// Adds a question to the report, unless it is there already. Call this before each `poll` until
+  /// the answers are in, because a new epoch starts with an empty report.
   void ask(const Fact& question);
 
-  /// Takes in the news, and with `speak` answers it and passes it on. Says whether this rank has
-  /// now answered a roll for the first time.
-  bool look();
+  /// Merges the reports that have arrived, answers their questions and forwards the result. Returns
+  /// whether this rank has just given its first answer in this epoch.
+  bool poll();
 
  private:
   [[nodiscard]] bool is_stale() const;
   void join(std::uint64_t epoch);
-  void take_in(const StatusReport& news);
-  void pass_on();
+  void merge_report(const StatusReport& received);
+  void send_to_partners();
 
   const FlightRecorder& recorder_;
   ControlChannel channel_;
@@ -47,7 +49,7 @@ class HangProbe {
   StatusReport report_;
   std::optional<Clock::time_point> joined_;
   bool has_answered_ = false;
-  std::uint64_t version_ = 0;  ///< Grows with each change of the roll.
+  std::uint64_t version_ = 0;  ///< Grows with each change of `report_`.
   std::uint64_t version_answered_ = 0;
   std::map<int, std::uint64_t> version_sent_;  ///< By partner.
 };

@@ -14,7 +14,8 @@ Lateness find_lateness(const GroupCounters& counters, Bootstrap& members, int se
   constexpr std::string_view kWhat = "finding the late ranks";
   Lateness lateness{.times_last = std::vector<std::uint64_t>(size), .most_often_last = {}};
   for (const Device device : {Device::host, Device::cuda}) {
-    // Copied at once, since enqueued calls go on finishing. The least of ~x gives the greatest x.
+    // Copy the waits now, because enqueued calls keep finishing and overwrite the ring. The minimum
+    // of ~x gives the maximum of x.
     const std::uint64_t kept = counters.waits_kept(device);
     std::vector<std::uint32_t> waits(GroupCounters::kWaitsKept);
     for (std::size_t at = 0; at < waits.size(); ++at)
@@ -26,7 +27,7 @@ Lateness find_lateness(const GroupCounters& counters, Bootstrap& members, int se
     std::vector<std::uint64_t> keys;
     for (std::uint64_t call = begin; call < ends[0]; ++call) {
       const std::uint64_t waited = waits[call % GroupCounters::kWaitsKept];
-      // Ties go round, so that they favour no rank.
+      // The low half breaks ties. It rotates with the call, so that ties favour no rank.
       keys.insert(keys.end(), {(waited << 32) | ((self + call) % size), ~waited});
     }
     keys = members.all_reduce_min(kWhat, std::move(keys));

@@ -5,7 +5,8 @@
 
 namespace meshard::detail {
 
-/// Collective. The member that waited least in a call is the one that came last to it.
+/// Collective. Counts how often each member was the last to arrive at the group's recent calls. The
+/// member that waited least in a call is taken to be the last.
 Lateness find_lateness(const GroupCounters& counters, Bootstrap& members, int self, int size);
 
 }  // namespace meshard::detail

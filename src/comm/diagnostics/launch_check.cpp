@@ -1,9 +1,10 @@
 #include "comm/diagnostics/launch_check.hpp"
-#include "comm/descriptors/mismatch.hpp"
-#include "comm/diagnostics/status_report.hpp"
 
 #include <algorithm>
 #include <cstring>
+
+#include "comm/descriptors/mismatch.hpp"
+#include "comm/diagnostics/status_report.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -68,10 +69,9 @@ void compare_before_launch(std::span<const TrackedCall> calls, const Members& me
   const std::vector<std::uint64_t> bounds =
       setup.all_reduce_min(kCheckingALaunch, {call.hash(0), ~call.hash(0)});
   if (bounds[0] != ~bounds[1]) {
-    const std::vector<std::uint64_t> prints = setup.all_gather(kCheckingALaunch, call.hash(0));
-    const auto differs =
-        std::ranges::find_if(prints, [&](auto print) { return print != prints[0]; });
-    const auto other = static_cast<int>(differs - prints.begin());
+    const std::vector<std::uint64_t> hashes = setup.all_gather(kCheckingALaunch, call.hash(0));
+    const auto differs = std::ranges::find_if(hashes, [&](auto hash) { return hash != hashes[0]; });
+    const auto other = static_cast<int>(differs - hashes.begin());
     const std::string first = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), 0);
     const std::string second = setup.broadcast(kCheckingALaunch, bytes_of(call.signature), other);
     report_mismatch(call.number, members.ranks[0], signature_in(first), members.ranks[other],

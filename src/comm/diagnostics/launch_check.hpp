@@ -8,9 +8,9 @@
 
 namespace meshard::detail {
 
-/// For MESHARD_CHECK. Waits until the other ranks of the GPU calls have come to them, and throws on
-/// all of them if their calls differ. `calls` is one collective, or point-to-point calls that start
-/// together.
+/// For MESHARD_CHECK. Waits until the other ranks have reached these GPU calls, and throws on all
+/// of them if their calls differ. `calls` is one collective, or point-to-point calls that are
+/// launched together.
 void compare_before_launch(std::span<const TrackedCall> calls, const Members& members,
                            Bootstrap& setup);
 

@@ -13,43 +13,47 @@
 
 namespace meshard::detail {
 
-/// A group numbers three kinds of calls apart. The first two are the values of Device.
+/// A group numbers its host calls, GPU calls and set-up steps separately. The first two values
+/// equal those of Device.
 enum class CallKind : std::uint8_t { host, cuda, setup };
 
-/// By lane: the number of a rank's last call.
+/// By CallKind: the number of a rank's last call.
 using Issued = std::array<std::uint64_t, 3>;
 
-/// A group, or the whole context, as diagnostics know it. Its records keep it alive.
+/// What diagnostics know about a group, or about the whole context. The flight recorder's records
+/// keep it alive after the group has ended. Any thread may read it.
 struct Scope : std::enable_shared_from_this<Scope> {
-  /// The same on all ranks, also for the other groups along an axis, whose reports then fold.
+  /// Equal on all ranks of the scope. The groups along one axis of a mesh also share an id, so that
+  /// a hang report can merge their lines.
   std::uint64_t id = 0;
   std::string label;
   std::vector<int> ranks;  ///< By member: its context rank.
   Trace::Name trace_name = 0;
-  /// By kind: the number of this rank's last call. Relaxed, since it publishes no other data.
+  /// By CallKind: the number of this rank's last call. Relaxed, since it publishes no other data.
   std::array<std::atomic<std::uint64_t>, 3> issued{};
   std::atomic<Seconds> timeout;  ///< How long this rank waits for the others.
   GroupCounters counters;
 };
 
-/// A copy, cut to fit, because a name's owner may end first.
+/// A copy of a text, truncated to Bytes - 1 characters. A record needs a copy because it may
+/// outlive the text's owner.
 template <std::size_t Bytes>
 class ShortText {
  public:
   void assign(std::string_view text) {
-    size_ = text.empty() ? 0 : static_cast<std::uint8_t>(text.copy(letters_.data(), Bytes - 1));
+    size_ = text.empty() ? 0 : static_cast<std::uint8_t>(text.copy(chars_.data(), Bytes - 1));
   }
-  [[nodiscard]] std::string_view view() const { return {letters_.data(), size_}; }
+  [[nodiscard]] std::string_view view() const { return {chars_.data(), size_}; }
 
  private:
   std::uint8_t size_ = 0;
-  std::array<char, Bytes - 1> letters_{};
+  std::array<char, Bytes - 1> chars_{};
 };
 
-/// What is kept of a call. Ranks are the context's.
+/// What the flight recorder keeps of a call. `to` and `from` are context ranks.
 struct Operation {
   std::shared_ptr<Scope> scope{};
-  std::uint64_t number = 0;  ///< 0 unless all ranks of the scope count it.
+  std::uint64_t number = 0;  ///< 0 for a call that not all ranks of the scope make.
   std::uint64_t bytes = 0;
   Caller caller{};
   Signature signature{};
@@ -57,9 +61,9 @@ struct Operation {
   int from = kNobody;
   CallKind call_kind = CallKind::host;
   SumOrder order = SumOrder::automatic;
-  bool was_refused = false;  ///< Then its signature has only the kind of call.
+  bool was_refused = false;  ///< If so, only the signature's `collective` is valid.
   ShortText<37> stream{};
-  ShortText<80> subject{};  ///< Of a set-up call: what it is, as in "making a mesh".
+  ShortText<80> subject{};  ///< For a set-up step: its name, as in "making a mesh".
 
   [[nodiscard]] bool is_pairwise() const { return to != kNobody || from != kNobody; }
 
@@ -69,19 +73,22 @@ struct Operation {
 
 enum class Stage : std::uint8_t { queued, running, done, failed, refused };
 
-/// An operation in the recorder. Whoever runs it must not touch it once it is done or has failed.
+/// An operation in the flight recorder. The thread that runs the operation must not touch the
+/// record after marking it done or failed, because the recorder may then reuse it.
 struct Record {
-  /// The release of a last stage ends the runner's use, and the recorder's acquire allows reuse.
+  /// A final stage is stored with release. The recorder loads it with acquire before it reuses the
+  /// record.
   std::atomic<Stage> stage = Stage::done;
-  Trace::Name track = 0;  ///< 0 while there is no trace.
+  Trace::Name track = 0;  ///< 0 while tracing is off.
   Operation operation;
   Clock::time_point began;
   std::uint64_t sequence = 0;  ///< Its place among the operations of all threads.
 
-  /// Between the pending stages. Relaxed: the operation was published by the recorder's lock.
+  /// Switches between `queued` and `running`. Relaxed, because the recorder's lock has published
+  /// the operation.
   void set_stage(Stage pending) { stage.store(pending, std::memory_order_relaxed); }
 
-  /// For whoever runs it, and so wrote the stage.
+  /// Only for the thread that runs the operation, which stored the stage itself.
   [[nodiscard]] bool is_queued() const {
     return stage.load(std::memory_order_relaxed) == Stage::queued;
   }
@@ -91,7 +98,7 @@ struct Record {
   }
 };
 
-/// A record as it stood at one moment.
+/// A copy of a record at one moment.
 struct Entry {
   Operation operation;
   Stage stage = Stage::done;
@@ -103,7 +110,7 @@ std::string describe_call(const Operation& operation);
 /// `call 5 on group "dp" (3 ranks), all_reduce (sum) of 8 f32 (main.cpp:12)`.
 std::string describe(const Operation& operation, bool with_peers = true);
 
-/// A line for each, with its stage, size and stream.
+/// One line for each entry, with its stage, size and stream.
 std::string list_entries(std::span<const Entry> entries);
 
 }  // namespace meshard::detail

@@ -17,7 +17,8 @@ bool is_special_file(const std::filesystem::path& path) {
   return exists(status) && !is_regular_file(status);
 }
 
-/// Absolute, since the program may change its folder. A second context gets "name.2.ending".
+/// Returns an absolute path, since the program may change its working directory. The second context
+/// that asks for "trace.json" gets "trace.2.json".
 std::filesystem::path claim_path(const std::filesystem::path& wanted, std::string_view variable) {
   static std::mutex mutex;
   static std::map<std::filesystem::path, int> claims;
@@ -38,14 +39,14 @@ std::filesystem::path claim_path(const std::filesystem::path& wanted, std::strin
 
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)),
-      draft_(is_special_file(path_) ? "" : path_.string() + ".part"),
-      file_(std::fopen((draft_.empty() ? path_ : draft_).c_str(), "we")) {
+      temporary_(is_special_file(path_) ? "" : path_.string() + ".part"),
+      file_(std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), "we")) {
   if (file_ == nullptr) report_failure();
 }
 
 OutputFile::~OutputFile() {
   if (file_ != nullptr) std::fclose(file_);
-  if (!draft_.empty()) std::remove(draft_.c_str());
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
 }
 
 void OutputFile::write(std::string_view text) {
@@ -54,8 +55,8 @@ void OutputFile::write(std::string_view text) {
 
 void OutputFile::commit() {
   if (std::fclose(std::exchange(file_, nullptr)) != 0) report_failure();
-  if (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0) report_failure();
-  draft_.clear();
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) report_failure();
+  temporary_.clear();
 }
 
 void OutputFile::report_failure() const {
@@ -69,7 +70,7 @@ std::filesystem::path with_infix(const std::filesystem::path& path, std::string_
 }
 
 std::filesystem::path claim_record_file(const std::filesystem::path& folder) {
-  // If this fails, the claim says why.
+  // If this fails, claim_path reports the reason.
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
   return claim_path(folder / fmt::format("rank-{}.txt", rank_in(MPI_COMM_WORLD)),

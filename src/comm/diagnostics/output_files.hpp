@@ -8,8 +8,9 @@
 
 namespace meshard::detail {
 
-/// A file that takes its name only when it is whole, since the job may be killed at any moment.
-/// What is no regular file, such as a pipe, is written to directly.
+/// Writes to "<path>.part", and renames that file in `commit`, so that a killed job leaves no
+/// partial file under the final name. A path that is not a regular file, such as a FIFO or a
+/// symbolic link, is written directly. One thread at a time may use it.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
@@ -24,14 +25,15 @@ class OutputFile {
   [[noreturn]] void report_failure() const;
 
   std::filesystem::path path_;
-  std::filesystem::path draft_;  ///< Empty if there is none.
+  std::filesystem::path temporary_;  ///< Empty when writing directly, and after `commit`.
   std::FILE* file_ = nullptr;
 };
 
 /// "trace.json" and "rank-3" give "trace.rank-3.json".
 std::filesystem::path with_infix(const std::filesystem::path& path, std::string_view infix);
 
-// Each gives a path that no other context of the job has, and throws if it cannot be written.
+// Each of these returns a path that no other context of the job uses, and throws if the path cannot
+// be written.
 
 std::filesystem::path claim_record_file(const std::filesystem::path& folder);
 

@@ -46,7 +46,7 @@ void Refusals::pass_on(const std::vector<int>& ranks, const Notice& notice) {
   }
 }
 
-void Refusals::look() {
+void Refusals::poll() {
   if (!channel_.is_open()) return;
   for (const std::string& message : channel_.receive()) {
     ByteReader in(message);
@@ -58,7 +58,8 @@ void Refusals::look() {
     in.get(notice.reach);
     notice.error = in.text();
     if (notice.reach == Reach::context) {
-      // Every rank passes it on once, so that it spreads even while most ranks are not waiting.
+      // Every rank forwards this notice once, so that it spreads even while most ranks are not
+      // waiting.
       if (!context_failure_) pass_on(all_ranks_, context_failure_.emplace(std::move(notice)));
       continue;
     }

@@ -8,19 +8,21 @@
 
 namespace meshard::detail {
 
-/// Tells a group that one of its ranks was refused a call, or has left, so that the others need not
-/// wait for it until the deadline. One thread at a time.
+/// Tells the other ranks that this rank's call was refused, for a bad argument for example, or that
+/// this rank has left the context. They can then fail at once, instead of waiting until their
+/// deadline. One thread at a time may use it.
 class Refusals {
  public:
-  /// Which of the others' calls cannot finish.
+  /// Which calls of the other ranks cannot finish.
   enum class Reach : std::uint8_t {
-    collectives,
-    messages,
-    everything,  ///< All calls that involve the rank, which has ended its context.
-    context,     ///< All calls of all ranks: the rank has called Context::fail.
+    collectives,  ///< The group's collectives after the last one that the rank has issued.
+    messages,     ///< The group's point-to-point calls with the rank.
+    everything,   ///< All calls that involve the rank, which has ended its context.
+    context,      ///< All calls of all ranks: the rank has called Context::fail.
   };
 
-  /// Where a rank stood: its last calls, and the collectives that it was refused since.
+  /// How far a rank has come in a group: the numbers of its last calls, and how many of its
+  /// collectives were refused since.
   struct Standing {
     Issued issued{};
     std::uint64_t refused = 0;
@@ -31,7 +33,7 @@ class Refusals {
   struct Notice {
     int rank = 0;
     std::uint64_t scope = 0;
-    std::uint64_t serial = 0;  ///< Among that rank's notices.
+    std::uint64_t serial = 0;  ///< Counts that rank's notices, so that the latest wins.
     Standing standing{};
     Reach reach = Reach::collectives;
     std::string error{};  ///< Empty once the rank has made another call on the group.
@@ -45,14 +47,17 @@ class Refusals {
   [[nodiscard]] const std::optional<Notice>& context_failure() const { return context_failure_; }
 
   void announce(const Scope& scope, const Issued& issued, Reach reach, std::string_view error);
+  /// Cancels this rank's notice for the scope.
   void withdraw(const Scope& scope);
 
-  void look();
+  /// Receives the notices that have arrived.
+  void poll();
 
-  /// A refusal that keeps this operation from finishing, unless its rank tries again.
+  /// A notice that keeps this operation from finishing unless its rank tries again, or null.
   [[nodiscard]] const Notice* holding_up(const Operation& operation) const;
 
-  /// For the ranks of a large group that have not heard it from its source.
+  /// Sends the notice to this rank's gossip partners among `ranks`. In a large group, most ranks
+  /// get a notice only when another rank forwards it.
   void pass_on(const std::vector<int>& ranks, const Notice& notice);
 
  private:
@@ -61,9 +66,9 @@ class Refusals {
   std::vector<int> all_ranks_;
   std::optional<Notice> context_failure_;
   std::uint64_t serial_ = 0;
-  /// By scope and rank: its latest.
+  /// By scope and rank: that rank's latest notice.
   std::map<std::pair<std::uint64_t, int>, Notice> notices_;
-  /// By scope: where this rank stood when it was last refused.
+  /// By scope: this rank's standing at its last refusal.
   std::map<std::uint64_t, Standing> own_;
 };
 

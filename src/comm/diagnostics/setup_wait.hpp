@@ -14,8 +14,9 @@
 
 namespace meshard::detail {
 
-/// The waits of set-up among the ranks of a scope. Each has the scope's deadline, appears in the
-/// flight record, and lets all streams advance.
+/// The WaitPolicy for set-up among the ranks of a scope. Each wait has the scope's timeout, appears
+/// in the flight record, and lets all host streams advance. Only threads that may call MPI may
+/// wait, and `shorten` must not be called during a wait.
 class SetupWaits final : public WaitPolicy {
  public:
   /// One entry of the flight record, which can span several waits.
@@ -39,7 +40,8 @@ class SetupWaits final : public WaitPolicy {
 
   [[nodiscard]] Scope& scope() const { return *scope_; }
 
-  /// After a failure: waits end within this limit, and do not look for the missing rank.
+  /// For use after a failure: later waits time out within `limit`, and run no hang probe to find
+  /// the missing rank. An empty limit restores the normal waits.
   void shorten(std::optional<Seconds> limit) { short_limit_ = limit; }
 
   void wait_until(std::string_view what, const std::function<bool()>& done,

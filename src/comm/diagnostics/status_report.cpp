@@ -9,13 +9,15 @@
 namespace meshard::detail {
 namespace {
 
-// On a GPU, calls that differ may finish, and a later one hang.
+// On a GPU, mismatched calls may finish and a later call hang, so a rank reports this many calls.
 constexpr std::uint64_t kCallsComparedBack = 8;
 
-// Each rank has other peers, so with them no two ranks would say the same.
+// In a larger context, positions leave out the peers of point-to-point calls. Each rank has
+// different peers, so the report would need a fact for every rank.
 constexpr int kMostRanksNamingPeers = 64;
 
-/// Of a launch that is being checked, the call says more than the check.
+/// While MESHARD_CHECK compares a GPU call, reports that call instead of the comparison's set-up
+/// step.
 const Operation& awaited_operation(const Entry& running, std::span<const Entry> entries) {
   const bool is_checked = running.operation.subject.view() == kCheckingALaunch;
   const auto checked = std::find_if(entries.rbegin(), entries.rend(), [](const Entry& entry) {
@@ -35,14 +37,15 @@ Fact awaits(const Operation& operation) {
   return fact;
 }
 
-/// The text reads on after "it" and after "each".
+/// The text must fit after both "it" and "each", as in "waits in call 5 ...".
 Fact position_of(std::span<const Entry> entries, bool with_peers) {
   using enum Fact::Kind;
   const auto fact = [&](Fact::Kind kind, std::string_view verb, const Entry& entry) {
     return Fact{.kind = kind,
                 .text = fmt::format("{} {}", verb, describe(entry.operation, with_peers))};
   };
-  // The failure comes first, since its rank may well have gone on to the end.
+  // Look for a failure first, because a rank that has failed may since have gone on to end its
+  // context.
   const auto failure = std::ranges::find(entries, Stage::failed, &Entry::stage);
   if (failure != entries.end()) return fact(failed, "has failed in", *failure);
   if (const Entry* pending = oldest_pending(entries)) {
@@ -73,10 +76,10 @@ std::vector<Fact> answers_about_call(Fact question, std::span<const Entry> entri
     }
     if (operation.number == question.number && stage == Stage::queued) has_begun = false;
     Fact& call = answers.emplace_back(Fact::about(operation, Fact::Kind::called));
-    // The host adds in one order, whatever is asked for.
+    // The host always sums in the same order, so the requested order does not matter there.
     const SumOrder order =
         operation.call_kind == CallKind::cuda ? operation.order : SumOrder::automatic;
-    call.print = operation.signature.hash(static_cast<std::uint64_t>(order));
+    call.call_hash = operation.signature.hash(static_cast<std::uint64_t>(order));
     call.text = describe_call(operation);
   }
   question.kind = has_begun ? Fact::Kind::arrived : Fact::Kind::behind;
@@ -113,7 +116,7 @@ RankSet Fact::awaited() const {
 
 bool StatusReport::add(const Fact& fact, const RankSet& ranks) {
   RankSet& known = facts_[fact];
-  // Who asks does not matter, and would keep the gossip going.
+  // It does not matter which ranks ask, and adding each of them would keep the gossip going.
   if (fact.is_question() && !known.empty()) return false;
   const RankSet grown = known | ranks;
   return std::exchange(known, grown) != grown;
@@ -136,9 +139,9 @@ bool StatusReport::answer(int rank, int size, const FlightRecorder& recorder) {
   const std::vector<Entry> entries = recorder.snapshot().entries;
   bool grown = (heard() & self).empty();
   if (grown) {
-    const Fact place = position_of(entries, size <= kMostRanksNamingPeers);
-    add(place, self);
-    if (place.kind == Fact::Kind::waiting && size <= kMostRanksInAChain) {
+    const Fact position = position_of(entries, size <= kMostRanksNamingPeers);
+    add(position, self);
+    if (position.kind == Fact::Kind::waiting && size <= kMostRanksInAChain) {
       add(awaits(oldest_pending(entries)->operation), self);
     }
   }
@@ -178,7 +181,7 @@ std::string StatusReport::encode() const {
     out.put(fact.call_kind);
     out.put(fact.scope);
     out.put(fact.number);
-    out.put(fact.print);
+    out.put(fact.call_hash);
     out.text(fact.text);
     out.put(ranks.runs().size());
     for (const RankSet::Run& run : ranks.runs()) out.put(run);
@@ -196,7 +199,7 @@ StatusReport StatusReport::decode(std::string_view bytes) {
     in.get(fact.call_kind);
     in.get(fact.scope);
     in.get(fact.number);
-    in.get(fact.print);
+    in.get(fact.call_hash);
     fact.text = in.text();
     std::size_t count = 0;
     std::vector<RankSet::Run> runs;

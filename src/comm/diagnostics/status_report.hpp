@@ -9,20 +9,23 @@
 
 namespace meshard::detail {
 
-/// Something that is true of some ranks.
+/// One statement or question in a StatusReport, which maps it to the set of ranks that made it.
 struct Fact {
   enum class Kind : std::uint8_t {
-    // Where a rank is, in `text`. The earlier the kind, the likelier that rank is a hang's cause.
+    // A rank's position, described in `text`. The earlier the kind in this list, the likelier it is
+    // that the rank has caused the hang.
     failed,
     outside,
     ending,
     waiting,
-    // A question about the call `number`, and its answers. `called` comes for earlier calls too.
+    // The question whether a rank has begun the call `number`, and the answers `arrived` and
+    // `behind`. `called` describes what a rank called under that number, or under one of the few
+    // before it.
     asks_for_call,
     arrived,
     behind,
     called,
-    // The ranks that wait in the call `number`. `text` holds those that it may wait for.
+    // The rank waits in the call `number`. `text` encodes the ranks that it may be waiting for.
     awaits,
     // A question for the name whose NameKey is `number`, and its answer.
     asks_for_name,
@@ -33,7 +36,7 @@ struct Fact {
   CallKind call_kind = CallKind::host;
   std::uint64_t scope = 0;
   std::uint64_t number = 0;
-  std::uint64_t print = 0;  ///< Equal for calls that match.
+  std::uint64_t call_hash = 0;  ///< Equal for calls that match.
   std::string text{};
 
   static Fact about(const Operation& operation, Kind kind) {
@@ -48,24 +51,25 @@ struct Fact {
     return kind == Kind::asks_for_call || kind == Kind::asks_for_name;
   }
 
-  /// Of an `awaits`.
+  /// Decodes the `text` of an `awaits` fact.
   [[nodiscard]] RankSet awaited() const;
 
   auto operator<=>(const Fact& other) const = default;
 };
 
-/// The set-up step in which a rank waits for the others to end.
+/// The name of the set-up step in which a rank waits for the others to end the context.
 inline constexpr std::string_view kEndingTheContext = "ending the context";
 
-/// The one in which it waits for them to compare a call of the GPU.
+/// The name of the set-up step in which a rank waits for the others to compare a GPU call.
 inline constexpr std::string_view kCheckingALaunch = "checking a call of the GPU";
 
-/// In a larger job, ranks do not say whom they wait for: a roll would grow with its groups.
+/// In a context with more ranks, they do not report whom they wait for, because the report would
+/// grow with the number of groups.
 inline constexpr int kMostRanksInAChain = 1024;
 
-/// What the ranks have said in one roll call. Merging in any order and any number of times gives
-/// the same result, so it can spread by gossip; and it grows with the different things that ranks
-/// say, not with their number.
+/// The questions and answers of one hang probe. Merging reports in any order and any number of
+/// times gives the same result, so they can spread by gossip. A report grows with the number of
+/// distinct facts, not with the number of ranks. One thread at a time may use it.
 class StatusReport {
  public:
   explicit StatusReport(std::uint64_t epoch = 0) : epoch_(epoch) {}
@@ -73,15 +77,16 @@ class StatusReport {
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
   [[nodiscard]] const std::map<Fact, RankSet>& facts() const { return facts_; }
 
-  // Each says whether the roll has grown.
+  // These three return whether the report has grown.
   bool add(const Fact& fact, const RankSet& ranks);
   bool merge(const StatusReport& other);
-  /// Adds what a rank of `size` has not said yet, if anything was asked.
+  /// Adds the position of `rank` and its answers, if the report holds any question. `size` is the
+  /// context's.
   bool answer(int rank, int size, const FlightRecorder& recorder);
 
   [[nodiscard]] RankSet ranks_of(const Fact& fact) const;
 
-  /// Those that have said where they are.
+  /// The ranks that have reported their position.
   [[nodiscard]] RankSet heard() const;
 
   [[nodiscard]] std::string encode() const;
@@ -92,10 +97,10 @@ class StatusReport {
   std::map<Fact, RankSet> facts_;
 };
 
-/// The running operation that is oldest, or else the oldest that is queued.
+/// The oldest running operation, or else the oldest queued one, or null.
 const Entry* oldest_pending(std::span<const Entry> entries);
 
-/// The source file or the subject that has this key, or nothing.
+/// The name of the source file or the subject that has this key, or an empty string.
 std::string_view name_among(std::span<const Entry> entries, NameKey key);
 
 }  // namespace meshard::detail

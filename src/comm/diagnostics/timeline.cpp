@@ -15,8 +15,9 @@ constexpr std::string_view kWritingTheTrace = "writing the trace";
 constexpr int kClockProbes = 16;
 constexpr std::size_t kLongestTracePiece = std::size_t{1} << 30;
 
-/// By rank: whom it asks for the time. The first ranks of the nodes make a binomial tree, since
-/// errors add up along the way, and the others ask the first of their node.
+/// By rank: the rank against which it sets its clock. The first ranks of the nodes form a binomial
+/// tree, which keeps the paths short, since errors add up along a path. Every other rank uses the
+/// first rank of its node.
 std::vector<int> clock_parents(const Topology& topology) {
   std::vector<int> first_of_node;
   std::vector<int> parents;
@@ -47,18 +48,19 @@ Timeline::Reading Timeline::read_clocks() {
   const SetupWaits::Step step(waits_, kAligningClocks);
   const Clock::time_point now = Clock::now();
   const Reading reading =
-      topology_.rank == 0 ? Reading{now, now} : ask_the_time(parents[topology_.rank], step);
-  // From the top, where the children with the most descendants are.
+      topology_.rank == 0 ? Reading{now, now} : query_parent_clock(parents[topology_.rank], step);
+  // Highest rank first, because those children have the most descendants.
   for (int child = static_cast<int>(parents.size()) - 1; child > topology_.rank; --child) {
     if (parents[child] == topology_.rank) {
-      tell_the_time(child, reading.own - reading.of_rank_0, step);
+      serve_clock_to_child(child, reading.own - reading.of_rank_0, step);
     }
   }
   return reading;
 }
 
-// The parent read its clock between the question and the answer, so the quickest trip says most.
-Timeline::Reading Timeline::ask_the_time(int parent, const SetupWaits::Step& step) {
+// The parent reads its clock at some time during the round trip, so the shortest trip gives the
+// best estimate.
+Timeline::Reading Timeline::query_parent_clock(int parent, const SetupWaits::Step& step) {
   Clock::duration quickest = Clock::duration::max();
   Reading best;
   for (int probe = 0; probe < kClockProbes; ++probe) {
@@ -70,8 +72,8 @@ Timeline::Reading Timeline::ask_the_time(int parent, const SetupWaits::Step& ste
     quickest = trip;
     best = {asked + (trip / 2), Clock::time_point(Clock::duration(buffers_->time))};
   }
-  // Ranks of a machine share a clock, unless one is in a time namespace. Then no estimate is
-  // needed.
+  // Ranks on one machine share a clock, unless one is in a time namespace. With a shared clock, the
+  // parent's own offset from rank 0 is better than the estimate.
   transfer(/*sends=*/false, &buffers_->time, sizeof(buffers_->time), parent, step);
   const Clock::time_point if_shared = best.own - Clock::duration(buffers_->time);
   if (topology_.host_of(parent) == topology_.host_of(topology_.rank) &&
@@ -81,7 +83,8 @@ Timeline::Reading Timeline::ask_the_time(int parent, const SetupWaits::Step& ste
   return best;
 }
 
-void Timeline::tell_the_time(int child, Clock::duration ahead, const SetupWaits::Step& step) {
+void Timeline::serve_clock_to_child(int child, Clock::duration ahead,
+                                    const SetupWaits::Step& step) {
   for (int probe = 0; probe < kClockProbes; ++probe) {
     transfer(/*sends=*/false, nullptr, 0, child, step);
     buffers_->time = (Clock::now() - ahead).time_since_epoch().count();
@@ -124,7 +127,7 @@ void Timeline::finish() {
   });
 }
 
-// Rank 0 calls for one rank's text at a time, which bounds its memory.
+// Rank 0 requests one rank's text at a time, which bounds its memory.
 void Timeline::collect(const SetupWaits::Step& step, std::exception_ptr& failure) {
   const auto move_text = [&](bool sends, int peer) {
     transfer(!sends, nullptr, 0, peer, step);
@@ -141,7 +144,7 @@ void Timeline::collect(const SetupWaits::Step& step, std::exception_ptr& failure
     move_text(/*sends=*/true, 0);
     return;
   }
-  // The others are heard out even if the disk fails.
+  // Rank 0 receives from all ranks even if a write fails, so that none of them is left waiting.
   const auto attempt = [&](const auto& write) {
     try {
       if (!failure) write();

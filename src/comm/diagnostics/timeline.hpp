@@ -9,7 +9,8 @@
 
 namespace meshard::detail {
 
-/// Makes one file of the traces of all ranks, on rank 0's clock.
+/// Merges the traces of all ranks into one file, with all times converted to rank 0's clock. One
+/// thread at a time may use it.
 class Timeline {
  public:
   Timeline(const Trace& trace, const Topology& topology, Bootstrap& everyone,
@@ -26,7 +27,8 @@ class Timeline {
   /// Collective. Throws on all ranks if the file was not written.
   void finish();
 
-  /// Where ranks are lost, each writes a file of its own, unless `finish` was through.
+  /// Not collective. Writes this rank's trace to a file of its own, unless `finish` has collected
+  /// it. This is for a context that has lost a rank.
   void finish_alone();
 
  private:
@@ -37,8 +39,8 @@ class Timeline {
   };
 
   Reading read_clocks();
-  Reading ask_the_time(int parent, const SetupWaits::Step& step);
-  void tell_the_time(int child, Clock::duration ahead, const SetupWaits::Step& step);
+  Reading query_parent_clock(int parent, const SetupWaits::Step& step);
+  void serve_clock_to_child(int child, Clock::duration ahead, const SetupWaits::Step& step);
   void collect(const SetupWaits::Step& step, std::exception_ptr& failure);
   void transfer(bool sends, void* data, std::size_t bytes, int peer, const SetupWaits::Step& step);
   [[nodiscard]] std::string own_events() const;
@@ -58,7 +60,7 @@ class Timeline {
     std::size_t length = 0;
     std::string text;
   };
-  /// Shared, because MPI keeps them if a transfer is given up.
+  /// Shared, because the endpoint keeps the buffers if a transfer is abandoned.
   std::shared_ptr<Buffers> buffers_ = std::make_shared<Buffers>();
 };
 

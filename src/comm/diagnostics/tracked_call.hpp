@@ -13,8 +13,8 @@ struct Record;
 /// Backends hand only the descriptor to their algorithms.
 struct TrackedCall : Call {
   CallSite site{};
-  /// A non-blocking call of the application's. On a GPU, its send or receive may wait for others to
-  /// start with.
+  /// Whether the application made this call in its non-blocking form. On a GPU, such a send or
+  /// receive may be held back, to be launched in one NCCL group with later ones.
   bool is_request = false;
   Record* record = nullptr;  ///< The call's entry in the flight recorder.
   /// Owns the descriptor's `input_starts` and `output_starts` while the call is enqueued.

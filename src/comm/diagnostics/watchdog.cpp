@@ -11,8 +11,8 @@
 namespace meshard::detail {
 namespace {
 
-constexpr std::chrono::milliseconds kBetweenLooks{2};
-constexpr std::chrono::milliseconds kListenersNap{100};
+constexpr std::chrono::milliseconds kControlPollInterval{2};
+constexpr std::chrono::milliseconds kIdleListenerInterval{100};
 constexpr Seconds kTimeToTryAgain{2.0};
 constexpr Seconds kLongestFlush{0.25};
 constexpr std::size_t kOperationsInAMessage = 8;
@@ -61,7 +61,7 @@ void Watchdog::look() {
   // One waiting thread is enough, so the others do not queue up here.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return;
-  if (Clock::now() - last_look_ >= kBetweenLooks) {
+  if (Clock::now() - last_poll_ >= kControlPollInterval) {
     poll_control_channels();
     Endpoint::poll_released();
   }
@@ -73,16 +73,17 @@ void Watchdog::look() {
 }
 
 void Watchdog::poll_control_channels() {
-  refusals_.look();
-  // The job is likely to be ended soon, and this rank may be the one that hangs.
-  if (probe_.look()) write_record();
-  last_look_ = Clock::now();
+  refusals_.poll();
+  // A probe means that the job may be killed soon, and this rank may be the one that hangs.
+  if (probe_.poll()) write_record();
+  last_poll_ = Clock::now();
 }
 
 void Watchdog::listen() {
   std::unique_lock lock(mutex_);
   try {
-    while (!closing_.wait_for(lock, probe_.is_active() ? kBetweenLooks : kListenersNap,
+    while (!closing_.wait_for(lock,
+                              probe_.is_active() ? kControlPollInterval : kIdleListenerInterval,
                               [this] { return closed_; })) {
       poll_control_channels();
     }
@@ -114,8 +115,8 @@ void Watchdog::close() noexcept {
 
 void Watchdog::announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error) {
   const std::lock_guard lock(mutex_);
-  // Frees the letters of earlier refusals.
-  refusals_.look();
+  // Frees the messages of earlier refusals.
+  refusals_.poll();
   refusals_.announce(scope, recorder_.issued(scope.id), reach, error);
 }
 
@@ -149,11 +150,12 @@ StatusReport Watchdog::run_probe(const Fact& question,
     probe_.ask(question);
     poll_control_channels();
     const StatusReport& report = probe_.report();
-    // A look may have begun a new roll, which lacks the question so far.
+    // The poll may have started a new epoch, whose report does not hold the question yet.
     if (!report.ranks_of(question).empty() && (has_enough(report) || deadline.expired()))
       return report;
     lock.unlock();
-    // That rank has its report, and those that it has ended would look as if they were missing.
+    // Stop if another rank is ending the job. That rank has a diagnosis already, and the ranks that
+    // it has ended would look as if they were missing.
     abort_.throw_if_posted();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();
@@ -202,7 +204,8 @@ Error Watchdog::with_sources(const Error& error, bool may_call_mpi) {
                     [&](const StatusReport& so_far) { return !name_on(so_far, key).empty(); });
       name = name_on(report, key);
     } catch (const Error& interruption) {
-      // The rank that is ending the job has the names, so it must be the one to speak.
+      // The rank that is ending the job has the names. With peer_failed, this rank loses the
+      // election of the rank that prints.
       if (interruption.code() == ErrorCode::peer_failed) code = ErrorCode::peer_failed;
     }
     return name;
@@ -218,7 +221,7 @@ Error Watchdog::with_record(const Error& error) {
     write_record();
   }
   const std::vector<Entry> entries = recorder_.snapshot().entries;
-  // With many enqueued, the one that matters is not among the last.
+  // With many calls enqueued, the oldest pending one matters, and is not among the last.
   const Entry* pending = oldest_pending(entries);
   const std::size_t end = pending != nullptr
                               ? std::min<std::size_t>(pending - entries.data() + 3, entries.size())

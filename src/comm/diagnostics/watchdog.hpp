@@ -17,14 +17,15 @@
 
 namespace meshard::detail {
 
-/// Who talks on the watch's communicator.
+/// The tags on the endpoint's control communicator.
 enum ControlTag : int { abort_tag, probe_tag, refusal_tag, timeline_tag };
 
-/// Turns a wait that has come to nothing into an error that names the rank at fault.
-/// Any thread may use it, but most of it calls MPI.
+/// Turns a stalled wait into an error that names the rank at fault. It owns a context's trace,
+/// flight recorder, hang probe, refusal notices and abort protocol. Any thread may use it, but most
+/// methods call MPI, and so need a thread that may do that.
 class Watchdog {
  public:
-  /// Both outlive the watch, and may be filled in before it opens.
+  /// `topology` and `log` must outlive the watchdog. They may be filled in later, before `open`.
   Watchdog(const Topology& topology, const Log& log) : topology_(topology), log_(log) {}
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -33,24 +34,23 @@ class Watchdog {
   Trace& trace() { return trace_; }
   FlightRecorder& recorder() { return recorder_; }
 
-  /// Until the context has communicators of its own, a timeout is looked into on the application's.
+  /// Runs hang probes on the application's communicator, until `open` provides the context's own.
   void borrow(MPI_Comm comm);
 
-  /// With `listen`, a thread answers for this rank while it
-  /// is outside the library.
+  /// With `listen`, a thread answers hang probes while the application is outside meshard.
   void open(const std::shared_ptr<Endpoint>& endpoint, bool listen);
 
   /// From now on, the flight record is written into this folder whenever something goes wrong.
   void keep_record_in(const std::filesystem::path& folder);
 
-  /// For the application's threads while they wait. Lets MPI progress, and throws peer_failed once
-  /// a rank is ending the job.
+  /// The application's threads call this while they wait. It lets MPI progress and answers hang
+  /// probes. It throws peer_failed once a rank is ending the job, or has failed the context.
   void look();
 
   /// Waits briefly until the other ranks have received this rank's notices.
   void flush_notices();
 
-  /// Stops the thread and writes the flight record. Aborting still works afterwards.
+  /// Stops the listener thread and writes the flight record. Aborting still works afterwards.
   void close() noexcept;
 
   [[noreturn]] void abort(const std::exception& error) { abort_.abort(error); }
@@ -58,28 +58,29 @@ class Watchdog {
     abort_.exit_at_once(error, may_call_mpi);
   }
 
-  /// A rank that is refused a call says so, until it makes another on that group. So does one that
-  /// ends its context alone.
+  /// Tells the scope's other ranks that this rank's call was refused, or that this rank is leaving
+  /// the context. A refusal stands until this rank withdraws it, at its next call on the group.
   void announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error);
   void withdraw_refusal(const Scope& scope);
 
-  /// Throws peer_failed if the operation has waited a while for a rank that was refused its call.
+  /// Throws peer_failed if the operation has waited a while for a rank that has announced a
+  /// refusal.
   void check_refusals(const Operation& operation, Seconds waited, bool may_call_mpi) {
     // A rank may have left after doing its part, while the call still waits for a slower one.
     constexpr Seconds kTimeToFinish{0.5};
     if (waited >= kTimeToFinish) throw_if_refused(operation, waited, may_call_mpi);
   }
 
-  /// Calls the roll, which takes up to a second or two. What the ranks answer is added to the
-  /// cause's message, if it has one. `awaited` are those that it is known to wait for.
+  /// Runs a hang probe, which takes up to about two seconds, and returns `cause` with the diagnosis
+  /// added to its message. `awaited` are the ranks that the operation is known to wait for.
   [[nodiscard]] Error explain(const Error& cause, const Operation& operation,
                               std::optional<Seconds> timeout, const RankSet& awaited = {});
 
-  /// A Disagreement with the files and subjects of its sides, or any other error as it is. Calls
-  /// the roll only for a name that this rank has not seen.
+  /// Adds the names of both sides' source files and subjects to a CallMismatch, and returns any
+  /// other error unchanged. It runs a hang probe only for a name that this rank has not recorded.
   [[nodiscard]] Error with_sources(const Error& error, bool may_call_mpi);
 
-  /// The error with this rank's last operations.
+  /// Adds this rank's last operations to the error, and writes the flight record's file.
   [[nodiscard]] Error with_record(const Error& error);
 
   [[nodiscard]] std::string flight_record() const;
@@ -98,11 +99,11 @@ class Watchdog {
   FlightRecorder recorder_{trace_};
   AbortProtocol abort_;
 
-  std::mutex mutex_;  ///< Guards the rest.
+  std::mutex mutex_;  ///< Guards the members below.
   HangProbe probe_{recorder_};
   Refusals refusals_;
   std::filesystem::path record_file_;
-  Clock::time_point last_look_;
+  Clock::time_point last_poll_;
 
   bool closed_ = false;
   std::condition_variable closing_;

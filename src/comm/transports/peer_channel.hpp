@@ -4,7 +4,8 @@
 
 namespace meshard::detail {
 
-/// Messages in order between this rank and one other. No call blocks.
+/// Ordered messages between this rank and one peer. No call blocks. One thread at a time may use
+/// the channel.
 class PeerChannel {
  public:
   PeerChannel() = default;
@@ -12,16 +13,20 @@ class PeerChannel {
   PeerChannel& operator=(const PeerChannel&) = delete;
   virtual ~PeerChannel() = default;
 
+  /// The most bytes in a message.
   [[nodiscard]] virtual std::size_t capacity() const = 0;
 
-  /// Where the next message goes, or null while the pipe is full.
+  /// Where to write the next message, or null while the channel is full.
   [[nodiscard]] virtual std::byte* outbox(std::size_t bytes) = 0;
   virtual void post(const MessageHeader& header) = 0;
 
-  /// Whether the sender can walk away. With `taken`, whether the receiver is done with everything.
+  /// Whether the posted messages need no further call from the sender. With `taken`, a channel in
+  /// shared memory also requires that the receiver has taken them all, which a zero-copy send must
+  /// wait for.
   [[nodiscard]] virtual bool flushed(bool taken) = 0;
 
-  /// The oldest message's note, or null. Both it and the inbox are valid until `take`.
+  /// The header of the oldest message that has arrived, or null. The header and the inbox stay
+  /// valid until `take`.
   [[nodiscard]] virtual const MessageHeader* peek() = 0;
   [[nodiscard]] virtual const std::byte* inbox() const = 0;
   virtual void take() = 0;

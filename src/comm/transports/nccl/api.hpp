@@ -11,7 +11,7 @@ static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 19, 0), "meshard needs NCCL 2
 
 namespace meshard::detail {
 
-/// Of the library that was loaded, which may be older than the header.
+/// The version of the loaded library, which may be older than the header.
 inline int nccl_version() {
   int version = 0;
   ncclGetVersion(&version);
@@ -60,7 +60,7 @@ AnyView for_nccl(AnyView view) {
   return {view.data(), view.bytes(), DType::u8, view.device()};
 }
 
-/// An average is a sum here.
+/// An average maps to ncclSum, and the caller divides.
 inline ncclRedOp_t nccl_op(Op op) {
   switch (op) {
     case Op::prod: return ncclProd;

@@ -12,7 +12,7 @@ constexpr std::string_view kAllocatingOnGpus = "allocate on GPUs";
 constexpr MemorySource kNcclMemory = {
     .take = [](std::size_t bytes) -> void* {
       void* memory = nullptr;
-      // NCCL has no code for a lack of memory, which is by far the likeliest cause.
+      // NCCL has no error code for running out of memory, which is by far the likeliest cause.
       if (ncclMemAlloc(&memory, whole_pages(bytes)) == ncclSuccess) return memory;
       static_cast<void>(cudaGetLastError());
       return nullptr;
@@ -32,15 +32,15 @@ std::shared_ptr<Allocation> GpuBuffers::allocate(Bootstrap& setup, std::size_t c
                     [&] { memory = device_.allocate(kNcclMemory, count, dtype); });
   if (!symmetric || communicator_ == nullptr) return memory;
 
-  const std::shared_ptr<Allocation> lease(
+  const std::shared_ptr<Allocation> user_pointer(
       memory.get(), [memory](Allocation* /*same*/) mutable { memory.reset(); });
-  Registered& buffer = registered_.emplace_back(memory, lease, ++registrations_);
+  Registered& buffer = registered_.emplace_back(memory, user_pointer, ++registrations_);
   manager_.issue(*communicator_, "registering a buffer", [&] {
     return register_buffer(communicator_->handle, kind_, memory->view(),
                            &communicator_->new_registration);
   });
   buffer.handle = communicator_->new_registration;
-  return lease;
+  return user_pointer;
 }
 
 std::uint64_t GpuBuffers::place_of(ConstView view) const {
@@ -53,11 +53,13 @@ std::uint64_t GpuBuffers::place_of(ConstView view) const {
   return 0;
 }
 
-// Only those that all ranks have let go of, so that NCCL lays the next out alike on all.
+// Frees only the buffers that all ranks have dropped, so that NCCL gives the next buffer the same
+// offset on all ranks.
 void GpuBuffers::drop_unused(Bootstrap& setup) {
   if (registered_.empty()) return;
   std::vector<std::uint64_t> is_unused;
-  for (const Registered& buffer : registered_) is_unused.push_back(buffer.lease.expired() ? 1 : 0);
+  for (const Registered& buffer : registered_)
+    is_unused.push_back(buffer.user_pointer.expired() ? 1 : 0);
   auto buffer = registered_.begin();
   for (const std::uint64_t on_all_ranks : setup.all_reduce_min(kAllocatingOnGpus, is_unused)) {
     if (on_all_ranks == 1) deregister(*buffer);
@@ -66,8 +68,8 @@ void GpuBuffers::drop_unused(Bootstrap& setup) {
 }
 
 std::size_t GpuBuffers::live_symmetric_buffers() const {
-  return std::ranges::count_if(registered_,
-                               [](const Registered& buffer) { return !buffer.lease.expired(); });
+  return std::ranges::count_if(
+      registered_, [](const Registered& buffer) { return !buffer.user_pointer.expired(); });
 }
 
 void GpuBuffers::deregister(const Registered& buffer) {

@@ -9,20 +9,16 @@
 
 namespace meshard::detail {
 
-/// A group's GPU buffers, from ncclMemAlloc. The symmetric ones are registered with its
-/// communicator.
+/// Allocates GPU buffers with ncclMemAlloc for the groups of one set of ranks, and registers the
+/// symmetric buffers with that set's communicator. One thread at a time may use it.
 class GpuBuffers {
  public:
   /// A group of one has no communicator, and registers nothing.
   GpuBuffers(CudaDevice& device, CommunicatorManager& manager, NcclCommunicator* communicator,
              Registration kind)
-      : device_(device),
-        manager_(manager),
-        communicator_(communicator),
+      : device_(device), manager_(manager), communicator_(communicator), kind_(kind) {}
 
-        kind_(kind) {}
-
-  /// Collective. Symmetric buffers have one count on all ranks.
+  /// Collective. A symmetric buffer must have the same count on all ranks.
   std::shared_ptr<Allocation> allocate(Bootstrap& setup, std::size_t count, DType dtype,
                                        bool symmetric);
 
@@ -33,13 +29,14 @@ class GpuBuffers {
   /// How many of the symmetric buffers this rank still holds.
   [[nodiscard]] std::size_t live_symmetric_buffers() const;
 
-  /// Before the communicator ends in good order.
+  /// Call this before the communicator is destroyed. An abort does not need it.
   void deregister_all();
 
  private:
   struct Registered {
     std::shared_ptr<Allocation> memory;
-    std::weak_ptr<Allocation> lease;
+    /// What `allocate` returned. It expires when the user drops the buffer.
+    std::weak_ptr<Allocation> user_pointer;
     std::uint64_t number = 0;  ///< The same on all ranks.
     void* handle = nullptr;
   };
@@ -50,7 +47,6 @@ class GpuBuffers {
   CudaDevice& device_;
   CommunicatorManager& manager_;
   NcclCommunicator* communicator_;
-
   Registration kind_;
   std::list<Registered> registered_;
   std::uint64_t registrations_ = 0;

@@ -64,8 +64,8 @@ bool CommunicatorManager::is_ready(const NcclCommunicator& communicator,
   const ncclResult_t state = state_of(communicator);
   check_accepted(communicator, what, state);
   if (state != ncclSuccess) return false;
-  // Before 2.26, polling leaves this thread's state of the call behind, and a call on another
-  // communicator crashes on it. Any other call on this one clears it.
+  // Before NCCL 2.26, polling leaves the finished call's thread-local state behind, and a call on
+  // another communicator crashes on that state. Any other call on this communicator clears it.
   if (nccl_version() < NCCL_VERSION(2, 26, 0)) {
     int size = 0;
     ncclCommCount(communicator.handle, &size);
@@ -93,8 +93,9 @@ void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view
   });
 }
 
-// Both record their markers outside the lock. cudaEventRecord blocks while the GPU's queue is
-// full, and if a stuck collective keeps it so, the watchdog needs the lock to abort it.
+// `begin` and `track` record their CUDA events outside the lock. cudaEventRecord blocks while the
+// GPU's queue is full, and if a stuck collective keeps the queue full, the watchdog needs the lock
+// to abort that collective.
 void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& call,
                                 std::uint64_t slices, cudaStream_t stream) {
   Launches::Launch* launch = nullptr;
@@ -128,7 +129,7 @@ void CommunicatorManager::track(cudaStream_t stream) {
 void CommunicatorManager::close(bool together) noexcept {
   if (closed_.exchange(true)) return;
   try {
-    // In the order of their making, which all ranks share.
+    // In the order of creation, which is the same on all ranks.
     std::vector<NcclCommunicator*> all;
     for (NcclCommunicator& each : communicators_) all.push_back(&each);
     if (together) destroy(all);
@@ -146,8 +147,8 @@ void CommunicatorManager::close(bool together) noexcept {
 }
 
 // ncclCommFinalize can wait for the peers, and ncclCommDestroy blocks until the node's other ranks
-// have finalized. It runs under the lock, so that the monitor sees a blocked watchdog if one of
-// them never does.
+// have finalized. ncclCommDestroy runs under the lock on purpose: if a rank never finalizes, the
+// watchdog thread blocks on the lock, and the monitor ends the process.
 void CommunicatorManager::destroy(const std::vector<NcclCommunicator*>& communicators) {
   for (NcclCommunicator* each : communicators)
     issue(*each, "ending NCCL", [&] { return ncclCommFinalize(each->handle); });
@@ -156,7 +157,7 @@ void CommunicatorManager::destroy(const std::vector<NcclCommunicator*>& communic
   for (NcclCommunicator* each : communicators) {
     ncclCommDestroy(each->handle);
     communicators_.remove_if([&](const NcclCommunicator& known) { return &known == each; });
-    // The deadline is for each communicator, and not for all of them.
+    // Restarts the monitor's deadline, so that each communicator gets the whole time limit.
     if (watchdog_rounds_ != 0) ++watchdog_rounds_;
   }
 }

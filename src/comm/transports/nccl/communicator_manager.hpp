@@ -17,27 +17,30 @@
 
 namespace meshard::detail {
 
+/// One NCCL communicator, which the groups of one set of ranks share. `handle` is null once the
+/// communicator has been aborted.
 struct NcclCommunicator {
   ncclComm_t handle = nullptr;
-  /// The group that is using it, or did last. Its name starts errors, and its timeout bounds waits.
+  /// The group that used the communicator last. Errors name that group, and waits have its timeout.
   std::shared_ptr<Scope> user;
-  /// Where NCCL puts the handle of a buffer that it is registering. It lies here because NCCL's
-  /// thread may still write it after the call has failed, and its caller is gone.
+  /// Where NCCL writes the handle of a buffer that it is registering. This is not a local variable,
+  /// because NCCL's thread may still write it after the registering call has thrown.
   void* new_registration = nullptr;
 };
 
-/// All NCCL communicators of a context. They are non-blocking, and they fail together: one that is
-/// stuck holds back the others' work, so all are aborted at once.
+/// Owns all NCCL communicators of a context. They are non-blocking, and they fail together: one
+/// that is stuck holds back the work of the others, so all are aborted at once.
 ///
-/// Every NCCL call is made under one lock, since an abort needs all threads outside NCCL.
-/// fleet.cpp has the normal course, and fleet_watchdog.cpp the handling of failures.
+/// Calls on a communicator are made under one lock, since no thread may be inside NCCL when it is
+/// aborted. Any thread may call `poll`, `cancel` and `explain`. One thread at a time may launch
+/// work, and none may be using the manager during `close`. communicator_manager.cpp has the normal
+/// path, and communicator_watchdog.cpp the handling of failures.
 class CommunicatorManager final : public RemoteWork {
  public:
   struct Options {
     std::string self_label;
-
     Launches::Options launches;
-    /// A thread keeps the deadlines while the application waits in CUDA, not in meshard.
+    /// Whether a thread checks the deadlines, even while the application waits inside CUDA.
     bool watchdog = true;
     bool mpi_from_any_thread = false;
   };
@@ -48,12 +51,13 @@ class CommunicatorManager final : public RemoteWork {
   CommunicatorManager& operator=(const CommunicatorManager&) = delete;
   ~CommunicatorManager();
 
-  /// Collective over the ranks that hold the id. `most_channels` of 0 leaves their number to NCCL.
+  /// Makes a communicator. Collective over the ranks that hold `id`. If `most_channels` is 0, NCCL
+  /// chooses the number of channels.
   NcclCommunicator& connect(const ncclUniqueId& id, int size, int rank, Scope& user,
                             int most_channels);
 
-  /// Collective over the ranks of each. All ranks pass those that they share in one order, and the
-  /// GPU is idle.
+  /// Collective over the ranks of each communicator. Ranks must list the communicators that they
+  /// share in the same order, and the GPU must be idle.
   void destroy(const std::vector<NcclCommunicator*>& communicators);
 
   void set_user(NcclCommunicator& communicator, Scope& user);
@@ -75,12 +79,13 @@ class CommunicatorManager final : public RemoteWork {
     }
   }
 
-  /// Cancels all, and throws the first cause.
+  /// Aborts all communicators, and throws the device's first error, which may be older than
+  /// `error`.
   [[noreturn]] void fail_with(const Error& error);
 
-  /// Call `begin` for each call, then put their work on the stream, then call `track` once. `begin`
-  /// starts
-  /// to compare a call with the other ranks' calls, and `track` gives the calls a deadline.
+  /// To launch calls: call `begin` for each, then put their work on the stream, then call `track`
+  /// once. `begin` starts to compare a call with the other ranks' calls, and `track` gives the
+  /// calls a deadline.
   void begin(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices,
              cudaStream_t stream);
   void track(cudaStream_t stream);
@@ -89,7 +94,8 @@ class CommunicatorManager final : public RemoteWork {
   void cancel(const Error& cause) noexcept override;
   Error explain(const Error& cause) noexcept override;
 
-  /// Ends the communicators: `together` with all ranks if it can, and else by aborting them.
+  /// With `together`, destroys the communicators, which is collective. Without it, or if that
+  /// fails, aborts them.
   void close(bool together) noexcept;
   [[nodiscard]] bool is_aborting() const { return *aborting_ > 0; }
 
@@ -124,16 +130,18 @@ class CommunicatorManager final : public RemoteWork {
   std::condition_variable wake_watchdog_;
   bool watchdog_must_stop_ = false;
 
-  // The monitor reads these without the lock.
-  /// Shared with the threads that abort, which may never end. Sequentially consistent, so that
-  /// the memory that is freed once it is 0 is freed after them.
+  // The monitor reads the atomics below without the lock.
+
+  /// The number of aborts in progress. It is shared with the threads that run them, which may never
+  /// end. Accesses are sequentially consistent, so a thread that reads 0 may free NCCL's buffers.
   std::shared_ptr<std::atomic<int>> aborting_ = std::make_shared<std::atomic<int>>(0);
   std::atomic<bool> abort_has_deadline_ = false;
   std::atomic<bool> watchdog_found_failure_ = false;
   std::atomic<std::uint64_t> watchdog_rounds_ = 0;  ///< 0 while there is no watchdog.
   std::atomic<bool> closed_ = false;
 
-  /// The monitor holds this while it ends the process, so that the context cannot end MPI under it.
+  /// The monitor holds this while it ends the process, so that the context cannot finalize MPI
+  /// meanwhile.
   std::mutex exit_mutex_;
   bool monitor_may_call_mpi_;
 

@@ -9,20 +9,20 @@
 namespace meshard::detail {
 namespace {
 
-constexpr Seconds kLongestWatchNap{0.1};
+constexpr Seconds kLongestWatchdogSleep{0.1};
 
-// How long the application's thread waits for NCCL's abort, which can itself wait for the other
-// ranks of the node. They hear of the failure only once that thread goes on.
+// How long the application's thread waits for NCCL's abort. The abort can wait for the node's other
+// ranks, and they learn of the failure only after this thread has gone on.
 constexpr Seconds kLongestWaitForAborts{2.0};
 
 // How long signatures that all ranks have sent may take to arrive.
 constexpr Seconds kLongestWaitForSignatures{0.5};
 
-// An abort that has taken the timeout, but at least and at most this long, is stuck.
+// An abort counts as stuck after the context's timeout, clamped to these bounds.
 constexpr Seconds kLeastTimeToAbort{5.0};
 constexpr Seconds kMostTimeToAbort{30.0};
 
-/// Keeps this thread's queries from spoiling a graph that the application is capturing.
+/// Keeps this thread's CUDA queries from invalidating a graph that the application is capturing.
 class OutsideCapture {
  public:
   OutsideCapture() { static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_)); }
@@ -55,7 +55,7 @@ RemoteWork::Status CommunicatorManager::poll_locked(const AwaitedWork& awaited,
             .has_unverified_results = launches_.has_unverified_results(awaited)};
   } catch (...) {
     const Error cause = may_call_mpi ? mismatch_behind(current_error()) : current_error();
-    // Before the abort, which makes pending work look finished.
+    // Record the failure first, because the abort makes pending work look finished.
     device_.set_failure(cause);
     log_.write(LogLevel::info, "aborting NCCL: {}", cause.what());
     abort_all();
@@ -77,7 +77,8 @@ void CommunicatorManager::check_errors() const {
   }
 }
 
-// A peer that finds a mismatch aborts NCCL, and the error from that can overtake the signatures.
+// Returns the mismatch that caused an NCCL error, if there is one. A peer that finds a mismatch
+// aborts NCCL, and the resulting error can arrive here before the signatures do.
 Error CommunicatorManager::mismatch_behind(const Error& error) noexcept {
   if (error.code() != ErrorCode::nccl || device_.has_failed()) return error;
   try {
@@ -110,7 +111,7 @@ void CommunicatorManager::fail_with(const Error& error) {
   throw Error(cause);
 }
 
-// It takes no lock of the fleet's, which its caller may hold.
+// This must not take `mutex_`, which its caller may hold.
 Error CommunicatorManager::explain(const Error& cause) noexcept {
   try {
     // The mismatch was stored before the device failed, and never changes.
@@ -132,7 +133,8 @@ Error CommunicatorManager::explain(const Error& cause) noexcept {
   }
 }
 
-// A thread each, because an abort waits for the whole GPU, and so for the other aborts.
+// Each abort gets its own thread, because an abort waits for the whole GPU, and so for the other
+// aborts.
 void CommunicatorManager::abort_all() noexcept {
   for (NcclCommunicator& communicator : communicators_) {
     if (communicator.handle == nullptr) continue;
@@ -164,14 +166,14 @@ void CommunicatorManager::await_aborts() const noexcept {
 void CommunicatorManager::run_watchdog() {
   watchdog_rounds_ = 1;
   static_cast<void>(cudaSetDevice(device_.gpu()));
-  const Seconds longest_nap = std::min(kLongestWatchNap, device_.timeout() / 8);
+  const Seconds longest_sleep = std::min(kLongestWatchdogSleep, device_.timeout() / 8);
   Clock::time_point forwarding_since;
   std::unique_lock lock(mutex_);
   while (!watchdog_must_stop_) {
     if (comparisons_.has_to_forward() && !device_.has_failed()) {
       wake_watchdog_.wait_for(lock, nap_after(Clock::now() - forwarding_since));
     } else {
-      wake_watchdog_.wait_for(lock, longest_nap);
+      wake_watchdog_.wait_for(lock, longest_sleep);
       forwarding_since = Clock::now();
     }
     if (!watchdog_must_stop_ && !device_.has_failed()) {

@@ -5,7 +5,7 @@
 namespace meshard::detail {
 namespace {
 
-// CUDA's times are floats, which blur below a microsecond beyond this.
+// CUDA's elapsed times are floats, which lose microsecond precision beyond about this long.
 constexpr Seconds kOldestAnchor{4.0};
 
 bool receives_data(const TrackedCall& call, int self) {
@@ -24,7 +24,6 @@ Launches::Launches(Watchdog& watchdog, const Comparisons& comparisons, const Opt
     : watchdog_(watchdog),
       comparisons_(comparisons),
       options_(options),
-
       anchor_(std::make_unique<Marker>(options.timed)) {
   while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed);
   watchdog.recorder().reserve(kCapacity);
@@ -39,7 +38,8 @@ Launches::Launch& Launches::prepare(const Members& members, const TrackedCall& c
   launch.stream = stream;
   launch.members = &members;
   launch.call = call;
-  // A name's owner may end before the GPU's work does.
+  // Point at the record's copies, because the stream or the subject may be destroyed before the GPU
+  // finishes.
   launch.call.site.stream = call.record->operation.stream.view();
   launch.call.site.subject = call.record->operation.subject.view();
   // NCCL may already wait for peers while it enqueues.
@@ -70,8 +70,9 @@ void Launches::retire() {
   if (!oldest.begun || oldest.begun->reached()) oldest.call.record->set_stage(Stage::running);
 }
 
-// The application's own events can put any stream behind any other. But a call that only sends
-// spoils nothing here, and can finish before its peers begin, so other streams do not wait for it.
+// The application's own events can make any stream depend on any other, so launches on all streams
+// matter. The exception is a call that only sends: it writes nothing on this rank, and can finish
+// before its peers begin, so waits on other streams ignore it.
 bool Launches::has_unverified_results(const AwaitedWork& awaited) const {
   const auto matters = [&](const Launch& launch) {
     return launch.enqueued <= awaited.until &&
@@ -95,7 +96,8 @@ void Launches::finish(Launch& launch) {
   if (record.track != 0) {
     const Clock::duration since =
         anchor_time_ ? launch.done->time_since(*anchor_) : Clock::duration{};
-    // It ran between being enqueued and being seen to end, which corrects the anchor and its drift.
+    // The call ran after it was enqueued and before now. Clamping to those bounds corrects the
+    // anchor's offset and drift.
     ended = std::min(std::max(anchor_time_.value_or(ended) + since, launch.enqueued + took), ended);
     const bool renews = !anchor_time_ || since > kOldestAnchor;
     if (renews) anchor_.swap(launch.done);
@@ -135,7 +137,7 @@ void Launches::give_up() noexcept {
     for (const Launch& launch : *launches) watchdog_.recorder().give_up(*launch.call.record);
     spare_.splice(spare_.end(), *launches);
   }
-  // The backend has given up the records of those that it could not launch.
+  // The backend has already marked the records of the calls that it could not launch as failed.
   spare_.splice(spare_.end(), launching_);
   for (Launch& launch : spare_) launch.call.kept_group.reset();
 }

@@ -13,10 +13,12 @@
 namespace meshard::detail {
 
 /// The calls that are enqueued on a GPU, oldest first. A call stays until the GPU has finished it
-/// and its comparison has passed. Needs that GPU current, and one thread at a time.
+/// and its comparison has passed. One thread at a time may use this class, and that GPU must be the
+/// thread's current device.
 class Launches {
  public:
-  /// About the launches that CUDA queues before it blocks, so that no list grows in a step.
+  /// Roughly the number of launches that CUDA queues before it blocks. Allocating this many at the
+  /// start keeps a training step from allocating.
   static constexpr std::size_t kCapacity = 1024;
 
   struct Options {
@@ -38,32 +40,34 @@ class Launches {
 
   Launches(Watchdog& watchdog, const Comparisons& comparisons, const Options& options);
 
-  /// Adds a launch to `launching`. The caller records the markers of those, and then calls `add`.
+  /// Adds a launch to `launching`. The caller records the markers of all launches in that list, and
+  /// then calls `add`.
   Launch& prepare(const Members& members, const TrackedCall& call, cudaStream_t stream);
   std::list<Launch>& launching() { return launching_; }
   void add();
 
-  /// Throws if the launch for which NCCL is connecting waits for a rank that will not come.
+  /// Throws if NCCL is still enqueueing a launch, and a rank that it needs has announced a refusal.
   void check_refusals_of_launching(Seconds waited);
 
-  /// Forgets those that are over.
+  /// Removes the launches that have finished and whose comparisons have passed.
   void retire();
 
   /// Whether the awaited work may follow a call that the GPU has finished, but whose comparison has
   /// not passed yet.
   [[nodiscard]] bool has_unverified_results(const AwaitedWork& awaited) const;
 
-  /// Throws if the oldest has been so for too long. A thread that may not call MPI cannot advance
-  /// the comparisons, so it only looks at what the GPU has not finished.
+  /// Throws if the oldest launch has been the oldest for longer than its group's timeout. A thread
+  /// that may not call MPI cannot advance the comparisons, so it checks only the launches that the
+  /// GPU has not finished.
   void check_deadline(bool may_call_mpi);
 
-  /// None of them will finish.
+  /// Marks all pending launches as failed, and drops them.
   void give_up() noexcept;
 
   [[nodiscard]] bool empty() const { return on_gpu_.empty() && unverified_.empty(); }
   [[nodiscard]] bool gpu_is_busy() const { return !on_gpu_.empty(); }
 
-  /// The start of an error about the oldest.
+  /// The start of an error message about the oldest launch.
   [[nodiscard]] std::string describe_oldest() const;
 
  private:
@@ -81,7 +85,8 @@ class Launches {
   std::list<Launch> unverified_;
   Deadline deadline_{Seconds{}};
 
-  /// CUDA gives only the time between two events. So this is one whose time on the host is known.
+  /// An event whose time on the host's clock is known. CUDA gives only the time between two events,
+  /// so the trace measures other events from this one.
   std::unique_ptr<Marker> anchor_;
   std::optional<Clock::time_point> anchor_time_;
 };

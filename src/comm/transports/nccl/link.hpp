@@ -4,8 +4,9 @@
 
 namespace meshard::detail {
 
-/// The sends and receives of one NCCL group. Empty ones are left out, on both sides. The group
-/// opens at the first transfer, because NCCL before 2.29.7 leaks memory for an empty one.
+/// The sends and receives of one NCCL group. Empty transfers are left out, on both sides. The group
+/// opens at the first transfer, because NCCL before 2.29.7 leaks memory for an empty group. One
+/// thread must make all calls, since NCCL's groups are thread-local.
 class Exchange {
  public:
   Exchange(ncclComm_t comm, cudaStream_t stream) : comm_(comm), stream_(stream) {}
@@ -22,7 +23,7 @@ class Exchange {
     status_ = ncclRecv(data.data(), data.count(), nccl_type(data.dtype()), peer, comm_, stream_);
   }
 
-  /// Ends the group, and gives the first error if there was one.
+  /// Ends the group, and returns the first error if there was one.
   [[nodiscard]] ncclResult_t finish() const {
     const ncclResult_t ending = is_open_ ? ncclGroupEnd() : ncclSuccess;
     return accepted(status_) ? ending : status_;
@@ -43,14 +44,15 @@ class Exchange {
   bool is_open_ = false;
 };
 
-/// NCCL's operations among some ranks, on one stream. The views of a call have one dtype.
+/// NCCL's operations among one set of ranks, on one stream. The views of a call must have the same
+/// dtype. One thread at a time may use a communicator.
 struct Link {
   CommunicatorManager& manager;
   NcclCommunicator& communicator;
   NcclCommunicator& pairs;  ///< For sends and receives.
   cudaStream_t stream;
 
-  /// In place.
+  /// `own` is this rank's slice of `whole`.
   void all_gather(ConstView own, View whole) const {
     own = for_nccl(own);
     manager.issue(communicator, "ncclAllGather", [&] {
@@ -76,7 +78,7 @@ struct Link {
     });
   }
 
-  /// Into the root's output, or with kNobody into all.
+  /// Reduces into the root's output. If `root` is kNobody, this is an all-reduce.
   void reduce(ConstView input, View output, Op op, int root) const {
     input = for_nccl(input);
     const ncclDataType_t type = nccl_type(input.dtype());

@@ -1,7 +1,7 @@
 #include "comm/transports/nccl/registration.hpp"
 
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
-// So that a program that was built with these still starts with an older library.
+// Weak, so that a program built against NCCL 2.27 or newer still starts with an older library.
 #pragma weak ncclCommWindowRegister
 #pragma weak ncclCommWindowDeregister
 #endif

@@ -11,11 +11,13 @@
 
 namespace meshard::detail {
 
-/// Bounds how far this rank's messages to one peer run ahead of their receives, over all calls.
+/// Bounds how far this rank's messages to one peer run ahead of that peer's receives, over all
+/// calls of a group. One thread at a time may use it.
 ///
-/// Both ends count the messages into windows. The sender ends each window with an empty synchronous
-/// message, and does not end the next until the receiver has matched that one. So it is at most two
-/// windows ahead, and never waits for a receiver that keeps up.
+/// Both ends divide the stream of messages into windows of kWindow bytes. The sender ends each
+/// window with a marker, which is an empty synchronous send, and does not end the next window until
+/// the receiver has matched that marker. So the sender is at most two windows ahead, and never
+/// waits for a receiver that keeps up.
 class FlowControl {
  public:
   /// Whether a message of this size may be sent now.

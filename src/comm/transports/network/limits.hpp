@@ -8,8 +8,8 @@ namespace meshard::detail {
 /// the data that fills the link the other way. That took half of an all_gather's bandwidth.
 inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 
-/// MPI stores what arrives before it is asked for, without limit. So after this many bytes or
-/// messages, a sender waits for its receiver.
+/// MPI buffers unexpected messages (those that arrive before their receive) without limit. So a
+/// sender waits for its receiver once it is this many bytes or messages ahead.
 inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
 inline constexpr std::size_t kMostUnaskedMessages = 1024;
 

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "comm/bootstrap/mpi_calls.hpp"
-
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {
@@ -13,14 +12,14 @@ namespace {
 
 constexpr std::size_t kHeader = round_up(sizeof(MessageHeader), kCacheLine);
 
-// A rank's messages of one round add up to this many chunks, so that its memory stays bounded
-// until messages would get too short to be worth sending.
+// A rank's messages of one round add up to at most this many chunks, which bounds its memory. On a
+// very large node, kShortestMessage overrides that bound.
 constexpr std::size_t kChunksPerRound = 8;
 constexpr std::size_t kShortestMessage = 256;
 
 std::size_t message_capacity(std::size_t chunk_bytes, std::size_t size) {
-  const std::size_t share = std::min(kChunksPerRound * chunk_bytes / size, chunk_bytes);
-  return round_down(std::max(share, kShortestMessage), kCacheLine);
+  const std::size_t per_peer = std::min(kChunksPerRound * chunk_bytes / size, chunk_bytes);
+  return round_down(std::max(per_peer, kShortestMessage), kCacheLine);
 }
 
 }  // namespace
@@ -28,9 +27,9 @@ std::size_t message_capacity(std::size_t chunk_bytes, std::size_t size) {
 MpiNodeChannel::MpiNodeChannel(const GroupChannel& channel, const Members& members,
                                std::size_t chunk_bytes)
     : channel_(channel),
-      neighbours_(members.neighbours()),
+      node_members_(members.neighbours()),
       self_(members.neighbour_index),
-      size_(static_cast<int>(neighbours_.size())),
+      size_(static_cast<int>(node_members_.size())),
       capacity_(message_capacity(chunk_bytes, size_)),
       outgoing_(make_shared_bytes(offset_of(size_))),
       incoming_(make_shared_bytes(offset_of(size_))),
@@ -41,18 +40,20 @@ std::byte* MpiNodeChannel::outbox(Pattern pattern, int peer, std::size_t /*bytes
 }
 
 void MpiNodeChannel::post(const MessageHeader& header, Pattern pattern) {
-  // With the acquire in header_from, a round also orders accesses to a node's shared copy.
+  // With the acquire fence in header_from, a round also orders accesses to a buffer that the node's
+  // ranks share.
   std::atomic_thread_fence(std::memory_order_release);
   std::memcpy(outgoing(Pattern::broadcast, self_), &header, sizeof(MessageHeader));
   for (int distance = 1; distance < size_; ++distance) {
     const int from = (self_ + size_ - distance) % size_;
     const int to = (self_ + distance) % size_;
-    // Room for the longest message, so that a peer with another count is reported, not cut off.
+    // Receive up to the capacity, so that a peer with another count causes a mismatch error and not
+    // MPI_ERR_TRUNCATE.
     channel_.receive(Traffic::round, &incoming_[offset_of(from)], kHeader + capacity_,
-                     neighbours_[from], requests_[from]);
+                     node_members_[from], requests_[from]);
     if (pattern == Pattern::scatter)
       std::memcpy(outgoing(pattern, to), &header, sizeof(MessageHeader));
-    channel_.send(Traffic::round, outgoing(pattern, to), kHeader + header.bytes, neighbours_[to],
+    channel_.send(Traffic::round, outgoing(pattern, to), kHeader + header.bytes, node_members_[to],
                   requests_[size_ + to]);
   }
 }
@@ -74,9 +75,7 @@ MpiNodeChannel::~MpiNodeChannel() {
   }
 }
 
-std::size_t MpiNodeChannel::offset_of(int neighbour) const {
-  return neighbour * (kHeader + capacity_);
-}
+std::size_t MpiNodeChannel::offset_of(int peer) const { return peer * (kHeader + capacity_); }
 
 std::byte* MpiNodeChannel::outgoing(Pattern pattern, int peer) {
   return &outgoing_[offset_of(pattern == Pattern::scatter ? peer : self_)];

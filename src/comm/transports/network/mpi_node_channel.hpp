@@ -11,9 +11,10 @@
 
 namespace meshard::detail {
 
-/// Rounds as MPI messages between all pairs of neighbours, each a note and then the data: for a
-/// node without shared memory to spare. MPI sees only this wire's own memory, so a call that is
-/// given up leaves no pointer to the user's.
+/// A NodeChannel over MPI, for a group that got no shared memory. In a round, each member sends one
+/// message, a header and then the payload, to every other member of its node. MPI sees only the
+/// channel's own buffers, so a call that is abandoned leaves MPI no pointer to the user's memory.
+/// One thread at a time may use the channel.
 class MpiNodeChannel final : public NodeChannel {
  public:
   MpiNodeChannel(const GroupChannel& channel, const Members& members, std::size_t chunk_bytes);
@@ -28,17 +29,17 @@ class MpiNodeChannel final : public NodeChannel {
   [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
 
  private:
-  [[nodiscard]] std::size_t offset_of(int neighbour) const;
+  [[nodiscard]] std::size_t offset_of(int peer) const;
   [[nodiscard]] std::byte* outgoing(Pattern pattern, int peer);
 
   const GroupChannel& channel_;
-  const std::vector<int>& neighbours_;
+  const std::vector<int>& node_members_;
   int self_;
   int size_;
   std::size_t capacity_;
   SharedBytes outgoing_;
   SharedBytes incoming_;
-  std::vector<MPI_Request> requests_;  ///< By neighbour: its receive, then its send.
+  std::vector<MPI_Request> requests_;  ///< A receive for each peer, and then a send for each.
 };
 
 }  // namespace meshard::detail

@@ -10,14 +10,14 @@
 
 namespace meshard::detail {
 
-/// One send or one receive of a few MPI messages at a time. It can then serve another, with any
-/// peer.
+/// A PeerChannel over MPI. It serves one send call or one receive call, with up to kCells MPI
+/// messages in flight, and can then be opened again for any peer. One thread at a time may use it.
 class MpiPeerChannel final : public PeerChannel {
  public:
   MpiPeerChannel(const GroupChannel& channel, std::size_t capacity);
   ~MpiPeerChannel() override;
 
-  /// A send expects no messages.
+  /// `messages` is the number of messages to receive, or 0 for a send.
   void open(int peer, FlowControl& flow, std::size_t messages);
 
   [[nodiscard]] std::size_t capacity() const override { return capacity_; }
@@ -38,7 +38,7 @@ class MpiPeerChannel final : public PeerChannel {
   SharedBytes cells_;
   std::array<MPI_Request, kCells> requests_{};
   int peer_ = 0;
-  FlowControl* flow_ = nullptr;  ///< The peer's.
+  FlowControl* flow_ = nullptr;  ///< For `peer_`.
   std::size_t expected_ = 0;
   std::size_t started_ = 0;
   std::size_t taken_ = 0;

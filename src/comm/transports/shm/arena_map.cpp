@@ -100,7 +100,8 @@ void populate(std::byte* begin, std::size_t bytes) {
   if (errno != EINVAL)
     fail(ErrorCode::out_of_memory, "the system has no {} for shared memory", describe_bytes(bytes));
 #endif
-  // Reading is enough to give shared memory its page, and cannot undo a peer's write.
+  // A read is enough to allocate a page of shared memory, and unlike a write it cannot overwrite a
+  // peer's data.
   for (std::size_t at = 0; at < bytes; at += kPage) {
     [[maybe_unused]] const std::byte read = static_cast<volatile const std::byte*>(begin)[at];
   }

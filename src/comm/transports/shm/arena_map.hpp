@@ -15,18 +15,19 @@ struct Location {
   enum class Kind : std::uint64_t { none, shared, private_memory };
 
   Kind kind = Kind::none;
-  /// Shared: from the start of the owner's range of the node's file. Private: the owner's address.
+  /// For `shared`: the offset in the owner's range of the node's file. For `private_memory`: the
+  /// address in the owner's process.
   std::uint64_t offset = 0;
 
   explicit operator bool() const { return kind != Kind::none; }
 };
 
-/// The parts of the node's file that this process has mapped. Ranks are given by their place on the
-/// node.
+/// The parts of the node's file that this process has mapped. A rank is given by its `place`, which
+/// is its local rank on the node.
 ///
-/// Each rank's range is cut into arenas of 4, 4, 8, 16, ... MiB. An arena is mapped when it is
-/// first needed, and stays mapped until the context ends. So the address space is bounded by the
-/// peak of the live buffers, and a rank can free a buffer without telling its peers.
+/// Each rank's range of the file is cut into arenas of 4, 4, 8, 16, ... MiB. An arena is mapped
+/// when it is first needed, and stays mapped until the context ends. So the address space in use
+/// follows the peak of the live buffers, and a rank can free a buffer without telling its peers.
 ///
 /// Lookups take no lock, and any thread may make them. Mapping needs the context's set-up lock.
 class ArenaMap {
@@ -50,17 +51,19 @@ class ArenaMap {
   /// 0 if there is no file.
   [[nodiscard]] int arenas_per_rank() const { return arenas_; }
 
-  /// Says whether the arena was not mapped before. Throws out_of_memory.
+  /// Maps an arena of the rank at `place`. Returns false if it was mapped already. Throws
+  /// out_of_memory.
   bool map(int place, int arena);
   /// Only for an arena that `map` has just added, and in which nothing lies.
   void unmap(int place, int arena) noexcept;
   void close() noexcept;
 
-  /// The rank at `place` has mapped this rank's arena.
+  /// Records that the rank at `place` has mapped this rank's arena.
   void add_reader(int arena, int place) { entry(place, arena).reads_own = true; }
   [[nodiscard]] bool all_can_read(int arena, const std::vector<int>& places) const;
 
-  /// Where the view lies, if it is in this rank's range and all those ranks have mapped it.
+  /// Where the view lies in this rank's range. Empty if it lies elsewhere, or if any of the readers
+  /// has not mapped its arena.
   [[nodiscard]] Location locate(ConstView view, const std::vector<int>& reader_places) const;
 
   /// The offset's arena must be mapped.
@@ -87,7 +90,7 @@ class ArenaMap {
   [[nodiscard]] Entry& entry(int place, int arena) const {
     return entries_[(place * arenas_) + arena];
   }
-  /// `arenas_` if there is none.
+  /// The arena of that rank into which the pointer points, or `arenas_` if there is none.
   [[nodiscard]] int find_arena(int place, const void* pointer) const;
   [[nodiscard]] off_t file_offset(int place, std::uint64_t offset) const {
     return static_cast<off_t>((place * file_.bytes_per_rank) + offset);
@@ -102,8 +105,9 @@ class ArenaMap {
 /// The system's page size, which is 64 KiB on some Arm and POWER machines.
 std::size_t page_bytes();
 
-/// Makes the system back mapped shared memory now, from this rank's NUMA node. Throws out_of_memory
-/// where a plain first write would end the process with SIGBUS.
+/// Allocates the pages of mapped shared memory now, so that they come from this rank's NUMA node.
+/// Where a first write would end the process with SIGBUS, this throws out_of_memory instead, on
+/// Linux 5.14 and newer.
 void populate(std::byte* begin, std::size_t bytes);
 
 }  // namespace meshard::detail

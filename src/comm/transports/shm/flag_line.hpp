@@ -11,9 +11,12 @@ namespace meshard::detail {
 /// CPUs fetch cache lines in pairs, so lines that different ranks write lie this far apart.
 inline constexpr std::size_t kApart = 2 * kCacheLine;
 
-/// A cache line with a note, the flag that publishes it, and room for a very short message, which
-/// then arrives with the flag. The next lines take a slightly longer one, and are fetched beside
-/// it. Lines are used in a short ring, so a turn's low bits tell it from the last.
+/// A message header in shared memory, with room for a short payload. One rank writes it, and its
+/// peers poll `header.turn`, the flag that publishes it.
+///
+/// A payload of up to 32 bytes shares the header's cache line (`inside`), and so arrives with the
+/// flag. One of up to five cache lines goes in `beside`, which a reader prefetches while it polls.
+/// FlagLines are reused in a short ring, so 16 bits of `turn` tell a new message from the last one.
 struct alignas(kApart) FlagLine {
   // Atomics in memory that processes share must not hide a lock.
   using Flag = std::atomic_ref<std::uint16_t>;
@@ -24,12 +27,13 @@ struct alignas(kApart) FlagLine {
     header.bytes = posted.bytes;
     header.form = posted.form;
     header.dtype = posted.dtype;
-    // Release publishes the note and the data, and also ends this rank's reads before it.
+    // Release publishes the header and the payload. It also orders this rank's earlier reads before
+    // a peer's reuse of what was read.
     Flag(header.turn).store(static_cast<std::uint16_t>(turn), std::memory_order_release);
   }
 
-  /// Takes the line back from its last readers now, so that the next publish need not wait for
-  /// them.
+  /// Prefetches the header's cache line for writing, so that the next `publish` need not wait to
+  /// take the line from its last readers.
   void claim() {
 #if defined(__x86_64__)
     asm volatile("prefetchw %0" : : "m"(header));
@@ -38,6 +42,7 @@ struct alignas(kApart) FlagLine {
 #endif
   }
 
+  /// Null until the message with this number has been published.
   [[nodiscard]] const MessageHeader* header_of(std::uint64_t turn) {
     for (std::size_t byte = 0; byte < beside.size(); byte += kCacheLine)
       __builtin_prefetch(&beside[byte]);
@@ -47,7 +52,7 @@ struct alignas(kApart) FlagLine {
     return there ? &header : nullptr;
   }
 
-  /// Null if that is too long.
+  /// Where a payload of this size goes, or null if it does not fit in the FlagLine.
   [[nodiscard]] std::byte* room_for(std::size_t bytes) {
     if (bytes <= inside.size()) return inside.data();
     return bytes <= beside.size() ? beside.data() : nullptr;

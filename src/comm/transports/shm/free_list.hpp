@@ -6,40 +6,41 @@
 
 namespace meshard::detail {
 
-/// The unused stretches of one arena, by their offsets. Stretches that touch are merged.
+/// The free ranges of one arena. Adjacent ranges are merged. One thread at a time may use it.
 class FreeList {
  public:
-  /// Takes the bytes from the shortest stretch that is long enough, if there is one.
+  /// Best fit: takes the bytes from the shortest range that is long enough, and returns their
+  /// offset.
   std::optional<std::uint64_t> take(std::uint64_t bytes) {
-    auto best = stretches_.end();
-    for (auto stretch = stretches_.begin(); stretch != stretches_.end(); ++stretch) {
-      if (stretch->second < bytes) continue;
-      if (best == stretches_.end() || stretch->second < best->second) best = stretch;
+    auto best = ranges_.end();
+    for (auto range = ranges_.begin(); range != ranges_.end(); ++range) {
+      if (range->second < bytes) continue;
+      if (best == ranges_.end() || range->second < best->second) best = range;
     }
-    if (best == stretches_.end()) return std::nullopt;
+    if (best == ranges_.end()) return std::nullopt;
     const auto [offset, length] = *best;
-    stretches_.erase(best);
-    if (length > bytes) stretches_.emplace(offset + bytes, length - bytes);
+    ranges_.erase(best);
+    if (length > bytes) ranges_.emplace(offset + bytes, length - bytes);
     return offset;
   }
 
   void give(std::uint64_t offset, std::uint64_t bytes) {
-    if (const auto after = stretches_.find(offset + bytes); after != stretches_.end()) {
+    if (const auto after = ranges_.find(offset + bytes); after != ranges_.end()) {
       bytes += after->second;
-      stretches_.erase(after);
+      ranges_.erase(after);
     }
-    if (auto before = stretches_.lower_bound(offset); before != stretches_.begin()) {
+    if (auto before = ranges_.lower_bound(offset); before != ranges_.begin()) {
       --before;
       if (before->first + before->second == offset) {
         before->second += bytes;
         return;
       }
     }
-    stretches_.emplace(offset, bytes);
+    ranges_.emplace(offset, bytes);
   }
 
  private:
-  std::map<std::uint64_t, std::uint64_t> stretches_;
+  std::map<std::uint64_t, std::uint64_t> ranges_;  ///< By offset: the length.
 };
 
 }  // namespace meshard::detail

@@ -23,8 +23,8 @@ constexpr std::string_view kSharingMemory = "sharing memory";
 
 /// What the node's first rank sends with the descriptor.
 struct FileOffer {
-  /// The receiver's secret. Any process of the machine can write to its socket, but only the ranks
-  /// know this.
+  /// A random number that the receiver chose. Any process on the machine can send to the receiver's
+  /// socket, but only the context's ranks know this number.
   std::uint64_t secret = 0;
   std::uint64_t bytes_per_rank = 0;
 };
@@ -56,7 +56,8 @@ std::uint64_t random_number() {
   return (std::uint64_t{device()} << 32) | device();
 }
 
-/// In the abstract namespace, so that the name ends with its socket.
+/// An address in the abstract namespace, which disappears with its socket and leaves no file
+/// behind.
 sockaddr_un socket_address(std::uint64_t name) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
@@ -96,7 +97,8 @@ void send_file(const NodeFile& file, std::uint64_t name, std::uint64_t secret) {
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   const int descriptor = file.descriptor.get();
   std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(descriptor));
-  // A socket for each rank, because one has room for only a few hundred unread messages.
+  // A new socket for each receiver, because one socket's send buffer holds only a few hundred
+  // unread messages.
   check_system_call(sendmsg(open_socket().get(), &message.header, 0) >= 0,
                     "passing a descriptor to another rank with sendmsg");
 }
@@ -112,7 +114,7 @@ void receive_file(NodeFile& file, const FileDescriptor& inbox, std::uint64_t sec
       std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(descriptor));
     FileDescriptor received(descriptor);
     if (message.offer.secret != secret) continue;
-    // The kernel drops the descriptor if the receiver has no number left for it.
+    // The kernel drops the descriptor if the receiver is at its limit of open files.
     if (!received) throw std::system_error(EMFILE, std::generic_category(), "recvmsg");
     file.descriptor = std::move(received);
     file.bytes_per_rank = message.offer.bytes_per_rank;

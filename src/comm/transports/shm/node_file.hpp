@@ -9,6 +9,7 @@
 
 namespace meshard::detail {
 
+/// Owns a file descriptor, and closes it.
 class FileDescriptor {
  public:
   explicit FileDescriptor(int number = -1) : number_(number) {}
@@ -32,12 +33,12 @@ class FileDescriptor {
 struct NodeFile {
   FileDescriptor descriptor;  ///< Empty if this rank could not get the file.
   std::uint64_t bytes_per_rank = 0;
-  std::string problem;  ///< Why it could not.
+  std::string problem;  ///< Why this rank has no file.
 };
 
 /// Collective over the context. The first rank of each node makes the file, and passes its
-/// descriptor to the others through Unix sockets. A failure is not thrown, so that the ranks can
-/// fall back.
+/// descriptor to the others through Unix sockets. A failed system call sets `problem` and does not
+/// throw, so that groups can fall back to MPI. A rank that is alone on its node gets no file.
 NodeFile open_node_file(Bootstrap& everyone, const Topology& topology);
 
 }  // namespace meshard::detail

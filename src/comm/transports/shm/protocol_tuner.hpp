@@ -11,19 +11,22 @@
 
 namespace meshard::detail {
 
-/// Learns the fastest way for a kind of call to pass a large buffer to its neighbours.
-/// That depends on the CPU, on where the ranks run and on the size, by a factor of two either way.
-/// So it tries each twice for each class of sizes, keeps the fastest, and now and then tries the
-/// others again. A way counts with the best of its last few times: one late peer does not spoil
-/// that, and yet it follows ranks that are moved to other cores.
+/// Learns the fastest protocol by which one kind of call passes a large buffer to the other ranks
+/// of its node. That depends on the CPU, on where the ranks run and on the size, by a factor of two
+/// either way. One thread at a time may use it.
+///
+/// For each class of sizes, the tuner tries each protocol twice and then uses the fastest, but
+/// every 32nd call tries one of the protocols in turn. A protocol is rated by the best of its last
+/// three times. So one late peer does not spoil the rating, and the rating still adapts when ranks
+/// move to other cores.
 class ProtocolTuner {
  public:
   enum class Protocol : std::uint8_t {
-    staged,
-    /// Staged past the cache. Between cores that share none, writing to memory is faster than
-    /// taking each line of a slot back from its last reader.
+    staged,  ///< Copied through a slot in shared memory.
+    /// Staged with non-temporal stores. Between cores that share no cache, writing to memory is
+    /// faster than taking each line of a slot back from its last reader.
     streamed,
-    exposed,  ///< For private memory, that is one copy by the kernel.
+    exposed,  ///< Zero-copy. For private memory, the peer copies with process_vm_readv.
   };
 
  private:
@@ -31,13 +34,14 @@ class ProtocolTuner {
     static constexpr float kNever = std::numeric_limits<float>::max();
 
     unsigned count = 0;
-    std::array<float, 3> per_byte = {kNever, kNever, kNever};  ///< A ring, in seconds.
+    std::array<float, 3> per_byte = {kNever, kNever, kNever};  ///< The last times, in seconds.
 
     [[nodiscard]] float best() const { return std::ranges::min(per_byte); }
   };
 
  public:
-  /// One call's choice. A default-made one stages, and teaches nothing.
+  /// The protocol of one call, and the timer that measures it. A default-constructed sample selects
+  /// `staged`, and measures nothing.
   class Sample {
    public:
     Sample() = default;
@@ -50,7 +54,7 @@ class ProtocolTuner {
                                              : kernels::host::Stores::cached;
     }
 
-    /// Around the wait for the peers' arrival, which says nothing about the way.
+    /// Call these around the wait for the peers to arrive, which says nothing about the protocol.
     void pause() {
       if (times_ != nullptr) taken_ += Clock::now() - start_;
     }
@@ -62,7 +66,8 @@ class ProtocolTuner {
       if (times_ != nullptr) finish(taken_ + (Clock::now() - start_));
     }
     void finish(Seconds taken) const {
-      // It has to win clearly, since its readers and the node's memory pay a part of its cost.
+      // Streaming must win by a margin, because its readers and the node's memory bear a part of
+      // its cost that this timer does not see.
       if (protocol_ == Protocol::streamed) taken *= 1.25;
       times_->per_byte[times_->count++ % times_->per_byte.size()] =
           static_cast<float>(taken.count() / static_cast<double>(bytes_));
@@ -96,7 +101,8 @@ class ProtocolTuner {
     unsigned calls = 0;
     std::array<Times, 3> by_protocol;
 
-    /// Tries follow from the count of calls alone, so that all members make the same one at once.
+    /// Which calls try a protocol depends only on the count of calls, so that all members try the
+    /// same protocol in the same call.
     std::size_t choose(unsigned protocols) {
       const unsigned call = calls++;
       if (call < 2 * protocols) return call % protocols;

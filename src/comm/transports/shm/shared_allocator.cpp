@@ -8,7 +8,8 @@
 
 namespace meshard::detail {
 
-/// One rank's part in an allocation. Unless it is committed, its destructor undoes all its steps.
+/// One rank's steps in a collective allocation. Unless `commit` was called, the destructor undoes
+/// them. During unwinding it only refunds the charge.
 class SharedAllocator::Attempt {
  public:
   Attempt(SharedHeap& heap, const Members& members) : heap_(heap), members_(members) {}
@@ -17,7 +18,8 @@ class SharedAllocator::Attempt {
   ~Attempt() {
     if (is_committed_) return;
     heap_.refund(charged_);
-    // A peer that has passed the last vote uses the memory, even if this rank then timed out in it.
+    // If this rank timed out in the last vote, a peer may still have passed that vote and be using
+    // the memory. So the memory must not be reused.
     if (std::uncaught_exceptions() > exceptions_at_birth_) return;
     if (taken_) heap_.give_back_unused(*taken_);
     for (const auto& [place, arena] : mapped_) heap_.arenas().unmap(place, arena);
@@ -48,7 +50,7 @@ class SharedAllocator::Attempt {
     if (heap_.arenas().map(place, arena)) mapped_.emplace_back(place, arena);
   }
 
-  /// Collective. The first problem of any member, or nothing.
+  /// Collective. Returns the problem of the lowest member that has one, or an empty string.
   std::string vote(Bootstrap& setup, std::string_view what) const {
     return setup.all_reduce(what, "first problem", problem_,
                             [](std::string& left, std::string_view right) {
@@ -56,7 +58,7 @@ class SharedAllocator::Attempt {
                             });
   }
 
-  /// The members have mapped the arena of this rank's extent.
+  /// Records that the node's members have mapped the arena of this rank's extent.
   void add_readers() {
     if (!taken_) return;
     for (const int place : members_.neighbour_places)
@@ -92,7 +94,7 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
     populate(arenas.address(arenas.own_place(), extent.offset), used_bytes);
     is_readable = arenas.all_can_read(ArenaMap::arena_of(extent.offset), members.neighbour_places);
   });
-  // Usually all buffers lie in arenas that the neighbours have mapped before.
+  // Usually every buffer lies in an arena that the node's other members have mapped before.
   if (!setup.all(what, is_readable)) {
     const std::vector<std::uint64_t> offsets = setup.all_gather(what, extent.offset);
     attempt.run([&] {
@@ -116,20 +118,20 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
 }
 
 SharedMemory SharedAllocator::allocate_common(const Members& members, Bootstrap& setup,
-                                              std::string_view what, std::size_t share,
+                                              std::string_view what, std::size_t part_bytes,
                                               std::size_t used_bytes) {
   if (std::ssize(members.nodes) == members.size()) return nullptr;
   ArenaMap& arenas = heap_->arenas();
   Attempt attempt(*heap_, members);
   const int owner = members.neighbour_places[0];
-  const std::size_t sharers = members.neighbours().size();
-  SharedHeap::Extent extent{.bytes = page_bytes() + (sharers * share)};
+  const std::size_t holders = members.neighbours().size();
+  SharedHeap::Extent extent{.bytes = page_bytes() + (holders * part_bytes)};
   attempt.run([&] {
-    attempt.charge(share);
+    attempt.charge(part_bytes);
     if (members.neighbour_index != 0) return;
     extent = attempt.take(extent.bytes, /*may_use_cache=*/false);
     populate(arenas.address(owner, extent.offset), page_bytes());
-    heap_->start_sharing(extent, static_cast<int>(sharers));
+    heap_->start_sharing(extent, static_cast<int>(holders));
   });
   constexpr std::uint64_t kFailed = UINT64_MAX;
   extent.offset = setup.all_gather(
@@ -139,7 +141,7 @@ SharedMemory SharedAllocator::allocate_common(const Members& members, Bootstrap&
     if (extent.offset == kFailed) return;
     attempt.map(owner, extent.offset);
     block = arenas.address(owner, extent.offset) + page_bytes();
-    populate(block + (members.neighbour_index * share), used_bytes);
+    populate(block + (members.neighbour_index * part_bytes), used_bytes);
   });
   if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
     warn_of_fallback(members, problem);
@@ -148,9 +150,9 @@ SharedMemory SharedAllocator::allocate_common(const Members& members, Bootstrap&
   if (!attempt.needs_memory()) return nullptr;
   attempt.add_readers();
   attempt.commit();
-  return {block, [heap = heap_, owner, extent, share](std::byte* /*same*/) {
+  return {block, [heap = heap_, owner, extent, part_bytes](std::byte* /*same*/) {
             heap->stop_sharing(owner, extent);
-            heap->refund(share);
+            heap->refund(part_bytes);
           }};
 }
 

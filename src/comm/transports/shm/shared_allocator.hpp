@@ -12,25 +12,26 @@ namespace meshard::detail {
 /// Zeroed shared memory. Dropping the last copy frees it, locally and without waiting.
 using SharedMemory = std::shared_ptr<std::byte>;
 
-/// Allocates shared memory for a group. Both calls are collective and need the context's set-up
-/// lock.
+/// Allocates shared memory for a context's groups. Both calls are collective over the group, and
+/// need the context's set-up lock.
 ///
-/// They return null on a member that is alone on its node. If any rank cannot make or map the
+/// They return null on a member that is alone on its node. If any member cannot make or map the
 /// memory, they return null on all members, and the first such case in a context is logged.
 class SharedAllocator {
  public:
   SharedAllocator(std::shared_ptr<SharedHeap> heap, const Log& log)
       : heap_(std::move(heap)), log_(log) {}
 
-  /// A buffer for each member, which its neighbours can read. Only the first `used_bytes` take
-  /// memory before they are written.
+  /// A buffer for each member, which the other members on its node can read. The first `used_bytes`
+  /// get their pages now, and the rest when they are first touched.
   SharedMemory allocate_each(const Members& members, Bootstrap& setup, std::string_view what,
                              std::size_t bytes, std::size_t used_bytes);
 
-  /// One block for each node, which all its members can write. It has `share` bytes for each of
-  /// them, in whole pages, and each backs the first `used_bytes` of its share now.
+  /// One block for each node, which all members on that node can write. The block has `part_bytes`
+  /// for each of those members, a multiple of the page size. Each member allocates the pages of the
+  /// first `used_bytes` of its part now.
   SharedMemory allocate_common(const Members& members, Bootstrap& setup, std::string_view what,
-                               std::size_t share, std::size_t used_bytes);
+                               std::size_t part_bytes, std::size_t used_bytes);
 
  private:
   class Attempt;

@@ -36,8 +36,8 @@ void SharedHeap::refund(std::uint64_t bytes) noexcept {
 }
 
 SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
-  // Shared memory is not checked against the machine's size, as private memory is. Populating too
-  // much of it would call the kernel's OOM killer.
+  // Linux refuses a private mapping that exceeds the machine's memory, but not a memfd. Populating
+  // such a memfd would trigger the OOM killer.
   if (bytes > physical_memory())
     fail(ErrorCode::out_of_memory, "the machine has less memory than that");
   const std::lock_guard lock(mutex_);
@@ -52,7 +52,8 @@ SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
       return extent;
     }
   }
-  // The cache makes room for the new pages, so that it never raises the peak.
+  // Evict as many cached bytes as are about to be allocated, so that the cache never raises the
+  // peak.
   shrink_cache(
       std::min(kCachedBytes, cached_bytes_ - std::min(may_use_cache ? bytes : 0, cached_bytes_)));
   if (const std::optional<Extent> extent = take_from_open_arenas(bytes)) return *extent;
@@ -61,7 +62,7 @@ SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
 
   int arena = 0;
   while (arena < std::ssize(free_) && (free_[arena] || ArenaMap::bytes_of(arena) < bytes)) ++arena;
-  // This throws the reason if there is no such arena.
+  // No arena is left, so `map` throws, and its error gives the reason.
   if (arena == std::ssize(free_)) arenas_.map(arenas_.own_place(), arena);
   FreeList& list = free_[arena].emplace();
   if (ArenaMap::bytes_of(arena) > bytes)
@@ -97,8 +98,8 @@ void SharedHeap::give_back_unused(Extent extent) noexcept {
 }
 
 void SharedHeap::start_sharing(Extent extent, int holders) {
-  // One more than the holders, so that the count reaches 0 only after the last has discarded the
-  // pages.
+  // One more than the holders, so that the count reaches 0 only after the last holder has discarded
+  // the pages. The owner must not reuse the extent before that.
   holders_of(arenas_.own_place(), extent) = holders + 1;
 }
 

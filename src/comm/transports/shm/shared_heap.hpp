@@ -10,8 +10,8 @@
 
 namespace meshard::detail {
 
-/// Hands out this rank's range of the node's file, and gives freed pages back to the system.
-/// All its calls are local, and any thread may make them. Sizes are whole pages.
+/// Allocates extents from this rank's range of the node's file, and returns freed pages to the
+/// system. All calls are local, and any thread may make them. Sizes are multiples of the page size.
 class SharedHeap {
  public:
   /// Freed buffers keep their pages up to this many bytes, for the next buffers of the same sizes.
@@ -22,8 +22,9 @@ class SharedHeap {
     std::uint64_t bytes = 0;
   };
 
-  /// `limit` is the most that this rank may hold. While `may_be_in_use` returns true, pending work
-  /// may still use freed buffers, so they keep their contents.
+  /// `limit` is the most bytes that this rank may hold. While `may_be_in_use` returns true, pending
+  /// work may still use a freed buffer, so `give_back` caches the buffer with its contents whatever
+  /// its size. A later `charge` or `take` may still discard or reuse that buffer.
   SharedHeap(NodeFile file, const Topology& topology, std::uint64_t limit,
              std::function<bool()> may_be_in_use);
 
@@ -34,7 +35,7 @@ class SharedHeap {
   void charge(std::uint64_t bytes);
   void refund(std::uint64_t bytes) noexcept;
 
-  /// Zeroed memory, whose arena the caller maps. Throws out_of_memory.
+  /// Returns zeroed memory, whose arena the caller must map. Throws out_of_memory.
   Extent take(std::uint64_t bytes, bool may_use_cache);
 
   /// Frees a buffer that only this rank holds.
@@ -42,9 +43,11 @@ class SharedHeap {
   /// Frees an extent whose allocation has failed. Its arena need not be mapped.
   void give_back_unused(Extent extent) noexcept;
 
-  /// For an extent that all ranks of a node hold. Its first page counts the holders.
+  /// For an extent of this rank's that several ranks of the node hold. Its first page counts the
+  /// holders.
   void start_sharing(Extent extent, int holders);
-  /// The last holder gives the pages back, and the rank at `owner_place` later reuses the extent.
+  /// Each holder calls this once. The last one returns the pages to the system, and the rank at
+  /// `owner_place` can then reuse the extent.
   void stop_sharing(int owner_place, Extent extent) noexcept;
 
   /// Unmaps everything. Freeing does nothing afterwards.
@@ -61,12 +64,12 @@ class SharedHeap {
   ArenaMap arenas_;
   std::function<bool()> may_be_in_use_;
   std::mutex mutex_;
-  std::uint64_t allowance_;
-  std::vector<std::optional<FreeList>> free_;  ///< By arena; nothing for one that was never used.
+  std::uint64_t allowance_;                    ///< What is left of the limit.
+  std::vector<std::optional<FreeList>> free_;  ///< By arena; empty for one that was never used.
   std::deque<Extent> cached_;                  ///< Oldest first.
   std::uint64_t cached_bytes_ = 0;
-  std::vector<Extent>
-      still_shared_;  ///< Own extents that this rank has dropped, but a peer has not.
+  /// This rank's extents that it has dropped, but that a peer may still hold.
+  std::vector<Extent> still_shared_;
   std::atomic<bool> is_closed_ = false;
 };
 

@@ -8,8 +8,8 @@
 namespace meshard::detail {
 namespace {
 
-std::size_t slot_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
-  return std::max(round_down(chunk_bytes, kApart), neighbours * 2 * kCacheLine);
+std::size_t slot_bytes(std::size_t chunk_bytes, std::size_t node_size) {
+  return std::max(round_down(chunk_bytes, kApart), node_size * 2 * kCacheLine);
 }
 
 }  // namespace
@@ -19,8 +19,8 @@ struct ShmNodeChannel::Head {
   std::array<FlagLine, std::size_t{2} * kSlots> lines;
 };
 
-std::size_t ShmNodeChannel::part_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
-  return sizeof(Head) + (kSlots * slot_bytes(chunk_bytes, neighbours));
+std::size_t ShmNodeChannel::part_bytes(std::size_t chunk_bytes, std::size_t node_size) {
+  return sizeof(Head) + (kSlots * slot_bytes(chunk_bytes, node_size));
 }
 
 std::size_t ShmNodeChannel::head_bytes() { return sizeof(Head); }
@@ -55,7 +55,7 @@ void ShmNodeChannel::post(const MessageHeader& header, Pattern /*pattern*/) {
 const MessageHeader* ShmNodeChannel::header_from(int peer, std::uint64_t round) {
   const MessageHeader* header = line(peer, round).header_of(round);
   if (header != nullptr || !has_given_up(peer)) return header;
-  // It may have posted between the two loads.
+  // The peer may have posted between the two loads, just before it gave up.
   header = line(peer, round).header_of(round);
   if (header == nullptr) report_given_up(peer);
   return header;
@@ -67,22 +67,24 @@ const std::byte* ShmNodeChannel::inbox(Pattern pattern, int peer) const {
 
 void ShmNodeChannel::give_up() noexcept {
   FlagLine::Flag(head(self_).given_up).store(1, std::memory_order_release);
-  // The flag must show before any later write to lent memory does. Pairs with check_peer.
+  // The flag must become visible before any later write to a buffer that peers read in place. Pairs
+  // with the fence in check_peer.
   std::atomic_thread_fence(std::memory_order_release);
 }
 
 void ShmNodeChannel::check_peer(int peer) const {
-  // If a read of lent memory saw a write from after give_up, this makes the flag visible too.
+  // If a zero-copy read saw a write that the peer made after give_up, this fence makes the peer's
+  // flag visible too.
   std::atomic_thread_fence(std::memory_order_acquire);
   if (has_given_up(peer)) report_given_up(peer);
 }
 
-ShmNodeChannel::Head& ShmNodeChannel::head(int neighbour) const {
-  return *reinterpret_cast<Head*>(parts_[neighbour]);
+ShmNodeChannel::Head& ShmNodeChannel::head(int peer) const {
+  return *reinterpret_cast<Head*>(parts_[peer]);
 }
 
-FlagLine& ShmNodeChannel::line(int neighbour, std::uint64_t round) const {
-  auto& lines = head(neighbour).lines;
+FlagLine& ShmNodeChannel::line(int peer, std::uint64_t round) const {
+  auto& lines = head(peer).lines;
   return lines[round % lines.size()];
 }
 
@@ -98,7 +100,7 @@ std::byte* ShmNodeChannel::message(Pattern pattern, int from, int to, std::uint6
 }
 
 bool ShmNodeChannel::has_given_up(int peer) const {
-  // Acquire, so that a post from before the flag is seen after it.
+  // Acquire, so that whatever the peer posted before it gave up is visible afterwards.
   return FlagLine::Flag(head(peer).given_up).load(std::memory_order_acquire) != 0;
 }
 

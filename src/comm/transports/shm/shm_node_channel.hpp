@@ -9,22 +9,23 @@
 
 namespace meshard::detail {
 
-/// Rounds through shared memory. Each member writes only its own part: a ring of lines, and a ring
-/// of slots for messages that are too long for a line.
+/// A NodeChannel in shared memory. Each member writes only its own part: a ring of FlagLines, and a
+/// ring of slots for messages that are too long for a FlagLine. One thread at a time may use it.
 ///
-/// No slot needs an acknowledgement. A peer posts only when it has done reading the round before,
-/// so a member that has seen all peers post round r may refill the slots up to round r - 1. A peer
-/// may compare a note later than that, and so there are twice as many lines.
+/// No slot needs an acknowledgement. A peer posts a round only after it has read the round before.
+/// So once all peers have posted round r, a member may refill the slots of the rounds up to r - 1.
+/// A peer that did not wait for a round may compare that round's header later still, so there are
+/// twice as many FlagLines as slots. tests/models/shm_node_channel.pml checks these rules.
 class ShmNodeChannel final : public NodeChannel {
  public:
   /// The size of each member's part, which starts out zeroed.
-  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t node_size);
 
-  /// The start of a part, which every round uses. The slots after it take memory at their first
-  /// use.
+  /// The size of the start of a part, which every round uses. The slots after it take no memory
+  /// until a message first needs one.
   static std::size_t head_bytes();
 
-  /// `parts` is by neighbour.
+  /// `parts` has the part of each member on the node, in the order of Members::neighbours().
   ShmNodeChannel(std::vector<std::byte*> parts, const Members& members, std::size_t chunk_bytes);
 
   [[nodiscard]] std::size_t capacity(Pattern pattern) const override;
@@ -41,8 +42,8 @@ class ShmNodeChannel final : public NodeChannel {
   static constexpr int kSlots = 4;
   struct Head;
 
-  [[nodiscard]] Head& head(int neighbour) const;
-  [[nodiscard]] FlagLine& line(int neighbour, std::uint64_t round) const;
+  [[nodiscard]] Head& head(int peer) const;
+  [[nodiscard]] FlagLine& line(int peer, std::uint64_t round) const;
   [[nodiscard]] std::byte* message(Pattern pattern, int from, int to, std::uint64_t round,
                                    std::size_t bytes) const;
   [[nodiscard]] bool has_given_up(int peer) const;

@@ -1,7 +1,8 @@
 #include "comm/transports/shm/shm_peer_channel.hpp"
-#include "comm/transports/shm/arena_map.hpp"
 
 #include <algorithm>
+
+#include "comm/transports/shm/arena_map.hpp"
 
 namespace meshard::detail {
 
@@ -13,9 +14,9 @@ struct ShmPeerChannel::End {
   std::array<FlagLine, kCells> lines;
 };
 
-std::size_t ShmPeerChannel::end_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
+std::size_t ShmPeerChannel::end_bytes(std::size_t chunk_bytes, std::size_t node_size) {
   return sizeof(End) +
-         (kCells * std::max(round_down(chunk_bytes / (neighbours - 1), kApart), kApart));
+         (kCells * std::max(round_down(chunk_bytes / (node_size - 1), kApart), kApart));
 }
 
 ShmPeerChannel::ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::size_t end_bytes)
@@ -26,25 +27,26 @@ ShmPeerChannel::ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::si
 void ShmPeerChannel::open() {
   if (is_open_) return;
   populate(reinterpret_cast<std::byte*>(&own_), sizeof(End) + (kCells * cell_bytes_));
-  // The peer may not have come yet, and polling a missing page would have to create it.
+  // The peer may not have opened its end yet. Polling a missing page would allocate it, with SIGBUS
+  // if that fails.
   populate(reinterpret_cast<std::byte*>(&other_), sizeof(End));
   is_open_ = true;
 }
 
 std::byte* ShmPeerChannel::outbox(std::size_t bytes) {
-  if (posted_ - known_taken_ == kCells) look_at_the_receiver();
+  if (posted_ - known_taken_ == kCells) refresh_known_taken();
   return posted_ - known_taken_ == kCells ? nullptr : message(own_, posted_ + 1, bytes);
 }
 
 void ShmPeerChannel::post(const MessageHeader& header) {
   ++posted_;
   own_.lines[posted_ % kCells].publish(header, posted_);
-  // Now, while the message is on its way, rather than before the next one.
-  if (posted_ - known_taken_ == kCells) look_at_the_receiver();
+  // Read the peer's count now, while the message is on its way, so that the next send need not.
+  if (posted_ - known_taken_ == kCells) refresh_known_taken();
 }
 
 bool ShmPeerChannel::flushed(bool taken) {
-  if (taken) look_at_the_receiver();
+  if (taken) refresh_known_taken();
   return !taken || known_taken_ == posted_;
 }
 
@@ -57,7 +59,8 @@ const std::byte* ShmPeerChannel::inbox() const {
 }
 
 void ShmPeerChannel::take() {
-  // Release ends the reads of the cell, and of what it lent.
+  // Release orders this rank's reads of the cell, and of a buffer that the message exposed, before
+  // the sender's reuse of them.
   End::Counter(own_.taken).store(++taken_, std::memory_order_release);
 }
 
@@ -66,7 +69,7 @@ std::byte* ShmPeerChannel::message(End& end, std::uint64_t turn, std::size_t byt
   return reinterpret_cast<std::byte*>(&end + 1) + (turn % kCells * cell_bytes_);
 }
 
-void ShmPeerChannel::look_at_the_receiver() {
+void ShmPeerChannel::refresh_known_taken() {
   // Acquire pairs with the release in take.
   known_taken_ = End::Counter(other_.taken).load(std::memory_order_acquire);
 }

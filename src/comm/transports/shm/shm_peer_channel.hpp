@@ -5,16 +5,19 @@
 
 namespace meshard::detail {
 
-/// Both directions between two ranks of a node. Each writes only its own end: a ring of cells, and
-/// the number of the other's messages that it has taken.
+/// A PeerChannel in shared memory, for both directions between two ranks of a node. Each rank
+/// writes only its own end: a ring of cells for its messages, and the count of the peer's messages
+/// that it has taken. One thread at a time may use it. tests/models/shm_peer_channel.pml checks the
+/// protocol.
 class ShmPeerChannel final : public PeerChannel {
  public:
-  /// A rank's ends towards all its neighbours share a fixed amount of memory, which starts zeroed.
-  static std::size_t end_bytes(std::size_t chunk_bytes, std::size_t neighbours);
+  /// The size of one end, which must start out zeroed. A rank has an end for each other member on
+  /// its node, and their cells add up to about kCells chunks, so they shrink as the node grows.
+  static std::size_t end_bytes(std::size_t chunk_bytes, std::size_t node_size);
 
   ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::size_t end_bytes);
 
-  /// Before each send or receive. The ring takes no memory until the first.
+  /// Call this before each send or receive. The first call allocates the ring's pages.
   void open();
 
   [[nodiscard]] std::size_t capacity() const override { return cell_bytes_; }
@@ -30,7 +33,7 @@ class ShmPeerChannel final : public PeerChannel {
   struct End;
 
   [[nodiscard]] std::byte* message(End& end, std::uint64_t turn, std::size_t bytes) const;
-  void look_at_the_receiver();
+  void refresh_known_taken();
 
   End& own_;
   End& other_;

@@ -1,5 +1,4 @@
 #include "comm/transports/shm/single_copy.hpp"
-#include "core/fail.hpp"
 
 #include <sys/uio.h>
 #include <unistd.h>
@@ -9,10 +8,12 @@
 #include <random>
 #include <system_error>
 
+#include "core/fail.hpp"
+
 namespace meshard::detail {
 namespace {
 
-/// Returns 0 or the error's number.
+/// Returns 0, or the value of errno.
 int read_process(int process, std::uint64_t address, void* target, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes;) {
     const iovec here{static_cast<std::byte*>(target) + done, bytes - done};
@@ -30,40 +31,42 @@ int read_process(int process, std::uint64_t address, void* target, std::size_t b
 void SingleCopy::probe(Bootstrap& everyone, const Topology& topology, bool wanted, const Log& log) {
   constexpr std::string_view kWhat = "trying process_vm_readv";
   if (!everyone.all(kWhat, wanted)) return;
-  // Where ranks have process numbers of their own, a peer's number may be another process here.
+  // If ranks run in separate PID namespaces, a peer's process id may name another process here.
+  // Reading a random token proves that it is the right one.
   token_ = std::random_device()();
   const std::vector<std::uint64_t> processes = everyone.all_gather(kWhat, getpid());
   const std::vector<std::uint64_t> addresses =
       everyone.all_gather(kWhat, reinterpret_cast<std::uintptr_t>(&token_));
   const std::vector<std::uint64_t> tokens = everyone.all_gather(kWhat, token_);
 
-  int refusal = 0;
+  int error_number = 0;
   for (std::size_t rank = 0; rank < processes.size(); ++rank) {
     if (topology.node_of[rank] != topology.node_of[topology.rank]) continue;
     processes_.push_back(static_cast<int>(processes[rank]));
-    if (refusal != 0 || static_cast<int>(rank) == topology.rank) continue;
+    if (error_number != 0 || static_cast<int>(rank) == topology.rank) continue;
     std::uint64_t token = 0;
-    refusal = read_process(processes_.back(), addresses[rank], &token, sizeof(token));
-    if (refusal == 0 && token != tokens[rank]) refusal = ESRCH;
+    error_number = read_process(processes_.back(), addresses[rank], &token, sizeof(token));
+    if (error_number == 0 && token != tokens[rank]) error_number = ESRCH;
   }
-  const std::vector<std::uint64_t> refusals = everyone.all_gather(kWhat, refusal);
-  const auto first =
-      std::find_if(refusals.begin(), refusals.end(), [](std::uint64_t each) { return each != 0; });
-  works_ = first == refusals.end();
+  const std::vector<std::uint64_t> error_numbers = everyone.all_gather(kWhat, error_number);
+  const auto first = std::find_if(error_numbers.begin(), error_numbers.end(),
+                                  [](std::uint64_t each) { return each != 0; });
+  works_ = first == error_numbers.end();
   if (!works_ && topology.rank == 0) {
     log.write(LogLevel::warn,
               "rank {} may not use process_vm_readv ({}), so all take a slower path for large "
               "buffers that are not from Group::allocate; MESHARD_SINGLE_COPY=off skips this test",
-              first - refusals.begin(), std::generic_category().message(static_cast<int>(*first)));
+              first - error_numbers.begin(),
+              std::generic_category().message(static_cast<int>(*first)));
   }
 }
 
 void SingleCopy::read(int place, std::uint64_t address, void* target, std::size_t bytes) const {
-  if (const int refusal = read_process(processes_[place], address, target, bytes)) {
+  if (const int error_number = read_process(processes_[place], address, target, bytes)) {
     fail(ErrorCode::peer_failed,
          "reading a peer's buffer with process_vm_readv failed: {}; if that rank is alive and its "
          "buffer is valid, set MESHARD_SINGLE_COPY=off",
-         std::generic_category().message(refusal));
+         std::generic_category().message(error_number));
   }
 }
 

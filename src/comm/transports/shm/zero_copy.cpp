@@ -19,7 +19,8 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
     return {};
   }
   Location location = in_shared_memory(view);
-  // Unwinding may free an enqueued call's private memory before its stream can warn the peers.
+  // Only a blocking call exposes private memory. Unwinding could free the buffer of an enqueued
+  // call before its stream has warned the peers.
   if (!location && single_copy_.works() && call.hints.is_blocking) {
     location = {.kind = Location::Kind::private_memory,
                 .offset = reinterpret_cast<std::uintptr_t>(view.data())};
@@ -28,8 +29,8 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
   return sample.protocol() == ProtocolTuner::Protocol::exposed ? location : Location();
 }
 
-PeerBuffer ZeroCopy::follow(Location location, int neighbour, DType dtype) const {
-  const int place = members_.neighbour_places[neighbour];
+PeerBuffer ZeroCopy::follow(Location location, int peer, DType dtype) const {
+  const int place = members_.neighbour_places[peer];
   if (location.kind == Location::Kind::private_memory) {
     return {.dtype = dtype, .address = location.offset, .place = place};
   }

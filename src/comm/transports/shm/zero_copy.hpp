@@ -8,38 +8,43 @@
 
 namespace meshard::detail {
 
-/// A neighbour's elements, which this rank may read where they lie.
+/// A buffer of another rank on this node, which this rank may read in place.
 struct PeerBuffer {
   DType dtype = DType::f32;
-  const std::byte* mapped = nullptr;  ///< If they lie in a shared window.
-  std::uint64_t address = 0;          ///< Otherwise, in the memory of the rank at `place`.
-  int place = 0;
+  const std::byte* mapped = nullptr;  ///< If the buffer is in shared memory.
+  std::uint64_t address = 0;          ///< Otherwise: its address in the process at `place`.
+  int place = 0;                      ///< The owner's local rank on the node.
 
   explicit operator bool() const { return mapped != nullptr || address != 0; }
 };
 
-/// Lends a rank's buffers to the members of a group on its node, which spares the copy into a slot.
+/// Lets the members of a group on one node read each other's buffers in place, which saves the copy
+/// into a slot. The owner finds its buffer's Location and posts it, and a peer passes that Location
+/// to `follow` and `copy`. An empty Location means that the data must be staged. The class has no
+/// mutable state, so any thread may use it.
 class ZeroCopy {
  public:
   ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleCopy& single_copy,
            std::size_t chunk_bytes);
 
-  /// Up to this many bytes for a peer, a copy costs less than the message that ends a loan.
+  /// Up to this many bytes for a peer, staging costs less than the acknowledgement that zero-copy
+  /// needs.
   [[nodiscard]] std::size_t longest_copy() const { return longest_copy_; }
 
-  /// Where the view lies in a window that all neighbours can read, if it does.
+  /// The view's location, if it is in shared memory that all members on the node have mapped.
   [[nodiscard]] Location in_shared_memory(ConstView view) const {
     return arenas_.locate(view, members_.neighbour_places);
   }
 
-  /// For data that must be staged, `bytes_each` of it for a peer. The caller finishes the trial
-  /// when the call ends.
+  /// Chooses how to stage data, of which each peer gets `bytes_each`. The caller finishes the
+  /// sample when the call ends.
   [[nodiscard]] ProtocolTuner::Sample staging_sample(std::size_t bytes_each,
                                                      ProtocolTuner& tuner) const {
     return bytes_each < shortest_sample_ ? ProtocolTuner::Sample() : tuner.start(bytes_each, false);
   }
 
-  /// For a view that the kernel is not to copy: its place in a window, or else a staging trial.
+  /// For a view that process_vm_readv must not copy: its location in shared memory. If it has none,
+  /// this starts a staging `sample`.
   [[nodiscard]] Location in_shared_memory_or_staged(ConstView view, std::size_t bytes_each,
                                                     ProtocolTuner& tuner,
                                                     ProtocolTuner::Sample& sample) const {
@@ -48,22 +53,27 @@ class ZeroCopy {
     return location;
   }
 
-  /// For a view that peers will only copy, `bytes_each` of it: its place in a window or in private
-  /// memory, if `choice` says so.
+  /// For a view of which each peer only copies `bytes_each`: its location in shared or private
+  /// memory, if the tuner chooses zero-copy. This starts `sample` unless the data is too short to
+  /// tune.
   [[nodiscard]] Location if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
                                           ProtocolTuner& tuner,
                                           ProtocolTuner::Sample& sample) const;
 
-  /// The same, but a view in a window needs no trial.
+  /// Like `if_tuner_chooses` for the call's input, but an input in shared memory is always read in
+  /// place.
   [[nodiscard]] Location for_copying(const Call& call, std::size_t bytes_each, ProtocolTuner& tuner,
                                      ProtocolTuner::Sample& sample) const {
     const Location location = in_shared_memory(call.input);
     return location ? location : if_tuner_chooses(call, call.input, bytes_each, tuner, sample);
   }
 
-  [[nodiscard]] PeerBuffer follow(Location location, int neighbour, DType dtype) const;
+  /// The buffer at a location that `peer` has posted. `peer` is an index into
+  /// Members::neighbours().
+  [[nodiscard]] PeerBuffer follow(Location location, int peer, DType dtype) const;
 
-  /// Fills the target from the loan's elements from `offset` on. Only a mapped loan is cast.
+  /// Fills the target with the buffer's elements from `offset` on. Only a buffer in shared memory
+  /// can be cast. One in private memory must have the target's dtype.
   void copy(const PeerBuffer& buffer, std::size_t offset, View target,
             kernels::host::Stores stores) const;
 

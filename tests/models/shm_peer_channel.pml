@@ -1,17 +1,18 @@
-/* One direction of ShmPipe: a ring of cells, and the receiver's count of those it has taken.
- * ci/model-check defines MESSAGES, and takes CELLS from the source. */
+/* One direction of ShmPeerChannel: a ring of cells, and the receiver's count of the messages that
+ * it has taken. ci/model-check defines MESSAGES, and takes CELLS from the source. */
 
 #include "ordering.pml"
 
-/* The same for the store and the load of that count. */
+/* Whether that count is stored with release and loaded with acquire. */
 #ifndef TAKE_SYNCHRONIZES
 #define TAKE_SYNCHRONIZES true
 #endif
+/* How many messages the sender may post beyond those that it knows to be taken. */
 #ifndef AHEAD
 #define AHEAD CELLS
 #endif
 
-byte written[CELLS];  /* The message in a cell, which is also its stamp. */
+byte written[CELLS];  /* The number of the message in a cell, which is also the write's stamp. */
 byte read[CELLS];
 byte turn[CELLS];
 byte taken;
@@ -21,7 +22,7 @@ active proctype sender() {
   do
   :: posted == MESSAGES -> break
   :: known_taken < taken ->
-    /* Any value that the count has had since the last look. */
+    /* A load may return any value that the count has had since the last load. */
     known_taken++
   :: posted < MESSAGES && posted - known_taken < AHEAD ->
     posted++;
