@@ -13,8 +13,9 @@
 
 namespace meshard::detail {
 
-/// Runs one group's calls on one kind of device: HostBackend or GpuBackend. Destroying it is local,
-/// makes no MPI call, and may happen on any thread.
+/// Runs one group's calls on one kind of device: HostBackend or GpuBackend. One thread at a time
+/// may launch calls. Destroying a backend is local, makes no MPI call, and may happen on any
+/// thread.
 class Backend {
  public:
   Backend() = default;
@@ -26,23 +27,24 @@ class Backend {
     return select_algorithm(call, shape_);
   }
 
-  /// Runs checked calls in stream order, and in the order of their numbers. Several calls at once
-  /// are point-to-point calls on a GPU, which then do not wait for each other.
+  /// Runs checked calls in stream order, and collectives also in the order of their numbers.
+  /// `calls` holds one call, except on a GPU, where it may hold several sends and receives that
+  /// form one NCCL group.
   virtual void launch(std::span<const TrackedCall> calls, DeviceStream& stream) = 0;
 
   /// Collective. Zeroed memory on which collectives are fastest.
   virtual std::shared_ptr<Allocation> allocate(const AllocationRequest& request) = 0;
 
-  /// Collective, with one count. For the outputs of shared_gather: a node's ranks may share the
-  /// memory, so only that call writes to it.
+  /// Collective; all ranks give the same count. Memory for the output of a shared_gather. The ranks
+  /// of a node may get one shared copy, so nothing but that collective may write to it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
-  /// Collective. Connects and allocates now what enqueued gathers, and sums of that dtype in that
-  /// order, would otherwise wait or allocate for.
+  /// Collective. Makes the connections and allocations that gathers need, and sums of that dtype in
+  /// that order, so that enqueuing those calls later neither waits nor allocates.
   virtual void prepare(SumOrder order, DType dtype) = 0;
 
-  /// Local, when this rank has no pending call. Throws if a peer's call that has arrived since
-  /// differs.
+  /// Local, when this rank has no pending call. Compares the peers' signatures that arrived after
+  /// this rank had left its last calls, and throws if one differs.
   virtual void compare_calls() {}
 
   /// The first error of a launched call, after which the ranks are out of step for good.

@@ -7,7 +7,7 @@
 namespace meshard::detail {
 namespace {
 
-// The language gives a frame's allocation no way to its runner but this.
+// A frame's operator new must find the runner whose stack it allocates from.
 thread_local CoroutineRunner* active_runner = nullptr;
 
 /// Lies before each frame, so that freeing one needs no active runner.
@@ -36,13 +36,14 @@ void Coroutine::await_suspend(std::coroutine_handle<> /*parent*/) const {
   active_runner->push(handle_);
 }
 
-void Awaiter::await_suspend(std::coroutine_handle<> /*routine*/) const {
+void Awaiter::await_suspend(std::coroutine_handle<> /*coroutine*/) const {
   active_runner->awaited_ = *this;
 }
 
 void CoroutineRunner::activate() { active_runner = this; }
 
-// A loop, since handing over from coroutine to coroutine grows the stack in unoptimised builds.
+// A loop instead of symmetric transfer between coroutines, which grows the stack in unoptimised
+// builds.
 bool CoroutineRunner::resume() {
   activate();
   awaited_ = {};

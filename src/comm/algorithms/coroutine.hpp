@@ -8,33 +8,34 @@
 
 namespace meshard::detail {
 
-/// Something that other ranks must do before a routine can go on.
+/// Something that other ranks must do before a coroutine can go on.
 class WaitCondition {
  public:
   /// Does not block.
   virtual bool is_met() = 0;
 
-  /// The context ranks that it still waits for.
+  /// The context ranks that the condition still waits for.
   virtual std::vector<int> missing_ranks() = 0;
 
  protected:
   ~WaitCondition() = default;
 };
 
-/// `co_await` pauses a routine until the obstacle is passed.
+/// `co_await Awaiter(condition)` suspends a coroutine until the condition is met.
 struct Awaiter {
   Awaiter() = default;
   explicit Awaiter(WaitCondition& awaited) : condition(&awaited) {}
 
   [[nodiscard]] bool await_ready() const { return condition->is_met(); }
-  void await_suspend(std::coroutine_handle<> routine) const;
+  void await_suspend(std::coroutine_handle<> coroutine) const;
   void await_resume() const noexcept {}
 
   WaitCondition* condition = nullptr;
 };
 
-/// A coroutine, so that an algorithm which must never block still reads top to bottom.
-/// It starts when a Runner or another Routine awaits it. `co_await kPause` returns to the poller.
+/// The return type of the host's algorithms. They must never block, and as coroutines they still
+/// read from top to bottom. A Coroutine starts when a CoroutineRunner resumes it or another
+/// Coroutine awaits it.
 class [[nodiscard]] Coroutine {
  public:
   struct promise_type {  // NOLINT(readability-identifier-naming): the language fixes the name.
@@ -73,10 +74,12 @@ class [[nodiscard]] Coroutine {
   std::coroutine_handle<> handle_;
 };
 
+/// `co_await kPause` returns to the polling thread, so that other work can advance.
 inline constexpr std::suspend_always kPause;
 
-/// Runs one Routine at a time, with those that it awaits. Their frames lie on a stack in here,
-/// so a call allocates nothing.
+/// Runs one Coroutine at a time, with those that it awaits. Their frames lie on a stack inside the
+/// runner, so a call allocates nothing. One thread at a time may use it, though not always the same
+/// thread.
 class CoroutineRunner {
  public:
   CoroutineRunner() = default;
@@ -86,7 +89,8 @@ class CoroutineRunner {
 
   [[nodiscard]] bool busy() const { return depth_ > 0; }
 
-  /// `make` calls the coroutine.
+  /// `make` returns the Coroutine to run. It is called in here so that the frame lands on this
+  /// runner's stack.
   template <class Make>
   void start(Make make) {
     activate();
@@ -94,13 +98,13 @@ class CoroutineRunner {
     push(root_.handle_);
   }
 
-  /// What must be passed before the next resume, if anything.
+  /// The condition that must be met before the next `resume`, if any.
   [[nodiscard]] const Awaiter& awaited() const { return awaited_; }
 
-  /// Runs up to the next pause, and says whether the routine has ended.
+  /// Runs the coroutine until it suspends, and returns whether it has ended.
   bool resume();
 
-  /// Destroys the routine where it stands.
+  /// Destroys the coroutine at the point where it is suspended.
   void reset() noexcept;
 
  private:

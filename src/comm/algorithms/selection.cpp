@@ -7,7 +7,8 @@
 namespace meshard::detail {
 namespace {
 
-// Up to this many bytes from all ranks together, a second round costs more than it saves.
+// If the inputs of all ranks together have at most this many bytes, each rank adds up all of them.
+// Splitting that work would need a second round, which costs more than it saves.
 constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
 
 Algorithm select_on_one_node(const Call& call, const GroupShape& group) {
@@ -17,7 +18,8 @@ Algorithm select_on_one_node(const Call& call, const GroupShape& group) {
   switch (call.collective) {
     case Collective::barrier: return node_barrier;
     case Collective::all_reduce: return is_short ? node_reduce_whole : node_reduce_scatter_gather;
-    // A root adds one peer's terms as fast as it would copy that peer's half of the sums.
+    // With two ranks, the root adds the peer's whole input as fast as it would copy the peer's half
+    // of the sums.
     case Collective::reduce:
       return is_short || group.ranks == 2 ? node_reduce_whole : node_reduce_scatter_gather;
     case Collective::reduce_scatter:

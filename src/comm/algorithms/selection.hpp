@@ -20,19 +20,19 @@ enum class Algorithm : std::uint8_t {
   node_scatter,                ///< Each rank reads its own part of the others' slices.
   node_reduce_whole,           ///< Each rank that needs the result adds up all of it.
   node_reduce_slices,          ///< Each rank adds up its own slice.
-  node_reduce_scatter_gather,  ///< The same, and then the ranks read each other's sums.
+  node_reduce_scatter_gather,  ///< Each rank adds up a slice, and reads the others' sums.
 
   // Host memory across nodes: inter_node/
-  leader_tree,          ///< The data travels with the signatures, between one rank of each node.
-  pipeline,             ///< Each rank serves a slice, in overlapping steps.
+  leader_tree,          ///< The data travels with the signatures, between the node leaders.
+  pipeline,             ///< Each rank owns a slice, which moves in overlapping steps.
   pairwise_all_to_all,  ///< A message for each rank of another node.
 
   // GPU memory: gpu/
-  nccl_move,
+  nccl_move,         ///< Any collective that does not reduce.
   nccl_sum,          ///< NCCL adds, in the input's dtype where that is safe.
   nccl_sum_widened,  ///< NCCL adds 16-bit floats after a cast to f32.
   ordered_sum,       ///< meshard's kernel adds, in the host's order.
-  ordered_in_node,   ///< The same inside a node, and NCCL adds between even nodes.
+  ordered_in_node,   ///< The same in each node. NCCL adds across nodes of equal size.
 };
 
 std::string_view name_of(Algorithm algorithm);

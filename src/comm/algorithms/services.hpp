@@ -13,7 +13,7 @@
 
 namespace meshard::detail {
 
-/// From the context.
+/// What a backend gets from the context.
 struct RankServices {
   const ContextOptions& settings;
   const Topology& topology;
@@ -23,13 +23,13 @@ struct RankServices {
   bool mpi_from_any_thread = false;
 };
 
-/// From the group.
+/// What a backend gets from its group.
 struct GroupServices {
   const Members& members;
   const std::shared_ptr<GroupChannel>& channel;
   Bootstrap& bootstrap;
   const SetupWaits& waits;
-  /// Keeps the backend and all of the above alive.
+  /// The GroupConnection. Locking it keeps the backend and the members above alive.
   std::weak_ptr<void> owner;
 };
 

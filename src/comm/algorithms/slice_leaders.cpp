@@ -14,10 +14,10 @@ SliceLeaders::SliceLeaders(const Members& members)
       place_[member] = slices.size();
       slices.push_back(member);
     }
-    // Its own slice, and a share of the other nodes', which are dealt out in turn.
-    const std::size_t share = 1 + ceil_div(members.size() - node.size(), node.size());
-    most_led = std::max(most_led, share);
-    most_terms = std::max(most_terms, share * node.size());
+    // A member leads its own slice. The other nodes' slices are assigned round-robin.
+    const std::size_t led = 1 + ceil_div(members.size() - node.size(), node.size());
+    most_led = std::max(most_led, led);
+    most_terms = std::max(most_terms, led * node.size());
   }
   for (const int slice : slices) {
     slices_led_by[members.index_on_node(leader(members.node_of[members.self], slice))].push_back(

@@ -35,7 +35,8 @@ CallLedger::Summary CallLedger::Summary::of(const GroupConnection& connection) {
 }
 
 void CallLedger::Summary::add_to(std::vector<std::uint64_t>& checksums) const {
-  // Each member takes back what the next one adds, if both have made as many calls.
+  // Each member adds its own term and subtracts the next member's. The terms cancel around the ring
+  // if all members have made the same number of collectives.
   const auto term = [&](int of_member) { return mix(mix(mix(group, of_member), collectives), 0); };
   checksums[0] += term(member) - term((member + 1) % size);
   // The odd factor keeps a send in one group from cancelling a receive in another.
@@ -47,7 +48,8 @@ void CallLedger::add(const std::shared_ptr<GroupConnection>& group) {
   live_.emplace(group.get(), group);
 }
 
-void CallLedger::catch_up(GroupConnection& group, bool may_call_mpi, std::optional<Error>& found) {
+void CallLedger::compare_late_headers(GroupConnection& group, bool may_call_mpi,
+                                      std::optional<Error>& found) {
   try {
     group.on(Device::host).backend->compare_calls();
   } catch (const Error& error) {
@@ -59,19 +61,19 @@ void CallLedger::catch_up(GroupConnection& group, bool may_call_mpi, std::option
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void CallLedger::retire(GroupConnection& group) noexcept {
   const std::lock_guard lock(mutex_);
-  const bool was_complete = live_.erase(&group) > 0;
+  const bool was_added = live_.erase(&group) > 0;
   if (is_closed_) return;
   std::optional<Error> found;
   if (const Error* cause = group.failure()) found = *cause;
-  if (!found && was_complete) catch_up(group, /*may_call_mpi=*/false, found);
+  if (!found && was_added) compare_late_headers(group, /*may_call_mpi=*/false, found);
   if (found) group.channel->keep_tags_for_good();
   if (!failure_) failure_ = found;
-  if (!was_complete) return;
+  if (!was_added) return;
   recently_retired_.emplace_back(Summary::of(group)).add_to(retired_checksums_);
   if (recently_retired_.size() > kRetiredGroupsNamed) recently_retired_.pop_front();
 }
 
-void CallLedger::note_failure(const Error& error) {
+void CallLedger::record_failure(const Error& error) {
   const std::lock_guard lock(mutex_);
   if (!failure_) failure_ = error;
 }
@@ -100,8 +102,8 @@ void CallLedger::compare_calls(Bootstrap& everyone) {
   lock.unlock();
   for (const std::shared_ptr<GroupConnection>& group : groups) {
     std::optional<Error> found;
-    if (group) catch_up(*group, /*may_call_mpi=*/true, found);
-    if (found) note_failure(*found);
+    if (group) compare_late_headers(*group, /*may_call_mpi=*/true, found);
+    if (found) record_failure(*found);
   }
 
   checksums = everyone.all_reduce_sum(kEndingTheContext, checksums);
@@ -116,7 +118,7 @@ void CallLedger::compare_calls(Bootstrap& everyone) {
         .text(each.label);
   const std::string fault =
       describe_fault(everyone.all_gather_texts(kEndingTheContext, out.bytes), checksums[0] != 0);
-  note_failure(watchdog_.with_record(
+  record_failure(watchdog_.with_record(
       {ErrorCode::mismatch,
        fault +
            ", so its results cannot be trusted; MESHARD_FLIGHT_RECORD keeps each rank's calls"}));

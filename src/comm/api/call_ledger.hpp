@@ -14,35 +14,39 @@ namespace meshard::detail {
 
 struct GroupConnection;
 
-/// Remembers what went wrong in a context's groups, also in those that have been dropped. Any
-/// thread may use it.
+/// Records the failures of a context's groups, including groups that have been dropped, and checks
+/// at the context's end that all ranks made the same calls. Any thread may use it.
 ///
-/// Some faults show in no call: a rank that only sends compares late, and a message may have no
-/// receiver. Ranks drop groups at different times, so they cannot meet to check one. Each instead
-/// adds its part to two checksums, which cancel out over the context if all is well.
+/// Some mismatches show in no call. A broadcast's root may return before it sees its peers'
+/// signatures, and a send may never be received. Ranks drop a group at different times, so they
+/// cannot compare their calls then. Instead, each rank adds terms to two checksums: one for its
+/// number of host collectives, and one for its messages. If all calls match, both sum to 0 over the
+/// context.
 class CallLedger {
  public:
   explicit CallLedger(Watchdog& watchdog) : watchdog_(watchdog) {}
 
   void add(const std::shared_ptr<GroupConnection>& group);
-  /// From the group's destructor. It makes no MPI call.
+  /// Called by the group's destructor: keeps the group's failure and checksums. It makes no MPI
+  /// call.
   void retire(GroupConnection& group) noexcept;
 
-  /// Keeps the first.
-  void note_failure(const Error& error);
+  /// Only the first failure is kept.
+  void record_failure(const Error& error);
   /// An error that has left the ranks of any group out of step.
   [[nodiscard]] std::optional<Error> failure() const;
 
-  /// Collective over the context, when no call is pending. A fault becomes the ledger's failure.
+  /// Collective over the context, when no call is pending. A mismatch is not thrown, but stored for
+  /// `failure`.
   void compare_calls(Bootstrap& everyone);
 
-  /// The groups' shared memory is about to be unmapped.
+  /// Call this before the groups' shared memory is unmapped. `retire` then stops reading it.
   void close();
 
  private:
-  /// One rank's part in one group.
+  /// The calls that one rank has made on one group.
   struct Summary {
-    std::uint64_t group = 0;  ///< Equal on all members, and on no other group.
+    std::uint64_t group = 0;  ///< An id that is equal on all members, and unique to the group.
     int member = 0;
     int size = 0;
     int rank = 0;
@@ -56,7 +60,7 @@ class CallLedger {
 
   static std::string describe_fault(const std::vector<std::string>& encoded_by_rank,
                                     bool calls_differ);
-  void catch_up(GroupConnection& group, bool may_call_mpi, std::optional<Error>& found);
+  void compare_late_headers(GroupConnection& group, bool may_call_mpi, std::optional<Error>& found);
 
   Watchdog& watchdog_;
   mutable std::mutex mutex_;

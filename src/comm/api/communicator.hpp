@@ -13,8 +13,9 @@
 
 namespace meshard::detail {
 
-/// A group as tensors, checkpoints and FSDP see it: `Access::state(group)`. GroupState implements
-/// it. A reference is valid while a handle to the group, or to its mesh, lives.
+/// The interface through which tensors, checkpoints and FSDP use a group. Get it with
+/// `Access::state(group)`; GroupState implements it. The reference is valid while a handle to the
+/// group, or to its mesh, lives. One thread at a time may make calls on it.
 class Communicator {
  public:
   Communicator() = default;
@@ -25,14 +26,14 @@ class Communicator {
   [[nodiscard]] virtual const Members& members() const = 0;
   [[nodiscard]] virtual Environment& environment() const = 0;
 
-  /// Both keep the group alive.
+  /// Both return a reference that keeps the group alive.
   [[nodiscard]] virtual std::shared_ptr<Communicator> share() = 0;
   [[nodiscard]] Group handle() { return Access::make<Group>(share()); }
 
   [[nodiscard]] virtual Seconds timeout() const = 0;
 
-  /// For votes and other set-up traffic. Like all calls below that communicate, it throws once the
-  /// group has failed or the context has ended.
+  /// For votes and other set-up traffic. Like every method below that communicates, this throws
+  /// once the group has failed or the context has ended.
   virtual Bootstrap& bootstrap() = 0;
 
   /// Checks, numbers, records and launches a call. Without a stream, it is done on return.
@@ -51,13 +52,14 @@ class Communicator {
   /// Makes room for this many pending calls with uneven slices on host streams.
   virtual void reserve_uneven(std::size_t calls) = 0;
 
-  /// Tells the members, who may be waiting, that this rank's collective call was refused.
+  /// Tells the other members that this rank's collective call was refused, so that they do not wait
+  /// for it until their timeout.
   virtual void announce_refusal(const Error& error) = 0;
-  /// Any later call on the group does this too.
+  /// Withdraws that announcement. Any later call on the group does so too.
   virtual void withdraw_refusal() = 0;
 
-  /// A group has one pending operation at a time, and lives until that is finished. The context's
-  /// end finishes it at the latest.
+  /// A group has at most one pending operation, such as a background save. The context's end
+  /// finishes it if nothing else has.
   virtual void set_pending_operation(std::shared_ptr<PendingOperation> operation) = 0;
   virtual void finish_pending_operation() = 0;
 };

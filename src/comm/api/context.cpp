@@ -18,7 +18,8 @@ using detail::Access;
 
 namespace {
 
-/// A context started MPI and then failed, so the next attempt takes it over.
+/// Set if a context started MPI and then failed to start itself. The next context takes over the
+/// duty to finalize MPI.
 std::atomic<bool> mpi_is_orphaned = false;
 
 int wanted_thread_level(const ContextOptions& options) {
@@ -32,7 +33,7 @@ int wanted_thread_level(const ContextOptions& options) {
   }
 }
 
-/// Says whether the caller is to end MPI.
+/// Starts MPI unless it is running. Returns whether the caller must finalize it.
 bool start_mpi(int* argc, char*** argv, const ContextOptions& options) {
   if (detail::mpi_started()) return mpi_is_orphaned.exchange(false);
   int granted = 0;
@@ -148,7 +149,8 @@ int run(int& argc, char**& argv, const std::function<void(Context&)>& program,
   try {
     context.emplace(MPI_COMM_WORLD, options);
   } catch (const Error& error) {
-    // There is no context to choose a speaker yet, but all ranks share an error in the settings.
+    // Without a context, the ranks cannot elect one to print the error. These kinds of error are
+    // thrown on all ranks, so rank 0 prints them alone.
     const bool shared = error.code() == ErrorCode::invalid_argument ||
                         error.code() == ErrorCode::mismatch ||
                         error.code() == ErrorCode::unavailable;

@@ -10,10 +10,11 @@
 namespace meshard::detail {
 namespace {
 
-// After a failure, ranks may never come, so the end waits only this long for them.
+// After a failure, some ranks may never arrive, so the context's end waits only this long for them.
 constexpr Seconds kLongestWaitAfterFailure{2.0};
 
-/// NCCL's abort may never end, and the context's monitor must then be there to end the process.
+/// Keeps the context alive while ncclCommAbort runs. That call may hang, and the context's
+/// HangMonitor must then still exist to end the process.
 void keep_while_aborting(std::shared_ptr<ContextState> context) {
   static std::mutex mutex;
   static auto* const kept = new std::vector<std::shared_ptr<ContextState>>();
@@ -28,14 +29,14 @@ void keep_while_aborting(std::shared_ptr<ContextState> context) {
 
 std::optional<Error> ContextState::failure() const {
   std::optional<Error> cause = rank_.failure();
-  return cause ? cause : ending_.failure;
+  return cause ? cause : shutdown_.failure;
 }
 
-void ContextState::keep_failure_of(const std::function<void()>& step) {
+void ContextState::run_and_record_failure(const std::function<void()>& step) {
   try {
     step();
   } catch (...) {
-    if (!ending_.failure) ending_.failure = current_error();
+    if (!shutdown_.failure) shutdown_.failure = current_error();
   }
 }
 
@@ -55,21 +56,22 @@ void ContextState::finish_or_throw() {
   drain();
   if (!failure()) finish();
   if (const std::optional<Error> cause = failure()) {
-    ending_.failure_was_thrown = true;
+    shutdown_.failure_was_thrown = true;
     throw Error(*cause);
   }
 }
 
 void ContextState::finish() {
-  if (std::exchange(ending_.has_begun, true)) return;
-  keep_failure_of([this] {
+  if (std::exchange(shutdown_.has_begun, true)) return;
+  run_and_record_failure([this] {
     drain();
     finish_with_all();
   });
-  ending_.none_failed = ending_.none_failed && ending_.all_ranks_came;
-  if (ending_.none_failed) keep_failure_of([this] { rank_.device().throw_deferred_error(); });
-  // Otherwise a rank that comes later would wait for this one until its deadline.
-  if (const std::optional<Error> cause = failure(); cause && !ending_.all_ranks_came)
+  shutdown_.none_failed = shutdown_.none_failed && shutdown_.all_ranks_arrived;
+  if (shutdown_.none_failed)
+    run_and_record_failure([this] { rank_.device().throw_deferred_error(); });
+  // Without this notice, a rank that arrives later would wait for this rank until its timeout.
+  if (const std::optional<Error> cause = failure(); cause && !shutdown_.all_ranks_arrived)
     announce(Refusals::Reach::everything, cause->what());
 }
 
@@ -80,25 +82,26 @@ void ContextState::finish_with_all() {
   everyone_->waits.shorten(std::nullopt);
   bool none_failed = everyone.all(kEndingTheContext, !failure());
   if (none_failed) {
-    // Oldest first, which is one order on all ranks.
+    // These calls are collective. Oldest first is the same order on all ranks.
     for (const std::shared_ptr<GroupState>& group : groups_->live_groups(/*cached=*/true)) {
-      keep_failure_of([&] { group->finish_pending_operation(); });
+      run_and_record_failure([&] { group->finish_pending_operation(); });
     }
     rank_.ledger().compare_calls(everyone);
   }
-  if (timeline_) keep_failure_of([this] { timeline_->finish(); });
+  if (timeline_) run_and_record_failure([this] { timeline_->finish(); });
   if (none_failed) none_failed = everyone.all(kEndingTheContext, !failure());
-  ending_.none_failed = none_failed;
-  ending_.all_ranks_came = true;
+  shutdown_.none_failed = none_failed;
+  shutdown_.all_ranks_arrived = true;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void ContextState::finish_and_report() noexcept {
   if (rank_.has_ended()) return;
-  // Read first, because the end's own waits throw to no one.
+  // Read this before `finish`, whose waits set the flag although the application never sees their
+  // errors.
   const bool was_received = rank_.engine().failure_was_thrown();
   finish();
-  if (const std::optional<Error> cause = failure(); cause && !ending_.failure_was_thrown) {
+  if (const std::optional<Error> cause = failure(); cause && !shutdown_.failure_was_thrown) {
     rank_.log().write(LogLevel::error, "the context ends after an error: {}",
                       first_line(cause->what()));
     if (!was_received) fail_process_at_exit();
@@ -106,7 +109,7 @@ void ContextState::finish_and_report() noexcept {
 }
 
 void ContextState::announce(Refusals::Reach reach, std::string_view cause) {
-  keep_failure_of([&] {
+  run_and_record_failure([&] {
     rank_.watchdog().announce_refusal(everyone_->waits.scope(), reach, first_line(cause));
   });
 }
@@ -117,14 +120,15 @@ void ContextState::fail_alone(const std::exception& error) {
   own_failure_ = ours != nullptr ? *ours : Error(ErrorCode::cancelled, error.what());
   rank_.engine().park();
   announce(Refusals::Reach::context, error.what());
-  keep_failure_of([this] { rank_.watchdog().flush_notices(); });
+  run_and_record_failure([this] { rank_.watchdog().flush_notices(); });
   stop();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void ContextState::stop() noexcept {
-  if (!rank_.stop(/*together=*/ending_.none_failed)) return;
-  // This can take long, so it comes once nothing touches buffers that unwinding may have freed.
+  if (!rank_.stop(/*together=*/shutdown_.none_failed)) return;
+  // Finishing a save can take long. So it comes after RankState::stop, when no task can touch
+  // buffers that unwinding may have freed.
   if (groups_) {
     for (const std::shared_ptr<GroupState>& group : groups_->live_groups(/*cached=*/true))
       group->finish_pending_operation_alone();
@@ -140,12 +144,12 @@ void ContextState::stop() noexcept {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void ContextState::release() noexcept {
-  if (std::exchange(ending_.is_released, true)) return;
+  if (std::exchange(shutdown_.is_released, true)) return;
   forget_finalize();
-  // The progress thread cannot have joined itself if it was the one to fail the context.
+  // If a callback on the progress thread has failed the context, that thread is not joined yet.
   rank_.engine().stop();
   if (groups_) groups_->disconnect_all();
-  if (endpoint_) endpoint_->release(ending_.all_ranks_came);
+  if (endpoint_) endpoint_->release(shutdown_.all_ranks_arrived);
   if (rank_.gpu() != nullptr) keep_while_aborting(shared_from_this());
 }
 
@@ -160,7 +164,7 @@ void ContextState::forget_finalize() noexcept {
 void ContextState::close() noexcept {
   if (std::uncaught_exceptions() <= exceptions_at_birth_) {
     finish_and_report();
-  } else if (!rank_.has_ended() && !ending_.has_begun) {
+  } else if (!rank_.has_ended() && !shutdown_.has_begun) {
     rank_.engine().park();
     // C++ does not show a destructor the exception that is unwinding it.
     const std::optional<Error> cause = failure();
@@ -171,13 +175,13 @@ void ContextState::close() noexcept {
   }
   stop();
   release();
-  // MPI_Finalize would wait without end for a rank that did not come. If this process exits without
-  // it, mpirun ends the job.
-  if (ending_.all_ranks_came && owns_mpi_ && !mpi_ended()) MPI_Finalize();
+  // MPI_Finalize would wait forever for a rank that did not arrive. If this process exits without
+  // finalizing, mpirun ends the job.
+  if (shutdown_.all_ranks_arrived && owns_mpi_ && !mpi_ended()) MPI_Finalize();
 }
 
 void ContextState::abort(const std::exception& error) {
-  if (ending_.is_released) {
+  if (shutdown_.is_released) {
     print_error(error.what());
     std::exit(EXIT_FAILURE);
   }

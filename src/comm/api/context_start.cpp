@@ -35,7 +35,8 @@ std::shared_ptr<ContextState> ContextState::start(MPI_Comm comm, const ContextOp
 }
 
 void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
-  // A bad setting may be one rank's alone, so it is thrown only once all ranks can hear of it.
+  // Only some ranks may have a bad setting. The error is held back until the bootstrap can pass it
+  // to all ranks.
   std::exception_ptr bad_setting;
   try {
     rank_.read_settings(options);
@@ -83,11 +84,11 @@ void ContextState::report_unknown_variables() {
   const std::vector<std::string> unknown = unknown_variables();
   Bootstrap& everyone = everyone_->bootstrap;
   if (everyone.all(kReadingSettings, unknown.empty())) return;
-  const std::vector<std::uint64_t> prints =
+  const std::vector<std::uint64_t> fingerprints =
       everyone.all_gather(kReadingSettings, fingerprint(join(unknown)));
   // Of the ranks with the same unknown variables, only the first reports them.
   const int self = rank_.topology().rank;
-  if (std::ranges::find(prints, prints[self]) - prints.begin() != self) return;
+  if (std::ranges::find(fingerprints, fingerprints[self]) - fingerprints.begin() != self) return;
   for (const std::string& name : unknown) {
     rank_.log().write(LogLevel::error, "{} is set, but is no setting; `meshard info` lists them",
                       name);
@@ -106,7 +107,8 @@ void ContextState::start_diagnostics() {
   timeline_->begin(settings.trace);
 }
 
-// MPI_Finalize first deletes the attributes of MPI_COMM_SELF, while MPI still works.
+// Makes MPI_Finalize end the context. MPI_Finalize first deletes the attributes of MPI_COMM_SELF,
+// while MPI still works, and that runs this callback.
 void ContextState::end_at_finalize() {
   const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* value, void* /*extra*/) {
     auto* context = static_cast<ContextState*>(value);

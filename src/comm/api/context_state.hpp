@@ -12,12 +12,14 @@
 
 namespace meshard::detail {
 
-/// A context behind its public handle. It starts and ends the parts that do the work:
-/// context_start.cpp and context_end.cpp. Other handles keep the object alive, but not running.
+/// The state behind a Context handle. It starts (context_start.cpp) and ends (context_end.cpp) the
+/// parts that do the work. Handles of groups and meshes keep this object alive after the context
+/// has ended. One thread at a time may start or end it.
 ///
-/// A context ends in up to three steps. `finish` meets the other ranks and checks the calls. `stop`
-/// drops all work, and is local. `release` frees the memory and the communicators, and is local
-/// too.
+/// A context ends in up to three steps:
+///   finish   Collective. Waits for pending work and for the other ranks, and compares the calls.
+///   stop     Local. Drops all work, and refuses new calls.
+///   release  Local. Frees the memory and the MPI communicators.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
   /// Collective over `comm`.
@@ -27,13 +29,13 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   RankState& rank() { return rank_; }
   GroupRegistry& groups() { return *groups_; }
 
-  /// Finishes pending work and waits for all ranks to do so. Throws if one stays away, or if a call
-  /// has failed: an enqueued call's error may not have reached the application yet.
+  /// Finishes pending work and waits for all ranks to do so. Throws if a rank does not arrive, or
+  /// if a call has failed: an enqueued call's error may not have reached the application yet.
   void finish_or_throw();
 
   /// See Context::fail.
   void fail_alone(const std::exception& error);
-  /// What that was called with, if it was.
+  /// The error that was passed to `fail_alone`, if any.
   [[nodiscard]] const std::optional<Error>& own_failure() const { return own_failure_; }
 
   /// Ends the context, and MPI if the context has started it. During unwinding it waits for no
@@ -54,14 +56,14 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
     Bootstrap bootstrap{channel, waits};
   };
 
-  /// How far the end has come.
-  struct Ending {
+  /// How far the context's end has come.
+  struct Shutdown {
     bool has_begun = false;
-    bool all_ranks_came = false;
+    bool all_ranks_arrived = false;
     bool none_failed = false;
     bool failure_was_thrown = false;
     bool is_released = false;
-    std::optional<Error> failure;  ///< Of the end itself.
+    std::optional<Error> failure;  ///< The first error of the shutdown itself.
   };
 
   // context_start.cpp
@@ -72,7 +74,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   // context_end.cpp
   [[nodiscard]] std::optional<Error> failure() const;
-  void keep_failure_of(const std::function<void()>& step);
+  void run_and_record_failure(const std::function<void()>& step);
   void drain();
   void finish();
   void finish_with_all();
@@ -87,7 +89,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::optional<Everyone> everyone_;
   std::unique_ptr<Timeline> timeline_;  ///< Null without a trace.
   std::unique_ptr<GroupRegistry> groups_;
-  Ending ending_;
+  Shutdown shutdown_;
   std::optional<Error> own_failure_;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   int exceptions_at_birth_ = std::uncaught_exceptions();

@@ -16,7 +16,8 @@
 namespace meshard::detail {
 
 /// What tensors, checkpoints and FSDP may use of their context, besides a Communicator. All of it
-/// is local to this rank. Handles keep the object alive, but not running.
+/// is local to this rank, and any thread may use it. Handles keep the object alive after the
+/// context has ended; `check_running` then throws.
 class Environment {
  public:
   Environment() = default;
@@ -49,14 +50,15 @@ class Environment {
   /// Call this before throwing to an application that may have enqueued work. See Engine::park.
   virtual void park_progress_thread() = 0;
 
-  /// Calls `enqueue` with a stream of the request's own, which starts after the work on `after`.
+  /// Starts a non-blocking call: `enqueue` puts its work on the stream that it is given. That work
+  /// starts after the work that is now on `after`, which may be null.
   virtual Request start_request(Device kind, DeviceStream* after,
                                 const std::function<void(DeviceStream&)>& enqueue) = 0;
 
-  /// Makes the handle for an owner of pending work, such as a model, whose destructor waits for
-  /// that work. If an exception unwinds the last copy, or a group has failed, that wait might never
-  /// end. The context then keeps the owner until `release_retired` or its own end. The owner must
-  /// keep this environment alive.
+  /// Wraps an object whose destructor waits for its pending work, such as a model. That wait could
+  /// hang if an exception destroys the last handle, or if a group has failed. In those cases the
+  /// object is not destroyed but retired: the context keeps it until `release_retired` or until the
+  /// context ends. `owner` must keep this environment alive.
   template <class Owner>
   std::shared_ptr<Owner> handle_that_retires(std::shared_ptr<Owner> owner) {
     return {owner.get(), [this, owner](Owner* /*same*/) mutable {
@@ -64,6 +66,7 @@ class Environment {
               owner.reset();
             }};
   }
+  /// Destroys the retired objects, unless their waits could still hang.
   virtual void release_retired() = 0;
 
  private:

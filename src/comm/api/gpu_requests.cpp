@@ -44,8 +44,8 @@ void GpuRequests::launch(const std::shared_ptr<GroupConnection>& group, const Tr
       stream.wait(*work->done);
       return;
     }
-    // A peer may need a held send before it comes to this collective. Held receives alone can wait,
-    // since their sends may come after it.
+    // A peer may have to receive a held send before it reaches this collective. If only receives
+    // are held, they stay held, since the matching sends may come after the collective.
     if (holds_a_send_) launch_held();
   }
   group->launch_on_gpu({&call, 1}, stream);

@@ -15,27 +15,30 @@ namespace meshard::detail {
 struct GpuWork {
   std::shared_ptr<DeviceEvent> done;
   std::optional<Error> error;  ///< If launching it has failed.
-  /// Until this is set, `done` has not been recorded. It also publishes `error`.
+  /// Set once `done` has been recorded or the launch has failed. Storing it publishes `error`.
   std::atomic<bool> is_launched = false;
 };
 
-/// Runs a context's GPU requests on a stream of their own. Any thread may use it.
+/// Runs all of a context's GPU requests on one dedicated stream. Any thread may use it.
 ///
-/// A rank's NCCL operations run one after another, so a receive would block a later send. The sends
-/// and receives of requests are therefore held, and launched as one NCCL group.
+/// A rank's NCCL operations run one after another, so an irecv that was launched at once would
+/// block a later isend. Non-blocking sends and receives are therefore held back. They are later
+/// launched together, in one ncclGroupStart/ncclGroupEnd for each meshard group.
 class GpuRequests {
  public:
   GpuRequests(AnyDevice& device, FlightRecorder& recorder) : device_(device), recorder_(recorder) {}
 
-  /// Calls `enqueue` with the requests' stream, behind the work on `after`.
+  /// Calls `enqueue` with the requests' stream, which first waits for the work that is now on
+  /// `after`.
   std::shared_ptr<GpuWork> start(DeviceStream& after,
                                  const std::function<void(DeviceStream&)>& enqueue);
 
-  /// Every GPU call goes through here, so that it is ordered against the held ones.
+  /// Launches the call, or holds it. Every GPU call goes through here, so that it is ordered
+  /// against the held calls.
   void launch(const std::shared_ptr<GroupConnection>& group, const TrackedCall& call,
               DeviceStream& stream);
 
-  /// Throws nothing: an error goes to the held calls' GpuWork.
+  /// Launches the held calls. An error is stored in their GpuWork.
   void launch_held() noexcept;
 
   /// Fails the held calls, which are never launched.
@@ -59,7 +62,7 @@ class GpuRequests {
   /// By the group's serial number, which gives all ranks one order of launching.
   std::map<std::uint64_t, HeldCalls> held_;
   std::shared_ptr<GpuWork> held_work_;
-  std::uint64_t calls_held_ = 0;  ///< So far.
+  std::uint64_t calls_held_ = 0;  ///< A running total, which launching does not reset.
   bool holds_a_send_ = false;
   std::atomic<bool> holds_any_ = false;
 };

@@ -23,7 +23,7 @@ void check_options(const GroupOptions& options) {
   if (options.timeout) detail::check_timeout(*options.timeout, "the group's timeout");
 }
 
-/// Names of nested groups would otherwise grow without limit.
+/// A long parent name is left out, so that the names of nested groups do not grow without limit.
 std::string derived_name(const Group& parent, std::string_view suffix) {
   constexpr std::size_t kLongestParentName = 64;
   const std::string& name = parent.name();
@@ -129,8 +129,8 @@ MPI_Comm Group::make_mpi_comm() const {
   state.bootstrap().guard("making an MPI communicator");
   MPI_Comm comm = detail::make_communicator(
       state.registry().factory().endpoint().comm(detail::Endpoint::Plane::data), ranks());
-  // It would inherit meshard's handler, under which MPI's errors go unnoticed unless each call is
-  // checked.
+  // The new communicator would inherit meshard's MPI_ERRORS_RETURN, under which an error goes
+  // unnoticed unless the application checks each call.
   detail::check_mpi(MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL), "MPI_Comm_set_errhandler");
   return comm;
 }

@@ -9,17 +9,18 @@ namespace meshard {
 using detail::Access;
 using detail::barrier_call;
 using detail::Collective;
-using detail::moving;
-using detail::pairing;
-using detail::reducing;
+using detail::move_call;
+using detail::pairwise_call;
+using detail::reduce_call;
 using detail::send_call;
 
 namespace {
 
 void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
             const detail::UnevenCounts& counts = {}) {
-  // Not for a message: the stages of a pipeline would each throw at another place in their
-  // schedule.
+  // A blocking GPU collective also throws deferred errors, such as that of a skipped optimizer
+  // step. Sends and receives do not: the stages of a pipeline would each throw at a different place
+  // in their schedule.
   const bool reports_skipped_steps =
       !stream && !is_pairwise(call.collective) &&
       (call.input.device() == Device::cuda || call.output.device() == Device::cuda);
@@ -32,60 +33,62 @@ void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream
 
 void Group::all_reduce(ConstView input, View output, const ReduceOptions& options,
                        Caller caller) const {
-  submit(*this, reducing(Collective::all_reduce, input, output, options, caller), options.stream);
+  submit(*this, reduce_call(Collective::all_reduce, input, output, options, caller),
+         options.stream);
 }
 
 void Group::reduce(ConstView input, View output, int root, const ReduceOptions& options,
                    Caller caller) const {
-  submit(*this, reducing(Collective::reduce, input, output, options, caller, root), options.stream);
+  submit(*this, reduce_call(Collective::reduce, input, output, options, caller, root),
+         options.stream);
 }
 
 void Group::reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
                            Caller caller) const {
-  submit(*this, reducing(Collective::reduce_scatter, input, output, options, caller),
+  submit(*this, reduce_call(Collective::reduce_scatter, input, output, options, caller),
          options.stream);
 }
 
 void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
                              const ReduceScatterOptions& options, Caller caller) const {
-  submit(*this, reducing(Collective::reduce_scatter_v, input, output, options, caller),
+  submit(*this, reduce_call(Collective::reduce_scatter_v, input, output, options, caller),
          options.stream, {.of_input = counts});
 }
 
 void Group::all_gather(ConstView input, View output, const CallOptions& options,
                        Caller caller) const {
-  submit(*this, moving(Collective::all_gather, input, output, caller), options.stream);
+  submit(*this, move_call(Collective::all_gather, input, output, caller), options.stream);
 }
 
 void Group::all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options,
                          Caller caller) const {
-  submit(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
+  submit(*this, move_call(Collective::all_gather_v, input, output, caller), options.stream,
          {.of_output = counts});
 }
 
 void Group::gather(ConstView input, View output, int root, const CallOptions& options,
                    Caller caller) const {
-  submit(*this, moving(Collective::gather, input, output, caller, root), options.stream);
+  submit(*this, move_call(Collective::gather, input, output, caller, root), options.stream);
 }
 
 void Group::broadcast(ConstView input, View output, int root, const CallOptions& options,
                       Caller caller) const {
-  submit(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
+  submit(*this, move_call(Collective::broadcast, input, output, caller, root), options.stream);
 }
 
 void Group::scatter(ConstView input, View output, int root, const CallOptions& options,
                     Caller caller) const {
-  submit(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
+  submit(*this, move_call(Collective::scatter, input, output, caller, root), options.stream);
 }
 
 void Group::all_to_all(ConstView input, View output, const CallOptions& options,
                        Caller caller) const {
-  submit(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
+  submit(*this, move_call(Collective::all_to_all, input, output, caller), options.stream);
 }
 
 void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
                          const CallOptions& options, Caller caller) const {
-  submit(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
+  submit(*this, move_call(Collective::all_to_all_v, input, output, caller), options.stream,
          {input_counts, output_counts});
 }
 
@@ -98,12 +101,13 @@ void Group::send(ConstView input, int to, const CallOptions& options, Caller cal
 }
 
 void Group::recv(View output, int from, const CallOptions& options, Caller caller) const {
-  submit(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
+  submit(*this, pairwise_call(Collective::recv, {}, kNobody, output, from, caller), options.stream);
 }
 
 void Group::exchange(ConstView input, int to, View output, int from, const CallOptions& options,
                      Caller caller) const {
-  submit(*this, pairing(Collective::exchange, input, to, output, from, caller), options.stream);
+  submit(*this, pairwise_call(Collective::exchange, input, to, output, from, caller),
+         options.stream);
 }
 
 }  // namespace meshard

@@ -11,8 +11,10 @@ namespace meshard::detail {
 
 class CallLedger;
 
-/// A group's resources: its tags, its set-up traffic and a backend for each device. The group holds
-/// it, and so does each enqueued call. Destroying it is local, and may happen on any thread.
+/// A group's resources: its MPI tags, its bootstrap and a backend for each device. The GroupState
+/// owns it together with each enqueued call, so it outlives the last handle while calls are
+/// pending. One thread at a time may launch calls. Destroying it is local, and may happen on any
+/// thread.
 struct GroupConnection {
   struct OnDevice {
     std::unique_ptr<Backend> backend;
@@ -31,8 +33,8 @@ struct GroupConnection {
     return devices[static_cast<std::size_t>(device)];
   }
 
-  /// The error that has left the members out of step, if any. A failed GPU is the context's
-  /// failure.
+  /// The error that has left the members out of step, if any. It does not include a failure of the
+  /// GPU, which belongs to the whole context.
   [[nodiscard]] const Error* failure() const;
 
   /// With MESHARD_CHECK, this first waits to compare the calls with those of the other ranks.

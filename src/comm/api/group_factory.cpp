@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kMakingAGroup = "making a group";
 
-/// Differs for different lists, and stays short for long ones.
+/// Describes a list of ranks. Different lists give different texts, and a long list a short one.
 std::string describe_list(const std::vector<int>& ranks) {
   constexpr std::size_t kMostListed = 16;
   if (ranks.size() <= kMostListed) return fmt::format(" of the ranks [{}]", join(ranks));
@@ -29,7 +29,7 @@ std::shared_ptr<GroupConnection> GroupFactory::connect(Description group) {
   endpoint_->reap();
   const auto members =
       std::make_shared<const Members>(group.name, std::move(group.ranks), rank_.topology());
-  const std::optional<std::uint64_t> serial = meet(*members, group);
+  const std::optional<std::uint64_t> serial = agree_on_group(*members, group);
   if (!serial) return nullptr;
 
   const std::uint64_t id = group.family != 0 ? group.family : mix(fingerprint(group.name), *serial);
@@ -47,34 +47,36 @@ std::shared_ptr<GroupConnection> GroupFactory::connect(Description group) {
   return connection;
 }
 
-// The members have no tags of their own yet, so they meet on the context's.
-std::optional<std::uint64_t> GroupFactory::meet(const Members& members, const Description& group) {
+// Returns the new group's serial number, or nothing if the members reuse a group. They have no MPI
+// tags of their own yet, so they vote on the context's tags.
+std::optional<std::uint64_t> GroupFactory::agree_on_group(const Members& members,
+                                                          const Description& group) {
   const std::string list = describe_list(members.ranks);
   const GroupChannel channel(endpoint_, tags_, 0, members.ranks);
   const SetupWaits waits(rank_.engine(), rank_.watchdog(),
                          rank_.watchdog().recorder().make_scope(
                              fingerprint(list), members.describe(), members.ranks, group.timeout));
-  Bootstrap meeting(channel, waits, list);
+  Bootstrap bootstrap(channel, waits, list);
   try {
     const std::uint64_t name = fingerprint(members.name);
     const std::vector<std::uint64_t> least =
-        meeting.all_reduce_min(kMakingAGroup, {name, ~name, group.reusable, ~group.reusable});
-    if (least[0] != ~least[1]) meeting.agree(kMakingAGroup, "the name " + members.name);
+        bootstrap.all_reduce_min(kMakingAGroup, {name, ~name, group.reusable, ~group.reusable});
+    if (least[0] != ~least[1]) bootstrap.agree(kMakingAGroup, "the name " + members.name);
     if (group.reusable != 0 && least[2] == ~least[3]) return std::nullopt;
-    return agree_on_serial(meeting, members);
+    return agree_on_serial(bootstrap, members);
   } catch (const Error& error) {
-    if (meeting.failure() != nullptr) rank_.ledger().note_failure(failure_.emplace(error));
+    if (bootstrap.failure() != nullptr) rank_.ledger().record_failure(failure_.emplace(error));
     throw;
   }
 }
 
 // Each member proposes the first serial number whose tags it has free, until all propose the same.
-std::uint64_t GroupFactory::agree_on_serial(Bootstrap& meeting, const Members& members) const {
+std::uint64_t GroupFactory::agree_on_serial(Bootstrap& bootstrap, const Members& members) const {
   constexpr std::uint64_t kNone = UINT64_MAX;
   std::uint64_t first = 0;
   for (std::uint64_t highest = 0; highest != kNone && highest - first <= tags_->capacity();) {
     const std::uint64_t own = tags_->first_free(highest).value_or(kNone);
-    const std::vector<std::uint64_t> least = meeting.all_reduce_min(kMakingAGroup, {own, ~own});
+    const std::vector<std::uint64_t> least = bootstrap.all_reduce_min(kMakingAGroup, {own, ~own});
     highest = ~least[1];
     if (highest == least[0] && highest != kNone) return highest;
     if (first == 0) first = highest;

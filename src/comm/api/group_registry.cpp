@@ -69,7 +69,8 @@ std::vector<std::shared_ptr<GroupState>> GroupRegistry::live_groups(bool cached)
       if (cached || handle.use_count() > 1 || std::ranges::none_of(recent_, is_same))
         chosen.push_back(handle);
     }
-    // After the loop above, because the groups of a mesh share one count.
+    // Lock the handles only now. The groups of a mesh share one reference count, so locking one
+    // would change the use_count that the loop above reads for the next.
     for (const std::weak_ptr<GroupState>& handle : chosen) {
       if (std::shared_ptr group = handle.lock()) live.push_back(std::move(group));
     }

@@ -13,8 +13,9 @@
 
 namespace meshard::detail {
 
-/// The groups of one mesh, which equal meshes and their sub-meshes share. A handle to any of them
-/// keeps all alive, so a rank never has to make one again while its peers do not.
+/// The groups of one mesh, which equal meshes and their sub-meshes share. A handle to any of these
+/// groups keeps all of them alive. Otherwise a rank could drop one group, and would have to make it
+/// again while its peers still have it.
 struct MeshGroups {
   MeshGroups(std::shared_ptr<RankState> context, GroupRegistry& of_context,
              std::string mesh_identity)
@@ -26,15 +27,18 @@ struct MeshGroups {
   std::shared_ptr<RankState> rank;  ///< Keeps the context alive.
   GroupRegistry& registry;
   std::string identity;
-  /// The number of the latest Mesh constructor that asked for it, which all ranks count alike.
+  /// Which call of the Mesh constructor last opened these groups. All ranks count those calls
+  /// alike.
   std::uint64_t generation = 0;
   /// By their axes, as in "dp+tp". Guarded by the registry's mutex.
   std::map<std::string, std::unique_ptr<GroupState>> by_name;
 };
 
-/// Makes a context's groups, and finds those that are alive. Handles own them; the registry only
-/// keeps the latest few meshes, so that a loop which makes and drops one does not connect it each
-/// time. Any thread may look a group up or drop one. Making one needs the set-up lock.
+/// Makes a context's groups, and finds those that are alive. Handles own the groups. The registry
+/// itself keeps only the world and a cache of the latest few meshes and union groups, so that a
+/// loop which makes and drops a mesh does not connect it each time.
+///
+/// Any thread may look a group up or drop one. Making one needs the set-up lock.
 class GroupRegistry {
  public:
   /// Collective over the context.
@@ -49,7 +53,8 @@ class GroupRegistry {
   /// Collective over `ranks`. Always a new group.
   std::shared_ptr<GroupState> make_group(std::string name, std::vector<int> ranks, Seconds timeout);
 
-  /// Collective over `ranks`. The last such group, if all of them still have it.
+  /// Collective over `ranks`. The union group of two meshes: the one made last for these ranks if
+  /// all of them still have it, and otherwise a new one.
   std::shared_ptr<GroupState> find_or_make_union(const std::vector<int>& ranks);
 
   /// Collective over the context. Sets the mesh's `groups`, and makes the group of each axis.
@@ -58,10 +63,11 @@ class GroupRegistry {
   /// Local if the mesh has the group already, and otherwise collective over the group.
   GroupState& group_of(const MeshState& mesh, const std::vector<std::string>& axes);
 
-  /// For all meshes of one rank.
+  /// The groups that all single-rank meshes from `mesh_of_one` share.
   [[nodiscard]] const std::shared_ptr<MeshGroups>& groups_of_one() const { return groups_of_one_; }
 
-  /// Oldest first. Without `cached`, those that only the registry keeps are left out.
+  /// Oldest first. If `cached` is false, groups that only the registry's cache keeps alive are left
+  /// out.
   [[nodiscard]] std::vector<std::shared_ptr<GroupState>> live_groups(bool cached) const;
 
   [[nodiscard]] GroupFactory& factory() { return factory_; }
@@ -69,10 +75,11 @@ class GroupRegistry {
   /// At the context's end. Frees the resources of all groups, also of those that still have
   /// handles.
   void disconnect_all();
-  /// Groups keep their context alive, so the context must let go of its own.
+  /// Drops the registry's own groups. They keep the context alive, which would be a reference
+  /// cycle.
   void drop_groups();
 
-  // For the destructors.
+  // Called by the destructors of GroupState and MeshGroups.
   void forget(const GroupState& group);
   void forget(const MeshGroups& mesh);
 
@@ -95,12 +102,13 @@ class GroupRegistry {
   std::shared_ptr<MeshGroups> groups_of_one_;
   std::map<std::vector<int>, std::weak_ptr<GroupState>> unions_;  ///< By their ranks.
 
-  /// No handle is dropped under this lock, because the destructors take it.
+  /// Never drop a last handle under this lock: the destructors call `forget`, which takes it.
   mutable std::mutex mutex_;
   std::map<const GroupState*, std::weak_ptr<GroupState>> groups_;
   std::map<std::string, std::weak_ptr<MeshGroups>> meshes_;  ///< By identity.
 
-  std::deque<std::shared_ptr<void>> recent_;  ///< Meshes' groups and union groups, oldest first.
+  /// The cache: MeshGroups and union groups, oldest first.
+  std::deque<std::shared_ptr<void>> recent_;
 };
 
 }  // namespace meshard::detail

@@ -9,9 +9,9 @@ namespace meshard {
 using detail::Access;
 using detail::barrier_call;
 using detail::Collective;
-using detail::moving;
-using detail::pairing;
-using detail::reducing;
+using detail::move_call;
+using detail::pairwise_call;
+using detail::reduce_call;
 using detail::send_call;
 
 namespace {
@@ -31,7 +31,8 @@ Request start(const Group& group, detail::TrackedCall call, const Stream& stream
   const Device device = device_of(call);
   const bool has_device = device == Device::host || (device == Device::cuda && rank.has_gpu());
   if (!has_device || (after != nullptr && !rank.device(device).owns(*after))) {
-    // The ordinary form refuses these with the usual message, and tells the group.
+    // The blocking or enqueued form refuses such a call with the usual message, and announces the
+    // refusal to the group.
     state.submit_in_place(call, after, counts);
     if (after != nullptr) after->synchronize();
     return {};
@@ -45,63 +46,64 @@ Request start(const Group& group, detail::TrackedCall call, const Stream& stream
 
 Request Group::iall_reduce(ConstView input, View output, const ReduceOptions& options,
                            Caller caller) const {
-  return start(*this, reducing(Collective::all_reduce, input, output, options, caller),
+  return start(*this, reduce_call(Collective::all_reduce, input, output, options, caller),
                options.stream);
 }
 
 Request Group::ireduce(ConstView input, View output, int root, const ReduceOptions& options,
                        Caller caller) const {
-  return start(*this, reducing(Collective::reduce, input, output, options, caller, root),
+  return start(*this, reduce_call(Collective::reduce, input, output, options, caller, root),
                options.stream);
 }
 
 Request Group::ireduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
                                Caller caller) const {
-  return start(*this, reducing(Collective::reduce_scatter, input, output, options, caller),
+  return start(*this, reduce_call(Collective::reduce_scatter, input, output, options, caller),
                options.stream);
 }
 
 Request Group::ireduce_scatter_v(ConstView input, View output, Counts counts,
                                  const ReduceScatterOptions& options, Caller caller) const {
-  return start(*this, reducing(Collective::reduce_scatter_v, input, output, options, caller),
+  return start(*this, reduce_call(Collective::reduce_scatter_v, input, output, options, caller),
                options.stream, {.of_input = counts});
 }
 
 Request Group::iall_gather(ConstView input, View output, const CallOptions& options,
                            Caller caller) const {
-  return start(*this, moving(Collective::all_gather, input, output, caller), options.stream);
+  return start(*this, move_call(Collective::all_gather, input, output, caller), options.stream);
 }
 
 Request Group::iall_gather_v(ConstView input, View output, Counts counts,
                              const CallOptions& options, Caller caller) const {
-  return start(*this, moving(Collective::all_gather_v, input, output, caller), options.stream,
+  return start(*this, move_call(Collective::all_gather_v, input, output, caller), options.stream,
                {.of_output = counts});
 }
 
 Request Group::igather(ConstView input, View output, int root, const CallOptions& options,
                        Caller caller) const {
-  return start(*this, moving(Collective::gather, input, output, caller, root), options.stream);
+  return start(*this, move_call(Collective::gather, input, output, caller, root), options.stream);
 }
 
 Request Group::ibroadcast(ConstView input, View output, int root, const CallOptions& options,
                           Caller caller) const {
-  return start(*this, moving(Collective::broadcast, input, output, caller, root), options.stream);
+  return start(*this, move_call(Collective::broadcast, input, output, caller, root),
+               options.stream);
 }
 
 Request Group::iscatter(ConstView input, View output, int root, const CallOptions& options,
                         Caller caller) const {
-  return start(*this, moving(Collective::scatter, input, output, caller, root), options.stream);
+  return start(*this, move_call(Collective::scatter, input, output, caller, root), options.stream);
 }
 
 Request Group::iall_to_all(ConstView input, View output, const CallOptions& options,
                            Caller caller) const {
-  return start(*this, moving(Collective::all_to_all, input, output, caller), options.stream);
+  return start(*this, move_call(Collective::all_to_all, input, output, caller), options.stream);
 }
 
 Request Group::iall_to_all_v(ConstView input, View output, Counts input_counts,
                              Counts output_counts, const CallOptions& options,
                              Caller caller) const {
-  return start(*this, moving(Collective::all_to_all_v, input, output, caller), options.stream,
+  return start(*this, move_call(Collective::all_to_all_v, input, output, caller), options.stream,
                {input_counts, output_counts});
 }
 
@@ -114,12 +116,13 @@ Request Group::isend(ConstView input, int to, const CallOptions& options, Caller
 }
 
 Request Group::irecv(View output, int from, const CallOptions& options, Caller caller) const {
-  return start(*this, pairing(Collective::recv, {}, kNobody, output, from, caller), options.stream);
+  return start(*this, pairwise_call(Collective::recv, {}, kNobody, output, from, caller),
+               options.stream);
 }
 
 Request Group::iexchange(ConstView input, int to, View output, int from, const CallOptions& options,
                          Caller caller) const {
-  return start(*this, pairing(Collective::exchange, input, to, output, from, caller),
+  return start(*this, pairwise_call(Collective::exchange, input, to, output, from, caller),
                options.stream);
 }
 

@@ -28,11 +28,11 @@ GroupState::GroupState(std::shared_ptr<RankState> rank, GroupRegistry& registry,
 GroupState::~GroupState() { registry_.forget(*this); }
 
 void GroupState::reconnect(std::shared_ptr<GroupConnection> connection) {
-  user_.run(
+  single_user_.run(
       [&] {
         connection_ = std::move(connection);
         serial_ = connection_->channel->serial();
-        stands_refused_ = false;
+        refusal_is_announced_ = false;
         const std::lock_guard lock(scope_lock_);
         scope_ = connection_->scope;
       },
@@ -45,9 +45,9 @@ std::shared_ptr<Scope> GroupState::scope() const {
 }
 
 const Error* GroupState::failure() const {
-  if (user_.has_raced()) return &race_error_;
+  if (single_user_.has_raced()) return &race_error_;
   if (const Error* cause = connection_ ? connection_->failure() : nullptr) return cause;
-  // What a failed GPU has left in memory must not spread through the host's calls either.
+  // A failed GPU may have left wrong data in host memory, so host calls fail too.
   return rank_->gpu() != nullptr ? rank_->gpu()->failure() : nullptr;
 }
 
@@ -92,7 +92,8 @@ void GroupState::submit(const Call& call, const CallSite& site, DeviceStream* st
 
 void GroupState::submit_in_place(TrackedCall& call, DeviceStream* stream,
                                  const UnevenCounts& counts) {
-  user_.run([&] { check_and_launch(call, stream, counts); }, [this] { refuse_two_threads(); });
+  single_user_.run([&] { check_and_launch(call, stream, counts); },
+                   [this] { refuse_two_threads(); });
 }
 
 void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
@@ -119,7 +120,7 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   if (rank_->log().shows(LogLevel::debug)) log(call, *stream);
   if (!call.hints.is_blocking || device != Device::host) call.kept_group = connection_;
   if (device == Device::host) {
-    // The caller's stream does the work at once.
+    // On the host, a blocking call is done when `launch` returns.
     group.on(device).backend->launch({&call, 1}, *stream);
     return;
   }
@@ -136,7 +137,8 @@ DeviceStream& GroupState::check_call(TrackedCall& call, DeviceStream* stream,
                                      const UnevenCounts& counts) {
   check_usable();
   std::vector<std::size_t>* starts = &starts_;
-  // Only the host reads the starts after the call is enqueued.
+  // An enqueued host call reads its slices' offsets later, and so needs its own copy. A GPU call is
+  // done with them once it is launched.
   if (!call.hints.is_blocking && stream->device() == Device::host &&
       counts.of_input.size() + counts.of_output.size() > 0) {
     std::shared_ptr own = enqueued_starts_.take();
@@ -179,7 +181,7 @@ void GroupState::refuse_call(TrackedCall& call, const Error& error) {
 void GroupState::refuse_two_threads() {
   rank_->engine().note_failure_thrown();
   if (!race_is_announced_.exchange(true) && !rank_->has_ended()) {
-    rank_->ledger().note_failure(race_error_);
+    rank_->ledger().record_failure(race_error_);
     rank_->watchdog().announce_refusal(*scope(), Refusals::Reach::collectives, race_error_.what());
   }
   throw Error(race_error_);
@@ -187,12 +189,12 @@ void GroupState::refuse_two_threads() {
 
 void GroupState::announce_refusal(const Error& error, Refusals::Reach reach) {
   if (rank_->has_ended()) return;
-  stands_refused_ = true;
+  refusal_is_announced_ = true;
   rank_->watchdog().announce_refusal(*scope(), reach, error.what());
 }
 
 void GroupState::withdraw_refusal() {
-  if (std::exchange(stands_refused_, false) && !rank_->has_ended())
+  if (std::exchange(refusal_is_announced_, false) && !rank_->has_ended())
     rank_->watchdog().withdraw_refusal(*scope());
 }
 

@@ -14,7 +14,9 @@ namespace meshard::detail {
 
 class GroupRegistry;
 
-/// A group behind its public handle, and the one entry point of all its calls.
+/// The state behind a Group handle, and the one entry point of all its calls. One thread at a time
+/// may make calls; two at once fail the group. The group's name, members, timeout and counters may
+/// be read from any thread.
 class GroupState final : public Communicator {
  public:
   static GroupState& of(const Group& group) {
@@ -26,13 +28,13 @@ class GroupState final : public Communicator {
              std::shared_ptr<GroupConnection> connection);
   ~GroupState() override;
 
-  /// What a handle keeps alive: this group, or its mesh's table of groups.
+  /// Sets what a handle keeps alive: this group, or the MeshGroups that holds it.
   void set_owner(std::weak_ptr<void> owner) { owner_ = std::move(owner); }
 
-  /// For a group of a mesh that some of its ranks have dropped and now make again. Handles that
-  /// this rank has kept go on to name the new group.
+  /// Replaces the connection. This is for a mesh's group that some members have dropped, and that
+  /// all members now make again. Handles that this rank has kept then name the new group.
   void reconnect(std::shared_ptr<GroupConnection> connection);
-  /// At the context's end.
+  /// Frees the group's resources at the context's end.
   void disconnect() { connection_.reset(); }
 
   [[nodiscard]] const Members& members() const override { return *members_; }
@@ -61,7 +63,8 @@ class GroupState final : public Communicator {
     if (pending_operation_) std::exchange(pending_operation_, {})->finish_alone();
   }
 
-  /// The same as `submit`, without a copy of the call, which a short call would notice.
+  /// The same as `submit`, but fills in `call` instead of copying it. The copy would slow short
+  /// calls.
   void submit_in_place(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
 
   [[nodiscard]] GroupRegistry& registry() const { return registry_; }
@@ -92,14 +95,14 @@ class GroupState final : public Communicator {
   std::atomic<std::uint64_t> serial_;
   mutable SpinLock scope_lock_;
   std::shared_ptr<Scope> scope_;
-  std::vector<std::size_t> starts_;  ///< Of the last call's uneven slices.
+  std::vector<std::size_t> starts_;  ///< The offsets of the last call's uneven slices.
   StartsPool enqueued_starts_;
   std::pair<const char*, std::uint16_t> last_file_{};  ///< The last caller's file, and its hash.
-  SingleUser user_;
-  Error race_error_;  ///< Made in advance, since two threads need it at once.
+  SingleUser single_user_;
+  Error race_error_;  ///< Made in advance, since both racing threads throw it at once.
   std::atomic<bool> race_is_announced_ = false;
   std::shared_ptr<PendingOperation> pending_operation_;
-  bool stands_refused_ = false;
+  bool refusal_is_announced_ = false;
 };
 
 }  // namespace meshard::detail

@@ -4,13 +4,14 @@
 #include "core/access.hpp"
 #include "device/device.hpp"
 
-// From the arguments of Group's calls to their descriptors.
+// Builds call descriptors from the arguments of Group's methods.
 
 namespace meshard::detail {
 
-// Field by field, since GCC would clear a braced one with an instruction that is slow to start.
-inline TrackedCall moving(Collective collective, ConstView input, View output, Caller caller,
-                          int root = kNobody) {
+// Assigns field by field. For a braced initializer, GCC would first clear the struct with `rep
+// stos`, which is slow to start.
+inline TrackedCall move_call(Collective collective, ConstView input, View output, Caller caller,
+                             int root = kNobody) {
   TrackedCall call;
   call.collective = collective;
   call.input = input;
@@ -21,18 +22,18 @@ inline TrackedCall moving(Collective collective, ConstView input, View output, C
 }
 
 template <class Options>
-TrackedCall reducing(Collective collective, ConstView input, View output, const Options& options,
-                     Caller caller, int root = kNobody) {
-  TrackedCall call = moving(collective, input, output, caller, root);
+TrackedCall reduce_call(Collective collective, ConstView input, View output, const Options& options,
+                        Caller caller, int root = kNobody) {
+  TrackedCall call = move_call(collective, input, output, caller, root);
   call.op = options.op;
   call.order = options.order;
   if constexpr (requires { options.accumulate; }) call.accumulate = options.accumulate;
   return call;
 }
 
-inline TrackedCall pairing(Collective collective, ConstView input, int to, View output, int from,
-                           Caller caller) {
-  TrackedCall call = moving(collective, input, output, caller);
+inline TrackedCall pairwise_call(Collective collective, ConstView input, int to, View output,
+                                 int from, Caller caller) {
+  TrackedCall call = move_call(collective, input, output, caller);
   call.to = to;
   call.from = from;
   return call;
@@ -41,12 +42,12 @@ inline TrackedCall pairing(Collective collective, ConstView input, int to, View 
 inline TrackedCall barrier_call(const CallOptions& options, Caller caller) {
   const auto& stream = Access::pointer(options.stream);
   const View none(nullptr, 0, DType::u8, stream ? stream->device() : Device::host);
-  return moving(Collective::barrier, none, none, caller);
+  return move_call(Collective::barrier, none, none, caller);
 }
 
 inline TrackedCall send_call(ConstView input, int to, Caller caller) {
-  return pairing(Collective::send, input, to, View(nullptr, 0, input.dtype(), input.device()),
-                 kNobody, caller);
+  return pairwise_call(Collective::send, input, to, View(nullptr, 0, input.dtype(), input.device()),
+                       kNobody, caller);
 }
 
 }  // namespace meshard::detail

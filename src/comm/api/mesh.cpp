@@ -141,7 +141,7 @@ detail::Communicator& detail::group_along(const Mesh& mesh, const std::vector<st
     const Mesh alone = mesh_of_one(mesh, state.environment->topology().rank);
     return registry.group_of(Access::state(alone), {"alone"});
   }
-  // The world saves making one more group.
+  // Using the world group saves making another group of the same ranks.
   if (axes.size() > 1 && state.ranks_along(axes) == registry.world().members().ranks)
     return registry.world();
   return registry.group_of(state, axes);

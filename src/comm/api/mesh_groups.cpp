@@ -1,4 +1,4 @@
-// How the registry keeps a mesh's groups alike on its ranks, although they drop meshes at different
+// How the registry keeps a mesh's groups consistent across ranks that drop the mesh at different
 // times.
 
 #include <algorithm>
@@ -72,12 +72,12 @@ void GroupRegistry::open_mesh(MeshState& mesh) {
 // Some ranks still have the mesh's groups, and others have dropped them. Each group that only some
 // of its members have is made again now, so that asking for it stays local on all of them.
 void GroupRegistry::restore_groups(const MeshState& mesh) {
-  const std::vector<std::string> held =
+  const std::vector<std::string> names_by_rank =
       world().bootstrap().all_gather_texts(kMakingAMesh, join(group_names(*mesh.groups), ","));
   if (!mesh.position) return;
   std::map<std::string_view, std::set<int>> holders_by_name;
   for (const int rank : mesh.ranks) {
-    for (const std::string_view name : split(held[rank], ',')) {
+    for (const std::string_view name : split(names_by_rank[rank], ',')) {
       if (!name.empty()) holders_by_name[name].insert(rank);
     }
   }
@@ -85,9 +85,10 @@ void GroupRegistry::restore_groups(const MeshState& mesh) {
     const std::vector<std::string_view> pieces = split(name, '+');
     const std::vector<std::string> axes(pieces.begin(), pieces.end());
     const std::vector<int> members = mesh.ranks_along(axes);
-    const auto holding =
+    const auto members_with_group =
         std::ranges::count_if(members, [&all = holders](int rank) { return all.contains(rank); });
-    if (holding > 0 && holding < std::ssize(members)) connect_mesh_group(mesh, axes);
+    if (members_with_group > 0 && members_with_group < std::ssize(members))
+      connect_mesh_group(mesh, axes);
   }
 }
 

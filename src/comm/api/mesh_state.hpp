@@ -13,7 +13,8 @@ namespace meshard::detail {
 
 struct MeshGroups;
 
-/// A mesh behind its public handle.
+/// The state behind a Mesh handle. It does not change once the handle exists, so any thread may
+/// read it.
 struct MeshState {
   std::shared_ptr<Environment> environment;
   std::shared_ptr<MeshGroups> groups;  ///< Equal meshes and their sub-meshes share them.
@@ -33,7 +34,8 @@ Mesh mesh_of_one(const Mesh& beside, int rank);
 /// the rank is alone in it. The first request for several axes is collective over the group.
 Communicator& group_along(const Mesh& mesh, const std::vector<std::string>& axes);
 
-/// Collective over the ranks that are in either mesh: a group of them. Null on all other ranks.
+/// Collective over the ranks that are in either mesh. Returns a group of those ranks, and null on
+/// all other ranks.
 std::shared_ptr<Communicator> union_group(const Mesh& first, const Mesh& second);
 
 }  // namespace meshard::detail

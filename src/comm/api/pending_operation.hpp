@@ -2,7 +2,8 @@
 
 namespace meshard::detail {
 
-/// Work that a layer above leaves running on a group, and that must not end unnoticed.
+/// Work that a higher layer leaves running on a group, such as a background save. The context's end
+/// finishes it, so that its errors are not lost. One thread at a time may use it.
 class PendingOperation {
  public:
   PendingOperation() = default;

@@ -24,8 +24,8 @@ void RankState::read_settings(const ContextOptions& options) {
 void RankState::set_topology(Topology topology, bool is_complete) {
   topology_ = std::move(topology);
   log_ = Log(settings_.log, topology_.describe_self());
-  // The watchdog's look also lets MPI advance the application's own messages, for which a peer may
-  // be waiting before it joins this rank.
+  // Watchdog::look calls MPI, which also advances the application's own MPI messages. A peer may be
+  // waiting for one of those before it joins this rank's call.
   engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
                       .may_spin = is_complete && topology_.has_a_core_each(),
                       .while_waiting = [this] { watchdog_.look(); }});
@@ -48,7 +48,7 @@ void RankState::drain_gpu() {
 }
 
 void RankState::check_place(ConstView view, std::string_view role) {
-  // A GPU also recognises its memory in a view that says host.
+  // With a GPU, host views are checked too, to catch GPU memory that is passed as host memory.
   device(gpu_ ? Device::cuda : view.device()).check_place(view, role);
 }
 
@@ -68,16 +68,16 @@ std::optional<Error> RankState::failure() const {
   return cause != nullptr ? std::optional(*cause) : std::nullopt;
 }
 
-bool RankState::may_wait_in_vain() { return !has_ended() && !engine().idle() && failure(); }
+bool RankState::waits_may_hang() { return !has_ended() && !engine().idle() && failure(); }
 
 void RankState::retire_unless_safe(std::shared_ptr<void> owner) {
-  if (std::uncaught_exceptions() == 0 && !may_wait_in_vain()) return;
+  if (std::uncaught_exceptions() == 0 && !waits_may_hang()) return;
   const std::lock_guard lock(retired_mutex_);
   if (!has_ended()) retired_.push_back(std::move(owner));
 }
 
 void RankState::release_retired() {
-  if (may_wait_in_vain()) return;
+  if (waits_may_hang()) return;
   const std::lock_guard lock(retired_mutex_);
   retired_.clear();
 }

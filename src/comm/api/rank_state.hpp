@@ -14,7 +14,7 @@
 namespace meshard::detail {
 
 /// The part of a context that is local to this rank: its settings, devices and diagnostics.
-/// ContextState fills it in and ends it.
+/// ContextState fills it in on one thread, and ends it. In between, any thread may use it.
 class RankState final : public Environment {
  public:
   /// `owner` is the ContextState that holds this object.
@@ -23,7 +23,8 @@ class RankState final : public Environment {
 
   /// Throws for a bad setting, and keeps the defaults then.
   void read_settings(const ContextOptions& options);
-  /// First with only this rank's number, and again when the ranks have found their nodes.
+  /// Called twice: first with only this rank's number, and again when the ranks have found their
+  /// nodes.
   void set_topology(Topology topology, bool is_complete);
   void set_gpu(std::unique_ptr<GpuContext> gpu);
 
@@ -55,14 +56,14 @@ class RankState final : public Environment {
   [[nodiscard]] std::optional<Error> failure() const;
 
   [[nodiscard]] bool has_ended() const { return has_ended_.load(std::memory_order_relaxed); }
-  /// Refuses all further calls, and drops pending work. Says whether the context was still running.
-  /// With `together`, all ranks are here and idle.
+  /// Refuses all further calls, and drops pending work. Returns whether the context was still
+  /// running. `together` means that all ranks are making this call, and that none has pending work.
   bool stop(bool together) noexcept;
 
  private:
   void retire_unless_safe(std::shared_ptr<void> owner) override;
-  /// After a failure, the peers of pending work may never come.
-  bool may_wait_in_vain();
+  /// Whether work is pending after a failure. The peers that it waits for may then never arrive.
+  bool waits_may_hang();
 
   std::weak_ptr<void> owner_;
   ContextOptions settings_;

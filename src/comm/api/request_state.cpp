@@ -5,15 +5,16 @@
 
 namespace meshard::detail {
 
-/// What happens at a request's end. It outlives a detached request's handle.
+/// A request's result, its callbacks, and the objects that it keeps alive. Any thread may use it.
+/// It is separate from RequestState because a detached request outlives its handles.
 class RequestState::Completion {
  public:
   explicit Completion(Log log) : log_(std::move(log)) {}
 
   [[nodiscard]] bool has_begun() const { return has_begun_; }
 
-  /// Only the first call counts. A second thread's call returns when the first has run the
-  /// callbacks.
+  /// Stores the result and runs the callbacks. Only the first call does so; a call on another
+  /// thread returns when the callbacks have run.
   // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
   void finish(const std::optional<Error>& error) noexcept {
     // Destroyed last and outside the lock, since they may hold the request itself.
@@ -61,7 +62,7 @@ class RequestState::Completion {
   }
 
   Log log_;
-  std::recursive_mutex mutex_;  ///< A callback may use its own request.
+  std::recursive_mutex mutex_;  ///< Recursive, since a callback may use its own request.
   std::atomic<bool> has_begun_ = false;
   std::optional<Error> error_;
   std::optional<Error> callback_error_;
@@ -69,7 +70,7 @@ class RequestState::Completion {
   std::vector<std::shared_ptr<const void>> kept_;
 };
 
-/// Completes a request whether or not anyone waits for it.
+/// Completes a request from the progress engine, even if no thread tests it or waits for it.
 class RequestState::CompletionTask final : public Task {
  public:
   explicit CompletionTask(const RequestState& request)
@@ -82,7 +83,7 @@ class RequestState::CompletionTask final : public Task {
   Progress poll(Poller poller) override {
     if (completion_->has_begun()) return Progress::done;
     if (gpu_work_) {
-      // Asking for a GPU's event also compares its calls, over MPI.
+      // Querying a GPU event also advances the comparison of signatures, which calls MPI.
       if (!gpu_work_->is_launched || (poller != Poller::caller && !mpi_from_any_thread_))
         return Progress::blocked;
       if (gpu_work_->error) throw Error(*gpu_work_->error);
@@ -134,7 +135,7 @@ RequestState::~RequestState() {
   if (std::uncaught_exceptions() > exceptions_at_birth_) {
     cancel(/*is_unwinding=*/true);
   } else {
-    // The call's group keeps the error.
+    // Discarding the error loses nothing: the call's group stores it.
     rank_->engine().swallow_failure_of([this] { wait(); });
   }
 }
@@ -145,8 +146,8 @@ void RequestState::launch_if_held() {
   if (gpu_work_->error) throw Error(*gpu_work_->error);
 }
 
-template <class Look>
-bool RequestState::complete_if(const Look& look) {
+template <class IsDone>
+bool RequestState::complete_if(const IsDone& is_done) {
   // A callback may drop the last handle, and with it this object.
   const std::shared_ptr<RankState> rank = rank_;
   const std::shared_ptr<Completion> completion = completion_;
@@ -154,7 +155,7 @@ bool RequestState::complete_if(const Look& look) {
   try {
     if (!completion->has_begun()) {
       launch_if_held();
-      if (!look()) return false;
+      if (!is_done()) return false;
     }
   } catch (...) {
     error = current_error();
@@ -186,22 +187,22 @@ std::shared_ptr<DeviceEvent> RequestState::event() {
 
 void RequestState::then(Request::Callback callback) {
   if (!callback) refuse("a request's callback is empty");
-  watch_in_background();
+  add_completion_task();
   completion_->then(std::move(callback));
 }
 
 void RequestState::keep(std::shared_ptr<const void> owner) {
   completion_->keep(std::move(owner));
-  watch_in_background();
+  add_completion_task();
 }
 
 void RequestState::detach() {
-  watch_in_background();
+  add_completion_task();
   is_detached_ = true;
 }
 
-void RequestState::watch_in_background() {
-  if (completion_->has_begun() || is_watched_.exchange(true)) return;
+void RequestState::add_completion_task() {
+  if (completion_->has_begun() || has_completion_task_.exchange(true)) return;
   if (rank_->has_ended()) {
     // The call has finished or has been dropped, so this does not block.
     rank_->engine().swallow_failure_of([this] { wait(); });
@@ -230,8 +231,8 @@ void RequestState::cancel(bool is_unwinding) noexcept {
   completion->finish(error);
 }
 
-// A GPU's work cannot be taken back, and only an abort of all communicators ends it. So during
-// unwinding, it first gets a moment to finish.
+// Launched GPU work can be ended only by aborting all NCCL communicators, which fails the context.
+// So during unwinding, the work first gets a second to finish.
 void RequestState::cancel_on_gpu(const Error& cause, bool is_unwinding) noexcept {
   try {
     for (Deadline grace(Seconds(1)); gpu_work_->is_launched;) {

@@ -7,8 +7,8 @@
 
 namespace meshard::detail {
 
-/// A request behind its public handle. On the host its call has a stream to itself, so that it
-/// waits for no other request. On a GPU, GpuRequests runs it.
+/// The state behind a Request handle. Any thread may use it. On the host, each request's call has a
+/// stream to itself, so that it waits for no other request. On a GPU, GpuRequests runs the call.
 class RequestState {
  public:
   /// See Environment::start_request.
@@ -30,12 +30,12 @@ class RequestState {
   class Completion;
   class CompletionTask;
 
-  /// Runs `look`, which says whether the call is done, and completes the request if so or if it
-  /// throws.
-  template <class Look>
-  bool complete_if(const Look& look);
+  /// Completes the request if `is_done` returns true or throws. Returns whether the request is
+  /// complete, and throws if it has failed.
+  template <class IsDone>
+  bool complete_if(const IsDone& is_done);
   void launch_if_held();
-  void watch_in_background();
+  void add_completion_task();
   void cancel_on_gpu(const Error& cause, bool is_unwinding) noexcept;
 
   std::shared_ptr<RankState> rank_;
@@ -43,7 +43,7 @@ class RequestState {
   std::shared_ptr<GpuWork> gpu_work_;        ///< Null on the host.
   std::shared_ptr<DeviceEvent> done_;
   std::shared_ptr<Completion> completion_;
-  std::atomic<bool> is_watched_ = false;
+  std::atomic<bool> has_completion_task_ = false;
   std::atomic<bool> is_detached_ = false;
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };

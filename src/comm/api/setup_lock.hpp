@@ -6,9 +6,9 @@
 
 namespace meshard::detail {
 
-/// Held while a thread makes groups or shared memory. All ranks must make those in one order, which
-/// two threads cannot keep, and queueing them could deadlock across ranks: so the second is
-/// refused.
+/// Held while a thread makes groups or shared memory, which all ranks must make in the same order.
+/// A second thread gets a `misuse` error instead of waiting: the two threads could get the lock in
+/// different orders on different ranks, and deadlock.
 class SetupLock {
  public:
   explicit SetupLock(std::recursive_mutex& mutex) : lock_(mutex, std::try_to_lock) {

@@ -8,22 +8,24 @@
 
 namespace meshard::detail {
 
-/// For a background thread, which may share its core with compute, and so naps where a caller would
-/// spin. A nap is a small share of the wait so far, or a link would run dry between two messages.
+/// How long a background thread sleeps between polls. It may share its core with compute, so it
+/// does not spin. The sleep is a small fraction of the wait so far, so that the network does not go
+/// idle between two messages.
 inline Clock::duration nap_after(Clock::duration waited) {
   using namespace std::chrono_literals;
   return std::clamp<Clock::duration>(waited / 16, 50us, 2ms);
 }
 
-/// Paces a polling loop: it spins briefly, then yields, then sleeps.
+/// Paces a polling loop: it spins briefly, then yields, then sleeps. Each loop has its own Backoff.
 class Backoff {
  public:
-  /// Spinning only delays a peer that needs this core, so crowded nodes do not spin.
+  /// Pass false where ranks share cores: spinning would only delay a peer that needs this core.
   explicit Backoff(bool may_spin) : max_spins_(may_spin ? kSpins : 0) {}
 
-  /// Whether the next pause may also do other business. Not the first few, since MPI may itself
-  /// yield in each call, and a rank that shares its core would then miss every other turn.
-  [[nodiscard]] bool has_time_to_spare() const { return polls_ == max_spins_ + kYieldsAlone; }
+  /// Whether the wait is long enough to also check for aborts and hang probes. The first few yields
+  /// skip those checks: MPI may itself yield in each call, and a rank that shares its core would
+  /// then poll its own work only on every other time slice.
+  [[nodiscard]] bool may_do_other_work() const { return polls_ == max_spins_ + kPlainYields; }
 
   void pause() {
     if (polls_ < max_spins_) {
@@ -33,8 +35,8 @@ class Backoff {
     }
     const Clock::time_point now = Clock::now();
     if (polls_ == max_spins_) since_ = now;
-    polls_ = std::min(polls_ + 1, max_spins_ + kYieldsAlone);
-    // A nap is a small share of the time waited so far, which bounds what it can add.
+    polls_ = std::min(polls_ + 1, max_spins_ + kPlainYields);
+    // Sleeping for a fraction of the time waited so far bounds the latency that the sleep adds.
     const Clock::duration waited = now - since_;
     if (waited < kYieldFor) {
       std::this_thread::yield();
@@ -47,7 +49,7 @@ class Backoff {
 
  private:
   static constexpr int kSpins = 256;
-  static constexpr int kYieldsAlone = 8;
+  static constexpr int kPlainYields = 8;
   static constexpr std::chrono::milliseconds kYieldFor{2};
   static constexpr std::chrono::milliseconds kLongestNap{1};
 

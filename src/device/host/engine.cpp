@@ -5,15 +5,15 @@
 namespace meshard::detail {
 namespace {
 
-// Between calls of `while_waiting` from the application's polls. It probes for a message from any
-// rank, which in Open MPI takes time in proportion to the number of ranks.
+// The least time between two calls of `while_waiting` from advance_once. That hook probes for a
+// message from any rank, which in Open MPI takes time in proportion to the number of ranks.
 constexpr std::chrono::milliseconds kBetweenChecks{1};
 
 }  // namespace
 
 Engine::Waiting::~Waiting() {
   engine_.ticks_waited_.fetch_add((Clock::now() - start_).count(), std::memory_order_relaxed);
-  // Before the progress thread can wake up.
+  // An exception is leaving the wait. Park the progress thread before it can wake up.
   if (std::uncaught_exceptions() > exceptions_at_birth_) engine_.parked_ = true;
   if (--engine_.waiters_ == 0 && (!engine_.idle() || engine_.has_callbacks_))
     engine_.wake_progress_thread();
@@ -23,7 +23,7 @@ void Engine::stop() noexcept {
   stopped_ = true;
   wake_progress_thread();
   if (thread_.joinable()) {
-    // A request's callback runs on that thread, and may fail the context.
+    // A request's callback may call Context::fail on the progress thread, which cannot join itself.
     if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
   }
   cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
@@ -55,20 +55,20 @@ void Engine::add_to_list(const std::shared_ptr<TaskQueue>& queue) {
   }
 }
 
-// The caller holds helper_lock_. Queues that are idle after their visit leave the list.
-template <class Visit>
-void Engine::for_each_listed(const Visit& visit) {
+// The caller holds helper_lock_. A queue that is idle after `body` has run leaves the list.
+template <class Body>
+void Engine::for_each_listed(const Body& body) {
   TaskQueue* added = newly_listed_.load() != nullptr ? newly_listed_.exchange(nullptr) : nullptr;
   for (TaskQueue** link = &listed_; *link != nullptr || added != nullptr;) {
     if (*link == nullptr) {
-      // Reversed, so that the oldest comes first: a group's calls finish in that order.
+      // Append the new queues oldest first, since a group's calls finish in that order.
       while (added != nullptr) {
         TaskQueue* const newest = std::exchange(added, added->next_listed_);
         newest->next_listed_ = std::exchange(*link, newest);
       }
     }
     TaskQueue& queue = **link;
-    visit(queue);
+    body(queue);
     TaskQueue* const next = queue.next_listed_;
     if (queue.unlist_if_idle()) {
       *link = next;
@@ -82,7 +82,8 @@ void Engine::for_each_listed(const Visit& visit) {
 bool Engine::advance_listed(Poller poller) {
   bool changed = false;
   if (const std::unique_lock helping(helper_lock_, std::try_to_lock); helping) {
-    // `park` sets its flag and then takes this lock, so no poll starts after it has returned.
+    // `park` sets its flag and then takes this lock, so no background poll starts after `park` has
+    // returned.
     if (poller == Poller::background && parked_) return false;
     for_each_listed([&](TaskQueue& queue) {
       if (queue.waiters_.load(std::memory_order_relaxed) == 0)
@@ -140,7 +141,7 @@ void Engine::cancel_all(const Error& cause) noexcept {
 }
 
 void Engine::pause(Backoff& backoff) {
-  if (backoff.has_time_to_spare()) {
+  if (backoff.may_do_other_work()) {
     // Another thread may have failed the context.
     check_running();
     run_while_waiting();
@@ -165,7 +166,7 @@ void Engine::park() noexcept {
   const std::lock_guard helping(helper_lock_);
 }
 
-void Engine::end_parking() noexcept {
+void Engine::resume_progress_thread() noexcept {
   if (std::uncaught_exceptions() > 0) return;
   parked_ = false;
   wake_progress_thread();
@@ -173,7 +174,8 @@ void Engine::end_parking() noexcept {
 
 void Engine::wake_progress_thread() noexcept {
   if (!thread_sleeps_ || !thread_sleeps_.exchange(false)) return;
-  // The thread sets its flag under this lock, and keeps the lock until it really sleeps.
+  // The progress thread sets thread_sleeps_ under this lock, and holds the lock until it waits.
+  // Taking the lock here keeps the notification from getting lost in between.
   {
     const std::lock_guard lock(sleep_mutex_);
   }

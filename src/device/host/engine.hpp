@@ -45,10 +45,11 @@ class Engine {
     if (stopped_.load(std::memory_order_relaxed)) report_stopped();
   }
 
-  /// The first queue starts the progress thread.
+  /// Making the first queue starts the progress thread.
   std::shared_ptr<TaskQueue> make_queue();
 
-  /// Moves the task to the end of the queue. If the queue has failed, throws and leaves the task.
+  /// Moves the task to the end of the queue. If the queue has failed, this throws, and the task
+  /// stays with the caller.
   template <class T>
   void submit(const std::shared_ptr<TaskQueue>& queue, T& task) {
     if (queue->push(task)) add_to_list(queue);
@@ -77,7 +78,7 @@ class Engine {
     throw;
   }
 
-  /// The same until the queue has reached the mark.
+  /// Advances all queues until `queue` has reached `mark`, which comes from TaskQueue::mark.
   void wait_for(TaskQueue& queue, std::uint64_t mark);
 
   /// Advances all queues without waiting, for an application that polls in a loop of its own.
@@ -86,23 +87,25 @@ class Engine {
   /// Runs `callback` soon, on a thread that advances the queues, and outside all locks.
   void post(std::function<void()> callback);
 
-  /// Call this before throwing to the application. It stops the progress thread until the next
-  /// call, because unwinding may free the buffers of pending work before it destroys their stream.
+  /// Suspends the progress thread until the application's next call into the library. Call this
+  /// before throwing to the application: unwinding may free the buffers of pending work before it
+  /// destroys their stream.
   void park() noexcept;
   void unpark() noexcept {
-    if (parked_.load(std::memory_order_relaxed)) end_parking();
+    if (parked_.load(std::memory_order_relaxed)) resume_progress_thread();
   }
 
   /// Whether no queue has a pending task.
   [[nodiscard]] bool idle() const { return busy_queues_ == 0; }
   [[nodiscard]] Seconds time_waited() const { return Clock::duration(ticks_waited_); }
 
-  /// Whether a call has thrown the application an error that leaves the ranks out of step. The
-  /// context's end treats any other failure as one that no one has received.
+  /// Whether the application has been thrown an error that leaves the ranks out of step. If a
+  /// context ends after a failure and this is false, the process exits with 1.
   [[nodiscard]] bool failure_was_thrown() const { return failure_was_thrown_; }
   void note_failure_thrown() { failure_was_thrown_ = true; }
 
-  /// For a destructor's wait, whose error does not reach the application.
+  /// Runs a destructor's wait and discards its error, which then does not count as thrown to the
+  /// application.
   template <class Wait>
   void swallow_failure_of(const Wait& wait) noexcept {
     const bool before = failure_was_thrown_;
@@ -114,7 +117,8 @@ class Engine {
   }
 
  private:
-  /// Counts a thread as waiting. The progress thread sleeps meanwhile, since it may share the core.
+  /// Counts an application thread as waiting. The progress thread sleeps meanwhile, since the two
+  /// may share a core.
   class Waiting {
    public:
     explicit Waiting(Engine& engine) : engine_(engine) { ++engine_.waiters_; }
@@ -134,13 +138,13 @@ class Engine {
   [[nodiscard]] bool has_work() const { return listed_queues_ > 0 || has_callbacks_; }
   bool advance_listed(Poller poller);
   void add_to_list(const std::shared_ptr<TaskQueue>& queue);
-  template <class Visit>
-  void for_each_listed(const Visit& visit);
+  template <class Body>
+  void for_each_listed(const Body& body);
   void run_callbacks();
   void cancel_all(const Error& cause) noexcept;
   void pause(Backoff& backoff);
   void run_while_waiting();
-  void end_parking() noexcept;
+  void resume_progress_thread() noexcept;
   void wake_progress_thread() noexcept;
   void run_progress_thread();
   [[noreturn]] static void report_stopped();
@@ -154,10 +158,11 @@ class Engine {
   std::atomic<Clock::rep> ticks_waited_ = 0;
   std::atomic<Clock::time_point> next_check_;  ///< When `advance_once` may call `while_waiting`.
 
-  // The queues that have, or have lately had, tasks. New ones are pushed without a lock.
+  // The list of queues to poll. `submit` pushes a queue onto newly_listed_ without a lock. The
+  // holder of helper_lock_ moves it to listed_, and removes it when it is idle.
   std::atomic<int> listed_queues_ = 0;
   std::atomic<TaskQueue*> newly_listed_ = nullptr;
-  SpinLock helper_lock_;  ///< Held by the one thread that goes through the list.
+  SpinLock helper_lock_;  ///< Held by the one thread that polls the listed queues.
   TaskQueue* listed_ = nullptr;
 
   std::mutex callbacks_mutex_;

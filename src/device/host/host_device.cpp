@@ -11,6 +11,7 @@
 namespace meshard::detail {
 namespace {
 
+/// Zeroed pages that only this process maps.
 class PrivatePages final : public Allocation {
  public:
   PrivatePages(std::size_t count, DType dtype, std::size_t used)
@@ -22,7 +23,8 @@ class PrivatePages final : public Allocation {
     const std::size_t used_bytes = used * size_of(dtype);
     // Only advice: kernels stream through this memory, and huge pages spare them TLB misses.
     madvise(pages, used_bytes, MADV_HUGEPAGE);
-    // Touching puts the pages on this rank's NUMA node, and takes their faults out of step 1.
+    // Touching the pages puts them on this rank's NUMA node, and keeps their page faults out of the
+    // first training step.
     for (std::size_t at = 0; at < used_bytes; at += kPage)
       static_cast<volatile char*>(pages)[at] = 0;
     view_ = View(pages, count, dtype);

@@ -7,6 +7,8 @@
 
 namespace meshard::detail {
 
+/// The CPU as a device: private memory, and streams that the progress engine advances. Any thread
+/// may use it.
 class HostDevice final : public AnyDevice {
  public:
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
@@ -19,7 +21,8 @@ class HostDevice final : public AnyDevice {
   [[nodiscard]] bool owns(const DeviceStream& stream) const override;
   void check_place(ConstView /*view*/, std::string_view /*role*/) const override {}
 
-  /// The same, but only the pages of the first `used` elements take memory before they are written.
+  /// Like `allocate`, but only the pages of the first `used` elements take memory before they are
+  /// written.
   static std::shared_ptr<Allocation> allocate_padded(std::size_t count, DType dtype,
                                                      std::size_t used);
 

@@ -3,7 +3,8 @@
 namespace meshard::detail {
 namespace {
 
-// It needs no deadline, because the work that it waits for has one.
+// Holds a stream back until a mark of another stream is reached. It needs no deadline, because the
+// work that it waits for has one.
 class WaitTask final : public Task {
  public:
   explicit WaitTask(StreamMark mark) : mark_(std::move(mark)) {}
@@ -30,7 +31,8 @@ void HostEvent::set_mark(StreamMark mark) {
 }
 
 bool HostEvent::reached() {
-  // A loop around this call must finish, or hear why it cannot, even without a progress thread.
+  // An application that polls this in a loop must see the work finish or fail, even without a
+  // progress thread.
   try {
     engine_->unpark();
     if (!query()) engine_->advance_once();
@@ -52,7 +54,7 @@ HostStream::HostStream(std::shared_ptr<Engine> engine, std::string name, Kind ki
 HostStream::~HostStream() {
   if (!queue_ || is_detached_) return;
   if (std::uncaught_exceptions() <= exceptions_at_birth_) {
-    // The work's group keeps the error.
+    // Discarding the error loses nothing: the failed call's group stores it.
     engine_->swallow_failure_of([this] { synchronize(); });
   }
   abandon();

@@ -11,7 +11,7 @@
 
 namespace meshard::detail {
 
-/// A point in a stream's work. Without a queue it is reached.
+/// A position in a stream's work. A mark without a queue counts as reached.
 struct StreamMark {
   std::shared_ptr<TaskQueue> queue;
   std::uint64_t position = 0;
@@ -21,6 +21,8 @@ struct StreamMark {
   }
 };
 
+/// An event of host streams: it stores the mark at which it was last recorded. Any thread may use
+/// it.
 class HostEvent final : public DeviceEvent {
  public:
   explicit HostEvent(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
@@ -41,11 +43,13 @@ class HostEvent final : public DeviceEvent {
   StreamMark mark_;
 };
 
+/// A stream on the CPU: a TaskQueue that the engine advances, or the calling thread itself. Any
+/// thread may submit to it, or wait for it.
 class HostStream final : public DeviceStream {
  public:
   enum class Kind {
     queued,
-    /// The application's own thread: a task is done when submit returns.
+    /// Has no queue: `submit` runs the task to its end on the calling thread.
     caller,
   };
 
@@ -60,7 +64,8 @@ class HostStream final : public DeviceStream {
   [[nodiscard]] const Engine& engine() const { return *engine_; }
   [[nodiscard]] bool is_caller() const { return !queue_; }
 
-  /// A task that is not accepted, or does not finish, is cancelled.
+  /// Enqueues the task, or runs it now on the caller's stream. If the queue has failed or the task
+  /// throws, Task::cancel is called.
   template <class T>
   void submit(T task) {
     if (!queue_) {
@@ -78,7 +83,7 @@ class HostStream final : public DeviceStream {
     }
   }
 
-  /// The same on the calling thread, whatever the stream.
+  /// Runs the task to its end on the calling thread, whatever the kind of this stream.
   template <class T>
   void run(T&& task) {
     engine_->check_running();
@@ -102,7 +107,7 @@ class HostStream final : public DeviceStream {
   /// Records the event, even on a stream that has failed, and then polls the first task once.
   void record_and_start(DeviceEvent& event);
 
-  /// The destructor will neither wait for the pending work nor drop it.
+  /// After this, the destructor neither waits for the pending work nor drops it.
   void detach() { is_detached_ = true; }
 
  private:

@@ -6,10 +6,12 @@ namespace meshard::detail {
 
 enum class Progress { blocked, advanced, done };
 
-/// Which thread is polling. Some work may be advanced only by the application's own threads.
+/// Which thread is polling: one of the application's, or the progress thread. Below
+/// MPI_THREAD_MULTIPLE, the progress thread must not call MPI.
 enum class Poller { caller, background };
 
-/// Work on the host. One thread at a time calls it, though not always the same one.
+/// A unit of work on a host stream. One thread at a time calls its methods, though not always the
+/// same thread.
 class Task {
  public:
   virtual ~Task() = default;

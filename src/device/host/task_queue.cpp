@@ -46,7 +46,8 @@ bool TaskQueue::cancel_while_polling(const Error& cause) noexcept {
 }
 
 bool TaskQueue::reached(std::uint64_t mark) const {
-  // In this order, so that work which finished before a later task failed counts as reached.
+  // Read the failure first, so that work which finished before a later task failed counts as
+  // reached.
   const bool has_failed = has_failed_.load(std::memory_order_acquire);
   if (finished_.load(std::memory_order_acquire) >= mark) return true;
   if (has_failed) throw_if_failed();

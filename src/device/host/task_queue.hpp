@@ -20,7 +20,7 @@ namespace meshard::detail {
 /// cells, so a queue allocates only when it is longer than ever before.
 class TaskQueue {
  public:
-  /// `busy_queues` counts this queue while it has tasks.
+  /// `busy_queues` is the engine's counter of queues with pending tasks, which this queue updates.
   explicit TaskQueue(std::atomic<int>& busy_queues) : busy_queues_(busy_queues) {}
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
@@ -75,7 +75,7 @@ class TaskQueue {
   bool cancel_while_polling(const Error& cause) noexcept;
 
   std::atomic<int>& busy_queues_;
-  /// Held while a task runs. Pushing does not need it, so it never waits for a long copy.
+  /// Held while a task runs. `push` does not take it, and so never waits for a task's long copy.
   SpinLock poll_lock_;
   SpinLock cells_lock_;  ///< Guards the two lists, `error_` and `is_listed_`.
   std::list<Cell> pending_;
@@ -86,7 +86,7 @@ class TaskQueue {
   std::atomic<std::uint64_t> finished_ = 0;
   std::atomic<bool> has_failed_ = false;
 
-  // The engine's list of queues runs through these.
+  // For the engine's intrusive list of queues. listed_self_ keeps a listed queue alive.
   bool is_listed_ = false;
   std::shared_ptr<TaskQueue> listed_self_;
   TaskQueue* next_listed_ = nullptr;

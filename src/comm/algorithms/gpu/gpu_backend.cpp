@@ -8,8 +8,8 @@
 namespace meshard::detail {
 namespace {
 
-/// NCCL adds 16-bit floats in their own dtype only where nothing wider is asked for, and where no
-/// sum can overflow whose average would not.
+/// The dtype that NCCL adds in. That is the input's, unless the output has another dtype, or the
+/// call averages f16, whose sum could overflow although the average would not.
 DType native_dtype(const Call& call) {
   const DType input = call.input.dtype();
   const DType output = call.signature.output_dtype;
@@ -17,7 +17,8 @@ DType native_dtype(const Call& call) {
   return stays ? input : accumulator_of(input, output);
 }
 
-/// All members give the same answer, but for the calls that go in pairs.
+/// All members give the same answer, except in sends, receives and all_to_all_v, where each rank
+/// has counts of its own.
 bool has_nothing_to_do(const Call& call) {
   if (call.collective == Collective::barrier) return false;
   return call.signature.count == 0 && call.input.count() == 0 && call.output.count() == 0;
@@ -101,8 +102,8 @@ void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
   context_.recorder.finish(*call.record, {});
 }
 
-// NCCL takes for granted that all ranks pass the same slices of registered buffers. These are the
-// views that it is given, but for a rank's own part of a call in place.
+// NCCL assumes that all ranks pass the same slices of registered buffers, so the ranks compare this
+// hash. It covers the views that NCCL is given, except a rank's own slice in an in-place call.
 std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
   const auto hash = [&](ConstView input, ConstView output) {
     return mix(mix(0, shared_->buffers.place_of(input)), shared_->buffers.place_of(output));
@@ -122,7 +123,7 @@ std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
 // A call without data is compared and ordered like any other, since a peer's call may have some.
 void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t stream) {
   const Call& first = calls.front();
-  // Before the wait below, so that the cast overlaps the previous collective.
+  // Enqueued before the stream waits for the previous collective, so that the two overlap.
   if (!has_nothing_to_do(first) && casts_into_its_slice(first)) {
     kernels::cuda::cast(stream, first.input,
                         first.output_slices(members_.size()).of(first.output, members_.self));
@@ -130,7 +131,7 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
 
   LaunchOrder& order = context_.device.launch_order();
   const std::lock_guard lock(order.mutex);
-  claim_communicators();
+  become_communicator_user();
   // Calls on the same ranks stay in order even under NCCL's implicit order, because they share the
   // staging memory.
   const Marker& last = context_.implicit_order ? shared_->last_call : order.last;
@@ -152,13 +153,14 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
     run_collective(
         {.call = first, .members = members_, .group = link, .staging = shared_->staging->view()});
   }
-  // First, so that no later call can finish before these are seen to have finished.
+  // Track before recording the order's markers, so that no later call can be seen to finish before
+  // these calls.
   context_.manager.track(stream);
   if (context_.implicit_order) shared_->last_call.record(stream);
   order.last.record(stream);
 }
 
-void GpuBackend::claim_communicators() {
+void GpuBackend::become_communicator_user() {
   for (NcclCommunicator* each : {shared_->collectives, shared_->pairs, shared_->rail}) {
     if (each != nullptr) context_.manager.set_user(*each, group_.waits.scope());
   }
@@ -184,7 +186,7 @@ void GpuBackend::run_collective(const GpuCall& work) {
 std::shared_ptr<Allocation> GpuBackend::allocate(const AllocationRequest& request) {
   {
     const std::lock_guard lock(context_.device.launch_order().mutex);
-    claim_communicators();
+    become_communicator_user();
   }
   return shared_->buffers.allocate(group_.bootstrap, request.count, request.dtype,
                                    request.symmetric);

@@ -5,8 +5,10 @@
 
 namespace meshard::detail {
 
-/// Runs a group's calls on GPUs. It only enqueues. Each call is ordered after the rank's last one,
-/// on whatever stream, because communicators that run freely beside each other can deadlock.
+/// Runs a group's calls on GPUs, by enqueuing NCCL operations and kernels. Each call is ordered
+/// after the rank's previous one, on whatever stream, because NCCL communicators that run
+/// concurrently can deadlock. Launches from different threads take turns on the GPU's LaunchOrder
+/// mutex.
 class GpuBackend final : public Backend {
  public:
   /// Local.
@@ -19,7 +21,7 @@ class GpuBackend final : public Backend {
   void prepare(SumOrder order, DType dtype) override;
 
  private:
-  void claim_communicators();
+  void become_communicator_user();
   [[nodiscard]] std::uint64_t symmetric_slices(const Call& call) const;
   void run_alone(const TrackedCall& call, cudaStream_t stream);
   void communicate(std::span<const TrackedCall> calls, cudaStream_t stream);

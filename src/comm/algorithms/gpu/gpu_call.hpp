@@ -4,8 +4,8 @@
 #include "comm/transports/nccl/link.hpp"
 #include "kernels/cuda/kernels.hpp"
 
-// The ways in which GPUs move and reduce. How they cut a call into pieces follows only from what
-// all ranks agree on, never from a buffer's place or kind.
+// The GPU algorithms. How they cut a call into pieces depends only on what all ranks agree on, and
+// never on a buffer's address or on how it was allocated.
 
 namespace meshard::detail {
 
@@ -17,9 +17,9 @@ struct GpuCall {
   const Call& call;
   const Members& members;
   Link group;
-  View staging;  ///< Bytes, as many on all ranks.
+  View staging;  ///< A view of bytes, of the same size on all ranks.
 
-  /// `count` elements of the staging memory, from a byte on.
+  /// `count` elements of the staging memory, from byte `offset` on.
   [[nodiscard]] View stage(std::size_t offset, std::size_t count, DType dtype) const {
     return {staging.slice(offset, count * size_of(dtype)).data(), count, dtype, Device::cuda};
   }
@@ -33,7 +33,7 @@ struct GpuCall {
             .op = call.op};
   }
 
-  /// The longest row of which the staging memory holds `rows`.
+  /// The most elements that a row can have, if `rows` rows must fit in the staging memory.
   [[nodiscard]] std::size_t longest_row(std::size_t rows, DType dtype) const {
     return round_down(staging.bytes() / size_of(dtype) / rows, kRowAlignment);
   }
@@ -42,18 +42,18 @@ struct GpuCall {
 /// Whether a rank first casts its input into its slice of the output, on which NCCL works in place.
 bool casts_into_its_slice(const Call& call);
 
-/// The rest of any call that does not reduce.
-void move_data(const GpuCall& moving);
+/// Runs a collective that does not reduce. The caller has done the cast of `casts_into_its_slice`.
+void move_data(const GpuCall& work);
 
 /// NCCL adds, in `dtype`. The slices of a reduce_scatter are even.
 void reduce_natively(const GpuCall& reduction, DType dtype);
 
-/// meshard's kernel adds inside a node. Between nodes it does too, unless there is a `rail`: the
-/// communicator of the members that have this rank's place on their nodes.
+/// meshard's kernel adds inside a node. Between nodes it adds too if `rail` is null. Otherwise NCCL
+/// adds over `rail`: the communicator of the members that have this rank's index on their nodes.
 void reduce_in_order(const GpuCall& reduction, const SliceLeaders& slice_leaders,
                      NcclCommunicator* rail);
 
-/// The staging bytes without which some reduction could not work on one row.
+/// The least staging memory in which every reduction can work on rows of kRowAlignment elements.
 std::size_t least_staging_bytes(const Members& members, const SliceLeaders& slice_leaders);
 
 }  // namespace meshard::detail

@@ -8,6 +8,8 @@
 namespace meshard::detail {
 
 /// A context's GPU and its NCCL communicators, behind a header that needs neither CUDA nor NCCL.
+/// `make_backend` and `free_unused_communicators` need the set-up lock. Any thread may call the
+/// rest.
 class GpuContext {
  public:
   GpuContext() = default;
@@ -21,12 +23,13 @@ class GpuContext {
   /// Collective over the group. It starts NCCL only if no earlier group has the same ranks.
   virtual std::unique_ptr<Backend> make_backend(const GroupServices& group) = 0;
 
-  /// Collective over the bootstrap's ranks. Destroys the communicators whose ranks are all among
-  /// those and have all stopped using them, apart from the latest few. NCCL cannot free one
-  /// locally.
+  /// Collective over the ranks of `setup`. Destroys each communicator whose ranks all take part in
+  /// this call and have all stopped using it, apart from the few that were used last. Destroying
+  /// one is collective in NCCL, so dropping a group cannot do it.
   virtual void free_unused_communicators(Bootstrap& setup) = 0;
 
-  /// Whether such a group registers its symmetric buffers as NCCL's windows, or only locally.
+  /// Whether a group of these members registers its symmetric buffers as NCCL windows, or only
+  /// locally.
   [[nodiscard]] virtual bool uses_windows(const Members& members) const = 0;
 
   /// Waits until all calls have finished and are known to match the other ranks', or have failed.
@@ -38,10 +41,11 @@ class GpuContext {
   /// The error that has failed the GPU, and all groups with it.
   [[nodiscard]] virtual const Error* failure() const = 0;
 
-  /// With `together`, all ranks are here and idle. Without, it does not wait for them.
+  /// `together` means that all ranks are making this call and are idle; the communicators are then
+  /// destroyed collectively. Otherwise they are aborted, without waiting for other ranks.
   virtual void close(bool together) noexcept = 0;
 
-  /// Whether an abort of NCCL's is still running after `close`. This object must then stay alive.
+  /// Whether ncclCommAbort is still running after `close`. This object must then stay alive.
   [[nodiscard]] virtual bool is_aborting() const = 0;
 };
 

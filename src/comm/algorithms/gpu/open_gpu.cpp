@@ -82,7 +82,8 @@ SharedChoices choose_together(const RankServices& services, const ChosenGpu& gpu
       .can_forward = everyone.all(kOpening, services.mpi_from_any_thread &&
                                                 services.settings.progress != ProgressMode::caller),
       .on_one_node = windows_if(can_abort_work_on_windows(gpu.generation)),
-      // There a window starts NCCL's GPU-initiated networking, whose failure would fail the group.
+      // Across nodes, a window starts NCCL's GPU-initiated networking, whose failure would fail the
+      // group.
       .across_nodes = windows_if(false)};
 }
 

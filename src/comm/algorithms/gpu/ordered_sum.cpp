@@ -17,7 +17,7 @@ struct StagingPlan {
   }
 
   // The terms from this node's members come first.
-  std::size_t partials;      ///< Their sums, for the slices that this rank carries.
+  std::size_t partials;      ///< Their sums, for the slices that this rank leads.
   std::size_t of_nodes = 0;  ///< Each node's partial sum of this rank's slice.
   std::size_t results = 0;   ///< Of an all_reduce whose slices are not all as long.
   std::size_t end = 0;
@@ -35,6 +35,8 @@ struct Pieces {
   [[nodiscard]] std::size_t row() const { return round_up(length, kRowAlignment); }
 };
 
+/// One reduction in which meshard's kernel adds the terms in the order of the members. NCCL moves
+/// the terms to the slices' leaders, and the nodes' partial sums to the slices' owners.
 class OrderedSum {
  public:
   OrderedSum(const GpuCall& reduction, const SliceLeaders& slice_leaders, NcclCommunicator* rail)
@@ -94,24 +96,24 @@ class OrderedSum {
 
   void add_up(const Pieces& pieces, View output) const {
     const bool one_node = members_.nodes.size() == 1;
-    const std::size_t stretch = slice_leaders_.led_slices().size() * pieces.row();
-    const auto neighbours = static_cast<int>(members_.neighbours().size());
-    const View terms = reduction_.stage(0, neighbours * stretch, call_.input.dtype());
+    const std::size_t elements_per_peer = slice_leaders_.led_slices().size() * pieces.row();
+    const auto local_size = static_cast<int>(members_.neighbours().size());
+    const View terms = reduction_.stage(0, local_size * elements_per_peer, call_.input.dtype());
     collect_terms(pieces, terms, /*own_too=*/!one_node);
 
     if (one_node) {
       kernels::cuda::Reduction sum = reduction_.epilogue(terms.slice(0, output.count()), output);
-      sum.terms = neighbours;
-      sum.pitch = stretch;
+      sum.terms = local_size;
+      sum.pitch = elements_per_peer;
       sum.elsewhere = members_.self;
       sum.other_place = pieces.of(members_.self).data();
       kernels::cuda::reduce(group_.stream, sum);
       return;
     }
-    const View partials = reduction_.stage(plan_.partials * pieces.row(), stretch, wide_);
-    kernels::cuda::reduce(group_.stream, {.first = terms.slice(0, stretch),
-                                          .terms = neighbours,
-                                          .pitch = stretch,
+    const View partials = reduction_.stage(plan_.partials * pieces.row(), elements_per_peer, wide_);
+    kernels::cuda::reduce(group_.stream, {.first = terms.slice(0, elements_per_peer),
+                                          .terms = local_size,
+                                          .pitch = elements_per_peer,
                                           .output = partials,
                                           .op = call_.op});
     if (rail_ != nullptr) {
@@ -121,8 +123,8 @@ class OrderedSum {
     }
   }
 
-  /// The all-to-all inside the node. `terms` gets, for each neighbour, a row for each carried
-  /// slice.
+  /// The all-to-all inside the node. For each member of the node, `terms` gets a row for each slice
+  /// that this rank leads.
   void collect_terms(const Pieces& pieces, View terms, bool own_too) const {
     group_.exchange([&](Exchange& exchange) {
       for (const int slice : slice_leaders_.slices) {
@@ -130,10 +132,10 @@ class OrderedSum {
         if (own_too || leader != members_.self) exchange.send(pieces.of(slice), leader);
       }
       std::size_t offset = 0;
-      for (const int neighbour : members_.neighbours()) {
+      for (const int peer : members_.neighbours()) {
         for (const int slice : slice_leaders_.led_slices()) {
-          if (own_too || neighbour != members_.self) {
-            exchange.receive(terms.slice(offset, pieces.of(slice).count()), neighbour);
+          if (own_too || peer != members_.self) {
+            exchange.receive(terms.slice(offset, pieces.of(slice).count()), peer);
           }
           offset += pieces.row();
         }

@@ -7,8 +7,8 @@
 namespace meshard::detail {
 namespace {
 
-// Starting NCCL takes from a tenth of a second to minutes, so a rank keeps this many sets that it
-// has stopped using, for programs that take turns with a few.
+// Starting NCCL takes from a tenth of a second to minutes. So a rank keeps this many unused sets,
+// for programs that alternate among a few groups.
 constexpr std::size_t kUnusedSetsKept = 2;
 
 /// Names a set on all its ranks: its first group's serial number, and its first rank.
@@ -43,7 +43,7 @@ std::shared_ptr<RankSetResources> RankSetCache::find_or_make(const GroupServices
     found = sets_.emplace(group.members.ranks, std::make_shared<RankSetResources>(context_, group))
                 .first;
   found->second->allocate_staging(context_, group.bootstrap);
-  found->second->last_wanted = group.channel->serial();
+  found->second->latest_group_serial = group.channel->serial();
   return found->second;
 }
 
@@ -54,7 +54,7 @@ void RankSetCache::free_unused(Bootstrap& setup) {
     if (set.use_count() == 1 && set->buffers.live_symmetric_buffers() <= (set->staging ? 1U : 0U))
       unused.push_back(set.get());
   }
-  std::ranges::sort(unused, {}, &RankSetResources::last_wanted);
+  std::ranges::sort(unused, {}, &RankSetResources::latest_group_serial);
   unused.resize(unused.size() - std::min(unused.size(), kUnusedSetsKept));
 
   VotesBySet votes;
@@ -71,7 +71,8 @@ void RankSetCache::free_unused(Bootstrap& setup) {
 
   // NCCL frees memory, which must not happen beside a pending collective.
   context_.device.await_collectives();
-  // In one order on all ranks, because ending a communicator waits for its other ranks.
+  // Destroy them in the same order on all ranks, because destroying a communicator waits for its
+  // other ranks.
   std::ranges::sort(unused, {}, [](const RankSetResources* set) { return id_of(*set); });
   for (RankSetResources* set : unused) {
     set->buffers.deregister_all();

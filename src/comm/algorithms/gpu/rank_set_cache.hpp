@@ -8,8 +8,9 @@
 
 namespace meshard::detail {
 
-/// A context's RankSetResources. All ranks of a set make it together and free it together, so
-/// either all of them have it or none has. Its calls need the context's set-up lock.
+/// A context's RankSetResources, by their list of ranks. The ranks of a set make its resources
+/// together and free them together, so either all of them have the resources or none has. Its
+/// methods need the context's set-up lock.
 class RankSetCache {
  public:
   explicit RankSetCache(const NcclContext& context) : context_(context) {}
@@ -20,7 +21,7 @@ class RankSetCache {
   /// See GpuContext::free_unused_communicators.
   void free_unused(Bootstrap& setup);
 
-  /// Before the communicators end in good order.
+  /// Call this before the context destroys its communicators collectively.
   void deregister_buffers();
 
  private:

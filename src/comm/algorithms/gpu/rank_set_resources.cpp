@@ -9,8 +9,8 @@ namespace {
 
 constexpr std::string_view kStartingNccl = "starting NCCL";
 
-/// A new id, which one member makes and all learn.
-ncclUniqueId share_id(Bootstrap& setup, const Members& members, int maker) {
+/// Collective. Member `maker` makes an id, and all members return it.
+ncclUniqueId broadcast_unique_id(Bootstrap& setup, const Members& members, int maker) {
   ncclUniqueId id{};
   setup.all_or_none(kStartingNccl, [&] {
     const ncclResult_t status = members.self == maker ? ncclGetUniqueId(&id) : ncclSuccess;
@@ -24,8 +24,9 @@ ncclUniqueId share_id(Bootstrap& setup, const Members& members, int maker) {
   return id;
 }
 
-/// Inside a node, NCCL gives each peer of a send or receive up to 32 channels of 12 MiB each: 2.6
-/// GiB on eight GPUs. This keeps the total to 56 channels, as far as 8 for each peer allow.
+/// Inside a node, NCCL gives each peer of a send or receive up to 32 channels of 12 MiB each, which
+/// is 2.6 GiB on eight GPUs. This limit keeps the total to 56 channels, but gives each peer at
+/// least 8.
 int most_pair_channels(const Members& members) {
   const std::size_t peers = std::ranges::max(members.nodes, {}, &std::vector<int>::size).size() - 1;
   return std::clamp(static_cast<int>(std::bit_floor(56 / std::max<std::size_t>(peers, 1))), 8, 32);
@@ -44,8 +45,8 @@ NcclCommunicator* start_on_all(const NcclContext& context, const GroupServices& 
   if (members.size() == 1) return nullptr;
   // NCCL allocates while it starts, which must not happen beside a pending collective.
   context.device.await_collectives();
-  return start_communicator(context, group, share_id(group.bootstrap, members, 0), members.size(),
-                            members.self, most_channels);
+  return start_communicator(context, group, broadcast_unique_id(group.bootstrap, members, 0),
+                            members.size(), members.self, most_channels);
 }
 
 NcclCommunicator* start_rail(const NcclContext& context, const GroupServices& group) {
@@ -54,7 +55,8 @@ NcclCommunicator* start_rail(const NcclContext& context, const GroupServices& gr
   if (members.nodes.size() == 1 || makers.size() == 1) return nullptr;
   std::vector<ncclUniqueId> ids;
   ids.reserve(makers.size());
-  for (const int maker : makers) ids.push_back(share_id(group.bootstrap, members, maker));
+  for (const int maker : makers)
+    ids.push_back(broadcast_unique_id(group.bootstrap, members, maker));
   return start_communicator(context, group, ids[members.neighbour_index],
                             static_cast<int>(members.nodes.size()), members.node_of[members.self],
                             0);

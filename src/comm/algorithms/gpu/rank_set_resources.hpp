@@ -28,21 +28,22 @@ struct NcclContext {
 };
 
 /// The NCCL communicators and the staging memory that all groups of the same ranks, in the same
-/// order, share. NCCL connects a communicator at its first use, and it holds little memory until
-/// then.
+/// order, share. NCCL connects a communicator at its first use, and the communicator holds little
+/// memory until then. Launches use these under the GPU's LaunchOrder mutex.
 struct RankSetResources {
   /// Collective over the first group of these ranks.
   RankSetResources(const NcclContext& context, const GroupServices& first_group);
 
-  /// Collective. Apart from the constructor, so that a lack of memory loses no communicator.
+  /// Collective. This is not part of the constructor, so that running out of memory does not leak
+  /// the communicators.
   void allocate_staging(const NcclContext& context, Bootstrap& setup);
 
-  /// In the order of their making.
+  /// In the order in which they were made.
   [[nodiscard]] std::vector<NcclCommunicator*> communicators() const;
 
   Members members;
-  /// The first group's. It carries the signatures of all groups' calls, and its serial number names
-  /// the set.
+  /// The first group's channel. It carries the signatures of all the groups' calls, and its serial
+  /// number names the set.
   std::shared_ptr<GroupChannel> channel;
   ComparisonTree tree;
   SliceLeaders slice_leaders;
@@ -50,16 +51,17 @@ struct RankSetResources {
   /// The same ranks again, for sends and receives. NCCL garbles a transfer of which only one end is
   /// registered, and nothing is registered with this communicator.
   NcclCommunicator* pairs = nullptr;
-  /// The ranks that have this rank's place on their nodes. Null unless all of several nodes have
-  /// the same number of members, and more than one.
+  /// The members that have this rank's index on their nodes. Null unless there are several nodes,
+  /// all with the same number of members, and that number is above one.
   NcclCommunicator* rail = nullptr;
   GpuBuffers buffers;
   std::shared_ptr<Allocation> staging;
-  Marker last_call;
+  Marker
+      last_call;  ///< The end of the latest call. Recorded only with NcclContext::implicit_order.
   /// The sums for which Backend::prepare has connected the ranks.
   std::vector<Algorithm> prepared;
-  /// The serial number of the latest group that was made on it.
-  std::uint64_t last_wanted = 0;
+  /// The serial number of the latest group that was made with these ranks.
+  std::uint64_t latest_group_serial = 0;
 };
 
 }  // namespace meshard::detail

@@ -13,21 +13,22 @@ namespace {
 constexpr std::string_view kMakingChannels = "making a group";
 constexpr std::string_view kAllocating = "allocate";
 
-/// About a microsecond, in which a peer that is on time arrives. Suspending the coroutine and
-/// resuming it would add a third to a short call.
+/// How often a wait polls before it suspends: about a microsecond, in which a peer that is on time
+/// arrives. Suspending and resuming the coroutine would make a short call a third slower.
 int spins_of(const HostContext& context) {
   return context.services.topology.has_a_core_each() ? 256 : 0;
 }
 
-/// Where ranks share cores, a single pause can be long, so every wait is timed from its start.
+/// See WaitTimer. Where ranks share cores, a single yield can be long, so every wait is timed from
+/// its start.
 int untimed_polls_of(const HostContext& context) {
   return context.services.topology.has_a_core_each() ? 32 : 0;
 }
 
-std::size_t channel_share_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
-  if (neighbours == 1) return 0;
-  return round_up(ShmNodeChannel::part_bytes(chunk_bytes, neighbours) +
-                      PointToPoint::part_bytes(chunk_bytes, neighbours),
+std::size_t channel_bytes_per_rank(std::size_t chunk_bytes, std::size_t local_size) {
+  if (local_size == 1) return 0;
+  return round_up(ShmNodeChannel::part_bytes(chunk_bytes, local_size) +
+                      PointToPoint::part_bytes(chunk_bytes, local_size),
                   page_bytes());
 }
 
@@ -51,7 +52,7 @@ class HostBuffer final : public Allocation {
 
 }  // namespace
 
-// An enqueued task stores its call, and a blocking one a reference to it.
+// StoredCall is a TrackedCall for an enqueued call, and a reference to one for a blocking call.
 template <class StoredCall>
 class HostBackend::CollectiveTask final : public Task {
  public:
@@ -91,7 +92,7 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
       chunk_bytes_(context.services.settings.chunk_bytes),
       channel_memory_(context.allocator.allocate_common(
           members_, group.bootstrap, kMakingChannels,
-          channel_share_bytes(chunk_bytes_, members_.neighbours().size()),
+          channel_bytes_per_rank(chunk_bytes_, members_.neighbours().size()),
           ShmNodeChannel::head_bytes())),
       rounds_(make_node_channel(), members_, spins_of(context)),
       zero_copy_(members_, context.heap->arenas(), context.single_copy, chunk_bytes_),
@@ -119,11 +120,11 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
 }
 
 std::vector<std::byte*> HostBackend::parts(std::size_t offset) const {
-  const std::size_t neighbours = channel_memory_ ? members_.neighbours().size() : 0;
-  std::vector<std::byte*> starts(neighbours);
-  for (std::size_t index = 0; index < neighbours; ++index) {
+  const std::size_t local_size = channel_memory_ ? members_.neighbours().size() : 0;
+  std::vector<std::byte*> starts(local_size);
+  for (std::size_t index = 0; index < local_size; ++index) {
     starts[index] =
-        channel_memory_.get() + (index * channel_share_bytes(chunk_bytes_, neighbours)) + offset;
+        channel_memory_.get() + (index * channel_bytes_per_rank(chunk_bytes_, local_size)) + offset;
   }
   return starts;
 }
@@ -152,12 +153,13 @@ std::shared_ptr<Allocation> HostBackend::allocate(const AllocationRequest& reque
 }
 
 std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
-  // Each rank backs the share that it will write.
-  const std::size_t share = round_up(
+  // Each rank of the node faults in an equal part of the pages.
+  const std::size_t bytes_per_rank = round_up(
       ceil_div(std::max<std::size_t>(count * size_of(dtype), 1), members_.neighbours().size()),
       page_bytes());
   return shared_or_private(
-      context_.allocator.allocate_common(members_, group_.bootstrap, kAllocating, share, share),
+      context_.allocator.allocate_common(members_, group_.bootstrap, kAllocating, bytes_per_rank,
+                                         bytes_per_rank),
       {.count = count, .dtype = dtype});
 }
 
@@ -184,7 +186,8 @@ void HostBackend::prepare(SumOrder /*order*/, DType /*dtype*/) {
 
 void HostBackend::compare_calls() {
   const std::lock_guard lock(lock_);
-  // Of two ranks that post and then drop the group at once, one must see the other's header.
+  // If two ranks each post a header and then drop the group, this fence makes at least one of them
+  // see the other's header.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   rounds_.catch_up();
 }
@@ -215,7 +218,7 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
   const std::unique_lock lock(lock_, std::try_to_lock);
   if (!lock) return Progress::blocked;
   if (const Error* cause = failure()) throw Error(*cause);
-  // The call that is ahead of this one has its own deadline.
+  // This wait needs no deadline: the earlier collective has one.
   if (call.number != calls_done_ + 1) return Progress::blocked;
   if (needs_mpi_ && !may_call_mpi(poller)) return Progress::blocked;
   try {
@@ -226,7 +229,8 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
     if (WaitCondition* condition = runner_.awaited().condition;
         condition != nullptr && !condition->is_met()) {
       if (!has_timed_out(timer_, call, poller)) return Progress::blocked;
-      // Across nodes, a rank sees only a few of the ranks that it waits for.
+      // Across nodes, a rank talks to only a few of the ranks that it depends on, so the hang probe
+      // must find the missing ones.
       report_timeout(call, inter_node_ ? std::vector<int>() : condition->missing_ranks());
     }
     timer_.end_wait();
@@ -248,7 +252,7 @@ Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& tran
   if (call.record->is_queued()) FlightRecorder::start(*call.record);
   try {
     const Progress progress = point_to_point_->poll(call, transfer);
-    // The transfer that is ahead of this one has its own deadline.
+    // A transfer that is queued behind another is not timed: the earlier transfer has a deadline.
     if (progress != Progress::blocked || !transfer.waits_for_a_peer()) {
       timer.end_wait();
     } else if (has_timed_out(timer, call, poller)) {
@@ -271,8 +275,8 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
 }
 
 bool HostBackend::has_timed_out(WaitTimer& timer, const TrackedCall& call, Poller poller) {
-  // A thread that may not call MPI cannot ask where the ranks are, so it leaves the timeout to the
-  // caller.
+  // A thread that may not call MPI cannot run the hang probe, so it leaves reporting the timeout to
+  // an application thread.
   if (timer.has_expired(group_.waits.scope().timeout.load(std::memory_order_relaxed)))
     return may_call_mpi(poller);
   watchdog_.check_refusals(call.record->operation, timer.present_wait(), may_call_mpi(poller));

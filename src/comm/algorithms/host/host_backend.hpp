@@ -11,8 +11,9 @@
 
 namespace meshard::detail {
 
-/// Runs a group's calls on the CPU, as tasks on host streams. Its collectives run one at a time, in
-/// the order of their numbers. Each group has its own lock, which a task holds while it is polled.
+/// Runs a group's calls on the CPU, as tasks on host streams. The group's collectives run one at a
+/// time, in the order of their numbers. Any thread may poll a task; it holds this backend's lock
+/// meanwhile, which no other group shares.
 class HostBackend final : public Backend {
  public:
   /// Collective.
@@ -30,8 +31,8 @@ class HostBackend final : public Backend {
   template <class StoredCall>
   class PointToPointTask;
 
-  /// The start of each neighbour's share of `channel_memory_`, plus an offset. Empty without that
-  /// memory.
+  /// For each member of this node: the start of its part of `channel_memory_`, plus `offset`. Empty
+  /// if the group has no shared memory.
   [[nodiscard]] std::vector<std::byte*> parts(std::size_t offset) const;
   [[nodiscard]] std::unique_ptr<NodeChannel> make_node_channel() const;
   PointToPoint& point_to_point();
@@ -57,7 +58,7 @@ class HostBackend final : public Backend {
   const Members& members_;
   Watchdog& watchdog_;
   std::size_t chunk_bytes_;
-  /// For each neighbour: its part of the node channel, and then its rings for messages.
+  /// For each member of this node: its part of the node channel, and then its point-to-point rings.
   SharedMemory channel_memory_;
   Rounds rounds_;
   ZeroCopy zero_copy_;

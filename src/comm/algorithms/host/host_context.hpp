@@ -9,7 +9,8 @@
 
 namespace meshard::detail {
 
-/// What the host backends of a context share.
+/// What the host backends of a context share. `allocator` needs the set-up lock; any thread may use
+/// the rest.
 struct HostContext {
   /// Collective over the context. The references must outlive it.
   HostContext(const RankServices& rank, Bootstrap& everyone)

@@ -9,13 +9,13 @@
 namespace meshard::detail {
 namespace {
 
-// Bytes of a loan that one poll copies.
+// The bytes of a zero-copy transfer that one poll copies.
 constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
 
 }  // namespace
 
-std::size_t PointToPoint::part_bytes(std::size_t chunk_bytes, std::size_t neighbours) {
-  return (neighbours - 1) * ShmPeerChannel::end_bytes(chunk_bytes, neighbours);
+std::size_t PointToPoint::part_bytes(std::size_t chunk_bytes, std::size_t local_size) {
+  return (local_size - 1) * ShmPeerChannel::end_bytes(chunk_bytes, local_size);
 }
 
 PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
@@ -33,7 +33,7 @@ PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>
   const std::size_t self = members.neighbour_index;
   for (std::size_t peer = 0; peer < parts.size(); ++peer) {
     const std::size_t bytes = ShmPeerChannel::end_bytes(chunk_bytes, parts.size());
-    // The pipe to itself is never used, and gets some other's place.
+    // A rank has no ring towards itself. That channel is never used, and points at another ring.
     const auto end = [&](std::size_t owner, std::size_t towards) {
       return parts[owner] + ((towards < owner || towards == 0 ? towards : towards - 1) * bytes);
     };
@@ -42,10 +42,10 @@ PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>
 }
 
 void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
-  transfer.send.over = call.to == kNobody;
-  transfer.receive.over = call.from == kNobody;
-  if (!transfer.send.over) transfer.send.ticket = sends_[call.to].enqueued++;
-  if (!transfer.receive.over) transfer.receive.ticket = receives_[call.from].enqueued++;
+  transfer.send.is_done = call.to == kNobody;
+  transfer.receive.is_done = call.from == kNobody;
+  if (!transfer.send.is_done) transfer.send.ticket = sends_[call.to].enqueued++;
+  if (!transfer.receive.is_done) transfer.receive.ticket = receives_[call.from].enqueued++;
 }
 
 bool PointToPoint::shares_memory_with(int member) const {
@@ -64,13 +64,13 @@ Progress PointToPoint::poll(const Call& call, Transfer& transfer) {
   if (call.to == members_.self) {
     moved = copy_to_self(call, transfer);
   } else {
-    if (!transfer.send.over) moved = advance_send(call, transfer.send);
-    if (!transfer.receive.over)
+    if (!transfer.send.is_done) moved = advance_send(call, transfer.send);
+    if (!transfer.receive.is_done)
       moved = advance_receive(call, transfer.receive,
-                              transfer.send.over && shares_memory_with(call.from)) ||
+                              transfer.send.is_done && shares_memory_with(call.from)) ||
               moved;
   }
-  if (transfer.send.over && transfer.receive.over) {
+  if (transfer.send.is_done && transfer.receive.is_done) {
     transfer.send.sample.finish();
     return Progress::done;
   }
@@ -82,11 +82,12 @@ bool PointToPoint::copy_to_self(const Call& call, Transfer& transfer) {
   kernels::host::cast(clamp(call.input, transfer.send.done, count),
                       clamp(call.output, transfer.send.done, count));
   transfer.send.done += count;
-  transfer.send.over = transfer.receive.over = transfer.send.done >= call.input.count();
+  transfer.send.is_done = transfer.receive.is_done = transfer.send.done >= call.input.count();
   return true;
 }
 
-/// Says whether the leg has its pipe. A send expects no messages.
+/// Gives the send or receive its channel, unless an earlier transfer still uses it, and returns
+/// whether it did. `messages_expected` is 0 for a send.
 bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t messages_expected) {
   if (half.ticket != queue.finished) return false;
   if (shares_memory_with(member)) {
@@ -107,7 +108,7 @@ void PointToPoint::finish(Half& half, Queue& queue, int member) {
   if (!shares_memory_with(member))
     idle_channels_.push_back(static_cast<MpiPeerChannel*>(half.channel));
   ++queue.finished;
-  half.over = true;
+  half.is_done = true;
 }
 
 bool PointToPoint::advance_send(const Call& call, Half& half) {
@@ -152,7 +153,7 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
 
 bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) {
   const View output = call.output;
-  const bool is_first_look = half.channel == nullptr;
+  const bool is_first_poll = half.channel == nullptr;
   if (half.channel == nullptr &&
       !open(half, receives_[call.from], call.from,
             shares_memory_with(call.from)
@@ -161,8 +162,8 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     return false;
   }
   const MessageHeader* header = half.channel->peek();
-  // Only once, and only when there is nothing to send meanwhile.
-  for (int spin = may_spin && is_first_look ? spins_ : 0; header == nullptr && spin > 0; --spin) {
+  // Spin only on the first poll, and only if this call has nothing left to send.
+  for (int spin = may_spin && is_first_poll ? spins_ : 0; header == nullptr && spin > 0; --spin) {
     header = half.channel->peek();
   }
   if (header == nullptr) {
@@ -170,7 +171,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
       check_peer(call.from);
       return false;
     } catch (const Error&) {
-      // It may have posted just before it gave up.
+      // The peer may have posted just before it gave up.
       header = half.channel->peek();
       if (header == nullptr) throw;
     }
@@ -205,8 +206,8 @@ void PointToPoint::check_peer(int member) const {
 
 std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& transfer) const {
   std::vector<int> ranks;
-  if (transfer.send.has_its_turn()) ranks.push_back(members_.ranks[call.to]);
-  if (transfer.receive.has_its_turn() && (ranks.empty() || call.to != call.from)) {
+  if (transfer.send.is_active()) ranks.push_back(members_.ranks[call.to]);
+  if (transfer.receive.is_active() && (ranks.empty() || call.to != call.from)) {
     ranks.push_back(members_.ranks[call.from]);
   }
   return ranks;

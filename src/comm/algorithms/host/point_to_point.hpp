@@ -11,36 +11,37 @@
 
 namespace meshard::detail {
 
-/// A group's sends and receives. They wait only for the one before them between the same two ranks
-/// and in the same direction, not for the group's collectives.
+/// A group's sends and receives on the host. A transfer waits only for the previous one with the
+/// same peer and direction, and not for the group's collectives.
+///
+/// `enqueue` runs on the thread that makes the call. Polling needs the HostBackend's lock.
 class PointToPoint {
  public:
-  /// How far one send or receive has come.
+  /// The state of one send or receive. An exchange has one of each.
   struct Half {
-    std::uint32_t ticket = 0;
-    bool over = true;
+    std::uint32_t ticket = 0;  ///< The place in the order of issue, for this peer and direction.
+    bool is_done = true;
     bool all_posted = false;
     PeerChannel* channel = nullptr;
-    std::size_t done = 0;
-    Location exposed{};
+    std::size_t done = 0;  ///< In elements.
+    Location exposed{};    ///< For a zero-copy send: where the receiver reads the input.
     ProtocolTuner::Sample sample{};
 
-    [[nodiscard]] bool has_its_turn() const { return !over && channel != nullptr; }
+    [[nodiscard]] bool is_active() const { return !is_done && channel != nullptr; }
   };
 
   struct Transfer {
     Half send;
     Half receive;
 
-    [[nodiscard]] bool waits_for_a_peer() const {
-      return send.has_its_turn() || receive.has_its_turn();
-    }
+    [[nodiscard]] bool waits_for_a_peer() const { return send.is_active() || receive.is_active(); }
   };
 
-  /// The size of each neighbour's part of the shared memory.
-  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t neighbours);
+  /// The bytes of shared memory that each member of a node needs for its rings.
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t local_size);
 
-  /// `parts` is by neighbour, or empty for a node without shared memory. `wire` knows who gave up.
+  /// `parts` has the start of that memory for each member of this node, and is empty if the node
+  /// has no shared memory. `channel` is used only to learn whether a peer has given up.
   PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
                const NodeChannel& channel, const ZeroCopy& zero_copy, const GroupChannel& network,
                std::size_t chunk_bytes, int spins);
@@ -56,7 +57,7 @@ class PointToPoint {
   /// Does a bounded piece of the work.
   Progress poll(const Call& call, Transfer& transfer);
 
-  /// The context ranks that it waits for.
+  /// The context ranks that the transfer waits for.
   [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer) const;
 
  private:
@@ -81,7 +82,7 @@ class PointToPoint {
   std::size_t mpi_capacity_;
   int spins_;
   std::array<ProtocolTuner, 2> tuners_;      ///< For sends, and for exchanges.
-  std::deque<ShmPeerChannel> shm_channels_;  ///< By neighbour.
+  std::deque<ShmPeerChannel> shm_channels_;  ///< By index on this node.
   std::deque<MpiPeerChannel> mpi_channels_;  ///< As many as were ever in use at once.
   std::vector<MpiPeerChannel*> idle_channels_;
   std::vector<Queue> sends_;  ///< By member.

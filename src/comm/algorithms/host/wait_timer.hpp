@@ -7,7 +7,8 @@
 namespace meshard::detail {
 
 /// Times the waits of one call, for its deadline and for the counters. A wait is timed only after a
-/// few polls, because reading the clock would slow a short call down.
+/// few polls, because reading the clock would slow a short call down. One thread at a time may use
+/// it.
 class WaitTimer {
  public:
   explicit WaitTimer(int untimed_polls) : untimed_polls_(untimed_polls) {}

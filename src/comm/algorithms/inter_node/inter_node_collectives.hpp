@@ -7,10 +7,12 @@
 
 namespace meshard::detail {
 
-/// The collectives of a group that spans nodes.
+/// The collectives of a group that spans nodes. Every call starts with the LeaderExchange, which
+/// completes a short call. A long call goes on in the Pipeline, or in PairwiseAllToAll. It runs one
+/// call at a time, under the HostBackend's lock.
 class InterNodeCollectives {
  public:
-  /// `capacity` is the least that a broadcast on any node's wire holds.
+  /// `capacity` is the smallest broadcast capacity of any node's channel.
   InterNodeCollectives(Rounds& rounds, IntraNodeCollectives& node, const Members& members,
                        const GroupChannel& channel, std::size_t chunk_bytes, std::size_t capacity,
                        std::shared_ptr<ScratchPool> scratch)
@@ -22,7 +24,7 @@ class InterNodeCollectives {
         ring_(channel, {members, slice_leaders_, chunk_bytes}),
         pipeline_(rounds, members, slice_leaders_, ring_),
         all_to_all_(node, members, ring_) {
-    // Now, so that calls need not allocate.
+    // Reserved now, so that calls need not allocate.
     scratch_->reserve(1, ring_.bytes());
   }
   InterNodeCollectives(const InterNodeCollectives&) = delete;
@@ -35,20 +37,22 @@ class InterNodeCollectives {
         area_, [pool = scratch_](ScratchPool::Area* area) { area->give_back(); }));
   }
 
-  /// For a model's three streams and the caller's, whose calls may overlap.
+  /// Reserves scratch memory for four calls at once: on a model's three streams, and on the
+  /// caller's.
   void expect_overlap() { scratch_->reserve(4, ring_.bytes()); }
 
   [[nodiscard]] std::size_t leader_tree_bytes() const { return leader_exchange_.most_data_bytes(); }
 
-  /// The call must stay where it is until the routine ends.
+  /// `call` must stay alive until the coroutine ends.
   Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy) {
     const bool is_short = algorithm == Algorithm::leader_tree;
-    // It is also the point at which all sharers of a node's copy have let go of the old contents.
+    // The exchange is also a barrier: after it, no rank still reads the old contents of a node's
+    // shared copy.
     co_await leader_exchange_.run(call, /*with_data=*/is_short);
     if (is_short) co_return;
     rounds_.begin(call.signature, call.number);
     area_ = &scratch_->take(ring_.bytes());
-    ring_.lay_on(area_->memory());
+    ring_.set_memory(area_->memory());
     if (algorithm == Algorithm::pairwise_all_to_all) {
       co_await all_to_all_.run(call);
     } else {
@@ -62,7 +66,7 @@ class InterNodeCollectives {
   Rounds& rounds_;
   IntraNodeCollectives& node_;
   std::shared_ptr<ScratchPool> scratch_;
-  ScratchPool::Area* area_ = nullptr;  ///< Of the running call.
+  ScratchPool::Area* area_ = nullptr;  ///< The scratch memory of the running call.
   SliceLeaders slice_leaders_;
   LeaderExchange leader_exchange_;
   StagingRing ring_;

@@ -9,13 +9,16 @@
 
 namespace meshard::detail {
 
-/// How every collective across nodes begins: the first member of each node collects its neighbours'
-/// signatures, walks the tree of nodes with them, and passes the verdict on. The messages are the
-/// same for any call, so ranks that disagree still meet, and all hear of it. The data of a short
-/// call rides along, and that is the whole call.
+/// The first step of every collective across nodes. Each node's first member is its leader. The
+/// leader collects the signatures of its node, merges them with the other leaders' along a tree,
+/// and broadcasts the result on its node. Every call sends this same pattern of messages, so ranks
+/// that make different calls do not hang, and all throw the mismatch.
+///
+/// A short call's data travels with the signatures, and the call needs no other step. Using it
+/// needs the HostBackend's lock.
 class LeaderExchange {
  public:
-  /// `capacity` is the least that a broadcast on any node's wire holds.
+  /// `capacity` is the smallest broadcast capacity of any node's channel.
   LeaderExchange(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
                  const GroupChannel& channel, std::size_t capacity);
   LeaderExchange(const LeaderExchange&) = delete;
@@ -23,7 +26,7 @@ class LeaderExchange {
   ~LeaderExchange();
 
   /// The most data that can travel with the signatures.
-  [[nodiscard]] std::size_t most_data_bytes() const { return limit_; }
+  [[nodiscard]] std::size_t most_data_bytes() const { return most_data_bytes_; }
 
   /// Throws on all members if any two disagree.
   Coroutine run(const Call& call, bool with_data);
@@ -32,20 +35,21 @@ class LeaderExchange {
   struct Header;
 
   void post_own(const Call& call, ConstView data);
-  void join_neighbours(const Call& call, ConstView data);
-  Coroutine walk(const Call& call);
-  void join(const Call& call, std::vector<std::byte>& left, const std::vector<std::byte>& right);
-  void deliver(const Call& call, const std::byte* data) const;
+  void merge_node(const Call& call, ConstView data);
+  Coroutine exchange_along_tree(const Call& call);
+  void merge(const Call& call, std::vector<std::byte>& left, const std::vector<std::byte>& right);
+  void write_output(const Call& call, const std::byte* data) const;
 
   Rounds& rounds_;
   const Members& members_;
   const SliceLeaders& slice_leaders_;
   std::vector<TreeStep> steps_;
   MessageBatch messages_;
-  std::size_t limit_;  ///< The most bytes of data.
-  /// Each a heading and then data.
-  std::vector<std::byte> held_;
-  std::vector<std::byte> arrived_;
+  std::size_t most_data_bytes_;
+  /// On a leader: what it has merged so far, and its peer's latest message. Each is a Header
+  /// followed by data.
+  std::vector<std::byte> merged_;
+  std::vector<std::byte> received_;
   std::vector<const void*> terms_;
 };
 

@@ -13,14 +13,14 @@ MessageBatch::MessageBatch(const GroupChannel& channel, std::size_t most) : chan
 
 void MessageBatch::send(ConstView data, int member, Traffic kind, bool waits_for_receiver) {
   if (data.count() == 0) return;
-  peers_.push_back({.member = member, .sends = false});
+  peers_.push_back({.member = member, .is_receive = false});
   channel_.send(kind, data.data(), data.bytes(), member, requests_.emplace_back(MPI_REQUEST_NULL),
                 waits_for_receiver);
 }
 
 void MessageBatch::receive(View room, int member, Traffic kind) {
   if (room.count() == 0) return;
-  peers_.push_back({.member = member, .sends = true});
+  peers_.push_back({.member = member, .is_receive = true});
   channel_.receive(kind, room.data(), room.bytes(), member,
                    requests_.emplace_back(MPI_REQUEST_NULL));
 }
@@ -47,7 +47,7 @@ std::vector<int> MessageBatch::missing_ranks() {
 
 void MessageBatch::abandon(const std::shared_ptr<const void>& memory) noexcept {
   for (std::size_t index = 0; index < requests_.size(); ++index) {
-    channel_.endpoint().abandon(requests_[index], /*receives=*/peers_[index].sends, memory);
+    channel_.endpoint().abandon(requests_[index], /*receives=*/peers_[index].is_receive, memory);
   }
 }
 

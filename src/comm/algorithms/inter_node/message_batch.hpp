@@ -5,21 +5,21 @@
 #include <vector>
 
 #include "comm/algorithms/coroutine.hpp"
-#include "meshard/view.hpp"
-
 #include "comm/bootstrap/group_channel.hpp"
 #include "comm/transports/network/limits.hpp"
+#include "meshard/view.hpp"
 
 namespace meshard::detail {
 
-/// MPI messages to and from members on other nodes, which a routine waits for together.
-/// Their memory is never the user's, since MPI cannot give it back when a call is given up.
+/// MPI sends and receives, to and from members on other nodes, that a coroutine waits for together.
+/// They never use the application's memory, because MPI cannot be made to release a buffer when a
+/// call is given up. One thread at a time may use it.
 class MessageBatch final : public WaitCondition {
  public:
-  /// It allocates nothing for up to `most` at a time.
+  /// Up to `most` messages at a time need no allocation.
   MessageBatch(const GroupChannel& channel, std::size_t most);
 
-  // Empty ones are left out, on both sides.
+  // Both skip an empty message. `waits_for_receiver` selects MPI_Issend.
   void send(ConstView data, int member, Traffic kind, bool waits_for_receiver = false);
   void receive(View room, int member, Traffic kind);
 
@@ -28,14 +28,14 @@ class MessageBatch final : public WaitCondition {
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
-  /// For a call that was given up. MPI keeps `memory`, in which the messages lie, until it is done
-  /// with it.
+  /// For a call that was given up: hands the pending requests to the endpoint, which keeps `memory`
+  /// alive until MPI has finished with them.
   void abandon(const std::shared_ptr<const void>& memory) noexcept;
 
  private:
   struct Peer {
     int member;
-    bool sends;
+    bool is_receive;
   };
 
   const GroupChannel& channel_;

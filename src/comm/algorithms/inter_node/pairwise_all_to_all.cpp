@@ -1,8 +1,9 @@
 #include "comm/algorithms/inter_node/pairwise_all_to_all.hpp"
-#include "comm/descriptors/mismatch.hpp"
 
 #include <algorithm>
 #include <cstring>
+
+#include "comm/descriptors/mismatch.hpp"
 
 namespace meshard::detail {
 
@@ -11,39 +12,40 @@ struct PairwiseAllToAll::Plan {
   Slices sent;
   Slices received;
   DType dtype;
-  /// With uneven slices, each pair's first message starts with the count that its sender has in
-  /// mind, and is sent even if that is zero.
-  std::size_t label_bytes;
+  /// With uneven slices, each pair's first message starts with the sender's count, which the
+  /// receiver checks. That message is sent even if the count is zero.
+  std::size_t count_prefix_bytes;
   std::size_t piece;
 
-  [[nodiscard]] std::size_t label_of(Batch batch) const {
-    return batch.offset == 0 ? label_bytes : 0;
+  [[nodiscard]] std::size_t prefix_bytes_of(Batch batch) const {
+    return batch.offset == 0 ? count_prefix_bytes : 0;
   }
 };
 
 template <class Body>
 void PairwiseAllToAll::for_each_pair(Batch batch, const Body& body) const {
   const int size = members_.size();
-  const auto unless_neighbour = [&](int member) {
+  const auto unless_local = [&](int member) {
     return members_.node_of[member] == members_.node_of[members_.self] ? kNobody : member;
   };
   const int end = std::min(size, batch.distance + static_cast<int>(ring_.rows()));
   for (int distance = batch.distance; distance < end; ++distance) {
     body((distance - batch.distance) * ring_.row_bytes(),
-         unless_neighbour((members_.self + distance) % size),
-         unless_neighbour((members_.self + size - distance) % size));
+         unless_local((members_.self + distance) % size),
+         unless_local((members_.self + size - distance) % size));
   }
 }
 
 Coroutine PairwiseAllToAll::run(const Call& call) {
   const int size = members_.size();
-  const std::size_t label = call.collective == Collective::all_to_all_v ? sizeof(std::uint64_t) : 0;
+  const std::size_t prefix =
+      call.collective == Collective::all_to_all_v ? sizeof(std::uint64_t) : 0;
   const Plan plan{.call = call,
                   .sent = call.input_slices(size),
                   .received = call.output_slices(size),
                   .dtype = call.wire_dtype(),
-                  .label_bytes = label,
-                  .piece = (ring_.row_bytes() - label) / size_of(call.wire_dtype())};
+                  .count_prefix_bytes = prefix,
+                  .piece = (ring_.row_bytes() - prefix) / size_of(call.wire_dtype())};
   Batch next;
   std::size_t started = 0;
   const auto start_next = [&] {
@@ -76,36 +78,36 @@ PairwiseAllToAll::Batch PairwiseAllToAll::after(const Plan& plan, Batch batch) c
 
 void PairwiseAllToAll::start(const Plan& plan, Batch batch, std::size_t number) const {
   StagingRing::Slot& slot = ring_.slot_of(number);
-  const std::size_t label = plan.label_of(batch);
+  const std::size_t prefix = plan.prefix_bytes_of(batch);
   for_each_pair(batch, [&](std::size_t row, int to, int from) {
     // Room for the longest message, so that a peer with another count is reported, not cut off.
-    if (from != kNobody && label + plan.received.count(from, batch.offset, plan.piece) > 0) {
+    if (from != kNobody && prefix + plan.received.count(from, batch.offset, plan.piece) > 0) {
       slot.inward.receive({slot.incoming + row, ring_.row_bytes(), DType::u8}, from,
                           Traffic::inward);
     }
     if (to == kNobody) return;
     const std::uint64_t announced = plan.sent.count(to);
-    std::memcpy(slot.outgoing + row, &announced, label);
+    std::memcpy(slot.outgoing + row, &announced, prefix);
     const ConstView piece = plan.sent.of(plan.call.input, to, batch.offset, plan.piece);
-    const View staged(slot.outgoing + row + label, piece.count(), plan.dtype);
+    const View staged(slot.outgoing + row + prefix, piece.count(), plan.dtype);
     kernels::host::cast(piece, staged);
-    slot.inward.send({slot.outgoing + row, label + staged.bytes(), DType::u8}, to, Traffic::inward,
+    slot.inward.send({slot.outgoing + row, prefix + staged.bytes(), DType::u8}, to, Traffic::inward,
                      ring_.waits_for_receivers(number));
   });
 }
 
 void PairwiseAllToAll::finish(const Plan& plan, Batch batch, const StagingRing::Slot& slot) const {
-  const std::size_t label = plan.label_of(batch);
+  const std::size_t prefix = plan.prefix_bytes_of(batch);
   for_each_pair(batch, [&](std::size_t row, int /*to*/, int from) {
     if (from == kNobody) return;
     std::uint64_t announced = plan.received.count(from);
-    std::memcpy(&announced, slot.incoming + row, label);
+    std::memcpy(&announced, slot.incoming + row, prefix);
     if (announced != plan.received.count(from)) {
       throw unequal_counts(members_.ranks[from], announced, members_.ranks[members_.self],
                            plan.received.count(from));
     }
     const View target = plan.received.of(plan.call.output, from, batch.offset, plan.piece);
-    kernels::host::cast({slot.incoming + row + label, target.count(), plan.dtype}, target,
+    kernels::host::cast({slot.incoming + row + prefix, target.count(), plan.dtype}, target,
                         kernels::host::stores_for(plan.call.bytes_written()));
   });
 }

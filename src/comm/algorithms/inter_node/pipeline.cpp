@@ -40,17 +40,17 @@ Coroutine Pipeline::run(const Call& call, bool into_node_copy) {
   const std::size_t finish_lag = flow.source == Source::owners ? 0 : StagingRing::kLag;
   const std::size_t distribute_lag =
       finish_lag + (flow.sink == Sink::owners ? 0 : StagingRing::kLag);
-  // Before its first turn, a stage's number wraps round to one that no block has.
-  for (std::size_t turn = 0; turn < steps + distribute_lag; ++turn) {
-    if (turn < steps && flow.source != Source::owners)
-      co_await gather_to_leaders(step_of(flow, turn));
-    if (turn - finish_lag < steps) {
-      const Step step = step_of(flow, turn - finish_lag);
+  // Until a stage starts, its unsigned step number wraps round, and so is not below `steps`.
+  for (std::size_t iteration = 0; iteration < steps + distribute_lag; ++iteration) {
+    if (iteration < steps && flow.source != Source::owners)
+      co_await gather_to_leaders(step_of(flow, iteration));
+    if (iteration - finish_lag < steps) {
+      const Step step = step_of(flow, iteration - finish_lag);
       co_await step.slot.inward.finished();
       finish_slice(step);
     }
-    if (turn - distribute_lag < steps && flow.sink != Sink::owners) {
-      const Step step = step_of(flow, turn - distribute_lag);
+    if (iteration - distribute_lag < steps && flow.sink != Sink::owners) {
+      const Step step = step_of(flow, iteration - distribute_lag);
       co_await step.slot.outward.finished();
       co_await distribute(step);
     }
@@ -97,7 +97,8 @@ Pipeline::Step Pipeline::step_of(const Flow& flow, std::size_t number) const {
           .waits_for_receivers = ring_.waits_for_receivers(number)};
 }
 
-/// Calls body(Part) for what lies in `count` elements of a neighbour's rows, from `offset` on.
+/// A leader has a row for each slice that it leads. This calls body(Part) for each slice's data in
+/// the elements [offset, offset + count) of those rows. `leader` is an index on this node.
 template <class Body>
 void Pipeline::for_each_part(const Step& step, int leader, std::size_t offset, std::size_t count,
                              const Body& body) const {
@@ -196,7 +197,8 @@ void Pipeline::send_inward(const Step& step) const {
     slot.inward.receive(room, slice_leaders_.leader(node, self), Traffic::inward);
   }
   if (!adds_up && node_ != root_node(flow)) return;
-  // Each node starts after itself, so that they do not all send to the same one at once.
+  // Each leader starts with the slice after its own, so that the nodes do not all send to the same
+  // node at once.
   const std::vector<int>& led_slices = slice_leaders_.led_slices();
   for (std::size_t distance = 1; distance < led_slices.size(); ++distance) {
     const std::size_t index = (own_row_ + distance) % led_slices.size();

@@ -7,35 +7,42 @@
 
 namespace meshard::detail {
 
-/// The long collectives across nodes, but for all_to_all. Each member owns a slice of the data, and
-/// on each node one member carries it. A block, which is a piece of every slice, passes three
-/// stages:
+/// The long collectives across nodes, except all_to_all. Each member owns a slice of the data, and
+/// on each node one member leads that slice (see SliceLeaders). A step covers one piece of every
+/// slice, and passes through three stages:
 ///
-///   collect  a node's carriers add up its terms, or take the root's data, and send that to the
-///   owners settle   an owner adds the nodes' sums in their tree, and sends the result to the
-///   carriers spread   the carriers share the results on their nodes
+///   gather_to_leaders  A node's leaders add up the node's terms, or take the root's data, and
+///                      send that inward, to the owners.
+///   finish_slice       An owner adds the nodes' sums as a tree, and sends the result outward, to
+///                      the leaders.
+///   distribute         The leaders pass the results to the other members of their node.
 ///
-/// A call leaves out what it does not need. Each stage works some blocks behind the one before, so
-/// the network moves those while the node works.
+/// A call skips the stages that it does not need. Each stage runs StagingRing::kLag steps behind
+/// the one before, so the network moves data while the node computes.
+///
+/// Using it needs the HostBackend's lock.
 class Pipeline {
  public:
   Pipeline(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
            StagingRing& ring);
 
-  /// The members have agreed on the call.
+  /// The LeaderExchange must have compared the call first.
   Coroutine run(const Call& call, bool into_node_copy);
 
  private:
+  // Where the data comes from, and who gets the result. An all_gather is {owners, all}, and a
+  // reduce is {sum, root}.
   enum class Source { sum, root, owners };
   enum class Sink { owners, root, all };
 
+  /// What stays the same for all steps of a call.
   struct Flow {
     const Call& call;
     Slices slices;
     Source source;
     Sink sink;
-    DType term;    ///< What a rank gives its carriers.
-    DType wide;    ///< What they make of it.
+    DType term;    ///< What a rank passes to the leaders on its node.
+    DType wide;    ///< What the leaders and owners add in.
     DType result;  ///< What an owner sends.
     bool into_node_copy;
     std::size_t longest_row = 0;
@@ -44,21 +51,21 @@ class Pipeline {
   struct Step {
     const Flow& flow;
     StagingRing::Slot& slot;
-    std::size_t offset;  ///< In each slice.
-    std::size_t row;     ///< The longest piece.
+    std::size_t offset;  ///< Of the piece in each slice, in elements.
+    std::size_t row;     ///< The elements of the longest piece, and so the rows' pitch.
     bool waits_for_receivers;
 
     [[nodiscard]] std::size_t count(int slice) const {
       return flow.slices.count(slice, offset, row);
     }
 
-    /// A row of an area, as long as the slice's piece.
+    /// Row `index` of one of the slot's areas, cut to the length of the slice's piece.
     [[nodiscard]] View in(std::byte* area, std::size_t index, int slice, DType dtype) const {
       return {area + (index * row * size_of(dtype)), count(slice), dtype};
     }
   };
 
-  /// A stretch of one slice's piece, among the rows of a carrier.
+  /// The part of one slice's piece that falls into one round on the node.
   struct Part;
 
   [[nodiscard]] Flow plan(const Call& call, bool into_node_copy) const;
@@ -89,9 +96,9 @@ class Pipeline {
   const SliceLeaders& slice_leaders_;
   StagingRing& ring_;
   int node_;
-  std::size_t own_row_;             ///< Among the slices that this rank carries.
-  std::size_t rows_of_node_;        ///< The most that any neighbour carries.
-  std::vector<const void*> terms_;  ///< By neighbour.
+  std::size_t own_row_;             ///< This rank's slice, as an index in led_slices().
+  std::size_t rows_of_node_;        ///< The most slices that any member of this node leads.
+  std::vector<const void*> terms_;  ///< By index on this node.
   std::vector<void*> sums_;         ///< By node.
 };
 

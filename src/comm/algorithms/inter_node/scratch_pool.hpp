@@ -10,9 +10,9 @@
 
 namespace meshard::detail {
 
-/// Memory that a context's groups borrow for the length of a call across nodes. So there is as much
-/// of it as calls have run at once, however many groups there are. Any thread may use it, without a
-/// lock.
+/// Staging memory that a context's groups take for the length of one call across nodes. The pool
+/// grows with the number of calls that run at once, and not with the number of groups. Any thread
+/// may use it, without a lock.
 class ScratchPool {
  public:
   class Area {
@@ -37,7 +37,7 @@ class ScratchPool {
     for (Area* area = first_; area != nullptr;) delete std::exchange(area, area->next_);
   }
 
-  /// An idle area, which is made or enlarged if none is large enough.
+  /// Takes an idle area. If none is large enough, one is enlarged or made.
   Area& take(std::size_t bytes) {
     Area* area = take_idle(bytes);
     if (area != nullptr) return *area;
@@ -55,7 +55,8 @@ class ScratchPool {
     return *area;
   }
 
-  /// So that this many calls can run at once without allocating. Areas in use count as one of them.
+  /// Makes sure that this many calls can run at once without allocating. Areas that are in use
+  /// count towards that number.
   void reserve(std::size_t calls, std::size_t bytes) {
     for (const Area* area = first_; area != nullptr && calls > 0; area = area->next_)
       calls -= area->is_taken_ ? 1 : 0;

@@ -10,13 +10,16 @@
 
 namespace meshard::detail {
 
-/// The memory and the messages of the blocks that a call has on the network at one time.
+/// The staging memory and the MPI requests of the steps that a call has in flight. Step n uses slot
+/// n % kSlots. The memory comes from the ScratchPool for each call. One thread at a time may use
+/// it.
 class StagingRing {
  public:
-  /// Blocks between the one that is being sent and the one that is awaited.
+  /// How many steps after sending a step's messages the pipeline waits for them.
   static constexpr std::size_t kLag = 3;
 
-  /// Room for two such stretches, one behind the other.
+  /// Enough for the inward messages of kLag steps, the outward messages of kLag more, and the step
+  /// that is being filled.
   static constexpr std::size_t kSlots = (2 * kLag) + 1;
 
   struct Slot {
@@ -30,10 +33,10 @@ class StagingRing {
   /// The sizes of a slot's three areas.
   struct Geometry {
     Geometry(const Members& members, const SliceLeaders& slice_leaders, std::size_t chunk_bytes)
-        // One spare row, for widening a term.
+        // The extra row is for widening a node's partial sum.
         : rows(std::max(slice_leaders.most_led, members.nodes.size() + 1)),
           row_bytes(round_down(
-              std::clamp(kArea / rows, kCacheLine, std::min(chunk_bytes, kLongestMessage)),
+              std::clamp(kAreaBytes / rows, kCacheLine, std::min(chunk_bytes, kLongestMessage)),
               kCacheLine)) {}
 
     /// What a call needs: at most 42 MiB, unless a rank leads more than 32768 slices.
@@ -45,15 +48,15 @@ class StagingRing {
 
   StagingRing(const GroupChannel& channel, const Geometry& geometry)
       : geometry_(geometry),
-        // Each of a rank's senders may be that far ahead.
-        steps_unasked_(std::max(kMostUnasked / area_bytes(), kSlots)) {
+        // A receiver may have to buffer this many steps of unexpected messages.
+        synchronous_interval_(std::max(kMostUnasked / area_bytes(), kSlots)) {
     while (slots_.size() < kSlots)
       slots_.push_back({MessageBatch(channel, 2 * rows()), MessageBatch(channel, 2 * rows())});
   }
 
   [[nodiscard]] std::size_t bytes() const { return geometry_.bytes(); }
 
-  void lay_on(std::byte* memory) {
+  void set_memory(std::byte* memory) {
     for (Slot& slot : slots_) {
       slot.outgoing = memory;
       slot.incoming = memory + area_bytes();
@@ -62,15 +65,16 @@ class StagingRing {
     }
   }
 
-  /// Each of a tray's three areas holds this many rows, each of which is one message.
+  /// Each of a slot's three areas holds this many rows. A row is one message.
   [[nodiscard]] std::size_t rows() const { return geometry_.rows; }
   [[nodiscard]] std::size_t row_bytes() const { return geometry_.row_bytes; }
 
   Slot& slot_of(std::size_t step) { return slots_[step % kSlots]; }
 
-  /// Whether a block's messages count as sent only when their receivers have asked for them.
+  /// Whether this step's sends are synchronous. Such a step now and then keeps a sender from
+  /// running far ahead, which would fill the receiver's queue of unexpected messages.
   [[nodiscard]] bool waits_for_receivers(std::size_t step) const {
-    return (step + 1) % steps_unasked_ == 0;
+    return (step + 1) % synchronous_interval_ == 0;
   }
 
   void abandon(const std::shared_ptr<const void>& memory) noexcept {
@@ -81,12 +85,12 @@ class StagingRing {
   }
 
  private:
-  static constexpr std::size_t kArea = std::size_t{2} << 20;
+  static constexpr std::size_t kAreaBytes = std::size_t{2} << 20;
 
   [[nodiscard]] std::size_t area_bytes() const { return geometry_.rows * geometry_.row_bytes; }
 
   Geometry geometry_;
-  std::size_t steps_unasked_;
+  std::size_t synchronous_interval_;
   std::deque<Slot> slots_;
 };
 

@@ -51,21 +51,21 @@ Coroutine IntraNodeCollectives::run_alone(const Call& call) {
 }
 
 Coroutine IntraNodeCollectives::fill_node_copy(const Call& call) {
-  // No one writes until all sharers have let go of the old contents.
+  // No rank writes until all ranks of the node have finished reading the old contents.
   co_await barrier();
   co_await cast_in_pieces(call.input, call.output_slices(size_).of(call.output, self_),
                           Stores::cached);
-  // No one reads until all have written.
+  // No rank reads until all have written.
   co_await barrier();
 }
 
-// A lender may touch its buffer again only when all have done reading it.
+// A rank that has exposed its buffer must not return until all peers have finished reading it.
 Coroutine IntraNodeCollectives::end_zero_copy(bool exposes_buffer) {
   drop_peer_buffers();
   co_await rounds_.room();
   rounds_.post_nothing();
-  const Awaiter over = exposes_buffer ? rounds_.all() : rounds_.sent();
-  co_await over;
+  const Awaiter peers_are_done = exposes_buffer ? rounds_.all() : rounds_.sent();
+  co_await peers_are_done;
 }
 
 Coroutine IntraNodeCollectives::cast_in_pieces(ConstView input, View output, Stores stores) {

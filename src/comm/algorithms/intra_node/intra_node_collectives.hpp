@@ -11,17 +11,26 @@
 namespace meshard::detail {
 
 /// The collectives of a group on one node. Each goes through its buffers a chunk at a time, and
-/// casts and adds as it reads a chunk: from a peer's own buffer if that was lent, and from the wire
-/// if not. Members decide to lend independently, so any mix of buffers works. A call that is too
-/// short for a loan is one round, in which a member waits only for what it reads.
+/// casts and adds as it reads a chunk. A member passes its data on in one of two ways:
+///
+///   staged     It copies each chunk into the node channel, one chunk in each round.
+///   zero-copy  It exposes its buffer: it posts the location, and its peers read from there.
+///
+/// Each member chooses for itself, so any mix of buffers works. A call that is too short for
+/// zero-copy is eager: it takes one round, in which a member waits only for the peers that it
+/// reads.
+///
+/// It runs one call at a time, under the HostBackend's lock.
 class IntraNodeCollectives {
  public:
   IntraNodeCollectives(Rounds& rounds, const Members& members, const ZeroCopy& zero_copy);
 
-  /// The call must stay where it is until the routine ends.
+  /// `call` must stay alive until the coroutine ends. `into_node_copy` means that the output is one
+  /// copy that the ranks of the node share.
   Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy);
 
-  /// A scatter or an all_to_all. For a group that spans nodes, an all_to_all's part on this one.
+  /// A scatter or an all_to_all. In a group that spans nodes, it does the part of an all_to_all
+  /// that stays on this node.
   Coroutine scatter(const Call& call);
 
   Coroutine barrier();
@@ -33,7 +42,8 @@ class IntraNodeCollectives {
   /// Elements between two pauses, in work that needs no round. Pauses let other streams advance.
   static constexpr std::size_t kPiece = std::size_t{128} * 1024;
 
-  /// What the members have said in a call's first round.
+  /// Which ways of passing data on the members have chosen, as their headers of a call's first
+  /// round show.
   struct Protocols {
     bool any_exposed = false;
     bool any_staged = true;
@@ -68,7 +78,7 @@ class IntraNodeCollectives {
 
   /// For a scatter or an all_to_all.
   struct ScatterPlan : RoundPlan {
-    ScatterPlan(const Call& scattering, const Members& members);
+    ScatterPlan(const Call& scatter_call, const Members& members);
 
     const Call& call;
     Slices sent;
@@ -76,13 +86,13 @@ class IntraNodeCollectives {
     DType dtype;
     Stores stores;
     bool uneven;
-    std::size_t longest_sent = 0;  ///< The most elements for any neighbour.
+    std::size_t longest_sent = 0;  ///< The most elements for any peer on this node.
   };
 
   /// For a reduction in which each rank adds up one slice, or the whole.
   struct ReducePlan : RoundPlan {
-    ReducePlan(const Call& reducing, Slices added, bool sends)
-        : call(reducing), slices(added), input(sends ? call.input : ConstView()) {}
+    ReducePlan(const Call& reduce_call, Slices added, bool sends)
+        : call(reduce_call), slices(added), input(sends ? call.input : ConstView()) {}
 
     [[nodiscard]] Pattern pattern() const {
       return slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter;
@@ -122,10 +132,10 @@ class IntraNodeCollectives {
   MessageHeader::Form post_chunk(const ScatterPlan& plan, std::size_t offset, std::size_t count);
   void read_chunk(const ScatterPlan& plan, std::size_t offset, std::size_t count,
                   bool own_too) const;
-  void keep_own(const ScatterPlan& plan, std::size_t offset, std::size_t count) const;
+  void copy_own_slice(const ScatterPlan& plan, std::size_t offset, std::size_t count) const;
   void check_counts(const ScatterPlan& plan) const;
   [[nodiscard]] bool needs_another_round(const ScatterPlan& plan, std::size_t done) const;
-  void receive(int peer, Pattern pattern, std::size_t label, std::size_t offset, View target,
+  void receive(int peer, Pattern pattern, std::size_t prefix, std::size_t offset, View target,
                Stores stores) const;
 
   // reductions.cpp
@@ -147,11 +157,13 @@ class IntraNodeCollectives {
   int size_;
   std::array<std::size_t, 2> capacity_;  ///< By pattern.
   bool may_zero_copy_;
-  std::vector<PeerBuffer> peer_buffers_;  ///< By neighbour. Empty between calls.
+  /// The peers' exposed buffers, by index on this node. All are null between calls.
+  std::vector<PeerBuffer> peer_buffers_;
   std::vector<const void*> terms_;
-  std::vector<std::byte> sums_;  ///< This member's copy of those that it streams to a slot.
+  /// A cached copy of the sums that this member writes to the channel with streaming stores.
+  std::vector<std::byte> sums_;
 
-  /// One for each kind of call whose times can be compared.
+  /// A tuner for each kind of call, since only calls of one kind have comparable times.
   struct {
     ProtocolTuner all_gather, broadcast, narrowed, narrowed_in_shared_memory, gather_or_widened;
     ProtocolTuner all_to_all, scatter, scattered_with_cast;

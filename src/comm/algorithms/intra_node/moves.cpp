@@ -11,14 +11,15 @@ namespace {
 
 using Form = MessageHeader::Form;
 
-/// The first message of an all_to_all_v starts with the count that its sender has in mind.
-std::size_t label_bytes(bool uneven, std::size_t offset) {
+/// The first message of an all_to_all_v starts with the sender's count, which the receiver checks
+/// against its own.
+std::size_t count_prefix_bytes(bool uneven, std::size_t offset) {
   return uneven && offset == 0 ? sizeof(std::uint64_t) : 0;
 }
 
 }  // namespace
 
-// all_gather, gather and broadcast: each member has one slice, for all who read.
+// all_gather, gather and broadcast: each member has at most one slice, the same for all readers.
 Coroutine IntraNodeCollectives::gather(const Call& call) { return run_rounds<GatherPlan>(call); }
 
 IntraNodeCollectives::GatherPlan::GatherPlan(const Call& call, int self, int size)
@@ -42,7 +43,8 @@ IntraNodeCollectives::GatherPlan IntraNodeCollectives::make_plan(
   plan.eager = is_eager(Pattern::broadcast, bytes);
   if (plan.eager || !plan.sends || !may_zero_copy_) return plan;
 
-  // The kernel's copy cannot cast. Where a sender has nothing else to do, it may as well stage.
+  // The operating system's single copy cannot cast. A gather does not use it either: its senders
+  // have nothing else to do, so staging costs them nothing.
   if (call.input.dtype() == call.output.dtype() && call.collective != Collective::gather) {
     plan.exposed = zero_copy_.for_copying(
         call, bytes, call.root == self_ ? tuners_.broadcast : tuners_.all_gather, plan.sample);
@@ -53,8 +55,9 @@ IntraNodeCollectives::GatherPlan IntraNodeCollectives::make_plan(
                                                          tuners_.gather_or_widened, plan.sample);
     return plan;
   }
-  // A narrowing cast is done once, by the sender, which can then lend its own slice of the output.
-  // Beyond the cache, that costs the peers a read from memory which staging does not.
+  // A narrowing cast is done once, by the sender, which can then expose its own slice of the
+  // output. If the output exceeds the cache, the peers then read from memory, which staging avoids;
+  // so the tuner decides.
   const Location in_shared_memory = zero_copy_.in_shared_memory(plan.own);
   ProtocolTuner& tuner = in_shared_memory ? tuners_.narrowed_in_shared_memory : tuners_.narrowed;
   plan.exposed = in_shared_memory && plan.stores == Stores::cached
@@ -79,12 +82,10 @@ Form IntraNodeCollectives::post_chunk(const GatherPlan& plan, std::size_t offset
   const View staged(channel_.outbox(Pattern::broadcast, 0, bytes), piece.count(), plan.dtype);
   kernels::host::cast(piece, staged, plan.sample.stores());
   rounds_.post(Pattern::broadcast, Form::staged, bytes, plan.dtype);
-  // Done while the peers are on their way.
+  // Copy this rank's own slice now, while the peers are still posting.
   if (plan.own.count() > 0) {
-    const bool spares_a_cast =
-        piece.dtype() != plan.dtype && plan.sample.stores() == Stores::cached;
-    kernels::host::cast(spares_a_cast ? staged : piece, clamp(plan.own, offset, count),
-                        plan.stores);
+    const bool reuses_cast = piece.dtype() != plan.dtype && plan.sample.stores() == Stores::cached;
+    kernels::host::cast(reuses_cast ? staged : piece, clamp(plan.own, offset, count), plan.stores);
   }
   return Form::staged;
 }
@@ -104,8 +105,8 @@ void IntraNodeCollectives::read_chunk(const GatherPlan& plan, std::size_t offset
 
 Coroutine IntraNodeCollectives::scatter(const Call& call) { return run_rounds<ScatterPlan>(call); }
 
-IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scattering, const Members& members)
-    : call(scattering),
+IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scatter_call, const Members& members)
+    : call(scatter_call),
       sent(call.input_slices(members.size())),
       received(call.output_slices(members.size())),
       dtype(call.wire_dtype()),
@@ -149,22 +150,22 @@ Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offse
     rounds_.post_nothing();
     return Form::nothing;
   }
-  const std::size_t label = label_bytes(plan.uneven, offset);
+  const std::size_t prefix = count_prefix_bytes(plan.uneven, offset);
   const std::size_t left = plan.longest_sent - std::min(offset, plan.longest_sent);
   const std::size_t bytes =
-      label + (plan.exposed ? sizeof(Location) : std::min(left, count) * size_of(plan.dtype));
+      prefix + (plan.exposed ? sizeof(Location) : std::min(left, count) * size_of(plan.dtype));
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
     const int member = members_.neighbours()[peer];
     std::byte* message = channel_.outbox(Pattern::scatter, peer, bytes);
     const std::uint64_t announced = plan.sent.count(member);
-    if (label > 0) std::memcpy(message, &announced, sizeof(announced));
+    if (prefix > 0) std::memcpy(message, &announced, sizeof(announced));
     if (plan.exposed) {
       const Location slice = {plan.exposed.kind, plan.exposed.offset + (plan.sent.start(member) *
                                                                         size_of(input.dtype()))};
-      std::memcpy(message + label, &slice, sizeof(slice));
+      std::memcpy(message + prefix, &slice, sizeof(slice));
     } else {
       const ConstView piece = plan.sent.of(input, member, offset, count);
-      kernels::host::cast(piece, {message + label, piece.count(), plan.dtype},
+      kernels::host::cast(piece, {message + prefix, piece.count(), plan.dtype},
                           plan.sample.stores());
     }
   }
@@ -173,13 +174,13 @@ Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offse
     return Form::exposed;
   }
   rounds_.post(Pattern::scatter, left > count ? Form::continued : Form::staged, bytes, plan.dtype);
-  // Done while the peers are on their way.
-  keep_own(plan, offset, count);
+  // Copy this rank's own slice now, while the peers are still posting.
+  copy_own_slice(plan, offset, count);
   return Form::staged;
 }
 
-void IntraNodeCollectives::keep_own(const ScatterPlan& plan, std::size_t offset,
-                                    std::size_t count) const {
+void IntraNodeCollectives::copy_own_slice(const ScatterPlan& plan, std::size_t offset,
+                                          std::size_t count) const {
   kernels::host::cast(plan.sent.of(plan.call.input, members_.self, offset, count),
                       plan.received.of(plan.call.output, members_.self, offset, count),
                       plan.stores);
@@ -199,9 +200,9 @@ void IntraNodeCollectives::check_counts(const ScatterPlan& plan) const {
 
 void IntraNodeCollectives::read_chunk(const ScatterPlan& plan, std::size_t offset,
                                       std::size_t count, bool own_too) const {
-  if (own_too) keep_own(plan, offset, count);
+  if (own_too) copy_own_slice(plan, offset, count);
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
-    receive(peer, Pattern::scatter, label_bytes(plan.uneven, offset), offset,
+    receive(peer, Pattern::scatter, count_prefix_bytes(plan.uneven, offset), offset,
             plan.received.of(plan.call.output, members_.neighbours()[peer], offset, count),
             plan.stores);
   }
@@ -216,14 +217,14 @@ bool IntraNodeCollectives::needs_another_round(const ScatterPlan& plan, std::siz
   return false;
 }
 
-void IntraNodeCollectives::receive(int peer, Pattern pattern, std::size_t label, std::size_t offset,
-                                   View target, Stores stores) const {
+void IntraNodeCollectives::receive(int peer, Pattern pattern, std::size_t prefix,
+                                   std::size_t offset, View target, Stores stores) const {
   if (target.count() == 0) return;
   if (peer_buffers_[peer]) {
     zero_copy_.copy(peer_buffers_[peer], offset, target, stores);
   } else {
     kernels::host::cast(
-        {channel_.inbox(pattern, peer) + label, target.count(), rounds_.header_from(peer).dtype},
+        {channel_.inbox(pattern, peer) + prefix, target.count(), rounds_.header_from(peer).dtype},
         target, stores);
   }
 }

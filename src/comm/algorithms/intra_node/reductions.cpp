@@ -7,7 +7,7 @@
 namespace meshard::detail {
 namespace {
 
-/// An output that is also read is in the cache already.
+/// Streaming stores gain nothing for an output that is also read, since it is in the cache already.
 kernels::host::Stores stores_of(const Call& call) {
   return call.accumulate || overlap(call.input, call.output)
              ? kernels::host::Stores::cached
@@ -55,7 +55,7 @@ void IntraNodeCollectives::read_chunk(const ReducePlan& plan, std::size_t offset
             clamp(call.output, offset, count), stores_of(call));
 }
 
-// A block at a time, so that each slice's sum is still in the cache when it is passed on.
+// Works a chunk at a time, so that each slice's sum is still in the cache when it is passed on.
 Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
   const DType dtype = call.signature.output_dtype;
   const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
@@ -87,7 +87,7 @@ Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
     post_sums(call, slices.of(input, self_), output.count() > 0 ? slices.of(output, self_) : View(),
               sample.stores());
 
-    // A peer that has posted its sum has also done with what was lent for it.
+    // A peer that has posted its sums has also finished reading this chunk of the exposed inputs.
     co_await rounds_.all();
     for (int peer = next(self_); output.count() > 0 && peer != self_; peer = next(peer)) {
       kernels::host::cast({channel_.inbox(Pattern::broadcast, peer), slices.count(peer), dtype},

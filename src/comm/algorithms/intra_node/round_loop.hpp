@@ -33,8 +33,7 @@ Coroutine IntraNodeCollectives::run_rounds(const Call& call) {
       plan.sample.resume();
       if constexpr (std::is_same_v<Plan, ScatterPlan>) check_counts(plan);
       protocols = read_protocols(form, plan.location_pattern);
-      // If all ranks expose their buffers, the rest needs no rounds, and each reads at its own
-      // pace.
+      // If no rank stages, no more rounds are needed, and each rank reads at its own pace.
       if (!protocols.any_staged) count = kPiece;
     } else if (in_rounds) {
       co_await arrival(plan);

@@ -1,7 +1,8 @@
 #include "comm/algorithms/intra_node/rounds.hpp"
-#include "comm/descriptors/mismatch.hpp"
 
 #include <utility>
+
+#include "comm/descriptors/mismatch.hpp"
 
 namespace meshard::detail {
 
@@ -27,7 +28,8 @@ void Rounds::post(NodeChannel::Pattern pattern, MessageHeader::Form form, std::s
 
 Awaiter Rounds::sent() {
   if (lead_ == 0) return all();
-  // Now, while the message is on its way, rather than before the next one.
+  // Check the peers' previous round now, while this rank's message travels, so that the next `room`
+  // need not.
   await(0, size_, round_ - 1);
   spins_left_ = 0;
   is_met();
@@ -69,12 +71,13 @@ bool Rounds::has_posted(int peer, std::uint64_t round) {
   return true;
 }
 
-// Where it can, it compares with the first member, so that all members name the same two ranks.
+// Where possible, the error quotes the node's first member in place of this rank, so that all
+// members name the same two ranks.
 void Rounds::report_difference(int peer, std::uint64_t round) const {
-  const Purpose& own = recent_[round % recent_.size()];
-  const bool first_stands_in = self_ != 0 && peers_[0].seen == round;
-  std::pair ours(first_stands_in ? 0 : self_,
-                 first_stands_in ? header_from(0).signature : own.signature);
+  const RoundCall& own = recent_[round % recent_.size()];
+  const bool use_first_member = self_ != 0 && peers_[0].seen == round;
+  std::pair ours(use_first_member ? 0 : self_,
+                 use_first_member ? header_from(0).signature : own.signature);
   std::pair theirs(peer, header_from(peer).signature);
   if (theirs.first < ours.first) std::swap(ours, theirs);
   report_mismatch(own.number, members_.rank_of_neighbour(ours.first), ours.second,

@@ -10,22 +10,29 @@
 
 namespace meshard::detail {
 
-/// A group's rounds on its node's wire. A member waits only for the peers that it needs, but sooner
-/// or later compares each peer's note of each round with its own.
+/// Runs a group's rounds on its node channel, and finds mismatched calls. A member waits only for
+/// the peers whose data it needs. Sooner or later, though, it compares the signature in each peer's
+/// header of each round with its own. One round is:
 ///
-/// A round goes: `co_await room()`, fill the outbox, post, then await all(), from() or sent().
+///   co_await rounds.room();  // The outbox is free.
+///   ...                      // Fill it.
+///   rounds.post(...);
+///   co_await rounds.all();   // Or from(peer), or sent().
+///
+/// Peers are numbered by their index on the node. Using it needs the HostBackend's lock.
 class Rounds final : public WaitCondition {
  public:
-  /// A wait starts with up to `spins` looks at the wire, before it pauses its routine.
+  /// A wait polls the channel up to `spins` times before it suspends its coroutine.
   Rounds(std::unique_ptr<NodeChannel> channel, const Members& members, int spins);
 
   [[nodiscard]] NodeChannel& channel() const { return *channel_; }
   [[nodiscard]] int self() const { return self_; }
   [[nodiscard]] int size() const { return size_; }
 
-  /// What the next rounds belong to.
+  /// Sets the call that the next rounds belong to.
   void begin(const Signature& signature, std::uint64_t number) { call_ = {signature, number}; }
 
+  /// Waits until the peers are done with the memory of the next outbox.
   [[nodiscard]] Awaiter room() { return await(0, size_, round_ - std::min(round_, lead_)); }
 
   void post(NodeChannel::Pattern pattern, MessageHeader::Form form, std::size_t bytes, DType dtype);
@@ -33,26 +40,28 @@ class Rounds final : public WaitCondition {
     post(NodeChannel::Pattern::broadcast, MessageHeader::Form::nothing, 0, DType::u8);
   }
 
+  /// Waits until all peers have posted this round.
   [[nodiscard]] Awaiter all() { return await(0, size_, round_); }
 
+  /// Waits until that peer has posted this round, or all peers if the channel needs that.
   [[nodiscard]] Awaiter from(int peer) {
     return lead_ == 0 ? await(0, size_, round_) : await(peer, peer + 1, round_);
   }
 
-  /// For a member that reads nothing in this round.
+  /// Ends the round for a member that reads nothing in it. Over shared memory it does not wait.
   [[nodiscard]] Awaiter sent();
 
-  /// Of a peer that this round has waited for.
+  /// The peer's header of this round, which the caller must have waited for.
   [[nodiscard]] const MessageHeader& header_from(int peer) const { return *peers_[peer].header; }
 
-  /// Compares whatever has arrived.
+  /// Compares the headers that have arrived, without waiting for the rest.
   void catch_up();
 
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
  private:
-  struct Purpose {
+  struct RoundCall {
     Signature signature;
     std::uint64_t number = 0;
   };
@@ -80,8 +89,9 @@ class Rounds final : public WaitCondition {
   std::uint64_t lead_;
   std::uint64_t round_ = 0;
   std::uint64_t seen_of_all_ = 0;
-  Purpose call_;
-  std::array<Purpose, 4> recent_;  ///< A ring, of the rounds that may not be compared yet.
+  RoundCall call_;
+  /// This rank's calls in the latest rounds, for peers' headers that arrive late.
+  std::array<RoundCall, 4> recent_;
   std::vector<Peer> peers_;
   struct {
     int first = 0;
