@@ -240,7 +240,7 @@ void move_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& pro
   Traffic(io_plan, step).run(/*moves=*/true, progress);
 }
 
-void visit_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
+void process_own_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
   Traffic(io_plan, step).run(/*moves=*/false, progress);
 }
 

@@ -17,7 +17,7 @@ class BoxReader {
 
   explicit BoxReader(Environment& environment) : copier_(environment) {}
 
-  /// Reads the holding from `first` on, as far as one step goes. Returns how many elements.
+  /// Reads up to kStepBytes of the shard, from element `first` on. Returns the number of elements.
   std::int64_t read(const StoredArray& array, DType dtype, const LocalShard& shard,
                     std::int64_t first) {
     const File& file = file_ && file_->name() == array.file ? *file_ : file_.emplace(array.file);
@@ -84,7 +84,7 @@ class Files final : public Source {
 
   std::size_t verify(const Reading& reading) override {
     if (!manifest_) refuse("{} has no checksums, so it cannot be verified first", name);
-    return in_blocks(*manifest_, reading, visit_blocks, "verifying");
+    return in_blocks(*manifest_, reading, process_own_blocks, "verifying");
   }
 
  private:

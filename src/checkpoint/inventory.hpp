@@ -9,7 +9,7 @@
 
 namespace meshard::detail {
 
-/// All that the ranks of a state dict hold between them, and this rank's share of it.
+/// The items that a state dict's ranks hold between them, and the entries that this rank holds.
 struct Inventory {
   enum class Purpose : std::uint8_t { save, load };
 
@@ -22,7 +22,7 @@ struct Inventory {
   /// Collective. For a save, it takes the extra state's bytes, and treats them as tensors of u8.
   Inventory(const Contents& contents, Purpose purpose);
 
-  /// Their arrays are the items.
+  /// This rank's shards. A shard's `array` is an index into `items`.
   [[nodiscard]] std::vector<LocalShard> shards() const;
 
   std::vector<Item> items;  ///< The same on all ranks, by section and name.
@@ -30,7 +30,7 @@ struct Inventory {
   std::deque<Bytes> extra_bytes;
 };
 
-/// Collective. Those that any rank has.
+/// Collective. The names of the sections that any rank has.
 std::vector<std::string> all_sections(const Contents& contents);
 
 }  // namespace meshard::detail

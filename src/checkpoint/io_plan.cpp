@@ -175,7 +175,7 @@ void settle_offers(IoPlan& io_plan) {
 }
 
 /// Returns each block's round.
-std::vector<std::size_t> deal_rounds(IoPlan& io_plan, const std::vector<std::uint64_t>& bids) {
+std::vector<std::size_t> assign_rounds(IoPlan& io_plan, const std::vector<std::uint64_t>& bids) {
   std::vector<std::size_t> round_of(bids.size());
   std::map<int, std::size_t> taken;
   for (std::size_t number = 0; number < bids.size(); ++number) {
@@ -204,7 +204,7 @@ IoPlan::IoPlan(const Group& ranks, const BlockMap& of_blocks,
   const bool writes = way == Direction::to_blocks;
   std::vector pieces = cut_into_pieces(*this, shards);
   const std::vector bids = auction(*this, pieces, sole_owner);
-  const std::vector round_of = deal_rounds(*this, bids);
+  const std::vector round_of = assign_rounds(*this, bids);
 
   std::map<int, ByteWriter> offers;
   for (Piece& piece : pieces) {

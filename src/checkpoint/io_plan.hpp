@@ -9,8 +9,9 @@
 
 namespace meshard::detail {
 
-/// Who writes or reads each block, and what this rank swaps with whom for that.
-/// A block goes to a rank that holds some of it, and to one that holds most or all if there is one.
+/// Which rank writes or reads each file block, and which pieces this rank exchanges with other
+/// ranks for that. A block's owner is a rank that holds some of its data, and if possible most or
+/// all.
 struct IoPlan {
   enum class Direction : std::uint8_t { to_blocks, from_blocks };
 
@@ -28,13 +29,13 @@ struct IoPlan {
   /// Each owner takes one block a round.
   struct Round {
     std::optional<std::size_t> block;
-    std::vector<Piece> of_block;    ///< Each holder's in the order of its holdings.
+    std::vector<Piece> of_block;    ///< Each holder's pieces, in the order of its shards.
     std::vector<Piece> for_others;  ///< This rank's, in the blocks of others, in that order.
     std::uint64_t all_bytes = 0;    ///< Of all ranks' blocks.
   };
 
-  /// Collective. All arguments must outlive it. For `to_blocks`, it takes one of each set of
-  /// copies, and refuses holdings that leave a gap. With `sole_owner`, that rank has all blocks.
+  /// Collective. All arguments must outlive the plan. For `to_blocks`, it picks one replica of each
+  /// element, and refuses shards that leave a gap. With `sole_owner`, that rank owns all blocks.
   IoPlan(const Group& ranks, const BlockMap& of_blocks, std::span<const PlacedArray> of_arrays,
          std::span<const LocalShard> shards, Direction way, std::optional<int> sole_owner = {});
 

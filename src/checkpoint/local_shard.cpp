@@ -16,7 +16,8 @@ constexpr std::size_t kStageBytes = std::size_t{4} << 20;
 
 using Side = kernels::BoxTable::Packed;
 
-/// Between a stretch of the holding and a dense array of just that, on the side `dense`.
+/// Describes a copy between `count` of the shard's elements, from `first` on, and a dense array of
+/// only those. `dense` says which side of the copy that array is.
 kernels::BoxCopy stretch_of(const LocalShard& shard, std::size_t first, std::size_t count,
                             Side dense) {
   const std::vector flat = strides_of(shard.box.shape);

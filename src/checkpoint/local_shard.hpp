@@ -22,27 +22,28 @@ struct LocalShard {
   }
 };
 
-/// Adds what the entry holds of an array that lies at `corner` of its tensor and has that shape.
-/// Without a corner, the array is the tensor. They refer to the entry's name.
+/// Appends the shards that the entry holds of a stored array. The array has that shape, and lies at
+/// `corner` of the entry's tensor. With an empty corner, the array is the whole tensor. The shards
+/// refer to the entry's name, which must outlive them.
 void add_local_shards(const StateEntry& entry, std::size_t array, const Shape& shape,
                       const std::vector<std::int64_t>& corner, std::vector<LocalShard>& shards);
 
-/// Moves a holding's elements, from the row-major index `first` on, to and from host memory.
+/// Copies a LocalShard's elements, from the row-major index `first` on, to and from host memory.
 /// Its calls block.
 class Copier {
  public:
   explicit Copier(Environment& environment) : environment_(environment) {}
 
-  /// In the holding's dtype.
+  /// `values` has the shard's dtype.
   void read(const LocalShard& shard, std::int64_t first, View values);
 
-  /// Refuses a finite value that the holding's dtype would make infinite.
+  /// Refuses a finite value that would overflow the shard's dtype.
   void write(const LocalShard& shard, std::int64_t first, ConstView values);
 
   void zero(const StateEntry& entry);
 
  private:
-  /// GPU memory for as many elements as it can of those.
+  /// GPU staging memory for the elements of `like`, or for as many of them as fit.
   View stage(ConstView like);
 
   Environment& environment_;

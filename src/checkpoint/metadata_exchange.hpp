@@ -13,10 +13,10 @@ namespace meshard::detail {
 /// By rank of the group.
 using MetadataByRank = std::map<int, std::string>;
 
-/// Collective. Each different note once, from the first rank that has it.
+/// Collective. Returns each distinct text once, under the first rank that gave it.
 MetadataByRank all_gather_distinct(const Group& group, const std::string& metadata);
 
-/// Collective. Takes notes by receiver, and returns those for this rank by sender.
+/// Collective. Takes a text for each receiver, and returns the texts for this rank by sender.
 MetadataByRank all_to_all_metadata(const Group& group, const MetadataByRank& outgoing);
 
 }  // namespace meshard::detail

@@ -56,7 +56,7 @@ void tidy_after_resume(Communicator& ranks, const std::filesystem::path& series,
 bool has_damaged_data(Communicator& ranks, const std::filesystem::path& path) {
   try {
     ranks.bootstrap().all_or_none("looking for damage in a checkpoint", [&] {
-      check_share_of_blocks(folder_to_read(path), ranks.members().self, ranks.members().size());
+      check_assigned_blocks(folder_to_read(path), ranks.members().self, ranks.members().size());
     });
     return false;
   } catch (const Error& error) {

@@ -9,7 +9,8 @@ namespace meshard {
 namespace detail {
 namespace {
 
-/// Calls body(Holding, its elements' place among the entry's, their count).
+/// Calls body(shard, first, count) for each LocalShard of the entry. `first` counts the elements of
+/// the shards before it.
 template <class Body>
 void for_each_shard(const StateEntry& entry, const Body& body) {
   std::vector<LocalShard> shards;

@@ -13,8 +13,9 @@ namespace meshard::detail {
 
 /// A named thread that takes none of the application's signals.
 template <class Body>
-std::thread start_quiet_thread(const char* name, Body body,
-                               std::string_view mend = "MESHARD_PROGRESS=caller runs without it") {
+std::thread start_quiet_thread(
+    const char* name, Body body,
+    std::string_view remedy = "MESHARD_PROGRESS=caller runs without it") {
   // A new thread inherits the mask.
   sigset_t all;
   sigset_t before;
@@ -26,7 +27,7 @@ std::thread start_quiet_thread(const char* name, Body body,
   } catch (const std::system_error& error) {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     fail(ErrorCode::out_of_memory, "cannot start the thread \"{}\": {}; {}", name, error.what(),
-         mend);
+         remedy);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   pthread_setname_np(thread.native_handle(), name);

@@ -56,7 +56,7 @@ class GatherSchedule {
   const Plan& plan_;
   std::vector<Unit> units_;
   std::vector<int> unit_in_;  ///< By slot.
-  std::vector<int> cursors_;  ///< By lane.
+  std::vector<int> cursors_;  ///< By shard group.
   std::vector<int> wanted_;
   std::vector<int> to_gather_;
   int open_passes_ = 0;

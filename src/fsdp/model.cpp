@@ -144,7 +144,7 @@ void Model::begin_pass(int unit, bool backward) {
       throw;
     }
     last_backward_ = unit;
-    note_new_gradients();
+    mark_gradients_changed();
   }
   // From here, so that a gap in the timeline is time spent waiting for the parameters.
   passes_.push_back({unit, backward,
@@ -242,7 +242,7 @@ void Model::set_trainable(int param, bool trainable) {
   if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
   if (!trainable) {
     shards.kernels.zero(shards.compute, shards.grad(param));
-    built_->reducer.note_zeroed(param);
+    built_->reducer.mark_zeroed(param);
     if (spec_.params()[param].trainable) frozen_since_build.insert(param);
   }
   spec_.set_trainable(param, trainable);
@@ -273,7 +273,7 @@ void Model::finish_backward() {
     // Another microbatch follows, with the same values.
     unreduced_ = last_backward_;
   }
-  note_new_gradients();
+  mark_gradients_changed();
   ++phases_;
   last_backward_.reset();
 }
@@ -298,7 +298,7 @@ void Model::zero_grad() {
   unreduced_.reset();
 }
 
-void Model::note_new_gradients() {
+void Model::mark_gradients_changed() {
   if (verdict != Verdict::no_scaler) verdict = Verdict::awaited;
   measured_by = {};
   built_->grad_check.forget();

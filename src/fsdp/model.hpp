@@ -102,7 +102,7 @@ class Model : public std::enable_shared_from_this<Model> {
   void set_trainable(int param, bool trainable);
   void finish_backward();
   /// The gradients have changed, so what was measured of them no longer holds.
-  void note_new_gradients();
+  void mark_gradients_changed();
   void zero_grad();
 
   static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);

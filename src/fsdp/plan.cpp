@@ -15,7 +15,7 @@ namespace {
 // Parameters and shards start on a cache line in every dtype, so no two ranks write to one line.
 constexpr std::size_t kAlignment = kCacheLine / 2;
 
-int lane_for(Plan& plan, const Roles& roles, int unit) {
+int shard_group_for(Plan& plan, const Roles& roles, int unit) {
   const Axes axes = roles.shard_axes(unit);
   const auto shard_group =
       static_cast<int>(std::ranges::find(plan.shard_groups, axes, &Plan::ShardGroup::axes) -
@@ -59,7 +59,7 @@ void lay_out(const ModelSpec& spec, Plan& plan) {
   std::size_t all = 0;
   for (int index = 0; index < std::ssize(plan.units); ++index) {
     Plan::Unit& unit = plan.units[index];
-    unit.shard_group = lane_for(plan, roles, index);
+    unit.shard_group = shard_group_for(plan, roles, index);
     const std::size_t ranks = plan.shard_groups[unit.shard_group].ranks;
     const auto first = static_cast<int>(plan.buckets.size());
     all += fill_buckets(spec, roles, plan, index);

@@ -50,7 +50,8 @@ struct Plan {
     std::size_t gather_bytes = 0;
     std::size_t grad_bytes = 0;
     std::size_t local_bytes = 0;
-    /// A slot of its own, or nothing if it takes turns in its lane's ring.
+    /// The unit's own slot, or nothing if it takes turns with other units in its shard group's ring
+    /// of slots.
     std::optional<int> gather_slot;
     std::optional<int> grad_slot;
   };
@@ -87,7 +88,7 @@ struct Plan {
   /// For a bucket that was built frozen. No slot changes its number, or shrinks.
   void give_gradients(const ModelSpec& spec, int bucket);
 
-  /// For the rank at this place in the shard group, and the blueprint's position.
+  /// The piece that `member` of the shard group has of a parameter, at the mesh position in `spec`.
   [[nodiscard]] Piece piece(const ModelSpec& spec, int param, int member) const;
   [[nodiscard]] std::string describe(const ModelSpec& spec) const;
 

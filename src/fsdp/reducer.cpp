@@ -77,9 +77,9 @@ View Reducer::grad(int param, bool zero) {
   return view;
 }
 
-void Reducer::note_zeroed(int param) {
+void Reducer::mark_zeroed(int param) {
   used_[param] = is_shared_sum_[param] = false;
-  sums_.note_zeroed(param);
+  sums_.mark_zeroed(param);
 }
 
 void Reducer::finish() {

@@ -32,11 +32,11 @@ class Reducer {
   [[nodiscard]] const std::vector<bool>& used() const { return used_; }
 
   /// Compute has zeroed the parameter's gradient.
-  void note_zeroed(int param);
+  void mark_zeroed(int param);
 
   /// The gradient now holds those of other stages too. All of them must take the same step, so it
   /// is used if the sum is not zero, whichever stage has asked for it.
-  void note_shared_sum(int param) {
+  void mark_shared_sum(int param) {
     used_[param] = false;
     is_shared_sum_[param] = true;
   }
@@ -74,7 +74,7 @@ class Reducer {
   Shards& shards_;
   std::vector<Slot> slots_;
   std::vector<bool> slot_is_open_;
-  std::vector<int> cursors_;         ///< By lane.
+  std::vector<int> cursors_;         ///< By shard group.
   std::vector<Slot> locals_;         ///< By unit.
   std::vector<bool> has_local_;      ///< By bucket.
   std::vector<Gradient> gradients_;  ///< By unit.

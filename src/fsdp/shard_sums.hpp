@@ -24,7 +24,7 @@ class ShardSums {
   void wait();
 
   /// Compute has zeroed the parameter's gradient.
-  void note_zeroed(int param) { nonzero_[param] = false; }
+  void mark_zeroed(int param) { nonzero_[param] = false; }
 
   /// After wait, and once compute has claimed all slots.
   void zero();

@@ -52,8 +52,8 @@ void sum_shared(std::size_t count, const ModelAt& model_at, std::string_view nam
   sum.run(caller);
   for (const SharedGrad::Holder& holder : sum.holders()) {
     Model& model = *model_at(holder.model);
-    model.built(kSumShared).reducer.note_shared_sum(holder.param);
-    model.note_new_gradients();
+    model.built(kSumShared).reducer.mark_shared_sum(holder.param);
+    model.mark_gradients_changed();
   }
 }
 

@@ -126,7 +126,7 @@ class UpdaterBy final : public Updater {
     auto* plan = static_cast<UpdatePlan*>(plans_->view().data());
     for (const Entry& entry : entries_) {
       if (!trains(entry)) continue;
-      parts.reducer.note_zeroed(entry.param);
+      parts.reducer.mark_zeroed(entry.param);
       // As in PyTorch, SGD's momentum starts with the first step that has any.
       const bool uses_moments = moments_for(entry.options) > 0;
       auto* steps = uses_moments ? static_cast<std::int64_t*>(steps_of(entry).data()) : nullptr;

@@ -145,19 +145,20 @@ class ExchangePlanner {
       if (source_.terms() > 1) {
         const std::vector<int> adders = deliveries.adders(region);
         for (std::int64_t part = 0; part < std::ssize(adders); ++part) {
-          note(plan_.receives, plan_.received,
-               {deliveries.rank_of(adders[part]), box, even_part(count, std::ssize(adders), part)});
+          add_stretch(
+              plan_.receives, plan_.received,
+              {deliveries.rank_of(adders[part]), box, even_part(count, std::ssize(adders), part)});
         }
       } else if (const int sender = deliveries.sender(region, seat->copy); sender == rank_) {
         plan_.kept = std::move(box);
       } else {
-        note(plan_.receives, plan_.received, {sender, std::move(box), {.count = count}});
+        add_stretch(plan_.receives, plan_.received, {sender, std::move(box), {.count = count}});
       }
     }
   }
 
  private:
-  void note(std::vector<Stretch>& list, std::int64_t& traffic, Stretch stretch) const {
+  void add_stretch(std::vector<Stretch>& list, std::int64_t& traffic, Stretch stretch) const {
     if (stretch.peer != rank_) traffic += stretch.range.count;
     if (stretch.range.count > 0) list.push_back(std::move(stretch));
   }
@@ -168,7 +169,7 @@ class ExchangePlanner {
       if (receiver == rank_ || deliveries.sender(region, copy) != rank_) continue;
       Box box = deliveries.box_of(region);
       const FlatRange all = {.count = element_count(box.shape)};
-      note(plan_.sends, plan_.sent, {receiver, std::move(box), all});
+      add_stretch(plan_.sends, plan_.sent, {receiver, std::move(box), all});
     }
   }
 
@@ -180,11 +181,12 @@ class ExchangePlanner {
       const FlatRange range = even_part(element_count(box.shape), std::ssize(adders), part);
       if (adders[part] / source_.terms() != own_copy || range.count == 0) continue;
       const int adder = deliveries.rank_of(adders[part]);
-      note(plan_.terms, plan_.terms_sent, {adder, box, range});
+      add_stretch(plan_.terms, plan_.terms_sent, {adder, box, range});
       if (adder != rank_) continue;
       plan_.terms_received += range.count * (source_.terms() - 1);
       for (int copy = 0; copy < target_.copies(); ++copy) {
-        note(plan_.sends, plan_.sent, {deliveries.receiver(region, copy), box, range, results_});
+        add_stretch(plan_.sends, plan_.sent,
+                    {deliveries.receiver(region, copy), box, range, results_});
       }
       ++results_;
     }

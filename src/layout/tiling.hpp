@@ -64,7 +64,7 @@ class Tiling {
   [[nodiscard]] int copies() const { return static_cast<int>(copies_.size()); }
   [[nodiscard]] int terms() const { return static_cast<int>(terms_.size()); }
 
-  /// Notes which of the other's pieces each of this one's meets.
+  /// For each piece of this tiling, records which pieces of `other` it overlaps.
   void meet(const Tiling& other) {
     for (std::size_t dim = 0; dim < pieces_.size(); ++dim) {
       const std::vector<Piece>& theirs = other.pieces_[dim];

@@ -34,7 +34,7 @@ class Packing {
   std::size_t cut_into(std::size_t rounds);
   void lay_on(View bytes);
 
-  /// The collective's view in a round, whose counts it notes.
+  /// The view that the collective gets in that round. This also sets `counts()` for the round.
   [[nodiscard]] View view_in(std::size_t round, View memory);
   [[nodiscard]] Counts counts() const { return counts_; }
 

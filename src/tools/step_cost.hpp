@@ -19,7 +19,7 @@ struct StepEvent {
 /// A forward and a backward through all units, as the scheduler issues them.
 std::vector<StepEvent> schedule_of_step(const detail::ModelSpec& spec, const detail::Plan& plan);
 
-/// Bytes that a rank receives, or reads from a neighbour.
+/// Bytes that a rank receives, or reads from another rank of its node.
 struct Traffic {
   double inside_nodes = 0;
   double between_nodes = 0;

@@ -15,8 +15,8 @@ namespace {
 using Numbers = std::vector<std::size_t>;
 
 /// No tensor is divided, so a file of one may be longer.
-std::vector<Numbers> deal_to_files(std::span<const Item> items, const Numbers& numbers,
-                                   std::uint64_t file_bytes) {
+std::vector<Numbers> assign_to_files(std::span<const Item> items, const Numbers& numbers,
+                                     std::uint64_t file_bytes) {
   std::vector<Numbers> files(1);
   std::uint64_t data = 0;
   std::uint64_t header = 0;
@@ -129,7 +129,7 @@ FilePlan::FilePlan(std::span<const Item> items, std::uint64_t block_bytes, std::
     for (const std::string& alias : item.aliases) section.aliases[alias] = item.name;
   }
   for (const auto& [section, numbers] : by_section) {
-    add_section(*this, items, section, deal_to_files(items, numbers, file_bytes));
+    add_section(*this, items, section, assign_to_files(items, numbers, file_bytes));
   }
 }
 

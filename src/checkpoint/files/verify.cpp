@@ -29,7 +29,7 @@ void check_blocks(const std::filesystem::path& folder, const Manifest& manifest,
 
 }  // namespace
 
-void check_share_of_blocks(const std::filesystem::path& folder, int process, int processes) {
+void check_assigned_blocks(const std::filesystem::path& folder, int process, int processes) {
   const Manifest manifest = read_manifest(folder);
   // The turn goes on from file to file, or the first processes would get all short files.
   std::size_t first = process;

@@ -13,8 +13,8 @@ std::vector<std::string> find_damage(const std::filesystem::path& folder, const 
 /// from those that have checksums. Returns what is wrong with each.
 std::vector<std::string> find_damage_without_checksums(const Catalog& catalog);
 
-/// For one of several processes that share the work: throws if one of its blocks of the tensors'
-/// files does not match its checksum.
-void check_share_of_blocks(const std::filesystem::path& folder, int process, int processes);
+/// Divides the blocks of the tensors' files among `processes` processes, and checks those of number
+/// `process`. Throws if one does not match its checksum.
+void check_assigned_blocks(const std::filesystem::path& folder, int process, int processes);
 
 }  // namespace meshard::detail

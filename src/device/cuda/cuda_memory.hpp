@@ -18,11 +18,11 @@ extern const MemorySource kGpuMemory;
 extern const MemorySource kPinnedMemory;
 
 /// All CUDA memory of a context. Freeing synchronises the GPU, which can deadlock beside a
-/// collective, so a destructor only marks its block, and the owner picks the time to free it.
+/// collective, so a destructor only marks its allocation, and the owner frees it later.
 /// Allocating and closing need the GPU current and idle, and one thread at a time.
 class CudaMemory {
  public:
-  /// Frees the marked blocks, then takes and zeroes a new one.
+  /// Frees the marked allocations, then makes and zeroes a new one.
   std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
 
   [[nodiscard]] bool holds(const void* address) const;
