@@ -210,7 +210,7 @@ class MESHARD_API Group {
   [[nodiscard]] Group split(int color, int key = 0, const GroupOptions& options = {}) const;
 
   /// Collective and blocking. A new group of the same ranks, whose calls never meet this one's.
-  /// Give each thread, or each library, its own.
+  /// Give each thread, or each library, its own. On GPUs, all groups still keep one order.
   [[nodiscard]] Group duplicate(const GroupOptions& options = {}) const;
 
   /// Collective and blocking. A new MPI communicator of the group's ranks, in their order, as HDF5

@@ -22,10 +22,13 @@ class RequestState;
 /// copy waits for the call, or cancels it if an exception is unwinding. Declare the buffers first.
 ///
 /// Requests do not wait for each other, but a group's collectives still run in their order of
-/// issue. On GPUs, sends and receives are collected and launched together, so that a receive does
-/// not block a later send. They start at this rank's next `test`, `wait` or `event` of one of them,
-/// or with its next other send or receive on the GPU. If one of them sends, any other call on the
-/// GPU starts them too.
+/// issue.
+///
+/// A GPU runs its calls one after another. So that a receive does not block a later send, GPU sends
+/// and receives are collected, and then start and complete together. They start at the first
+/// `test`, `wait` or `event` of one of them, with this rank's next other GPU message, and before a
+/// call that allocates, saves or makes a group. They also start before a GPU collective, unless all
+/// are receives from ranks outside its group.
 class MESHARD_API Request {
  public:
   /// Gets null, or the error with which the call has failed.
@@ -44,8 +47,9 @@ class MESHARD_API Request {
   [[nodiscard]] Event event() const;
 
   /// Runs the callback once, when the call is complete or has failed: on the progress thread,
-  /// inside another meshard call, or at once if it is complete already. It must not block or
-  /// communicate. If it throws, that is logged, and `test` and `wait` throw the error.
+  /// inside another meshard call, or at once if it is complete already. It must not block,
+  /// communicate or end the context. If it throws, that is logged, and `test` and `wait` throw the
+  /// error.
   void then(Callback callback) const;
 
   /// Keeps `owner` until the call is complete and its callbacks have run. Move in what owns the

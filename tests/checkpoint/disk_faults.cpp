@@ -1,5 +1,6 @@
 #include "checkpoint/disk_faults.hpp"
 
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include <cerrno>
@@ -60,9 +61,16 @@ TRAP(int, open, (const char* path, int flags, mode_t mode), (path, flags, mode))
 TRAP(ssize_t, pwrite, (int file, const void* data, size_t bytes, off_t at), (file, data, bytes, at))
 TRAP(int, ftruncate, (int file, off_t bytes), (file, bytes))
 TRAP(int, fsync, (int file), (file))
-TRAP(int, close, (int file), (file))
 TRAP(int, mkdir, (const char* path, mode_t mode), (path, mode))
 TRAP(int, rename, (const char* from, const char* to), (from, to))
 TRAP(int, unlink, (const char* path), (path))
 TRAP(int, rmdir, (const char* path), (path))
+
+extern "C" int __real_close(int file);
+extern "C" int __wrap_close(int file) {
+  // A file without a name is the context's shared memory, and no part of a save.
+  struct stat status{};
+  if (fstat(file, &status) == 0 && status.st_nlink == 0) return __real_close(file);
+  return meshard::test::unless_trapped("close", [&] { return __real_close(file); });
+}
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,bugprone-macro-parentheses)

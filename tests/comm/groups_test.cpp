@@ -166,6 +166,16 @@ TEST_F(Groups, AKeptHandleAndAnEqualMeshMadeLaterStillNameOneGroup) {
   EXPECT_EQ(answers_in(of_b), world.ranks());
 }
 
+TEST_F(Groups, OfSeveralAxesAreAskedForLocallyTheSecondTimeEvenIfAllRanksDroppedThem) {
+  const auto make = [&] { return Mesh(context, {{"c", 1}, {"d", kRest}}); };
+  const std::uint64_t first = serial_of(make().group({"d", "c"}));
+  make_other_meshes();
+  const Mesh again = make();
+  EXPECT_TRUE(rank != 0 || serial_of(again.group({"d", "c"})) > first);
+  MPI_Barrier(MPI_COMM_WORLD);
+  answers_in(again.group({"d", "c"}));
+}
+
 TEST_F(Groups, HaveTimeoutsOfTheirOwnWhichChildrenInherit) {
   const Group patient = world.duplicate({.timeout = kNoTimeout});
   EXPECT_EQ(world.timeout(), kTimeout);

@@ -144,6 +144,40 @@ TEST_F(Requests, ACallbackThatThrowsFailsItsRequestAndNothingElse) {
   world.barrier();
 }
 
+TEST_F(Requests, ACallbackMayDropItsRequestButNotEndTheContext) {
+  Request request = world.ibarrier();
+  request.wait();
+  request.then([&](const Error* /*error*/) {
+    EXPECT_TRUE(fails(ErrorCode::misuse, {"Context::fail cannot run in a request's callback"},
+                      [&] { context.fail(std::runtime_error("too soon")); }));
+    request = {};
+  });
+  EXPECT_FALSE(request);
+  world.barrier();
+}
+
+TEST_F(Requests, ThatAreDetachedReportATimeoutToTheirCallback) {
+  NEEDS_HOST("the whole context would fail");
+  NEEDS_RANKS(size == 2);
+  const Context own(MPI_COMM_WORLD, {.timeout = kTimeout, .log = LogLevel::off});
+  const Group group = own.world().duplicate({.timeout = std::chrono::milliseconds(50)});
+  int value = 0;
+  std::atomic<bool> is_over = false;
+  if (rank == 0) {
+    const Request request = group.irecv({&value, 1}, 1);
+    request.then([&](const Error* error) {
+      EXPECT_TRUE(mentions(error != nullptr ? error->what() : "", {"\"request\"", "0.05 s"}));
+      is_over = true;
+    });
+    request.detach();
+  }
+  for (int done = 0; done == 0; own.world().broadcast({&done, 1}, {&done, 1}, 0)) {
+    done = is_over ? 1 : 0;
+    own.world().barrier();
+  }
+  EXPECT_TRUE(rank != 0 || fails(ErrorCode::timeout, {"0.05 s"}, [&] { group.barrier(); }));
+}
+
 TEST_F(Requests, AreRefusedAsBlockingCallsAre) {
   const Array<int> two(context, 2);
   const Array<int> three(context, 3);
@@ -211,19 +245,35 @@ TEST_P(PostedReceives, DoNotBlockLaterSendsOrCollectives) {
   const Group other = world.duplicate();
   const std::array sent = {Array<int>(context, count, rank), Array<int>(context, count, -rank)};
   const std::array received = {Array<int>(context, count, 99), Array<int>(context, count, 99)};
-  const Array one(context, 1, 1);
   // Neighbours post their receives on the two groups in opposite orders.
   std::vector<Request> requests;
   for (const int index : {rank % 2, 1 - (rank % 2)}) {
     requests.push_back(index == 0 ? world.irecv(received[0], left)
                                   : other.irecv(received[1], right));
   }
-  world.all_reduce(one, one);
+  world.barrier();
   requests.push_back(other.isend(sent[1], left));
   requests.push_back(world.isend(sent[0], right));
   for (const Request& request : requests) request.wait();
   EXPECT_EQ(received[0].get(), std::vector(count, left));
   EXPECT_EQ(received[1].get(), std::vector(count, -right));
+}
+
+TEST_P(PostedReceives, AndTheirSendsMayBothBePendingDuringOtherCalls) {
+  NEEDS_RANKS(size == 2);
+  const Array one(context, 1, 1);
+  const std::array<std::function<void()>, 2> others = {[&] { world.all_reduce(one, one); },
+                                                       [&] { std::ignore = world.duplicate(); }};
+  for (const std::function<void()>& other_call : others) {
+    for (const bool receiver_blocks : {false, true}) {
+      const Array<int> values(context, count, rank);
+      const Request request = rank == 0 ? world.isend(values, 1) : world.irecv(values, 0);
+      if (rank == 1 && receiver_blocks) request.wait();
+      other_call();
+      request.wait();
+      EXPECT_EQ(values.get(), std::vector(count, 0));
+    }
+  }
 }
 
 TEST_P(PostedReceives, DoNotBlockABlockingSend) {

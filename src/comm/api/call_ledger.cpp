@@ -11,14 +11,76 @@ namespace {
 
 constexpr std::size_t kRetiredGroupsNamed = 32;
 
-std::string describe_different_calls(std::string_view ranks, std::string_view group) {
-  return fmt::format("{} made different calls in {}", ranks, group);
+/// The summaries of some of a group's members, added up.
+struct GroupTotal {
+  int missing = 0;  ///< The members that are not in it.
+  int size = 0;
+  /// A number of collectives, and a rank that has made so many.
+  std::pair<std::uint64_t, int> fewest;
+  std::pair<std::uint64_t, int> most;
+  std::uint64_t balance = 0;
+  std::string label;
+
+  [[nodiscard]] bool calls_differ() const { return fewest.first != most.first; }
+};
+using Totals = std::map<std::uint64_t, GroupTotal>;
+
+/// Drops a group once all its members are in and agree, so that the messages stay short.
+void add_total(Totals& totals, std::uint64_t group, const GroupTotal& part) {
+  const auto [entry, is_new] = totals.emplace(group, part);
+  GroupTotal& total = entry->second;
+  if (!is_new) {
+    total.missing -= part.size - part.missing;
+    total.fewest = std::min(total.fewest, part.fewest);
+    total.most = std::max(total.most, part.most);
+    total.balance += part.balance;
+  }
+  if (total.missing == 0 && !total.calls_differ() && total.balance == 0) totals.erase(entry);
 }
 
-std::string describe_lost_message(std::string_view group) {
-  return fmt::format(
-      "a message was not received, or not with the count and dtype that it was sent with, in {}",
-      group);
+std::string encode_totals(const Totals& totals) {
+  ByteWriter out;
+  for (const auto& [group, total] : totals) {
+    out.put(group).put(total.missing).put(total.size).put(total.balance);
+    out.put(total.fewest.first)
+        .put(total.fewest.second)
+        .put(total.most.first)
+        .put(total.most.second);
+    out.text(total.label);
+  }
+  return std::move(out.bytes);
+}
+
+Totals add_encoded(Totals totals, std::string_view encoded) {
+  for (ByteReader in(encoded); !in.at_end();) {
+    std::uint64_t group = 0;
+    GroupTotal part;
+    in.get(group);
+    in.get(part.missing);
+    in.get(part.size);
+    in.get(part.balance);
+    for (auto* extreme : {&part.fewest, &part.most}) {
+      in.get(extreme->first);
+      in.get(extreme->second);
+    }
+    part.label = in.text();
+    add_total(totals, group, part);
+  }
+  return totals;
+}
+
+std::string describe_fault(const Totals& totals, bool calls_differ) {
+  constexpr std::string_view kLostMessage =
+      "a message was not received, or not with the count and dtype that it was sent with, in";
+  for (const auto& [group, total] : totals) {
+    if (total.calls_differ()) {
+      const auto [first, second] = std::minmax(total.fewest.second, total.most.second);
+      return fmt::format("ranks {} and {} made different calls in {}", first, second, total.label);
+    }
+    if (total.missing == 0) return fmt::format("{} {}", kLostMessage, total.label);
+  }
+  return fmt::format("{} a group that has been dropped",
+                     calls_differ ? "the ranks made different calls in" : kLostMessage);
 }
 
 }  // namespace
@@ -108,51 +170,26 @@ void CallLedger::compare_calls(Bootstrap& everyone) {
 
   checksums = everyone.all_reduce_sum(kEndingTheContext, checksums);
   if (checksums[0] == 0 && checksums[1] == 0) return;
-  ByteWriter out;
-  for (const Summary& each : summaries)
-    out.put(each.group)
-        .put(each.size)
-        .put(each.rank)
-        .put(each.collectives)
-        .put(each.balance)
-        .text(each.label);
-  const std::string fault =
-      describe_fault(everyone.all_gather_texts(kEndingTheContext, out.bytes), checksums[0] != 0);
+  Totals own;
+  for (const Summary& each : summaries) {
+    add_total(own, each.group,
+              {.missing = each.size - 1,
+               .size = each.size,
+               .fewest = {each.collectives, each.rank},
+               .most = {each.collectives, each.rank},
+               .balance = each.balance,
+               .label = each.label});
+  }
+  const std::string all =
+      everyone.all_reduce(kEndingTheContext, "totals", encode_totals(own),
+                          [](std::string& left, std::string_view right) {
+                            left = encode_totals(add_encoded(add_encoded({}, left), right));
+                          });
+  const std::string fault = describe_fault(add_encoded({}, all), checksums[0] != 0);
   record_failure(watchdog_.with_record(
       {ErrorCode::mismatch,
        fault +
            ", so its results cannot be trusted; MESHARD_FLIGHT_RECORD keeps each rank's calls"}));
-}
-
-std::string CallLedger::describe_fault(const std::vector<std::string>& encoded_by_rank,
-                                       bool calls_differ) {
-  std::map<std::uint64_t, std::vector<Summary>> by_group;
-  for (const std::string& encoded : encoded_by_rank) {
-    for (ByteReader in(encoded); !in.at_end();) {
-      Summary each;
-      in.get(each.group);
-      in.get(each.size);
-      in.get(each.rank);
-      in.get(each.collectives);
-      in.get(each.balance);
-      each.label = in.text();
-      by_group[each.group].push_back(std::move(each));
-    }
-  }
-  for (const auto& [group, parts] : by_group) {
-    const Summary& first = parts.front();
-    std::uint64_t balance = 0;
-    for (const Summary& part : parts) {
-      balance += part.balance;
-      if (part.collectives != first.collectives)
-        return describe_different_calls(fmt::format("ranks {} and {}", first.rank, part.rank),
-                                        first.label);
-    }
-    if (std::ssize(parts) == first.size && balance != 0) return describe_lost_message(first.label);
-  }
-  constexpr std::string_view kUnknown = "a group that has been dropped";
-  return calls_differ ? describe_different_calls("the ranks", kUnknown)
-                      : describe_lost_message(kUnknown);
 }
 
 void CallLedger::close() {

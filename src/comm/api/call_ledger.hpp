@@ -58,8 +58,6 @@ class CallLedger {
     void add_to(std::vector<std::uint64_t>& checksums) const;
   };
 
-  static std::string describe_fault(const std::vector<std::string>& encoded_by_rank,
-                                    bool calls_differ);
   void compare_late_headers(GroupConnection& group, bool may_call_mpi, std::optional<Error>& found);
 
   Watchdog& watchdog_;

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "comm/api/context_state.hpp"
+#include "comm/api/request_state.hpp"
 #include "comm/bootstrap/mpi_calls.hpp"
 #include "core/exit_status.hpp"
 
@@ -23,6 +24,19 @@ void keep_while_aborting(std::shared_ptr<ContextState> context) {
   std::erase_if(*kept, [](const std::shared_ptr<ContextState>& each) {
     return !each->rank().gpu()->is_aborting();
   });
+}
+
+Error as_error(const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  return ours != nullptr ? *ours : Error(ErrorCode::cancelled, error.what());
+}
+
+void refuse_in_callback(std::string_view call) {
+  if (!is_in_request_callback()) return;
+  fail(ErrorCode::misuse,
+       "{} cannot run in a request's callback; let `test` or `wait` throw the error, and call it "
+       "there",
+       call);
 }
 
 }  // namespace
@@ -52,6 +66,7 @@ void ContextState::drain() {
 }
 
 void ContextState::finish_or_throw() {
+  refuse_in_callback("Context::close");
   if (rank_.has_ended()) return;
   drain();
   if (!failure()) finish();
@@ -115,9 +130,10 @@ void ContextState::announce(Refusals::Reach reach, std::string_view cause) {
 }
 
 void ContextState::fail_alone(const std::exception& error) {
+  refuse_in_callback("Context::fail");
+  const std::lock_guard lock(failing_mutex_);
   if (rank_.has_ended()) return;
-  const auto* ours = dynamic_cast<const Error*>(&error);
-  own_failure_ = ours != nullptr ? *ours : Error(ErrorCode::cancelled, error.what());
+  own_failure_ = as_error(error);
   rank_.engine().park();
   announce(Refusals::Reach::context, error.what());
   run_and_record_failure([this] { rank_.watchdog().flush_notices(); });
@@ -146,8 +162,6 @@ void ContextState::stop() noexcept {
 void ContextState::release() noexcept {
   if (std::exchange(shutdown_.is_released, true)) return;
   forget_finalize();
-  // If a callback on the progress thread has failed the context, that thread is not joined yet.
-  rank_.engine().stop();
   if (groups_) groups_->disconnect_all();
   if (endpoint_) endpoint_->release(shutdown_.all_ranks_arrived);
   if (rank_.gpu() != nullptr) keep_while_aborting(shared_from_this());
@@ -181,6 +195,9 @@ void ContextState::close() noexcept {
 }
 
 void ContextState::abort(const std::exception& error) {
+  if (is_in_request_callback()) {
+    rank_.watchdog().exit_at_once(as_error(error), rank_.services().mpi_from_any_thread);
+  }
   if (shutdown_.is_released) {
     print_error(error.what());
     std::exit(EXIT_FAILURE);

@@ -90,6 +90,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   std::unique_ptr<Timeline> timeline_;  ///< Null without a trace.
   std::unique_ptr<GroupRegistry> groups_;
   Shutdown shutdown_;
+  std::mutex failing_mutex_;  ///< Several threads may call Context::fail at once.
   std::optional<Error> own_failure_;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   int exceptions_at_birth_ = std::uncaught_exceptions();

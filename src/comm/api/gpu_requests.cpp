@@ -1,5 +1,7 @@
 #include "comm/api/gpu_requests.hpp"
 
+#include <algorithm>
+
 namespace meshard::detail {
 
 DeviceStream& GpuRequests::stream_behind(DeviceStream& after) {
@@ -44,11 +46,18 @@ void GpuRequests::launch(const std::shared_ptr<GroupConnection>& group, const Tr
       stream.wait(*work->done);
       return;
     }
-    // A peer may have to receive a held send before it reaches this collective. If only receives
-    // are held, they stay held, since the matching sends may come after the collective.
-    if (holds_a_send_) launch_held();
+    if (must_start_before(*group->members)) launch_held();
   }
   group->launch_on_gpu({&call, 1}, stream);
+}
+
+// A peer may have to receive a held send before it reaches the collective. For that reason a member
+// has started its own sends, and its GPU reaches the collective only once they are received.
+// A receive from any other rank can wait, and would only hold the collective back.
+bool GpuRequests::must_start_before(const Members& collective) const {
+  return holds_a_send_ || std::ranges::any_of(collective.ranks, [&](int rank) {
+           return held_sources_.contains(rank);
+         });
 }
 
 void GpuRequests::hold(const std::shared_ptr<GroupConnection>& group, const TrackedCall& call) {
@@ -61,6 +70,7 @@ void GpuRequests::hold(const std::shared_ptr<GroupConnection>& group, const Trac
   held.group = group;
   held.calls.push_back(call);
   holds_a_send_ = holds_a_send_ || call.to != kNobody;
+  if (call.from != kNobody) held_sources_.insert(group->members->ranks[call.from]);
   holds_any_ = true;
   ++calls_held_;
 }
@@ -92,6 +102,7 @@ void GpuRequests::finish_held(const std::optional<Error>& error) noexcept {
   }
   held_.clear();
   holds_a_send_ = false;
+  held_sources_.clear();
   holds_any_ = false;
   const std::shared_ptr<GpuWork> work = std::move(held_work_);
   work->error = error;

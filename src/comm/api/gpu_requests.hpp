@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "comm/api/group_connection.hpp"
@@ -51,6 +52,7 @@ class GpuRequests {
   };
 
   DeviceStream& stream_behind(DeviceStream& after);
+  [[nodiscard]] bool must_start_before(const Members& collective) const;
   void hold(const std::shared_ptr<GroupConnection>& group, const TrackedCall& call);
   void finish_held(const std::optional<Error>& error) noexcept;
 
@@ -64,6 +66,7 @@ class GpuRequests {
   std::shared_ptr<GpuWork> held_work_;
   std::uint64_t calls_held_ = 0;  ///< A running total, which launching does not reset.
   bool holds_a_send_ = false;
+  std::set<int> held_sources_;  ///< The context ranks from which held calls receive.
   std::atomic<bool> holds_any_ = false;
 };
 

@@ -92,23 +92,22 @@ Group Group::split(int color, int key, const GroupOptions& options) const {
   const std::vector<std::uint64_t> choices = state.bootstrap().all_gather(
       kSplitting,
       (std::uint64_t{static_cast<std::uint32_t>(color)} << 32) | static_cast<std::uint32_t>(key));
-  Group part;
-  if (color != kNobody) {
-    std::vector<std::pair<int, int>> keys_and_members;
-    for (int member = 0; member < size(); ++member) {
-      if (static_cast<int>(choices[member] >> 32) == color)
-        keys_and_members.emplace_back(static_cast<int>(choices[member]), member);
-    }
-    std::ranges::sort(keys_and_members);
-    std::vector<int> chosen;
-    chosen.reserve(keys_and_members.size());
-    for (const auto& [each_key, member] : keys_and_members) chosen.push_back(ranks()[member]);
-    part = state.registry()
-               .make_group(
-                   options.name.empty() ? derived_name(*this, std::to_string(color)) : options.name,
-                   std::move(chosen), options.timeout.value_or(timeout()))
-               ->handle();
+  std::vector<std::pair<int, int>> keys_and_members;
+  for (int member = 0; member < size(); ++member) {
+    if (static_cast<int>(choices[member] >> 32) == color)
+      keys_and_members.emplace_back(static_cast<int>(choices[member]), member);
   }
+  std::ranges::sort(keys_and_members);
+  std::vector<int> chosen;
+  chosen.reserve(keys_and_members.size());
+  for (const auto& [each_key, member] : keys_and_members) chosen.push_back(ranks()[member]);
+  const std::string name =
+      options.name.empty() ? derived_name(*this, std::to_string(color)) : options.name;
+  Group part;
+  state.bootstrap().all_parts_or_none(kSplitting, [&] {
+    if (color == kNobody) return;
+    part = state.registry().make_group(name, chosen, options.timeout.value_or(timeout()))->handle();
+  });
   free_unused_communicators(state);
   return part;
 }

@@ -62,8 +62,10 @@ std::optional<std::uint64_t> GroupFactory::agree_on_group(const Members& members
     const std::vector<std::uint64_t> least =
         bootstrap.all_reduce_min(kMakingAGroup, {name, ~name, group.reusable, ~group.reusable});
     if (least[0] != ~least[1]) bootstrap.agree(kMakingAGroup, "the name " + members.name);
-    if (group.reusable != 0 && least[2] == ~least[3]) return std::nullopt;
-    return agree_on_serial(bootstrap, members);
+    std::optional<std::uint64_t> serial;
+    if (group.reusable == 0 || least[2] != ~least[3]) serial = agree_on_serial(bootstrap, members);
+    rank_.watchdog().recorder().end_scope(waits.scope());
+    return serial;
   } catch (const Error& error) {
     if (bootstrap.failure() != nullptr) rank_.ledger().record_failure(failure_.emplace(error));
     throw;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct MeshGroups {
   std::shared_ptr<RankState> rank;  ///< Keeps the context alive.
   GroupRegistry& registry;
   std::string identity;
+  std::string axes;  ///< Their names and sizes.
   /// Which call of the Mesh constructor last opened these groups. All ranks count those calls
   /// alike.
   std::uint64_t generation = 0;
@@ -63,6 +65,10 @@ class GroupRegistry {
   /// Local if the mesh has the group already, and otherwise collective over the group.
   GroupState& group_of(const MeshState& mesh, const std::vector<std::string>& axes);
 
+  /// The application has asked for this group of several axes. Only its first request may be
+  /// collective, so from now on, each mesh with these axes gets the group in its constructor.
+  void remember_request(const MeshGroups& mesh, const std::string& name);
+
   /// The groups that all single-rank meshes from `mesh_of_one` share.
   [[nodiscard]] const std::shared_ptr<MeshGroups>& groups_of_one() const { return groups_of_one_; }
 
@@ -92,6 +98,7 @@ class GroupRegistry {
   // mesh_groups.cpp
   std::shared_ptr<MeshGroups> find_mesh(const std::string& identity);
   [[nodiscard]] std::vector<std::string> group_names(const MeshGroups& mesh) const;
+  [[nodiscard]] std::set<std::string> missing_requests(const MeshGroups& mesh) const;
   void restore_groups(const MeshState& mesh);
   GroupState& connect_mesh_group(const MeshState& mesh, const std::vector<std::string>& axes);
 
@@ -106,6 +113,8 @@ class GroupRegistry {
   mutable std::mutex mutex_;
   std::map<const GroupState*, std::weak_ptr<GroupState>> groups_;
   std::map<std::string, std::weak_ptr<MeshGroups>> meshes_;  ///< By identity.
+  /// By a mesh's axes and not by its ranks, so that meshes over changing ranks add nothing.
+  std::map<std::string, std::set<std::string>> requested_;
 
   /// The cache: MeshGroups and union groups, oldest first.
   std::deque<std::shared_ptr<void>> recent_;

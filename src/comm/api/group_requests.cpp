@@ -37,6 +37,13 @@ Request start(const Group& group, detail::TrackedCall call, const Stream& stream
     if (after != nullptr) after->synchronize();
     return {};
   }
+  try {
+    (after != nullptr ? *after : rank.device(device).caller_stream())
+        .refuse_capture("a non-blocking call");
+  } catch (const Error& error) {
+    state.announce_refusal(error);
+    throw;
+  }
   call.is_request = true;
   return rank.start_request(
       device, after, [&](detail::DeviceStream& own) { state.submit_in_place(call, &own, counts); });

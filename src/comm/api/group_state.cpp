@@ -173,8 +173,14 @@ void GroupState::refuse_call(TrackedCall& call, const Error& error) {
                             : error;
   call.signature.collective = call.collective;
   rank_->watchdog().recorder().add(*connection_->scope, call, Stage::refused);
-  announce_refusal(refusal, is_pairwise(call.collective) ? Refusals::Reach::messages
-                                                         : Refusals::Reach::collectives);
+  std::vector<int> peers;
+  for (const int peer : {call.to, call.from}) {
+    if (peer >= 0 && peer < members_->size()) peers.push_back(members_->ranks[peer]);
+  }
+  announce_refusal(
+      refusal,
+      is_pairwise(call.collective) ? Refusals::Reach::messages : Refusals::Reach::collectives,
+      peers);
   throw Error(refusal);
 }
 
@@ -187,10 +193,11 @@ void GroupState::refuse_two_threads() {
   throw Error(race_error_);
 }
 
-void GroupState::announce_refusal(const Error& error, Refusals::Reach reach) {
+void GroupState::announce_refusal(const Error& error, Refusals::Reach reach,
+                                  const std::vector<int>& peers) {
   if (rank_->has_ended()) return;
   refusal_is_announced_ = true;
-  rank_->watchdog().announce_refusal(*scope(), reach, error.what());
+  rank_->watchdog().announce_refusal(*scope(), reach, error.what(), peers);
 }
 
 void GroupState::withdraw_refusal() {

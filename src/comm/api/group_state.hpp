@@ -50,7 +50,7 @@ class GroupState final : public Communicator {
   void prepare(Device device, SumOrder order, DType dtype) override;
   void reserve_uneven(std::size_t calls) override { enqueued_starts_.reserve(calls); }
   void announce_refusal(const Error& error) override {
-    announce_refusal(error, Refusals::Reach::collectives);
+    announce_refusal(error, Refusals::Reach::collectives, {});
   }
   void withdraw_refusal() override;
   void set_pending_operation(std::shared_ptr<PendingOperation> operation) override {
@@ -83,7 +83,7 @@ class GroupState final : public Communicator {
   void check_places(const Call& call, const DeviceStream& stream) const;
   [[noreturn]] void refuse_call(TrackedCall& call, const Error& error);
   [[noreturn]] void refuse_two_threads();
-  void announce_refusal(const Error& error, Refusals::Reach reach);
+  void announce_refusal(const Error& error, Refusals::Reach reach, const std::vector<int>& peers);
   std::uint16_t hash_of_file(const Caller& caller);
   void log(const TrackedCall& call, const DeviceStream& stream) const;
 

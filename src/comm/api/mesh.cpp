@@ -92,7 +92,10 @@ int Mesh::coordinate(std::string_view axis) const {
 
 Group Mesh::group(const AxisNames& axes) const {
   const MeshState& state = Access::state(*this);
-  return state.groups->registry.group_of(state, axes).handle();
+  detail::GroupRegistry& registry = state.groups->registry;
+  Group group = registry.group_of(state, axes).handle();
+  if (axes.size() > 1) registry.remember_request(*state.groups, group.name());
+  return group;
 }
 
 Mesh Mesh::submesh(const AxisNames& axes) const {

@@ -13,6 +13,25 @@ namespace {
 
 constexpr std::string_view kMakingAMesh = "making a mesh";
 
+std::vector<std::string> axes_in(std::string_view group_name) {
+  const std::vector<std::string_view> pieces = split(group_name, '+');
+  return {pieces.begin(), pieces.end()};
+}
+
+/// Collective. The names that any rank has.
+std::set<std::string> union_of(const std::set<std::string>& own, Bootstrap& setup) {
+  const auto names_in = [](const std::string& list) {
+    const std::vector<std::string_view> pieces = split(list, ',');
+    std::set<std::string> names(pieces.begin(), pieces.end());
+    names.erase("");
+    return names;
+  };
+  return names_in(setup.all_reduce(kMakingAMesh, "names", join(own, ","),
+                                   [&](std::string& left, std::string_view right) {
+                                     left = join(names_in(left + "," + std::string(right)), ",");
+                                   }));
+}
+
 }  // namespace
 
 MeshGroups::~MeshGroups() { registry.forget(*this); }
@@ -45,6 +64,19 @@ std::vector<std::string> GroupRegistry::group_names(const MeshGroups& mesh) cons
   return names;
 }
 
+void GroupRegistry::remember_request(const MeshGroups& mesh, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  requested_[mesh.axes].insert(name);
+}
+
+std::set<std::string> GroupRegistry::missing_requests(const MeshGroups& mesh) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = requested_.find(mesh.axes);
+  std::set<std::string> names = found != requested_.end() ? found->second : std::set<std::string>();
+  std::erase_if(names, [&](const std::string& name) { return mesh.by_name.contains(name); });
+  return names;
+}
+
 void GroupRegistry::open_mesh(MeshState& mesh) {
   const std::string identity =
       fmt::format("{} {}", describe_axes(mesh.shape.axes()), fingerprint(join(mesh.ranks)));
@@ -52,20 +84,32 @@ void GroupRegistry::open_mesh(MeshState& mesh) {
   const bool has = mesh.groups != nullptr;
   const bool lacks = mesh.position && !has;
   if (!has) mesh.groups = std::make_shared<MeshGroups>(rank_.share(), *this, identity);
+  if (!has) mesh.groups->axes = describe_axes(mesh.shape.axes());
   mesh.groups->generation = ++meshes_made_;
   if (lacks) {
     const std::lock_guard lock(mutex_);
     meshes_[identity] = mesh.groups;
   }
 
-  const std::vector<std::uint64_t> counts =
-      world().bootstrap().all_reduce_sum(kMakingAMesh, {has ? 1U : 0U, lacks ? 1U : 0U});
+  const std::set<std::string> own_requests =
+      mesh.position ? missing_requests(*mesh.groups) : std::set<std::string>();
+  const std::vector<std::uint64_t> counts = world().bootstrap().all_reduce_sum(
+      kMakingAMesh, {has ? 1U : 0U, lacks ? 1U : 0U, own_requests.size()});
   if (counts[0] > 0 && counts[1] > 0) restore_groups(mesh);
-  if (mesh.position) {
-    // Made now, while all ranks are here, so that asking for one later is local.
-    for (const Axis& axis : mesh.shape.axes()) group_of(mesh, {axis.name});
-    keep_recent(mesh.groups);
+
+  // These groups are made now, while all ranks are here, so that asking for one later is local.
+  std::vector<std::string> names;
+  if (counts[1] > 0) {
+    for (const Axis& axis : mesh.shape.axes()) names.push_back(axis.name);
   }
+  if (counts[2] > 0)
+    std::ranges::copy(union_of(own_requests, world().bootstrap()), std::back_inserter(names));
+  for (const std::string& name : names) {
+    world().bootstrap().all_parts_or_none(kMakingAMesh, [&] {
+      if (mesh.position) group_of(mesh, axes_in(name));
+    });
+  }
+  if (mesh.position) keep_recent(mesh.groups);
   if (GpuContext* gpu = rank_.gpu()) gpu->free_unused_communicators(world().bootstrap());
 }
 
@@ -82,8 +126,7 @@ void GroupRegistry::restore_groups(const MeshState& mesh) {
     }
   }
   for (const auto& [name, holders] : holders_by_name) {
-    const std::vector<std::string_view> pieces = split(name, '+');
-    const std::vector<std::string> axes(pieces.begin(), pieces.end());
+    const std::vector<std::string> axes = axes_in(name);
     const std::vector<int> members = mesh.ranks_along(axes);
     const auto members_with_group =
         std::ranges::count_if(members, [&all = holders](int rank) { return all.contains(rank); });

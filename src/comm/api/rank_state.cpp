@@ -44,7 +44,15 @@ AnyDevice& RankState::device(Device kind) {
 }
 
 void RankState::drain_gpu() {
-  if (gpu_) gpu_->drain();
+  if (!gpu_) return;
+  gpu_requests_->launch_held();
+  gpu_->drain();
+}
+
+// A peer may be waiting for a held message before it comes to the set-up.
+SetupLock RankState::lock_setup() {
+  if (gpu_requests_) gpu_requests_->launch_held();
+  return SetupLock(setup_mutex_);
 }
 
 void RankState::check_place(ConstView view, std::string_view role) {

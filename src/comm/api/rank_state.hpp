@@ -37,7 +37,7 @@ class RankState final : public Environment {
   void drain_gpu() override;
   void check_place(ConstView view, std::string_view role) override;
   void check_running() const override;
-  [[nodiscard]] SetupLock lock_setup() override { return SetupLock(setup_mutex_); }
+  [[nodiscard]] SetupLock lock_setup() override;
   void park_progress_thread() override { engine().park(); }
   Request start_request(Device kind, DeviceStream* after,
                         const std::function<void(DeviceStream&)>& enqueue) override;

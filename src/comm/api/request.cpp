@@ -7,32 +7,34 @@ namespace meshard {
 
 using detail::Access;
 
-bool Request::test() const { return !state_ || state_->test(); }
+// Each method works on a copy of the pointer, because a callback may drop the last handle.
+
+bool Request::test() const { return !state_ || std::shared_ptr(state_)->test(); }
 
 void Request::wait() const {
-  if (state_) state_->wait();
+  if (state_) std::shared_ptr(state_)->wait();
 }
 
 Event Request::event() const { return Access::make<Event>(Access::state(*this).event()); }
 
 void Request::then(Callback callback) const {
   if (state_) {
-    state_->then(std::move(callback));
+    std::shared_ptr(state_)->then(std::move(callback));
   } else if (callback) {
     callback(nullptr);
   }
 }
 
 void Request::keep_owner(std::shared_ptr<const void> owner) const {
-  if (state_) state_->keep(std::move(owner));
+  if (state_) std::shared_ptr(state_)->keep(std::move(owner));
 }
 
 void Request::detach() const {
-  if (state_) state_->detach();
+  if (state_) std::shared_ptr(state_)->detach();
 }
 
 void Request::cancel() const {
-  if (state_) state_->cancel(/*is_unwinding=*/false);
+  if (state_) std::shared_ptr(state_)->cancel(/*is_unwinding=*/false);
 }
 
 }  // namespace meshard

@@ -4,6 +4,13 @@
 #include <vector>
 
 namespace meshard::detail {
+namespace {
+
+thread_local int callbacks_on_this_thread = 0;
+
+}  // namespace
+
+bool is_in_request_callback() { return callbacks_on_this_thread > 0; }
 
 /// A request's result, its callbacks, and the objects that it keeps alive. Any thread may use it.
 /// It is separate from RequestState because a detached request outlives its handles.
@@ -52,6 +59,7 @@ class RequestState::Completion {
 
  private:
   void run(const Request::Callback& callback) {
+    ++callbacks_on_this_thread;
     try {
       callback(error_ ? &*error_ : nullptr);
     } catch (...) {
@@ -59,6 +67,7 @@ class RequestState::Completion {
       log_.write(LogLevel::error, "{}", first_line(error.what()));
       if (!callback_error_) callback_error_ = error;
     }
+    --callbacks_on_this_thread;
   }
 
   Log log_;
@@ -148,24 +157,21 @@ void RequestState::launch_if_held() {
 
 template <class IsDone>
 bool RequestState::complete_if(const IsDone& is_done) {
-  // A callback may drop the last handle, and with it this object.
-  const std::shared_ptr<RankState> rank = rank_;
-  const std::shared_ptr<Completion> completion = completion_;
   std::optional<Error> error;
   try {
-    if (!completion->has_begun()) {
+    if (!completion_->has_begun()) {
       launch_if_held();
       if (!is_done()) return false;
     }
   } catch (...) {
     error = current_error();
   }
-  completion->finish(error);
-  if (completion->call_has_failed()) {
-    rank->engine().note_failure_thrown();
-    rank->engine().park();
+  completion_->finish(error);
+  if (completion_->call_has_failed()) {
+    rank_->engine().note_failure_thrown();
+    rank_->engine().park();
   }
-  completion->throw_if_failed();
+  completion_->throw_if_failed();
   return true;
 }
 
@@ -197,7 +203,8 @@ void RequestState::keep(std::shared_ptr<const void> owner) {
 }
 
 void RequestState::detach() {
-  add_completion_task();
+  // The call's errors quote the stream's name.
+  keep(host_stream_);
   is_detached_ = true;
 }
 
@@ -227,8 +234,7 @@ void RequestState::cancel(bool is_unwinding) noexcept {
   } catch (...) {
     error = current_error();
   }
-  const std::shared_ptr<Completion> completion = completion_;
-  completion->finish(error);
+  completion_->finish(error);
 }
 
 // Launched GPU work can be ended only by aborting all NCCL communicators, which fails the context.

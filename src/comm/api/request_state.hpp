@@ -48,4 +48,8 @@ class RequestState {
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };
 
+/// Whether this thread is running a request's callback. It may then be the progress thread, or be
+/// in the middle of another call, so it cannot end the context.
+bool is_in_request_callback();
+
 }  // namespace meshard::detail

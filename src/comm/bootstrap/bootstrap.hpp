@@ -60,6 +60,10 @@ class Bootstrap {
   /// such member.
   void all_or_none(std::string_view what, const std::function<void()>& step);
 
+  /// The same for a step that is collective over parts of the group. Only out_of_memory is voted
+  /// on. After any other error, some members may never come to the vote.
+  void all_parts_or_none(std::string_view what, const std::function<void()>& step);
+
   // Broadcasts and gathers.
 
   /// Sends at most the first GiB of the root's text.

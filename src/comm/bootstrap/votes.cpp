@@ -114,6 +114,19 @@ void Bootstrap::all_or_none(std::string_view what, const std::function<void()>& 
   throw Error(code, in.text(), std::move(record));
 }
 
+void Bootstrap::all_parts_or_none(std::string_view what, const std::function<void()>& step) {
+  std::optional<Error> shortage;
+  try {
+    step();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    shortage = error;
+  }
+  all_or_none(what, [&] {
+    if (shortage) throw Error(*shortage);
+  });
+}
+
 std::string Bootstrap::broadcast(std::string_view what, std::string_view text, int root) {
   return all_reduce(what, "broadcast",
                     std::string(text.substr(0, self_ == root ? kLongestBroadcast : 0)),

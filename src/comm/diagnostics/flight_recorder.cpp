@@ -71,6 +71,11 @@ std::shared_ptr<Scope> FlightRecorder::make_scope(std::uint64_t id, std::string 
   return scope;
 }
 
+void FlightRecorder::end_scope(const Scope& scope) {
+  const std::lock_guard lock(mutex_);
+  scopes_.erase(scope.id);
+}
+
 void FlightRecorder::reserve(std::size_t pending) {
   Ring& ring = own_ring();
   const std::lock_guard lock(ring.lock);

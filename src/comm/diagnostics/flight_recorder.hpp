@@ -29,6 +29,9 @@ class FlightRecorder {
   std::shared_ptr<Scope> make_scope(std::uint64_t id, std::string label, std::vector<int> ranks,
                                     Seconds timeout);
 
+  /// For an id that will be used again. Until then, this rank counts as not having arrived in it.
+  void end_scope(const Scope& scope);
+
   /// Makes room for this many more pending operations of the calling thread, so that adding them
   /// allocates nothing.
   void reserve(std::size_t pending);

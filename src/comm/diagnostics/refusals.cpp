@@ -6,6 +6,12 @@
 #include "core/rank_set.hpp"
 
 namespace meshard::detail {
+namespace {
+
+// Thousands of ranks may leave at once, and forwarding each notice would flood the others.
+constexpr int kMostDeparturesForwarded = 8;
+
+}  // namespace
 
 void Refusals::open(const std::shared_ptr<Endpoint>& endpoint, int tag) {
   channel_.open(endpoint, tag);
@@ -14,23 +20,28 @@ void Refusals::open(const std::shared_ptr<Endpoint>& endpoint, int tag) {
 }
 
 void Refusals::announce(const Scope& scope, const Issued& issued, Reach reach,
-                        std::string_view error) {
+                        std::string_view error, const std::vector<int>& peers) {
   Standing& own = own_[scope.id];
   if (own.issued != issued) own = {.issued = issued};
   if (reach == Reach::collectives) ++own.refused;
-  pass_on(scope.ranks, {.rank = rank_,
-                        .scope = scope.id,
-                        .serial = ++serial_,
-                        .standing = own,
-                        .reach = reach,
-                        .error = std::string(error)});
+  std::set<int>& told = told_[scope.id];
+  told.insert(peers.begin(), peers.end());
+  pass_on(scope.ranks,
+          {.rank = rank_,
+           .scope = scope.id,
+           .serial = ++serial_,
+           .standing = own,
+           .reach = reach,
+           .error = std::string(error)},
+          told);
 }
 
 void Refusals::withdraw(const Scope& scope) {
-  pass_on(scope.ranks, {.rank = rank_, .scope = scope.id, .serial = ++serial_});
+  pass_on(scope.ranks, {.rank = rank_, .scope = scope.id, .serial = ++serial_}, told_[scope.id]);
+  told_.erase(scope.id);
 }
 
-void Refusals::pass_on(const std::vector<int>& ranks, const Notice& notice) {
+void Refusals::pass_on(const std::vector<int>& ranks, const Notice& notice, std::set<int> peers) {
   if (!channel_.is_open()) return;
   ByteWriter out;
   out.put(notice.rank);
@@ -41,9 +52,10 @@ void Refusals::pass_on(const std::vector<int>& ranks, const Notice& notice) {
   out.text(notice.error);
   const auto message = std::make_shared<const std::string>(std::move(out.bytes));
   const auto self = static_cast<int>(std::ranges::find(ranks, rank_) - ranks.begin());
-  for (const int member : gossip_partners(self, static_cast<int>(ranks.size()))) {
-    if (ranks[member] != notice.rank) channel_.send(ranks[member], message);
-  }
+  for (const int member : gossip_partners(self, static_cast<int>(ranks.size())))
+    peers.insert(ranks[member]);
+  peers.erase(notice.rank);
+  for (const int peer : peers) channel_.send(peer, message);
 }
 
 void Refusals::poll() {
@@ -64,7 +76,11 @@ void Refusals::poll() {
       continue;
     }
     Notice& latest = notices_[{notice.scope, notice.rank}];
-    if (notice.serial > latest.serial) latest = std::move(notice);
+    if (notice.serial <= latest.serial) continue;
+    latest = std::move(notice);
+    // The rank that waits for a message from one that has left need not be its gossip partner.
+    if (latest.reach == Reach::everything && departures_forwarded_++ < kMostDeparturesForwarded)
+      pass_on(all_ranks_, latest);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "comm/diagnostics/control_channel.hpp"
 #include "comm/diagnostics/operation.hpp"
@@ -46,7 +47,8 @@ class Refusals {
   /// The first notice of a rank that has failed the whole context, if one has arrived.
   [[nodiscard]] const std::optional<Notice>& context_failure() const { return context_failure_; }
 
-  void announce(const Scope& scope, const Issued& issued, Reach reach, std::string_view error);
+  void announce(const Scope& scope, const Issued& issued, Reach reach, std::string_view error,
+                const std::vector<int>& peers);
   /// Cancels this rank's notice for the scope.
   void withdraw(const Scope& scope);
 
@@ -57,8 +59,8 @@ class Refusals {
   [[nodiscard]] const Notice* holding_up(const Operation& operation) const;
 
   /// Sends the notice to this rank's gossip partners among `ranks`. In a large group, most ranks
-  /// get a notice only when another rank forwards it.
-  void pass_on(const std::vector<int>& ranks, const Notice& notice);
+  /// get a notice only when another rank forwards it. `peers` get it directly.
+  void pass_on(const std::vector<int>& ranks, const Notice& notice, std::set<int> peers = {});
 
  private:
   ControlChannel channel_;
@@ -70,6 +72,9 @@ class Refusals {
   std::map<std::pair<std::uint64_t, int>, Notice> notices_;
   /// By scope: this rank's standing at its last refusal.
   std::map<std::uint64_t, Standing> own_;
+  /// By scope: the ranks that were told of this rank's standing refusal directly.
+  std::map<std::uint64_t, std::set<int>> told_;
+  int departures_forwarded_ = 0;
 };
 
 }  // namespace meshard::detail

@@ -113,11 +113,12 @@ void Watchdog::close() noexcept {
   if (listener_.joinable()) listener_.join();
 }
 
-void Watchdog::announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error) {
+void Watchdog::announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error,
+                                const std::vector<int>& peers) {
   const std::lock_guard lock(mutex_);
   // Frees the messages of earlier refusals.
   refusals_.poll();
-  refusals_.announce(scope, recorder_.issued(scope.id), reach, error);
+  refusals_.announce(scope, recorder_.issued(scope.id), reach, error, peers);
 }
 
 void Watchdog::withdraw_refusal(const Scope& scope) {

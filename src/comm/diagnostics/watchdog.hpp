@@ -60,7 +60,9 @@ class Watchdog {
 
   /// Tells the scope's other ranks that this rank's call was refused, or that this rank is leaving
   /// the context. A refusal stands until this rank withdraws it, at its next call on the group.
-  void announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error);
+  /// `peers` are the context ranks at the other ends of a point-to-point call.
+  void announce_refusal(const Scope& scope, Refusals::Reach reach, std::string_view error,
+                        const std::vector<int>& peers = {});
   void withdraw_refusal(const Scope& scope);
 
   /// Throws peer_failed if the operation has waited a while for a rank that has announced a

@@ -23,7 +23,7 @@ void Engine::stop() noexcept {
   stopped_ = true;
   wake_progress_thread();
   if (thread_.joinable()) {
-    // A request's callback may call Context::fail on the progress thread, which cannot join itself.
+    // A request may keep the context's owner, and the progress thread cannot join itself.
     if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
   }
   cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));

@@ -99,6 +99,17 @@ TEST_F(GpuMemory, OfDroppedGroupsIsFreedOnceAllTheirRanksHaveDroppedThem) {
   expect_sum(rotated(1));
 }
 
+TEST_F(GpuMemory, ThatOnePartLacksFailsASplitOrAMeshOnAllRanks) {
+  NEEDS_RANKS(size == 4);
+  const std::array<std::function<void()>, 2> attempts = {
+      [&] { std::ignore = world.split(rank % 2); }, [&] { Mesh(context, {{"a", 2}, {"b", 2}}); }};
+  for (const std::function<void()>& attempt : attempts) {
+    if (rank == 3) sim::inject("ncclMemAlloc", 1);
+    EXPECT_TRUE(fails(ErrorCode::out_of_memory, {"cannot allocate"}, attempt));
+  }
+  expect_sum(Mesh(context, {{"a", 2}, {"b", 2}}).group("a"));
+}
+
 TEST_F(GpuMemory, GroupsThatShareCommunicatorsAndAreCalledInAnotherOrderAreAMismatch) {
   NEEDS_RANKS(size == 2);
   sim::configure({.mismatch = sim::Mismatch::wrong_data});

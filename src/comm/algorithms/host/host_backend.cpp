@@ -112,8 +112,11 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
   if (shape.nodes > 1) {
     const std::uint64_t capacity = group.bootstrap.all_reduce_min(
         kMakingChannels, {rounds_.channel().capacity(NodeChannel::Pattern::broadcast)})[0];
-    inter_node_ = std::make_unique<InterNodeCollectives>(
-        rounds_, intra_node_, members_, *group.channel, chunk_bytes_, capacity, context.scratch);
+    // This reserves scratch memory, of which one rank may be short alone.
+    group.bootstrap.all_or_none(kMakingChannels, [&] {
+      inter_node_ = std::make_unique<InterNodeCollectives>(
+          rounds_, intra_node_, members_, *group.channel, chunk_bytes_, capacity, context.scratch);
+    });
     shape.leader_tree_bytes = inter_node_->leader_tree_bytes();
   }
   set_shape(shape);

@@ -34,6 +34,7 @@ std::shared_ptr<Allocation> GpuBuffers::allocate(Bootstrap& setup, std::size_t c
 
   const std::shared_ptr<Allocation> user_pointer(
       memory.get(), [memory](Allocation* /*same*/) mutable { memory.reset(); });
+  const std::lock_guard lock(device_.launch_order().mutex);
   Registered& buffer = registered_.emplace_back(memory, user_pointer, ++registrations_);
   manager_.issue(*communicator_, "registering a buffer", [&] {
     return register_buffer(communicator_->handle, kind_, memory->view(),
@@ -60,8 +61,10 @@ void GpuBuffers::drop_unused(Bootstrap& setup) {
   std::vector<std::uint64_t> is_unused;
   for (const Registered& buffer : registered_)
     is_unused.push_back(buffer.user_pointer.expired() ? 1 : 0);
+  is_unused = setup.all_reduce_min(kAllocatingOnGpus, is_unused);
+  const std::lock_guard lock(device_.launch_order().mutex);
   auto buffer = registered_.begin();
-  for (const std::uint64_t on_all_ranks : setup.all_reduce_min(kAllocatingOnGpus, is_unused)) {
+  for (const std::uint64_t on_all_ranks : is_unused) {
     if (on_all_ranks == 1) deregister(*buffer);
     buffer = on_all_ranks == 1 ? registered_.erase(buffer) : std::next(buffer);
   }

@@ -10,7 +10,8 @@
 namespace meshard::detail {
 
 /// Allocates GPU buffers with ncclMemAlloc for the groups of one set of ranks, and registers the
-/// symmetric buffers with that set's communicator. One thread at a time may use it.
+/// symmetric buffers with that set's communicator. Changes need the set-up lock. They also take
+/// the device's launch lock, under which other threads look buffers up.
 class GpuBuffers {
  public:
   /// A group of one has no communicator, and registers nothing.

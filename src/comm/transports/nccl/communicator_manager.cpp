@@ -101,6 +101,7 @@ void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& c
   Launches::Launch* launch = nullptr;
   {
     const std::lock_guard lock(mutex_);
+    launching_timeout_ = call.record->operation.scope->timeout.load();
     launch = &launches_.prepare(group.members, call, stream);
     const bool was_forwarding = comparisons_.has_to_forward();
     launch->comparison = comparisons_.start(group, launch->call, slices);
@@ -137,11 +138,21 @@ void CommunicatorManager::close(bool together) noexcept {
     log_.write(LogLevel::error, "{}", first_line(error.what()));
   }
   stop_watchdog();
-  abort_all();
+  {
+    const std::lock_guard lock(mutex_);
+    // Another thread may be waiting for work, which looks finished after the abort.
+    if (!launches_.empty())
+      device_.set_failure({ErrorCode::cancelled, "the context ended before this work was done"});
+    abort_all();
+  }
   await_aborts();
-  comparisons_.cancel();
-  launches_.give_up();
-  const std::lock_guard lock(exit_mutex_);
+  {
+    const std::lock_guard launching(device_.launch_order().mutex);
+    const std::lock_guard lock(mutex_);
+    comparisons_.cancel();
+    launches_.give_up();
+  }
+  const std::lock_guard exiting(exit_mutex_);
   monitor_may_call_mpi_ = false;
   if (monitor_) monitor_->stop_when_idle();
 }

@@ -32,8 +32,8 @@ struct NcclCommunicator {
 /// that is stuck holds back the work of the others, so all are aborted at once.
 ///
 /// Calls on a communicator are made under one lock, since no thread may be inside NCCL when it is
-/// aborted. Any thread may call `poll`, `cancel` and `explain`. One thread at a time may launch
-/// work, and none may be using the manager during `close`. communicator_manager.cpp has the normal
+/// aborted. Any thread may call `poll`, `cancel`, `explain` and `close`. Launching work needs the
+/// device's launch lock. communicator_manager.cpp has the normal
 /// path, and communicator_watchdog.cpp the handling of failures.
 class CommunicatorManager final : public RemoteWork {
  public:
@@ -139,6 +139,7 @@ class CommunicatorManager final : public RemoteWork {
   std::atomic<bool> watchdog_found_failure_ = false;
   std::atomic<std::uint64_t> watchdog_rounds_ = 0;  ///< 0 while there is no watchdog.
   std::atomic<bool> closed_ = false;
+  std::atomic<Seconds> launching_timeout_{};  ///< Of the group that launched last.
 
   /// The monitor holds this while it ends the process, so that the context cannot finalize MPI
   /// meanwhile.

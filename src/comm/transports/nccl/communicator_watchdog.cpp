@@ -198,9 +198,16 @@ void CommunicatorManager::start_monitor() {
   const Seconds time_to_abort = std::clamp(device_.timeout(), kLeastTimeToAbort, kMostTimeToAbort);
   const Seconds time_to_respond = std::max(device_.timeout(), kLeastTimeToAbort);
   const auto abort_is_running = [this] { return abort_has_deadline_ && *aborting_ > 0; };
-  const auto watchdog_is_blocked = [this, seen = std::uint64_t{0}]() mutable {
+  const auto watchdog_is_blocked = [this, time_to_respond, seen = std::uint64_t{0},
+                                    extra_time = Deadline(Seconds())]() mutable {
     const std::uint64_t before = std::exchange(seen, watchdog_rounds_);
-    return seen != 0 && seen == before;
+    if (seen == 0 || seen != before) {
+      extra_time.restart();
+      return false;
+    }
+    // NCCL may block behind a call whose group has a longer timeout than the context.
+    extra_time.set_limit(launching_timeout_.load() - time_to_respond);
+    return extra_time.limit() <= Seconds() || extra_time.expired();
   };
   // The application may be waiting for the lost rank in MPI, or computing on garbage.
   const auto error_is_unread = [this] {
