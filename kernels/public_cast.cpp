@@ -31,8 +31,8 @@ void check_cast(ConstView input, ConstView output) {
 void cast_on_a_gpu_now(ConstView input, View output) {
   if (input.count() == 0) return;
   const std::shared_ptr<detail::AnyDevice> gpu = input.device() == Device::cuda
-                                                     ? detail::gpu_holding(input, kCastInput)
-                                                     : detail::gpu_holding(output, kCastOutput);
+                                                     ? detail::gpu_of(input, kCastInput)
+                                                     : detail::gpu_of(output, kCastOutput);
   detail::DeviceStream& stream = gpu->caller_stream();
   stream.refuse_capture("cast");
   // A copy of pageable memory would wait for the stream inside CUDA, without a deadline.

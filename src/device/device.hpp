@@ -129,6 +129,6 @@ class AnyDevice {
 };
 
 /// The GPU that holds this memory, for calls that have no context. Throws if no context has it.
-std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role);
+std::shared_ptr<AnyDevice> gpu_of(ConstView view, std::string_view role);
 
 }  // namespace meshard::detail

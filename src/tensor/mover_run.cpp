@@ -133,7 +133,7 @@ void Mover::enqueue(Round round) {
 
 void Mover::submit(Communicator& group, const Round& round, Call call,
                    const UnevenCounts& counts) const {
-  if (overlap(call.output, round.target)) call.hints.output_among = round.target.bytes();
+  if (overlap(call.output, round.target)) call.hints.whole_output_bytes = round.target.bytes();
   call.order = order_;
   group.submit(call, {.subject = "a redistribution", .caller = round.caller}, &round.stream,
                counts);

@@ -14,7 +14,7 @@ class Buffers : public WithContext {
   bool is_read_in_place(ConstView view) {
     const detail::Members& members = detail::Access::state(world).members();
     const detail::SharedHeap& heap = *detail::Access::state(context).groups().factory().host().heap;
-    return static_cast<bool>(heap.arenas().locate(view, members.neighbour_places));
+    return static_cast<bool>(heap.arenas().locate(view, members.local_ranks));
   }
 };
 

@@ -169,9 +169,9 @@ TEST_F(LargeJob, FindsTheOneThatDisagrees) {
 TEST(StatusReport, RefusesALetterThatIsCutShort) {
   StatusReport report;
   report.add({.text = "has made no call"}, RankSet::only(1));
-  const std::string letter = report.encode();
+  const std::string encoded = report.encode();
   EXPECT_TRUE(test::fails(ErrorCode::mpi, {"is not meshard's"},
-                          [&] { StatusReport::decode(letter.substr(0, letter.size() - 1)); }));
+                          [&] { StatusReport::decode(encoded.substr(0, encoded.size() - 1)); }));
 }
 
 }  // namespace

@@ -97,9 +97,9 @@ TEST(TreeWalk, GivesAllNodesTheOneTreeInLogarithmicSteps) {
 
 TEST(GroupMemory, DoesNotGrowWithTheGroup) {
   const std::size_t chunk = ContextOptions().chunk_bytes;
-  for (const std::size_t neighbours : {2, 8, 64, 256}) {
-    EXPECT_LE(detail::ShmNodeChannel::part_bytes(chunk, neighbours) +
-                  detail::PointToPoint::part_bytes(chunk, neighbours),
+  for (const std::size_t local_size : {2, 8, 64, 256}) {
+    EXPECT_LE(detail::ShmNodeChannel::part_bytes(chunk, local_size) +
+                  detail::PointToPoint::part_bytes(chunk, local_size),
               std::size_t{1} << 20);
   }
   for (const int ranks : {64, 4096, 30'000}) {
@@ -121,7 +121,7 @@ TEST(GroupMemory, DoesNotGrowWithTheGroup) {
 
 using PerProtocol = std::array<int, 3>;
 
-/// How many of 30 calls are staged, streamed and lent, if each way takes so many seconds.
+/// How many of 30 calls are staged, streamed and zero-copy, if each way takes so many seconds.
 PerProtocol protocols_taken(detail::ProtocolTuner& tuner, std::size_t bytes, PerProtocol seconds,
                             bool may_zero_copy = true) {
   PerProtocol taken{};

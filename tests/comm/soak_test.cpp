@@ -135,7 +135,7 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
     fmt::print("{}: {} calls; a rank's heap grew by at most {} bytes, and its resident set by {}\n",
                GetParam().name, calls, growth[0], growth[1]);
   }
-  // Between nodes, a rare overlap of messages adds a pipe of four chunks, however late it comes.
+  // Between nodes, a rare overlap of messages adds a channel of four chunks, however late it comes.
   const ContextOptions& options = GetParam().options;
   const auto late_pipes = static_cast<std::int64_t>(
       options.pretend_nodes.empty() ? 0 : kMostLatePipes * 4 * options.chunk_bytes);

@@ -41,7 +41,7 @@ bool fits_leader_tree(const Call& call, const GroupShape& group) {
       reduces(call.collective)
           ? call.input.count() *
                 size_of(accumulator_of(signature.input_dtype, signature.output_dtype))
-          : call.inputs_of_all(group.ranks).total() * size_of(call.wire_dtype());
+          : call.inputs_of_all(group.ranks).total() * size_of(call.transfer_dtype());
   return bytes <= group.leader_tree_bytes;
 }
 

@@ -7,7 +7,7 @@
 namespace meshard::detail {
 
 SliceLeaders::SliceLeaders(const Members& members)
-    : slices_led_by(members.neighbours().size()), members_(members), place_(members.size()) {
+    : slices_led_by(members.local_members().size()), members_(members), place_(members.size()) {
   for (const std::vector<int>& node : members.nodes) {
     even = even && node.size() == members.nodes[0].size();
     for (const int member : node) {

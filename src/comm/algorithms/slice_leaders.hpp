@@ -24,7 +24,7 @@ class SliceLeaders {
 
   /// The slices that this rank leads.
   [[nodiscard]] const std::vector<int>& led_slices() const {
-    return slices_led_by[members_.neighbour_index];
+    return slices_led_by[members_.local_index];
   }
 
   /// All slices, node by node. Messages between two members go in this order.

@@ -116,7 +116,7 @@ void CallLedger::compare_late_headers(GroupConnection& group, bool may_call_mpi,
     group.on(Device::host).backend->compare_calls();
   } catch (const Error& error) {
     found = watchdog_.with_record(
-        prefixed(group.members->describe(), watchdog_.with_sources(error, may_call_mpi)));
+        prefixed(group.members->describe(), watchdog_.with_source_names(error, may_call_mpi)));
   }
 }
 
@@ -128,7 +128,7 @@ void CallLedger::retire(GroupConnection& group) noexcept {
   std::optional<Error> found;
   if (const Error* cause = group.failure()) found = *cause;
   if (!found && was_added) compare_late_headers(group, /*may_call_mpi=*/false, found);
-  if (found) group.channel->keep_tags_for_good();
+  if (found) group.channel->retire_tags();
   if (!failure_) failure_ = found;
   if (!was_added) return;
   recently_retired_.emplace_back(Summary::of(group)).add_to(retired_checksums_);

@@ -48,7 +48,7 @@ void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
   only_the_rank.rank = rank_in(comm);
   rank_.set_topology(only_the_rank, /*is_complete=*/false);
   Watchdog& watchdog = rank_.watchdog();
-  watchdog.borrow(comm);
+  watchdog.use_application_comm(comm);
 
   const std::vector<int> ranks = all_ranks(comm);
   const SetupWaits waits(

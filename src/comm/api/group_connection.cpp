@@ -33,7 +33,7 @@ void GroupConnection::launch_on_gpu(std::span<const TrackedCall> calls, DeviceSt
     if (services.settings.check) compare_before_launch(calls, *members, bootstrap);
   } catch (const Error& error) {
     const Error cause = prefixed(members->describe(first, first.site),
-                                 watchdog.with_sources(error, /*may_call_mpi=*/true));
+                                 watchdog.with_source_names(error, /*may_call_mpi=*/true));
     for (const TrackedCall& call : calls) watchdog.recorder().give_up(*call.record);
     const Error& reported = failed_check_.emplace(watchdog.with_record(cause));
     check_has_failed_ = true;

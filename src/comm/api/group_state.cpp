@@ -54,7 +54,7 @@ const Error* GroupState::failure() const {
 void GroupState::check_usable() const {
   if (rank_->has_ended()) rank_->check_running();
   if (const Error* cause = failure()) {
-    rank_->engine().note_failure_thrown();
+    rank_->engine().mark_failure_thrown();
     throw Error(*cause);
   }
 }
@@ -127,7 +127,7 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   try {
     rank_->gpu_requests()->launch(connection_, call, *stream);
   } catch (...) {
-    rank_->engine().note_failure_thrown();
+    rank_->engine().mark_failure_thrown();
     throw;
   }
   if (blocking) stream->synchronize();
@@ -185,7 +185,7 @@ void GroupState::refuse_call(TrackedCall& call, const Error& error) {
 }
 
 void GroupState::refuse_two_threads() {
-  rank_->engine().note_failure_thrown();
+  rank_->engine().mark_failure_thrown();
   if (!race_is_announced_.exchange(true) && !rank_->has_ended()) {
     rank_->ledger().record_failure(race_error_);
     rank_->watchdog().announce_refusal(*scope(), Refusals::Reach::collectives, race_error_.what());

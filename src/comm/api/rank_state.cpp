@@ -24,11 +24,11 @@ void RankState::read_settings(const ContextOptions& options) {
 void RankState::set_topology(Topology topology, bool is_complete) {
   topology_ = std::move(topology);
   log_ = Log(settings_.log, topology_.describe_self());
-  // Watchdog::look calls MPI, which also advances the application's own MPI messages. A peer may be
+  // Watchdog::poll calls MPI, which also advances the application's own MPI messages. A peer may be
   // waiting for one of those before it joins this rank's call.
   engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
                       .may_spin = is_complete && topology_.has_a_core_each(),
-                      .while_waiting = [this] { watchdog_.look(); }});
+                      .while_waiting = [this] { watchdog_.poll(); }});
 }
 
 void RankState::set_gpu(std::unique_ptr<GpuContext> gpu) {

@@ -168,7 +168,7 @@ bool RequestState::complete_if(const IsDone& is_done) {
   }
   completion_->finish(error);
   if (completion_->call_has_failed()) {
-    rank_->engine().note_failure_thrown();
+    rank_->engine().mark_failure_thrown();
     rank_->engine().park();
   }
   completion_->throw_if_failed();
@@ -252,7 +252,7 @@ void RequestState::cancel_on_gpu(const Error& cause, bool is_unwinding) noexcept
   }
   rank_->gpu_requests()->drop_held(cause);
   rank_->gpu()->cancel(cause);
-  rank_->engine().note_failure_thrown();
+  rank_->engine().mark_failure_thrown();
 }
 
 }  // namespace meshard::detail

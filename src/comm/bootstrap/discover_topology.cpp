@@ -55,7 +55,7 @@ Topology discover_topology(MPI_Comm comm, Bootstrap& everyone, const ContextOpti
   int first_on_machine = topology.rank;
   check_mpi(MPI_Bcast(&first_on_machine, 1, MPI_INT, 0, machine), "MPI_Bcast");
   topology.ranks_on_machine = ranks_in(machine);
-  topology.place_on_machine = find_place(comm, machine);
+  topology.rank_on_machine = find_place(comm, machine);
   topology.cores_on_machine = count_cores(machine);
   MPI_Comm_free(&machine);
 

@@ -20,8 +20,8 @@ enum class Traffic : std::uint8_t {
   to_sender,      ///< Bootstrap::exchange, from the half that receives.
   round,          ///< MpiNodeChannel.
   leader,         ///< LeaderExchange.
-  inward,         ///< Between nodes: to a slice's owner from its leaders, or an all-to-all.
-  outward,        ///< Between nodes: from a slice's owner to its leaders.
+  to_owner,       ///< Between nodes: to a slice's owner from its leaders, or an all-to-all.
+  from_owner,     ///< Between nodes: from a slice's owner to its leaders.
   message,        ///< MpiPeerChannel.
   flow_control,   ///< FlowControl's markers.
   signature,      ///< Comparisons: the signature of a GPU collective.
@@ -76,7 +76,7 @@ class GroupChannel {
 
   /// Keeps the tags from ever being reused, so that the unmatched messages of a failed group cannot
   /// reach a later group.
-  void keep_tags_for_good() { keeps_tags_ = true; }
+  void retire_tags() { keeps_tags_ = true; }
 
  private:
   [[nodiscard]] int tag_of(Traffic kind) const { return first_tag_ + static_cast<int>(kind); }

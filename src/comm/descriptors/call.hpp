@@ -17,7 +17,7 @@ struct CallHints {
   bool is_blocking = false;
   /// If the output is a piece of a larger array that several calls fill: that array's size in
   /// bytes.
-  std::size_t output_among = 0;
+  std::size_t whole_output_bytes = 0;
 };
 
 /// The call descriptor: what one call moves or reduces. A view that this rank does not use is
@@ -78,7 +78,7 @@ struct Call {
 
   /// The dtype in which a call that does not reduce moves its data: the narrower of the signature's
   /// two dtypes.
-  [[nodiscard]] DType wire_dtype() const {
+  [[nodiscard]] DType transfer_dtype() const {
     const DType from_dtype = signature.input_dtype;
     return size_of(from_dtype) < size_of(signature.output_dtype) ? from_dtype
                                                                  : signature.output_dtype;
@@ -86,7 +86,7 @@ struct Call {
 
   /// The bytes that are written before any of them is read. Large outputs bypass the cache.
   [[nodiscard]] std::size_t bytes_written() const {
-    return std::max(output.bytes(), hints.output_among);
+    return std::max(output.bytes(), hints.whole_output_bytes);
   }
 
   [[nodiscard]] double divisor_on(int size) const {

@@ -21,13 +21,13 @@ Members::Members(std::string group_name, std::vector<int> context_ranks, const T
     if (is_new) nodes.emplace_back();
     if (rank == topology.rank) {
       self = member;
-      neighbour_index = static_cast<int>(nodes[entry->second].size());
+      local_index = static_cast<int>(nodes[entry->second].size());
     }
     nodes[entry->second].push_back(member);
     node_of.push_back(entry->second);
   }
-  for (const int member : neighbours()) {
-    neighbour_places.push_back(topology.local_rank_of[ranks[member]]);
+  for (const int member : local_members()) {
+    local_ranks.push_back(topology.local_rank_of[ranks[member]]);
   }
 }
 

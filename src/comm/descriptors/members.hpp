@@ -16,14 +16,15 @@ struct Members {
 
   [[nodiscard]] int size() const { return static_cast<int>(ranks.size()); }
   /// The members on this rank's node, including this rank, in ascending order.
-  [[nodiscard]] const std::vector<int>& neighbours() const { return nodes[node_of[self]]; }
+  [[nodiscard]] const std::vector<int>& local_members() const { return nodes[node_of[self]]; }
 
-  /// The context rank of the member at this index of neighbours().
-  [[nodiscard]] int rank_of_neighbour(int index) const { return ranks[neighbours()[index]]; }
+  /// The context rank of the member at this index of local_members().
+  [[nodiscard]] int rank_of_local(int index) const { return ranks[local_members()[index]]; }
 
-  /// The index in neighbours() of a member on this node.
+  /// The index in local_members() of a member on this node.
   [[nodiscard]] int index_on_node(int member) const {
-    return static_cast<int>(std::ranges::lower_bound(neighbours(), member) - neighbours().begin());
+    return static_cast<int>(std::ranges::lower_bound(local_members(), member) -
+                            local_members().begin());
   }
 
   /// The group as errors name it: `group "dp" (3 ranks)`.
@@ -39,8 +40,8 @@ struct Members {
   int self = 0;                         ///< This rank's member number.
   std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.
   std::vector<int> node_of;             ///< By member: an index into `nodes`.
-  std::vector<int> neighbour_places;    ///< For each of neighbours(): its local rank on the node.
-  int neighbour_index = 0;              ///< This rank's index in neighbours().
+  std::vector<int> local_ranks;  ///< For each of local_members(): its local rank on the node.
+  int local_index = 0;           ///< This rank's index in local_members().
 };
 
 }  // namespace meshard::detail

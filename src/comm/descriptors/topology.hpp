@@ -18,7 +18,7 @@ struct Topology {
   int node_count = 1;
   int local_size = 1;        ///< The context's ranks on this rank's node.
   int ranks_on_machine = 1;  ///< The context's ranks on this machine, over all its nodes.
-  int place_on_machine = 0;  ///< Among the whole job's ranks on this machine, if that is known.
+  int rank_on_machine = 0;   ///< Among the whole job's ranks on this machine, if that is known.
   int cores_on_machine = 1;  ///< The cores that the context's ranks on this machine may use.
 
   [[nodiscard]] const std::string& host_of(int any_rank) const {

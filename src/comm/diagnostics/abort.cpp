@@ -51,7 +51,7 @@ void abort_job(bool has_printed) {
   std::_Exit(EXIT_FAILURE);
 }
 
-void AbortProtocol::throw_if_posted() {
+void AbortProtocol::throw_if_aborting() {
   // Another thread that holds the lock is reading the notices, or is ending the job.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || !endpoint_) return;

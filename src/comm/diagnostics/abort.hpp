@@ -38,7 +38,7 @@ class AbortProtocol {
   }
 
   /// Throws peer_failed once another rank's abort notice has arrived. Lets MPI progress.
-  void throw_if_posted();
+  void throw_if_aborting();
 
   /// Exits with a failure status: through MPI_Finalize if all ranks of the job take part in the
   /// election, and otherwise through MPI_Abort.

@@ -84,7 +84,7 @@ void Refusals::poll() {
   }
 }
 
-const Refusals::Notice* Refusals::holding_up(const Operation& operation) const {
+const Refusals::Notice* Refusals::blocking_notice(const Operation& operation) const {
   const auto own = own_.find(operation.scope->id);
   for (const auto& [key, notice] : notices_) {
     const bool is_peer = notice.rank == operation.to || notice.rank == operation.from;

@@ -56,7 +56,7 @@ class Refusals {
   void poll();
 
   /// A notice that keeps this operation from finishing unless its rank tries again, or null.
-  [[nodiscard]] const Notice* holding_up(const Operation& operation) const;
+  [[nodiscard]] const Notice* blocking_notice(const Operation& operation) const;
 
   /// Sends the notice to this rank's gossip partners among `ranks`. In a large group, most ranks
   /// get a notice only when another rank forwards it. `peers` get it directly.

@@ -5,7 +5,7 @@
 namespace meshard::detail {
 
 Error SetupWaits::report(const Error& error) const {
-  engine_.note_failure_thrown();
+  engine_.mark_failure_thrown();
   return watchdog_.with_record(error);
 }
 

@@ -35,7 +35,7 @@ std::string_view name_on(const StatusReport& report, NameKey key) {
 
 }  // namespace
 
-void Watchdog::borrow(MPI_Comm comm) {
+void Watchdog::use_application_comm(MPI_Comm comm) {
   const std::lock_guard lock(mutex_);
   // The application is unlikely to use this tag.
   probe_.open(std::make_shared<Endpoint>(comm, comm), highest_tag() - 1913);
@@ -56,8 +56,8 @@ void Watchdog::keep_record_in(const std::filesystem::path& folder) {
   record_file_ = claim_record_file(folder);
 }
 
-void Watchdog::look() {
-  abort_.throw_if_posted();
+void Watchdog::poll() {
+  abort_.throw_if_aborting();
   // One waiting thread is enough, so the others do not queue up here.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return;
@@ -129,7 +129,7 @@ void Watchdog::withdraw_refusal(const Scope& scope) {
 void Watchdog::throw_if_refused(const Operation& operation, Seconds waited, bool may_call_mpi) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return;
-  const Refusals::Notice* notice = refusals_.holding_up(operation);
+  const Refusals::Notice* notice = refusals_.blocking_notice(operation);
   if (notice == nullptr ||
       (notice->reach != Refusals::Reach::everything && waited < kTimeToTryAgain))
     return;
@@ -157,7 +157,7 @@ StatusReport Watchdog::run_probe(const Fact& question,
     lock.unlock();
     // Stop if another rank is ending the job. That rank has a diagnosis already, and the ranks that
     // it has ended would look as if they were missing.
-    abort_.throw_if_posted();
+    abort_.throw_if_aborting();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();
   }
@@ -191,7 +191,7 @@ Error Watchdog::explain(const Error& cause, const Operation& operation,
                    *cause.what() != '\0' ? ": " : "", diagnosis.verdict, advice, diagnosis.table)});
 }
 
-Error Watchdog::with_sources(const Error& error, bool may_call_mpi) {
+Error Watchdog::with_source_names(const Error& error, bool may_call_mpi) {
   const auto* disagreement = dynamic_cast<const CallMismatch*>(&error);
   if (disagreement == nullptr) return error;
   const std::vector<Entry> entries = recorder_.snapshot().entries;

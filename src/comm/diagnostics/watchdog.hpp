@@ -35,7 +35,7 @@ class Watchdog {
   FlightRecorder& recorder() { return recorder_; }
 
   /// Runs hang probes on the application's communicator, until `open` provides the context's own.
-  void borrow(MPI_Comm comm);
+  void use_application_comm(MPI_Comm comm);
 
   /// With `listen`, a thread answers hang probes while the application is outside meshard.
   void open(const std::shared_ptr<Endpoint>& endpoint, bool listen);
@@ -45,7 +45,7 @@ class Watchdog {
 
   /// The application's threads call this while they wait. It lets MPI progress and answers hang
   /// probes. It throws peer_failed once a rank is ending the job, or has failed the context.
-  void look();
+  void poll();
 
   /// Waits briefly until the other ranks have received this rank's notices.
   void flush_notices();
@@ -80,7 +80,7 @@ class Watchdog {
 
   /// Adds the names of both sides' source files and subjects to a CallMismatch, and returns any
   /// other error unchanged. It runs a hang probe only for a name that this rank has not recorded.
-  [[nodiscard]] Error with_sources(const Error& error, bool may_call_mpi);
+  [[nodiscard]] Error with_source_names(const Error& error, bool may_call_mpi);
 
   /// Adds this rank's last operations to the error, and writes the flight record's file.
   [[nodiscard]] Error with_record(const Error& error);

@@ -15,7 +15,7 @@ struct MessageHeader {
     nothing,    ///< The message has no payload.
     staged,     ///< The payload is the data.
     continued,  ///< Like `staged`, and the sender needs another round, unknown to its peers.
-    exposed,    ///< Zero-copy: the payload says where the data lies in the sender's memory.
+    zero_copy,  ///< The payload says where the data lies in the sender's memory.
   };
 
   Signature signature;

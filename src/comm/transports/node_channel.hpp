@@ -6,8 +6,8 @@ namespace meshard::detail {
 
 /// Moves bytes among the members of a group that share a node, in rounds. In a round, each member
 /// fills its outbox and posts it. What a member has received stays valid until that member posts
-/// again. A peer is given by its index in Members::neighbours(). One thread at a time may use the
-/// channel.
+/// again. A peer is given by its index in Members::local_members(). One thread at a time may use
+/// the channel.
 class NodeChannel {
  public:
   enum class Pattern : bool {

@@ -48,7 +48,7 @@ std::shared_ptr<CudaDevice> CudaDevice::open(int gpu, std::shared_ptr<Engine> en
   return device;
 }
 
-std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role) {
+std::shared_ptr<AnyDevice> gpu_of(ConstView view, std::string_view role) {
   OpenDevices& devices = open_devices();
   const std::lock_guard lock(devices.mutex);
   std::shared_ptr<CudaDevice> found;
@@ -161,7 +161,7 @@ OnGpu CudaDevice::use() const {
 void CudaDevice::check_usable() const {
   if (closed_) fail(ErrorCode::misuse, "the context has ended, or MPI was finalized");
   if (const Error* cause = failure()) {
-    engine_->note_failure_thrown();
+    engine_->mark_failure_thrown();
     throw Error(*cause);
   }
 }

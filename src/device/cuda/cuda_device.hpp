@@ -178,7 +178,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   /// Read by other contexts' threads. It publishes nothing, but is too rare to weaken its ordering.
   std::atomic<bool> closed_ = false;
 
-  friend std::shared_ptr<AnyDevice> gpu_holding(ConstView view, std::string_view role);
+  friend std::shared_ptr<AnyDevice> gpu_of(ConstView view, std::string_view role);
 };
 
 }  // namespace meshard::detail

@@ -79,7 +79,7 @@ void CudaStream::cancel(const Error& cause) noexcept {
   try {
     if (owner_.poll({}, [&] { return is_done(cudaStreamQuery(native_)); })) return;
     owner_.abandon(cause);
-    if (owner_.has_failed()) owner_.engine().note_failure_thrown();
+    if (owner_.has_failed()) owner_.engine().mark_failure_thrown();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the device keeps the error.
   }
 }

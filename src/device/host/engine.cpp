@@ -155,7 +155,7 @@ void Engine::run_while_waiting() {
   } catch (...) {
     // The caller will assume that the work it waited for has ended, and may free its buffers.
     cancel_all(current_error());
-    note_failure_thrown();
+    mark_failure_thrown();
     throw;
   }
 }

@@ -73,7 +73,7 @@ class Engine {
       }
     }
   } catch (...) {
-    note_failure_thrown();
+    mark_failure_thrown();
     park();
     throw;
   }
@@ -102,7 +102,7 @@ class Engine {
   /// Whether the application has been thrown an error that leaves the ranks out of step. If a
   /// context ends after a failure and this is false, the process exits with 1.
   [[nodiscard]] bool failure_was_thrown() const { return failure_was_thrown_; }
-  void note_failure_thrown() { failure_was_thrown_ = true; }
+  void mark_failure_thrown() { failure_was_thrown_ = true; }
 
   /// Runs a destructor's wait and discards its error, which then does not count as thrown to the
   /// application.

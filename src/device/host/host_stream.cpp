@@ -38,7 +38,7 @@ bool HostEvent::reached() {
     if (!query()) engine_->advance_once();
     return query();
   } catch (...) {
-    engine_->note_failure_thrown();
+    engine_->mark_failure_thrown();
     engine_->park();
     throw;
   }
@@ -65,7 +65,7 @@ void HostStream::record(DeviceEvent& event) {
   try {
     if (queue_) queue_->throw_if_failed();
   } catch (...) {
-    engine_->note_failure_thrown();
+    engine_->mark_failure_thrown();
     engine_->park();
     throw;
   }
@@ -95,7 +95,7 @@ void HostStream::reserve(std::size_t operations) {
 
 void HostStream::cancel(const Error& cause) noexcept {
   // The application has asked for this failure, so it knows of it.
-  if (queue_ && queue_->cancel(cause)) engine_->note_failure_thrown();
+  if (queue_ && queue_->cancel(cause)) engine_->mark_failure_thrown();
 }
 
 void HostStream::abandon() noexcept {

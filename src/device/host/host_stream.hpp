@@ -76,7 +76,7 @@ class HostStream final : public DeviceStream {
     try {
       engine_->submit(queue_, task);
     } catch (...) {
-      engine_->note_failure_thrown();
+      engine_->mark_failure_thrown();
       engine_->park();
       task.cancel(current_error());
       throw;

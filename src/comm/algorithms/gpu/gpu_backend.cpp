@@ -106,7 +106,7 @@ void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
 // hash. It covers the views that NCCL is given, except a rank's own slice in an in-place call.
 std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
   const auto hash = [&](ConstView input, ConstView output) {
-    return mix(mix(0, shared_->buffers.place_of(input)), shared_->buffers.place_of(output));
+    return mix(mix(0, shared_->buffers.slice_hash(input)), shared_->buffers.slice_hash(output));
   };
   switch (call.collective) {
     case Collective::all_reduce: return hash(call.input, call.output);

@@ -92,15 +92,15 @@ void move_data(const GpuCall& work) {
     case Collective::broadcast: group.broadcast(call.output, call.root); break;
     case Collective::gather:
       move_pairs(work, {Slices::only(call.root, call.input.count()),
-                        is_root ? call.output_slices(size) : none, call.wire_dtype()});
+                        is_root ? call.output_slices(size) : none, call.transfer_dtype()});
       break;
     case Collective::scatter:
       move_pairs(work, {is_root ? call.input_slices(size) : none, call.output_slices(size),
-                        call.wire_dtype()});
+                        call.transfer_dtype()});
       break;
     case Collective::all_to_all:
     case Collective::all_to_all_v:
-      move_pairs(work, {call.input_slices(size), call.output_slices(size), call.wire_dtype()});
+      move_pairs(work, {call.input_slices(size), call.output_slices(size), call.transfer_dtype()});
       break;
     default: {
       // A barrier.

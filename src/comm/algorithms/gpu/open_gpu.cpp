@@ -25,7 +25,7 @@ std::string_view environment(const char* name) {
 
 ChosenGpu take_gpu(const RankServices& services) {
   try {
-    ChosenGpu gpu = choose_gpu(services.settings.gpu, services.topology.place_on_machine);
+    ChosenGpu gpu = choose_gpu(services.settings.gpu, services.topology.rank_on_machine);
     if (nccl_version() < NCCL_VERSION(2, 19, 0)) {
       fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
            describe_nccl_version());

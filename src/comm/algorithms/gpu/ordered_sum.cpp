@@ -97,7 +97,7 @@ class OrderedSum {
   void add_up(const Pieces& pieces, View output) const {
     const bool one_node = members_.nodes.size() == 1;
     const std::size_t elements_per_peer = slice_leaders_.led_slices().size() * pieces.row();
-    const auto local_size = static_cast<int>(members_.neighbours().size());
+    const auto local_size = static_cast<int>(members_.local_members().size());
     const View terms = reduction_.stage(0, local_size * elements_per_peer, call_.input.dtype());
     collect_terms(pieces, terms, /*own_too=*/!one_node);
 
@@ -132,7 +132,7 @@ class OrderedSum {
         if (own_too || leader != members_.self) exchange.send(pieces.of(slice), leader);
       }
       std::size_t offset = 0;
-      for (const int peer : members_.neighbours()) {
+      for (const int peer : members_.local_members()) {
         for (const int slice : slice_leaders_.led_slices()) {
           if (own_too || peer != members_.self) {
             exchange.receive(terms.slice(offset, pieces.of(slice).count()), peer);

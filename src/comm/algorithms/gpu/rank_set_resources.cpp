@@ -57,7 +57,7 @@ NcclCommunicator* start_rail(const NcclContext& context, const GroupServices& gr
   ids.reserve(makers.size());
   for (const int maker : makers)
     ids.push_back(broadcast_unique_id(group.bootstrap, members, maker));
-  return start_communicator(context, group, ids[members.neighbour_index],
+  return start_communicator(context, group, ids[members.local_index],
                             static_cast<int>(members.nodes.size()), members.node_of[members.self],
                             0);
 }

@@ -90,9 +90,9 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
       members_(group.members),
       watchdog_(context.services.watchdog),
       chunk_bytes_(context.services.settings.chunk_bytes),
-      channel_memory_(context.allocator.allocate_common(
+      channel_memory_(context.allocator.allocate_per_node(
           members_, group.bootstrap, kMakingChannels,
-          channel_bytes_per_rank(chunk_bytes_, members_.neighbours().size()),
+          channel_bytes_per_rank(chunk_bytes_, members_.local_members().size()),
           ShmNodeChannel::head_bytes())),
       rounds_(make_node_channel(), members_, spins_of(context)),
       zero_copy_(members_, context.heap->arenas(), context.single_copy, chunk_bytes_),
@@ -103,7 +103,7 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
                                context.services.topology.rank == 0 &&
                                context.services.settings.progress != ProgressMode::caller),
       timer_(untimed_polls_of(context)) {
-  if (members_.self == 0 && members_.neighbours().size() > 1) {
+  if (members_.self == 0 && members_.local_members().size() > 1) {
     context.services.log.write(LogLevel::info, "{} on {} communicates inside a node through {}",
                                members_.describe(), counted(members_.nodes.size(), "node"),
                                channel_memory_ ? "shared memory" : "MPI");
@@ -123,7 +123,7 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
 }
 
 std::vector<std::byte*> HostBackend::parts(std::size_t offset) const {
-  const std::size_t local_size = channel_memory_ ? members_.neighbours().size() : 0;
+  const std::size_t local_size = channel_memory_ ? members_.local_members().size() : 0;
   std::vector<std::byte*> starts(local_size);
   for (std::size_t index = 0; index < local_size; ++index) {
     starts[index] =
@@ -141,7 +141,7 @@ std::unique_ptr<NodeChannel> HostBackend::make_node_channel() const {
 PointToPoint& HostBackend::point_to_point() {
   if (!point_to_point_) {
     point_to_point_ = std::make_unique<PointToPoint>(
-        members_, parts(ShmNodeChannel::part_bytes(chunk_bytes_, members_.neighbours().size())),
+        members_, parts(ShmNodeChannel::part_bytes(chunk_bytes_, members_.local_members().size())),
         rounds_.channel(), zero_copy_, *group_.channel, chunk_bytes_, spins_of(context_));
   }
   return *point_to_point_;
@@ -158,11 +158,11 @@ std::shared_ptr<Allocation> HostBackend::allocate(const AllocationRequest& reque
 std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
   // Each rank of the node faults in an equal part of the pages.
   const std::size_t bytes_per_rank = round_up(
-      ceil_div(std::max<std::size_t>(count * size_of(dtype), 1), members_.neighbours().size()),
+      ceil_div(std::max<std::size_t>(count * size_of(dtype), 1), members_.local_members().size()),
       page_bytes());
   return shared_or_private(
-      context_.allocator.allocate_common(members_, group_.bootstrap, kAllocating, bytes_per_rank,
-                                         bytes_per_rank),
+      context_.allocator.allocate_per_node(members_, group_.bootstrap, kAllocating, bytes_per_rank,
+                                           bytes_per_rank),
       {.count = count, .dtype = dtype});
 }
 
@@ -211,7 +211,7 @@ void HostBackend::launch(std::span<const TrackedCall> calls, DeviceStream& strea
 Coroutine HostBackend::start(const Call& call) {
   const bool into_node_copy =
       call.collective == Collective::shared_gather &&
-      context_.heap->arenas().contains(members_.neighbour_places[0], call.output.data());
+      context_.heap->arenas().contains(members_.local_ranks[0], call.output.data());
   const Algorithm algorithm = algorithm_for(call);
   return inter_node_ ? inter_node_->run(call, algorithm, into_node_copy)
                      : intra_node_.run(call, algorithm, into_node_copy);
@@ -293,7 +293,7 @@ void HostBackend::report_timeout(const TrackedCall& call, const std::vector<int>
 
 void HostBackend::report_failure(const TrackedCall& call, const Error& error, Poller poller) const {
   throw watchdog_.with_record(prefixed(members_.describe(call, call.site),
-                                       watchdog_.with_sources(error, may_call_mpi(poller))));
+                                       watchdog_.with_source_names(error, may_call_mpi(poller))));
 }
 
 void HostBackend::warn_of_no_overlap() {

@@ -30,7 +30,7 @@ PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>
       sends_(members.size()),
       receives_(members.size()),
       flows_(members.size()) {
-  const std::size_t self = members.neighbour_index;
+  const std::size_t self = members.local_index;
   for (std::size_t peer = 0; peer < parts.size(); ++peer) {
     const std::size_t bytes = ShmPeerChannel::end_bytes(chunk_bytes, parts.size());
     // A rank has no ring towards itself. That channel is never used, and points at another ring.
@@ -145,7 +145,7 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
   half.channel->post(
       {.signature = call.half(Collective::send),
        .bytes = static_cast<std::uint32_t>(bytes),
-       .form = half.exposed ? MessageHeader::Form::exposed : MessageHeader::Form::staged});
+       .form = half.exposed ? MessageHeader::Form::zero_copy : MessageHeader::Form::staged});
   half.done += piece.count();
   half.all_posted = half.exposed || half.done == input.count();
   return true;
@@ -181,7 +181,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
                     call.half(Collective::recv));
   }
-  const bool exposed = header->form == MessageHeader::Form::exposed;
+  const bool exposed = header->form == MessageHeader::Form::zero_copy;
   const View piece = clamp(output, half.done,
                            elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
   const kernels::host::Stores stores = kernels::host::stores_for(output.bytes());

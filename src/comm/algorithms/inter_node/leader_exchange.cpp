@@ -104,7 +104,7 @@ Coroutine LeaderExchange::run(const Call& call, bool with_data) {
 }
 
 void LeaderExchange::post_own(const Call& call, ConstView data) {
-  const DType dtype = reduces(call.collective) ? data.dtype() : call.wire_dtype();
+  const DType dtype = reduces(call.collective) ? data.dtype() : call.transfer_dtype();
   const Header own{.first = call.signature,
                    .other = {},
                    .first_rank = members_.ranks[members_.self],
@@ -134,7 +134,7 @@ void LeaderExchange::merge_node(const Call& call, ConstView data) {
         {.inputs = terms_, .input_dtype = data.dtype(), .output = sum, .op = call.op});
     node.bytes = sum.bytes();
   } else if (agreed) {
-    const View own(merged, data.count(), call.wire_dtype());
+    const View own(merged, data.count(), call.transfer_dtype());
     kernels::host::cast(data, own);
     node.bytes = own.bytes();
     for (int peer = 1; peer < rounds_.size(); ++peer) {
@@ -200,11 +200,11 @@ void LeaderExchange::write_output(const Call& call, const std::byte* data) const
       call.collective == Collective::scatter || call.collective == Collective::all_to_all;
   const Slices inputs = call.inputs_of_all(size);
   const Slices outputs = call.output_slices(size);
-  const std::size_t element = size_of(call.wire_dtype());
+  const std::size_t element = size_of(call.transfer_dtype());
   for (const int member : slice_leaders_.slices) {
     const View target = outputs.of(call.output, member);
     const std::size_t start = scatters ? members_.self * target.count() : 0;
-    kernels::host::cast({data + (start * element), target.count(), call.wire_dtype()}, target);
+    kernels::host::cast({data + (start * element), target.count(), call.transfer_dtype()}, target);
     data += inputs.count(member) * element;
   }
 }

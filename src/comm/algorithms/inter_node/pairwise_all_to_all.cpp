@@ -43,9 +43,9 @@ Coroutine PairwiseAllToAll::run(const Call& call) {
   const Plan plan{.call = call,
                   .sent = call.input_slices(size),
                   .received = call.output_slices(size),
-                  .dtype = call.wire_dtype(),
+                  .dtype = call.transfer_dtype(),
                   .count_prefix_bytes = prefix,
-                  .piece = (ring_.row_bytes() - prefix) / size_of(call.wire_dtype())};
+                  .piece = (ring_.row_bytes() - prefix) / size_of(call.transfer_dtype())};
   Batch next;
   std::size_t started = 0;
   const auto start_next = [&] {
@@ -83,7 +83,7 @@ void PairwiseAllToAll::start(const Plan& plan, Batch batch, std::size_t number) 
     // Room for the longest message, so that a peer with another count is reported, not cut off.
     if (from != kNobody && prefix + plan.received.count(from, batch.offset, plan.piece) > 0) {
       slot.inward.receive({slot.incoming + row, ring_.row_bytes(), DType::u8}, from,
-                          Traffic::inward);
+                          Traffic::to_owner);
     }
     if (to == kNobody) return;
     const std::uint64_t announced = plan.sent.count(to);
@@ -91,8 +91,8 @@ void PairwiseAllToAll::start(const Plan& plan, Batch batch, std::size_t number) 
     const ConstView piece = plan.sent.of(plan.call.input, to, batch.offset, plan.piece);
     const View staged(slot.outgoing + row + prefix, piece.count(), plan.dtype);
     kernels::host::cast(piece, staged);
-    slot.inward.send({slot.outgoing + row, prefix + staged.bytes(), DType::u8}, to, Traffic::inward,
-                     ring_.waits_for_receivers(number));
+    slot.inward.send({slot.outgoing + row, prefix + staged.bytes(), DType::u8}, to,
+                     Traffic::to_owner, ring_.waits_for_receivers(number));
   });
 }
 

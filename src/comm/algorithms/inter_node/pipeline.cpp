@@ -73,9 +73,9 @@ Pipeline::Flow Pipeline::plan(const Call& call, bool into_node_copy) const {
             .slices = slices(),
             .source = kind == broadcast || kind == scatter ? Source::root : Source::owners,
             .sink = kind == reduce || kind == gather ? Sink::root : Sink::all,
-            .term = call.wire_dtype(),
-            .wide = call.wire_dtype(),
-            .result = call.wire_dtype(),
+            .term = call.transfer_dtype(),
+            .wide = call.transfer_dtype(),
+            .result = call.transfer_dtype(),
             .into_node_copy = into_node_copy};
   if (scatters) flow.sink = Sink::owners;
   if (reduces(kind)) {
@@ -194,7 +194,7 @@ void Pipeline::send_inward(const Step& step) const {
     const View room = adds_up ? View(step.in(slot.incoming, node, self, flow.wide).data(),
                                      step.count(self), partial_dtype(flow, node))
                               : step.in(slot.results, own_row_, self, flow.result);
-    slot.inward.receive(room, slice_leaders_.leader(node, self), Traffic::inward);
+    slot.inward.receive(room, slice_leaders_.leader(node, self), Traffic::to_owner);
   }
   if (!adds_up && node_ != root_node(flow)) return;
   // Each leader starts with the slice after its own, so that the nodes do not all send to the same
@@ -204,7 +204,7 @@ void Pipeline::send_inward(const Step& step) const {
     const std::size_t index = (own_row_ + distance) % led_slices.size();
     slot.inward.send(step.in(adds_up ? slot.outgoing : slot.results, index, led_slices[index],
                              partial_dtype(flow, node_)),
-                     led_slices[index], Traffic::inward, step.waits_for_receivers);
+                     led_slices[index], Traffic::to_owner, step.waits_for_receivers);
   }
 }
 
@@ -255,13 +255,13 @@ void Pipeline::send_outward(const Step& step, ConstView own) const {
   for (std::size_t index = 0; index < led_slices.size() && gets_results(flow, node_); ++index) {
     if (index == own_row_) continue;
     step.slot.outward.receive(step.in(step.slot.results, index, led_slices[index], flow.result),
-                              led_slices[index], Traffic::outward);
+                              led_slices[index], Traffic::from_owner);
   }
   const auto nodes = static_cast<int>(members_.nodes.size());
   for (int distance = 1; distance < nodes; ++distance) {
     const int node = (node_ + distance) % nodes;
     if (!gets_results(flow, node)) continue;
-    step.slot.outward.send(own, slice_leaders_.leader(node, members_.self), Traffic::outward,
+    step.slot.outward.send(own, slice_leaders_.leader(node, members_.self), Traffic::from_owner,
                            step.waits_for_receivers);
   }
 }

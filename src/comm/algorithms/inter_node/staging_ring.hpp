@@ -49,7 +49,7 @@ class StagingRing {
   StagingRing(const GroupChannel& channel, const Geometry& geometry)
       : geometry_(geometry),
         // A receiver may have to buffer this many steps of unexpected messages.
-        synchronous_interval_(std::max(kMostUnasked / area_bytes(), kSlots)) {
+        synchronous_interval_(std::max(kMostUnexpectedBytes / area_bytes(), kSlots)) {
     while (slots_.size() < kSlots)
       slots_.push_back({MessageBatch(channel, 2 * rows()), MessageBatch(channel, 2 * rows())});
   }

@@ -79,19 +79,19 @@ Coroutine IntraNodeCollectives::cast_in_pieces(ConstView input, View output, Sto
 void IntraNodeCollectives::post_location(Location location, DType dtype) {
   std::memcpy(channel_.outbox(Pattern::broadcast, 0, sizeof(location)), &location,
               sizeof(location));
-  rounds_.post(Pattern::broadcast, MessageHeader::Form::exposed, sizeof(location), dtype);
+  rounds_.post(Pattern::broadcast, MessageHeader::Form::zero_copy, sizeof(location), dtype);
 }
 
 IntraNodeCollectives::Protocols IntraNodeCollectives::read_protocols(MessageHeader::Form own,
                                                                      Pattern pattern) {
-  Protocols protocols{.any_exposed = own == MessageHeader::Form::exposed,
+  Protocols protocols{.any_exposed = own == MessageHeader::Form::zero_copy,
                       .any_staged = own == MessageHeader::Form::staged};
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == self_) continue;
     const MessageHeader& header = rounds_.header_from(peer);
     protocols.any_staged = protocols.any_staged || header.form == MessageHeader::Form::staged ||
                            header.form == MessageHeader::Form::continued;
-    if (header.form != MessageHeader::Form::exposed) continue;
+    if (header.form != MessageHeader::Form::zero_copy) continue;
     protocols.any_exposed = true;
     // A location is the last thing in its message.
     Location location;

@@ -27,7 +27,7 @@ IntraNodeCollectives::GatherPlan::GatherPlan(const Call& call, int self, int siz
       input(call.input),
       output(call.output),
       own(slices.of(output, self)),
-      dtype(call.wire_dtype()),
+      dtype(call.transfer_dtype()),
       stores(kernels::host::stores_for(call.bytes_written())),
       sends(input.count() > 0 && (call.collective != Collective::gather || call.root != self)) {
   length = slices.longest();
@@ -71,7 +71,7 @@ Form IntraNodeCollectives::post_chunk(const GatherPlan& plan, std::size_t offset
                                       std::size_t count) {
   if (plan.exposed && offset == 0) {
     post_location(plan.exposed, plan.input.dtype());
-    return Form::exposed;
+    return Form::zero_copy;
   }
   if (plan.exposed || !plan.sends) {
     rounds_.post_nothing();
@@ -109,10 +109,10 @@ IntraNodeCollectives::ScatterPlan::ScatterPlan(const Call& scatter_call, const M
     : call(scatter_call),
       sent(call.input_slices(members.size())),
       received(call.output_slices(members.size())),
-      dtype(call.wire_dtype()),
+      dtype(call.transfer_dtype()),
       stores(kernels::host::stores_for(call.bytes_written())),
       uneven(call.collective == Collective::all_to_all_v) {
-  for (const int member : members.neighbours()) {
+  for (const int member : members.local_members()) {
     if (member != members.self) longest_sent = std::max(longest_sent, sent.count(member));
     length = std::max(length, received.count(member));
   }
@@ -155,7 +155,7 @@ Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offse
   const std::size_t bytes =
       prefix + (plan.exposed ? sizeof(Location) : std::min(left, count) * size_of(plan.dtype));
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
-    const int member = members_.neighbours()[peer];
+    const int member = members_.local_members()[peer];
     std::byte* message = channel_.outbox(Pattern::scatter, peer, bytes);
     const std::uint64_t announced = plan.sent.count(member);
     if (prefix > 0) std::memcpy(message, &announced, sizeof(announced));
@@ -170,8 +170,8 @@ Form IntraNodeCollectives::post_chunk(const ScatterPlan& plan, std::size_t offse
     }
   }
   if (plan.exposed) {
-    rounds_.post(Pattern::scatter, Form::exposed, bytes, input.dtype());
-    return Form::exposed;
+    rounds_.post(Pattern::scatter, Form::zero_copy, bytes, input.dtype());
+    return Form::zero_copy;
   }
   rounds_.post(Pattern::scatter, left > count ? Form::continued : Form::staged, bytes, plan.dtype);
   // Copy this rank's own slice now, while the peers are still posting.
@@ -191,10 +191,10 @@ void IntraNodeCollectives::check_counts(const ScatterPlan& plan) const {
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
     std::uint64_t announced = 0;
     std::memcpy(&announced, channel_.inbox(Pattern::scatter, peer), sizeof(announced));
-    const std::size_t expected = plan.received.count(members_.neighbours()[peer]);
+    const std::size_t expected = plan.received.count(members_.local_members()[peer]);
     if (announced == expected) continue;
-    throw unequal_counts(members_.rank_of_neighbour(peer), announced,
-                         members_.rank_of_neighbour(self_), expected);
+    throw unequal_counts(members_.rank_of_local(peer), announced, members_.rank_of_local(self_),
+                         expected);
   }
 }
 
@@ -203,7 +203,7 @@ void IntraNodeCollectives::read_chunk(const ScatterPlan& plan, std::size_t offse
   if (own_too) copy_own_slice(plan, offset, count);
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
     receive(peer, Pattern::scatter, count_prefix_bytes(plan.uneven, offset), offset,
-            plan.received.of(plan.call.output, members_.neighbours()[peer], offset, count),
+            plan.received.of(plan.call.output, members_.local_members()[peer], offset, count),
             plan.stores);
   }
 }

@@ -114,7 +114,7 @@ MessageHeader::Form IntraNodeCollectives::post_terms(ConstView input, const Slic
                                                      Location exposed, Stores stores, bool first) {
   if (exposed && first) {
     post_location(exposed, input.dtype());
-    return MessageHeader::Form::exposed;
+    return MessageHeader::Form::zero_copy;
   }
   if (exposed || input.count() == 0) {
     rounds_.post_nothing();

@@ -9,8 +9,8 @@ namespace meshard::detail {
 Rounds::Rounds(std::unique_ptr<NodeChannel> channel, const Members& members, int spins)
     : channel_(std::move(channel)),
       members_(members),
-      self_(members.neighbour_index),
-      size_(static_cast<int>(members.neighbours().size())),
+      self_(members.local_index),
+      size_(static_cast<int>(members.local_members().size())),
       spins_(channel_->shares_memory() ? spins : 0),
       lead_(channel_->lead()),
       peers_(size_) {}
@@ -54,7 +54,7 @@ bool Rounds::is_met() {
 std::vector<int> Rounds::missing_ranks() {
   std::vector<int> ranks;
   for (int peer = awaited_.first; peer < awaited_.end; ++peer) {
-    if (!has_posted(peer, awaited_.round)) ranks.push_back(members_.rank_of_neighbour(peer));
+    if (!has_posted(peer, awaited_.round)) ranks.push_back(members_.rank_of_local(peer));
   }
   return ranks;
 }
@@ -80,8 +80,8 @@ void Rounds::report_difference(int peer, std::uint64_t round) const {
                  use_first_member ? header_from(0).signature : own.signature);
   std::pair theirs(peer, header_from(peer).signature);
   if (theirs.first < ours.first) std::swap(ours, theirs);
-  report_mismatch(own.number, members_.rank_of_neighbour(ours.first), ours.second,
-                  members_.rank_of_neighbour(theirs.first), theirs.second);
+  report_mismatch(own.number, members_.rank_of_local(ours.first), ours.second,
+                  members_.rank_of_local(theirs.first), theirs.second);
 }
 
 }  // namespace meshard::detail

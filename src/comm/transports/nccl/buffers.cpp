@@ -44,7 +44,7 @@ std::shared_ptr<Allocation> GpuBuffers::allocate(Bootstrap& setup, std::size_t c
   return user_pointer;
 }
 
-std::uint64_t GpuBuffers::place_of(ConstView view) const {
+std::uint64_t GpuBuffers::slice_hash(ConstView view) const {
   for (const Registered& buffer : registered_) {
     const View whole = buffer.memory->view();
     if (!overlap(whole, view)) continue;

@@ -25,7 +25,7 @@ class GpuBuffers {
 
   /// A hash of the symmetric buffer in which the view starts, and of the offset there. It is equal
   /// on ranks that pass the same slice, and 0 for other memory.
-  [[nodiscard]] std::uint64_t place_of(ConstView view) const;
+  [[nodiscard]] std::uint64_t slice_hash(ConstView view) const;
 
   /// How many of the symmetric buffers this rank still holds.
   [[nodiscard]] std::size_t live_symmetric_buffers() const;

@@ -117,7 +117,7 @@ Error CommunicatorManager::explain(const Error& cause) noexcept {
     // The mismatch was stored before the device failed, and never changes.
     if (const auto& found = comparisons_.mismatch(); cause.code() == ErrorCode::mismatch && found) {
       return watchdog_.with_record(prefixed(
-          found->call, watchdog_.with_sources(found->disagreement, /*may_call_mpi=*/true)));
+          found->call, watchdog_.with_source_names(found->disagreement, /*may_call_mpi=*/true)));
     }
     std::vector<Entry> entries = watchdog_.recorder().snapshot().entries;
     std::erase_if(entries,

@@ -43,10 +43,10 @@ class FlowControl {
   }
 
  private:
-  static constexpr std::size_t kWindow = kMostUnasked / 2;
+  static constexpr std::size_t kWindow = kMostUnexpectedBytes / 2;
 
   static std::size_t weight_of(std::size_t bytes) {
-    return std::max(bytes, kMostUnasked / kMostUnaskedMessages);
+    return std::max(bytes, kMostUnexpectedBytes / kMostUnexpectedMessages);
   }
 
   static bool ends_window(std::uint32_t& counted, std::size_t bytes) {

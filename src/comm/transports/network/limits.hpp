@@ -10,7 +10,7 @@ inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
 
 /// MPI buffers unexpected messages (those that arrive before their receive) without limit. So a
 /// sender waits for its receiver once it is this many bytes or messages ahead.
-inline constexpr std::size_t kMostUnasked = std::size_t{32} << 20;
-inline constexpr std::size_t kMostUnaskedMessages = 1024;
+inline constexpr std::size_t kMostUnexpectedBytes = std::size_t{32} << 20;
+inline constexpr std::size_t kMostUnexpectedMessages = 1024;
 
 }  // namespace meshard::detail

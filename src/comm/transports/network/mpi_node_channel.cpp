@@ -27,8 +27,8 @@ std::size_t message_capacity(std::size_t chunk_bytes, std::size_t size) {
 MpiNodeChannel::MpiNodeChannel(const GroupChannel& channel, const Members& members,
                                std::size_t chunk_bytes)
     : channel_(channel),
-      node_members_(members.neighbours()),
-      self_(members.neighbour_index),
+      node_members_(members.local_members()),
+      self_(members.local_index),
       size_(static_cast<int>(node_members_.size())),
       capacity_(message_capacity(chunk_bytes, size_)),
       outgoing_(make_shared_bytes(offset_of(size_))),

@@ -14,33 +14,33 @@
 
 namespace meshard::detail {
 
-ArenaMap::ArenaMap(NodeFile file, int own_place, int places)
+ArenaMap::ArenaMap(NodeFile file, int own_local_rank, int local_size)
     : file_(std::move(file)),
-      own_place_(own_place),
+      own_local_rank_(own_local_rank),
       arenas_(arena_of(file_.bytes_per_rank)),
-      entries_(static_cast<std::size_t>(places) * arenas_) {}
+      entries_(static_cast<std::size_t>(local_size) * arenas_) {}
 
-bool ArenaMap::map(int place, int arena) {
+bool ArenaMap::map(int local_rank, int arena) {
   if (!file_.descriptor) fail(ErrorCode::out_of_memory, "{}", file_.problem);
   if (arena >= arenas_)
     fail(ErrorCode::out_of_memory,
          "the machine's memory, or the limit on a file's size (ulimit -f), is too small");
-  if (entry(place, arena).base != nullptr) return false;
+  if (entry(local_rank, arena).base != nullptr) return false;
   void* const base = mmap(nullptr, bytes_of(arena), PROT_READ | PROT_WRITE, MAP_SHARED,
-                          file_.descriptor.get(), file_offset(place, start_of(arena)));
+                          file_.descriptor.get(), file_offset(local_rank, start_of(arena)));
   if (base == MAP_FAILED) {
     fail(ErrorCode::out_of_memory,
          "mapping {} failed: {}; is the address space limited (ulimit -v)?",
          describe_bytes(bytes_of(arena)), std::strerror(errno));
   }
   // A core dump would otherwise hold the buffers of the whole node.
-  if (place != own_place_) madvise(base, bytes_of(arena), MADV_DONTDUMP);
-  entry(place, arena).base = static_cast<std::byte*>(base);
+  if (local_rank != own_local_rank_) madvise(base, bytes_of(arena), MADV_DONTDUMP);
+  entry(local_rank, arena).base = static_cast<std::byte*>(base);
   return true;
 }
 
-void ArenaMap::unmap(int place, int arena) noexcept {
-  if (std::byte* const base = entry(place, arena).base.exchange(nullptr))
+void ArenaMap::unmap(int local_rank, int arena) noexcept {
+  if (std::byte* const base = entry(local_rank, arena).base.exchange(nullptr))
     munmap(base, bytes_of(arena));
 }
 
@@ -50,35 +50,35 @@ void ArenaMap::close() noexcept {
   file_.descriptor = FileDescriptor();
 }
 
-bool ArenaMap::all_can_read(int arena, const std::vector<int>& places) const {
-  return std::ranges::all_of(places,
-                             [&](int place) { return entry(place, arena).reads_own.load(); });
+bool ArenaMap::all_can_read(int arena, const std::vector<int>& local_ranks) const {
+  return std::ranges::all_of(
+      local_ranks, [&](int local_rank) { return entry(local_rank, arena).reads_own.load(); });
 }
 
-int ArenaMap::find_arena(int place, const void* pointer) const {
+int ArenaMap::find_arena(int local_rank, const void* pointer) const {
   int arena = 0;
   for (; arena < arenas_; ++arena) {
-    const auto base = reinterpret_cast<std::uintptr_t>(entry(place, arena).base.load());
+    const auto base = reinterpret_cast<std::uintptr_t>(entry(local_rank, arena).base.load());
     if (base != 0 && reinterpret_cast<std::uintptr_t>(pointer) - base < bytes_of(arena)) break;
   }
   return arena;
 }
 
-Location ArenaMap::locate(ConstView view, const std::vector<int>& reader_places) const {
-  const int arena = find_arena(own_place_, view.data());
-  if (arena == arenas_ || !all_can_read(arena, reader_places)) return {};
+Location ArenaMap::locate(ConstView view, const std::vector<int>& readers) const {
+  const int arena = find_arena(own_local_rank_, view.data());
+  if (arena == arenas_ || !all_can_read(arena, readers)) return {};
   const auto inside = static_cast<std::uint64_t>(static_cast<const std::byte*>(view.data()) -
-                                                 entry(own_place_, arena).base);
+                                                 entry(own_local_rank_, arena).base);
   if (view.bytes() > bytes_of(arena) - inside) return {};
   return {Location::Kind::shared, start_of(arena) + inside};
 }
 
-void ArenaMap::discard(int place, std::uint64_t offset, std::uint64_t bytes) const noexcept {
+void ArenaMap::discard(int local_rank, std::uint64_t offset, std::uint64_t bytes) const noexcept {
   if (fallocate(file_.descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                file_offset(place, offset), static_cast<off_t>(bytes)) != 0) {
+                file_offset(local_rank, offset), static_cast<off_t>(bytes)) != 0) {
     // Some sandboxes cannot punch holes. The next buffer there must still start as zeros.
-    if (entry(place, arena_of(offset)).base != nullptr)
-      std::memset(address(place, offset), 0, bytes);
+    if (entry(local_rank, arena_of(offset)).base != nullptr)
+      std::memset(address(local_rank, offset), 0, bytes);
   }
 }
 

@@ -22,8 +22,8 @@ struct Location {
   explicit operator bool() const { return kind != Kind::none; }
 };
 
-/// The parts of the node's file that this process has mapped. A rank is given by its `place`, which
-/// is its local rank on the node.
+/// The parts of the node's file that this process has mapped. A rank is given by its `local_rank`,
+/// which is its local rank on the node.
 ///
 /// Each rank's range of the file is cut into arenas of 4, 4, 8, 16, ... MiB. An arena is mapped
 /// when it is first needed, and stays mapped until the context ends. So the address space in use
@@ -42,62 +42,62 @@ class ArenaMap {
   }
   static std::uint64_t bytes_of(int arena) { return start_of(arena + 1) - start_of(arena); }
 
-  ArenaMap(NodeFile file, int own_place, int places);
+  ArenaMap(NodeFile file, int own_local_rank, int local_size);
   ArenaMap(const ArenaMap&) = delete;
   ArenaMap& operator=(const ArenaMap&) = delete;
   ~ArenaMap() { close(); }
 
-  [[nodiscard]] int own_place() const { return own_place_; }
+  [[nodiscard]] int own_local_rank() const { return own_local_rank_; }
   /// 0 if there is no file.
   [[nodiscard]] int arenas_per_rank() const { return arenas_; }
 
-  /// Maps an arena of the rank at `place`. Returns false if it was mapped already. Throws
+  /// Maps an arena of the rank at `local_rank`. Returns false if it was mapped already. Throws
   /// out_of_memory.
-  bool map(int place, int arena);
+  bool map(int local_rank, int arena);
   /// Only for an arena that `map` has just added, and in which nothing lies.
-  void unmap(int place, int arena) noexcept;
+  void unmap(int local_rank, int arena) noexcept;
   void close() noexcept;
 
-  /// Records that the rank at `place` has mapped this rank's arena.
-  void add_reader(int arena, int place) { entry(place, arena).reads_own = true; }
-  [[nodiscard]] bool all_can_read(int arena, const std::vector<int>& places) const;
+  /// Records that the rank at `local_rank` has mapped this rank's arena.
+  void add_reader(int arena, int local_rank) { entry(local_rank, arena).reads_own = true; }
+  [[nodiscard]] bool all_can_read(int arena, const std::vector<int>& local_ranks) const;
 
   /// Where the view lies in this rank's range. Empty if it lies elsewhere, or if any of the readers
   /// has not mapped its arena.
-  [[nodiscard]] Location locate(ConstView view, const std::vector<int>& reader_places) const;
+  [[nodiscard]] Location locate(ConstView view, const std::vector<int>& readers) const;
 
   /// The offset's arena must be mapped.
-  [[nodiscard]] std::byte* address(int place, std::uint64_t offset) const {
+  [[nodiscard]] std::byte* address(int local_rank, std::uint64_t offset) const {
     const int arena = arena_of(offset);
-    return entry(place, arena).base + (offset - start_of(arena));
+    return entry(local_rank, arena).base + (offset - start_of(arena));
   }
 
-  /// Whether the pointer is into the range of the rank at `place`.
-  [[nodiscard]] bool contains(int place, const void* pointer) const {
-    return find_arena(place, pointer) < arenas_;
+  /// Whether the pointer is into the range of the rank at `local_rank`.
+  [[nodiscard]] bool contains(int local_rank, const void* pointer) const {
+    return find_arena(local_rank, pointer) < arenas_;
   }
 
   /// Gives the pages back to the system. All ranks then read zeros there.
-  void discard(int place, std::uint64_t offset, std::uint64_t bytes) const noexcept;
+  void discard(int local_rank, std::uint64_t offset, std::uint64_t bytes) const noexcept;
 
  private:
   struct Entry {
     std::atomic<std::byte*> base = nullptr;
-    /// Whether the rank at this place has mapped this process's own arena of the same number.
+    /// Whether this local rank has mapped this process's own arena of the same number.
     std::atomic<bool> reads_own = false;
   };
 
-  [[nodiscard]] Entry& entry(int place, int arena) const {
-    return entries_[(place * arenas_) + arena];
+  [[nodiscard]] Entry& entry(int local_rank, int arena) const {
+    return entries_[(local_rank * arenas_) + arena];
   }
   /// The arena of that rank into which the pointer points, or `arenas_` if there is none.
-  [[nodiscard]] int find_arena(int place, const void* pointer) const;
-  [[nodiscard]] off_t file_offset(int place, std::uint64_t offset) const {
-    return static_cast<off_t>((place * file_.bytes_per_rank) + offset);
+  [[nodiscard]] int find_arena(int local_rank, const void* pointer) const;
+  [[nodiscard]] off_t file_offset(int local_rank, std::uint64_t offset) const {
+    return static_cast<off_t>((local_rank * file_.bytes_per_rank) + offset);
   }
 
   NodeFile file_;
-  int own_place_;
+  int own_local_rank_;
   int arenas_;
   mutable std::vector<Entry> entries_;
 };

@@ -22,7 +22,7 @@ class SharedAllocator::Attempt {
     // the memory. So the memory must not be reused.
     if (std::uncaught_exceptions() > exceptions_at_birth_) return;
     if (taken_) heap_.give_back_unused(*taken_);
-    for (const auto& [place, arena] : mapped_) heap_.arenas().unmap(place, arena);
+    for (const auto& [local_rank, arena] : mapped_) heap_.arenas().unmap(local_rank, arena);
   }
 
   /// Runs a local step, unless this rank needs no shared memory or an earlier step has failed.
@@ -41,13 +41,13 @@ class SharedAllocator::Attempt {
   }
 
   SharedHeap::Extent take(std::uint64_t bytes, bool may_use_cache) {
-    map(heap_.arenas().own_place(), taken_.emplace(heap_.take(bytes, may_use_cache)).offset);
+    map(heap_.arenas().own_local_rank(), taken_.emplace(heap_.take(bytes, may_use_cache)).offset);
     return *taken_;
   }
 
-  void map(int place, std::uint64_t offset) {
+  void map(int local_rank, std::uint64_t offset) {
     const int arena = ArenaMap::arena_of(offset);
-    if (heap_.arenas().map(place, arena)) mapped_.emplace_back(place, arena);
+    if (heap_.arenas().map(local_rank, arena)) mapped_.emplace_back(local_rank, arena);
   }
 
   /// Collective. Returns the problem of the lowest member that has one, or an empty string.
@@ -61,13 +61,13 @@ class SharedAllocator::Attempt {
   /// Records that the node's members have mapped the arena of this rank's extent.
   void add_readers() {
     if (!taken_) return;
-    for (const int place : members_.neighbour_places)
-      heap_.arenas().add_reader(ArenaMap::arena_of(taken_->offset), place);
+    for (const int local_rank : members_.local_ranks)
+      heap_.arenas().add_reader(ArenaMap::arena_of(taken_->offset), local_rank);
   }
 
   void commit() { is_committed_ = true; }
 
-  [[nodiscard]] bool needs_memory() const { return members_.neighbours().size() > 1; }
+  [[nodiscard]] bool needs_memory() const { return members_.local_members().size() > 1; }
   [[nodiscard]] bool has_failed() const { return !problem_.empty(); }
 
  private:
@@ -91,15 +91,15 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
   attempt.run([&] {
     attempt.charge(extent.bytes);
     extent = attempt.take(extent.bytes, /*may_use_cache=*/true);
-    populate(arenas.address(arenas.own_place(), extent.offset), used_bytes);
-    is_readable = arenas.all_can_read(ArenaMap::arena_of(extent.offset), members.neighbour_places);
+    populate(arenas.address(arenas.own_local_rank(), extent.offset), used_bytes);
+    is_readable = arenas.all_can_read(ArenaMap::arena_of(extent.offset), members.local_ranks);
   });
   // Usually every buffer lies in an arena that the node's other members have mapped before.
   if (!setup.all(what, is_readable)) {
     const std::vector<std::uint64_t> offsets = setup.all_gather(what, extent.offset);
     attempt.run([&] {
-      for (std::size_t index = 0; index < members.neighbours().size(); ++index) {
-        attempt.map(members.neighbour_places[index], offsets[members.neighbours()[index]]);
+      for (std::size_t index = 0; index < members.local_members().size(); ++index) {
+        attempt.map(members.local_ranks[index], offsets[members.local_members()[index]]);
       }
     });
     if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
@@ -110,38 +110,38 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
   }
   if (!attempt.needs_memory()) return nullptr;
   attempt.commit();
-  return {arenas.address(arenas.own_place(), extent.offset),
+  return {arenas.address(arenas.own_local_rank(), extent.offset),
           [heap = heap_, extent](std::byte* /*same*/) {
             heap->give_back(extent);
             heap->refund(extent.bytes);
           }};
 }
 
-SharedMemory SharedAllocator::allocate_common(const Members& members, Bootstrap& setup,
-                                              std::string_view what, std::size_t part_bytes,
-                                              std::size_t used_bytes) {
+SharedMemory SharedAllocator::allocate_per_node(const Members& members, Bootstrap& setup,
+                                                std::string_view what, std::size_t part_bytes,
+                                                std::size_t used_bytes) {
   if (std::ssize(members.nodes) == members.size()) return nullptr;
   ArenaMap& arenas = heap_->arenas();
   Attempt attempt(*heap_, members);
-  const int owner = members.neighbour_places[0];
-  const std::size_t holders = members.neighbours().size();
+  const int owner = members.local_ranks[0];
+  const std::size_t holders = members.local_members().size();
   SharedHeap::Extent extent{.bytes = page_bytes() + (holders * part_bytes)};
   attempt.run([&] {
     attempt.charge(part_bytes);
-    if (members.neighbour_index != 0) return;
+    if (members.local_index != 0) return;
     extent = attempt.take(extent.bytes, /*may_use_cache=*/false);
     populate(arenas.address(owner, extent.offset), page_bytes());
     heap_->start_sharing(extent, static_cast<int>(holders));
   });
   constexpr std::uint64_t kFailed = UINT64_MAX;
   extent.offset = setup.all_gather(
-      what, attempt.has_failed() ? kFailed : extent.offset)[members.neighbours()[0]];
+      what, attempt.has_failed() ? kFailed : extent.offset)[members.local_members()[0]];
   std::byte* block = nullptr;
   attempt.run([&] {
     if (extent.offset == kFailed) return;
     attempt.map(owner, extent.offset);
     block = arenas.address(owner, extent.offset) + page_bytes();
-    populate(block + (members.neighbour_index * part_bytes), used_bytes);
+    populate(block + (members.local_index * part_bytes), used_bytes);
   });
   if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
     warn_of_fallback(members, problem);

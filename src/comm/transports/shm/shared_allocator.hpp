@@ -30,8 +30,8 @@ class SharedAllocator {
   /// One block for each node, which all members on that node can write. The block has `part_bytes`
   /// for each of those members, a multiple of the page size. Each member allocates the pages of the
   /// first `used_bytes` of its part now.
-  SharedMemory allocate_common(const Members& members, Bootstrap& setup, std::string_view what,
-                               std::size_t part_bytes, std::size_t used_bytes);
+  SharedMemory allocate_per_node(const Members& members, Bootstrap& setup, std::string_view what,
+                                 std::size_t part_bytes, std::size_t used_bytes);
 
  private:
   class Attempt;

@@ -48,7 +48,7 @@ SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
       const Extent extent = *cached;
       cached_.erase(cached);
       cached_bytes_ -= bytes;
-      std::memset(arenas_.address(arenas_.own_place(), extent.offset), 0, bytes);
+      std::memset(arenas_.address(arenas_.own_local_rank(), extent.offset), 0, bytes);
       return extent;
     }
   }
@@ -63,7 +63,7 @@ SharedHeap::Extent SharedHeap::take(std::uint64_t bytes, bool may_use_cache) {
   int arena = 0;
   while (arena < std::ssize(free_) && (free_[arena] || ArenaMap::bytes_of(arena) < bytes)) ++arena;
   // No arena is left, so `map` throws, and its error gives the reason.
-  if (arena == std::ssize(free_)) arenas_.map(arenas_.own_place(), arena);
+  if (arena == std::ssize(free_)) arenas_.map(arenas_.own_local_rank(), arena);
   FreeList& list = free_[arena].emplace();
   if (ArenaMap::bytes_of(arena) > bytes)
     list.give(ArenaMap::start_of(arena) + bytes, ArenaMap::bytes_of(arena) - bytes);
@@ -100,30 +100,30 @@ void SharedHeap::give_back_unused(Extent extent) noexcept {
 void SharedHeap::start_sharing(Extent extent, int holders) {
   // One more than the holders, so that the count reaches 0 only after the last holder has discarded
   // the pages. The owner must not reuse the extent before that.
-  holders_of(arenas_.own_place(), extent) = holders + 1;
+  holders_of(arenas_.own_local_rank(), extent) = holders + 1;
 }
 
-void SharedHeap::stop_sharing(int owner_place, Extent extent) noexcept {
+void SharedHeap::stop_sharing(int owner, Extent extent) noexcept {
   const std::lock_guard lock(mutex_);
   if (is_closed_) return;
-  if (holders_of(owner_place, extent).fetch_sub(1) == 2) {
-    arenas_.discard(owner_place, extent.offset + page_bytes(), extent.bytes - page_bytes());
-    holders_of(owner_place, extent) = 0;
+  if (holders_of(owner, extent).fetch_sub(1) == 2) {
+    arenas_.discard(owner, extent.offset + page_bytes(), extent.bytes - page_bytes());
+    holders_of(owner, extent) = 0;
   }
-  if (owner_place != arenas_.own_place()) return;
+  if (owner != arenas_.own_local_rank()) return;
   still_shared_.push_back(extent);
 }
 
 void SharedHeap::collect_shared() noexcept {
   std::erase_if(still_shared_, [&](Extent extent) {
-    const bool is_free = holders_of(arenas_.own_place(), extent) == 0;
+    const bool is_free = holders_of(arenas_.own_local_rank(), extent) == 0;
     if (is_free) release(extent);
     return is_free;
   });
 }
 
 void SharedHeap::release(Extent extent) noexcept {
-  arenas_.discard(arenas_.own_place(), extent.offset, extent.bytes);
+  arenas_.discard(arenas_.own_local_rank(), extent.offset, extent.bytes);
   if (std::optional<FreeList>& list = free_[ArenaMap::arena_of(extent.offset)])
     list->give(extent.offset, extent.bytes);
 }
@@ -136,9 +136,8 @@ void SharedHeap::shrink_cache(std::uint64_t most_bytes) noexcept {
 }
 // NOLINTEND(bugprone-exception-escape)
 
-std::atomic_ref<std::uint32_t> SharedHeap::holders_of(int owner_place, Extent extent) const {
-  return std::atomic_ref(
-      *reinterpret_cast<std::uint32_t*>(arenas_.address(owner_place, extent.offset)));
+std::atomic_ref<std::uint32_t> SharedHeap::holders_of(int owner, Extent extent) const {
+  return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(arenas_.address(owner, extent.offset)));
 }
 
 void SharedHeap::close() noexcept {

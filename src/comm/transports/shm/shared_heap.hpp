@@ -47,15 +47,15 @@ class SharedHeap {
   /// holders.
   void start_sharing(Extent extent, int holders);
   /// Each holder calls this once. The last one returns the pages to the system, and the rank at
-  /// `owner_place` can then reuse the extent.
-  void stop_sharing(int owner_place, Extent extent) noexcept;
+  /// `owner` can then reuse the extent.
+  void stop_sharing(int owner, Extent extent) noexcept;
 
   /// Unmaps everything. Freeing does nothing afterwards.
   void close() noexcept;
   [[nodiscard]] bool is_closed() const { return is_closed_.load(std::memory_order_relaxed); }
 
  private:
-  [[nodiscard]] std::atomic_ref<std::uint32_t> holders_of(int owner_place, Extent extent) const;
+  [[nodiscard]] std::atomic_ref<std::uint32_t> holders_of(int owner, Extent extent) const;
   std::optional<Extent> take_from_open_arenas(std::uint64_t bytes);
   void release(Extent extent) noexcept;
   void shrink_cache(std::uint64_t most_bytes) noexcept;

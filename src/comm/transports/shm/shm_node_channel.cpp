@@ -29,7 +29,7 @@ ShmNodeChannel::ShmNodeChannel(std::vector<std::byte*> parts, const Members& mem
                                std::size_t chunk_bytes)
     : parts_(std::move(parts)),
       members_(members),
-      self_(members.neighbour_index),
+      self_(members.local_index),
       slot_bytes_(slot_bytes(chunk_bytes, parts_.size())),
       piece_bytes_(round_down(slot_bytes_ / (parts_.size() - 1), kCacheLine)) {}
 
@@ -106,7 +106,7 @@ bool ShmNodeChannel::has_given_up(int peer) const {
 
 void ShmNodeChannel::report_given_up(int peer) const {
   fail(ErrorCode::peer_failed, "rank {} has left the group after an error of its own",
-       members_.rank_of_neighbour(peer));
+       members_.rank_of_local(peer));
 }
 
 }  // namespace meshard::detail

@@ -25,7 +25,7 @@ class ShmNodeChannel final : public NodeChannel {
   /// until a message first needs one.
   static std::size_t head_bytes();
 
-  /// `parts` has the part of each member on the node, in the order of Members::neighbours().
+  /// `parts` has the part of each member on the node, in the order of Members::local_members().
   ShmNodeChannel(std::vector<std::byte*> parts, const Members& members, std::size_t chunk_bytes);
 
   [[nodiscard]] std::size_t capacity(Pattern pattern) const override;

@@ -61,8 +61,9 @@ void SingleCopy::probe(Bootstrap& everyone, const Topology& topology, bool wante
   }
 }
 
-void SingleCopy::read(int place, std::uint64_t address, void* target, std::size_t bytes) const {
-  if (const int error_number = read_process(processes_[place], address, target, bytes)) {
+void SingleCopy::read(int local_rank, std::uint64_t address, void* target,
+                      std::size_t bytes) const {
+  if (const int error_number = read_process(processes_[local_rank], address, target, bytes)) {
     fail(ErrorCode::peer_failed,
          "reading a peer's buffer with process_vm_readv failed: {}; if that rank is alive and its "
          "buffer is valid, set MESHARD_SINGLE_COPY=off",

@@ -19,8 +19,8 @@ class SingleCopy {
 
   [[nodiscard]] bool works() const { return works_; }
 
-  /// `place` is the other rank's local rank on this node.
-  void read(int place, std::uint64_t address, void* target, std::size_t bytes) const;
+  /// `local_rank` is the other rank's local rank on this node.
+  void read(int local_rank, std::uint64_t address, void* target, std::size_t bytes) const;
 
  private:
   std::vector<int> processes_;  ///< By local rank: the process id.

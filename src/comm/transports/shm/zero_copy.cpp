@@ -30,11 +30,11 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
 }
 
 PeerBuffer ZeroCopy::follow(Location location, int peer, DType dtype) const {
-  const int place = members_.neighbour_places[peer];
+  const int local_rank = members_.local_ranks[peer];
   if (location.kind == Location::Kind::private_memory) {
-    return {.dtype = dtype, .address = location.offset, .place = place};
+    return {.dtype = dtype, .address = location.offset, .local_rank = local_rank};
   }
-  return {.dtype = dtype, .mapped = arenas_.address(place, location.offset)};
+  return {.dtype = dtype, .mapped = arenas_.address(local_rank, location.offset)};
 }
 
 void ZeroCopy::copy(const PeerBuffer& buffer, std::size_t offset, View target,
@@ -45,7 +45,7 @@ void ZeroCopy::copy(const PeerBuffer& buffer, std::size_t offset, View target,
                         stores);
     return;
   }
-  single_copy_.read(buffer.place, buffer.address + (offset * element), target.data(),
+  single_copy_.read(buffer.local_rank, buffer.address + (offset * element), target.data(),
                     target.bytes());
 }
 

@@ -12,8 +12,8 @@ namespace meshard::detail {
 struct PeerBuffer {
   DType dtype = DType::f32;
   const std::byte* mapped = nullptr;  ///< If the buffer is in shared memory.
-  std::uint64_t address = 0;          ///< Otherwise: its address in the process at `place`.
-  int place = 0;                      ///< The owner's local rank on the node.
+  std::uint64_t address = 0;          ///< Otherwise: its address in the process at `local_rank`.
+  int local_rank = 0;                 ///< The owner's local rank on the node.
 
   explicit operator bool() const { return mapped != nullptr || address != 0; }
 };
@@ -33,7 +33,7 @@ class ZeroCopy {
 
   /// The view's location, if it is in shared memory that all members on the node have mapped.
   [[nodiscard]] Location in_shared_memory(ConstView view) const {
-    return arenas_.locate(view, members_.neighbour_places);
+    return arenas_.locate(view, members_.local_ranks);
   }
 
   /// Chooses how to stage data, of which each peer gets `bytes_each`. The caller finishes the
@@ -69,7 +69,7 @@ class ZeroCopy {
   }
 
   /// The buffer at a location that `peer` has posted. `peer` is an index into
-  /// Members::neighbours().
+  /// Members::local_members().
   [[nodiscard]] PeerBuffer follow(Location location, int peer, DType dtype) const;
 
   /// Fills the target with the buffer's elements from `offset` on. Only a buffer in shared memory
