@@ -208,11 +208,16 @@ target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nl
 meshard_part(meshard-capi
   capi/arguments.cpp
   capi/boundary.cpp
+  capi/call_options.cpp
   capi/checkpoint.cpp
   capi/collectives.cpp
   capi/context.cpp
   capi/fsdp.cpp
+  capi/group_handles.cpp
+  capi/groups.cpp
+  capi/nonblocking.cpp
   capi/optimizer.cpp
+  capi/requests.cpp
   capi/streams.cpp
   capi/tensor.cpp
 )

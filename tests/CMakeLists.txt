@@ -67,7 +67,8 @@ meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
 
 # The C API, on the host through the library that users get.
-meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/state_test.cpp)
+meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/groups_test.cpp
+  capi/requests_test.cpp capi/state_test.cpp)
 meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
 set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
 meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)

@@ -5,6 +5,7 @@
  *
  * What has a _destroy is yours to destroy, in any order; NULL is ignored. But memory must outlive
  * the work that is enqueued on it. Strings and lists are copied, unless a call says otherwise.
+ * Groups are counted references, which you release; see group.h.
  *
  * Options may be NULL. Otherwise start from their _INIT, which stamps their size, so that a program
  * also runs with a later library, whose options have grown. */
@@ -15,7 +16,10 @@
 #include "meshard/c/collectives.h"
 #include "meshard/c/context.h"
 #include "meshard/c/fsdp.h"
+#include "meshard/c/group.h"
+#include "meshard/c/nonblocking.h"
 #include "meshard/c/optimizer.h"
+#include "meshard/c/request.h"
 #include "meshard/c/status.h"
 #include "meshard/c/tensor.h"
 #include "meshard/c/view.h"

@@ -28,7 +28,7 @@ Error handled_error(const char* function) {
 
 meshard_status keep_error(const char* function) noexcept {
   try {
-    return 1 + static_cast<int>(latest.emplace(handled_error(function)).code());
+    return status_of(latest.emplace(handled_error(function)));
   } catch (...) {
     latest = kNoMemory;
     return MESHARD_ERROR_OUT_OF_MEMORY;

@@ -11,6 +11,8 @@
 
 namespace meshard::capi {
 
+inline meshard_status status_of(const Error& error) { return 1 + static_cast<int>(error.code()); }
+
 /// Keeps the exception being handled as this thread's last error.
 meshard_status keep_error(const char* function) noexcept;
 

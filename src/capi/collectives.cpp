@@ -1,41 +1,7 @@
-#include "capi/handles.hpp"
+#include "capi/call_options.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;
-
-struct meshard_buffer {
-  Buffer buffer;
-};
-
-namespace {
-
-static_assert(MESHARD_NOBODY == kNobody && MESHARD_MAX == static_cast<int>(Op::max) &&
-              MESHARD_ORDER_NATIVE == static_cast<int>(SumOrder::native));
-
-ReduceScatterOptions scatter_options(meshard_op op, const meshard_call_options* options) {
-  const meshard_call_options given = completed(options, MESHARD_CALL_OPTIONS_INIT);
-  return {.op = enum_of<Op>(op),
-          .accumulate = given.accumulate != 0,
-          .stream = stream_of(given.stream),
-          .order = enum_of<SumOrder>(given.order)};
-}
-
-ReduceOptions reduce_options(meshard_op op, const meshard_call_options* options) {
-  ReduceScatterOptions all = scatter_options(op, options);
-  if (all.accumulate) throw BadArgument("only a reduce_scatter can accumulate");
-  return {.op = all.op, .stream = std::move(all.stream), .order = all.order};
-}
-
-/// NULL is an empty list, which the call refuses.
-Counts counts_of(const meshard_group* group, const size_t* counts) {
-  return {counts, counts != nullptr ? static_cast<size_t>(group->group.size()) : 0};
-}
-
-}  // namespace
-
-CallOptions capi::call_options(const meshard_call_options* given) {
-  return {.stream = reduce_options(MESHARD_SUM, given).stream};
-}
 
 meshard_status meshard_all_reduce(const meshard_group* group, meshard_view input,
                                   meshard_view output, meshard_op op,
@@ -167,7 +133,8 @@ meshard_status meshard_group_allocate(const meshard_group* group, size_t count, 
     const AllocateOptions chosen = {.device = device_or_default(given.device),
                                     .symmetric = given.symmetric != 0};
     hand_out(buffer, "buffer", [&] {
-      return meshard_buffer{group_of(group).allocate(count, dtype_of(dtype), chosen)};
+      return meshard_buffer{
+          std::make_shared<Buffer>(group_of(group).allocate(count, dtype_of(dtype), chosen))};
     });
   });
 }
@@ -176,7 +143,8 @@ meshard_status meshard_context_allocate(const meshard_context* context, size_t c
                                         meshard_dtype dtype, meshard_buffer** buffer) {
   return guarded([&] {
     hand_out(buffer, "buffer", [&] {
-      return meshard_buffer{NEEDED(context)->context->allocate(count, dtype_of(dtype))};
+      return meshard_buffer{
+          std::make_shared<Buffer>(NEEDED(context)->context->allocate(count, dtype_of(dtype)))};
     });
   });
 }
@@ -185,13 +153,14 @@ meshard_status meshard_context_allocate_pinned(const meshard_context* context, s
                                                meshard_dtype dtype, meshard_buffer** buffer) {
   return guarded([&] {
     hand_out(buffer, "buffer", [&] {
-      return meshard_buffer{NEEDED(context)->context->allocate_pinned(count, dtype_of(dtype))};
+      return meshard_buffer{std::make_shared<Buffer>(
+          NEEDED(context)->context->allocate_pinned(count, dtype_of(dtype)))};
     });
   });
 }
 
 meshard_status meshard_buffer_view(const meshard_buffer* buffer, meshard_view* view) {
-  return guarded([&] { *NEEDED(view) = to_c(NEEDED(buffer)->buffer.view()); });
+  return guarded([&] { *NEEDED(view) = to_c(NEEDED(buffer)->buffer->view()); });
 }
 
 void meshard_buffer_destroy(meshard_buffer* buffer) { delete buffer; }

@@ -37,7 +37,15 @@ class OpenContexts {
 };
 
 OpenContexts open_contexts;
-std::mutex group_handles_mutex;
+
+static_assert(MESHARD_THREAD_SINGLE == static_cast<int>(ThreadLevel::single) &&
+              MESHARD_THREAD_MULTIPLE == static_cast<int>(ThreadLevel::multiple));
+
+/// `message`, or for NULL this thread's last error, or `fallback` if it has had none.
+Error cause_from(const char* message, const char* fallback) {
+  if (message != nullptr) return {ErrorCode::cancelled, message};
+  return last_error().value_or(Error(ErrorCode::cancelled, fallback));
+}
 
 /// `arguments` are what a Context takes before its options.
 template <class... Arguments>
@@ -49,6 +57,8 @@ void open_context(const meshard_context_options* options, meshard_context** cont
   if (given.gpu != -1) chosen.gpu = given.gpu;
   chosen.timeout = std::chrono::duration<double>(given.timeout);
   if (given.trace != nullptr) chosen.trace = given.trace;
+  if (given.name != nullptr) chosen.name = given.name;
+  chosen.thread_level = enum_of<ThreadLevel>(given.thread_level);
   hand_out(context, "context", [&] {
     meshard_context made{nullptr, std::make_shared<GroupHandles>()};
     made.context = std::make_unique<Context>(arguments..., chosen);
@@ -58,19 +68,6 @@ void open_context(const meshard_context_options* options, meshard_context** cont
 }
 
 }  // namespace
-
-GroupHandles::~GroupHandles() {
-  for (meshard_group* handle : handles_) handle->group = {};
-}
-
-const meshard_group* GroupHandles::of(const Group& group) {
-  // Never freed, so that using one too late is an error instead of a crash.
-  static auto& all = *new std::deque<meshard_group>;
-  const std::lock_guard lock(group_handles_mutex);
-  const auto known = std::ranges::find(handles_, group, &meshard_group::group);
-  return known != handles_.end() ? *known
-                                 : handles_.emplace_back(&all.emplace_back(meshard_group{group}));
-}
 
 meshard_status meshard_context_create(MPI_Comm comm, const meshard_context_options* options,
                                       meshard_context** context) {
@@ -101,16 +98,26 @@ void meshard_context_destroy(meshard_context* context) {
   delete context;
 }
 
+meshard_status meshard_context_fail(const meshard_context* context, const char* message) {
+  return guarded([&] {
+    NEEDED(context)->context->fail(cause_from(message, "the program failed the context"));
+    open_contexts.remove(context);
+  });
+}
+
 void meshard_abort(const meshard_context* context, const char* message) {
   guarded([&] {
-    Error error(ErrorCode::cancelled, message != nullptr ? message : "the job was aborted");
-    if (message == nullptr) error = last_error().value_or(error);
+    const Error error = cause_from(message, "the job was aborted");
     if (context == nullptr) context = open_contexts.oldest();
     if (context != nullptr) context->context->abort(error);
     detail::print_error(error.what());
   });
   if (detail::mpi_started() && !detail::mpi_ended()) detail::abort_job(/*has_printed=*/true);
   std::exit(EXIT_FAILURE);
+}
+
+const char* meshard_context_name(const meshard_context* context) {
+  return or_else<const char*>(nullptr, [&] { return NEEDED(context)->context->name().c_str(); });
 }
 
 int meshard_context_rank(const meshard_context* context) {
@@ -139,7 +146,7 @@ int meshard_context_gpu(const meshard_context* context) {
 
 const meshard_group* meshard_context_world(const meshard_context* context) {
   return or_else<const meshard_group*>(
-      nullptr, [&] { return NEEDED(context)->groups->of(context->context->world()); });
+      nullptr, [&] { return NEEDED(context)->groups->acquire(context->context->world()); });
 }
 
 meshard_status meshard_mesh_create(const meshard_context* context, const meshard_axis* axes,
@@ -197,14 +204,8 @@ meshard_status meshard_mesh_coordinate(const meshard_mesh* mesh, const char* axi
 
 meshard_status meshard_mesh_group(const meshard_mesh* mesh, const char* axes,
                                   const meshard_group** group) {
-  return guarded(
-      [&] { *NEEDED(group) = NEEDED(mesh)->groups->of(mesh->mesh.group(axes_of(NEEDED(axes)))); });
-}
-
-int meshard_group_rank(const meshard_group* group) {
-  return or_else(-1, [&] { return group_of(group).rank(); });
-}
-
-int meshard_group_size(const meshard_group* group) {
-  return or_else(-1, [&] { return group_of(group).size(); });
+  return guarded([&] {
+    NEEDED(group);
+    *group = NEEDED(mesh)->groups->acquire(mesh->mesh.group(axes_of(NEEDED(axes))));
+  });
 }

@@ -2,39 +2,15 @@
 
 #include <deque>
 #include <memory>
-#include <vector>
 
 #include "capi/arguments.hpp"
+#include "capi/group_handles.hpp"
 #include "meshard/meshard.h"
 #include "meshard/meshard.hpp"
 
 // What C's opaque handles are.
 
-struct meshard_group {
-  meshard::Group group;
-};
-
 namespace meshard::capi {
-
-/// A context's groups, each at one address, which its meshes keep alive too.
-class GroupHandles {
- public:
-  GroupHandles() = default;
-  GroupHandles(const GroupHandles&) = delete;
-  GroupHandles& operator=(const GroupHandles&) = delete;
-  ~GroupHandles();
-
-  const meshard_group* of(const Group& group);
-
- private:
-  std::vector<meshard_group*> handles_;
-};
-
-inline const Group& group_of(const meshard_group* group) {
-  if (!NEEDED(group)->group)
-    detail::fail(ErrorCode::misuse, "the group's context has been destroyed");
-  return group->group;
-}
 
 /// Where a new handle goes, which is checked before anything is made.
 template <class Handle, class Make>
@@ -57,6 +33,14 @@ struct meshard_mesh {
 
 struct meshard_stream {
   meshard::Stream stream;
+};
+
+struct meshard_event {
+  meshard::Event event;
+};
+
+struct meshard_buffer {
+  std::shared_ptr<meshard::Buffer> buffer;  ///< Shared with the requests that keep it.
 };
 
 struct meshard_tensor {
@@ -94,8 +78,5 @@ namespace meshard::capi {
 inline Stream stream_of(const meshard_stream* stream) {
   return stream != nullptr ? stream->stream : Stream();
 }
-
-/// Of a call that reduces nothing.
-CallOptions call_options(const meshard_call_options* given);
 
 }  // namespace meshard::capi

@@ -4,10 +4,6 @@
 using namespace meshard;
 using namespace meshard::capi;
 
-struct meshard_event {
-  Event event;
-};
-
 meshard_status meshard_stream_create(const meshard_context* context, const char* name,
                                      const meshard_stream_options* options,
                                      meshard_stream** stream) {
@@ -49,6 +45,10 @@ meshard_status meshard_stream_wait(const meshard_stream* stream, const meshard_e
 
 meshard_status meshard_stream_synchronize(const meshard_stream* stream) {
   return guarded([&] { NEEDED(stream)->stream.synchronize(); });
+}
+
+meshard_status meshard_stream_cancel(const meshard_stream* stream) {
+  return guarded([&] { NEEDED(stream)->stream.cancel(); });
 }
 
 meshard_status meshard_event_create(const meshard_context* context,

@@ -1,4 +1,5 @@
-#include "capi/handles.hpp"
+#include "capi/call_options.hpp"
+#include "capi/requests.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;
@@ -123,6 +124,17 @@ meshard_status meshard_redistribution_run(const meshard_redistribution* plan,
   return guarded([&](Caller caller) {
     NEEDED(plan)->plan.run(NEEDED(source)->tensor, NEEDED(target)->tensor, call_options(options),
                            caller);
+  });
+}
+
+meshard_status meshard_redistribution_irun(const meshard_redistribution* plan,
+                                           const meshard_tensor* source,
+                                           const meshard_tensor* target,
+                                           const meshard_call_options* options,
+                                           meshard_request** request) {
+  return start_request(request, [&](Caller caller) {
+    return NEEDED(plan)->plan.irun(NEEDED(source)->tensor, NEEDED(target)->tensor,
+                                   call_options(options), caller);
   });
 }
 

@@ -16,7 +16,7 @@ enum { MESHARD_SUM = 0, MESHARD_AVG = 1, MESHARD_PROD = 2, MESHARD_MIN = 3, MESH
 typedef int meshard_sum_order;
 enum { MESHARD_ORDER_AUTOMATIC = 0, MESHARD_ORDER_ORDERED = 1, MESHARD_ORDER_NATIVE = 2 };
 
-/* As a peer: that half of the call is left out. */
+/* As a peer: that half of the call is left out. As the color of a split: no group. */
 #define MESHARD_NOBODY (-2147483647 - 1)
 
 typedef struct meshard_call_options {

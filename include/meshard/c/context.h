@@ -13,22 +13,44 @@ extern "C" {
 
 typedef struct meshard_context meshard_context;
 typedef struct meshard_mesh meshard_mesh;
-typedef struct meshard_group meshard_group; /* Belongs to its context. */
+typedef struct meshard_group meshard_group; /* group.h says how long one lives. */
 typedef struct meshard_stream meshard_stream;
 typedef struct meshard_event meshard_event;
 
 /* Contexts. Making, closing and destroying one are collective. */
+
+/* As a timeout: wait without limit. It is infinity. */
+#define MESHARD_NO_TIMEOUT (__builtin_huge_val())
+
+/* MPI's thread levels. */
+typedef int meshard_thread_level;
+enum {
+  MESHARD_THREAD_SINGLE = 0,
+  MESHARD_THREAD_FUNNELED = 1,
+  MESHARD_THREAD_SERIALIZED = 2,
+  MESHARD_THREAD_MULTIPLE = 3
+};
 
 /* MESHARD_* environment variables override these, and give all other settings. */
 typedef struct meshard_context_options {
   size_t struct_size;
   meshard_device device; /* By default the host. With MESHARD_CUDA, each rank takes a GPU. */
   int gpu;               /* -1 chooses by the rank's place on its machine. */
-  double timeout;        /* In seconds. */
+  double timeout;        /* In seconds, or MESHARD_NO_TIMEOUT. */
   const char* trace;     /* A file for the timeline. */
+  const char* name;      /* Errors show it, which tells the contexts of an ensemble apart. */
+  meshard_thread_level thread_level; /* What meshard asks for if it starts MPI. */
+  int reserved;
 } meshard_context_options;
 #define MESHARD_CONTEXT_OPTIONS_INIT \
-  {sizeof(meshard_context_options), MESHARD_DEVICE_DEFAULT, -1, 600, NULL}
+  {sizeof(meshard_context_options),  \
+   MESHARD_DEVICE_DEFAULT,           \
+   -1,                               \
+   600,                              \
+   NULL,                             \
+   NULL,                             \
+   MESHARD_THREAD_MULTIPLE,          \
+   0}
 
 /* Works on a duplicate of `comm`. MPI must be running. */
 MESHARD_API meshard_status meshard_context_create(MPI_Comm comm,
@@ -47,10 +69,19 @@ MESHARD_API meshard_status meshard_context_start(int* argc, char*** argv,
 MESHARD_API meshard_status meshard_context_close(meshard_context* context);
 MESHARD_API void meshard_context_destroy(meshard_context* context);
 
+/* Local. Ends the context on this rank at once and drops its pending work, but leaves the job and
+ * its other contexts running. The context's other ranks get MESHARD_ERROR_PEER_FAILED with
+ * `message`, or for NULL with this thread's last error. Destroy the context afterwards. */
+MESHARD_API meshard_status meshard_context_fail(const meshard_context* context,
+                                                const char* message);
+
 /* Ends the whole job with status 1, and prints one message for all ranks: `message`, or for NULL
  * the last error. With a NULL context, it takes the oldest open one, or else MPI_Abort. */
 MESHARD_API __attribute__((noreturn)) void meshard_abort(const meshard_context* context,
                                                          const char* message);
+
+/* The string is valid until the context is destroyed. */
+MESHARD_API const char* meshard_context_name(const meshard_context* context);
 
 MESHARD_API int meshard_context_rank(const meshard_context* context);
 MESHARD_API int meshard_context_size(const meshard_context* context);
@@ -135,6 +166,11 @@ MESHARD_API meshard_status meshard_stream_record(const meshard_stream* stream,
 MESHARD_API meshard_status meshard_stream_wait(const meshard_stream* stream,
                                                const meshard_event* event);
 MESHARD_API meshard_status meshard_stream_synchronize(const meshard_stream* stream);
+
+/* Drops the pending work without waiting for other ranks, so that its memory can be freed. If there
+ * is any, the stream and the groups of that work fail with MESHARD_ERROR_CANCELLED. On a GPU, only
+ * communication can be dropped, and that fails the whole context. */
+MESHARD_API meshard_status meshard_stream_cancel(const meshard_stream* stream);
 
 typedef struct meshard_event_options {
   size_t struct_size;

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "meshard/c/collectives.h"
+#include "meshard/c/request.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -102,6 +103,15 @@ MESHARD_API meshard_status meshard_redistribution_run(const meshard_redistributi
                                                       const meshard_tensor* source,
                                                       const meshard_tensor* target,
                                                       const meshard_call_options* options);
+
+/* The non-blocking form of a run. The request keeps the plan and both tensors alive, but not the
+ * memory that a tensor wraps. */
+MESHARD_API meshard_status meshard_redistribution_irun(const meshard_redistribution* plan,
+                                                       const meshard_tensor* source,
+                                                       const meshard_tensor* target,
+                                                       const meshard_call_options* options,
+                                                       meshard_request** request);
+
 MESHARD_API void meshard_redistribution_destroy(meshard_redistribution* plan);
 
 #ifdef __cplusplus
