@@ -3,8 +3,9 @@ configure_file(${MESHARD_FORTRAN_BINDING} binding/ISO_Fortran_binding.h COPYONLY
 
 get_target_property(kind meshard TYPE)
 string(REPLACE _LIBRARY "" kind ${kind})
-add_library(meshard-fortran ${kind} arguments.f90 c_api.f90 checkpoints.f90 descriptors.c
-  groups.f90 meshard.f90 meshes.f90 tensors.f90 views.f90)
+add_library(meshard-fortran ${kind} arguments.f90 c_api.f90 c_async_api.f90 checkpoints.f90
+  descriptors.c group_base.f90 groups.f90 meshard.f90 meshes.f90 nonblocking.f90 reductions.f90
+  requests.f90 streams.f90 tensors.f90 views.f90)
 set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
 file(MAKE_DIRECTORY ${modules})
 set_target_properties(meshard-fortran PROPERTIES

@@ -14,6 +14,10 @@ module meshard_arguments
     meshard_i16 = 13
   integer, parameter :: meshard_host = 1, meshard_cuda = 2
 
+  !> As a timeout: wait without limit. It is infinity, for which Fortran has no literal.
+  real(c_double), parameter :: meshard_no_timeout = &
+    transfer(int(z"7FF0000000000000", c_int64_t), 1.0_c_double)
+
   !> As in descriptors.c.
   type, bind(c) :: described
     type(c_view) :: view
@@ -47,7 +51,7 @@ module meshard_arguments
       character(kind=c_char), intent(inout) :: dense(*)
       integer(c_int), value :: into_dense
     end subroutine
-    integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
+    pure integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
       import
       type(c_ptr), value :: text
     end function
@@ -110,6 +114,17 @@ contains
     c_text = trim(text) // c_null_char
   end function
 
+  !> A string of C's, such as the message that a callback gets. Callbacks run on other threads, and
+  !> gfortran keeps the length of an allocatable result in a static variable, so this has none.
+  recursive function meshard_text(address) result(text)
+    type(c_ptr), intent(in) :: address
+    character(c_strlen(address)) :: text
+    character(kind=c_char), pointer :: letters(:)
+
+    call c_f_pointer(address, letters, [len(text)])
+    text = transfer(letters, text)
+  end function
+
   integer(c_int64_t) function wide_number(number)
     class(*), intent(in) :: number
 
@@ -147,13 +162,11 @@ contains
   !> The message of the latest call that set its `stat` to an error.
   function meshard_last_error() result(message)
     character(:), allocatable :: message
-    character(kind=c_char), pointer :: letters(:)
 
     if (allocated(refusal)) then
       message = refusal
     else
-      call c_f_pointer(c_last_error(), letters, [c_strlen(c_last_error())])
-      message = transfer(letters, repeat(" ", size(letters)))
+      message = meshard_text(c_last_error())
     end if
   end function
 end module

@@ -27,6 +27,12 @@ module meshard_c_api
     integer(c_size_t) :: rank_count = 0
   end type
 
+  type, bind(c) :: c_group_options
+    integer(c_size_t) :: struct_size = 0
+    type(c_ptr) :: name = c_null_ptr
+    real(c_double) :: timeout = 0
+  end type
+
   type, bind(c) :: c_save_options
     integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: files = c_null_ptr
@@ -52,6 +58,11 @@ module meshard_c_api
       import
       type(c_ptr), value :: context
     end subroutine
+    integer(c_int) function c_context_fail(context, message) bind(c, name="meshard_context_fail")
+      import
+      type(c_ptr), value :: context
+      character(kind=c_char), intent(in) :: message(*)
+    end function
     subroutine c_abort(context, message) bind(c, name="meshard_abort")
       import
       type(c_ptr), value :: context
@@ -59,6 +70,10 @@ module meshard_c_api
     end subroutine
     type(c_ptr) function c_last_error() bind(c, name="meshard_last_error")
       import
+    end function
+    type(c_ptr) function c_context_name(context) bind(c, name="meshard_context_name")
+      import
+      type(c_ptr), value :: context
     end function
     integer(c_int) function c_context_rank(context) bind(c, name="meshard_context_rank")
       import
@@ -115,6 +130,59 @@ module meshard_c_api
       type(c_ptr), value :: group
     end function
     integer(c_int) function c_group_size(group) bind(c, name="meshard_group_size")
+      import
+      type(c_ptr), value :: group
+    end function
+    type(c_ptr) function c_group_name(group) bind(c, name="meshard_group_name")
+      import
+      type(c_ptr), value :: group
+    end function
+    integer(c_int) function c_group_ranks(group, ranks) bind(c, name="meshard_group_ranks")
+      import
+      type(c_ptr), value :: group
+      integer(c_int), intent(inout) :: ranks(*)
+    end function
+    integer(c_int) function c_context_make_group(context, ranks, rank_count, options, &
+        group) bind(c, name="meshard_context_make_group")
+      import
+      type(c_ptr), value :: context
+      integer(c_int), intent(in) :: ranks(*)
+      integer(c_size_t), value :: rank_count
+      type(c_group_options), intent(in) :: options
+      type(c_ptr), intent(inout) :: group
+    end function
+    integer(c_int) function c_group_split(group, color, key, options, part) &
+        bind(c, name="meshard_group_split")
+      import
+      type(c_ptr), value :: group
+      integer(c_int), value :: color, key
+      type(c_group_options), intent(in) :: options
+      type(c_ptr), intent(inout) :: part
+    end function
+    integer(c_int) function c_group_duplicate(group, options, copy) &
+        bind(c, name="meshard_group_duplicate")
+      import
+      type(c_ptr), value :: group
+      type(c_group_options), intent(in) :: options
+      type(c_ptr), intent(inout) :: copy
+    end function
+    subroutine c_group_release(group) bind(c, name="meshard_group_release")
+      import
+      type(c_ptr), value :: group
+    end subroutine
+    integer(c_int) function c_group_connect(group, dtype, order) &
+        bind(c, name="meshard_group_connect")
+      import
+      type(c_ptr), value :: group
+      integer(c_int), value :: dtype, order
+    end function
+    integer(c_int) function c_group_set_timeout(group, timeout) &
+        bind(c, name="meshard_group_set_timeout")
+      import
+      type(c_ptr), value :: group
+      real(c_double), value :: timeout
+    end function
+    real(c_double) function c_group_timeout(group) bind(c, name="meshard_group_timeout")
       import
       type(c_ptr), value :: group
     end function

@@ -70,7 +70,7 @@ contains
     array = value%array
     if (array%is_allocated == 0) then
       call refuse('the value "' // trim(name) // '" is not allocated', stat)
-    else if (array%contiguous == 0 .or. may_be_component(value)) then
+    else if (has_gaps(value)) then
       call refuse('the value "' // trim(name) // '" is a section with gaps; wrap it in a tensor', &
         stat)
     else if (array%rank == 0 .and. array%view%count == 1) then

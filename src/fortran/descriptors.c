@@ -99,18 +99,28 @@ void meshard_fortran_copy(const Described* array, char* dense, int into_dense) {
 
 /* `comm` is null for all ranks, and then MPI need not be running. */
 meshard_status meshard_fortran_open(const int* comm, meshard_device device, const double* timeout,
+                                    const char* name, const int* thread_level,
                                     meshard_context** context) {
   meshard_context_options options = MESHARD_CONTEXT_OPTIONS_INIT;
   int started = 0;
   int ended = 0;
   options.device = device;
   if (timeout != NULL) options.timeout = *timeout;
+  options.name = name;
+  if (thread_level != NULL) options.thread_level = *thread_level;
   if (comm == NULL) return meshard_context_start(NULL, NULL, &options, context);
   /* Converting a handle needs MPI. Without it, the call says what is wrong. */
   MPI_Initialized(&started);
   MPI_Finalized(&ended);
   return meshard_context_create(started && !ended ? MPI_Comm_f2c(*comm) : MPI_COMM_WORLD, &options,
                                 context);
+}
+
+meshard_status meshard_fortran_make_mpi_comm(const meshard_group* group, int* comm) {
+  MPI_Comm made = MPI_COMM_NULL;
+  const meshard_status status = meshard_group_make_mpi_comm(group, &made);
+  if (status == MESHARD_OK) *comm = MPI_Comm_c2f(made);
+  return status;
 }
 
 /* NOLINTEND(misc-use-internal-linkage) */

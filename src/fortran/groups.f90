@@ -4,24 +4,20 @@
 !> arrays lie: by default on the host. Ranks count from 0, as in MPI.
 module meshard_groups
   use meshard_arguments
+  use meshard_group_base
+  use meshard_nonblocking
+  use meshard_reductions
   implicit none
   private
 
-  !> A type, so that it cannot be taken for a root.
-  type, public :: meshard_op
-    integer(c_int), private :: code = 0
-  end type
-  type(meshard_op), parameter, public :: meshard_sum = meshard_op(0), meshard_avg = meshard_op(1), &
-    meshard_prod = meshard_op(2), meshard_min = meshard_op(3), meshard_max = meshard_op(4)
-
-  !> As a peer: that half of the call is left out. It lies outside Fortran's range of literals.
+  !> As a peer: that half of the call is left out. As the color of a split: no group.
+  !> It lies outside Fortran's range of literals.
   integer, parameter, public :: meshard_nobody = ibset(0, 31)
 
-  !> Belongs to its context.
-  type, public :: meshard_group
-    type(c_ptr) :: handle = c_null_ptr
+  !> It inherits its handle and its life cycle from group_base.f90, and its non-blocking calls from
+  !> nonblocking.f90.
+  type, public, extends(nonblocking_group) :: meshard_group
   contains
-    procedure :: rank => group_rank, size => group_size
     procedure :: all_reduce, all_reduce_in_place, reduce, reduce_scatter, all_gather
     procedure :: gather, broadcast, scatter, all_to_all, barrier, send, recv, exchange
     procedure, private :: reduce_scatter_v64, all_gather_v64, all_to_all_v64
@@ -32,53 +28,6 @@ module meshard_groups
   end type
 
 contains
-
-  integer function group_rank(self)
-    class(meshard_group), intent(in) :: self
-
-    group_rank = c_group_rank(self%handle)
-    if (group_rank < 0) call report(meshard_error_misuse)
-  end function
-
-  integer function group_size(self)
-    class(meshard_group), intent(in) :: self
-
-    group_size = c_group_size(self%handle)
-    if (group_size < 0) call report(meshard_error_misuse)
-  end function
-
-  logical function has_one_each(group, counts, stat)
-    type(meshard_group), intent(in) :: group
-    integer(c_int64_t), intent(in) :: counts(:)
-    integer, intent(out), optional :: stat
-    character(80) :: message
-
-    has_one_each = size(counts) == group%size()
-    if (has_one_each) return
-    write (message, '("a list has ", i0, " counts, but the group has ", i0, " ranks")') &
-      size(counts), group%size()
-    call refuse(trim(message), stat)
-  end function
-
-  integer(c_int) function code_of(op)
-    type(meshard_op), intent(in), optional :: op
-
-    code_of = meshard_sum%code
-    if (present(op)) code_of = op%code
-  end function
-
-  !> The library sees logicals and characters as integers, and would add them.
-  logical function is_reducible(given, op, stat)
-    type(dense_array), intent(in) :: given
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(out), optional :: stat
-
-    is_reducible = given%array%is_text == 0 .and. &
-      (given%array%is_logical == 0 .or. any(code_of(op) == [meshard_min%code, meshard_max%code]))
-    if (is_reducible) return
-    call refuse("characters cannot be reduced, and logicals only by meshard_min (all) or " // &
-      "meshard_max (any)", stat)
-  end function
 
   subroutine barrier(self, stat)
     class(meshard_group), intent(in) :: self
@@ -98,7 +47,7 @@ contains
 
     call given%take(input, device)
     call filled%take(output, device)
-    if (.not. is_reducible(given, op, stat)) return
+    if (.not. is_reducible(given%array, op, stat)) return
     call report(c_all_reduce(self%handle, given%view, filled%view, &
       code_of(op), c_null_ptr), stat)
     call filled%write_back()
@@ -113,7 +62,7 @@ contains
     type(dense_array) :: filled
 
     call filled%take(array, device)
-    if (.not. is_reducible(filled, op, stat)) return
+    if (.not. is_reducible(filled%array, op, stat)) return
     call report(c_all_reduce(self%handle, filled%view, filled%view, code_of(op), c_null_ptr), stat)
     call filled%write_back()
   end subroutine
@@ -130,7 +79,7 @@ contains
 
     call given%take(input, device)
     call filled%take(output, device)
-    if (.not. is_reducible(given, op, stat)) return
+    if (.not. is_reducible(given%array, op, stat)) return
     call report(c_reduce(self%handle, given%view, filled%view, &
       code_of(op), root, c_null_ptr), stat)
     call filled%write_back()
@@ -147,7 +96,7 @@ contains
 
     call given%take(input, device)
     call filled%take(output, device)
-    if (.not. is_reducible(given, op, stat)) return
+    if (.not. is_reducible(given%array, op, stat)) return
     call report(c_reduce_scatter(self%handle, given%view, filled%view, &
       code_of(op), c_null_ptr), stat)
     call filled%write_back()
@@ -166,7 +115,7 @@ contains
     if (.not. has_one_each(self, counts, stat)) return
     call given%take(input, device)
     call filled%take(output, device)
-    if (.not. is_reducible(given, op, stat)) return
+    if (.not. is_reducible(given%array, op, stat)) return
     call report(c_reduce_scatter_v(self%handle, given%view, filled%view, &
       counts, code_of(op), c_null_ptr), stat)
     call filled%write_back()

@@ -7,10 +7,15 @@ module meshard
     meshard_error_cuda, meshard_error_nccl, meshard_error_not_finite, &
     meshard_f64, meshard_f32, meshard_f16, meshard_bf16, &
     meshard_i8, meshard_i16, meshard_i32, meshard_i64, meshard_c64, meshard_c128, meshard_host, &
-    meshard_cuda
+    meshard_cuda, meshard_no_timeout, meshard_text
   use meshard_checkpoints
   use meshard_groups
-  use meshard_meshes, only: meshard_context, meshard_mesh, meshard_rest
+  use meshard_meshes, only: meshard_context, meshard_mesh, meshard_rest, meshard_thread_single, &
+    meshard_thread_funneled, meshard_thread_serialized, meshard_thread_multiple
+  use meshard_reductions, only: meshard_op, meshard_sum, meshard_avg, meshard_prod, meshard_min, &
+    meshard_max, meshard_order_automatic, meshard_order_ordered, meshard_order_native
+  use meshard_requests
+  use meshard_streams, only: meshard_stream, meshard_event
   use meshard_tensors
   use meshard_views, only: meshard_view
   implicit none

@@ -4,7 +4,10 @@
 !> checkpoints and the library's messages have the same memory with the dimensions reversed.
 module meshard_tensors
   use meshard_arguments
+  use meshard_c_async_api
   use meshard_meshes
+  use meshard_requests
+  use meshard_streams
   use meshard_views
   implicit none
   private
@@ -30,7 +33,7 @@ module meshard_tensors
   type, public :: meshard_redistribution
     type(c_ptr) :: handle = c_null_ptr
   contains
-    procedure :: create => create_plan, run, destroy => destroy_plan
+    procedure :: create => create_plan, run, irun, destroy => destroy_plan
   end type
 
   !> Local. The part that this rank, or another, would hold. A split has an entry for each dimension:
@@ -310,6 +313,18 @@ contains
     integer, intent(out), optional :: stat
 
     call report(c_redistribution_run(self%handle, source%handle, target%handle, c_null_ptr), stat)
+  end subroutine
+
+  !> The non-blocking form. The request keeps the plan and both tensors, but not a wrapped array.
+  subroutine irun(self, source, target, request, stream, stat)
+    class(meshard_redistribution), intent(in) :: self
+    type(meshard_tensor), intent(in) :: source, target
+    type(meshard_request), intent(out) :: request
+    type(meshard_stream), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+
+    call report(c_redistribution_irun(self%handle, source%handle, target%handle, &
+      options_after(stream), request%handle), stat)
   end subroutine
 
   subroutine destroy_plan(self)

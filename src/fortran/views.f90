@@ -3,7 +3,7 @@ module meshard_views
   use meshard_arguments
   implicit none
   private
-  public :: meshard_view, may_be_component, starts_near
+  public :: meshard_view, has_gaps, may_be_component, starts_near
 
   type, public :: kept_array
     type(described) :: array
@@ -27,6 +27,12 @@ contains
       kept%array%stride_bytes(1) /= kept%array%element_bytes
   end function
 
+  logical function has_gaps(kept)
+    type(kept_array), intent(in) :: kept
+
+    has_gaps = kept%array%contiguous == 0 .or. may_be_component(kept)
+  end function
+
   !> Whether an address lies in the first cell.
   logical function starts_near(kept, address)
     type(kept_array), intent(in) :: kept
@@ -38,57 +44,57 @@ contains
   end function
 
   type(kept_array) function of_f32(array) result(kept)
-    real(c_float), pointer, intent(in) :: array(..)
+    real(c_float), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_f64(array) result(kept)
-    real(c_double), pointer, intent(in) :: array(..)
+    real(c_double), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_c64(array) result(kept)
-    complex(c_float), pointer, intent(in) :: array(..)
+    complex(c_float), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_c128(array) result(kept)
-    complex(c_double), pointer, intent(in) :: array(..)
+    complex(c_double), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_i8(array) result(kept)
-    integer(c_int8_t), pointer, intent(in) :: array(..)
+    integer(c_int8_t), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_i16(array) result(kept)
-    integer(c_int16_t), pointer, intent(in) :: array(..)
+    integer(c_int16_t), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_i32(array) result(kept)
-    integer(c_int32_t), pointer, intent(in) :: array(..)
+    integer(c_int32_t), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_i64(array) result(kept)
-    integer(c_int64_t), pointer, intent(in) :: array(..)
+    integer(c_int64_t), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_bool(array) result(kept)
-    logical(c_bool), pointer, intent(in) :: array(..)
+    logical(c_bool), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_logical(array) result(kept)
-    logical, pointer, intent(in) :: array(..)
+    logical, pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 
   type(kept_array) function of_text(array) result(kept)
-    character(*), pointer, intent(in) :: array(..)
+    character(*), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 end module

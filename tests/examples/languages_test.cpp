@@ -29,6 +29,10 @@ TEST(Fortran, TheModulePassesItsChecks) {
   }
 }
 
+TEST(Fortran, GroupsAndRequestsPassTheirChecks) {
+  EXPECT_EQ(output_of(3, {FORTRAN_REQUESTS_TEST}), "");
+}
+
 TEST(Fortran, TheExampleRestartsOnOtherRankCounts) {
   const Scratch alone;
   const Scratch shared;
@@ -59,6 +63,10 @@ TEST(Fortran, AnArrayOfAssumedSizeIsRefused) {
 TEST(Fortran, TensorsAndCheckpointsWorkOnGpus) {
   const Scratch scratch;
   EXPECT_EQ(output_of(3, {SIMULATED_FORTRAN_TEST, scratch.path(), "cuda"}), "");
+}
+
+TEST(Fortran, GroupsAndRequestsWorkOnGpus) {
+  EXPECT_EQ(output_of(2, {SIMULATED_FORTRAN_REQUESTS_TEST, "cuda"}), "");
 }
 #endif
 

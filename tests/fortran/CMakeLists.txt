@@ -1,10 +1,17 @@
-add_library(fortran-tests OBJECT module_test.f90)
-target_link_libraries(fortran-tests PRIVATE meshard-fortran)
-meshard_warnings(fortran-tests)
-meshard_test_program(test-fortran $<TARGET_OBJECTS:fortran-tests> meshard-fortran)
-meshard_test_runs(languages HEAT meshard-heat FORTRAN_TEST test-fortran)
-if(MESHARD_WITH_CUDA)
-  meshard_test_program(test-fortran-simulated $<TARGET_OBJECTS:fortran-tests>
-    $<TARGET_OBJECTS:meshard-fortran> meshard-simulated MPI::MPI_Fortran)
-  meshard_test_runs(languages SIMULATED_FORTRAN_TEST test-fortran-simulated)
-endif()
+# Makes test-NAME from a source, and test-NAME-simulated. The languages test runs them.
+function(fortran_test name macro source)
+  add_library(${name}-tests OBJECT ${source})
+  target_link_libraries(${name}-tests PRIVATE meshard-fortran)
+  meshard_warnings(${name}-tests)
+  meshard_test_program(test-${name} $<TARGET_OBJECTS:${name}-tests> meshard-fortran)
+  meshard_test_runs(languages ${macro} test-${name})
+  if(MESHARD_WITH_CUDA)
+    meshard_test_program(test-${name}-simulated $<TARGET_OBJECTS:${name}-tests>
+      $<TARGET_OBJECTS:meshard-fortran> meshard-simulated MPI::MPI_Fortran)
+    meshard_test_runs(languages SIMULATED_${macro} test-${name}-simulated)
+  endif()
+endfunction()
+
+fortran_test(fortran FORTRAN_TEST module_test.f90)
+fortran_test(fortran-requests FORTRAN_REQUESTS_TEST requests_test.f90)
+meshard_test_runs(languages HEAT meshard-heat)
