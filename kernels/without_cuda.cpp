@@ -6,8 +6,7 @@
 
 namespace meshard {
 
-std::shared_ptr<detail::AnyDevice> detail::gpu_holding(ConstView /*view*/,
-                                                       std::string_view /*role*/) {
+std::shared_ptr<detail::AnyDevice> detail::gpu_of(ConstView /*view*/, std::string_view /*role*/) {
   refuse_cuda();
 }
 
