@@ -39,7 +39,8 @@ inline bool slows_memcpy(const void* from, const void* to, std::size_t bytes) {
 void cast_in_lanes(ConstView input, View output, Stores stores);
 
 /// Rounds once, to nearest even. The views have one count, and are identical or apart.
-inline void cast(ConstView input, View output, Stores stores = Stores::cached) {
+[[gnu::always_inline]] inline void cast(ConstView input, View output,
+                                        Stores stores = Stores::cached) {
   if (input.count() == 0 || input.data() == output.data()) return;
   if (input.dtype() == output.dtype() && stores == Stores::cached &&
       !slows_memcpy(input.data(), output.data(), input.bytes())) {

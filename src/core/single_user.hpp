@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 
 namespace meshard::detail {
 
@@ -13,9 +12,8 @@ class SingleUser {
   template <class Body, class Refuse>
   void run(const Body& body, const Refuse& refuse) {
     // Acquire and release order the calls of threads that take turns without a lock of their own.
-    if (State idle = State::idle;
-        !state_.compare_exchange_strong(idle, State::busy, std::memory_order_acquire)) {
-      state_.store(State::raced, std::memory_order_relaxed);
+    if (has_raced() || is_busy_.exchange(true, std::memory_order_acquire)) {
+      has_raced_.store(true, std::memory_order_relaxed);
       refuse();
     }
     try {
@@ -24,23 +22,18 @@ class SingleUser {
       leave();
       throw;
     }
-    if (!leave()) refuse();
+    leave();
+    if (has_raced()) refuse();
   }
 
-  [[nodiscard]] bool has_raced() const {
-    return state_.load(std::memory_order_relaxed) == State::raced;
-  }
+  [[nodiscard]] bool has_raced() const { return has_raced_.load(std::memory_order_relaxed); }
 
  private:
-  enum class State : std::uint8_t { idle, busy, raced };
+  // A plain store, since an atomic exchange would wait until the call's messages are visible.
+  void leave() { is_busy_.store(false, std::memory_order_release); }
 
-  bool leave() {
-    State busy = State::busy;
-    return state_.compare_exchange_strong(busy, State::idle, std::memory_order_release,
-                                          std::memory_order_relaxed);
-  }
-
-  std::atomic<State> state_ = State::idle;
+  std::atomic<bool> is_busy_ = false;
+  std::atomic<bool> has_raced_ = false;
 };
 
 }  // namespace meshard::detail

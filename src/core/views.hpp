@@ -13,7 +13,7 @@ namespace meshard::detail {
 
 /// As much of a slice as lies inside the view.
 template <class AnyView>
-AnyView clamp(AnyView view, std::size_t offset, std::size_t count) {
+[[gnu::always_inline]] inline AnyView clamp(AnyView view, std::size_t offset, std::size_t count) {
   offset = std::min(offset, view.count());
   return view.slice(offset, std::min(count, view.count() - offset));
 }

@@ -13,15 +13,17 @@ constexpr std::size_t kReducedWhole = std::size_t{16} * 1024;
 
 Algorithm select_on_one_node(const Call& call, const GroupShape& group) {
   using enum Algorithm;
-  const std::size_t bytes = call.input.bytes();
-  const bool is_short = bytes <= kReducedWhole && bytes * group.ranks <= kReducedWhole;
+  const auto is_short = [&] {
+    const std::size_t bytes = call.input.bytes();
+    return bytes <= kReducedWhole && bytes * group.ranks <= kReducedWhole;
+  };
   switch (call.collective) {
     case Collective::barrier: return node_barrier;
-    case Collective::all_reduce: return is_short ? node_reduce_whole : node_reduce_scatter_gather;
+    case Collective::all_reduce: return is_short() ? node_reduce_whole : node_reduce_scatter_gather;
     // With two ranks, the root adds the peer's whole input as fast as it would copy the peer's half
     // of the sums.
     case Collective::reduce:
-      return is_short || group.ranks == 2 ? node_reduce_whole : node_reduce_scatter_gather;
+      return group.ranks == 2 || is_short() ? node_reduce_whole : node_reduce_scatter_gather;
     case Collective::reduce_scatter:
     case Collective::reduce_scatter_v: return node_reduce_slices;
     case Collective::scatter:

@@ -46,7 +46,15 @@ Record* FlightRecorder::Ring::replace_pending(Record* pending) {
   return replacement;
 }
 
-FlightRecorder::Ring& FlightRecorder::own_ring() {
+// An atomic increment would slow a short call. Without it, threads that record at the same moment
+// may get equal numbers, but each ring's numbers still rise.
+std::uint64_t FlightRecorder::next_sequence(Ring& ring) {
+  ring.sequence = std::max(ring.sequence, sequence_.load(std::memory_order_relaxed)) + 1;
+  sequence_.store(ring.sequence, std::memory_order_relaxed);
+  return ring.sequence;
+}
+
+inline FlightRecorder::Ring& FlightRecorder::own_ring() {
   std::atomic<Ring*>& own = ring_of_thread_[thread_index() % kMostRings];
   if (Ring* const ring = own.load(std::memory_order_acquire)) return *ring;
   const std::lock_guard lock(mutex_);
@@ -91,7 +99,7 @@ Record& FlightRecorder::add(Scope& scope, const TrackedCall& call, Stage stage) 
   Ring& ring = own_ring();
   const std::lock_guard lock(ring.lock);
   Record& record = ring.next();
-  record.sequence = total_.fetch_add(1, std::memory_order_relaxed);
+  record.sequence = next_sequence(ring);
   record.stage.store(stage, std::memory_order_relaxed);  // The lock publishes it.
   record.track = track;
   Operation& operation = record.operation;
@@ -128,7 +136,7 @@ Record& FlightRecorder::add_setup(Scope& scope, std::string_view what, int peer)
       last.operation.scope.get() == &scope && last.operation.call_kind == CallKind::setup &&
       last.operation.subject.view() == operation.subject.view() && !last.is_pending();
   Record& record = repeats ? last : ring.next();
-  if (!repeats) record.sequence = total_.fetch_add(1, std::memory_order_relaxed);
+  if (!repeats) record.sequence = next_sequence(ring);
   record.operation = std::move(operation);
   record.track = track;
   start(record);
@@ -180,10 +188,12 @@ void FlightRecorder::trace(const Record& record, Clock::time_point ended) noexce
 }
 
 FlightRecorder::Snapshot FlightRecorder::snapshot() const {
-  std::map<std::uint64_t, Entry> by_sequence;
+  std::multimap<std::uint64_t, Entry> by_sequence;
+  Snapshot snapshot;
   const auto take = [&](const Record& record) {
     // Relaxed: any stage that the record has had will do.
-    by_sequence[record.sequence] = {record.operation, record.stage.load(std::memory_order_relaxed)};
+    by_sequence.emplace(record.sequence,
+                        Entry{record.operation, record.stage.load(std::memory_order_relaxed)});
   };
   const std::lock_guard lock(mutex_);
   for (Ring& ring : rings_) {
@@ -193,10 +203,11 @@ FlightRecorder::Snapshot FlightRecorder::snapshot() const {
     }
     for (std::size_t at = 0; at < std::min<std::uint64_t>(ring.total, kKept); ++at)
       take(*ring.latest[at]);
+    snapshot.total += ring.total;
   }
-  Snapshot snapshot{.entries = {}, .total = total_};
+  std::size_t from_here_on = by_sequence.size();
   for (auto& [sequence, entry] : by_sequence) {
-    if (entry.stage < Stage::done || sequence + kKept >= snapshot.total)
+    if (from_here_on-- <= kKept || entry.stage < Stage::done)
       snapshot.entries.push_back(std::move(entry));
   }
   return snapshot;

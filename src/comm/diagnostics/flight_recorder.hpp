@@ -72,6 +72,7 @@ class FlightRecorder {
 
     SpinLock lock;  ///< Only a snapshot competes with the ring's thread for it.
     std::uint64_t total = 0;
+    std::uint64_t sequence = 0;  ///< Of its latest record.
     std::array<Record*, kKept> latest{};
     std::vector<Record*> overdue;  ///< Records that were still pending when `latest` wrapped.
     std::vector<Record*> spare;
@@ -79,11 +80,12 @@ class FlightRecorder {
   };
 
   Ring& own_ring();
+  std::uint64_t next_sequence(Ring& ring);
   Trace::Name track_of(const TrackedCall& call);
   void trace(const Record& record, Clock::time_point ended) noexcept;
 
   Trace& trace_;
-  std::atomic<std::uint64_t> total_ = 0;
+  std::atomic<std::uint64_t> sequence_ = 0;  ///< Orders the records of different rings.
   std::array<std::atomic<Ring*>, kMostRings> ring_of_thread_{};
 
   mutable std::mutex mutex_;  ///< Guards the members below. Only a thread's first call takes it.

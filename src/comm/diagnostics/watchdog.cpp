@@ -65,6 +65,10 @@ void Watchdog::poll() {
     poll_control_channels();
     Endpoint::poll_released();
   }
+  throw_if_context_failed();
+}
+
+void Watchdog::throw_if_context_failed() const {
   if (const std::optional<Refusals::Notice>& notice = refusals_.context_failure()) {
     fail(ErrorCode::peer_failed, "{}{} has failed the context: {}",
          describe_with_hosts(RankSet::only(notice->rank), topology_), topology_.context_suffix(),
@@ -150,6 +154,8 @@ StatusReport Watchdog::run_probe(const Fact& question,
   for (Deadline deadline(probe_.window());;) {
     probe_.ask(question);
     poll_control_channels();
+    // NCCL's error from the failing rank's abort can overtake that rank's message.
+    throw_if_context_failed();
     const StatusReport& report = probe_.report();
     // The poll may have started a new epoch, whose report does not hold the question yet.
     if (!report.ranks_of(question).empty() && (has_enough(report) || deadline.expired()))

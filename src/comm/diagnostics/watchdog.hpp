@@ -91,6 +91,7 @@ class Watchdog {
   StatusReport run_probe(const Fact& question,
                          const std::function<bool(const StatusReport&)>& has_enough);
   void throw_if_refused(const Operation& operation, Seconds waited, bool may_call_mpi);
+  void throw_if_context_failed() const;
   void poll_control_channels();
   void listen();
   void write_record() noexcept;

@@ -117,13 +117,19 @@ void SharedHeap::stop_sharing(int owner, Extent extent) noexcept {
 void SharedHeap::collect_shared() noexcept {
   std::erase_if(still_shared_, [&](Extent extent) {
     const bool is_free = holders_of(arenas_.own_local_rank(), extent) == 0;
-    if (is_free) release(extent);
+    // Only the first page is left, and it is zero. Discarding it would interrupt all cores that
+    // have it mapped, and the next group will probably take it again.
+    if (is_free) add_to_free_list(extent);
     return is_free;
   });
 }
 
 void SharedHeap::release(Extent extent) noexcept {
   arenas_.discard(arenas_.own_local_rank(), extent.offset, extent.bytes);
+  add_to_free_list(extent);
+}
+
+void SharedHeap::add_to_free_list(Extent extent) noexcept {
   if (std::optional<FreeList>& list = free_[ArenaMap::arena_of(extent.offset)])
     list->give(extent.offset, extent.bytes);
 }

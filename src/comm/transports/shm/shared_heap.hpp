@@ -58,6 +58,7 @@ class SharedHeap {
   [[nodiscard]] std::atomic_ref<std::uint32_t> holders_of(int owner, Extent extent) const;
   std::optional<Extent> take_from_open_arenas(std::uint64_t bytes);
   void release(Extent extent) noexcept;
+  void add_to_free_list(Extent extent) noexcept;
   void shrink_cache(std::uint64_t most_bytes) noexcept;
   void collect_shared() noexcept;
 
