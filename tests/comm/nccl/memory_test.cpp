@@ -99,6 +99,21 @@ TEST_F(GpuMemory, OfDroppedGroupsIsFreedOnceAllTheirRanksHaveDroppedThem) {
   expect_sum(rotated(1));
 }
 
+TEST_F(GpuMemory, OfGroupsWhoseRanksNeverMeetAgainIsReportedAndFreedByAnEmptySplit) {
+  NEEDS_RANKS(size == 6);
+  testing::internal::CaptureStderr();
+  for (int peer = 1; peer < size; ++peer) {
+    if (rank != 0 && rank != peer) continue;
+    std::ignore = context.make_group({0, peer});
+    std::ignore = context.make_group({peer, 0});
+  }
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(rank != 0 || mentions(log, {"8 dropped groups still hold", "split(kNobody)"}));
+  std::ignore = world.split(kNobody);
+  // The world, and the last two.
+  EXPECT_EQ(communicators(), rank == 0 || rank == size - 1 ? 2 * 3 : 2);
+}
+
 TEST_F(GpuMemory, ThatOnePartLacksFailsASplitOrAMeshOnAllRanks) {
   NEEDS_RANKS(size == 4);
   const std::array<std::function<void()>, 2> attempts = {

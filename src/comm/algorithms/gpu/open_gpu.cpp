@@ -100,6 +100,7 @@ class NcclGpuContext final : public GpuContext {
         context_{.device = *device_,
                  .manager = manager_,
                  .recorder = services.watchdog.recorder(),
+                 .log = services.log,
                  .staging_bytes = services.settings.gpu_staging_bytes,
                  .implicit_order = choices.implicit_order,
                  .can_forward = choices.can_forward,

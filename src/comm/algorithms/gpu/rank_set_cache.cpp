@@ -1,6 +1,7 @@
 #include "comm/algorithms/gpu/rank_set_cache.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/bytes.hpp"
 
@@ -11,9 +12,18 @@ namespace {
 // for programs that alternate among a few groups.
 constexpr std::size_t kUnusedSetsKept = 2;
 
+// Each may hold a gigabyte.
+constexpr std::size_t kUnusedSetsToWarnOf = 8;
+
 /// Names a set on all its ranks: its first group's serial number, and its first rank.
 using RankSetId = std::pair<std::uint64_t, std::uint64_t>;
-using VotesBySet = std::map<RankSetId, std::int64_t>;
+
+/// A set is freed if none of its ranks uses it, and any of them has too many unused sets.
+struct Votes {
+  std::int64_t unused = 0;
+  std::int64_t evicted = 0;
+};
+using VotesBySet = std::map<RankSetId, Votes>;
 
 RankSetId id_of(const RankSetResources& set) {
   return {set.channel->serial(), set.members.ranks[0]};
@@ -21,7 +31,8 @@ RankSetId id_of(const RankSetResources& set) {
 
 std::string encode_votes(const VotesBySet& votes) {
   ByteWriter out;
-  for (const auto& [id, count] : votes) out.put(id.first).put(id.second).number(count);
+  for (const auto& [id, count] : votes)
+    out.put(id.first).put(id.second).number(count.unused).number(count.evicted);
   return std::move(out.bytes);
 }
 
@@ -30,7 +41,8 @@ VotesBySet add_votes(VotesBySet votes, std::string_view encoded) {
     RankSetId id;
     in.get(id.first);
     in.get(id.second);
-    votes[id] += in.number();
+    votes[id].unused += in.number();
+    votes[id].evicted += in.number();
   }
   return votes;
 }
@@ -55,18 +67,27 @@ void RankSetCache::free_unused(Bootstrap& setup) {
       unused.push_back(set.get());
   }
   std::ranges::sort(unused, {}, &RankSetResources::latest_group_serial);
-  unused.resize(unused.size() - std::min(unused.size(), kUnusedSetsKept));
+  const std::size_t evicted = unused.size() - std::min(unused.size(), kUnusedSetsKept);
 
   VotesBySet votes;
-  for (const RankSetResources* set : unused) votes[id_of(*set)] = 1;
+  for (std::size_t index = 0; index < unused.size(); ++index)
+    votes[id_of(*unused[index])] = {.unused = 1, .evicted = index < evicted ? 1 : 0};
   votes =
       add_votes({}, setup.all_reduce("freeing NCCL's communicators", "votes", encode_votes(votes),
                                      [](std::string& left, std::string_view right) {
                                        left = encode_votes(add_votes(add_votes({}, left), right));
                                      }));
-  std::erase_if(unused, [&](const RankSetResources* set) {
-    return votes[id_of(*set)] < set->members.size();
+  const std::size_t kept = std::erase_if(unused, [&](const RankSetResources* set) {
+    const Votes& of_set = votes[id_of(*set)];
+    return of_set.unused < set->members.size() || of_set.evicted == 0;
   });
+  if (kept >= kUnusedSetsToWarnOf && !std::exchange(has_warned_, true)) {
+    context_.log.write(LogLevel::warn,
+                       "{} dropped groups still hold GPU memory, which NCCL frees only with all "
+                       "their ranks present; have all ranks call context.world().split(kNobody) "
+                       "now and then",
+                       kept);
+  }
   if (unused.empty()) return;
 
   // NCCL frees memory, which must not happen beside a pending collective.

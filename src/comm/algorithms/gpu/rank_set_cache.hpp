@@ -27,6 +27,7 @@ class RankSetCache {
  private:
   NcclContext context_;
   std::map<std::vector<int>, std::shared_ptr<RankSetResources>> sets_;  ///< By their ranks.
+  bool has_warned_ = false;
 };
 
 }  // namespace meshard::detail

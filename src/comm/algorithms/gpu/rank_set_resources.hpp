@@ -14,6 +14,7 @@ struct NcclContext {
   CudaDevice& device;
   CommunicatorManager& manager;
   FlightRecorder& recorder;
+  const Log& log;
   std::size_t staging_bytes;
   /// Whether NCCL keeps the launches of all communicators in order by itself, on all ranks.
   bool implicit_order;
