@@ -72,7 +72,7 @@ meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/groups_test.c
 meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
 set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
 meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)
-meshard_register_ranks(capi 1 FALSE)
+meshard_register_ranks(capi 1)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(test-capi-simulated
     capi-tests test-mpi-main test-machine-simulated test-support meshard-simulated)

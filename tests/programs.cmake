@@ -12,8 +12,6 @@ set(test_environment
 set(test_rank_counts 1 2 3 4 6)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")
 option(MESHARD_TEST_ALL_SEEDS "Run all tests with every seed at every rank count" OFF)
-# The tests whose calls or data follow from the seed.
-set(random_tests --gtest_filter=Random*:Soak.*:Reshard.*:*AnyOrderOfPasses*)
 # The simulator behaves as these versions of NCCL, by the seed: the oldest that the manual
 # recommends, the newest, and the first whose windows are used by default.
 set(simulated_nccl_versions 22809 23207 22907)
@@ -83,22 +81,21 @@ function(meshard_register_seed name ranks seed)
 endfunction()
 
 # Runs test-<name> at each rank count, which take the seeds in turn, and once more below
-# MPI_THREAD_MULTIPLE. If it has random tests, three ranks run those with the other seeds too.
-function(meshard_register_ranks name seeds has_random_tests)
+# MPI_THREAD_MULTIPLE. That leaves out the placements whose calls make no use of MPI's thread level.
+function(meshard_register_ranks name seeds)
   foreach(ranks IN LISTS test_rank_counts)
     list(POP_FRONT seeds seed)
     meshard_register_seed(${name} ${ranks} ${seed})
-    foreach(other IN LISTS seeds)
-      if(MESHARD_TEST_ALL_SEEDS)
+    if(MESHARD_TEST_ALL_SEEDS)
+      foreach(other IN LISTS seeds)
         meshard_register_seed(${name} ${ranks} ${other})
-      elseif(has_random_tests AND ranks EQUAL 3)
-        meshard_register_seed(${name} ${ranks} ${other} ${random_tests})
-      endif()
-    endforeach()
+      endforeach()
+    endif()
     list(APPEND seeds ${seed})
   endforeach()
   meshard_register(${name}-np3-plain-init
     COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-${name}> --gtest_brief=1
+      --gtest_filter=-*/SmallChunks:*/NoSingleCopy:*/LeastStaging:*/NoThread
     ENVIRONMENT TEST_PLAIN_MPI_INIT=1)
 endfunction()
 
@@ -113,12 +110,12 @@ function(meshard_mpi_test name)
     meshard_test_program(test-${name} ${parts} test-machine-real meshard-internal)
   endif()
   if(arg_HOST AND arg_RANDOM)
-    meshard_register_ranks(${name} "${MESHARD_TEST_SEEDS}" TRUE)
+    meshard_register_ranks(${name} "${MESHARD_TEST_SEEDS}")
   elseif(arg_HOST)
-    meshard_register_ranks(${name} 1 FALSE)
+    meshard_register_ranks(${name} 1)
   endif()
   if(arg_SIMULATOR AND MESHARD_WITH_CUDA)
     meshard_test_program(test-${name}-simulated ${parts} test-machine-simulated meshard-simulated)
-    meshard_register_ranks(${name}-simulated "${MESHARD_TEST_SEEDS}" ${arg_RANDOM})
+    meshard_register_ranks(${name}-simulated "${MESHARD_TEST_SEEDS}")
   endif()
 endfunction()

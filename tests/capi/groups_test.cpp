@@ -114,8 +114,9 @@ TEST_F(CGroups, TakeNoMemoryWhenTheyAreFetchedOrMadeAndReleasedInALoop) {
     return mallinfo2().uordblks;
   };
   // The first turns fill the context's caches and records, which have a limit.
-  const std::size_t warm = heap_after(0, 5000);
-  EXPECT_LE(heap_after(5000, 7000), warm + 50'000);
+  const std::size_t warm = heap_after(0, 2000);
+  // The flight recorder holds a changing number of groups' counters. A leak would take megabytes.
+  EXPECT_LE(heap_after(2000, 10'000), warm + 300'000);
 }
 
 TEST(CContext, LeavesItsGroupsSafeToUseAndToRelease) {

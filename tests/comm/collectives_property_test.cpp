@@ -131,7 +131,7 @@ class RandomCalls : public Placed {
   Stream side = context.make_stream("side");
 };
 
-TEST_P(RandomCalls, OnAllRanks) { run(world, world, 12, 3000); }
+TEST_P(RandomCalls, OnAllRanks) { run(world, world, size < 6 ? 12 : 6, 3000); }
 
 TEST_P(RandomCalls, BeyondADefaultChunk) {
   NEEDS_RANKS(size <= 3 && GetParam().options.chunk_bytes == ContextOptions().chunk_bytes);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kCallsForPoolsToSettle = 50'000;
 constexpr std::size_t kMostInFlight = 6;
-constexpr std::size_t kMostLatePipes = 3;
+constexpr std::size_t kMostLateChannels = 3;
 constexpr std::size_t kLongestSoakSlice = 400;
 constexpr std::size_t kBytesOfTheWidest = 16;
 
@@ -138,7 +138,7 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
   // Between nodes, a rare overlap of messages adds a channel of four chunks, however late it comes.
   const ContextOptions& options = GetParam().options;
   const auto late_pipes = static_cast<std::int64_t>(
-      options.pretend_nodes.empty() ? 0 : kMostLatePipes * 4 * options.chunk_bytes);
+      options.pretend_nodes.empty() ? 0 : kMostLateChannels * 4 * options.chunk_bytes);
   EXPECT_LT(growth[0], (256 << 10) + late_pipes);
   EXPECT_LT(growth[1], (1 << 20) + late_pipes);
 }

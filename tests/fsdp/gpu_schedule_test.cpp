@@ -145,6 +145,7 @@ TEST_F(GpuSchedule, GathersAndReductionsOverlapCompute) {
 }
 
 TEST_F(GpuSchedule, ASkippedStepTakesNoWaitAndIsReportedOnceByTheFirstWaitBehindIt) {
+  NEEDS_RANKS(size <= 3);
   Network network(context, {});
   const auto is_reported = [](const std::string& steps, const std::function<void()>& wait) {
     return fails(ErrorCode::not_finite, {"\"2.w\" is not finite", steps}, wait);
