@@ -59,6 +59,9 @@ TEST(MpiSetups, ItsDefaultsPrintNothing) { expect_output(scenario("long_sums"), 
 
 #ifdef OPEN_MPI
 TEST(MpiSetups, OneWithoutSharedWindowsWorks) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "UCX's memory hooks crash ThreadSanitizer when any thread ends";
+#endif
   expect_output(scenario("long_sums", {"OMPI_MCA_osc=ucx"}), "sums 6 6\n");
 }
 
