@@ -26,7 +26,7 @@ class RequestState;
 ///
 /// A GPU runs its calls one after another. So that a receive does not block a later send, GPU sends
 /// and receives are collected, and then start and complete together. They start at the first
-/// `test`, `wait` or `event` of one of them, with this rank's next other GPU message, and before a
+/// `test`, `wait` or `event` of one of them, with a blocking or enqueued GPU message, and before a
 /// call that allocates, saves or makes a group. They also start before a GPU collective, unless all
 /// are receives from ranks outside its group.
 class MESHARD_API Request {

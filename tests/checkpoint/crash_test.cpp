@@ -20,8 +20,8 @@ std::string crash_everywhere(const std::string& mode, const std::string& victim)
     const std::vector found = lines_starting(outcome.out, "found ");
     if (after > 0) versions += found.empty() ? "none" : found[0].substr(6);
     if (outcome.status == 0) break;
-    // Open MPI adds 128 to the signal, and MPICH does not.
-    EXPECT_EQ(outcome.status % 128, SIGKILL) << outcome.err;
+    // Open MPI adds 128 to the signal, MPICH does not, and Intel MPI gives 255.
+    EXPECT_TRUE(outcome.status % 128 == SIGKILL || outcome.status == 255) << outcome.err;
   }
   return versions;
 }

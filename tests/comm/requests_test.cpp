@@ -202,6 +202,31 @@ TEST_F(Requests, ThatAreCancelledFailTheirGroupAndTellTheirCallback) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+TEST(CancelledReceive, IsNoFailureOfTheContextAndReachesASenderOnAnyNode) {
+  NEEDS_HOST("cancelling fails the whole context");
+  NEEDS_RANKS(world_size() == 2);
+  std::vector<int> values(1'000'000);
+  for (const std::vector<int>& nodes : {std::vector{0}, std::vector{0, 1}}) {
+    Context context(MPI_COMM_WORLD, {.timeout = kTimeout, .pretend_nodes = nodes});
+    const std::array groups = {context.world().duplicate(), context.world().duplicate()};
+    EXPECT_EQ(groups[1].name(), "world/duplicate 2");
+    if (context.rank() == 0) groups[0].irecv(values, 1).cancel();
+    context.close();
+
+    const Context other(MPI_COMM_WORLD,
+                        {.timeout = kTimeout, .log = LogLevel::off, .pretend_nodes = nodes});
+    const Group group = other.world().duplicate();
+    if (other.rank() == 0) group.irecv(values, 1).cancel();
+    other.world().barrier();
+    const auto send = [&] {
+      for (int turn = 0; turn < 20; ++turn) group.send(values, 0);
+    };
+    EXPECT_TRUE(other.rank() == 0 ||
+                fails(ErrorCode::peer_failed, {"has left the group", "cancelled"}, send));
+    other.world().barrier();
+  }
+}
+
 TEST_F(Requests, AreCancelledByUnwinding) {
   NEEDS_RANKS(size > 1);
   const Array<int> value(context, 1);

@@ -53,6 +53,12 @@ class Backend {
     return failed_.load(std::memory_order_acquire) && failure_ ? &*failure_ : nullptr;
   }
 
+  /// If the backend has failed only because receives were cancelled, which spoils no result: the
+  /// sum of their Call::balance.
+  [[nodiscard]] virtual std::optional<std::uint64_t> cancelled_receives() const {
+    return std::nullopt;
+  }
+
  protected:
   void set_shape(const GroupShape& shape) { shape_ = shape; }
 

@@ -83,6 +83,16 @@ std::string describe_fault(const Totals& totals, bool calls_differ) {
                      calls_differ ? "the ranks made different calls in" : kLostMessage);
 }
 
+std::optional<std::uint64_t> cancelled_receives(const GroupConnection& group) {
+  const std::unique_ptr<Backend>& host = group.on(Device::host).backend;
+  return host ? host->cancelled_receives() : std::nullopt;
+}
+
+/// Cancelling a receive ends its group, but is no failure of the context.
+const Error* lasting_failure(const GroupConnection& group) {
+  return cancelled_receives(group) ? nullptr : group.failure();
+}
+
 }  // namespace
 
 CallLedger::Summary CallLedger::Summary::of(const GroupConnection& connection) {
@@ -92,7 +102,7 @@ CallLedger::Summary CallLedger::Summary::of(const GroupConnection& connection) {
           .size = members.size(),
           .rank = members.ranks[members.self],
           .collectives = connection.on(Device::host).collectives,
-          .balance = connection.balance,
+          .balance = connection.balance - cancelled_receives(connection).value_or(0),
           .label = members.describe()};
 }
 
@@ -126,9 +136,10 @@ void CallLedger::retire(GroupConnection& group) noexcept {
   const bool was_added = live_.erase(&group) > 0;
   if (is_closed_) return;
   std::optional<Error> found;
-  if (const Error* cause = group.failure()) found = *cause;
-  if (!found && was_added) compare_late_headers(group, /*may_call_mpi=*/false, found);
-  if (found) group.channel->retire_tags();
+  if (const Error* cause = lasting_failure(group)) found = *cause;
+  if (group.failure() == nullptr && was_added)
+    compare_late_headers(group, /*may_call_mpi=*/false, found);
+  if (found || group.failure() != nullptr) group.channel->retire_tags();
   if (!failure_) failure_ = found;
   if (!was_added) return;
   recently_retired_.emplace_back(Summary::of(group)).add_to(retired_checksums_);
@@ -145,7 +156,7 @@ std::optional<Error> CallLedger::failure() const {
   if (failure_) return failure_;
   const GroupConnection* oldest = nullptr;
   for (const auto& [group, handle] : live_) {
-    if (group->failure() != nullptr &&
+    if (lasting_failure(*group) != nullptr &&
         (oldest == nullptr || group->channel->serial() < oldest->channel->serial()))
       oldest = group;
   }
@@ -164,7 +175,8 @@ void CallLedger::compare_calls(Bootstrap& everyone) {
   lock.unlock();
   for (const std::shared_ptr<GroupConnection>& group : groups) {
     std::optional<Error> found;
-    if (group) compare_late_headers(*group, /*may_call_mpi=*/true, found);
+    if (group && group->failure() == nullptr)
+      compare_late_headers(*group, /*may_call_mpi=*/true, found);
     if (found) record_failure(*found);
   }
 

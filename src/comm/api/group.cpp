@@ -116,8 +116,9 @@ Group Group::duplicate(const GroupOptions& options) const {
   GroupState& state = GroupState::of(*this);
   const detail::SetupLock setting_up = state.environment().lock_setup();
   state.bootstrap().all_or_none("duplicating a group", [&] { check_options(options); });
+  const std::string suffix = fmt::format("duplicate {}", state.count_duplicate());
   return state.registry()
-      .make_group(options.name.empty() ? derived_name(*this, "duplicate") : options.name, ranks(),
+      .make_group(options.name.empty() ? derived_name(*this, suffix) : options.name, ranks(),
                   options.timeout.value_or(timeout()))
       ->handle();
 }

@@ -48,7 +48,8 @@ struct GroupConnection {
   SetupWaits waits;
   Bootstrap bootstrap;
   std::array<OnDevice, 2> devices;
-  std::uint64_t balance = 0;  ///< The sum of Call::balance over this rank's calls.
+  std::uint64_t duplicates = 0;  ///< How many were made of it, for their default names.
+  std::uint64_t balance = 0;     ///< The sum of Call::balance over this rank's calls.
 
  private:
   std::optional<Error> failed_check_;

@@ -24,7 +24,7 @@ std::string describe_list(const std::vector<int>& ranks) {
 std::shared_ptr<GroupConnection> GroupFactory::connect(Description group) {
   rank_.check_running();
   const SetupLock setting_up = rank_.lock_setup();
-  if (failure_) throw Error(*failure_);
+  if (failure_) throw suffixed(*failure_, "since that failure, this context can make no group");
   // The receives of dropped groups must be cancelled before their tags are used again.
   endpoint_->reap();
   const auto members =

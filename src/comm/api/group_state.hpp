@@ -68,6 +68,7 @@ class GroupState final : public Communicator {
   void submit_in_place(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
 
   [[nodiscard]] GroupRegistry& registry() const { return registry_; }
+  std::uint64_t count_duplicate() { return ++connection_->duplicates; }
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
   /// Any thread may call it.
   [[nodiscard]] std::shared_ptr<Scope> scope() const;

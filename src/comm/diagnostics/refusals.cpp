@@ -94,6 +94,10 @@ const Refusals::Notice* Refusals::blocking_notice(const Operation& operation) co
       continue;
     }
     if (notice.scope != operation.scope->id || notice.error.empty()) continue;
+    if (notice.reach == Reach::cancelled) {
+      if (is_peer) return &notice;
+      continue;
+    }
     // Ranks that were refused the same calls are still in step.
     if (own != own_.end() && own->second >= notice.standing) continue;
     const std::uint64_t last =

@@ -18,6 +18,7 @@ class Refusals {
   enum class Reach : std::uint8_t {
     collectives,  ///< The group's collectives after the last one that the rank has issued.
     messages,     ///< The group's point-to-point calls with the rank.
+    cancelled,    ///< The same, because the rank has cancelled such a call.
     everything,   ///< All calls that involve the rank, which has ended its context.
     context,      ///< All calls of all ranks: the rank has called Context::fail.
   };

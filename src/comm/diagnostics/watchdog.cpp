@@ -134,16 +134,18 @@ void Watchdog::throw_if_refused(const Operation& operation, Seconds waited, bool
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return;
   const Refusals::Notice* notice = refusals_.blocking_notice(operation);
-  if (notice == nullptr ||
-      (notice->reach != Refusals::Reach::everything && waited < kTimeToTryAgain))
+  if (notice == nullptr) return;
+  std::string_view event = "was refused its call, and has not made another";
+  if (notice->reach == Refusals::Reach::everything) {
+    event = "has ended its context after an error";
+  } else if (notice->reach == Refusals::Reach::cancelled) {
+    event = "has left the group";
+  } else if (waited < kTimeToTryAgain) {
     return;
+  }
   if (may_call_mpi && !closed_) refusals_.pass_on(operation.scope->ranks, *notice);
   fail(ErrorCode::peer_failed, "{} {}: {}",
-       describe_with_hosts(RankSet::only(notice->rank), topology_),
-       notice->reach == Refusals::Reach::everything
-           ? "has ended its context after an error"
-           : "was refused its call, and has not made another",
-       notice->error);
+       describe_with_hosts(RankSet::only(notice->rank), topology_), event, notice->error);
 }
 
 StatusReport Watchdog::run_probe(const Fact& question,
@@ -188,8 +190,9 @@ Error Watchdog::explain(const Error& cause, const Operation& operation,
   std::string_view advice;
   if (cause.code() == ErrorCode::timeout && !diagnosis.is_mismatch) {
     advice = operation.is_pairwise() ? "; a send may wait for its recv, so ranks that send to each "
-                                       "other use exchange, and MESHARD_TIMEOUT sets the limit"
-                                     : "; MESHARD_TIMEOUT sets the limit";
+                                       "other use exchange, and MESHARD_TIMEOUT or "
+                                       "Group::set_timeout sets the limit"
+                                     : "; MESHARD_TIMEOUT or Group::set_timeout sets the limit";
   }
   return with_record(
       {diagnosis.is_mismatch ? ErrorCode::mismatch : cause.code(),

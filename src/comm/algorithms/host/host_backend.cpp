@@ -271,10 +271,37 @@ Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& tran
 // A dropped call leaves a gap in the group's order, so the whole group fails with it.
 void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   const std::lock_guard lock(lock_);
+  const bool is_dropped_message =
+      cause.code() == ErrorCode::cancelled && is_pairwise(call.collective);
+  if (is_dropped_message && call.to == kNobody) {
+    cancelled_balance_ += call.balance(members_.self, members_.size());
+  } else {
+    has_lost_other_calls_ = true;
+  }
+  if (is_dropped_message && failure() == nullptr) announce_cancellation(call, cause);
   set_failure(cause);
   runner_.reset();
   rounds_.channel().give_up();
   watchdog_.recorder().give_up(*call.record);
+}
+
+std::optional<std::uint64_t> HostBackend::cancelled_receives() const {
+  if (failure() == nullptr || has_lost_other_calls_) return std::nullopt;
+  return cancelled_balance_;
+}
+
+// A peer on another node cannot see this rank's flag, and would wait until its deadline.
+void HostBackend::announce_cancellation(const TrackedCall& call, const Error& cause) noexcept {
+  if (!needs_mpi_) return;
+  try {
+    std::vector<int> peers;
+    for (const int peer : {call.to, call.from}) {
+      if (peer != kNobody) peers.push_back(members_.ranks[peer]);
+    }
+    watchdog_.announce_refusal(group_.waits.scope(), Refusals::Reach::cancelled, cause.what(),
+                               peers);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the peers then wait until their deadline.
+  }
 }
 
 bool HostBackend::has_timed_out(WaitTimer& timer, const TrackedCall& call, Poller poller) {
@@ -301,7 +328,8 @@ void HostBackend::warn_of_no_overlap() {
   context_.services.log.write(
       LogLevel::warn,
       "enqueued calls between nodes do not overlap compute, because MPI was started without "
-      "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for it, or set MESHARD_PROGRESS=caller");
+      "MPI_THREAD_MULTIPLE; ask for it in MPI_Init_thread or thread_level, or set "
+      "MESHARD_PROGRESS=caller");
 }
 
 }  // namespace meshard::detail

@@ -24,6 +24,7 @@ class HostBackend final : public Backend {
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order, DType dtype) override;
   void compare_calls() override;
+  [[nodiscard]] std::optional<std::uint64_t> cancelled_receives() const override;
 
  private:
   template <class StoredCall>
@@ -51,6 +52,7 @@ class HostBackend final : public Backend {
   [[noreturn]] void report_timeout(const TrackedCall& call, const std::vector<int>& awaited) const;
   [[noreturn]] void report_failure(const TrackedCall& call, const Error& error,
                                    Poller poller) const;
+  void announce_cancellation(const TrackedCall& call, const Error& cause) noexcept;
   void warn_of_no_overlap();
 
   HostContext& context_;
@@ -72,6 +74,8 @@ class HostBackend final : public Backend {
   WaitTimer timer_;
   CoroutineRunner runner_;
   std::uint64_t calls_done_ = 0;
+  std::atomic<std::uint64_t> cancelled_balance_ = 0;
+  std::atomic<bool> has_lost_other_calls_ = false;
 };
 
 }  // namespace meshard::detail

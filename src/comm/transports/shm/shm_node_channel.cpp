@@ -105,7 +105,8 @@ bool ShmNodeChannel::has_given_up(int peer) const {
 }
 
 void ShmNodeChannel::report_given_up(int peer) const {
-  fail(ErrorCode::peer_failed, "rank {} has left the group after an error of its own",
+  fail(ErrorCode::peer_failed,
+       "rank {} has left the group after an error of its own, or a cancelled call",
        members_.rank_of_local(peer));
 }
 
