@@ -96,7 +96,8 @@ bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t 
     half.channel = &ring;
     return true;
   }
-  if (idle_channels_.empty())
+  // Two from the start, since timing decides whether the halves of an exchange overlap.
+  while (idle_channels_.empty() || mpi_channels_.size() < 2)
     idle_channels_.push_back(&mpi_channels_.emplace_back(network_, mpi_capacity_));
   idle_channels_.back()->open(member, flows_[member], messages_expected);
   half.channel = idle_channels_.back();
