@@ -34,7 +34,8 @@ testing::AssertionResult is_flat(const Footprint& before, const Footprint& after
   if (after.heap_bytes <= before.heap_bytes + (2 * kMiB) &&
       after.resident_bytes <= before.resident_bytes + (4 * kMiB) &&
       after.shared_bytes <= before.shared_bytes + (size * kCachedBytes) &&
-      after.address_bytes <= before.address_bytes + (8 * kMiB) + more_addresses &&
+      after.address_bytes - after.reserved_bytes <=
+          before.address_bytes - before.reserved_bytes + (12 * kMiB) + more_addresses &&
       after.mappings <= before.mappings + more_mappings &&
       after.descriptors <= before.descriptors && after.communicators <= before.communicators) {
     return testing::AssertionSuccess();

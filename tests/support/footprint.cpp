@@ -53,7 +53,11 @@ Footprint Footprint::now() {
   footprint.address_bytes = pages * sysconf(_SC_PAGESIZE);
   footprint.resident_bytes = (resident - shared) * sysconf(_SC_PAGESIZE);
   std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) ++footprint.mappings;
+  for (std::string line; std::getline(maps, line); ++footprint.mappings) {
+    if (line.find(" ---p ") == std::string::npos) continue;
+    footprint.reserved_bytes += static_cast<std::int64_t>(
+        std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - std::stoull(line, nullptr, 16));
+  }
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     ++footprint.descriptors;
     std::error_code closed_meanwhile;
