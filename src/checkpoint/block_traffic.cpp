@@ -19,9 +19,9 @@ constexpr std::size_t kLongPiece = std::size_t{32} * 1024;
 /// the disk takes for these, however long the whole does.
 constexpr std::size_t kRoundsApart = 32;
 
-class Traffic {
+class BlockTraffic {
  public:
-  Traffic(const IoPlan& io_plan, const BlockStep& step)
+  BlockTraffic(const IoPlan& io_plan, const BlockStep& step)
       : io_plan_(io_plan),
         step_(step),
         writes_(io_plan.direction == IoPlan::Direction::to_blocks),
@@ -237,11 +237,11 @@ class Traffic {
 }  // namespace
 
 void move_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
-  Traffic(io_plan, step).run(/*moves=*/true, progress);
+  BlockTraffic(io_plan, step).run(/*moves=*/true, progress);
 }
 
 void process_own_blocks(const IoPlan& io_plan, const BlockStep& step, ProgressLine& progress) {
-  Traffic(io_plan, step).run(/*moves=*/false, progress);
+  BlockTraffic(io_plan, step).run(/*moves=*/false, progress);
 }
 
 }  // namespace meshard::detail

@@ -15,7 +15,7 @@ namespace {
 class Requests : public WithContext {
  protected:
   /// 100 r, 100 r + 1, ... on rank r.
-  [[nodiscard]] std::vector<int> ramp_of(int owner, std::size_t count) const {
+  [[nodiscard]] static std::vector<int> ramp_of(int owner, std::size_t count) {
     std::vector<int> values(count);
     std::iota(values.begin(), values.end(), 100 * owner);
     return values;

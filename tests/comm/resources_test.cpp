@@ -105,12 +105,12 @@ TEST_F(Resources, ModelsInTurnHoldNoMoreThanTheLargest) {
 TEST_F(Resources, ATensorThatKeepsGrowingStaysFlatInAddresses) {
   NEEDS_RANKS(size == 2);
   const auto make = [&](int step) {
-    DistTensor(mesh, {size * (kMiB + (step * 4096))}, DType::u8, {{"dp"}});
+    DistTensor(mesh, {size * (kMiB + (step * (kMiB / 256)))}, DType::u8, {{"dp"}});
   };
   make(0);
   const Footprint before = measure();
   for (int step = 1; step < 600; ++step) make(step);
-  EXPECT_TRUE(is_flat(before, measure(), size * 12 * kMiB));
+  EXPECT_TRUE(is_flat(before, measure(), size * (12 * kMiB)));
 }
 
 TEST_F(Resources, LiveBuffersOfRandomSizesReachAPlateau) {
@@ -124,7 +124,7 @@ TEST_F(Resources, LiveBuffersOfRandomSizesReachAPlateau) {
   replace(2000);
   const Footprint before = measure();
   replace(18'000);
-  EXPECT_TRUE(is_flat(before, measure(), size * 8 * kMiB));
+  EXPECT_TRUE(is_flat(before, measure(), size * (8 * kMiB)));
 }
 
 TEST_F(Resources, MeshesOverChangingSubsetsEndWhenDropped) {
@@ -138,7 +138,7 @@ TEST_F(Resources, MeshesOverChangingSubsetsEndWhenDropped) {
   for (int turn = 0; turn < 100; ++turn) make();
   const Footprint before = measure();
   for (int turn = 0; turn < 200; ++turn) make();
-  EXPECT_TRUE(is_flat(before, measure(), size * 8 * kMiB));
+  EXPECT_TRUE(is_flat(before, measure(), size * (8 * kMiB)));
 
   // Dropping frees them, and no later call has to.
   std::vector<Mesh> held(100);
@@ -291,7 +291,7 @@ TEST_F(Resources, SoakOfAllKindsStaysFlat) {
   const Footprint before = measure();
   run(turns - (turns / 2));
   const Footprint after = measure();
-  EXPECT_TRUE(is_flat(before, after, size * 24 * kMiB));
+  EXPECT_TRUE(is_flat(before, after, size * (24 * kMiB)));
   if (wanted != nullptr && rank == 0)
     std::cout << "halfway: " << before << "\nat the end: " << after << '\n';
 }

@@ -102,8 +102,8 @@ Programs programs() {
       {"settings", print_settings},
       {"fail_on_one_rank",
        [](ms::Context& context) {
-         if (!is_last(context)) return print_sum(context);
-         context.fail(std::runtime_error("the user's own error"));
+         is_last(context) ? context.fail(std::runtime_error("the user's own error"))
+                          : print_sum(context);
        }},
       {"throw_in_a_pass", throw_in_a_pass},
       {"wrong_count_everywhere",

@@ -27,7 +27,7 @@ class LastContext final : public testing::Environment {
 
  private:
   [[nodiscard]] bool is_healthy() const {
-    detail::RankState& rank = detail::Access::state(*context_).rank();
+    const detail::RankState& rank = detail::Access::state(*context_).rank();
     return !rank.has_ended() && !rank.failure();
   }
 

@@ -211,7 +211,7 @@ std::uint64_t file_system_block(const fs::path& path) {
 }
 
 Replacement::Replacement(const fs::path& path, Log log)
-    : target_(resolve(path)), staging_(unique_beside(target_, "new")), log_(log) {
+    : target_(resolve(path)), staging_(unique_beside(target_, "new")), log_(std::move(log)) {
   check_replaceable(target_);
   check_movable(target_);
   recover(target_, log_);

@@ -42,7 +42,7 @@ void refuse_in_callback(std::string_view call) {
 }  // namespace
 
 std::optional<Error> ContextState::failure() const {
-  std::optional<Error> cause = rank_.failure();
+  const std::optional<Error> cause = rank_.failure();
   return cause ? cause : shutdown_.failure;
 }
 

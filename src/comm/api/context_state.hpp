@@ -48,8 +48,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// Set-up traffic among all ranks of the context, outside any group.
   struct Everyone {
     Everyone(const std::shared_ptr<Endpoint>& endpoint, const std::shared_ptr<TagRanges>& tags,
-             const SetupWaits& first_waits, std::vector<int> ranks)
-        : channel(endpoint, tags, 0, std::move(ranks)), waits(first_waits) {}
+             SetupWaits first_waits, std::vector<int> ranks)
+        : channel(endpoint, tags, 0, std::move(ranks)), waits(std::move(first_waits)) {}
 
     GroupChannel channel;
     SetupWaits waits;

@@ -14,9 +14,9 @@ constexpr std::string_view kMakingAGroup = "making a group";
 std::string describe_list(const std::vector<int>& ranks) {
   constexpr std::size_t kMostListed = 16;
   if (ranks.size() <= kMostListed) return fmt::format(" of the ranks [{}]", join(ranks));
-  std::uint64_t order = 0;
-  for (const int rank : ranks) order = mix(order, rank);
-  return fmt::format(" of {}, in the order with the hash {:x}", describe_ranks(ranks), order);
+  std::uint64_t hash = 0;
+  for (const int rank : ranks) hash = mix(hash, rank);
+  return fmt::format(" of {}, in the order with the hash {:x}", describe_ranks(ranks), hash);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ class TagRanges {
 
   /// `highest_tag` is MPI's limit. Serial number 0 is the context's own, and has the first range.
   explicit TagRanges(int highest_tag)
-      : ranges_((static_cast<std::uint64_t>(highest_tag) + 1) / kTagsPerRange - 1) {}
+      : ranges_(((static_cast<std::uint64_t>(highest_tag) + 1) / kTagsPerRange) - 1) {}
 
   /// The number of groups that a rank can be in at once.
   [[nodiscard]] std::uint64_t capacity() const { return ranges_; }

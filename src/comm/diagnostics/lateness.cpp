@@ -30,7 +30,7 @@ Lateness find_lateness(const GroupCounters& counters, Bootstrap& members, int se
       // The low half breaks ties. It rotates with the call, so that ties favour no rank.
       keys.insert(keys.end(), {(waited << 32) | ((self + call) % size), ~waited});
     }
-    keys = members.all_reduce_min(kWhat, std::move(keys));
+    keys = members.all_reduce_min(kWhat, keys);
     for (std::uint64_t call = begin; call < ends[0]; ++call) {
       const std::uint64_t least = keys[2 * (call - begin)];
       const std::uint64_t longest = ~keys[(2 * (call - begin)) + 1];

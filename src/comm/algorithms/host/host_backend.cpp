@@ -56,6 +56,7 @@ class HostBuffer final : public Allocation {
 template <class StoredCall>
 class HostBackend::CollectiveTask final : public Task {
  public:
+  // NOLINTNEXTLINE(modernize-pass-by-value): a blocking call is not copied.
   CollectiveTask(HostBackend& backend, const TrackedCall& call) : backend_(&backend), call_(call) {}
 
   Progress poll(Poller poller) override { return backend_->poll(call_, poller); }

@@ -49,7 +49,7 @@ void MpiNodeChannel::post(const MessageHeader& header, Pattern pattern) {
     const int to = (self_ + distance) % size_;
     // Receive up to the capacity, so that a peer with another count causes a mismatch error and not
     // MPI_ERR_TRUNCATE.
-    channel_.receive(Traffic::round, &incoming_[offset_of(from)], kHeader + capacity_,
+    channel_.receive(Traffic::round, &incoming_.get()[offset_of(from)], kHeader + capacity_,
                      node_members_[from], requests_[from]);
     if (pattern == Pattern::scatter)
       std::memcpy(outgoing(pattern, to), &header, sizeof(MessageHeader));
@@ -61,11 +61,11 @@ void MpiNodeChannel::post(const MessageHeader& header, Pattern pattern) {
 const MessageHeader* MpiNodeChannel::header_from(int peer, std::uint64_t /*round*/) {
   if (!test(requests_[peer]) || !test(requests_[size_ + peer])) return nullptr;
   std::atomic_thread_fence(std::memory_order_acquire);
-  return reinterpret_cast<const MessageHeader*>(&incoming_[offset_of(peer)]);
+  return reinterpret_cast<const MessageHeader*>(&incoming_.get()[offset_of(peer)]);
 }
 
 const std::byte* MpiNodeChannel::inbox(Pattern /*pattern*/, int peer) const {
-  return &incoming_[offset_of(peer) + kHeader];
+  return &incoming_.get()[offset_of(peer) + kHeader];
 }
 
 MpiNodeChannel::~MpiNodeChannel() {
@@ -78,7 +78,7 @@ MpiNodeChannel::~MpiNodeChannel() {
 std::size_t MpiNodeChannel::offset_of(int peer) const { return peer * (kHeader + capacity_); }
 
 std::byte* MpiNodeChannel::outgoing(Pattern pattern, int peer) {
-  return &outgoing_[offset_of(pattern == Pattern::scatter ? peer : self_)];
+  return &outgoing_.get()[offset_of(pattern == Pattern::scatter ? peer : self_)];
 }
 
 }  // namespace meshard::detail

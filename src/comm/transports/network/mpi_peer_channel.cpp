@@ -30,12 +30,12 @@ MpiPeerChannel::~MpiPeerChannel() {
 
 std::byte* MpiPeerChannel::outbox(std::size_t bytes) {
   return test(requests_[started_ % kCells]) && flow_->may_send(bytes)
-             ? &cells_[offset_of(started_) + sizeof(MessageHeader)]
+             ? &cells_.get()[offset_of(started_) + sizeof(MessageHeader)]
              : nullptr;
 }
 
 void MpiPeerChannel::post(const MessageHeader& header) {
-  std::byte* cell = &cells_[offset_of(started_)];
+  std::byte* cell = &cells_.get()[offset_of(started_)];
   MessageHeader stamped = header;
   stamped.turn = static_cast<std::uint16_t>(channel_.cycle());
   std::memcpy(cell, &stamped, sizeof(MessageHeader));
@@ -50,11 +50,11 @@ bool MpiPeerChannel::flushed(bool /*taken*/) {
 
 const MessageHeader* MpiPeerChannel::peek() {
   for (; started_ < std::min(expected_, taken_ + kCells); ++started_) {
-    channel_.receive(Traffic::message, &cells_[offset_of(started_)],
+    channel_.receive(Traffic::message, &cells_.get()[offset_of(started_)],
                      sizeof(MessageHeader) + capacity_, peer_, requests_[started_ % kCells]);
   }
   if (!test(requests_[taken_ % kCells])) return nullptr;
-  const auto* header = reinterpret_cast<const MessageHeader*>(&cells_[offset_of(taken_)]);
+  const auto* header = reinterpret_cast<const MessageHeader*>(&cells_.get()[offset_of(taken_)]);
   if (header->turn != static_cast<std::uint16_t>(channel_.cycle())) {
     fail(ErrorCode::mismatch,
          "rank {} has sent a message on a group that has since been dropped, and no rank has "
@@ -65,12 +65,13 @@ const MessageHeader* MpiPeerChannel::peek() {
 }
 
 const std::byte* MpiPeerChannel::inbox() const {
-  return &cells_[offset_of(taken_) + sizeof(MessageHeader)];
+  return &cells_.get()[offset_of(taken_) + sizeof(MessageHeader)];
 }
 
 void MpiPeerChannel::take() {
-  flow_->count_received(channel_, peer_,
-                        reinterpret_cast<const MessageHeader*>(&cells_[offset_of(taken_)])->bytes);
+  flow_->count_received(
+      channel_, peer_,
+      reinterpret_cast<const MessageHeader*>(&cells_.get()[offset_of(taken_)])->bytes);
   ++taken_;
 }
 

@@ -142,7 +142,10 @@ NodeFile open_node_file(Bootstrap& everyone, const Topology& topology) {
   std::uint64_t name = 0;
   std::uint64_t secret = 0;
   attempt([&] {
-    if (is_first) return make_file(file, topology.local_size);
+    if (is_first) {
+      make_file(file, topology.local_size);
+      return;
+    }
     secret = random_number();
     const std::uint64_t chosen = random_number();
     const sockaddr_un address = socket_address(chosen);
