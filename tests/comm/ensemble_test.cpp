@@ -70,6 +70,40 @@ TEST_F(Ensemble, ARankThatFailsItsContextEndsOnlyThatMember) {
   }
 }
 
+TEST_F(Ensemble, ARankThatFailsAtOnceFailsNoOtherRanksConstructor) {
+  NEEDS_HOST("each context would make NCCL communicators");
+  for (int turn = 0; turn < 30; ++turn) {
+    Context context = start();
+    if (context.rank() != turn % context.size()) {
+      EXPECT_TRUE(fails(ErrorCode::peer_failed, {"bad input"}, [&] { count_ranks(context); }));
+    }
+    context.fail(std::runtime_error("bad input"));
+  }
+}
+
+// The shared memory tells a waiting rank of the failure sooner than any message does.
+TEST_F(Ensemble, TheCauseOfAFailureIsPassedFromRankToRank) {
+  NEEDS_HOST("the ranks of a GPU context hear of a failure through messages alone");
+  Context context = start();
+  std::vector<int> value(1);
+  const int next = context.rank() + 1;
+  const auto pass_turn = [&] {
+    if (context.rank() > 0) MPI_Send(nullptr, 0, MPI_INT, context.rank() - 1, 0, comm);
+  };
+  if (next == context.size()) {
+    const Request pending = context.world().irecv(value, 0);
+    context.fail(std::runtime_error("the solver has diverged"));
+    EXPECT_TRUE(fails(ErrorCode::cancelled, {"context ended", "the solver has diverged"},
+                      [&] { pending.wait(); }));
+  } else {
+    MPI_Recv(nullptr, 0, MPI_INT, next, 0, comm, MPI_STATUS_IGNORE);
+    EXPECT_TRUE(fails(ErrorCode::peer_failed,
+                      {fmt::format("rank {} ", context.size() - 1), "the solver has diverged"},
+                      [&] { context.world().recv(value, next); }));
+  }
+  pass_turn();
+}
+
 TEST_F(Ensemble, ARankWhoseExceptionDestroysItsContextIsNotWaitedFor) {
   NEEDS_HOST("NCCL's own error may come first");
   const auto run = [&] {

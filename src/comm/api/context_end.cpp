@@ -137,12 +137,13 @@ void ContextState::fail_alone(const std::exception& error) {
   rank_.engine().park();
   announce(Refusals::Reach::context, error.what());
   run_and_record_failure([this] { rank_.watchdog().flush_notices(); });
-  stop();
+  // Peers that wait for this rank's pending work are shown the error that it is dropped with.
+  stop(first_line(error.what()));
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
-void ContextState::stop() noexcept {
-  if (!rank_.stop(/*together=*/shutdown_.none_failed)) return;
+void ContextState::stop(std::string_view reason) noexcept {
+  if (!rank_.stop(/*together=*/shutdown_.none_failed, context_ended(reason))) return;
   // Finishing a save can take long. So it comes after RankState::stop, when no task can touch
   // buffers that unwinding may have freed.
   if (groups_) {

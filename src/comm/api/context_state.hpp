@@ -80,7 +80,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   void finish_with_all();
   void finish_and_report() noexcept;
   void announce(Refusals::Reach reach, std::string_view cause);
-  void stop() noexcept;
+  void stop(std::string_view reason = {}) noexcept;
   void release() noexcept;
   void forget_finalize() noexcept;
 

@@ -91,17 +91,16 @@ void RankState::release_retired() {
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
-bool RankState::stop(bool together) noexcept {
+bool RankState::stop(bool together, const Error& cause) noexcept {
   if (has_ended_.exchange(true)) return false;
   // Closing the GPU can take seconds, in which host work must not touch buffers that unwinding has
   // freed.
   engine().park();
   if (gpu_) {
-    gpu_requests_->drop_held(
-        Error(ErrorCode::cancelled, "the context ended before this work was done"));
+    gpu_requests_->drop_held(cause);
     gpu_->close(together);
   }
-  engine().stop();
+  engine().stop(cause);
   return true;
 }
 

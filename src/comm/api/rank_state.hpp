@@ -56,9 +56,10 @@ class RankState final : public Environment {
   [[nodiscard]] std::optional<Error> failure() const;
 
   [[nodiscard]] bool has_ended() const { return has_ended_.load(std::memory_order_relaxed); }
-  /// Refuses all further calls, and drops pending work. Returns whether the context was still
-  /// running. `together` means that all ranks are making this call, and that none has pending work.
-  bool stop(bool together) noexcept;
+  /// Refuses all further calls, and drops pending work with `cause`. Returns whether the context
+  /// was still running. `together` means that all ranks are making this call, and that none has
+  /// pending work.
+  bool stop(bool together, const Error& cause) noexcept;
 
  private:
   void retire_unless_safe(std::shared_ptr<void> owner) override;

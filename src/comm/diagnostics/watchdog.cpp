@@ -45,10 +45,14 @@ void Watchdog::open(const std::shared_ptr<Endpoint>& endpoint, bool listen) {
   abort_.open(endpoint, abort_tag, topology_.describe_self());
   const std::lock_guard lock(mutex_);
   probe_.open(endpoint, probe_tag);
-  refusals_.open(endpoint, refusal_tag);
   if (listen && probe_.size() > 1) {
     listener_ = start_quiet_thread("meshard-listen", [this] { this->listen(); });
   }
+}
+
+void Watchdog::open_refusals(const std::shared_ptr<Endpoint>& endpoint) {
+  const std::lock_guard lock(mutex_);
+  refusals_.open(endpoint, refusal_tag);
 }
 
 void Watchdog::keep_record_in(const std::filesystem::path& folder) {

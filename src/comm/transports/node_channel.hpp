@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/transports/message_header.hpp"
+#include "meshard/error.hpp"
 
 namespace meshard::detail {
 
@@ -44,9 +45,9 @@ class NodeChannel {
   /// The peer's message in the round that this member posted last.
   [[nodiscard]] virtual const std::byte* inbox(Pattern pattern, int peer) const = 0;
 
-  /// Tells the peers that this member will not post again, if the channel can do so without sending
-  /// a message.
-  virtual void give_up() noexcept {}
+  /// Tells the peers that this member will not post again, and why, if the channel can do so
+  /// without sending a message.
+  virtual void give_up(const Error& /*cause*/) noexcept {}
 
   /// Throws if the peer is known to have given up. Call this after reading a peer's buffer in
   /// place, because a peer that has given up may have reused the buffer.

@@ -19,14 +19,19 @@ Engine::Waiting::~Waiting() {
     engine_.wake_progress_thread();
 }
 
-void Engine::stop() noexcept {
+Error context_ended(std::string_view reason) {
+  return {ErrorCode::cancelled, fmt::format("the context ended before this work was done{}{}",
+                                            reason.empty() ? "" : ": ", reason)};
+}
+
+void Engine::stop(const Error& cause) noexcept {
   stopped_ = true;
   wake_progress_thread();
   if (thread_.joinable()) {
     // A request may keep the context's owner, and the progress thread cannot join itself.
     if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
   }
-  cancel_all(Error(ErrorCode::cancelled, "the context ended before this work was done"));
+  cancel_all(cause);
 }
 
 void Engine::report_stopped() {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -15,6 +16,9 @@
 #include "device/host/task_queue.hpp"
 
 namespace meshard::detail {
+
+/// The error of work that was still pending when its context ended.
+Error context_ended(std::string_view reason = {});
 
 /// The progress engine. It advances a context's host streams: from the application's threads while
 /// they wait in the library, and from a progress thread while none does.
@@ -34,13 +38,14 @@ class Engine {
   Engine() = default;
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
-  ~Engine() { stop(); }
+  ~Engine() { stop(context_ended()); }
 
   /// Before any other thread uses the engine.
   void configure(Options options) { options_ = std::move(options); }
 
-  /// Drops pending work, ends the progress thread, and refuses new work from now on.
-  void stop() noexcept;
+  /// Drops pending work with the error `cause`, ends the progress thread, and refuses new work from
+  /// now on.
+  void stop(const Error& cause) noexcept;
   void check_running() const {
     if (stopped_.load(std::memory_order_relaxed)) report_stopped();
   }

@@ -282,7 +282,7 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   if (is_dropped_message && failure() == nullptr) announce_cancellation(call, cause);
   set_failure(cause);
   runner_.reset();
-  rounds_.channel().give_up();
+  rounds_.channel().give_up(cause);
   watchdog_.recorder().give_up(*call.record);
 }
 

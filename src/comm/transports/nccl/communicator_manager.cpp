@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/quiet_thread.hpp"
+#include "device/host/engine.hpp"
 
 namespace meshard::detail {
 
@@ -141,8 +142,7 @@ void CommunicatorManager::close(bool together) noexcept {
   {
     const std::lock_guard lock(mutex_);
     // Another thread may be waiting for work, which looks finished after the abort.
-    if (!launches_.empty())
-      device_.set_failure({ErrorCode::cancelled, "the context ended before this work was done"});
+    if (!launches_.empty()) device_.set_failure(context_ended());
     abort_all();
   }
   await_aborts();

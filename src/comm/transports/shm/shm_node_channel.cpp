@@ -17,6 +17,9 @@ std::size_t slot_bytes(std::size_t chunk_bytes, std::size_t node_size) {
 struct ShmNodeChannel::Head {
   alignas(kApart) std::uint16_t given_up;
   std::array<FlagLine, std::size_t{2} * kSlots> lines;
+  /// Why the member gave up, as a C string. It never changes once `given_up` is set. The flag can
+  /// overtake any notice that goes through MPI, so the cause has to come with it.
+  std::array<char, 6 * kApart> cause;
 };
 
 std::size_t ShmNodeChannel::part_bytes(std::size_t chunk_bytes, std::size_t node_size) {
@@ -65,7 +68,16 @@ const std::byte* ShmNodeChannel::inbox(Pattern pattern, int peer) const {
   return message(pattern, peer, self_, round_, line(peer, round_).header.bytes);
 }
 
-void ShmNodeChannel::give_up() noexcept {
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+void ShmNodeChannel::give_up(const Error& cause) noexcept {
+  if (has_given_up(self_)) return;
+  auto& text = head(self_).cause;
+  if (blamed_peer_) {
+    text = head(*blamed_peer_).cause;
+  } else {
+    fmt::format_to_n(text.data(), text.size() - 1, "rank {} has left the group: {}",
+                     members_.rank_of_local(self_), first_line(cause.what()));
+  }
   FlagLine::Flag(head(self_).given_up).store(1, std::memory_order_release);
   // The flag must become visible before any later write to a buffer that peers read in place. Pairs
   // with the fence in check_peer.
@@ -105,9 +117,8 @@ bool ShmNodeChannel::has_given_up(int peer) const {
 }
 
 void ShmNodeChannel::report_given_up(int peer) const {
-  fail(ErrorCode::peer_failed,
-       "rank {} has left the group after an error of its own, or a cancelled call",
-       members_.rank_of_local(peer));
+  blamed_peer_ = peer;
+  fail(ErrorCode::peer_failed, "{}", head(peer).cause.data());
 }
 
 }  // namespace meshard::detail

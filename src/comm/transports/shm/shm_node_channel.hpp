@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "comm/descriptors/members.hpp"
@@ -35,7 +36,7 @@ class ShmNodeChannel final : public NodeChannel {
   void post(const MessageHeader& header, Pattern pattern) override;
   [[nodiscard]] const MessageHeader* header_from(int peer, std::uint64_t round) override;
   [[nodiscard]] const std::byte* inbox(Pattern pattern, int peer) const override;
-  void give_up() noexcept override;
+  void give_up(const Error& cause) noexcept override;
   void check_peer(int peer) const override;
 
  private:
@@ -56,6 +57,9 @@ class ShmNodeChannel final : public NodeChannel {
   std::size_t piece_bytes_;
   std::uint64_t round_ = 0;
   bool has_used_slots_ = false;
+  /// The peer whose giving up has failed this member. Its cause is passed on unchanged, so that all
+  /// members report the first one.
+  mutable std::optional<int> blamed_peer_;
 };
 
 }  // namespace meshard::detail
