@@ -57,7 +57,8 @@ void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
   MPI_Comm data = duplicate(comm, waits);
   endpoint_ = std::make_shared<Endpoint>(data, duplicate(data, waits));
   const auto tags = std::make_shared<TagRanges>(highest_tag());
-  Bootstrap& everyone = everyone_.emplace(endpoint_, tags, waits, ranks).bootstrap;
+  everyone_ = std::make_unique<Everyone>(endpoint_, tags, waits, ranks);
+  Bootstrap& everyone = everyone_->bootstrap;
   everyone.all_or_none(kReadingSettings, [&] {
     if (bad_setting) std::rethrow_exception(bad_setting);
   });

@@ -86,7 +86,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   RankState rank_;
   std::shared_ptr<Endpoint> endpoint_;
-  std::optional<Everyone> everyone_;
+  std::unique_ptr<Everyone> everyone_;
   std::unique_ptr<Timeline> timeline_;  ///< Null without a trace.
   std::unique_ptr<GroupRegistry> groups_;
   Shutdown shutdown_;

@@ -60,6 +60,7 @@ std::shared_ptr<MeshGroups> GroupRegistry::find_mesh(const std::string& identity
 std::vector<std::string> GroupRegistry::group_names(const MeshGroups& mesh) const {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;
+  names.reserve(mesh.by_name.size());
   for (const auto& [name, group] : mesh.by_name) names.push_back(name);
   return names;
 }

@@ -41,8 +41,9 @@ class SharedAllocator::Attempt {
   }
 
   SharedHeap::Extent take(std::uint64_t bytes, bool may_use_cache) {
-    map(heap_.arenas().own_local_rank(), taken_.emplace(heap_.take(bytes, may_use_cache)).offset);
-    return *taken_;
+    const SharedHeap::Extent extent = taken_.emplace(heap_.take(bytes, may_use_cache));
+    map(heap_.arenas().own_local_rank(), extent.offset);
+    return extent;
   }
 
   void map(int local_rank, std::uint64_t offset) {
