@@ -201,6 +201,16 @@ TEST(AfterAFailure, NoOneWaitsForTheDeadline) {
                        {"has ended its context after an error", "the ranks disagree"}));
 }
 
+// Above 32 ranks, a rank sends its notice to only a few others. Each rank is a node here, so that
+// none learns of the refusal through shared memory.
+TEST(AfterAFailure, AllRanksOfALargeGroupHearOfIt) {
+  constexpr int kRanks = 33;
+  std::string nodes = "MESHARD_PRETEND_NODES=0";
+  for (int rank = 1; rank < kRanks; ++rank) nodes += "," + std::to_string(rank);
+  const Outcome outcome = launch(kRanks, {SCENARIOS, "hear_of_a_refusal"}, {nodes});
+  EXPECT_TRUE(mentions(outcome.err, {"33 ranks know the cause"}));
+}
+
 // Without a thread that listens, only the polls themselves can bring the news.
 TEST(AfterAFailure, ARankThatOnlyPollsHearsOfIt) {
   Arguments programs = {SCENARIOS};

@@ -1,6 +1,7 @@
 // A GPU job whose last rank never makes its call: lost-gpu-rank-job WHAT_THE_OTHERS_DO.
 // lost_gpu_rank_test.cpp runs it in the simulator, and ci/gpu on real GPUs.
 
+#include <iostream>
 #include <thread>
 
 #include "meshard/cuda.hpp"
@@ -21,10 +22,16 @@ void lose_a_rank(const ms::Context& context, std::string_view behaviour) {
   world.all_reduce(values, values);
   if (context.rank() == context.size() - 1) std::this_thread::sleep_for(std::chrono::minutes(5));
 
+  if (behaviour == "block-the-watchdog-of-a-patient-group")
+    world.set_timeout(std::chrono::seconds(12));
   for (int call = 0; call < (behaviour == "fill-the-queue" ? kManyCalls : 1); ++call) {
     world.all_reduce(values, values, {.stream = stream});
   }
-  if (behaviour == "block-the-watchdog") ms::test::hang_next_event_query();
+  if (behaviour.starts_with("block-the-watchdog")) ms::test::hang_next_event_query();
+  if (behaviour.ends_with("of-a-patient-group")) {
+    std::this_thread::sleep_for(std::chrono::seconds(8));
+    std::cout << "outlived the context's timeout\n" << std::flush;
+  }
   static_cast<void>(cudaStreamSynchronize(ms::cuda::native(stream)));
   if (behaviour == "wait-in-mpi") MPI_Barrier(MPI_COMM_WORLD);
   stream.synchronize();

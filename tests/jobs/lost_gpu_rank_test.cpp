@@ -28,6 +28,7 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   start("unread error", "wait-in-mpi");
   // A third rank, blocked as well, would rightly be reported too.
   start("blocked watchdog", "block-the-watchdog", {}, 2);
+  start("patient group", "block-the-watchdog-of-a-patient-group", {}, 2);
 
   const std::string named = "rank 2 (host ";
   const std::string absent = "did not arrive at call 2";
@@ -45,6 +46,9 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   EXPECT_TRUE(
       ends_in_one_error(jobs["blocked watchdog"].get(),
                         {"rank 1 (host ", absent, "a call of CUDA or NCCL did not return" + ends}));
+  const Outcome patient = jobs["patient group"].get();
+  EXPECT_EQ(patient.out, "outlived the context's timeout\n");
+  EXPECT_TRUE(ends_in_one_error(patient, {"rank 1 (host ", "did not return within 12 s"}));
   // No thread but the blocked one may call MPI, so each rank reports what it knows itself.
   const Outcome alone = jobs["stuck abort without MPI"].get();
   EXPECT_EQ(alone.status, 1);

@@ -248,6 +248,19 @@ void poll_for_one_who_was_refused(const ms::Context& context) {
   while (!done.reached()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+/// No rank ends its context before all have failed, so only forwarded notices can tell them.
+void hear_of_a_refusal(const ms::Context& context) {
+  std::vector<float> values(8);
+  int heard = 0;
+  try {
+    context.world().all_reduce(values, ms::View(values).slice(0, is_last(context) ? 7 : 8));
+  } catch (const ms::Error& error) {
+    heard = std::string_view(error.what()).find("holds 7") != std::string_view::npos ? 1 : 0;
+  }
+  MPI_Allreduce(MPI_IN_PLACE, &heard, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  throw std::runtime_error(fmt::format("{} ranks know the cause", heard));
+}
+
 /// Their faults lie further from the call that waits.
 Programs entangled_programs() {
   return {
@@ -278,6 +291,7 @@ Programs entangled_programs() {
          stay_away();
        }},
       {"poll_for_one_who_was_refused", poll_for_one_who_was_refused},
+      {"hear_of_a_refusal", hear_of_a_refusal},
       {"destroy_a_busy_model_after_a_failure",
        [](ms::Context& context) {
          const TwoUnits made(context);

@@ -36,18 +36,22 @@ void HangMonitor::make_request(Request request) {
 }
 
 void HangMonitor::run() {
+  std::vector deadlines(rules_.size(), Deadline(Seconds()));
   std::unique_lock lock(mutex_);
   while (request_ != Request::stop) {
     bool any_holds = false;
-    for (Rule& rule : rules_) {
+    for (std::size_t index = 0; index < rules_.size(); ++index) {
+      const Rule& rule = rules_[index];
+      Deadline& deadline = deadlines[index];
       if (!rule.holds()) {
-        rule.deadline.restart();
+        deadline.restart();
         continue;
       }
       any_holds = true;
-      if (!rule.deadline.expired()) continue;
+      deadline.set_limit(rule.limit());
+      if (!deadline.expired()) continue;
       lock.unlock();
-      on_hang_(fmt::format("{} within {} s", rule.complaint, rule.deadline.limit().count()));
+      on_hang_(fmt::format("{} within {} s", rule.complaint, deadline.limit().count()));
       return;
     }
     if (!any_holds && request_ == Request::stop_when_idle) return;

@@ -17,8 +17,8 @@ namespace meshard::detail {
 class HangMonitor {
  public:
   struct Rule {
-    std::function<bool()> holds;  ///< Must not block.
-    Deadline deadline;
+    std::function<bool()> holds;     ///< Must not block.
+    std::function<Seconds()> limit;  ///< How long it may hold. Must not block.
     std::string complaint;  ///< Goes before "within N s", as in "the abort did not finish".
   };
 

@@ -195,19 +195,18 @@ void CommunicatorManager::stop_watchdog() noexcept {
 }
 
 void CommunicatorManager::start_monitor() {
-  const Seconds time_to_abort = std::clamp(device_.timeout(), kLeastTimeToAbort, kMostTimeToAbort);
-  const Seconds time_to_respond = std::max(device_.timeout(), kLeastTimeToAbort);
+  const auto time_to_abort = [this] {
+    return std::clamp(device_.timeout(), kLeastTimeToAbort, kMostTimeToAbort);
+  };
+  const auto time_to_respond = [this] { return std::max(device_.timeout(), kLeastTimeToAbort); };
+  // NCCL may block behind a call whose group has a longer timeout than the context.
+  const auto time_to_return = [this, time_to_respond] {
+    return std::max(time_to_respond(), launching_timeout_.load());
+  };
   const auto abort_is_running = [this] { return abort_has_deadline_ && *aborting_ > 0; };
-  const auto watchdog_is_blocked = [this, time_to_respond, seen = std::uint64_t{0},
-                                    extra_time = Deadline(Seconds())]() mutable {
+  const auto watchdog_is_blocked = [this, seen = std::uint64_t{0}]() mutable {
     const std::uint64_t before = std::exchange(seen, watchdog_rounds_);
-    if (seen == 0 || seen != before) {
-      extra_time.restart();
-      return false;
-    }
-    // NCCL may block behind a call whose group has a longer timeout than the context.
-    extra_time.set_limit(launching_timeout_.load() - time_to_respond);
-    return extra_time.limit() <= Seconds() || extra_time.expired();
+    return seen != 0 && seen == before;
   };
   // The application may be waiting for the lost rank in MPI, or computing on garbage.
   const auto error_is_unread = [this] {
@@ -215,9 +214,9 @@ void CommunicatorManager::start_monitor() {
   };
   monitor_.emplace(
       std::vector<HangMonitor::Rule>{
-          {abort_is_running, Deadline(time_to_abort), "NCCL's abort did not finish"},
-          {watchdog_is_blocked, Deadline(time_to_respond), "a call of CUDA or NCCL did not return"},
-          {error_is_unread, Deadline(time_to_respond), "no call of meshard's received this error"}},
+          {abort_is_running, time_to_abort, "NCCL's abort did not finish"},
+          {watchdog_is_blocked, time_to_return, "a call of CUDA or NCCL did not return"},
+          {error_is_unread, time_to_respond, "no call of meshard's received this error"}},
       [this](const std::string& complaint) { end_process(complaint); });
 }
 
