@@ -64,7 +64,8 @@ meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
   fsdp/bad_gradients_test.cpp fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp
   fsdp/shared_weights_test.cpp fsdp/step_test.cpp)
-meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp LINK ${CMAKE_DL_LIBS})
+meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp
+  LINK ${CMAKE_DL_LIBS} -Wl,--wrap=mmap)
 
 # The C API, on the host through the library that users get.
 meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/groups_test.cpp

@@ -3,11 +3,11 @@
 
 # Open MPI refuses root and more ranks than cores unless told, and needs no ssh here.
 # It also waits a second between signals when it ends a job, which the fault tests can spare.
-# These concern the launcher. How MPI communicates is left at its defaults.
+# MPI chooses its own transports. If that is TCP, it must stay on the loopback interface.
 set(test_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
-  OMPI_MCA_plm=^rsh OMPI_MCA_odls_base_sigkill_timeout=0)
+  OMPI_MCA_plm=^rsh OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_btl_tcp_if_include=lo)
 
 set(test_rank_counts 1 2 3 4 6)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")

@@ -4,8 +4,6 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -46,6 +44,8 @@ void* __libc_malloc(std::size_t bytes);
 void* __libc_calloc(std::size_t items, std::size_t bytes);
 void* __libc_realloc(void* old, std::size_t bytes);
 void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+void* __real_mmap(void* place, std::size_t bytes, int protection, int flags, int file,
+                  off_t offset);
 
 void* malloc(std::size_t bytes) noexcept {
   count(__builtin_return_address(0));
@@ -68,11 +68,12 @@ int posix_memalign(void** result, std::size_t alignment, std::size_t bytes) noex
   *result = __libc_memalign(alignment, bytes);
   return *result == nullptr ? ENOMEM : 0;
 }
-void* mmap(void* place, std::size_t bytes, int protection, int flags, int file,
-           off_t offset) noexcept {
+// The linker sends the library's calls here. A replaced mmap would not do: Open MPI overwrites the
+// code of that function when it loads UCX.
+void* __wrap_mmap(void* place, std::size_t bytes, int protection, int flags, int file,
+                  off_t offset) {
   count(__builtin_return_address(0));
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel returns an address as a number.
-  return reinterpret_cast<void*>(syscall(SYS_mmap, place, bytes, protection, flags, file, offset));
+  return __real_mmap(place, bytes, protection, flags, file, offset);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
