@@ -12,7 +12,9 @@ constexpr std::chrono::milliseconds kMonitorInterval{250};
 }  // namespace
 
 HangMonitor::HangMonitor(std::vector<Rule> rules, std::function<void(const std::string&)> on_hang)
-    : rules_(std::move(rules)), on_hang_(std::move(on_hang)) {
+    : rules_(std::move(rules)),
+      deadlines_(rules_.size(), Deadline(Seconds())),
+      on_hang_(std::move(on_hang)) {
   std::promise<void> end;
   ended_ = end.get_future();
   // Detached, because nothing could join it in a process that exits with its context alive.
@@ -36,13 +38,12 @@ void HangMonitor::make_request(Request request) {
 }
 
 void HangMonitor::run() {
-  std::vector deadlines(rules_.size(), Deadline(Seconds()));
   std::unique_lock lock(mutex_);
   while (request_ != Request::stop) {
     bool any_holds = false;
     for (std::size_t index = 0; index < rules_.size(); ++index) {
       const Rule& rule = rules_[index];
-      Deadline& deadline = deadlines[index];
+      Deadline& deadline = deadlines_[index];
       if (!rule.holds()) {
         deadline.restart();
         continue;

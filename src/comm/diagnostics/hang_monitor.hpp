@@ -39,6 +39,8 @@ class HangMonitor {
   void run();
 
   std::vector<Rule> rules_;
+  /// One for each rule. The thread does not allocate them, since it may start as late as in a step.
+  std::vector<Deadline> deadlines_;
   std::function<void(const std::string&)> on_hang_;
   std::mutex mutex_;
   std::condition_variable requested_;
