@@ -81,6 +81,10 @@ TEST(OneError, ForAContextThatOneRankFails) {
   EXPECT_TRUE(ends_in_one_error(scenario("fail_on_one_rank"), {"the user's own error"}));
 }
 
+TEST(OneError, WhileAnotherRankIsStillMakingTheContext) {
+  EXPECT_TRUE(ends_in_one_error(launch(2, {SLOW_START_JOB}), {"error: rank 1: the input is bad"}));
+}
+
 TEST(OneError, ForABadSetting) {
   EXPECT_TRUE(
       ends_in_one_error(scenario("sum", {"MESHARD_TIMEOUT=soon"}), {"MESHARD_TIMEOUT", "soon"}));

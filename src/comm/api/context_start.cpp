@@ -72,9 +72,9 @@ void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
   groups_ = std::make_unique<GroupRegistry>(rank_, endpoint_, tags, everyone);
   if (settings.device == Device::cuda) rank_.set_gpu(open_gpu(rank_.services(), everyone));
   groups_->make_world();
-  // A fast rank may fail its new context while this one is still making it. Its notice is read only
-  // now, so that the constructor succeeds on all ranks or on none.
-  watchdog.open_refusals(endpoint_);
+  // A fast rank may fail or abort its new context while this one is still making it. Its notice is
+  // read only now, so that the constructor succeeds on all ranks or on none.
+  watchdog.open_notices(endpoint_);
   end_at_finalize();
   rank_.log().write(LogLevel::info,
                     "node {} of {}, {} on {}, SIMD target {}, MPI_THREAD_MULTIPLE {}",

@@ -54,7 +54,7 @@ void abort_job(bool has_printed) {
 void AbortProtocol::throw_if_aborting() {
   // Another thread that holds the lock is reading the notices, or is ending the job.
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || !endpoint_) return;
+  if (!lock || !is_reading_) return;
   read_notices();
   if (best_notice_) {
     fail(ErrorCode::peer_failed, "the job is ending: {}", best_notice_->text.data());

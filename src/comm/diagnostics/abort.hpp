@@ -37,6 +37,12 @@ class AbortProtocol {
     self_label_ = std::move(self_label);
   }
 
+  /// Until this is called, `throw_if_aborting` leaves the other ranks' notices unread.
+  void start_reading() {
+    const std::lock_guard lock(mutex_);
+    is_reading_ = true;
+  }
+
   /// Throws peer_failed once another rank's abort notice has arrived. Lets MPI progress.
   void throw_if_aborting();
 
@@ -71,6 +77,7 @@ class AbortProtocol {
   std::shared_ptr<Endpoint> endpoint_;
   std::string self_label_;
   int tag_ = 0;
+  bool is_reading_ = false;
   /// The notice with the lowest `precedence` so far, or null.
   std::shared_ptr<const Notice> best_notice_;
   std::int64_t reporter_ = 0;  ///< The election's buffer: the lowest `precedence` of all ranks.

@@ -50,7 +50,8 @@ void Watchdog::open(const std::shared_ptr<Endpoint>& endpoint, bool listen) {
   }
 }
 
-void Watchdog::open_refusals(const std::shared_ptr<Endpoint>& endpoint) {
+void Watchdog::open_notices(const std::shared_ptr<Endpoint>& endpoint) {
+  abort_.start_reading();
   const std::lock_guard lock(mutex_);
   refusals_.open(endpoint, refusal_tag);
 }
