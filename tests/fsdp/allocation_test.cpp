@@ -13,6 +13,8 @@
 #include <limits>
 #include <numeric>
 
+#include "comm/api/context_state.hpp"
+#include "core/access.hpp"
 #include "fsdp/helpers.hpp"
 #include "support/array.hpp"
 
@@ -91,6 +93,14 @@ long allocations_in(Action action) {
 }
 
 using Allocations = Placed;
+
+// Only a long wait polls the watchdog, and the first such wait may come in any step. This test must
+// stay the first, since the end of a context polls too.
+TEST(FirstLongWait, AllocatesNothing) {
+  const Context context(MPI_COMM_SELF);
+  fall_behind();
+  EXPECT_EQ(allocations_in([&] { detail::Access::state(context).rank().watchdog().poll(); }), 0);
+}
 
 TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
   const Context context(MPI_COMM_SELF);

@@ -50,6 +50,8 @@ void poll_released_until(Seconds limit, const Done& done) {
 void Endpoint::prepare_for_finalize() {
   static std::once_flag once;
   std::call_once(once, [] {
+    // Otherwise the first long wait would allocate the list, perhaps in a training step.
+    released_endpoints();
     const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* /*value*/, void* /*extra*/) {
       ReleasedEndpoints& released = released_endpoints();
       poll_released_until(kLongestWaitForRelease, [&] { return !released.any_waits; });
