@@ -64,7 +64,9 @@ TEST_F(Load, EachRankReadsOnlyItsShardsFromAnIndexAndCasts) {
     own_bytes += piece.size() * size_of(tensors[index].dtype);
   }
   EXPECT_EQ(report.bytes_read, own_bytes);
-  EXPECT_LT(read_in_all, own_bytes + 4096);
+  // Between hosts, the kernel also counts what MPI reads from its sockets.
+  const std::size_t other_reads = context.node_count() > 1 ? 16'384 : 4096;
+  EXPECT_LT(read_in_all, own_bytes + other_reads);
 }
 
 TEST_F(Load, AnyOwnerCanAskForAnyBoxes) {
