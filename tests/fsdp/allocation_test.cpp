@@ -98,6 +98,7 @@ using Allocations = Placed;
 // stay the first, since the end of a context polls too.
 TEST(FirstLongWait, AllocatesNothing) {
   const Context context(MPI_COMM_SELF);
+  // The watchdog skips a poll that closely follows its last one.
   fall_behind();
   EXPECT_EQ(allocations_in([&] { detail::Access::state(context).rank().watchdog().poll(); }), 0);
 }

@@ -39,7 +39,8 @@ class HangMonitor {
   void run();
 
   std::vector<Rule> rules_;
-  /// One for each rule. The thread does not allocate them, since it may start as late as in a step.
+  /// One for each rule. The constructor allocates them, because the thread may first run during a
+  /// training step, which must allocate nothing.
   std::vector<Deadline> deadlines_;
   std::function<void(const std::string&)> on_hang_;
   std::mutex mutex_;

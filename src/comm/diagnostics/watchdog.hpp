@@ -40,7 +40,8 @@ class Watchdog {
   /// With `listen`, a thread answers hang probes while the application is outside meshard.
   void open(const std::shared_ptr<Endpoint>& endpoint, bool listen);
 
-  /// Starts to read notices of refused calls, failed contexts and aborts. Earlier ones are kept.
+  /// Starts to send and read notices of refused calls and failed contexts, and to read those of
+  /// aborts. Notices that arrived earlier have waited in MPI, and are not lost.
   void open_notices(const std::shared_ptr<Endpoint>& endpoint);
 
   /// From now on, the flight record is written into this folder whenever something goes wrong.
