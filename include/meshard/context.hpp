@@ -49,8 +49,9 @@ class MESHARD_API Context {
 
   /// Collective. Ends the context as the destructor does, but throws the error of a failed group or
   /// save, a mismatch that shows only now, or a rank that stays away. The destructor logs those,
-  /// and if no call has thrown the error, has the process exit with 1 instead of 0. If `close`
-  /// throws, the context has not ended, so `abort` still works.
+  /// and if no call has thrown the error, has the process exit with 1 instead of 0. After such an
+  /// error on one rank, `close` throws peer_failed on the others. If it throws, the context has not
+  /// ended, so `abort` still works.
   void close();
 
   /// Ends the context on this rank at once, and leaves the job and its other contexts running.

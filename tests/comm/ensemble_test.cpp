@@ -119,5 +119,27 @@ TEST_F(Ensemble, ARankWhoseExceptionDestroysItsContextIsNotWaitedFor) {
   }
 }
 
+// The calls are on the host. A failure on a GPU may reach the other ranks through NCCL first.
+TEST(ContextClose, ThrowsOnRanksWhoseOwnCallsSucceeded) {
+  NEEDS_RANKS(world_size() >= 3);
+  Context context(MPI_COMM_WORLD, on_tested_device({.timeout = kTimeout, .name = "member"}));
+  const bool is_in_pair = context.rank() == 1 || context.rank() == 2;
+  if (is_in_pair) {
+    std::vector<float> values(context.rank());
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"the ranks disagree"},
+                      [&] { context.make_group({1, 2}).all_reduce(values, values); }));
+  }
+  // A rank that has failed waits only briefly for the others.
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (is_in_pair) {
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"the ranks disagree"}, [&] { context.close(); }));
+  } else {
+    EXPECT_TRUE(fails(ErrorCode::peer_failed,
+                      {"ending the context: rank 1 (", "of context \"member\" has failed",
+                       "of 1 f32", "of 2 f32"},
+                      [&] { context.close(); }));
+  }
+}
+
 }  // namespace
 }  // namespace meshard::test

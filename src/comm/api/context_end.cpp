@@ -6,6 +6,7 @@
 #include "comm/api/context_state.hpp"
 #include "comm/api/request_state.hpp"
 #include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/diagnostics/diagnosis.hpp"
 #include "core/exit_status.hpp"
 
 namespace meshard::detail {
@@ -74,6 +75,7 @@ void ContextState::finish_or_throw() {
     shutdown_.failure_was_thrown = true;
     throw Error(*cause);
   }
+  if (shutdown_.peer_failure) throw Error(*shutdown_.peer_failure);
 }
 
 void ContextState::finish() {
@@ -95,7 +97,7 @@ void ContextState::finish_with_all() {
   if (failure()) everyone_->waits.shorten(kLongestWaitAfterFailure);
   everyone.guard(kEndingTheContext);
   everyone_->waits.shorten(std::nullopt);
-  bool none_failed = everyone.all(kEndingTheContext, !failure());
+  bool none_failed = vote_that_none_failed();
   if (none_failed) {
     // These calls are collective. Oldest first is the same order on all ranks.
     for (const std::shared_ptr<GroupState>& group : groups_->live_groups(/*cached=*/true)) {
@@ -104,9 +106,27 @@ void ContextState::finish_with_all() {
     rank_.ledger().compare_calls(everyone);
   }
   if (timeline_) run_and_record_failure([this] { timeline_->finish(); });
-  if (none_failed) none_failed = everyone.all(kEndingTheContext, !failure());
+  if (none_failed) none_failed = vote_that_none_failed();
   shutdown_.none_failed = none_failed;
   shutdown_.all_ranks_arrived = true;
+}
+
+// A rank whose own calls all succeeded, such as the sender of a message that its receiver has
+// refused, may learn of the failure from this vote alone.
+bool ContextState::vote_that_none_failed() {
+  const Topology& topology = rank_.topology();
+  std::string own;
+  if (const std::optional<Error> cause = failure()) {
+    own = fmt::format("{}{} has failed: {}",
+                      describe_with_hosts(RankSet::only(topology.rank), topology),
+                      topology.context_suffix(), first_line(cause->what()));
+  }
+  const std::string first = everyone_->bootstrap.first_text(kEndingTheContext, std::move(own));
+  if (first.empty()) return true;
+  shutdown_.peer_failure =
+      Error(ErrorCode::peer_failed,
+            fmt::format("{}: {}: {}", topology.describe_self(), kEndingTheContext, first));
+  return false;
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.

@@ -30,7 +30,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   GroupRegistry& groups() { return *groups_; }
 
   /// Finishes pending work and waits for all ranks to do so. Throws if a rank does not arrive, or
-  /// if a call has failed: an enqueued call's error may not have reached the application yet.
+  /// if a call has failed on any rank: the error may not have reached the application yet.
   void finish_or_throw();
 
   /// See Context::fail.
@@ -64,6 +64,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
     bool failure_was_thrown = false;
     bool is_released = false;
     std::optional<Error> failure;  ///< The first error of the shutdown itself.
+    /// Another rank's failure. The destructor leaves it to that rank, which may have handled it.
+    std::optional<Error> peer_failure;
   };
 
   // context_start.cpp
@@ -78,6 +80,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   void drain();
   void finish();
   void finish_with_all();
+  bool vote_that_none_failed();
   void finish_and_report() noexcept;
   void announce(Refusals::Reach reach, std::string_view cause);
   void stop(std::string_view reason = {}) noexcept;

@@ -53,6 +53,9 @@ class Bootstrap {
   std::vector<std::uint64_t> all_reduce_sum(std::string_view what,
                                             const std::vector<std::uint64_t>& values);
 
+  /// The text of the lowest member whose text is not empty, if there is one.
+  std::string first_text(std::string_view what, std::string text);
+
   /// Unless all descriptions are equal, throws on all members, quoting the first line that differs.
   void agree(std::string_view what, const std::string& description);
 

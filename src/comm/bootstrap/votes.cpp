@@ -76,16 +76,23 @@ Numbers Bootstrap::all_reduce_sum(std::string_view what, const Numbers& values) 
   return reduce_elements(*this, what, "sum", values, std::plus<>());
 }
 
+std::string Bootstrap::first_text(std::string_view what, std::string text) {
+  return all_reduce(what, "first text", std::move(text),
+                    [](std::string& left, std::string_view right) {
+                      if (left.empty()) left = right;
+                    });
+}
+
 void Bootstrap::agree(std::string_view what, const std::string& description) {
   const std::uint64_t hash = fingerprint(description);
   const Numbers bounds = all_reduce_min(what, {hash, ~hash});
   if (bounds[0] == ~bounds[1]) return;
 
-  const std::string first_text = broadcast(what, description, 0);
-  const std::uint64_t own = description != first_text ? self_ : UINT64_MAX;
+  const std::string reference = broadcast(what, description, 0);
+  const std::uint64_t own = description != reference ? self_ : UINT64_MAX;
   const auto other = static_cast<int>(all_reduce_min(what, {own})[0]);
   const std::string other_text = broadcast(what, description, other);
-  const std::vector<std::string_view> first = split(first_text, '\n');
+  const std::vector<std::string_view> first = split(reference, '\n');
   const std::vector<std::string_view> second = split(other_text, '\n');
   const std::size_t line =
       std::mismatch(first.begin(), first.end(), second.begin(), second.end()).first - first.begin();
@@ -104,10 +111,7 @@ void Bootstrap::all_or_none(std::string_view what, const std::function<void()>& 
     own_error.number(static_cast<std::int64_t>(error.code())).text(error.what());
     record = error.flight_record();
   }
-  const std::string first_error = all_reduce(what, "first error", std::move(own_error.bytes),
-                                             [](std::string& left, std::string_view right) {
-                                               if (left.empty()) left = right;
-                                             });
+  const std::string first_error = first_text(what, std::move(own_error.bytes));
   if (first_error.empty()) return;
   ByteReader in(first_error);
   const auto code = static_cast<ErrorCode>(in.number());
