@@ -187,8 +187,11 @@ void refuse_beside_nccl(std::string_view call) {
 void finish_all() {
   for (const WorkPtr& work : queues().pending) want(work);
   advance();
-  for (const Stream& stream : queues().streams) {
-    if (stream.last && stream.last->done) join(queues().host, stream.last->clock);
+  for (Stream& stream : queues().streams) {
+    if (!stream.last || !stream.last->done) continue;
+    join(queues().host, stream.last->clock);
+    // The host's clock now covers it. Joining it again would make each wait slower than the last.
+    if (!stream.alive) stream.last.reset();
   }
 }
 
