@@ -133,12 +133,20 @@ TEST(ContextClose, ThrowsOnRanksWhoseOwnCallsSucceeded) {
   MPI_Barrier(MPI_COMM_WORLD);
   if (is_in_pair) {
     EXPECT_TRUE(fails(ErrorCode::mismatch, {"the ranks disagree"}, [&] { context.close(); }));
-  } else {
-    EXPECT_TRUE(fails(ErrorCode::peer_failed,
-                      {"ending the context: rank 1 (", "of context \"member\" has failed",
-                       "of 1 f32", "of 2 f32"},
-                      [&] { context.close(); }));
+    return;
   }
+  const auto close_as_the_manual_does = [&] {
+    try {
+      context.close();
+    } catch (const Error& error) {
+      context.fail(error);
+      throw;
+    }
+  };
+  EXPECT_TRUE(fails(
+      ErrorCode::peer_failed,
+      {"ending the context: rank 1 (", "of context \"member\" has failed", "of 1 f32", "of 2 f32"},
+      close_as_the_manual_does));
 }
 
 }  // namespace

@@ -64,8 +64,8 @@ MESHARD_API meshard_status meshard_context_start(int* argc, char*** argv,
                                                  meshard_context** context);
 
 /* Ends the context, and returns what destroying it could only log, such as a mismatch that shows
- * only now. If it fails, the context has not ended, so you can still abort. Destroy it afterwards.
- */
+ * only now. An error on one rank makes it fail on all. If it fails, the context has not ended, so
+ * you can still abort. Destroy it afterwards. */
 MESHARD_API meshard_status meshard_context_close(meshard_context* context);
 MESHARD_API void meshard_context_destroy(meshard_context* context);
 
