@@ -53,10 +53,7 @@ class SharedAllocator::Attempt {
 
   /// Collective. Returns the problem of the lowest member that has one, or an empty string.
   std::string vote(Bootstrap& setup, std::string_view what) const {
-    return setup.all_reduce(what, "first problem", problem_,
-                            [](std::string& left, std::string_view right) {
-                              if (left.empty()) left = right;
-                            });
+    return setup.first_text(what, problem_);
   }
 
   /// Records that the node's members have mapped the arena of this rank's extent.
