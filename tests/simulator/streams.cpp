@@ -190,7 +190,8 @@ void finish_all() {
   for (Stream& stream : queues().streams) {
     if (!stream.last || !stream.last->done) continue;
     join(queues().host, stream.last->clock);
-    // The host's clock now covers it. Joining it again would make each wait slower than the last.
+    // The host's clock now covers that work. If destroyed streams kept theirs, this loop would
+    // grow slower with every stream ever made.
     if (!stream.alive) stream.last.reset();
   }
 }
