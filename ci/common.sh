@@ -40,7 +40,7 @@ use_ccache() {
 
 install_build_packages() {
   local packages=(ccache g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libfmt-dev
-    libgtest-dev libhwy-dev libopenblas-dev libxxhash-dev nlohmann-json3-dev)
+    libgtest-dev libhwloc-dev libhwy-dev libopenblas-dev libxxhash-dev nlohmann-json3-dev)
   # A site's own CMake and MPI, from modules for instance, come before the distribution's.
   command -v cmake >/dev/null || packages+=(cmake)
   case "$(command -v mpicxx || true)" in

@@ -1,4 +1,5 @@
 meshard_part(meshard-base
+  core/cpu_quota.cpp
   core/dtype.cpp
   core/exit_status.cpp
   core/fail.cpp
@@ -85,30 +86,39 @@ meshard_part(meshard-calls
   comm/algorithms/coroutine.cpp
   comm/algorithms/host/host_backend.cpp
   comm/algorithms/host/point_to_point.cpp
+  comm/algorithms/inter_node/pair_exchange.cpp
+  comm/algorithms/intra_node/gathers.cpp
   comm/algorithms/intra_node/intra_node_collectives.cpp
-  comm/algorithms/intra_node/moves.cpp
   comm/algorithms/intra_node/reductions.cpp
   comm/algorithms/intra_node/rounds.cpp
+  comm/algorithms/intra_node/scatters.cpp
   comm/algorithms/selection.cpp
   comm/api/group_calls.cpp
   comm/api/group_connection.cpp
   comm/api/group_state.cpp
+  comm/bootstrap/endpoint.cpp
   comm/descriptors/arguments.cpp
   comm/descriptors/call.cpp
   comm/descriptors/signature.cpp
   comm/diagnostics/flight_recorder.cpp
-  comm/transports/shm/shm_node_channel.cpp
+  comm/transports/shm/node_channel.cpp
   comm/transports/shm/shm_peer_channel.cpp
 )
 set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
 
 meshard_part(meshard-distributed
+  comm/algorithms/inter_node/bruck.cpp
+  comm/algorithms/inter_node/inter_node_collectives.cpp
   comm/algorithms/inter_node/leader_exchange.cpp
   comm/algorithms/inter_node/message_batch.cpp
-  comm/algorithms/inter_node/pairwise_all_to_all.cpp
+  comm/algorithms/inter_node/network_plan.cpp
+  comm/algorithms/inter_node/node_shares.cpp
+  comm/algorithms/inter_node/pairwise.cpp
   comm/algorithms/inter_node/pipeline.cpp
-  comm/algorithms/slice_leaders.cpp
+  comm/algorithms/inter_node/pipeline_rows.cpp
+  comm/algorithms/inter_node/tree_sum.cpp
+  comm/algorithms/intra_node/chain.cpp
   comm/api/call_ledger.cpp
   comm/api/context.cpp
   comm/api/context_end.cpp
@@ -127,9 +137,10 @@ meshard_part(meshard-distributed
   comm/bootstrap/bootstrap.cpp
   comm/bootstrap/communicators.cpp
   comm/bootstrap/discover_topology.cpp
-  comm/bootstrap/endpoint.cpp
   comm/bootstrap/endpoint_release.cpp
+  comm/bootstrap/probe_network.cpp
   comm/bootstrap/votes.cpp
+  comm/descriptors/hardware.cpp
   comm/descriptors/members.cpp
   comm/descriptors/mismatch.cpp
   comm/descriptors/topology.cpp
@@ -146,10 +157,11 @@ meshard_part(meshard-distributed
   comm/diagnostics/status_report.cpp
   comm/diagnostics/timeline.cpp
   comm/diagnostics/watchdog.cpp
-  comm/transports/network/mpi_node_channel.cpp
   comm/transports/network/mpi_peer_channel.cpp
   comm/transports/shm/arena_map.cpp
+  comm/transports/shm/flag_tree.cpp
   comm/transports/shm/node_file.cpp
+  comm/transports/shm/node_layout.cpp
   comm/transports/shm/shared_allocator.cpp
   comm/transports/shm/shared_heap.cpp
   comm/transports/shm/single_copy.cpp
@@ -203,7 +215,7 @@ meshard_part(meshard-distributed
   fsdp/unit.cpp
   fsdp/update_rules.cpp
 )
-target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
+target_link_libraries(meshard-distributed PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::hwloc)
 
 meshard_part(meshard-capi
   capi/arguments.cpp
@@ -236,6 +248,7 @@ if(MESHARD_WITH_CUDA)
     comm/algorithms/gpu/ordered_sum.cpp
     comm/algorithms/gpu/rank_set_cache.cpp
     comm/algorithms/gpu/rank_set_resources.cpp
+    comm/algorithms/gpu/slice_leaders.cpp
     comm/api/cuda_streams.cpp
     comm/diagnostics/comparisons.cpp
     comm/diagnostics/hang_monitor.cpp
@@ -258,7 +271,7 @@ endif()
 function(meshard_whole name)
   meshard_library(${name} ${ARGN} PARTS ${local_parts} ${distributed_parts} ${gpu_parts})
   target_link_libraries(${name} PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX>
-    PRIVATE "$<BUILD_INTERFACE:PkgConfig::xxHash;${gpu_libraries}>")
+    PRIVATE "$<BUILD_INTERFACE:PkgConfig::xxHash;PkgConfig::hwloc;${gpu_libraries}>")
 endfunction()
 
 # For the tools, benchmarks and tests, which use more than the public API.

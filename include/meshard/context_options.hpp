@@ -21,6 +21,13 @@ enum class ProgressMode {
 /// MPI's thread levels, from MPI_THREAD_SINGLE to MPI_THREAD_MULTIPLE.
 enum class ThreadLevel { single, funneled, serialized, multiple };
 
+/// What lies between the nodes. It decides the sizes of messages, and never a result.
+enum class Network {
+  automatic,  ///< Found by timing a round trip when the context starts.
+  fast,       ///< RDMA, such as InfiniBand, RoCE, Slingshot or EFA.
+  tcp,
+};
+
 /// As a timeout: wait without limit.
 inline constexpr std::chrono::duration<double> kNoTimeout{std::numeric_limits<double>::infinity()};
 
@@ -102,6 +109,18 @@ struct ContextOptions {
   /// MESHARD_THREAD_LEVEL: single, funneled, serialized or multiple. What meshard asks for if it
   /// starts MPI. Below multiple, enqueued calls between nodes advance only inside meshard's calls.
   ThreadLevel thread_level = ThreadLevel::multiple;
+
+  /// MESHARD_NETWORK: auto, fast or tcp; the same on all ranks.
+  Network network = Network::automatic;
+
+  /// MESHARD_ALGORITHMS, such as "node_chain,flag_tree"; the same on all ranks. Algorithms for host
+  /// memory that are used wherever they can run a call, in place of the usual choice.
+  std::string algorithms{};
+
+  /// MESHARD_PRETEND_TOPOLOGY, such as "2,2,2,8"; the same on all ranks. Gives a machine this many
+  /// packages, NUMA domains in a package, caches in a domain and cores in a cache, for tests. Its
+  /// ranks take one core after the other.
+  std::vector<int> pretend_topology{};
 };
 
 }  // namespace meshard

@@ -69,8 +69,8 @@ struct Reduction {
 
 /// output = (inputs[0] + inputs[1] + ...) / divisor, plus the old output if it accumulates:
 /// in that order, in one pass, and rounded to the output's dtype once.
-/// Integers wrap, and their division truncates. Other ops neither divide nor accumulate;
-/// min and max pass NaN on, and put -0 below +0.
+/// Integers wrap, and their division truncates. Other ops do not divide, and accumulate by
+/// their own operation. min and max pass NaN on, and put -0 below +0.
 void reduce(const Reduction& reduction);
 
 /// Summed in f64. Any float dtype.

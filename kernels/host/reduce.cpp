@@ -19,6 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace meshard::kernels::host::HWY_NAMESPACE {
 namespace {
 
+template <class Inputs>
+constexpr bool kIsList = std::is_same_v<Inputs, std::span<const void* const>>;
+
 template <class In, class Out, class Inputs>
 struct SumFloats {
   using Lane = LaneFor<In, Out>;
@@ -28,10 +31,14 @@ struct SumFloats {
   Lane operand;  // The divisor, or its reciprocal where multiplying gives the same bits.
   bool divide;
   bool accumulate;
+  const void* carried;  // The sum of earlier inputs, in lanes, or null.
 
   template <class D, class Part>
   HWY_INLINE void operator()(D d, Part part) const {
     auto sum = part.template load<In>(d, inputs[0]);
+    if constexpr (kIsList<Inputs>) {
+      if (carried != nullptr) sum = hn::Add(part.template load<Lane>(d, carried), sum);
+    }
     for (std::size_t index = 1; index < inputs.size(); ++index) {
       sum = hn::Add(sum, part.template load<In>(d, inputs[index]));
     }
@@ -42,7 +49,8 @@ struct SumFloats {
 };
 
 template <class In, class Out, class Inputs>
-HWY_NOINLINE void sum_floats(Inputs inputs, const Reduction& reduction) {
+HWY_NOINLINE void sum_floats(Inputs inputs, const Reduction& reduction,
+                             const void* carried = nullptr) {
   using Lane = LaneFor<In, Out>;
   const auto divisor = static_cast<Lane>(reduction.divisor);
   const auto whole = static_cast<std::uint64_t>(reduction.divisor);
@@ -55,7 +63,41 @@ HWY_NOINLINE void sum_floats(Inputs inputs, const Reduction& reduction) {
                                                   .output = output,
                                                   .operand = power_of_two ? 1 / divisor : divisor,
                                                   .divide = !power_of_two,
-                                                  .accumulate = reduction.accumulate});
+                                                  .accumulate = reduction.accumulate,
+                                                  .carried = carried});
+}
+
+// More streams than this overwhelm the prefetchers, and evict each other from the first-level cache
+// if they lie whole pages apart.
+constexpr std::size_t kInputsAtOnce = 8;
+
+/// Adds a few inputs at a time to a tile of partial sums, in the same order as one pass would.
+template <class In, class Out>
+HWY_NOINLINE void sum_many_floats(const Reduction& reduction) {
+  using Lane = LaneFor<In, Out>;
+  constexpr std::size_t kTile = 16384 / sizeof(Lane);
+  alignas(64) std::array<Lane, kTile> partial;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<const void*, kInputsAtOnce> some{};
+
+  for (std::size_t first = 0; first < reduction.output.count(); first += kTile) {
+    Reduction last = reduction;
+    last.output = detail::clamp(reduction.output, first, kTile);
+    const Reduction earlier{.inputs = {}, .output = {partial.data(), last.output.count()}};
+    for (std::size_t added = 0; added < reduction.inputs.size(); added += kInputsAtOnce) {
+      const std::size_t count = std::min(kInputsAtOnce, reduction.inputs.size() - added);
+      for (std::size_t index = 0; index < count; ++index) {
+        some[index] =
+            static_cast<const std::byte*>(reduction.inputs[added + index]) + (first * sizeof(In));
+      }
+      const std::span<const void* const> inputs(some.data(), count);
+      const void* const carried = added > 0 ? partial.data() : nullptr;
+      if (added + count < reduction.inputs.size()) {
+        sum_floats<In, Lane>(inputs, earlier, carried);
+      } else {
+        sum_floats<In, Out>(inputs, last, carried);
+      }
+    }
+  }
 }
 
 /// Products, minima and maxima.
@@ -64,6 +106,7 @@ struct CombineFloats {
   std::span<const void* const> inputs;
   void* output;
   Op op;
+  bool accumulate;
 
   // The CPU's own minimum and maximum drop NaN, and take the two zeros for equal.
   template <class Vector>
@@ -82,6 +125,7 @@ struct CombineFloats {
     for (const void* input : inputs.subspan(1)) {
       result = combine(result, part.template load<In>(d, input));
     }
+    if (accumulate) result = combine(part.template load<Out>(d, output), result);
     part.template store<Out>(d, result, output);
   }
 };
@@ -89,7 +133,8 @@ struct CombineFloats {
 template <class In, class Out>
 HWY_NOINLINE void combine_floats(const Reduction& reduction) {
   for_each_vector(hn::ScalableTag<LaneFor<In, Out>>(), reduction.output.count(),
-                  CombineFloats<In, Out>{reduction.inputs, reduction.output.data(), reduction.op});
+                  CombineFloats<In, Out>{reduction.inputs, reduction.output.data(), reduction.op,
+                                         reduction.accumulate});
 }
 
 // Plain loops over a tile in the first-level cache, which the compiler vectorises per target.
@@ -149,6 +194,8 @@ void reduce_reals(const Reduction& reduction) {
       } else if (reduction.inputs.size() == 2) {
         // With few inputs, a loop over them would cost as much as the additions.
         sum_floats<In, Out>(std::array{reduction.inputs[0], reduction.inputs[1]}, reduction);
+      } else if (reduction.inputs.size() > kInputsAtOnce) {
+        sum_many_floats<In, Out>(reduction);
       } else {
         sum_floats<In, Out>(reduction.inputs, reduction);
       }

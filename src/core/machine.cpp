@@ -1,6 +1,5 @@
 #include "core/machine.hpp"
 
-#include <sched.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -25,15 +24,19 @@ std::string cpu_name() {
   return "unknown";
 }
 
-std::vector<int> allowed_cpus() {
-  cpu_set_t mask;
-  CPU_ZERO(&mask);
-  sched_getaffinity(0, sizeof(mask), &mask);
+std::vector<int> cpus_in(const cpu_set_t& mask) {
   std::vector<int> cpus;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
   }
   return cpus;
+}
+
+std::vector<int> allowed_cpus() {
+  cpu_set_t mask;
+  CPU_ZERO(&mask);
+  sched_getaffinity(0, sizeof(mask), &mask);
+  return cpus_in(mask);
 }
 
 std::size_t physical_memory() {

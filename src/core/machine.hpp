@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -12,6 +14,9 @@ std::string host_name();
 
 /// "unknown" where Linux does not say.
 std::string cpu_name();
+
+/// The hardware threads in an affinity mask, in order.
+std::vector<int> cpus_in(const cpu_set_t& mask);
 
 /// The hardware threads that this thread may run on, in order.
 std::vector<int> allowed_cpus();

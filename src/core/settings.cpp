@@ -20,12 +20,14 @@ constexpr std::size_t kMinChunkBytes = 64;
 constexpr std::size_t kMaxChunkBytes = std::size_t{1} << 28;
 constexpr std::size_t kMaxStagingBytes = std::size_t{1} << 36;
 constexpr std::size_t kMaxTraceEvents = 5'000'000;
+constexpr double kMaxPretendedCores = 1024;
 
 // In the order of the enumerators.
 constexpr std::array<std::string_view, 3> kProgressModes = {"auto", "thread", "caller"};
 constexpr std::array<std::string_view, 5> kLogLevels = {"off", "error", "warn", "info", "debug"};
 constexpr std::array<std::string_view, 4> kThreadLevels = {"single", "funneled", "serialized",
                                                            "multiple"};
+constexpr std::array<std::string_view, 3> kNetworks = {"auto", "fast", "tcp"};
 constexpr std::array<std::string_view, 4> kSwitchPositions = {"off", "on", "0", "1"};
 constexpr std::array<std::string_view, 5> kSwitchPositionsOrAuto = {"off", "on", "0", "1", "auto"};
 
@@ -58,6 +60,7 @@ class Variable {
     field = static_cast<ProgressMode>(choice(kProgressModes));
   }
   void read(ThreadLevel& field) const { field = static_cast<ThreadLevel>(choice(kThreadLevels)); }
+  void read(Network& field) const { field = static_cast<Network>(choice(kNetworks)); }
   void read(LogLevel& field) const { field = static_cast<LogLevel>(choice(kLogLevels)); }
   void read(std::vector<int>& field) const {
     field.clear();
@@ -104,6 +107,9 @@ std::string as_text(ProgressMode value) {
 std::string as_text(ThreadLevel value) {
   return std::string(kThreadLevels.at(static_cast<std::size_t>(value)));
 }
+std::string as_text(Network value) {
+  return std::string(kNetworks.at(static_cast<std::size_t>(value)));
+}
 std::string as_text(LogLevel value) {
   return std::string(kLogLevels.at(static_cast<std::size_t>(value)));
 }
@@ -123,11 +129,14 @@ void for_each_setting(Options& options, const Visit& visit) {
   visit("MESHARD_CHUNK_BYTES", options.chunk_bytes);
   visit("MESHARD_SHM_BYTES", options.shm_bytes);
   visit("MESHARD_SINGLE_COPY", options.single_copy);
+  visit("MESHARD_NETWORK", options.network);
+  visit("MESHARD_ALGORITHMS", options.algorithms);
   visit("MESHARD_GPU", options.gpu);
   visit("MESHARD_GPU_STAGING_BYTES", options.gpu_staging_bytes);
   visit("MESHARD_GPU_TIMING", options.gpu_timing);
   visit("MESHARD_GPU_WINDOWS", options.gpu_windows);
   visit("MESHARD_PRETEND_NODES", options.pretend_nodes);
+  visit("MESHARD_PRETEND_TOPOLOGY", options.pretend_topology);
 }
 
 /// The letters to add, drop or change, whatever their case.
@@ -157,6 +166,17 @@ void refuse_misspelt_variables() {
   }
 }
 
+void check_pretended(const std::vector<int>& topology) {
+  double cores = 1;
+  for (const int count : topology) cores *= std::max(count, 0);
+  if (topology.empty() || (topology.size() == 4 && cores >= 1 && cores <= kMaxPretendedCores))
+    return;
+  refuse(
+      "the pretended topology (MESHARD_PRETEND_TOPOLOGY) is \"{}\", but must count packages, "
+      "domains, caches and cores, as in 2,2,2,8, and have 1 to {} cores in all",
+      as_text(topology), kMaxPretendedCores);
+}
+
 void check_ranges(const ContextOptions& options) {
   check_timeout(options.timeout, "the timeout (MESHARD_TIMEOUT)");
   if (options.chunk_bytes < kMinChunkBytes || options.chunk_bytes > kMaxChunkBytes) {
@@ -174,6 +194,9 @@ void check_ranges(const ContextOptions& options) {
   }
   if (options.thread_level < ThreadLevel::single || options.thread_level > ThreadLevel::multiple)
     refuse("the thread level is unknown");
+  if (options.network < Network::automatic || options.network > Network::tcp)
+    refuse("the kind of network is unknown");
+  check_pretended(options.pretend_topology);
   if (options.device > Device::cuda) refuse("the context's device is unknown");
 }
 
@@ -227,10 +250,12 @@ std::vector<SettingValue> list_settings(const ContextOptions& settings) {
 std::string describe_shared_settings(const ContextOptions& settings) {
   return fmt::format(
       "device {}\nMESHARD_CHUNK_BYTES={}\nMESHARD_GPU_STAGING_BYTES={}\nMESHARD_PRETEND_NODES={}\n"
-      "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_GPU_WINDOWS={}\nMESHARD_TRACE {}",
+      "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_GPU_WINDOWS={}\nMESHARD_TRACE {}\n"
+      "MESHARD_NETWORK={}\nMESHARD_ALGORITHMS={}\nMESHARD_PRETEND_TOPOLOGY={}",
       name_of(settings.device), settings.chunk_bytes, settings.gpu_staging_bytes,
       as_text(settings.pretend_nodes), as_text(settings.check), as_text(settings.gpu_timing),
-      as_text(settings.gpu_windows), settings.trace.empty() ? "not set" : "set");
+      as_text(settings.gpu_windows), settings.trace.empty() ? "not set" : "set",
+      as_text(settings.network), settings.algorithms, as_text(settings.pretend_topology));
 }
 
 }  // namespace meshard::detail

@@ -34,6 +34,8 @@ function(meshard_needed_libraries result)
   get_target_property(fmt_file fmt::fmt LOCATION)
   get_target_property(hwy_file hwy::hwy LOCATION)
   meshard_bundle(places ${fmt_file} ${hwy_file} ${xxHash_LINK_LIBRARIES})
+  # Most MPIs load hwloc too, and a second copy with the same name would replace theirs.
+  list(APPEND places ${hwloc_LINK_LIBRARIES})
   if(MESHARD_WITH_CUDA)
     list(APPEND places ${CUDA_cudart_static_LIBRARY} ${NCCL_LIBRARY} -ldl -lrt)
   endif()

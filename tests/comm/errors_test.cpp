@@ -230,8 +230,10 @@ TEST_P(Mismatches, OfOnePairsCounts) {
   const auto call = [&] {
     world.all_to_all_v(first(2), View(memory).slice(10, expected[0] + 1), sent, expected);
   };
-  if (rank == 0) call();
-  if (rank == 1) {
+  // Through shared memory, only the receiver compares a count.
+  if (rank == 0 && context.node_count() == 1 && GetParam().options.shm_bytes > 0) {
+    call();
+  } else {
     EXPECT_TRUE(
         fails(ErrorCode::mismatch, {"rank 0 sends 1 element to rank 1, which expects 3"}, call));
   }

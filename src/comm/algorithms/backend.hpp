@@ -24,7 +24,7 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] Algorithm algorithm_for(const Call& call) const {
-    return select_algorithm(call, shape_);
+    return select_algorithm(call, shape_, self_);
   }
 
   /// Runs checked calls in stream order, and collectives also in the order of their numbers.
@@ -45,7 +45,11 @@ class Backend {
 
   /// Local, when this rank has no pending call. Compares the peers' signatures that arrived after
   /// this rank had left its last calls, and throws if one differs.
-  virtual void compare_calls() {}
+  virtual void compare_calls(bool /*may_call_mpi*/) {}
+
+  /// A hash of the last call, if `compare_calls` may be unable to compare it. It is equal on all
+  /// members if their calls match.
+  [[nodiscard]] virtual std::uint64_t uncompared_call() const { return 0; }
 
   /// The first error of a launched call, after which the ranks are out of step for good.
   [[nodiscard]] const Error* failure() const {
@@ -60,7 +64,10 @@ class Backend {
   }
 
  protected:
-  void set_shape(const GroupShape& shape) { shape_ = shape; }
+  void set_shape(const GroupShape& shape, int self) {
+    shape_ = shape;
+    self_ = self;
+  }
 
   /// Keeps the first cause. Not for two threads at once.
   void set_failure(const Error& cause) noexcept {
@@ -71,6 +78,7 @@ class Backend {
 
  private:
   GroupShape shape_;
+  int self_ = 0;
   std::optional<Error> failure_;
   std::atomic<bool> failed_ = false;
 };

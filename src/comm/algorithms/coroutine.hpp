@@ -89,6 +89,9 @@ class CoroutineRunner {
 
   [[nodiscard]] bool busy() const { return depth_ > 0; }
 
+  /// Whether it is busy with a coroutine that has not thrown.
+  [[nodiscard]] bool can_resume() const { return busy() && !awaiting_[depth_ - 1].done(); }
+
   /// `make` returns the Coroutine to run. It is called in here so that the frame lands on this
   /// runner's stack.
   template <class Make>

@@ -102,14 +102,17 @@ CallLedger::Summary CallLedger::Summary::of(const GroupConnection& connection) {
           .size = members.size(),
           .rank = members.ranks[members.self],
           .collectives = connection.on(Device::host).collectives,
+          .last_call = connection.on(Device::host).backend->uncompared_call(),
           .balance = connection.balance - cancelled_receives(connection).value_or(0),
           .label = members.describe()};
 }
 
 void CallLedger::Summary::add_to(std::vector<std::uint64_t>& checksums) const {
   // Each member adds its own term and subtracts the next member's. The terms cancel around the ring
-  // if all members have made the same number of collectives.
-  const auto term = [&](int of_member) { return mix(mix(mix(group, of_member), collectives), 0); };
+  // if all members have made the same number of collectives, and the same last one.
+  const auto term = [&](int of_member) {
+    return mix(mix(mix(mix(group, of_member), collectives), last_call), 0);
+  };
   checksums[0] += term(member) - term((member + 1) % size);
   // The odd factor keeps a send in one group from cancelling a receive in another.
   checksums[1] += balance * (group | 1);
@@ -123,7 +126,7 @@ void CallLedger::add(const std::shared_ptr<GroupConnection>& group) {
 void CallLedger::compare_late_headers(GroupConnection& group, bool may_call_mpi,
                                       std::optional<Error>& found) {
   try {
-    group.on(Device::host).backend->compare_calls();
+    group.on(Device::host).backend->compare_calls(may_call_mpi);
   } catch (const Error& error) {
     found = watchdog_.with_record(
         prefixed(group.members->describe(), watchdog_.with_source_names(error, may_call_mpi)));

@@ -51,7 +51,8 @@ class CallLedger {
     int size = 0;
     int rank = 0;
     std::uint64_t collectives = 0;
-    std::uint64_t balance = 0;  ///< See Call::balance.
+    std::uint64_t last_call = 0;  ///< See Backend::uncompared_call.
+    std::uint64_t balance = 0;    ///< See Call::balance.
     std::string label;
 
     static Summary of(const GroupConnection& connection);

@@ -6,6 +6,7 @@
 #include "comm/bootstrap/communicators.hpp"
 #include "comm/bootstrap/discover_topology.hpp"
 #include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/bootstrap/probe_network.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
 #include "kernels/host/kernels.hpp"
@@ -65,7 +66,12 @@ void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
   everyone.agree("making a context", describe_shared_settings(settings));
   report_unknown_variables();
 
-  rank_.set_topology(discover_topology(data, everyone, settings), /*is_complete=*/true);
+  Topology found = discover_topology(data, everyone, settings);
+  found.has_fast_network =
+      settings.network == Network::automatic
+          ? has_fast_network(everyone_->channel, everyone_->waits, everyone, found)
+          : settings.network == Network::fast;
+  rank_.set_topology(std::move(found), /*is_complete=*/true);
   const Topology& topology = rank_.topology();
   waits.scope().label += topology.context_suffix();
   start_diagnostics();
@@ -76,12 +82,15 @@ void ContextState::connect(MPI_Comm comm, const ContextOptions& options) {
   // read only now, so that the constructor succeeds on all ranks or on none.
   watchdog.open_notices(endpoint_);
   end_at_finalize();
-  rank_.log().write(LogLevel::info,
-                    "node {} of {}, {} on {}, SIMD target {}, MPI_THREAD_MULTIPLE {}",
-                    topology.node_of[topology.rank], topology.node_count,
-                    counted(topology.ranks_on_machine, "rank"),
-                    counted(topology.cores_on_machine, "core"), kernels::host::simd_target(),
-                    rank_.services().mpi_from_any_thread ? "granted" : "not granted");
+  const Place& place = topology.places[topology.local_rank_of[topology.rank]];
+  rank_.log().write(
+      LogLevel::info,
+      "node {} of {}, {} on {}, NUMA domain {}, {} network, SIMD target {}, MPI_THREAD_MULTIPLE {}",
+      topology.node_of[topology.rank], topology.node_count,
+      counted(topology.ranks_on_machine, "rank"), counted(topology.cores_on_machine, "core"),
+      place.domain != Place::kNone ? std::to_string(place.domain) : "not fixed",
+      topology.has_fast_network ? "fast" : "tcp", kernels::host::simd_target(),
+      rank_.services().mpi_from_any_thread ? "granted" : "not granted");
 }
 
 void ContextState::report_unknown_variables() {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "comm/algorithms/host/host_backend.hpp"
 #include "comm/api/group_registry.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -115,9 +116,16 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   if (call.collective >= Collective::all_to_all_v)
     group.balance += call.balance(members.self, members.size());
   if (!is_pairwise(call.collective)) call.number = ++group.on(device).collectives;
-  call.record = &rank_->watchdog().recorder().add(*group.scope, call);
-  group.scope->counters.count_call(call.record->operation.bytes);
-  if (rank_->log().shows(LogLevel::debug)) log(call, *stream);
+  const auto record = [&] {
+    call.record = &rank_->watchdog().recorder().add(*group.scope, call);
+    group.scope->counters.count_call(call.record->operation.bytes);
+    if (rank_->log().shows(LogLevel::debug)) log(call, *stream);
+  };
+  if (device != Device::host || !call.hints.is_blocking || is_pairwise(call.collective)) {
+    record();
+  } else if (static_cast<HostBackend&>(*group.on(device).backend).run_straight(call, record)) {
+    return;
+  }
   if (!call.hints.is_blocking || device != Device::host) call.kept_group = connection_;
   if (device == Device::host) {
     // On the host, a blocking call is done when `launch` returns.

@@ -4,26 +4,69 @@
 
 #include <cstdlib>
 #include <map>
+#include <set>
 #include <thread>
 #include <utility>
 
 #include "comm/bootstrap/mpi_calls.hpp"
+#include "comm/descriptors/hardware.hpp"
+#include "core/cpu_quota.hpp"
 #include "core/machine.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
 
-/// The cores that any rank of the machine may use. mpirun may bind each rank to one core, so this
-/// counts the union of the ranks' affinity masks.
-int count_cores(MPI_Comm machine) {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  sched_getaffinity(0, sizeof(cores), &cores);
-  check_mpi(MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof(cores), MPI_BYTE, MPI_BOR, machine),
-            "MPI_Allreduce");
-  const int count = CPU_COUNT(&cores);
-  return count > 0 ? count : static_cast<int>(std::thread::hardware_concurrency());
+/// What a rank tells the first rank of its machine.
+struct RankLimits {
+  cpu_set_t allowed;
+  CpuQuota quota;
+};
+
+/// What that rank tells all ranks of the machine about each.
+struct RankOnMachine {
+  RankHardware hardware;
+  int cores = 0;  ///< Equal for all.
+};
+
+std::vector<RankOnMachine> describe_ranks_with(const std::vector<RankLimits>& limits,
+                                               const std::vector<int>& pretend_topology) {
+  const std::vector<Cpu> cpus =
+      pretend_topology.empty() ? real_cpus() : pretended_cpus(pretend_topology);
+  std::vector<std::vector<int>> allowed(limits.size());
+  std::vector<CpuQuota> quotas;
+  // mpirun may bind each rank to one core, so the cores are those that any rank may use.
+  std::set<int> used;
+  for (std::size_t rank = 0; rank < limits.size(); ++rank) {
+    allowed[rank] = cpus_in(limits[rank].allowed);
+    used.insert(allowed[rank].begin(), allowed[rank].end());
+    quotas.push_back(limits[rank].quota);
+  }
+  int cores = cores_within(
+      quotas, static_cast<int>(used.empty() ? std::thread::hardware_concurrency() : used.size()));
+  if (!pretend_topology.empty() && !cpus.empty()) {
+    cores = static_cast<int>(cpus.size());
+    for (int rank = 0; rank < std::ssize(allowed); ++rank) allowed[rank] = {rank % cores};
+  }
+  std::vector<RankOnMachine> ranks;
+  for (const RankHardware& each : locate_ranks(cpus, allowed)) ranks.push_back({each, cores});
+  return ranks;
+}
+
+/// Collective over the machine. Returns an entry for each of its ranks.
+std::vector<RankOnMachine> describe_machine(MPI_Comm machine, const ContextOptions& settings) {
+  RankLimits own{.allowed = {}, .quota = find_cpu_quota()};
+  sched_getaffinity(0, sizeof(own.allowed), &own.allowed);
+  std::vector<RankLimits> limits(ranks_in(machine));
+  check_mpi(
+      MPI_Gather(&own, sizeof(own), MPI_BYTE, limits.data(), sizeof(own), MPI_BYTE, 0, machine),
+      "MPI_Gather");
+  std::vector<RankOnMachine> ranks(limits.size());
+  if (rank_in(machine) == 0) ranks = describe_ranks_with(limits, settings.pretend_topology);
+  check_mpi(MPI_Bcast(ranks.data(), static_cast<int>(ranks.size() * sizeof(RankOnMachine)),
+                      MPI_BYTE, 0, machine),
+            "MPI_Bcast");
+  return ranks;
 }
 
 /// This rank's index among all ranks of the job on its machine, which selects its GPU. If two
@@ -52,15 +95,19 @@ Topology discover_topology(MPI_Comm comm, Bootstrap& everyone, const ContextOpti
   check_mpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, rank_in(MPI_COMM_WORLD), MPI_INFO_NULL,
                                 &machine),
             "MPI_Comm_split_type");
-  int first_on_machine = topology.rank;
-  check_mpi(MPI_Bcast(&first_on_machine, 1, MPI_INT, 0, machine), "MPI_Bcast");
+  std::vector<int> context_ranks(ranks_in(machine));
+  check_mpi(MPI_Allgather(&topology.rank, 1, MPI_INT, context_ranks.data(), 1, MPI_INT, machine),
+            "MPI_Allgather");
   topology.ranks_on_machine = ranks_in(machine);
   topology.rank_on_machine = find_place(comm, machine);
-  topology.cores_on_machine = count_cores(machine);
+  const std::vector<RankOnMachine> on_machine = describe_machine(machine, settings);
+  topology.cores_on_machine = on_machine[0].cores;
+  topology.cache_bytes = on_machine[rank_in(machine)].hardware.cache_bytes;
   MPI_Comm_free(&machine);
 
-  const std::vector<std::uint64_t> machines = everyone.all_gather(kWhat, first_on_machine);
-  const std::vector<std::string> hosts = everyone.all_gather_texts(kWhat, host_name());
+  const std::vector<std::uint64_t> machines = everyone.all_gather(kWhat, context_ranks[0]);
+  const std::vector<std::string> hosts =
+      everyone.all_gather_texts(kWhat, context_ranks[0] == topology.rank ? host_name() : "");
   std::map<std::pair<std::uint64_t, int>, int> numbers;
   std::vector<int> sizes;
   for (std::size_t rank = 0; rank < machines.size(); ++rank) {
@@ -69,13 +116,19 @@ Topology discover_topology(MPI_Comm comm, Bootstrap& everyone, const ContextOpti
         numbers.try_emplace({machines[rank], label}, static_cast<int>(sizes.size()));
     if (is_new) {
       sizes.push_back(0);
-      topology.host_of_node.push_back(hosts[rank]);
+      topology.host_of_node.push_back(hosts[machines[rank]]);
     }
     topology.node_of.push_back(entry->second);
     topology.local_rank_of.push_back(sizes[entry->second]++);
   }
   topology.node_count = static_cast<int>(sizes.size());
   topology.local_size = sizes[topology.node_of[topology.rank]];
+  topology.places.resize(topology.local_size);
+  for (std::size_t index = 0; index < context_ranks.size(); ++index) {
+    const int rank = context_ranks[index];
+    if (topology.node_of[rank] == topology.node_of[topology.rank])
+      topology.places[topology.local_rank_of[rank]] = on_machine[index].hardware.place;
+  }
 
   topology.context_name = settings.name;
   const int world_rank = rank_in(MPI_COMM_WORLD);

@@ -18,10 +18,10 @@ enum class Traffic : std::uint8_t {
   making_group,   ///< The same, among ranks that have no tags of their own yet.
   to_receiver,    ///< Bootstrap::exchange, from the half that sends.
   to_sender,      ///< Bootstrap::exchange, from the half that receives.
-  round,          ///< MpiNodeChannel.
-  leader,         ///< LeaderExchange.
-  to_owner,       ///< Between nodes: to a slice's owner from its leaders, or an all-to-all.
-  from_owner,     ///< Between nodes: from a slice's owner to its leaders.
+  probe,          ///< has_fast_network's round trips.
+  leader,         ///< The first step of a collective: LeaderExchange or PairExchange.
+  to_owner,       ///< Between nodes: to the node that owns a share, or an all-to-all.
+  from_owner,     ///< Between nodes: from the node that owns a share.
   message,        ///< MpiPeerChannel.
   flow_control,   ///< FlowControl's markers.
   signature,      ///< Comparisons: the signature of a GPU collective.

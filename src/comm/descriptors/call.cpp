@@ -15,6 +15,10 @@ std::uint32_t hash_of_starts(const std::size_t* starts, int size) {
   return static_cast<std::uint32_t>(hash >> 32);
 }
 
+std::uint64_t hash_of_transfer(int sender, int receiver, std::size_t count, DType dtype) {
+  return mix(mix(mix(mix(mix(0, sender), receiver), count), static_cast<int>(dtype)), 0);
+}
+
 }  // namespace
 
 void Call::sign(int size, const CallSite& site) {
@@ -64,19 +68,21 @@ std::uint64_t Call::hash(std::uint64_t before) const {
 }
 
 std::uint64_t Call::balance(int self, int size) const {
-  const auto transfer = [](int sender, int receiver, std::size_t count, DType dtype) {
-    return mix(mix(mix(mix(mix(0, sender), receiver), count), static_cast<int>(dtype)), 0);
-  };
   std::uint64_t sum = 0;
-  if (to != kNobody) sum += transfer(self, to, input.count(), input.dtype());
-  if (from != kNobody) sum -= transfer(from, self, output.count(), output.dtype());
-  // On the host, an all_to_all_v sends its counts with the data, and the receiver compares them.
+  if (to != kNobody) sum += hash_of_transfer(self, to, input.count(), input.dtype());
+  if (from != kNobody) sum -= hash_of_transfer(from, self, output.count(), output.dtype());
+  // On the host, an all_to_all_v compares its counts itself.
   if (collective != Collective::all_to_all_v || input.device() == Device::host) return sum;
+  return sum + balance_of_slices(self, size);
+}
+
+std::uint64_t Call::balance_of_slices(int self, int size) const {
   const Slices sent = input_slices(size);
   const Slices received = output_slices(size);
+  std::uint64_t sum = 0;
   for (int peer = 0; peer < size; ++peer) {
-    sum +=
-        transfer(self, peer, sent.count(peer), {}) - transfer(peer, self, received.count(peer), {});
+    if (sent.count(peer) > 0) sum += hash_of_transfer(self, peer, sent.count(peer), {});
+    if (received.count(peer) > 0) sum -= hash_of_transfer(peer, self, received.count(peer), {});
   }
   return sum;
 }

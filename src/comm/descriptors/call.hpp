@@ -5,6 +5,7 @@
 #include "comm/descriptors/call_site.hpp"
 #include "comm/descriptors/signature.hpp"
 #include "comm/descriptors/slices.hpp"
+#include "core/arithmetic.hpp"
 
 namespace meshard::detail {
 
@@ -84,6 +85,36 @@ struct Call {
                                                                  : signature.output_dtype;
   }
 
+  /// The dtype in which data leaves a rank. A reduction's terms are widened where they are added.
+  [[nodiscard]] DType sent_dtype() const {
+    return reduces(collective) ? signature.input_dtype : transfer_dtype();
+  }
+
+  /// The dtype that a reduction adds in.
+  [[nodiscard]] DType wide_dtype() const {
+    return accumulator_of(signature.input_dtype, signature.output_dtype);
+  }
+
+  /// The most elements of one member's input that another member needs. It is equal on all members,
+  /// except in an all_to_all_v.
+  [[nodiscard]] std::size_t longest_piece(int size) const {
+    if (input_starts != nullptr) return input_slices(size).longest();
+    if (output_starts != nullptr) return output_slices(size).longest();
+    if (collective == Collective::all_to_all) return signature.count / size;
+    return collective == Collective::reduce_scatter ? output.count() : signature.count;
+  }
+
+  /// The one member whose input counts, or kNobody.
+  [[nodiscard]] int source() const {
+    return collective == Collective::broadcast || collective == Collective::scatter ? root
+                                                                                    : kNobody;
+  }
+
+  /// The one member that gets an output, or kNobody.
+  [[nodiscard]] int sink() const {
+    return collective == Collective::reduce || collective == Collective::gather ? root : kNobody;
+  }
+
   /// The bytes that are written before any of them is read. Large outputs bypass the cache.
   [[nodiscard]] std::size_t bytes_written() const {
     return std::max(output.bytes(), hints.whole_output_bytes);
@@ -115,6 +146,9 @@ struct Call {
   /// minus the hashes of what it receives from them. If every send has a matching receive, the sum
   /// over all members and calls is 0.
   [[nodiscard]] std::uint64_t balance(int self, int size) const;
+
+  /// The same for the slices of one all_to_all_v.
+  [[nodiscard]] std::uint64_t balance_of_slices(int self, int size) const;
 };
 
 }  // namespace meshard::detail

@@ -1,5 +1,6 @@
 #include "comm/descriptors/members.hpp"
 
+#include <map>
 #include <unordered_map>
 #include <utility>
 
@@ -28,7 +29,31 @@ Members::Members(std::string group_name, std::vector<int> context_ranks, const T
   }
   for (const int member : local_members()) {
     local_ranks.push_back(topology.local_rank_of[ranks[member]]);
+    places.push_back(topology.places.empty() ? Place() : topology.places[local_ranks.back()]);
   }
+}
+
+std::vector<std::vector<int>> Members::domains() const {
+  std::map<int, std::vector<int>> by_number;
+  for (int index = 0; index < std::ssize(places); ++index)
+    by_number[places[index].domain].push_back(index);
+  std::vector<std::vector<int>> all;
+  all.reserve(by_number.size());
+  for (auto& [number, indices] : by_number) all.push_back(std::move(indices));
+  return all;
+}
+
+Members Members::one_to_a_node() const {
+  Members apart = *this;
+  apart.nodes.clear();
+  for (int member = 0; member < size(); ++member) {
+    apart.nodes.push_back({member});
+    apart.node_of[member] = member;
+  }
+  apart.local_ranks = {local_ranks[local_index]};
+  apart.places = {places[local_index]};
+  apart.local_index = 0;
+  return apart;
 }
 
 std::string Members::describe(const Call& call, const CallSite& site) const {

@@ -27,6 +27,12 @@ struct Members {
                             local_members().begin());
   }
 
+  /// The members on this node in each NUMA domain, by their indices in local_members().
+  [[nodiscard]] std::vector<std::vector<int>> domains() const;
+
+  /// The same group, if each member were alone on a node.
+  [[nodiscard]] Members one_to_a_node() const;
+
   /// The group as errors name it: `group "dp" (3 ranks)`.
   [[nodiscard]] const std::string& describe() const { return label; }
 
@@ -41,6 +47,7 @@ struct Members {
   std::vector<std::vector<int>> nodes;  ///< Each node's members; both in ascending order.
   std::vector<int> node_of;             ///< By member: an index into `nodes`.
   std::vector<int> local_ranks;  ///< For each of local_members(): its local rank on the node.
+  std::vector<Place> places;     ///< For each of local_members().
   int local_index = 0;           ///< This rank's index in local_members().
 };
 

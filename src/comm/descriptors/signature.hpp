@@ -34,6 +34,12 @@ enum class Collective : std::uint8_t {
 };
 
 constexpr bool reduces(Collective each) { return each <= Collective::reduce_scatter_v; }
+/// Whether each member gets another slice of an input.
+constexpr bool scatters(Collective each) {
+  using enum Collective;
+  return each == reduce_scatter || each == reduce_scatter_v || each == scatter ||
+         each == all_to_all || each == all_to_all_v;
+}
 constexpr bool is_pairwise(Collective each) { return each >= Collective::send; }
 
 /// What all ranks of a call must agree on, and the caller's source line for the error if they do

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "comm/transports/message_header.hpp"
 
 namespace meshard::detail {
@@ -13,11 +15,9 @@ class PeerChannel {
   PeerChannel& operator=(const PeerChannel&) = delete;
   virtual ~PeerChannel() = default;
 
-  /// The most bytes in a message.
-  [[nodiscard]] virtual std::size_t capacity() const = 0;
-
-  /// Where to write the next message, or null while the channel is full.
-  [[nodiscard]] virtual std::byte* outbox(std::size_t bytes) = 0;
+  /// Where to write the next message, which must then be posted. The room may be shorter than
+  /// `most_bytes`, in whole cache lines. Its data is null while the channel is full.
+  [[nodiscard]] virtual std::span<std::byte> outbox(std::size_t most_bytes) = 0;
   virtual void post(const MessageHeader& header) = 0;
 
   /// Whether the posted messages need no further call from the sender. With `taken`, a channel in

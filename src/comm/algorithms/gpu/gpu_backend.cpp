@@ -33,7 +33,8 @@ GpuBackend::GpuBackend(const NcclContext& context, const GroupServices& group,
       members_(group.members),
       shared_(std::move(resources)),
       compared_{members_, group.channel->serial(), *shared_->channel, shared_->tree} {
-  set_shape({.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())});
+  set_shape({.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())},
+            members_.self);
 }
 
 // NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile. So

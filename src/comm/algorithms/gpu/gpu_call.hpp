@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/algorithms/slice_leaders.hpp"
+#include "comm/algorithms/gpu/slice_leaders.hpp"
 #include "comm/transports/nccl/link.hpp"
 #include "kernels/cuda/kernels.hpp"
 

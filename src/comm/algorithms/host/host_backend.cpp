@@ -1,9 +1,10 @@
 #include "comm/algorithms/host/host_backend.hpp"
 
 #include <mutex>
+#include <thread>
 
-#include "comm/transports/network/mpi_node_channel.hpp"
-#include "comm/transports/shm/shm_node_channel.hpp"
+#include "comm/algorithms/local_copy.hpp"
+#include "comm/transports/shm/first_touch.hpp"
 #include "core/text.hpp"
 #include "device/host/host_device.hpp"
 
@@ -25,18 +26,16 @@ int untimed_polls_of(const HostContext& context) {
   return context.services.topology.has_a_core_each() ? 32 : 0;
 }
 
-std::size_t channel_bytes_per_rank(std::size_t chunk_bytes, std::size_t local_size) {
-  if (local_size == 1) return 0;
-  return round_up(ShmNodeChannel::part_bytes(chunk_bytes, local_size) +
-                      PointToPoint::part_bytes(chunk_bytes, local_size),
-                  page_bytes());
-}
-
 /// A group's buffer on the host, in shared or in private memory.
 class HostBuffer final : public Allocation {
  public:
-  HostBuffer(View view, std::shared_ptr<void> memory, std::shared_ptr<const SharedHeap> heap)
-      : view_(view), memory_(std::move(memory)), heap_(std::move(heap)) {}
+  HostBuffer(View view, std::shared_ptr<void> memory, const HostContext& context)
+      : view_(view), memory_(std::move(memory)), heap_(context.heap), buffers_(context.buffers) {
+    buffers_->add(view_, memory_);
+  }
+  HostBuffer(const HostBuffer&) = delete;
+  HostBuffer& operator=(const HostBuffer&) = delete;
+  ~HostBuffer() override { buffers_->remove(view_); }
 
   [[nodiscard]] View view() const override {
     if (heap_->is_closed())
@@ -48,6 +47,7 @@ class HostBuffer final : public Allocation {
   View view_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<const SharedHeap> heap_;
+  std::shared_ptr<LibraryBuffers> buffers_;
 };
 
 }  // namespace
@@ -85,65 +85,86 @@ class HostBackend::PointToPointTask final : public Task {
   WaitTimer timer_;
 };
 
+HostBackend::OnNode::OnNode(const HostBackend& backend, SharedMemory block,
+                            const NodeLayout& layout)
+    : memory(std::move(block)),
+      channel(memory.get(), layout, backend.members_),
+      rounds(channel, backend.members_, spins_of(backend.context_)),
+      eager(rounds),
+      collectives(rounds, backend.members_, backend.zero_copy_, backend.stores_,
+                  backend.chunk_bytes_) {}
+
 HostBackend::HostBackend(HostContext& context, const GroupServices& group)
     : context_(context),
       group_(group),
       members_(group.members),
       watchdog_(context.services.watchdog),
       chunk_bytes_(context.services.settings.chunk_bytes),
-      channel_memory_(context.allocator.allocate_per_node(
-          members_, group.bootstrap, kMakingChannels,
-          channel_bytes_per_rank(chunk_bytes_, members_.local_members().size()),
-          ShmNodeChannel::head_bytes())),
-      rounds_(make_node_channel(), members_, spins_of(context)),
+      stores_(context.services.topology.cache_bytes),
       zero_copy_(members_, context.heap->arenas(), context.single_copy, chunk_bytes_),
-      intra_node_(rounds_, members_, zero_copy_),
       mpi_from_any_thread_(context.services.mpi_from_any_thread),
-      needs_mpi_(members_.nodes.size() > 1 || (!channel_memory_ && members_.size() > 1)),
       must_warn_of_no_overlap_(members_.nodes.size() > 1 && !mpi_from_any_thread_ &&
                                context.services.topology.rank == 0 &&
                                context.services.settings.progress != ProgressMode::caller),
       timer_(untimed_polls_of(context)) {
+  nodes_share_memory_ = connect_node();
   if (members_.self == 0 && members_.local_members().size() > 1) {
-    context.services.log.write(LogLevel::info, "{} on {} communicates inside a node through {}",
-                               members_.describe(), counted(members_.nodes.size(), "node"),
-                               channel_memory_ ? "shared memory" : "MPI");
+    context.services.log.write(
+        LogLevel::info, "{} on {} communicates inside a node through {}{}", members_.describe(),
+        counted(members_.nodes.size(), "node"), on_node_ ? "shared memory" : "MPI",
+        on_node_ && on_node_->channel.layout().has_tree ? ", with a flag_tree" : "");
   }
-  GroupShape shape{.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())};
-  if (shape.nodes > 1) {
-    const std::uint64_t capacity = group.bootstrap.all_reduce_min(
-        kMakingChannels, {rounds_.channel().capacity(NodeChannel::Pattern::broadcast)})[0];
+  GroupShape shape{.ranks = members_.size(),
+                   .chunk_bytes = chunk_bytes_,
+                   .step_bytes = on_node_ ? on_node_->channel.layout().round_bytes : 0,
+                   .preferred = context.preferred};
+  if (members_.nodes.size() > 1 || !nodes_share_memory_) {
     // This reserves scratch memory, of which one rank may be short alone.
     group.bootstrap.all_or_none(kMakingChannels, [&] {
-      inter_node_ = std::make_unique<InterNodeCollectives>(
-          rounds_, intra_node_, members_, *group.channel, chunk_bytes_, capacity, context.scratch);
+      inter_node_ = std::make_unique<InterNodeCollectives>(InterNodeCollectives::Services{
+          .members = members_,
+          .nodes_share_memory = nodes_share_memory_,
+          .on_node = on_node_ ? &on_node_->collectives : nullptr,
+          .channel = *group.channel,
+          .chunk_bytes = chunk_bytes_,
+          .has_fast_network = context.services.topology.has_fast_network,
+          .spins = spins_of(context) / 8,  // A poll of MPI takes longer than that of a flag.
+          .stores = stores_,
+          .scratch = context.scratch,
+          .library_buffers = *context.buffers});
     });
-    shape.leader_tree_bytes = inter_node_->leader_tree_bytes();
+    inter_node_->describe(shape);
   }
-  set_shape(shape);
+  set_shape(shape, members_.self);
 }
 
-std::vector<std::byte*> HostBackend::parts(std::size_t offset) const {
-  const std::size_t local_size = channel_memory_ ? members_.local_members().size() : 0;
-  std::vector<std::byte*> starts(local_size);
-  for (std::size_t index = 0; index < local_size; ++index) {
-    starts[index] =
-        channel_memory_.get() + (index * channel_bytes_per_rank(chunk_bytes_, local_size)) + offset;
+bool HostBackend::connect_node() {
+  if (std::ssize(members_.nodes) == members_.size()) return true;
+  const std::size_t local_size = members_.local_members().size();
+  const bool spans_nodes = members_.nodes.size() > 1;
+  std::optional<NodeLayout> layout;
+  if (local_size > 1) {
+    const bool is_fast = context_.services.topology.has_fast_network;
+    layout.emplace(chunk_bytes_, local_size,
+                   selects_flag_tree(local_size, members_.domains().size(), context_.preferred),
+                   spans_nodes ? NetworkPlan(members_, chunk_bytes_, is_fast).window_bytes : 0);
   }
-  return starts;
-}
-
-std::unique_ptr<NodeChannel> HostBackend::make_node_channel() const {
-  if (!channel_memory_)
-    return std::make_unique<MpiNodeChannel>(*group_.channel, members_, chunk_bytes_);
-  return std::make_unique<ShmNodeChannel>(parts(0), members_, chunk_bytes_);
+  SharedMemory block = context_.allocator.allocate_per_node(
+      members_, group_.bootstrap, kMakingChannels, layout ? layout->bytes() : 0,
+      [&](std::byte* made) {
+        if (layout) NodeChannel::prepare(made, *layout, members_.local_index);
+      });
+  if (block && layout) on_node_ = std::make_unique<OnNode>(*this, std::move(block), *layout);
+  // A member that is alone on its node gets no memory in either case.
+  return spans_nodes ? group_.bootstrap.all(kMakingChannels, on_node_ || local_size == 1)
+                     : on_node_ != nullptr;
 }
 
 PointToPoint& HostBackend::point_to_point() {
   if (!point_to_point_) {
     point_to_point_ = std::make_unique<PointToPoint>(
-        members_, parts(ShmNodeChannel::part_bytes(chunk_bytes_, members_.local_members().size())),
-        rounds_.channel(), zero_copy_, *group_.channel, chunk_bytes_, spins_of(context_));
+        members_, on_node_ ? &on_node_->channel : nullptr, zero_copy_, *group_.channel,
+        chunk_bytes_, spins_of(context_));
   }
   return *point_to_point_;
 }
@@ -157,14 +178,18 @@ std::shared_ptr<Allocation> HostBackend::allocate(const AllocationRequest& reque
 }
 
 std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
-  // Each rank of the node faults in an equal part of the pages.
-  const std::size_t bytes_per_rank = round_up(
-      ceil_div(std::max<std::size_t>(count * size_of(dtype), 1), members_.local_members().size()),
-      page_bytes());
-  return shared_or_private(
-      context_.allocator.allocate_per_node(members_, group_.bootstrap, kAllocating, bytes_per_rank,
-                                           bytes_per_rank),
-      {.count = count, .dtype = dtype});
+  const std::size_t bytes = std::max<std::size_t>(count * size_of(dtype), 1);
+  const auto prepare = [&](std::byte* block) {
+    for_each_own_stripe(members_, bytes, [&](std::size_t offset, std::size_t length) {
+      populate(block + offset, length);
+    });
+  };
+  // Without a node channel, nothing would order the members' accesses to one copy.
+  return shared_or_private(nodes_share_memory_
+                               ? context_.allocator.allocate_per_node(members_, group_.bootstrap,
+                                                                      kAllocating, bytes, prepare)
+                               : nullptr,
+                           {.count = count, .dtype = dtype});
 }
 
 // Collective, because one rank may be out of memory alone, and the others must not wait for it.
@@ -174,12 +199,12 @@ std::shared_ptr<Allocation> HostBackend::shared_or_private(SharedMemory shared,
   group_.bootstrap.all_or_none(kAllocating, [&] {
     if (shared) {
       buffer = std::make_shared<HostBuffer>(View(shared.get(), request.count, request.dtype),
-                                            shared, context_.heap);
+                                            shared, context_);
       return;
     }
     const std::shared_ptr pages =
         HostDevice::allocate_padded(request.count, request.dtype, request.count - request.padding);
-    buffer = std::make_shared<HostBuffer>(pages->view(), pages, context_.heap);
+    buffer = std::make_shared<HostBuffer>(pages->view(), pages, context_);
   });
   return buffer;
 }
@@ -188,12 +213,18 @@ void HostBackend::prepare(SumOrder /*order*/, DType /*dtype*/) {
   if (inter_node_) inter_node_->expect_overlap();
 }
 
-void HostBackend::compare_calls() {
+void HostBackend::compare_calls(bool may_call_mpi) {
   const std::lock_guard lock(lock_);
   // If two ranks each post a header and then drop the group, this fence makes at least one of them
   // see the other's header.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  rounds_.catch_up();
+  if (on_node_) on_node_->rounds.catch_up();
+  if (may_call_mpi && inter_node_ && inter_node_->pair() != nullptr)
+    inter_node_->pair()->catch_up();
+}
+
+std::uint64_t HostBackend::uncompared_call() const {
+  return inter_node_ && inter_node_->pair() != nullptr ? inter_node_->pair()->last_call() : 0;
 }
 
 void HostBackend::launch(std::span<const TrackedCall> calls, DeviceStream& stream) {
@@ -210,12 +241,20 @@ void HostBackend::launch(std::span<const TrackedCall> calls, DeviceStream& strea
 }
 
 Coroutine HostBackend::start(const Call& call) {
-  const bool into_node_copy =
-      call.collective == Collective::shared_gather &&
-      context_.heap->arenas().contains(members_.local_ranks[0], call.output.data());
+  if (early_failure_) std::rethrow_exception(std::exchange(early_failure_, nullptr));
+  const bool is_posted = std::exchange(is_posted_, false);
   const Algorithm algorithm = algorithm_for(call);
+  if (algorithm == Algorithm::local_copy)
+    return finish_in_pieces(call, members_, call.input, call.output, stores_.for_output_of(call));
+  if (algorithm == Algorithm::node_eager)
+    return run_eagerly(on_node_->eager, call, members_, is_posted);
+  if (algorithm == Algorithm::pair_exchange)
+    return run_eagerly(*inter_node_->pair(), call, members_, is_posted);
+  const bool into_node_copy =
+      call.collective == Collective::shared_gather && on_node_ &&
+      context_.heap->arenas().contains(members_.local_ranks[0], call.output.data());
   return inter_node_ ? inter_node_->run(call, algorithm, into_node_copy)
-                     : intra_node_.run(call, algorithm, into_node_copy);
+                     : on_node_->collectives.run(call, algorithm, into_node_copy);
 }
 
 Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
@@ -224,7 +263,7 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
   if (const Error* cause = failure()) throw Error(*cause);
   // This wait needs no deadline: the earlier collective has one.
   if (call.number != calls_done_ + 1) return Progress::blocked;
-  if (needs_mpi_ && !may_call_mpi(poller)) return Progress::blocked;
+  if (inter_node_ && !may_call_mpi(poller)) return Progress::blocked;
   try {
     if (!runner_.busy()) {
       FlightRecorder::start(*call.record);
@@ -281,9 +320,53 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   }
   if (is_dropped_message && failure() == nullptr) announce_cancellation(call, cause);
   set_failure(cause);
-  runner_.reset();
-  rounds_.channel().give_up(cause);
   watchdog_.recorder().give_up(*call.record);
+  if (inter_node_ && inter_node_->should_linger()) {
+    // Only the thread of that blocking call may finish it. Its next poll finds the failure.
+    if (!call.hints.is_blocking || is_pairwise(call.collective)) return;
+    linger();
+  }
+  runner_.reset();
+  if (on_node_) on_node_->channel.give_up(cause);
+  if (inter_node_) abandon_messages(cause);
+}
+
+// See DirectBuffers.
+void HostBackend::linger() noexcept {
+  try {
+    for (Deadline stalled(kLinger - timer_.present_wait()); runner_.can_resume();) {
+      if (WaitCondition* condition = runner_.awaited().condition;
+          condition == nullptr || condition->is_met()) {
+        runner_.resume();
+        stalled = Deadline(kLinger);
+      } else if (stalled.limit() <= Seconds::zero() || stalled.expired()) {
+        return;
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the call has failed already.
+  }
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+void HostBackend::abandon_messages(const Error& cause) noexcept {
+  context_.heap->keep_mapped();
+  take_back_or_exit(inter_node_->give_up(on_node_ ? on_node_->memory : nullptr), cause);
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+void HostBackend::take_back_or_exit(const std::weak_ptr<const void>& held,
+                                    const Error& cause) noexcept {
+  for (Deadline deadline(kLinger); !held.expired(); std::this_thread::yield()) {
+    group_.channel->endpoint().reap();
+    if (held.expired() || !deadline.expired()) continue;
+    watchdog_.exit_at_once(
+        suffixed(cause,
+                 "a peer has stopped in mid-transfer, and MPI cannot give this rank's buffer "
+                 "back, so the job must end"),
+        /*may_call_mpi=*/true);
+  }
 }
 
 std::optional<std::uint64_t> HostBackend::cancelled_receives() const {
@@ -293,7 +376,7 @@ std::optional<std::uint64_t> HostBackend::cancelled_receives() const {
 
 // A peer on another node cannot see this rank's flag, and would wait until its deadline.
 void HostBackend::announce_cancellation(const TrackedCall& call, const Error& cause) noexcept {
-  if (!needs_mpi_) return;
+  if (!inter_node_) return;
   try {
     std::vector<int> peers;
     for (const int peer : {call.to, call.from}) {

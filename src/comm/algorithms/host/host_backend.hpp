@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+#include <mutex>
 #include <optional>
 
 #include "comm/algorithms/backend.hpp"
@@ -7,6 +9,7 @@
 #include "comm/algorithms/host/point_to_point.hpp"
 #include "comm/algorithms/host/wait_timer.hpp"
 #include "comm/algorithms/inter_node/inter_node_collectives.hpp"
+#include "comm/algorithms/intra_node/node_eager.hpp"
 #include "core/spin_lock.hpp"
 
 namespace meshard::detail {
@@ -19,11 +22,18 @@ class HostBackend final : public Backend {
   /// Collective.
   HostBackend(HostContext& context, const GroupServices& group);
 
+  /// Runs a blocking collective straight through if it is short, and returns whether it has ended.
+  /// Otherwise `launch` must follow. It calls `record` in any case, which enters the call in the
+  /// flight recorder, but if possible only while the call's message is on its way.
+  template <class Record>
+  bool run_straight(const TrackedCall& call, const Record& record);
+
   void launch(std::span<const TrackedCall> calls, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(const AllocationRequest& request) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order, DType dtype) override;
-  void compare_calls() override;
+  void compare_calls(bool may_call_mpi) override;
+  [[nodiscard]] std::uint64_t uncompared_call() const override;
   [[nodiscard]] std::optional<std::uint64_t> cancelled_receives() const override;
 
  private:
@@ -32,10 +42,21 @@ class HostBackend final : public Backend {
   template <class StoredCall>
   class PointToPointTask;
 
-  /// For each member of this node: the start of its part of `channel_memory_`, plus `offset`. Empty
-  /// if the group has no shared memory.
-  [[nodiscard]] std::vector<std::byte*> parts(std::size_t offset) const;
-  [[nodiscard]] std::unique_ptr<NodeChannel> make_node_channel() const;
+  /// What a member has if it shares memory with others of the group.
+  struct OnNode {
+    OnNode(const HostBackend& backend, SharedMemory block, const NodeLayout& layout);
+
+    SharedMemory memory;
+    NodeChannel channel;
+    Rounds rounds;
+    NodeEager eager;
+    IntraNodeCollectives collectives;
+  };
+
+  /// Collective. Returns whether all nodes have their shared memory.
+  bool connect_node();
+  template <class Step, class Record>
+  bool run_straight(Step& step, const TrackedCall& call, const Record& record);
   PointToPoint& point_to_point();
   std::shared_ptr<Allocation> shared_or_private(SharedMemory shared,
                                                 const AllocationRequest& request);
@@ -45,6 +66,10 @@ class HostBackend final : public Backend {
                 Poller poller);
   Coroutine start(const Call& call);
   void cancel(const TrackedCall& call, const Error& cause) noexcept;
+  void linger() noexcept;
+  void abandon_messages(const Error& cause) noexcept;
+  /// Returns once `held` has expired, which means that MPI has released the caller's buffers.
+  void take_back_or_exit(const std::weak_ptr<const void>& held, const Error& cause) noexcept;
   [[nodiscard]] bool may_call_mpi(Poller poller) const {
     return poller == Poller::caller || mpi_from_any_thread_;
   }
@@ -60,22 +85,67 @@ class HostBackend final : public Backend {
   const Members& members_;
   Watchdog& watchdog_;
   std::size_t chunk_bytes_;
-  /// For each member of this node: its part of the node channel, and then its point-to-point rings.
-  SharedMemory channel_memory_;
-  Rounds rounds_;
+  StorePolicy stores_;
   ZeroCopy zero_copy_;
-  IntraNodeCollectives intra_node_;
-  std::unique_ptr<InterNodeCollectives> inter_node_;  ///< Null for a group on one node.
-  std::unique_ptr<PointToPoint> point_to_point_;      ///< Null until the first message.
+  bool nodes_share_memory_ = false;
+  std::unique_ptr<OnNode> on_node_;
+  /// Null if all members share memory, or if there is only one.
+  std::unique_ptr<InterNodeCollectives> inter_node_;
+  std::unique_ptr<PointToPoint> point_to_point_;  ///< Null until the first message.
   bool mpi_from_any_thread_;
-  bool needs_mpi_;
   bool must_warn_of_no_overlap_;
   SpinLock lock_;
   WaitTimer timer_;
   CoroutineRunner runner_;
   std::uint64_t calls_done_ = 0;
+  // What `run_straight` leaves to the call's task.
+  bool is_posted_ = false;
+  std::exception_ptr early_failure_;
   std::atomic<std::uint64_t> cancelled_balance_ = 0;
   std::atomic<bool> has_lost_other_calls_ = false;
 };
+
+template <class Record>
+bool HostBackend::run_straight(const TrackedCall& call, const Record& record) {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  if (lock && call.number == calls_done_ + 1 && failure() == nullptr) {
+    const Algorithm algorithm = algorithm_for(call);
+    if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, record);
+    if (algorithm == Algorithm::pair_exchange)
+      return run_straight(*inter_node_->pair(), call, record);
+  }
+  record();
+  return false;
+}
+
+// The steps of run_eagerly, for as long as each wait is over within its spins.
+template <class Step, class Record>
+bool HostBackend::run_straight(Step& step, const TrackedCall& call, const Record& record) {
+  const EagerCall eager(call, members_);
+  try {
+    if (step.room().await_ready()) {
+      step.post(eager);
+      is_posted_ = true;
+    }
+  } catch (const Error&) {
+    early_failure_ = std::current_exception();
+  }
+  record();
+  if (!is_posted_) return false;
+  FlightRecorder::start(*call.record);
+  context_.services.engine->unpark();
+  eager.copy_own();
+  try {
+    if (!step.arrival(eager).await_ready()) return false;
+  } catch (const Error&) {
+    early_failure_ = std::current_exception();
+    return false;
+  }
+  step.read(eager);
+  is_posted_ = false;
+  ++calls_done_;
+  watchdog_.recorder().finish(*call.record, {});
+  return true;
+}
 
 }  // namespace meshard::detail

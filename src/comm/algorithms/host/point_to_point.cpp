@@ -14,31 +14,20 @@ constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
 
 }  // namespace
 
-std::size_t PointToPoint::part_bytes(std::size_t chunk_bytes, std::size_t local_size) {
-  return (local_size - 1) * ShmPeerChannel::end_bytes(chunk_bytes, local_size);
-}
-
-PointToPoint::PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
-                           const NodeChannel& channel, const ZeroCopy& zero_copy,
-                           const GroupChannel& network, std::size_t chunk_bytes, int spins)
+PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
+                           const ZeroCopy& zero_copy, const GroupChannel& network,
+                           std::size_t chunk_bytes, int spins)
     : members_(members),
       channel_(channel),
       zero_copy_(zero_copy),
       network_(network),
-      mpi_capacity_(round_down(std::min(kLongestMessage, chunk_bytes), kCacheLine)),
+      mpi_capacity_(round_down(std::min(kLongestTcpMessage, chunk_bytes), kCacheLine)),
       spins_(spins),
       sends_(members.size()),
       receives_(members.size()),
       flows_(members.size()) {
-  const std::size_t self = members.local_index;
-  for (std::size_t peer = 0; peer < parts.size(); ++peer) {
-    const std::size_t bytes = ShmPeerChannel::end_bytes(chunk_bytes, parts.size());
-    // A rank has no ring towards itself. That channel is never used, and points at another ring.
-    const auto end = [&](std::size_t owner, std::size_t towards) {
-      return parts[owner] + ((towards < owner || towards == 0 ? towards : towards - 1) * bytes);
-    };
-    shm_channels_.emplace_back(end(self, peer), end(peer, self), bytes);
-  }
+  if (channel != nullptr)
+    rings_.emplace(channel->block(), channel->layout(), members.local_index, chunk_bytes);
 }
 
 void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
@@ -49,7 +38,7 @@ void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
 }
 
 bool PointToPoint::shares_memory_with(int member) const {
-  return !shm_channels_.empty() && members_.node_of[member] == members_.node_of[members_.self];
+  return rings_ && members_.node_of[member] == members_.node_of[members_.self];
 }
 
 bool PointToPoint::needs_mpi(const Call& call) const {
@@ -90,8 +79,8 @@ bool PointToPoint::copy_to_self(const Call& call, Transfer& transfer) {
 /// whether it did. `messages_expected` is 0 for a send.
 bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t messages_expected) {
   if (half.ticket != queue.finished) return false;
-  if (shares_memory_with(member)) {
-    ShmPeerChannel& ring = shm_channels_[members_.index_on_node(member)];
+  if (rings_ && shares_memory_with(member)) {
+    ShmPeerChannel& ring = rings_->channel(members_.index_on_node(member));
     ring.open();
     half.channel = &ring;
     return true;
@@ -116,7 +105,7 @@ bool PointToPoint::advance_send(const Call& call, Half& half) {
   if (half.channel == nullptr) {
     if (!open(half, sends_[call.to], call.to, 0)) return false;
     if (call.input.bytes() > zero_copy_.longest_copy() && shares_memory_with(call.to)) {
-      half.exposed = zero_copy_.for_copying(call, call.input.bytes(),
+      half.exposed = zero_copy_.for_copying(call, call.input.bytes(), ZeroCopy::Readers::one,
                                             tuners_[call.from == kNobody ? 0 : 1], half.sample);
     }
   }
@@ -131,22 +120,23 @@ bool PointToPoint::advance_send(const Call& call, Half& half) {
 
 bool PointToPoint::post_next(const Call& call, Half& half) {
   const ConstView input = call.input;
-  const std::size_t longest = shares_memory_with(call.to) ? std::min(half.channel->capacity(),
-                                                                     pipelined_bytes(input.bytes()))
-                                                          : mpi_capacity_;
-  const ConstView piece = clamp(input, half.done, elements_in(longest, input.dtype()));
-  const std::size_t bytes = half.exposed ? sizeof(half.exposed) : piece.bytes();
-  std::byte* message = half.channel->outbox(bytes);
+  const std::size_t left = input.bytes() - (half.done * size_of(input.dtype()));
+  const std::span room = half.channel->outbox(half.exposed ? sizeof(half.exposed)
+                                              : shares_memory_with(call.to)
+                                                  ? std::min(left, pipelined_bytes(input.bytes()))
+                                                  : left);
+  std::byte* const message = room.data();
   if (message == nullptr) return false;
+  const ConstView piece = clamp(input, half.done, elements_in(room.size(), input.dtype()));
+  const std::size_t bytes = room.size();
   if (half.exposed) {
     std::memcpy(message, &half.exposed, bytes);
   } else {
     kernels::host::cast(piece, {message, piece.count(), piece.dtype()}, half.sample.stores());
   }
-  half.channel->post(
-      {.signature = call.half(Collective::send),
-       .bytes = static_cast<std::uint32_t>(bytes),
-       .form = half.exposed ? MessageHeader::Form::zero_copy : MessageHeader::Form::staged});
+  half.channel->post({.signature = call.half(Collective::send),
+                      .bytes = static_cast<std::uint32_t>(bytes),
+                      .form = half.exposed ? MessageHeader::kZeroCopy : MessageHeader::kStaged});
   half.done += piece.count();
   half.all_posted = half.exposed || half.done == input.count();
   return true;
@@ -182,7 +172,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
                     call.half(Collective::recv));
   }
-  const bool exposed = header->form == MessageHeader::Form::zero_copy;
+  const bool exposed = header->form == MessageHeader::kZeroCopy;
   const View piece = clamp(output, half.done,
                            elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
   const kernels::host::Stores stores = kernels::host::stores_for(output.bytes());
@@ -202,7 +192,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
 }
 
 void PointToPoint::check_peer(int member) const {
-  if (shares_memory_with(member)) channel_.check_peer(members_.index_on_node(member));
+  if (shares_memory_with(member)) channel_->check_peer(members_.index_on_node(member));
 }
 
 std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& transfer) const {

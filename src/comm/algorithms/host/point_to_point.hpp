@@ -1,10 +1,11 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "comm/transports/network/mpi_peer_channel.hpp"
-#include "comm/transports/node_channel.hpp"
+#include "comm/transports/shm/node_channel.hpp"
 #include "comm/transports/shm/shm_peer_channel.hpp"
 #include "comm/transports/shm/zero_copy.hpp"
 #include "device/host/task.hpp"
@@ -37,14 +38,9 @@ class PointToPoint {
     [[nodiscard]] bool waits_for_a_peer() const { return send.is_active() || receive.is_active(); }
   };
 
-  /// The bytes of shared memory that each member of a node needs for its rings.
-  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t local_size);
-
-  /// `parts` has the start of that memory for each member of this node, and is empty if the node
-  /// has no shared memory. `channel` is used only to learn whether a peer has given up.
-  PointToPoint(const Members& members, const std::vector<std::byte*>& parts,
-               const NodeChannel& channel, const ZeroCopy& zero_copy, const GroupChannel& network,
-               std::size_t chunk_bytes, int spins);
+  /// `channel` is null if the group shares no memory on this node. Its block also holds the rings.
+  PointToPoint(const Members& members, const NodeChannel* channel, const ZeroCopy& zero_copy,
+               const GroupChannel& network, std::size_t chunk_bytes, int spins);
   PointToPoint(const PointToPoint&) = delete;
   PointToPoint& operator=(const PointToPoint&) = delete;
   ~PointToPoint();
@@ -76,13 +72,13 @@ class PointToPoint {
   void check_peer(int member) const;
 
   const Members& members_;
-  const NodeChannel& channel_;
+  const NodeChannel* channel_;
   const ZeroCopy& zero_copy_;
   const GroupChannel& network_;
   std::size_t mpi_capacity_;
   int spins_;
-  std::array<ProtocolTuner, 2> tuners_;      ///< For sends, and for exchanges.
-  std::deque<ShmPeerChannel> shm_channels_;  ///< By index on this node.
+  std::array<ProtocolTuner, 2> tuners_;  ///< For sends, and for exchanges.
+  std::optional<PeerRings> rings_;
   std::deque<MpiPeerChannel> mpi_channels_;  ///< As many as were ever in use at once.
   std::vector<MpiPeerChannel*> idle_channels_;
   std::vector<Queue> sends_;  ///< By member.

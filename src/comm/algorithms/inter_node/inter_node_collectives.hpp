@@ -1,77 +1,85 @@
 #pragma once
 
+#include <optional>
+
+#include "comm/algorithms/inter_node/bruck.hpp"
 #include "comm/algorithms/inter_node/leader_exchange.hpp"
-#include "comm/algorithms/inter_node/pairwise_all_to_all.hpp"
+#include "comm/algorithms/inter_node/pair_exchange.hpp"
+#include "comm/algorithms/inter_node/pairwise.hpp"
 #include "comm/algorithms/inter_node/pipeline.hpp"
-#include "comm/algorithms/selection.hpp"
+#include "comm/algorithms/inter_node/scratch_pool.hpp"
 
 namespace meshard::detail {
 
-/// The collectives of a group that spans nodes. Every call starts with the LeaderExchange, which
-/// completes a short call. A long call goes on in the Pipeline, or in PairwiseAllToAll. It runs one
-/// call at a time, under the HostBackend's lock.
+/// The collectives of a group whose members do not all share memory. Every call starts with the
+/// PairExchange or the LeaderExchange, which completes a short call, and in which the members of a
+/// long one agree. It runs one call at a time, under the HostBackend's lock.
 class InterNodeCollectives {
  public:
-  /// `capacity` is the smallest broadcast capacity of any node's channel.
-  InterNodeCollectives(Rounds& rounds, IntraNodeCollectives& node, const Members& members,
-                       const GroupChannel& channel, std::size_t chunk_bytes, std::size_t capacity,
-                       std::shared_ptr<ScratchPool> scratch)
-      : rounds_(rounds),
-        node_(node),
-        scratch_(std::move(scratch)),
-        slice_leaders_(members),
-        leader_exchange_(rounds, members, slice_leaders_, channel, capacity),
-        ring_(channel, {members, slice_leaders_, chunk_bytes}),
-        pipeline_(rounds, members, slice_leaders_, ring_),
-        all_to_all_(node, members, ring_) {
-    // Reserved now, so that calls need not allocate.
-    scratch_->reserve(1, ring_.bytes());
-  }
-  InterNodeCollectives(const InterNodeCollectives&) = delete;
-  InterNodeCollectives& operator=(const InterNodeCollectives&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
-  ~InterNodeCollectives() {
-    if (area_ == nullptr) return;
-    // A call was given up. Its scratch memory returns to the pool when MPI is done with it.
-    ring_.abandon(std::shared_ptr<ScratchPool::Area>(
-        area_, [pool = scratch_](ScratchPool::Area* area) { area->give_back(); }));
-  }
+  struct Services {
+    const Members& members;
+    /// Whether the members of each node share memory. If not, each is treated as a node of its own,
+    /// and only the order of sums follows the real nodes.
+    bool nodes_share_memory;
+    IntraNodeCollectives* on_node;  ///< Null for a member that shares memory with no other.
+    const GroupChannel& channel;
+    std::size_t chunk_bytes;
+    bool has_fast_network;
+    int spins;
+    StorePolicy stores;
+    std::shared_ptr<ScratchPool> scratch;
+    const LibraryBuffers& library_buffers;
+  };
+
+  explicit InterNodeCollectives(const Services& services);
+
+  /// Fills in what select_algorithm needs to know about the nodes.
+  void describe(GroupShape& shape) const;
+
+  /// The private memory that a running call takes from the pool.
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
   /// Reserves scratch memory for four calls at once: on a model's three streams, and on the
   /// caller's.
-  void expect_overlap() { scratch_->reserve(4, ring_.bytes()); }
+  void expect_overlap() { scratch_->reserve(4, scratch_bytes_); }
 
-  [[nodiscard]] std::size_t leader_tree_bytes() const { return leader_exchange_.most_data_bytes(); }
+  /// Null unless the group has two ranks.
+  [[nodiscard]] PairExchange* pair() { return pair_ ? &*pair_ : nullptr; }
 
-  /// `call` must stay alive until the coroutine ends.
-  Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy) {
-    const bool is_short = algorithm == Algorithm::leader_tree;
-    // The exchange is also a barrier: after it, no rank still reads the old contents of a node's
-    // shared copy.
-    co_await leader_exchange_.run(call, /*with_data=*/is_short);
-    if (is_short) co_return;
-    rounds_.begin(call.signature, call.number);
-    area_ = &scratch_->take(ring_.bytes());
-    ring_.set_memory(area_->memory());
-    if (algorithm == Algorithm::pairwise_all_to_all) {
-      co_await all_to_all_.run(call);
-    } else {
-      co_await pipeline_.run(call, into_node_copy);
-    }
-    std::exchange(area_, nullptr)->give_back();
-    if (into_node_copy) co_await node_.barrier();
-  }
+  /// For any algorithm but pair_exchange. `call` must stay alive until the coroutine ends.
+  Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy);
+
+  /// Whether the running call is a blocking one that the peers may need to get their buffers back.
+  [[nodiscard]] bool should_linger() const { return should_linger_; }
+
+  /// Hands all pending messages to the endpoint, which keeps their memory, and `node_memory`, until
+  /// MPI is done. It makes no MPI call. Returns what expires once MPI has released the caller's
+  /// buffers, if it must.
+  std::weak_ptr<const void> give_up(const std::shared_ptr<const void>& node_memory);
 
  private:
-  Rounds& rounds_;
-  IntraNodeCollectives& node_;
+  Coroutine run_long(const Call& call, Algorithm algorithm, bool into_node_copy);
+  Coroutine agree(const Call& call, Agreement& agreement);
+  Coroutine report_unequal_counts(const Call& call);
+  [[nodiscard]] std::span<std::byte> memory_for_bruck(std::size_t wanted) const;
+
+  std::optional<Members> apart_;
+  const Members& members_;  ///< With the nodes that messages go between.
+  IntraNodeCollectives* on_node_;
+  NetworkPlan plan_;
   std::shared_ptr<ScratchPool> scratch_;
+  std::size_t bruck_bytes_;
+  bool bruck_uses_workspace_;
+  std::size_t scratch_bytes_;
   ScratchPool::Area* area_ = nullptr;  ///< The scratch memory of the running call.
-  SliceLeaders slice_leaders_;
-  LeaderExchange leader_exchange_;
-  StagingRing ring_;
+  bool should_linger_ = false;
+  TreeSum sum_;
+  DirectBuffers direct_;
+  std::optional<PairExchange> pair_;
+  std::optional<LeaderExchange> leaders_;
+  Bruck bruck_;
+  Pairwise pairwise_;
   Pipeline pipeline_;
-  PairwiseAllToAll all_to_all_;
 };
 
 }  // namespace meshard::detail

@@ -9,24 +9,28 @@
 namespace meshard::detail {
 namespace {
 
-// The tree moves all data at each level. The pipeline moves it once, but sends a message to each
-// node. So the tree's size limit grows with the number of nodes.
-constexpr std::size_t kTreeBytesPerNode = std::size_t{8} * 1024;
+Agreement agreement_at(const void* place) {
+  Agreement agreement;
+  std::memcpy(&agreement, place, sizeof(agreement));
+  return agreement;
+}
 
-DType wide_dtype(const Call& call) {
-  return accumulator_of(call.signature.input_dtype, call.signature.output_dtype);
+void merge_agreement(std::byte* place, const void* next) {
+  Agreement both = agreement_at(place);
+  both.merge(agreement_at(next));
+  std::memcpy(place, &both, sizeof(both));
 }
 
 }  // namespace
 
-/// Starts each message. It sums up the signatures of some members: the first one's, and one that
-/// differs from it, if any does.
+/// Starts each message, and names the first of the members that the message covers. If another of
+/// them has a different signature, the payload is that member's Header.
 struct LeaderExchange::Header {
-  Signature first;
-  Signature other;  ///< Valid if `other_rank` is not kNobody.
-  int first_rank = 0;
-  int other_rank = kNobody;
-  std::uint64_t bytes = 0;  ///< Of the data that follows.
+  static constexpr std::uint32_t kDiffers = UINT32_MAX;
+
+  Signature signature;
+  int rank = 0;
+  std::uint32_t bytes = 0;  ///< Of the payload, or kDiffers.
 
   static Header at(const std::byte* message) {
     Header header;
@@ -36,177 +40,197 @@ struct LeaderExchange::Header {
 
   void put(std::byte* message) const { std::memcpy(message, this, sizeof(*this)); }
 
-  /// Merges in the header of the members that come next, and returns whether all signatures match.
-  /// If not, the data is dropped.
-  bool merge_signatures(const Header& next) {
-    if (other_rank == kNobody) {
-      const bool same = first.matches(next.first);
-      other = same ? next.other : next.first;
-      other_rank = same ? next.other_rank : next.first_rank;
-    }
-    if (other_rank != kNobody) bytes = 0;
-    return other_rank == kNobody;
+  void put_with_difference(std::byte* message, const Header& other) const {
+    Header{signature, rank, kDiffers}.put(message);
+    other.put(message + sizeof(Header));
+  }
+
+  [[nodiscard]] std::size_t message_bytes() const {
+    return sizeof(Header) + (bytes == kDiffers ? sizeof(Header) : bytes);
   }
 };
 
-LeaderExchange::LeaderExchange(Rounds& rounds, const Members& members,
-                               const SliceLeaders& slice_leaders, const GroupChannel& channel,
-                               std::size_t capacity)
+LeaderExchange::LeaderExchange(Rounds* rounds, const Members& members, const GroupChannel& channel,
+                               std::size_t most_data_bytes, TreeSum& sum, bool nodes_add)
     : rounds_(rounds),
       members_(members),
-      slice_leaders_(slice_leaders),
+      sum_(sum),
+      nodes_add_(nodes_add),
       steps_(tree_walk(members.node_of[members.self], static_cast<int>(members.nodes.size()))),
       messages_(channel, 2),
-      most_data_bytes_(
-          std::min(capacity - sizeof(Header), kTreeBytesPerNode * members.nodes.size())),
-      merged_(rounds.self() == 0 ? sizeof(Header) + most_data_bytes_ : 0),
-      received_(merged_.size()),
-      terms_(rounds.size()) {}
+      capacity_(members.local_index == 0 ? round_up(sizeof(Header) + most_data_bytes, kCacheLine)
+                                         : 0),
+      memory_(make_shared_bytes(2 * capacity_)),
+      merged_(memory_.get()),
+      received_(merged_ + capacity_),
+      terms_(members.local_members().size()) {}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
-LeaderExchange::~LeaderExchange() {
-  // Moving a vector leaves its elements where they are.
-  messages_.abandon(std::make_shared<std::array<std::vector<std::byte>, 2>>(
-      std::array{std::move(merged_), std::move(received_)}));
-}
-
-Coroutine LeaderExchange::run(const Call& call, bool with_data) {
-  // The rounds get an empty signature, and the real one travels in the Header. Otherwise a node
-  // would throw on a mismatch among its own members before the other nodes had heard of it.
-  rounds_.begin({}, call.number);
-  const ConstView data = call.input.slice(0, with_data ? call.input.count() : 0);
-  const std::byte* result = nullptr;
-  co_await rounds_.room();
-  if (rounds_.self() == 0) {
-    rounds_.post_nothing();
-    co_await rounds_.all();
-    merge_node(call, data);
-    co_await exchange_along_tree(call);
-    result = merged_.data();
-    const std::size_t bytes = sizeof(Header) + Header::at(result).bytes;
-    if (rounds_.size() > 1) {
-      std::memcpy(rounds_.channel().outbox(NodeChannel::Pattern::broadcast, 0, bytes), result,
-                  bytes);
-    }
-    rounds_.post(NodeChannel::Pattern::broadcast, MessageHeader::Form::staged, bytes, DType::u8);
-    co_await rounds_.sent();
-  } else {
-    post_own(call, data);
-    co_await rounds_.room();
-    rounds_.post_nothing();
-    co_await rounds_.from(0);
-    result = rounds_.channel().inbox(NodeChannel::Pattern::broadcast, 0);
-  }
-  if (const Header all = Header::at(result); all.other_rank != kNobody) {
-    report_mismatch(call.number, all.first_rank, all.first, all.other_rank, all.other);
-  }
-  if (with_data) write_output(call, result + sizeof(Header));
-}
-
-void LeaderExchange::post_own(const Call& call, ConstView data) {
-  const DType dtype = reduces(call.collective) ? data.dtype() : call.transfer_dtype();
-  const Header own{.first = call.signature,
-                   .other = {},
-                   .first_rank = members_.ranks[members_.self],
-                   .bytes = data.count() * size_of(dtype)};
-  const std::size_t bytes = sizeof(own) + own.bytes;
-  std::byte* message = rounds_.channel().outbox(NodeChannel::Pattern::broadcast, 0, bytes);
-  own.put(message);
-  kernels::host::cast(data, {message + sizeof(own), data.count(), dtype});
-  rounds_.post(NodeChannel::Pattern::broadcast, MessageHeader::Form::staged, bytes, dtype);
-}
-
-void LeaderExchange::merge_node(const Call& call, ConstView data) {
-  const auto message_of = [&](int peer) {
-    return rounds_.channel().inbox(NodeChannel::Pattern::broadcast, peer);
-  };
-  Header node{.first = call.signature, .other = {}, .first_rank = members_.ranks[members_.self]};
-  bool agreed = true;
-  for (int peer = 1; peer < rounds_.size(); ++peer) {
-    agreed = node.merge_signatures(Header::at(message_of(peer)));
-    terms_[peer] = message_of(peer) + sizeof(Header);
-  }
-  std::byte* const merged = merged_.data() + sizeof(Header);
-  if (agreed && reduces(call.collective)) {
-    const View sum(merged, data.count(), wide_dtype(call));
-    terms_[0] = data.data();
-    kernels::host::reduce(
-        {.inputs = terms_, .input_dtype = data.dtype(), .output = sum, .op = call.op});
-    node.bytes = sum.bytes();
-  } else if (agreed) {
-    const View own(merged, data.count(), call.transfer_dtype());
-    kernels::host::cast(data, own);
-    node.bytes = own.bytes();
-    for (int peer = 1; peer < rounds_.size(); ++peer) {
-      const std::size_t bytes = Header::at(message_of(peer)).bytes;
-      std::memcpy(merged + node.bytes, terms_[peer], bytes);
-      node.bytes += bytes;
-    }
-  }
-  node.put(merged_.data());
-}
-
-Coroutine LeaderExchange::exchange_along_tree(const Call& call) {
+Coroutine LeaderExchange::run(const Call& call, Agreement* agreement) {
   using enum TreeStep::Arrival;
-  for (const TreeStep& step : steps_) {
-    const int peer = members_.nodes[step.peer][0];
-    if (step.arrival != none) {
-      messages_.receive({received_.data(), received_.size(), DType::u8}, peer, Traffic::leader);
+  const bool has_data = agreement == nullptr;
+  const Payload payload = payload_of(call, agreement);
+  const bool leads = members_.local_index == 0;
+  if (rounds_ != nullptr) {
+    // A node must not throw on a mismatch among its members before the other nodes have heard of
+    // it.
+    rounds_->begin(call.signature, call.number, /*compares=*/false);
+    co_await rounds_->room();
+    leads ? rounds_->post_nothing() : post(payload);
+    const Awaiter next = leads ? rounds_->all() : rounds_->room();
+    co_await next;
+  }
+  const std::byte* result = nullptr;
+  if (leads) {
+    merge_node(call, payload, has_data);
+    for (const TreeStep& step : steps_) {
+      const int peer = members_.nodes[step.peer][0];
+      if (step.sends) {
+        messages_.send({merged_, Header::at(merged_).message_bytes(), DType::u8}, peer,
+                       Traffic::leader);
+      }
+      if (step.arrival != none)
+        messages_.receive({received_, capacity_, DType::u8}, peer, Traffic::leader);
+      co_await messages_.finished();
+      if (step.arrival == left || step.arrival == whole) std::swap(merged_, received_);
+      if (step.arrival == left || step.arrival == right) merge(call, has_data, merged_, received_);
     }
-    if (step.sends) {
-      const std::size_t bytes = sizeof(Header) + Header::at(merged_.data()).bytes;
-      messages_.send({merged_.data(), bytes, DType::u8}, peer, Traffic::leader);
+    result = merged_;
+    if (rounds_ != nullptr) {
+      const std::size_t bytes = Header::at(result).message_bytes();
+      post({{result, bytes, DType::u8}, DType::u8, bytes, NodeChannel::Senders::any});
     }
-    co_await messages_.finished();
-    if (step.arrival == right) merge(call, merged_, received_);
-    if (step.arrival == left) merge(call, received_, merged_);
-    if (step.arrival == left || step.arrival == whole) merged_.swap(received_);
+  } else {
+    rounds_->post_nothing();
+    co_await rounds_->from(0);
+    result = rounds_->channel().inbox(0, rounds_->header_from(0).bytes, NodeChannel::Senders::any);
+  }
+
+  if (const Header first = Header::at(result); first.bytes == Header::kDiffers) {
+    const Header other = Header::at(result + sizeof(Header));
+    report_mismatch(call.number, first.rank, first.signature, other.rank, other.signature);
+  }
+  if (has_data) {
+    write_output(call, result + sizeof(Header));
+  } else {
+    *agreement = agreement_at(result + sizeof(Header));
   }
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): Header is private.
-void LeaderExchange::merge(const Call& call, std::vector<std::byte>& left,
-                           const std::vector<std::byte>& right) {
-  Header both = Header::at(left.data());
-  const Header second = Header::at(right.data());
-  std::byte* const data = left.data() + sizeof(Header);
-  const std::byte* const more = right.data() + sizeof(Header);
-  const bool agreed = both.merge_signatures(second);
-  if (agreed && reduces(call.collective)) {
-    const DType wide = wide_dtype(call);
-    const std::array<const void*, 2> terms = {data, more};
-    kernels::host::reduce({.inputs = terms,
-                           .input_dtype = wide,
-                           .output = {data, both.bytes / size_of(wide), wide},
-                           .op = call.op});
-  } else if (agreed) {
-    std::memcpy(data + both.bytes, more, second.bytes);
-    both.bytes += second.bytes;
-  }
-  both.put(left.data());
+LeaderExchange::Payload LeaderExchange::payload_of(const Call& call,
+                                                   const Agreement* agreement) const {
+  using enum NodeChannel::Senders;
+  if (agreement != nullptr)
+    return {{agreement, sizeof(Agreement), DType::u8}, DType::u8, sizeof(Agreement), all_alike};
+  const std::size_t longest =
+      reduces(call.collective) ? call.input.count() : call.inputs_of_all(members_.size()).longest();
+  return {call.input, call.sent_dtype(), longest * size_of(call.sent_dtype()),
+          call.source() == kNobody ? all_alike : any};
 }
 
-void LeaderExchange::write_output(const Call& call, const std::byte* data) const {
-  if (call.output.count() == 0) return;
-  const int size = members_.size();
-  if (reduces(call.collective)) {
-    const bool scatters = call.collective >= Collective::reduce_scatter;
-    const std::size_t start = scatters ? call.input_slices(size).start(members_.self) : 0;
-    const std::array<const void*, 1> sum = {data + (start * size_of(wide_dtype(call)))};
-    kernels::host::reduce(epilogue_of(call, members_, sum, wide_dtype(call), call.output));
+void LeaderExchange::post(const Payload& payload) {
+  if (payload.own.count() == 0) {
+    rounds_->post_nothing();
     return;
   }
-  const bool scatters =
-      call.collective == Collective::scatter || call.collective == Collective::all_to_all;
+  std::byte* const message = rounds_->channel().outbox(payload.room, payload.senders);
+  kernels::host::cast(payload.own, {message, payload.own.count(), payload.dtype});
+  rounds_->post(MessageHeader::kStaged, payload.room, payload.dtype);
+}
+
+void LeaderExchange::merge_node(const Call& call, const Payload& payload, bool has_data) {
+  Header node{call.signature, members_.ranks[members_.self]};
+  if (const std::optional other = rounds_ != nullptr ? rounds_->first_to_differ() : std::nullopt) {
+    node.put_with_difference(
+        merged_, {rounds_->header_from(*other).signature, members_.rank_of_local(*other)});
+    return;
+  }
+  terms_[0] = payload.own.data();
+  for (int peer = 1; peer < std::ssize(terms_); ++peer)
+    terms_[peer] = rounds_->channel().inbox(peer, payload.room, payload.senders);
+  std::byte* const data = merged_ + sizeof(Header);
+  View own(data, payload.own.count(), payload.dtype);
+  if (has_data && reduces(call.collective) && nodes_add_) {
+    own = View(data, own.count(), call.wide_dtype());
+    kernels::host::reduce(
+        {.inputs = terms_, .input_dtype = payload.dtype, .output = own, .op = call.op});
+  } else {
+    kernels::host::cast(payload.own, own);
+  }
+  std::size_t bytes = own.bytes();
+  if (!has_data) {
+    for (const void* term : std::span(terms_).subspan(1)) merge_agreement(data, term);
+  } else if (!reduces(call.collective) && terms_.size() > 1) {
+    const Slices inputs = call.inputs_of_all(members_.size());
+    for (std::size_t peer = 1; peer < terms_.size(); ++peer) {
+      const std::size_t more =
+          inputs.count(members_.local_members()[peer]) * size_of(payload.dtype);
+      std::memcpy(data + bytes, terms_[peer], more);
+      bytes += more;
+    }
+  }
+  node.bytes = static_cast<std::uint32_t>(bytes);
+  node.put(merged_);
+}
+
+void LeaderExchange::merge(const Call& call, bool has_data, std::byte* left,
+                           const std::byte* right) const {
+  Header both = Header::at(left);
+  const Header second = Header::at(right);
+  std::byte* const data = left + sizeof(Header);
+  const std::byte* const more = right + sizeof(Header);
+  if (both.bytes == Header::kDiffers) return;
+  if (!both.signature.matches(second.signature)) {
+    both.put_with_difference(left, second);
+  } else if (second.bytes == Header::kDiffers) {
+    both.put_with_difference(left, Header::at(more));
+  } else if (!has_data) {
+    merge_agreement(data, more);
+  } else if (reduces(call.collective) && nodes_add_) {
+    const std::array<const void*, 2> terms = {data, more};
+    kernels::host::reduce({.inputs = terms,
+                           .input_dtype = call.wide_dtype(),
+                           .output = {data, call.input.count(), call.wide_dtype()},
+                           .op = call.op});
+  } else {
+    std::memcpy(data + both.bytes, more, second.bytes);
+    both.bytes += second.bytes;
+    both.put(left);
+  }
+}
+
+void LeaderExchange::write_output(const Call& call, const std::byte* data) {
+  if (call.output.count() == 0) return;
+  const int size = members_.size();
+  const bool is_scattered = scatters(call.collective);
+  if (reduces(call.collective)) {
+    const std::size_t start = is_scattered ? call.input_slices(size).start(members_.self) : 0;
+    const DType wide = call.wide_dtype();
+    const std::array<const void*, 1> sum = {data + (start * size_of(wide))};
+    const kernels::host::Reduction last = epilogue_of(call, members_, sum, wide, call.output);
+    if (nodes_add_) {
+      kernels::host::reduce(last);
+      return;
+    }
+    const DType dtype = call.input.dtype();
+    for (int member = 0; member < size; ++member)
+      sum_[member] = {data + (((member * call.input.count()) + start) * size_of(dtype)), dtype};
+    sum_.add(wide, last);
+    return;
+  }
   const Slices inputs = call.inputs_of_all(size);
   const Slices outputs = call.output_slices(size);
   const std::size_t element = size_of(call.transfer_dtype());
-  for (const int member : slice_leaders_.slices) {
+  const auto copy_from = [&](int member) {
     const View target = outputs.of(call.output, member);
-    const std::size_t start = scatters ? members_.self * target.count() : 0;
+    const std::size_t start = is_scattered ? members_.self * target.count() : 0;
     kernels::host::cast({data + (start * element), target.count(), call.transfer_dtype()}, target);
     data += inputs.count(member) * element;
+  };
+  if (call.source() != kNobody) {
+    copy_from(call.root);
+    return;
   }
+  for (const std::vector<int>& node : members_.nodes) std::ranges::for_each(node, copy_from);
 }
 
 }  // namespace meshard::detail

@@ -2,54 +2,65 @@
 
 #include <vector>
 
+#include "comm/algorithms/inter_node/agreement.hpp"
 #include "comm/algorithms/inter_node/message_batch.hpp"
+#include "comm/algorithms/inter_node/tree_sum.hpp"
 #include "comm/algorithms/intra_node/rounds.hpp"
-#include "comm/algorithms/slice_leaders.hpp"
 #include "comm/descriptors/tree_walk.hpp"
 
 namespace meshard::detail {
 
-/// The first step of every collective across nodes. Each node's first member is its leader. The
-/// leader collects the signatures of its node, merges them with the other leaders' along a tree,
-/// and broadcasts the result on its node. Every call sends this same pattern of messages, so ranks
-/// that make different calls do not hang, and all throw the mismatch.
+/// The first step of every collective of three or more ranks across nodes. Each node's first member
+/// is its leader. The leader collects the signatures of its node, merges them with the other
+/// leaders' along a tree, and broadcasts the result on its node. Every call sends this same pattern
+/// of messages, so ranks that make different calls do not hang, and all throw the mismatch.
 ///
 /// A short call's data travels with the signatures, and the call needs no other step. Using it
 /// needs the HostBackend's lock.
 class LeaderExchange {
  public:
-  /// `capacity` is the smallest broadcast capacity of any node's channel.
-  LeaderExchange(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
-                 const GroupChannel& channel, std::size_t capacity);
-  LeaderExchange(const LeaderExchange&) = delete;
-  LeaderExchange& operator=(const LeaderExchange&) = delete;
-  ~LeaderExchange();
+  /// `rounds` is null for a member that is alone on its node. Without `nodes_add`, the terms of a
+  /// reduction are gathered, and added by `sum` at the end.
+  LeaderExchange(Rounds* rounds, const Members& members, const GroupChannel& channel,
+                 std::size_t most_data_bytes, TreeSum& sum, bool nodes_add);
 
-  /// The most data that can travel with the signatures.
-  [[nodiscard]] std::size_t most_data_bytes() const { return most_data_bytes_; }
+  /// Throws on all members if any two disagree. With an `agreement`, that is merged with those of
+  /// all others. Without one, the call's data moves.
+  Coroutine run(const Call& call, Agreement* agreement);
 
-  /// Throws on all members if any two disagree.
-  Coroutine run(const Call& call, bool with_data);
+  void abandon(const Keeper& keeper) { messages_.abandon(keeper); }
+  /// What the messages lie in.
+  [[nodiscard]] const SharedBytes& memory() const { return memory_; }
 
  private:
   struct Header;
 
-  void post_own(const Call& call, ConstView data);
-  void merge_node(const Call& call, ConstView data);
-  Coroutine exchange_along_tree(const Call& call);
-  void merge(const Call& call, std::vector<std::byte>& left, const std::vector<std::byte>& right);
-  void write_output(const Call& call, const std::byte* data) const;
+  /// What a member gives to its leader: its data, or its Agreement.
+  struct Payload {
+    ConstView own;
+    DType dtype;
+    std::size_t room;  ///< The bytes of the longest.
+    NodeChannel::Senders senders;
+  };
 
-  Rounds& rounds_;
+  [[nodiscard]] Payload payload_of(const Call& call, const Agreement* agreement) const;
+  void post(const Payload& payload);
+  void merge_node(const Call& call, const Payload& payload, bool has_data);
+  void merge(const Call& call, bool has_data, std::byte* left, const std::byte* right) const;
+  void write_output(const Call& call, const std::byte* data);
+
+  Rounds* rounds_;
   const Members& members_;
-  const SliceLeaders& slice_leaders_;
+  TreeSum& sum_;
+  bool nodes_add_;
   std::vector<TreeStep> steps_;
   MessageBatch messages_;
-  std::size_t most_data_bytes_;
+  std::size_t capacity_;
+  SharedBytes memory_;
   /// On a leader: what it has merged so far, and its peer's latest message. Each is a Header
-  /// followed by data.
-  std::vector<std::byte> merged_;
-  std::vector<std::byte> received_;
+  /// followed by a payload.
+  std::byte* merged_;
+  std::byte* received_;
   std::vector<const void*> terms_;
 };
 

@@ -8,19 +8,19 @@ namespace meshard::detail {
 
 MessageBatch::MessageBatch(const GroupChannel& channel, std::size_t most) : channel_(channel) {
   requests_.reserve(most);
-  peers_.reserve(most);
+  messages_.reserve(most);
 }
 
 void MessageBatch::send(ConstView data, int member, Traffic kind, bool waits_for_receiver) {
   if (data.count() == 0) return;
-  peers_.push_back({.member = member, .is_receive = false});
+  messages_.push_back({.buffer = data, .member = member, .is_receive = false});
   channel_.send(kind, data.data(), data.bytes(), member, requests_.emplace_back(MPI_REQUEST_NULL),
                 waits_for_receiver);
 }
 
 void MessageBatch::receive(View room, int member, Traffic kind) {
   if (room.count() == 0) return;
-  peers_.push_back({.member = member, .is_receive = true});
+  messages_.push_back({.buffer = room, .member = member, .is_receive = true});
   channel_.receive(kind, room.data(), room.bytes(), member,
                    requests_.emplace_back(MPI_REQUEST_NULL));
 }
@@ -33,22 +33,25 @@ bool MessageBatch::is_met() {
       "MPI_Testall");
   if (done == 0) return false;
   requests_.clear();
-  peers_.clear();
+  messages_.clear();
   return true;
 }
 
 std::vector<int> MessageBatch::missing_ranks() {
   std::set<int> ranks;
   for (std::size_t index = 0; index < requests_.size(); ++index) {
-    if (!test(requests_[index])) ranks.insert(channel_.ranks()[peers_[index].member]);
+    if (!test(requests_[index])) ranks.insert(channel_.ranks()[messages_[index].member]);
   }
   return {ranks.begin(), ranks.end()};
 }
 
-void MessageBatch::abandon(const std::shared_ptr<const void>& memory) noexcept {
+void MessageBatch::abandon(const Keeper& keeper) {
   for (std::size_t index = 0; index < requests_.size(); ++index) {
-    channel_.endpoint().abandon(requests_[index], /*receives=*/peers_[index].is_receive, memory);
+    channel_.endpoint().abandon(requests_[index], /*receives=*/messages_[index].is_receive,
+                                keeper(messages_[index].buffer));
   }
+  requests_.clear();
+  messages_.clear();
 }
 
 }  // namespace meshard::detail

@@ -2,18 +2,20 @@
 
 #include <mpi.h>
 
+#include <functional>
 #include <vector>
 
 #include "comm/algorithms/coroutine.hpp"
 #include "comm/bootstrap/group_channel.hpp"
-#include "comm/transports/network/limits.hpp"
 #include "meshard/view.hpp"
 
 namespace meshard::detail {
 
+/// Returns what must stay alive until MPI has finished with a buffer.
+using Keeper = std::function<std::shared_ptr<const void>(ConstView buffer)>;
+
 /// MPI sends and receives, to and from members on other nodes, that a coroutine waits for together.
-/// They never use the application's memory, because MPI cannot be made to release a buffer when a
-/// call is given up. One thread at a time may use it.
+/// One thread at a time may use it.
 class MessageBatch final : public WaitCondition {
  public:
   /// Up to `most` messages at a time need no allocation.
@@ -28,19 +30,20 @@ class MessageBatch final : public WaitCondition {
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
-  /// For a call that was given up: hands the pending requests to the endpoint, which keeps `memory`
-  /// alive until MPI has finished with them.
-  void abandon(const std::shared_ptr<const void>& memory) noexcept;
+  /// For a call that was given up: hands the pending requests to the endpoint. It makes no MPI
+  /// call.
+  void abandon(const Keeper& keeper);
 
  private:
-  struct Peer {
+  struct Message {
+    ConstView buffer;
     int member;
     bool is_receive;
   };
 
   const GroupChannel& channel_;
   std::vector<MPI_Request> requests_;
-  std::vector<Peer> peers_;  ///< By request.
+  std::vector<Message> messages_;  ///< By request.
 };
 
 }  // namespace meshard::detail

@@ -1,307 +1,195 @@
 #include "comm/algorithms/inter_node/pipeline.hpp"
 
 #include <algorithm>
-#include <cstring>
-
-#include "comm/algorithms/epilogue.hpp"
 
 namespace meshard::detail {
 
-struct Pipeline::Part {
-  int slice;
-  std::size_t in_slice;  ///< Offsets, in elements.
-  std::size_t in_rows;
-  std::size_t count;
-
-  template <class Byte>
-  [[nodiscard]] auto at(Byte* first, std::size_t skipped, DType dtype) const {
-    using Void = std::conditional_t<std::is_const_v<Byte>, const void, void>;
-    return BasicView<Void>(first + ((in_rows - skipped) * size_of(dtype)), count, dtype);
-  }
-};
-
-Pipeline::Pipeline(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
-                   StagingRing& ring)
-    : rounds_(rounds),
+Pipeline::Pipeline(IntraNodeCollectives* on_node, const Members& members,
+                   const GroupChannel& channel, const NetworkPlan& plan, TreeSum& sum,
+                   StorePolicy stores)
+    : on_node_(on_node),
       members_(members),
-      slice_leaders_(slice_leaders),
-      ring_(ring),
+      plan_(plan),
+      sum_(sum),
+      stores_(stores),
       node_(members.node_of[members.self]),
-      own_row_(std::ranges::find(slice_leaders.led_slices(), members.self) -
-               slice_leaders.led_slices().begin()),
-      rows_of_node_(
-          std::ranges::max(slice_leaders.slices_led_by, {}, &std::vector<int>::size).size()),
-      terms_(rounds.size()),
-      sums_(members.nodes.size()) {}
-
-Coroutine Pipeline::run(const Call& call, bool into_node_copy) {
-  const Flow flow = plan(call, into_node_copy);
-  const std::size_t steps = ceil_div(flow.slices.longest(), flow.longest_row);
-  const std::size_t finish_lag = flow.source == Source::owners ? 0 : StagingRing::kLag;
-  const std::size_t distribute_lag =
-      finish_lag + (flow.sink == Sink::owners ? 0 : StagingRing::kLag);
-  // Until a stage starts, its unsigned step number wraps round, and so is not below `steps`.
-  for (std::size_t iteration = 0; iteration < steps + distribute_lag; ++iteration) {
-    if (iteration < steps && flow.source != Source::owners)
-      co_await gather_to_leaders(step_of(flow, iteration));
-    if (iteration - finish_lag < steps) {
-      const Step step = step_of(flow, iteration - finish_lag);
-      co_await step.slot.inward.finished();
-      finish_slice(step);
-    }
-    if (iteration - distribute_lag < steps && flow.sink != Sink::owners) {
-      const Step step = step_of(flow, iteration - distribute_lag);
-      co_await step.slot.outward.finished();
-      co_await distribute(step);
-    }
-    co_await kPause;
+      nodes_(static_cast<int>(members.nodes.size())),
+      local_size_(members.local_members().size()),
+      shares_(members),
+      terms_(local_size_) {
+  // A row has at most two messages for each member of the smallest node, and one may be short.
+  const std::size_t most = 2 * members.nodes.size() * 3;
+  for (std::size_t step = 0; step < kLag; ++step) {
+    inward_.emplace_back(channel, most);
+    outward_.emplace_back(channel, most);
   }
 }
 
-Pipeline::Flow Pipeline::plan(const Call& call, bool into_node_copy) const {
-  using enum Collective;
-  const Collective kind = call.collective;
-  const int size = members_.size();
-  const bool scatters = kind == reduce_scatter || kind == reduce_scatter_v || kind == scatter;
-  const bool whole = kind == all_reduce || kind == reduce || kind == broadcast;
-  const std::size_t count = call.signature.count;
-  const auto slices = [&] {
-    if (whole) return Slices::even(round_up(ceil_div(count, size), kCacheLine), count);
-    return scatters ? call.input_slices(size) : call.output_slices(size);
+DirectAccess Pipeline::prepare(const Call& call, bool into_node_copy) {
+  const bool adds = reduces(call.collective);
+  Flow& flow = flow_;
+  flow = {.call = &call,
+          .source = adds                       ? Source::sum
+                    : call.source() != kNobody ? Source::root
+                                               : Source::owners,
+          .sink = scatters(call.collective) ? Sink::owners
+                  : call.sink() != kNobody  ? Sink::root
+                                            : Sink::all,
+          .root_node = call.root != kNobody ? members_.node_of[call.root] : kNobody,
+          .wide = adds ? call.wide_dtype() : call.transfer_dtype(),
+          .into_node_copy = into_node_copy};
+  flow.result = adds && flow.sink != Sink::owners ? call.signature.output_dtype : flow.wide;
+  // Between two nodes, sharing out a broadcast or a reduce would send the same bytes in two stages.
+  const bool root_owns_all = nodes_ == 2 && (call.collective == Collective::broadcast ||
+                                             call.collective == Collective::reduce);
+  flow.goes_inward = flow.source != Source::owners && (adds || !root_owns_all);
+  flow.goes_outward = flow.sink != Sink::owners && (!adds || !root_owns_all);
+  shares_.divide(call, root_owns_all ? flow.root_node : kNobody);
+
+  const std::size_t rows = (lags_for(kLag).drain + 1) * (adds ? 2 : 1) * nodes_;
+  cut_into_steps(std::min(plan_.window_bytes / rows, plan_.longest_row));
+  if (on_node_ != nullptr) {
+    // A chain takes a hop for each member, which a short call would notice.
+    const std::size_t with_terms = rows_bytes() + (local_size_ * pitch_of(call.input.bytes()));
+    flow.stages_terms =
+        adds && local_size_ > 2 && flow.steps == 1 && with_terms <= plan_.window_bytes;
+    on_node_->rounds().channel().prepare_window(flow.stages_terms ? with_terms : rows_bytes());
+  }
+  if (!shares_.are_contiguous()) return {};
+  return {.input = on_node_ == nullptr && call.input.dtype() == call.sent_dtype(),
+          .output = (on_node_ == nullptr || into_node_copy) && call.output.dtype() == flow.result};
+}
+
+Pipeline::Lags Pipeline::lags_for(std::size_t steps) const {
+  Lags lags{.messages = std::min(kLag, steps)};
+  // A round lies between the wait for a step's messages and the work on them, and between that work
+  // and the next sends.
+  const std::size_t combining = flow_.source == Source::sum ? 1 : 0;
+  lags.outward = flow_.goes_inward ? lags.messages + combining : 0;
+  lags.drain = lags.outward + (flow_.goes_outward ? lags.messages : 0) + 1;
+  return lags;
+}
+
+void Pipeline::cut_into_steps(std::size_t row_bytes) {
+  // Shorter messages spread a row over more members, and so over the node's network cards.
+  const std::size_t message_bytes =
+      round_down(std::clamp(row_bytes / plan_.fewest_on_a_node,
+                            std::min(4 * plan_.messages.longest_copied, plan_.messages.longest),
+                            plan_.messages.longest),
+                 kCacheLine);
+  row_bytes = round_down(row_bytes, row_bytes > message_bytes ? message_bytes : kCacheLine);
+  flow_.message = elements_in(message_bytes, flow_.wide);
+  flow_.row = std::clamp<std::size_t>(shares_.longest(), 1, elements_in(row_bytes, flow_.wide));
+  flow_.steps = ceil_div(shares_.longest(), flow_.row);
+  flow_.lags = lags_for(flow_.steps);
+}
+
+Coroutine Pipeline::run(DirectAccess direct, std::span<std::byte> window) {
+  Flow& flow = flow_;
+  flow.direct = direct;
+  flow.window = window.data();
+  const bool adds = flow.source == Source::sum;
+  if (direct.on_all_members && !adds) cut_into_steps(plan_.longest_row);
+  const Lags lags = flow.lags;
+  const std::size_t iterations = flow.steps > 0 ? flow.steps + lags.drain : 0;
+  for (std::size_t iteration = 0; iteration < iterations; ++iteration) {
+    // Until a stage starts, its unsigned step number wraps round, and so is not below `steps`.
+    const auto is_due = [&](std::size_t lag) { return iteration - lag < flow.steps; };
+    if (is_due(0) && !adds) fill_with_data(iteration);
+    if (is_due(0) && adds) {
+      if (on_node_ != nullptr || !direct.input) co_await fill_with_sums(iteration);
+    }
+    if (adds && is_due(lags.outward)) combine(iteration - lags.outward);
+    if (is_due(lags.drain)) drain(iteration - lags.drain, /*rows_in_input=*/false);
+    if (iteration + 1 == iterations) break;
+    if (flow.goes_inward && is_due(lags.messages))
+      co_await inward_[(iteration - lags.messages) % kLag].finished();
+    if (flow.goes_outward && is_due(lags.outward + lags.messages))
+      co_await outward_[(iteration - lags.outward - lags.messages) % kLag].finished();
+    if (on_node_ != nullptr) co_await on_node_->rounds().barrier();
+    if (flow.goes_inward && is_due(0)) send_inward(iteration);
+    if (flow.goes_outward && is_due(lags.outward)) send_outward(iteration - lags.outward);
+    // Rows that lie in the input need no message, so they are copied while the others travel.
+    if (is_due(0) && direct.input && !adds) drain(iteration, /*rows_in_input=*/true);
+    if (iteration + 1 < flow.steps) co_await kPause;
+  }
+  if (on_node_ == nullptr) co_return;
+  Rounds& rounds = on_node_->rounds();
+  co_await rounds.room();
+  rounds.leave_window();
+  // The members have drained a part of their shared copy each.
+  if (flow.into_node_copy && !direct.output) co_await rounds.all();
+}
+
+void Pipeline::send_inward(std::size_t step) {
+  MessageBatch& batch = inward_[step % kLag];
+  const bool adds = flow_.source == Source::sum;
+  for (int distance = 1; distance < nodes_; ++distance) {
+    const int from = (node_ + nodes_ - distance) % nodes_;
+    const int to = (node_ + distance) % nodes_;
+    if (adds || from == flow_.root_node) {
+      receive_row(batch, adds ? incoming_sums(step, from) : results(step, node_), from,
+                  Traffic::to_owner);
+    }
+    if (adds || node_ == flow_.root_node) {
+      send_row(batch, adds ? sums_to_send(step, to) : results_to_read(step, to), to,
+               Traffic::to_owner, step);
+    }
+  }
+}
+
+void Pipeline::send_outward(std::size_t step) {
+  MessageBatch& batch = outward_[step % kLag];
+  const auto needs_results = [&](int node) {
+    if (flow_.sink == Sink::root) return node == flow_.root_node;
+    return flow_.source != Source::root || node != flow_.root_node;
   };
-  Flow flow{.call = call,
-            .slices = slices(),
-            .source = kind == broadcast || kind == scatter ? Source::root : Source::owners,
-            .sink = kind == reduce || kind == gather ? Sink::root : Sink::all,
-            .term = call.transfer_dtype(),
-            .wide = call.transfer_dtype(),
-            .result = call.transfer_dtype(),
-            .into_node_copy = into_node_copy};
-  if (scatters) flow.sink = Sink::owners;
-  if (reduces(kind)) {
-    flow.source = Source::sum;
-    flow.term = call.input.dtype();
-    flow.result = call.signature.output_dtype;
-    flow.wide = accumulator_of(flow.term, flow.result);
-  }
-  flow.longest_row = ring_.row_bytes() / size_of(flow.wide);
-  return flow;
-}
-
-Pipeline::Step Pipeline::step_of(const Flow& flow, std::size_t number) const {
-  const std::size_t offset = number * flow.longest_row;
-  return {.flow = flow,
-          .slot = ring_.slot_of(number),
-          .offset = offset,
-          .row = std::min(flow.longest_row, flow.slices.longest() - offset),
-          .waits_for_receivers = ring_.waits_for_receivers(number)};
-}
-
-/// A leader has a row for each slice that it leads. This calls body(Part) for each slice's data in
-/// the elements [offset, offset + count) of those rows. `leader` is an index on this node.
-template <class Body>
-void Pipeline::for_each_part(const Step& step, int leader, std::size_t offset, std::size_t count,
-                             const Body& body) const {
-  const std::vector<int>& slices = slice_leaders_.slices_led_by[leader];
-  for (std::size_t index = offset / step.row;
-       index < slices.size() && index * step.row < offset + count; ++index) {
-    const std::size_t row_start = index * step.row;
-    const std::size_t begin = std::max(row_start, offset);
-    const std::size_t end = std::min(row_start + step.count(slices[index]), offset + count);
-    if (begin < end) body(Part{slices[index], step.offset + begin - row_start, begin, end - begin});
+  for (int distance = 1; distance < nodes_; ++distance) {
+    const int from = (node_ + nodes_ - distance) % nodes_;
+    const int to = (node_ + distance) % nodes_;
+    if (needs_results(node_)) receive_row(batch, results(step, from), from, Traffic::from_owner);
+    if (needs_results(to))
+      send_row(batch, results_to_read(step, node_), to, Traffic::from_owner, step);
   }
 }
 
-// A rank that is alone on its node has nothing to add, so its terms cross the network unwidened.
-DType Pipeline::partial_dtype(const Flow& flow, int node) const {
-  return members_.nodes[node].size() == 1 ? flow.term : flow.wide;
-}
-
-bool Pipeline::gets_results(const Flow& flow, int node) const {
-  if (flow.sink == Sink::root) return node == root_node(flow);
-  return flow.source != Source::root || node != root_node(flow);
-}
-
-Coroutine Pipeline::gather_to_leaders(Step step) {
-  const Flow& flow = step.flow;
-  const bool adds_up = flow.source == Source::sum;
-  const std::size_t all = adds_up || root_node(flow) == node_ ? rows_of_node_ * step.row : 0;
-  const std::size_t chunk =
-      rounds_.size() == 1
-          ? all
-          : rounds_.channel().capacity(NodeChannel::Pattern::scatter) / size_of(flow.term);
-  for (std::size_t done = 0; done < all; done += chunk) {
-    co_await rounds_.room();
-    post_terms(step, done, std::min(chunk, all - done));
-    const Awaiter terms =
-        adds_up ? rounds_.all() : rounds_.from(members_.index_on_node(flow.call.root));
-    co_await terms;
-    take_terms(step, done, chunk);
-  }
-  send_inward(step);
-}
-
-void Pipeline::post_terms(const Step& step, std::size_t offset, std::size_t count) {
-  const Flow& flow = step.flow;
-  if (flow.call.input.count() == 0) {
-    rounds_.post_nothing();
-    return;
-  }
-  const std::size_t bytes = count * size_of(flow.term);
-  for (int leader = 0; leader < rounds_.size(); ++leader) {
-    if (leader == rounds_.self()) continue;
-    std::byte* message = rounds_.channel().outbox(NodeChannel::Pattern::scatter, leader, bytes);
-    for_each_part(step, leader, offset, count, [&](const Part& part) {
-      kernels::host::cast(flow.slices.of(flow.call.input, part.slice, part.in_slice, part.count),
-                          part.at(message, offset, flow.term));
-    });
-  }
-  rounds_.post(NodeChannel::Pattern::scatter, MessageHeader::Form::staged, bytes, flow.term);
-}
-
-void Pipeline::take_terms(const Step& step, std::size_t offset, std::size_t count) {
-  const Flow& flow = step.flow;
-  for_each_part(step, rounds_.self(), offset, count, [&](const Part& part) {
-    const auto term_of = [&](int peer) -> ConstView {
-      if (peer == rounds_.self()) {
-        return flow.slices.of(flow.call.input, part.slice, part.in_slice, part.count);
-      }
-      return part.at(rounds_.channel().inbox(NodeChannel::Pattern::scatter, peer), offset,
-                     flow.term);
-    };
-    if (flow.source == Source::root) {
-      kernels::host::cast(term_of(members_.index_on_node(flow.call.root)),
-                          part.at(step.slot.results, 0, flow.result));
-    } else if (rounds_.size() == 1) {
-      kernels::host::cast(term_of(0), part.at(step.slot.outgoing, 0, flow.term));
-    } else {
-      for (int peer = 0; peer < rounds_.size(); ++peer) terms_[peer] = term_of(peer).data();
-      kernels::host::reduce({.inputs = terms_,
-                             .input_dtype = flow.term,
-                             .output = part.at(step.slot.outgoing, 0, flow.wide),
-                             .op = flow.call.op});
-    }
-  });
-}
-
-void Pipeline::send_inward(const Step& step) const {
-  const Flow& flow = step.flow;
-  StagingRing::Slot& slot = step.slot;
-  const bool adds_up = flow.source == Source::sum;
-  const int self = members_.self;
-  for (int node = 0; node < std::ssize(members_.nodes); ++node) {
-    if (node == node_ || (!adds_up && node != root_node(flow))) continue;
-    const View room = adds_up ? View(step.in(slot.incoming, node, self, flow.wide).data(),
-                                     step.count(self), partial_dtype(flow, node))
-                              : step.in(slot.results, own_row_, self, flow.result);
-    slot.inward.receive(room, slice_leaders_.leader(node, self), Traffic::to_owner);
-  }
-  if (!adds_up && node_ != root_node(flow)) return;
-  // Each leader starts with the slice after its own, so that the nodes do not all send to the same
-  // node at once.
-  const std::vector<int>& led_slices = slice_leaders_.led_slices();
-  for (std::size_t distance = 1; distance < led_slices.size(); ++distance) {
-    const std::size_t index = (own_row_ + distance) % led_slices.size();
-    slot.inward.send(step.in(adds_up ? slot.outgoing : slot.results, index, led_slices[index],
-                             partial_dtype(flow, node_)),
-                     led_slices[index], Traffic::to_owner, step.waits_for_receivers);
+// Message m of a row that goes d nodes forward has the turn m + d. On each of the two nodes, the
+// member whose index is that turn, modulo their number, sends or receives it.
+void Pipeline::send_row(MessageBatch& batch, ConstView row, int to, Traffic kind,
+                        std::size_t step) const {
+  // A synchronous step now and then keeps a sender from running far ahead, which would fill the
+  // receiver's queue of unexpected messages.
+  const bool waits = (step + 1) % std::max(kMostUnexpectedBytes / slot_bytes(), kLag) == 0;
+  const std::vector<int>& receivers = members_.nodes[to];
+  std::size_t turn = (to + nodes_ - node_) % nodes_;
+  for (std::size_t done = 0; done < row.count(); done += flow_.message, ++turn) {
+    if (std::cmp_equal(turn % local_size_, members_.local_index))
+      batch.send(clamp(row, done, flow_.message), receivers[turn % receivers.size()], kind, waits);
   }
 }
 
-void Pipeline::finish_slice(const Step& step) {
-  const Flow& flow = step.flow;
-  const Call& call = flow.call;
-  const View own = step.in(step.slot.results, own_row_, members_.self, flow.result);
-  const View output = clamp(call.output, step.offset, own.count());
-  if (flow.source == Source::sum) add_nodes(step, flow.sink == Sink::owners ? output : own);
-  if (flow.source == Source::owners) {
-    kernels::host::cast(clamp(call.input, step.offset, own.count()), own);
-  }
-  if (flow.source == Source::root && flow.sink == Sink::owners) kernels::host::cast(own, output);
-  if (flow.sink != Sink::owners) send_outward(step, own);
-}
-
-void Pipeline::add_nodes(const Step& step, View output) {
-  if (output.count() == 0) return;
-  const Flow& flow = step.flow;
-  const int self = members_.self;
-  const auto nodes = static_cast<int>(sums_.size());
-  void* spare = step.in(step.slot.incoming, nodes, self, flow.wide).data();
-  for (int node = 0; node < nodes; ++node) {
-    const DType dtype = partial_dtype(flow, node);
-    void* const room = step.in(step.slot.incoming, node, self, flow.wide).data();
-    sums_[node] = node == node_ ? step.in(step.slot.outgoing, own_row_, self, dtype).data() : room;
-    if (dtype == flow.wide) continue;
-    kernels::host::cast({sums_[node], output.count(), dtype}, {spare, output.count(), flow.wide});
-    sums_[node] = std::exchange(spare, room);
-  }
-  int stride = 1;
-  for (; 2 * stride < nodes; stride *= 2) {
-    for (int node = 0; node + stride < nodes; node += 2 * stride) {
-      const std::array<const void*, 2> pair = {sums_[node], sums_[node + stride]};
-      kernels::host::reduce({.inputs = pair,
-                             .input_dtype = flow.wide,
-                             .output = {sums_[node], output.count(), flow.wide},
-                             .op = flow.call.op});
-    }
-  }
-  const std::array<const void*, 2> halves = {sums_[0], sums_[stride]};
-  kernels::host::reduce(epilogue_of(flow.call, members_, halves, flow.wide, output));
-}
-
-void Pipeline::send_outward(const Step& step, ConstView own) const {
-  const Flow& flow = step.flow;
-  const std::vector<int>& led_slices = slice_leaders_.led_slices();
-  for (std::size_t index = 0; index < led_slices.size() && gets_results(flow, node_); ++index) {
-    if (index == own_row_) continue;
-    step.slot.outward.receive(step.in(step.slot.results, index, led_slices[index], flow.result),
-                              led_slices[index], Traffic::from_owner);
-  }
-  const auto nodes = static_cast<int>(members_.nodes.size());
-  for (int distance = 1; distance < nodes; ++distance) {
-    const int node = (node_ + distance) % nodes;
-    if (!gets_results(flow, node)) continue;
-    step.slot.outward.send(own, slice_leaders_.leader(node, members_.self), Traffic::from_owner,
-                           step.waits_for_receivers);
+void Pipeline::receive_row(MessageBatch& batch, View row, int from, Traffic kind) const {
+  const std::vector<int>& senders = members_.nodes[from];
+  std::size_t turn = (node_ + nodes_ - from) % nodes_;
+  for (std::size_t done = 0; done < row.count(); done += flow_.message, ++turn) {
+    if (std::cmp_equal(turn % local_size_, members_.local_index))
+      batch.receive(clamp(row, done, flow_.message), senders[turn % senders.size()], kind);
   }
 }
 
-Coroutine Pipeline::distribute(Step step) {
-  const Flow& flow = step.flow;
-  if (flow.sink == Sink::root && root_node(flow) != node_) co_return;
-  const bool reads = flow.call.output.count() > 0;
-  const std::size_t element = size_of(flow.result);
-  const std::size_t own = slice_leaders_.led_slices().size() * step.row;
-  const std::size_t all = rounds_.size() == 1 || flow.into_node_copy ? 0 : rows_of_node_ * step.row;
-  const std::size_t chunk = rounds_.channel().capacity(NodeChannel::Pattern::broadcast) / element;
-  if (reads) keep_results(step, rounds_.self(), step.slot.results, 0, own);
-  for (std::size_t done = 0; done < all; done += chunk) {
-    co_await rounds_.room();
-    const bool sends = flow.sink == Sink::all || !reads;
-    const std::size_t bytes = sends && done < own ? std::min(chunk, own - done) * element : 0;
-    if (bytes > 0) {
-      std::memcpy(rounds_.channel().outbox(NodeChannel::Pattern::broadcast, 0, bytes),
-                  step.slot.results + (done * element), bytes);
-    }
-    rounds_.post(NodeChannel::Pattern::broadcast, MessageHeader::Form::staged, bytes, flow.result);
-    const Awaiter results = reads ? rounds_.all() : rounds_.sent();
-    co_await results;
-    for (int leader = 0; reads && leader < rounds_.size(); ++leader) {
-      if (leader == rounds_.self()) continue;
-      keep_results(step, leader, rounds_.channel().inbox(NodeChannel::Pattern::broadcast, leader),
-                   done, chunk);
-    }
+// A long message starts to move only when its receiver calls MPI.
+void Pipeline::let_messages_advance() {
+  for (std::size_t step = 0; step < kLag; ++step) {
+    inward_[step].is_met();
+    outward_[step].is_met();
   }
 }
 
-void Pipeline::keep_results(const Step& step, int leader, const std::byte* rows, std::size_t offset,
-                            std::size_t count) const {
-  const Flow& flow = step.flow;
-  for_each_part(step, leader, offset, count, [&](const Part& part) {
-    kernels::host::cast(part.at(rows, offset, flow.result),
-                        flow.slices.of(flow.call.output, part.slice, part.in_slice, part.count),
-                        kernels::host::stores_for(flow.call.bytes_written()));
-  });
+void Pipeline::abandon(const Keeper& keeper) {
+  for (std::size_t step = 0; step < kLag; ++step) {
+    inward_[step].abandon(keeper);
+    outward_[step].abandon(keeper);
+  }
 }
 
 }  // namespace meshard::detail

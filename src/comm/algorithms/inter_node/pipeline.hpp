@@ -1,105 +1,130 @@
 #pragma once
 
+#include <deque>
+#include <optional>
+#include <span>
 #include <vector>
 
-#include "comm/algorithms/inter_node/staging_ring.hpp"
-#include "comm/algorithms/intra_node/rounds.hpp"
+#include "comm/algorithms/inter_node/direct_buffers.hpp"
+#include "comm/algorithms/inter_node/message_batch.hpp"
+#include "comm/algorithms/inter_node/network_plan.hpp"
+#include "comm/algorithms/inter_node/node_shares.hpp"
+#include "comm/algorithms/inter_node/tree_sum.hpp"
+#include "comm/algorithms/intra_node/intra_node_collectives.hpp"
 
 namespace meshard::detail {
 
-/// The long collectives across nodes, except all_to_all. Each member owns a slice of the data, and
-/// on each node one member leads that slice (see SliceLeaders). A step covers one piece of every
-/// slice, and passes through three stages:
+/// The long collectives across nodes in which data is added, or has many receivers. Each node owns
+/// a share of the data (see NodeShares). A step covers one piece of every share. Such a piece is a
+/// row, and lies in the node's window, which all its members share. A step passes through:
 ///
-///   gather_to_leaders  A node's leaders add up the node's terms, or take the root's data, and
-///                      send that inward, to the owners.
-///   finish_slice       An owner adds the nodes' sums as a tree, and sends the result outward, to
-///                      the leaders.
-///   distribute         The leaders pass the results to the other members of their node.
+///   fill     The members add up their inputs in the rows, or copy their data there.
+///   inward   Each row goes to the node that owns it.
+///   combine  The owner's members add the nodes' sums, a part each.
+///   outward  The owner's row goes to the nodes that need it.
+///   drain    The members copy their outputs from the rows.
 ///
-/// A call skips the stages that it does not need. Each stage runs StagingRing::kLag steps behind
-/// the one before, so the network moves data while the node computes.
+/// A call skips the stages that it does not need. Several steps are in different stages at once, so
+/// the network moves data while the node computes, and one round on the node separates the stages
+/// of all of them. The members of a node take turns with the messages, so each sends to about
+/// nodes / members others.
 ///
+/// Where MPI can use the call's own buffer, a row lies there, and is neither filled nor drained.
 /// Using it needs the HostBackend's lock.
 class Pipeline {
  public:
-  Pipeline(Rounds& rounds, const Members& members, const SliceLeaders& slice_leaders,
-           StagingRing& ring);
+  /// `on_node` is null for a member that is alone on its node.
+  Pipeline(IntraNodeCollectives* on_node, const Members& members, const GroupChannel& channel,
+           const NetworkPlan& plan, TreeSum& sum, StorePolicy stores);
 
-  /// The LeaderExchange must have compared the call first.
-  Coroutine run(const Call& call, bool into_node_copy);
+  /// Local, before the members agree on the call. Returns the buffers that need no staging.
+  DirectAccess prepare(const Call& call, bool into_node_copy);
+
+  /// After the agreement. `window` has NetworkPlan::window_bytes.
+  Coroutine run(DirectAccess direct, std::span<std::byte> window);
+
+  void abandon(const Keeper& keeper);
 
  private:
+  /// How many steps after sending a step's messages the pipeline waits for them, at most.
+  static constexpr std::size_t kLag = 2;
+
   // Where the data comes from, and who gets the result. An all_gather is {owners, all}, and a
   // reduce is {sum, root}.
-  enum class Source { sum, root, owners };
-  enum class Sink { owners, root, all };
+  enum class Source : std::uint8_t { sum, root, owners };
+  enum class Sink : std::uint8_t { owners, root, all };
+
+  /// By how many steps each stage runs behind `fill`.
+  struct Lags {
+    std::size_t messages = 0;  ///< From a send to its wait.
+    std::size_t outward = 0;
+    std::size_t drain = 0;
+  };
 
   /// What stays the same for all steps of a call.
   struct Flow {
-    const Call& call;
-    Slices slices;
-    Source source;
-    Sink sink;
-    DType term;    ///< What a rank passes to the leaders on its node.
-    DType wide;    ///< What the leaders and owners add in.
-    DType result;  ///< What an owner sends.
-    bool into_node_copy;
-    std::size_t longest_row = 0;
+    const Call* call = nullptr;
+    Source source = Source::owners;
+    Sink sink = Sink::all;
+    int root_node = kNobody;
+    bool goes_inward = false;
+    bool goes_outward = false;
+    DType wide = DType::u8;    ///< The widest dtype in a row.
+    DType result = DType::u8;  ///< Of a row on its way outward, and at the drain.
+    bool into_node_copy = false;
+    /// Whether the node's inputs are staged and added in one round, and not in a chain.
+    bool stages_terms = false;
+    std::size_t row = 0;  ///< In elements, as is `message`.
+    std::size_t message = 0;
+    std::size_t steps = 0;
+    Lags lags{};
+    DirectAccess direct{};
+    std::byte* window = nullptr;
   };
 
-  struct Step {
-    const Flow& flow;
-    StagingRing::Slot& slot;
-    std::size_t offset;  ///< Of the piece in each slice, in elements.
-    std::size_t row;     ///< The elements of the longest piece, and so the rows' pitch.
-    bool waits_for_receivers;
+  // pipeline.cpp: the schedule, and the messages.
+  [[nodiscard]] Lags lags_for(std::size_t steps) const;
+  void cut_into_steps(std::size_t row_bytes);
+  void send_inward(std::size_t step);
+  void send_outward(std::size_t step);
+  void send_row(MessageBatch& batch, ConstView row, int to, Traffic kind, std::size_t step) const;
+  void receive_row(MessageBatch& batch, View row, int from, Traffic kind) const;
+  void let_messages_advance();
 
-    [[nodiscard]] std::size_t count(int slice) const {
-      return flow.slices.count(slice, offset, row);
-    }
+  // pipeline_rows.cpp: where rows lie, and the work on them.
+  [[nodiscard]] std::size_t pitch() const;
+  [[nodiscard]] std::size_t slot_bytes() const;
+  [[nodiscard]] std::size_t rows_bytes() const;
+  [[nodiscard]] std::size_t count_of(std::size_t step, int node) const;
+  [[nodiscard]] View in_window(std::size_t step, std::size_t area, int node, std::size_t count,
+                               DType dtype) const;
+  [[nodiscard]] View outgoing_sums(std::size_t step, int node) const;
+  [[nodiscard]] View incoming_sums(std::size_t step, int from) const;
+  [[nodiscard]] ConstView sums_to_send(std::size_t step, int node) const;
+  [[nodiscard]] bool lies_in_input(int node) const;
+  [[nodiscard]] View results(std::size_t step, int node) const;
+  [[nodiscard]] ConstView results_to_read(std::size_t step, int node) const;
+  [[nodiscard]] bool combines_into_output() const;
+  void fill_with_data(std::size_t step);
+  Coroutine fill_with_sums(std::size_t step);
+  Coroutine add_staged_terms();
+  void combine(std::size_t step);
+  void drain(std::size_t step, bool rows_in_input);
 
-    /// Row `index` of one of the slot's areas, cut to the length of the slice's piece.
-    [[nodiscard]] View in(std::byte* area, std::size_t index, int slice, DType dtype) const {
-      return {area + (index * row * size_of(dtype)), count(slice), dtype};
-    }
-  };
-
-  /// The part of one slice's piece that falls into one round on the node.
-  struct Part;
-
-  [[nodiscard]] Flow plan(const Call& call, bool into_node_copy) const;
-  [[nodiscard]] Step step_of(const Flow& flow, std::size_t number) const;
-
-  Coroutine gather_to_leaders(Step step);
-  void post_terms(const Step& step, std::size_t offset, std::size_t count);
-  void take_terms(const Step& step, std::size_t offset, std::size_t count);
-  void send_inward(const Step& step) const;
-
-  void finish_slice(const Step& step);
-  void add_nodes(const Step& step, View output);
-  void send_outward(const Step& step, ConstView own) const;
-
-  Coroutine distribute(Step step);
-  void keep_results(const Step& step, int leader, const std::byte* rows, std::size_t offset,
-                    std::size_t count) const;
-
-  template <class Body>
-  void for_each_part(const Step& step, int leader, std::size_t offset, std::size_t count,
-                     const Body& body) const;
-  [[nodiscard]] DType partial_dtype(const Flow& flow, int node) const;
-  [[nodiscard]] bool gets_results(const Flow& flow, int node) const;
-  [[nodiscard]] int root_node(const Flow& flow) const { return members_.node_of[flow.call.root]; }
-
-  Rounds& rounds_;
+  IntraNodeCollectives* on_node_;
   const Members& members_;
-  const SliceLeaders& slice_leaders_;
-  StagingRing& ring_;
+  const NetworkPlan& plan_;
+  TreeSum& sum_;
+  StorePolicy stores_;
   int node_;
-  std::size_t own_row_;             ///< This rank's slice, as an index in led_slices().
-  std::size_t rows_of_node_;        ///< The most slices that any member of this node leads.
+  int nodes_;
+  std::size_t local_size_;
+  NodeShares shares_;
+  Flow flow_;
+  // By step, modulo kLag.
+  std::deque<MessageBatch> inward_;
+  std::deque<MessageBatch> outward_;
   std::vector<const void*> terms_;  ///< By index on this node.
-  std::vector<void*> sums_;         ///< By node.
 };
 
 }  // namespace meshard::detail

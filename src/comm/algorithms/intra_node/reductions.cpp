@@ -1,152 +1,171 @@
-// The collectives on one node that add. Every sum is in the order of the members.
+// The long collectives on one node that add. Every sum is in the order of the members.
 
 #include <algorithm>
 
 #include "comm/algorithms/intra_node/round_loop.hpp"
 
 namespace meshard::detail {
-namespace {
 
-/// Streaming stores gain nothing for an output that is also read, since it is in the cache already.
-kernels::host::Stores stores_of(const Call& call) {
-  return call.accumulate || overlap(call.input, call.output)
-             ? kernels::host::Stores::cached
-             : kernels::host::stores_for(call.bytes_written());
-}
-
-}  // namespace
-
-Coroutine IntraNodeCollectives::reduce(const Call& call) { return run_rounds<ReducePlan>(call); }
-
-IntraNodeCollectives::ReducePlan IntraNodeCollectives::make_plan(
-    const Call& call, std::type_identity<ReducePlan> /*kind*/) {
-  const bool to_all = call.collective == Collective::all_reduce;
+Coroutine IntraNodeCollectives::reduce(const Call& call) {
   const bool to_root = call.collective == Collective::reduce;
-  const bool sends = call.root != self_;
-  // In an all_reduce, each rank treats the whole input as its own slice.
   ReducePlan plan(call,
-                  to_all || to_root ? Slices::only(to_all ? self_ : call.root, call.input.count())
-                                    : call.input_slices(size_),
-                  sends);
-  const DType dtype = call.input.dtype();
-  const std::size_t bytes = plan.slices.longest() * size_of(dtype);
-  plan.length = plan.slices.longest();
-  plan.chunk = chunk_for(plan.pattern(), dtype, plan.length, to_root);
-  plan.reads = !to_root || call.root == self_;
-  // An all_reduce in place would overwrite the buffer that it exposes.
-  plan.eager = to_all || is_eager(plan.pattern(), bytes);
-  if (sends && !plan.eager && may_zero_copy_) {
+                  to_root ? Slices::only(call.root, call.input.count()) : call.input_slices(size_),
+                  stores_.for_output_of(call));
+  plan.chunk = chunk_for(call, plan.slices, to_root ? 1 : size_ - 1);
+  const std::size_t bytes = plan.slices.longest() * size_of(call.input.dtype());
+  if (call.root == self_) {
+    plan.input = {};
+  } else if (bytes > zero_copy_.longest_copy() ||
+             bytes > plan.chunk * size_of(call.input.dtype())) {
     plan.exposed = zero_copy_.in_shared_memory_or_staged(
         plan.input, bytes, to_root ? tuners_.reduce : tuners_.reduce_scatter, plan.sample);
   }
-  return plan;
+  return run_rounds(plan);
 }
 
-MessageHeader::Form IntraNodeCollectives::post_chunk(const ReducePlan& plan, std::size_t offset,
-                                                     std::size_t count) {
-  return post_terms(plan.input, plan.slices, offset, count, plan.exposed, plan.sample.stores(),
-                    offset == 0);
+// A message has a piece for each peer, starting with the next member's, or one piece for the root.
+MessageHeader::Form IntraNodeCollectives::post_chunk(const ReducePlan& plan, Range range) {
+  const DType dtype = plan.input.dtype();
+  const std::size_t pitch = pitch_of(range.bytes_in(plan.slices, dtype));
+  const std::size_t bytes = plan.slices.has_one_owner() ? pitch : pitch * (size_ - 1);
+  std::byte* place = channel_.outbox(bytes, Senders::any);
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    const ConstView piece = plan.slices.of(plan.input, peer, range.offset, range.count);
+    kernels::host::cast(piece, {place, piece.count(), dtype}, plan.sample.stores());
+    if (!plan.slices.has_one_owner()) place += pitch;
+  }
+  rounds_.post(MessageHeader::kStaged, bytes, dtype);
+  return MessageHeader::kStaged;
 }
 
-void IntraNodeCollectives::read_chunk(const ReducePlan& plan, std::size_t offset, std::size_t count,
-                                      bool /*own_too*/) {
-  const Call& call = plan.call;
-  add_terms(call, plan.pattern(), plan.slices.of(call.input, self_, offset, count),
-            clamp(call.output, offset, count), stores_of(call));
+void IntraNodeCollectives::read_chunk(const ReducePlan& plan, Range range, bool /*own_too*/) {
+  const ConstView own = plan.slices.of(plan.call.input, self_, range.offset, range.count);
+  add_terms(plan, range, own, clamp(plan.call.output, range.offset, range.count), plan.stores);
+}
+
+void IntraNodeCollectives::add_terms(const ReducePlan& plan, Range range, ConstView own,
+                                     View output, Stores stores) {
+  if (output.count() == 0) return;
+  const std::ptrdiff_t offset = static_cast<const std::byte*>(own.data()) -
+                                static_cast<const std::byte*>(plan.call.input.data());
+  const std::size_t pitch = pitch_of(range.bytes_in(plan.slices, own.dtype()));
+  const bool has_one_piece = plan.slices.has_one_owner();
+  const std::size_t bytes = has_one_piece ? pitch : pitch * (size_ - 1);
+  std::size_t piece = size_ - 1;
+  for (int peer = next(self_); peer != self_; peer = next(peer)) {
+    --piece;
+    terms_[peer] = peers_[peer] ? peers_[peer].mapped + offset
+                                : channel_.inbox(peer, bytes, Senders::any) +
+                                      (has_one_piece ? 0 : piece * pitch);
+  }
+  terms_[self_] = own.data();
+  kernels::host::reduce(epilogue_of(plan.call, members_, terms_, own.dtype(), output, stores));
 }
 
 // Works a chunk at a time, so that each slice's sum is still in the cache when it is passed on.
 Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
   const DType dtype = call.signature.output_dtype;
-  const std::size_t longest = std::min(chunk_for(Pattern::scatter, call.input.dtype(), 0, false),
-                                       chunk_for(Pattern::broadcast, dtype, 0, false));
-  const Location exposed = may_zero_copy_ ? zero_copy_.in_shared_memory(call.input) : Location();
-  ProtocolTuner::Sample sample;
-  if (may_zero_copy_) {
-    sample = zero_copy_.staging_sample(call.input.bytes() / size_,
-                                       exposed ? tuners_.sums_alone : tuners_.terms_and_sums);
-  }
-  Protocols protocols;
+  ReducePlan plan(call, Slices::even(0, 0), stores_.for_output_of(call));
+  const std::size_t round_bytes = channel_.layout().round_bytes;
+  const std::size_t longest =
+      std::min(elements_in(round_down(round_bytes / (size_ - 1), kCacheLine), call.input.dtype()),
+               elements_in(round_bytes, dtype));
+  const Range range{.offset = 0, .count = longest};
+  plan.exposed = zero_copy_.in_shared_memory(call.input);
+  plan.sample = zero_copy_.staging_sample(
+      call.input.bytes() / size_, plan.exposed ? tuners_.sums_alone : tuners_.terms_and_sums);
+  Form forms = MessageHeader::kStaged;
   for (std::size_t done = 0; done < call.input.count(); done += longest * size_) {
     if (done > 0) co_await kPause;
-    const ConstView input = clamp(call.input, done, longest * size_);
+    plan.input = clamp(call.input, done, longest * size_);
     const View output = clamp(call.output, done, longest * size_);
-    const Slices slices = Slices::even(
-        std::min(longest, round_up(ceil_div(input.count(), size_), kCacheLine / 2)), input.count());
-    if (protocols.any_staged) {
+    plan.slices = Slices::even(
+        std::min(longest, round_up(ceil_div(plan.input.count(), size_), kCacheLine / 2)),
+        plan.input.count());
+    if ((forms & MessageHeader::kStaged) != 0) {
       co_await rounds_.room();
-      const MessageHeader::Form form =
-          post_terms(input, slices, 0, longest, exposed, sample.stores(), done == 0);
-      if (done == 0) sample.pause();
+      if (!plan.exposed) {
+        post_chunk(plan, range);
+      } else {
+        peers_.post(plan.exposed, call.input.dtype());
+      }
+      if (done == 0) plan.sample.pause();
       co_await rounds_.all();
       if (done == 0) {
-        sample.resume();
-        protocols = read_protocols(form, Pattern::broadcast);
+        plan.sample.resume();
+        forms = rounds_.forms();
+        for (int peer = 0; (forms & MessageHeader::kZeroCopy) != 0 && peer < size_; ++peer)
+          peers_.note_posted(peer);
       }
     }
-    post_sums(call, slices.of(input, self_), output.count() > 0 ? slices.of(output, self_) : View(),
-              sample.stores());
+    const ConstView own = plan.slices.of(plan.input, self_);
+    const std::size_t bytes = plan.slices.longest() * size_of(dtype);
+    const View slot(channel_.outbox(bytes, Senders::all_alike), own.count(), dtype);
+    const View sums =
+        plan.sample.stores() == Stores::cached ? slot : View(sums_.get(), own.count(), dtype);
+    add_terms(plan, range, own, sums, Stores::cached);
+    kernels::host::cast(sums, slot, plan.sample.stores());
+    rounds_.post(MessageHeader::kStaged, bytes, dtype);
+    if (output.count() > 0) kernels::host::cast(sums, plan.slices.of(output, self_), plan.stores);
 
     // A peer that has posted its sums has also finished reading this chunk of the exposed inputs.
-    co_await rounds_.all();
+    const bool needs_all = output.count() > 0 || forms != MessageHeader::kStaged;
+    const Awaiter sums_posted = needs_all ? rounds_.all() : rounds_.sent();
+    co_await sums_posted;
     for (int peer = next(self_); output.count() > 0 && peer != self_; peer = next(peer)) {
-      kernels::host::cast({channel_.inbox(Pattern::broadcast, peer), slices.count(peer), dtype},
-                          slices.of(output, peer), stores_of(call));
+      kernels::host::cast(
+          {channel_.inbox(peer, bytes, Senders::all_alike), plan.slices.count(peer), dtype},
+          plan.slices.of(output, peer), plan.stores);
     }
   }
-  if (protocols.any_exposed) drop_peer_buffers();
-  sample.finish();
+  if ((forms & MessageHeader::kZeroCopy) != 0) peers_.drop();
+  plan.sample.finish();
 }
 
-void IntraNodeCollectives::post_sums(const Call& call, ConstView own, View output, Stores stores) {
-  const DType dtype = call.signature.output_dtype;
-  const std::size_t bytes = own.count() * size_of(dtype);
-  const View slot(channel_.outbox(Pattern::broadcast, 0, bytes), own.count(), dtype);
-  const View sums = stores == Stores::cached ? slot : View(sums_.data(), own.count(), dtype);
-  add_terms(call, Pattern::scatter, own, sums, Stores::cached);
-  kernels::host::cast(sums, slot, stores);
-  rounds_.post(Pattern::broadcast, MessageHeader::Form::staged, bytes, dtype);
-  if (output.count() > 0) kernels::host::cast(sums, output, stores_of(call));
-}
+// The two halves of the window take turns: a block is added up in one while the block before is
+// copied from the other.
+Coroutine IntraNodeCollectives::reduce_in_chain(const Call& call) {
+  const DType wide = call.wide_dtype();
+  const std::size_t count = call.input.count();
+  // Enough that the start and the end of the chain take a few percent of a block's time.
+  const std::size_t half = std::min(round_down(channel_.window().size() / 2, kCacheLine),
+                                    round_up(4 * chunk_bytes_ * size_, kCacheLine));
+  const std::size_t block = std::min(elements_in(half, wide), count);
+  channel_.prepare_window(std::min(count * size_of(wide), 2 * half));
+  const bool scattered = detail::scatters(call.collective);
+  const bool would_expose =
+      scattered && !chain_saves_traffic_ && zero_copy_.in_shared_memory(call.input);
+  co_await rounds_.room();
+  rounds_.post(would_expose ? MessageHeader::kZeroCopy : MessageHeader::kStaged, 0, wide);
+  co_await rounds_.all();
+  // If all inputs can be read in place, no sum needs to travel from rank to rank.
+  if (rounds_.forms() == MessageHeader::kZeroCopy) {
+    co_await reduce(call);
+    co_return;
+  }
 
-MessageHeader::Form IntraNodeCollectives::post_terms(ConstView input, const Slices& slices,
-                                                     std::size_t offset, std::size_t count,
-                                                     Location exposed, Stores stores, bool first) {
-  if (exposed && first) {
-    post_location(exposed, input.dtype());
-    return MessageHeader::Form::zero_copy;
+  const std::size_t first = scattered ? call.input_slices(size_).start(self_) : 0;
+  const std::size_t piece = chain_.piece_for(block, call.input.dtype(), wide);
+  for (std::size_t done = 0; done < count; done += block) {
+    const ConstView input = clamp(call.input, done, block);
+    const View sums(&channel_.window()[done / block % 2 * half], input.count(), wide);
+    co_await chain_.add(input, sums, call.op, piece);
+    const std::size_t begin = std::max(first, done);
+    const std::size_t end = std::min(first + call.output.count(), done + input.count());
+    // After the last block, only those who copy from it need to wait.
+    if (begin >= end && done + block >= count) {
+      co_await rounds_.room();
+      rounds_.post_nothing();
+      break;
+    }
+    co_await rounds_.barrier();
+    if (begin >= end) continue;
+    co_await finish_in_pieces(call, members_, sums.slice(begin - done, end - begin),
+                              call.output.slice(begin - first, end - begin),
+                              stores_.for_output_of(call));
   }
-  if (exposed || input.count() == 0) {
-    rounds_.post_nothing();
-    return MessageHeader::Form::nothing;
-  }
-  const std::size_t bytes = std::min(slices.longest() - offset, count) * size_of(input.dtype());
-  const auto stage = [&](Pattern pattern, int peer) {
-    const ConstView piece = slices.of(input, peer, offset, count);
-    kernels::host::cast(
-        piece, {channel_.outbox(pattern, peer, bytes), piece.count(), piece.dtype()}, stores);
-  };
-  if (slices.has_one_owner()) {
-    stage(Pattern::broadcast, slices.owner());
-  } else {
-    for (int peer = next(self_); peer != self_; peer = next(peer)) stage(Pattern::scatter, peer);
-  }
-  rounds_.post(slices.has_one_owner() ? Pattern::broadcast : Pattern::scatter,
-               MessageHeader::Form::staged, bytes, input.dtype());
-  return MessageHeader::Form::staged;
-}
-
-void IntraNodeCollectives::add_terms(const Call& call, Pattern pattern, ConstView own, View output,
-                                     Stores stores) {
-  if (output.count() == 0) return;
-  const std::ptrdiff_t offset =
-      static_cast<const std::byte*>(own.data()) - static_cast<const std::byte*>(call.input.data());
-  for (int peer = next(self_); peer != self_; peer = next(peer)) {
-    terms_[peer] =
-        peer_buffers_[peer] ? peer_buffers_[peer].mapped + offset : channel_.inbox(pattern, peer);
-  }
-  terms_[self_] = own.data();
-  kernels::host::reduce(epilogue_of(call, members_, terms_, own.dtype(), output, stores));
+  co_await rounds_.room();
+  rounds_.leave_window();
 }
 
 }  // namespace meshard::detail

@@ -1,12 +1,29 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+
+#include "core/arithmetic.hpp"
 
 namespace meshard::detail {
 
 /// Over TCP, Open MPI sends a message of 64 KiB or more only after a handshake, which waits behind
 /// the data that fills the link the other way. That took half of an all_gather's bandwidth.
-inline constexpr std::size_t kLongestMessage = std::size_t{60} * 1024;
+inline constexpr std::size_t kLongestTcpMessage = std::size_t{60} * 1024;
+
+/// The sizes of messages that suit a network. They follow the chunk size, so that tests reach all
+/// paths with little data.
+struct MessageSizes {
+  MessageSizes(bool is_fast, std::size_t chunk_bytes)
+      : longest(round_down(is_fast ? 8 * chunk_bytes : std::min(chunk_bytes, kLongestTcpMessage),
+                           kCacheLine)),
+        longest_copied(is_fast ? chunk_bytes / 4 : longest) {}
+
+  /// With RDMA, 512 KiB take ten times as long as their handshake, and several are in flight.
+  std::size_t longest;
+  /// Up to this size, copying data behind a call's signature is quicker than comparing first.
+  std::size_t longest_copied;
+};
 
 /// MPI buffers unexpected messages (those that arrive before their receive) without limit. So a
 /// sender waits for its receiver once it is this many bytes or messages ahead.

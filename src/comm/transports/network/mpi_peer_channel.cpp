@@ -28,10 +28,10 @@ MpiPeerChannel::~MpiPeerChannel() {
     channel_.endpoint().abandon(request, /*receives=*/expected_ > 0, cells_);
 }
 
-std::byte* MpiPeerChannel::outbox(std::size_t bytes) {
-  return test(requests_[started_ % kCells]) && flow_->may_send(bytes)
-             ? &cells_.get()[offset_of(started_) + sizeof(MessageHeader)]
-             : nullptr;
+std::span<std::byte> MpiPeerChannel::outbox(std::size_t most_bytes) {
+  const std::size_t bytes = std::min(most_bytes, capacity_);
+  if (!test(requests_[started_ % kCells]) || !flow_->may_send(bytes)) return {};
+  return {&cells_.get()[offset_of(started_) + sizeof(MessageHeader)], bytes};
 }
 
 void MpiPeerChannel::post(const MessageHeader& header) {

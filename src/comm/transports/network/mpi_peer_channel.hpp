@@ -20,8 +20,7 @@ class MpiPeerChannel final : public PeerChannel {
   /// `messages` is the number of messages to receive, or 0 for a send.
   void open(int peer, FlowControl& flow, std::size_t messages);
 
-  [[nodiscard]] std::size_t capacity() const override { return capacity_; }
-  [[nodiscard]] std::byte* outbox(std::size_t bytes) override;
+  [[nodiscard]] std::span<std::byte> outbox(std::size_t most_bytes) override;
   void post(const MessageHeader& header) override;
   [[nodiscard]] bool flushed(bool taken) override;
   [[nodiscard]] const MessageHeader* peek() override;

@@ -12,7 +12,7 @@ namespace meshard::detail {
 
 /// Where a buffer lies in its owner's memory, in a form that peers can use.
 struct Location {
-  enum class Kind : std::uint64_t { none, shared, private_memory };
+  enum class Kind : std::uint8_t { none, shared, private_memory };
 
   Kind kind = Kind::none;
   /// For `shared`: the offset in the owner's range of the node's file. For `private_memory`: the

@@ -11,26 +11,37 @@ namespace meshard::detail {
 /// CPUs fetch cache lines in pairs, so lines that different ranks write lie this far apart.
 inline constexpr std::size_t kApart = 2 * kCacheLine;
 
-/// A message header in shared memory, with room for a short payload. One rank writes it, and its
-/// peers poll `header.turn`, the flag that publishes it.
+// Atomics in memory that processes share must not hide a lock.
+using Flag = std::atomic_ref<std::uint16_t>;
+static_assert(Flag::is_always_lock_free && std::atomic_ref<std::uint64_t>::is_always_lock_free);
+
+/// Copies a header into shared memory, where peers poll its `turn`. Headers are reused in short
+/// rings, so 16 bits tell a new message from the last one.
+inline void publish(const MessageHeader& posted, MessageHeader& shared, std::uint64_t turn) {
+  shared.signature = posted.signature;
+  shared.bytes = posted.bytes;
+  shared.form = posted.form;
+  shared.dtype = posted.dtype;
+  // Release publishes the header and the payload. It also orders this rank's earlier reads before a
+  // peer's reuse of what was read.
+  Flag(shared.turn).store(static_cast<std::uint16_t>(turn), std::memory_order_release);
+}
+
+inline bool is_published(MessageHeader& shared, std::uint64_t turn) {
+  // Acquire pairs with the release in publish.
+  return Flag(shared.turn).load(std::memory_order_acquire) == static_cast<std::uint16_t>(turn);
+}
+
+/// A message header in shared memory, with room for a short payload. One rank writes it.
 ///
 /// A payload of up to 32 bytes shares the header's cache line (`inside`), and so arrives with the
 /// flag. One of up to five cache lines goes in `beside`, which a reader prefetches while it polls.
-/// FlagLines are reused in a short ring, so 16 bits of `turn` tell a new message from the last one.
 struct alignas(kApart) FlagLine {
-  // Atomics in memory that processes share must not hide a lock.
-  using Flag = std::atomic_ref<std::uint16_t>;
-  static_assert(Flag::is_always_lock_free);
+  static constexpr std::size_t kInARing = 8;
+  static constexpr std::size_t kMostBytes = 5 * kCacheLine;
+  using Ring = std::array<FlagLine, kInARing>;
 
-  void publish(const MessageHeader& posted, std::uint64_t turn) {
-    header.signature = posted.signature;
-    header.bytes = posted.bytes;
-    header.form = posted.form;
-    header.dtype = posted.dtype;
-    // Release publishes the header and the payload. It also orders this rank's earlier reads before
-    // a peer's reuse of what was read.
-    Flag(header.turn).store(static_cast<std::uint16_t>(turn), std::memory_order_release);
-  }
+  static FlagLine& in(Ring& ring, std::uint64_t round) { return ring[round % kInARing]; }
 
   /// Prefetches the header's cache line for writing, so that the next `publish` need not wait to
   /// take the line from its last readers.
@@ -46,10 +57,7 @@ struct alignas(kApart) FlagLine {
   [[nodiscard]] const MessageHeader* header_of(std::uint64_t turn) {
     for (std::size_t byte = 0; byte < beside.size(); byte += kCacheLine)
       __builtin_prefetch(&beside[byte]);
-    // Acquire pairs with the release in publish.
-    const bool there =
-        Flag(header.turn).load(std::memory_order_acquire) == static_cast<std::uint16_t>(turn);
-    return there ? &header : nullptr;
+    return is_published(header, turn) ? &header : nullptr;
   }
 
   /// Where a payload of this size goes, or null if it does not fit in the FlagLine.
@@ -60,7 +68,7 @@ struct alignas(kApart) FlagLine {
 
   MessageHeader header;
   std::array<std::byte, kCacheLine - sizeof(MessageHeader)> inside;
-  std::array<std::byte, 5 * kCacheLine> beside;
+  std::array<std::byte, kMostBytes> beside;
 };
 
 static_assert(sizeof(MessageHeader) == 32 && sizeof(FlagLine) == 3 * kApart);

@@ -116,13 +116,14 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
 }
 
 SharedMemory SharedAllocator::allocate_per_node(const Members& members, Bootstrap& setup,
-                                                std::string_view what, std::size_t part_bytes,
-                                                std::size_t used_bytes) {
+                                                std::string_view what, std::size_t bytes,
+                                                const std::function<void(std::byte*)>& prepare) {
   if (std::ssize(members.nodes) == members.size()) return nullptr;
   ArenaMap& arenas = heap_->arenas();
   Attempt attempt(*heap_, members);
   const int owner = members.local_ranks[0];
   const std::size_t holders = members.local_members().size();
+  const std::size_t part_bytes = round_up(ceil_div(bytes, holders), page_bytes());
   SharedHeap::Extent extent{.bytes = page_bytes() + (holders * part_bytes)};
   attempt.run([&] {
     attempt.charge(part_bytes);
@@ -139,7 +140,7 @@ SharedMemory SharedAllocator::allocate_per_node(const Members& members, Bootstra
     if (extent.offset == kFailed) return;
     attempt.map(owner, extent.offset);
     block = arenas.address(owner, extent.offset) + page_bytes();
-    populate(block + (members.local_index * part_bytes), used_bytes);
+    prepare(block);
   });
   if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
     warn_of_fallback(members, problem);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "comm/bootstrap/bootstrap.hpp"
@@ -27,11 +28,10 @@ class SharedAllocator {
   SharedMemory allocate_each(const Members& members, Bootstrap& setup, std::string_view what,
                              std::size_t bytes, std::size_t used_bytes);
 
-  /// One block for each node, which all members on that node can write. The block has `part_bytes`
-  /// for each of those members, a multiple of the page size. Each member allocates the pages of the
-  /// first `used_bytes` of its part now.
+  /// One block for each node, which all members on that node can write. Each is charged an equal
+  /// part. `prepare` gets the block, and populates the pages that this member should allocate now.
   SharedMemory allocate_per_node(const Members& members, Bootstrap& setup, std::string_view what,
-                                 std::size_t part_bytes, std::size_t used_bytes);
+                                 std::size_t bytes, const std::function<void(std::byte*)>& prepare);
 
  private:
   class Attempt;

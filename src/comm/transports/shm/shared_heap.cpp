@@ -149,7 +149,7 @@ std::atomic_ref<std::uint32_t> SharedHeap::holders_of(int owner, Extent extent) 
 void SharedHeap::close() noexcept {
   const std::lock_guard lock(mutex_);
   is_closed_ = true;
-  arenas_.close();
+  if (!keeps_mapped_) arenas_.close();
 }
 
 }  // namespace meshard::detail

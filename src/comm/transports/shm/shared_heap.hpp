@@ -50,6 +50,10 @@ class SharedHeap {
   /// `owner` can then reuse the extent.
   void stop_sharing(int owner, Extent extent) noexcept;
 
+  /// For memory that MPI may still use after a failure: `close` then unmaps nothing, and leaves
+  /// that to the destructor, which the memory's holder delays.
+  void keep_mapped() { keeps_mapped_ = true; }
+
   /// Unmaps everything. Freeing does nothing afterwards.
   void close() noexcept;
   [[nodiscard]] bool is_closed() const { return is_closed_.load(std::memory_order_relaxed); }
@@ -72,6 +76,7 @@ class SharedHeap {
   /// This rank's extents that it has dropped, but that a peer may still hold.
   std::vector<Extent> still_shared_;
   std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> keeps_mapped_ = false;
 };
 
 }  // namespace meshard::detail

@@ -1,47 +1,82 @@
 #pragma once
 
+#include <deque>
+#include <vector>
+
 #include "comm/transports/peer_channel.hpp"
 #include "comm/transports/shm/flag_line.hpp"
+#include "comm/transports/shm/node_layout.hpp"
 
 namespace meshard::detail {
 
+class PeerRings;
+
 /// A PeerChannel in shared memory, for both directions between two ranks of a node. Each rank
-/// writes only its own end: a ring of cells for its messages, and the count of the peer's messages
-/// that it has taken. One thread at a time may use it. tests/models/shm_peer_channel.pml checks the
+/// writes only its own end: a ring of FlagLines for its messages, and the count of the peer's
+/// messages that it has taken. A message that is too long for its FlagLine lies in one of the
+/// sender's cells. One thread at a time may use it. tests/models/shm_peer_channel.pml checks the
 /// protocol.
 class ShmPeerChannel final : public PeerChannel {
  public:
-  /// The size of one end, which must start out zeroed. A rank has an end for each other member on
-  /// its node, and their cells add up to about kCells chunks, so they shrink as the node grows.
-  static std::size_t end_bytes(std::size_t chunk_bytes, std::size_t node_size);
+  static constexpr std::size_t kLines = 4;
+  struct End;
 
-  ShmPeerChannel(std::byte* own_end, std::byte* other_end, std::size_t end_bytes);
+  ShmPeerChannel(PeerRings& rings, End& own, End& other, const std::byte* other_cells)
+      : rings_(rings), own_(own), other_(other), other_cells_(other_cells) {}
 
   /// Call this before each send or receive. The first call allocates the ring's pages.
   void open();
 
-  [[nodiscard]] std::size_t capacity() const override { return cell_bytes_; }
-  [[nodiscard]] std::byte* outbox(std::size_t bytes) override;
+  [[nodiscard]] std::span<std::byte> outbox(std::size_t most_bytes) override;
   void post(const MessageHeader& header) override;
   [[nodiscard]] bool flushed(bool taken) override;
   [[nodiscard]] const MessageHeader* peek() override;
   [[nodiscard]] const std::byte* inbox() const override;
   void take() override;
 
+  /// Gives back the cells of the messages that the peer has taken.
+  void free_taken();
+
  private:
-  static constexpr std::size_t kCells = 4;
-  struct End;
-
-  [[nodiscard]] std::byte* message(End& end, std::uint64_t turn, std::size_t bytes) const;
-  void refresh_known_taken();
-
+  PeerRings& rings_;
   End& own_;
   End& other_;
-  std::size_t cell_bytes_;
+  const std::byte* other_cells_;
+  std::array<std::byte*, kLines> cells_{};  ///< By FlagLine: the cell of its message, if any.
   std::uint64_t posted_ = 0;
   std::uint64_t known_taken_ = 0;
   std::uint64_t taken_ = 0;
   bool is_open_ = false;
+};
+
+/// A member's ShmPeerChannels, and the cells that they share. With cells for each peer, either the
+/// memory would grow with the node, or the cells would shrink. One thread at a time may use it.
+class PeerRings {
+ public:
+  /// The size of each member's part, which starts out zeroed.
+  static std::size_t part_bytes(std::size_t chunk_bytes, std::size_t node_size);
+  static std::size_t cell_bytes_of(std::size_t chunk_bytes, std::size_t node_size);
+
+  PeerRings(std::byte* block, const NodeLayout& layout, int self, std::size_t chunk_bytes);
+  PeerRings(const PeerRings&) = delete;
+  PeerRings& operator=(const PeerRings&) = delete;
+  ~PeerRings() = default;
+
+  /// `peer` is an index in Members::local_members().
+  ShmPeerChannel& channel(int peer) { return channels_[peer]; }
+
+ private:
+  friend class ShmPeerChannel;
+
+  /// Null if all cells hold messages that have not been taken.
+  std::byte* take_cell();
+
+  std::size_t cell_bytes_;
+  std::byte* cells_;
+  std::size_t cell_count_;
+  std::size_t cells_with_pages_ = 0;
+  std::vector<std::byte*> free_cells_;
+  std::deque<ShmPeerChannel> channels_;
 };
 
 }  // namespace meshard::detail

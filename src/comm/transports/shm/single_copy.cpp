@@ -48,16 +48,17 @@ void SingleCopy::probe(Bootstrap& everyone, const Topology& topology, bool wante
     error_number = read_process(processes_.back(), addresses[rank], &token, sizeof(token));
     if (error_number == 0 && token != tokens[rank]) error_number = ESRCH;
   }
-  const std::vector<std::uint64_t> error_numbers = everyone.all_gather(kWhat, error_number);
-  const auto first = std::find_if(error_numbers.begin(), error_numbers.end(),
-                                  [](std::uint64_t each) { return each != 0; });
-  works_ = first == error_numbers.end();
+  const std::string problem = everyone.first_text(
+      kWhat, error_number == 0
+                 ? ""
+                 : fmt::format("rank {} may not use process_vm_readv ({})", topology.rank,
+                               std::generic_category().message(error_number)));
+  works_ = problem.empty();
   if (!works_ && topology.rank == 0) {
     log.write(LogLevel::warn,
-              "rank {} may not use process_vm_readv ({}), so all take a slower path for large "
-              "buffers that are not from Group::allocate; MESHARD_SINGLE_COPY=off skips this test",
-              first - error_numbers.begin(),
-              std::generic_category().message(static_cast<int>(*first)));
+              "{}, so all take a slower path for large buffers that are not from Group::allocate; "
+              "MESHARD_SINGLE_COPY=off skips this test",
+              problem);
   }
 }
 

@@ -13,8 +13,9 @@ ZeroCopy::ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleC
       shortest_sampled_zero_copy_(2 * chunk_bytes) {}
 
 Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
-                                    ProtocolTuner& tuner, ProtocolTuner::Sample& sample) const {
-  if (bytes_each < shortest_sampled_zero_copy_) {
+                                    Readers readers, ProtocolTuner& tuner,
+                                    ProtocolTuner::Sample& sample) const {
+  if (bytes_each < (is_tuned() ? shortest_sampled_zero_copy_ : shortest_sample_)) {
     sample = staging_sample(bytes_each, tuner);
     return {};
   }
@@ -25,6 +26,9 @@ Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_
     location = {.kind = Location::Kind::private_memory,
                 .offset = reinterpret_cast<std::uintptr_t>(view.data())};
   }
+  // One copy into a slot is little beside the copies of many readers, which would also contend for
+  // the same pages inside the kernel.
+  if (!is_tuned()) return readers == Readers::one ? location : Location();
   sample = tuner.start(bytes_each, static_cast<bool>(location));
   return sample.protocol() == ProtocolTuner::Protocol::exposed ? location : Location();
 }

@@ -24,12 +24,20 @@ struct PeerBuffer {
 /// mutable state, so any thread may use it.
 class ZeroCopy {
  public:
+  /// How many peers read each byte.
+  enum class Readers : bool { one, all };
+
   ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleCopy& single_copy,
            std::size_t chunk_bytes);
 
   /// Up to this many bytes for a peer, staging costs less than the acknowledgement that zero-copy
   /// needs.
   [[nodiscard]] std::size_t longest_copy() const { return longest_copy_; }
+
+  /// Whether a ProtocolTuner chooses how data is passed. On a large node, a rank's times say more
+  /// about its peers than about its own protocol, and one rank that stages makes all take rounds.
+  /// There, all follow one rule.
+  [[nodiscard]] bool is_tuned() const { return members_.local_ranks.size() <= 8; }
 
   /// The view's location, if it is in shared memory that all members on the node have mapped.
   [[nodiscard]] Location in_shared_memory(ConstView view) const {
@@ -40,7 +48,8 @@ class ZeroCopy {
   /// sample when the call ends.
   [[nodiscard]] ProtocolTuner::Sample staging_sample(std::size_t bytes_each,
                                                      ProtocolTuner& tuner) const {
-    return bytes_each < shortest_sample_ ? ProtocolTuner::Sample() : tuner.start(bytes_each, false);
+    return bytes_each < shortest_sample_ || !is_tuned() ? ProtocolTuner::Sample()
+                                                        : tuner.start(bytes_each, false);
   }
 
   /// For a view that process_vm_readv must not copy: its location in shared memory. If it has none,
@@ -57,15 +66,16 @@ class ZeroCopy {
   /// memory, if the tuner chooses zero-copy. This starts `sample` unless the data is too short to
   /// tune.
   [[nodiscard]] Location if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
-                                          ProtocolTuner& tuner,
+                                          Readers readers, ProtocolTuner& tuner,
                                           ProtocolTuner::Sample& sample) const;
 
   /// Like `if_tuner_chooses` for the call's input, but an input in shared memory is always read in
   /// place.
-  [[nodiscard]] Location for_copying(const Call& call, std::size_t bytes_each, ProtocolTuner& tuner,
-                                     ProtocolTuner::Sample& sample) const {
+  [[nodiscard]] Location for_copying(const Call& call, std::size_t bytes_each, Readers readers,
+                                     ProtocolTuner& tuner, ProtocolTuner::Sample& sample) const {
     const Location location = in_shared_memory(call.input);
-    return location ? location : if_tuner_chooses(call, call.input, bytes_each, tuner, sample);
+    return location ? location
+                    : if_tuner_chooses(call, call.input, bytes_each, readers, tuner, sample);
   }
 
   /// The buffer at a location that `peer` has posted. `peer` is an index into

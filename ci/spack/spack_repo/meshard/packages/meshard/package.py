@@ -26,6 +26,7 @@ class Meshard(CMakePackage, CudaPackage):  # type: ignore[misc]
     depends_on("mpi@3.1:")
     depends_on("fmt@8: +pic")
     depends_on("highway@1:")
+    depends_on("hwloc@2.5:")
     depends_on("xxhash@0.8:")
     depends_on("cli11@2:", type="build", when="+tools")
     depends_on("openblas", when="+tools")

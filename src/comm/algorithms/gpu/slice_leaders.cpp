@@ -1,4 +1,4 @@
-#include "comm/algorithms/slice_leaders.hpp"
+#include "comm/algorithms/gpu/slice_leaders.hpp"
 
 #include <algorithm>
 

@@ -1,0 +1,139 @@
+#include "comm/algorithms/inter_node/pairwise.hpp"
+
+#include <algorithm>
+
+#include "comm/algorithms/local_copy.hpp"
+
+namespace meshard::detail {
+
+struct Pairwise::Flow {
+  const Call& call;
+  Slices sent;
+  Slices received;
+  DirectAccess direct;
+  std::span<std::byte> memory;
+  std::size_t cell_bytes;
+  std::size_t piece;  ///< The elements of a message.
+  /// Whether the slices for this node's members go through shared memory.
+  bool skips_node;
+
+  [[nodiscard]] View cell(std::size_t message, bool sends, std::size_t count) const {
+    constexpr std::size_t kCells = NetworkPlan::kPairwiseMessages;
+    return {&memory[((message % kCells) + (sends ? kCells : 0)) * cell_bytes], count,
+            call.transfer_dtype()};
+  }
+};
+
+Pairwise::Pairwise(Scatters* on_node, const Members& members, const GroupChannel& channel,
+                   const NetworkPlan& plan, StorePolicy stores)
+    : on_node_(on_node), members_(members), plan_(plan), stores_(stores) {
+  for (std::size_t cell = 0; cell < NetworkPlan::kPairwiseMessages; ++cell) {
+    sends_.messages.emplace_back(channel, 1);
+    receives_.messages.emplace_back(channel, 1);
+  }
+}
+
+Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::byte> memory) {
+  const int size = members_.size();
+  const Flow flow{
+      .call = call,
+      .sent = call.sink() != kNobody ? Slices::only(call.root, call.input.count())
+                                     : call.input_slices(size),
+      .received = call.output_slices(size),
+      .direct = direct,
+      .memory = memory,
+      .cell_bytes = plan_.cell_bytes,
+      .piece = elements_in(direct.on_all_members ? plan_.messages.longest : plan_.cell_bytes,
+                           call.transfer_dtype()),
+      .skips_node = on_node_ != nullptr && call.root == kNobody};
+  for (Queue* queue : {&sends_, &receives_}) {
+    queue->distance = 1;
+    queue->offset = 0;
+  }
+  start_messages(flow);
+  if (flow.skips_node) {
+    co_await on_node_->run(call);
+  } else {
+    const ConstView own = flow.sent.of(call.input, members_.self);
+    const View target = flow.received.of(call.output, members_.self);
+    for (std::size_t done = 0; done < own.count(); done += kLocalPiece) {
+      if (done > 0) {
+        finish_messages(flow);
+        co_await kPause;
+      }
+      kernels::host::cast(clamp(own, done, kLocalPiece), clamp(target, done, kLocalPiece),
+                          stores_.for_output_of(call));
+    }
+  }
+  while (!sends_.is_empty() || !receives_.is_empty()) {
+    co_await Awaiter(*this);
+    finish_messages(flow);
+    if (sends_.is_full() || receives_.is_full()) co_await kPause;
+  }
+}
+
+int Pairwise::next_peer(const Flow& flow, Queue& queue, bool sends) const {
+  const int size = members_.size();
+  const int self = members_.self;
+  if ((sends ? flow.call.input : ConstView(flow.call.output)).count() == 0) return kNobody;
+  for (; queue.distance < size; ++queue.distance, queue.offset = 0) {
+    const int peer = (sends ? self + queue.distance : self + size - queue.distance) % size;
+    if (flow.skips_node && members_.node_of[peer] == members_.node_of[self]) continue;
+    if (queue.offset < (sends ? flow.sent : flow.received).count(peer)) return peer;
+  }
+  return kNobody;
+}
+
+void Pairwise::start_messages(const Flow& flow) {
+  const Call& call = flow.call;
+  for (int peer = 0;
+       !receives_.is_full() && (peer = next_peer(flow, receives_, false)) != kNobody;) {
+    const std::size_t cell = receives_.started++ % targets_.size();
+    const View target = targets_[cell] =
+        flow.received.of(call.output, peer, receives_.offset, flow.piece);
+    receives_.messages[cell].receive(
+        flow.direct.output ? target : flow.cell(cell, false, target.count()), peer,
+        Traffic::to_owner);
+    receives_.offset += flow.piece;
+  }
+  // All members together must not fill a receiver's queue of unexpected messages.
+  const std::size_t between_waits =
+      std::max<std::size_t>(kMostUnexpectedBytes / members_.size() / plan_.messages.longest, 1);
+  for (int peer = 0; !sends_.is_full() && (peer = next_peer(flow, sends_, true)) != kNobody;) {
+    const std::size_t cell = sends_.started++ % targets_.size();
+    ConstView piece = flow.sent.of(call.input, peer, sends_.offset, flow.piece);
+    if (!flow.direct.input) {
+      const View staged = flow.cell(cell, true, piece.count());
+      kernels::host::cast(std::exchange(piece, staged), staged);
+    }
+    sends_.offset += flow.piece;
+    const bool waits =
+        piece.count() == flow.piece && sends_.offset / flow.piece % between_waits == 0;
+    sends_.messages[cell].send(piece, peer, Traffic::to_owner, waits);
+  }
+}
+
+void Pairwise::finish_messages(const Flow& flow) {
+  for (; receives_.oldest_is_done(); ++receives_.finished) {
+    if (flow.direct.output) continue;
+    const View target = targets_[receives_.finished % targets_.size()];
+    kernels::host::cast(flow.cell(receives_.finished, false, target.count()), target,
+                        stores_.for_output_of(flow.call));
+  }
+  while (sends_.oldest_is_done()) ++sends_.finished;
+  start_messages(flow);
+}
+
+bool Pairwise::is_met() { return receives_.oldest_is_done() || sends_.oldest_is_done(); }
+
+std::vector<int> Pairwise::missing_ranks() {
+  return (receives_.is_empty() ? sends_ : receives_).oldest().missing_ranks();
+}
+
+void Pairwise::abandon(const Keeper& keeper) {
+  for (Queue* queue : {&sends_, &receives_}) {
+    for (MessageBatch& message : queue->messages) message.abandon(keeper);
+  }
+}
+
+}  // namespace meshard::detail
