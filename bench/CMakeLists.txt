@@ -13,14 +13,19 @@ if(NOT MESHARD_KERNELS_ONLY)
   meshard_part(meshard-bench-checks
     collectives/job.cpp collectives/pattern.cpp facts.cpp selftest/binding.cpp selftest/links.cpp)
   target_link_libraries(meshard-bench-checks PRIVATE MPI::MPI_CXX nlohmann_json::nlohmann_json)
+  # It times the library that users get. What that library hides, and the peers and checks need,
+  # comes from a second copy, which holds no collective and which the program does not export.
+  meshard_library(meshard-bench-support STATIC EXCLUDE_FROM_ALL PARTS ${MESHARD_SUPPORT_PARTS})
+  target_link_libraries(meshard-bench-support PRIVATE PkgConfig::xxHash ${MESHARD_GPU_LIBRARIES})
   meshard_benchmark(meshard-bench $<TARGET_OBJECTS:meshard-bench-checks>
     main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
     checkpoint/checkpoint.cpp groups/groups.cpp ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
     collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
     collectives/sweep.cpp selftest/selftest.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
-  target_link_libraries(meshard-bench PRIVATE meshard-internal CLI11::CLI11 nlohmann_json::nlohmann_json
-    $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
+  target_link_libraries(meshard-bench PRIVATE meshard meshard-bench-support CLI11::CLI11
+    nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
+  target_link_options(meshard-bench PRIVATE LINKER:--exclude-libs,libmeshard-bench-support.a)
 endif()
 
 find_package(benchmark QUIET)

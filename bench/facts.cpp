@@ -20,8 +20,9 @@ Json settings() {
   Json found = Json::object();
   for (const char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view line = *entry;
-    for (const char* prefix : {"MESHARD_", "OMPI_MCA_coll", "OMPI_MCA_btl", "OMPI_MCA_pml",
-                               "OMPI_MCA_mpi_yield", "MALLOC_", "GLIBC_TUNABLES", "NCCL_"}) {
+    for (const char* prefix :
+         {"MESHARD_", "OMPI_MCA_coll", "OMPI_MCA_btl", "OMPI_MCA_pml", "OMPI_MCA_mpi_yield", "UCX_",
+          "UCC_", "MPIR_CVAR_", "I_MPI_", "MALLOC_", "GLIBC_TUNABLES", "NCCL_"}) {
       const std::size_t equals = line.find('=');
       if (line.starts_with(prefix))
         found[std::string(line.substr(0, equals))] = line.substr(equals + 1);

@@ -68,6 +68,7 @@ meshard_part(meshard-offline
   checkpoint/files/steps.cpp
   checkpoint/files/torch_shards.cpp
   checkpoint/files/verify.cpp
+  comm/descriptors/signature.cpp
   core/trace_json.cpp
   fsdp/model_spec.cpp
   fsdp/gather_schedule.cpp
@@ -99,7 +100,6 @@ meshard_part(meshard-calls
   comm/bootstrap/endpoint.cpp
   comm/descriptors/arguments.cpp
   comm/descriptors/call.cpp
-  comm/descriptors/signature.cpp
   comm/diagnostics/flight_recorder.cpp
   comm/transports/shm/node_channel.cpp
   comm/transports/shm/shm_peer_channel.cpp
@@ -256,10 +256,11 @@ if(MESHARD_WITH_CUDA)
     comm/transports/nccl/communicator_manager.cpp
     comm/transports/nccl/communicator_watchdog.cpp
     comm/transports/nccl/launches.cpp
-    comm/transports/nccl/registration.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)
-  set(gpu_parts ${gpu_kernels} meshard-nccl)
+  meshard_part(meshard-nccl-registration comm/transports/nccl/registration.cpp)
+  target_link_libraries(meshard-nccl-registration PRIVATE meshard-cuda-headers)
+  set(gpu_parts ${gpu_kernels} meshard-nccl meshard-nccl-registration)
   set(gpu_libraries CUDA::cudart_static ${NCCL_LIBRARY} ${CMAKE_DL_LIBS})
 else()
   meshard_part(meshard-without-nccl comm/api/without_nccl.cpp)
@@ -268,13 +269,19 @@ else()
   set(gpu_libraries "")
 endif()
 
+# All parts that neither make a context nor communicate.
+set(support_parts ${local_parts} meshard-offline ${gpu_parts})
+list(FILTER support_parts EXCLUDE REGEX "nccl$")
+set(MESHARD_SUPPORT_PARTS ${support_parts} PARENT_SCOPE)
+set(MESHARD_GPU_LIBRARIES ${gpu_libraries} PARENT_SCOPE)
+
 function(meshard_whole name)
   meshard_library(${name} ${ARGN} PARTS ${local_parts} ${distributed_parts} ${gpu_parts})
   target_link_libraries(${name} PUBLIC $<BUILD_INTERFACE:MPI::MPI_CXX>
     PRIVATE "$<BUILD_INTERFACE:PkgConfig::xxHash;PkgConfig::hwloc;${gpu_libraries}>")
 endfunction()
 
-# For the tools, benchmarks and tests, which use more than the public API.
+# For the tools, microbenchmarks and tests, which use more than the public API.
 meshard_whole(meshard-internal STATIC EXCLUDE_FROM_ALL)
 
 if(MESHARD_STATIC)

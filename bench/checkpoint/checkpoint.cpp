@@ -13,7 +13,6 @@
 #include "../flags.hpp"
 #include "checkpoint/files/disk.hpp"
 #include "checkpoint/files/file.hpp"
-#include "comm/api/communicator.hpp"
 #include "core/access.hpp"
 #include "core/deadline.hpp"
 #include "core/text.hpp"
@@ -165,7 +164,8 @@ class CheckpointRounds {
 
  private:
   void on_each(const std::function<void()>& step) const {
-    detail::Access::state(world_).bootstrap().all_or_none("using a plain file", step);
+    step();
+    world_.barrier();
   }
 
   void time(const std::string& name, const std::function<void()>& work) {
@@ -216,14 +216,14 @@ class CheckpointRounds {
 class OwnFolder {
  public:
   OwnFolder(const Context& context, const std::string& inside) : removes_(context.rank() == 0) {
-    detail::Bootstrap& setup = detail::Access::pointer(context.world())->bootstrap();
     std::string name = fs::path(inside) / "meshard-bench-XXXXXX";
-    setup.all_or_none("making a folder", [&] {
-      if (!removes_ || mkdtemp(name.data()) != nullptr) return;
+    if (removes_ && mkdtemp(name.data()) == nullptr) {
       detail::fail(ErrorCode::io, "cannot make a folder in {}: {}", inside,
                    detail::last_system_error());
-    });
-    path = setup.broadcast("making a folder", name, 0);
+    }
+    const View letters(name.data(), name.size(), DType::u8);
+    context.world().broadcast(letters, letters, 0);
+    path = name;
   }
   OwnFolder(const OwnFolder&) = delete;
   OwnFolder& operator=(const OwnFolder&) = delete;

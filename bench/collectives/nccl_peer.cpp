@@ -17,8 +17,9 @@ using detail::nccl_type;
 using detail::Registration;
 
 Registration registration_of(const Context& context) {
-  detail::ContextState& state = detail::Access::state(context);
-  return state.rank().gpu()->uses_windows(state.groups().world().members()) ? Registration::window
+  const Group world = context.world();
+  const detail::Members& members = detail::Access::state(world).members();
+  return detail::Access::state(context).rank().gpu()->uses_windows(members) ? Registration::window
                                                                             : Registration::local;
 }
 

@@ -122,6 +122,9 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   bool back_to_back = false;
   app.add_flag("--back-to-back", back_to_back,
                "Time -n calls in a row, as nccl-tests does, and not each after a barrier");
+  bool one_form = false;
+  app.add_flag("--one-form", one_form,
+               "Time only the form that --compare races: out of place, but a broadcast in place");
   flag("--json", "FILE", "", "Also write the results there");
   if (!parse_flags(app, argc, argv, context)) return std::nullopt;
 
@@ -143,6 +146,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   parse_whole("-g", given["-g"], 1, 1);
   options.library_buffers = given["--buffers"] == "library";
   options.back_to_back = back_to_back;
+  options.one_form = one_form;
   options.compare = given["--compare"];
   options.json = given["--json"];
   check_together(options, context);

@@ -81,8 +81,12 @@ void Report::add(const Job& job, const Result& result) {
 
   bus_bandwidths_.push_back(algorithm_bandwidth(result.ours) * job.bus_factor());
   std::string compared = options_.compare.empty() ? "" : fmt::format(" {0:>10} {0:>8}", "N/A");
+  Json speedup_entry;
   if (result.peer) {
-    const double speedup = result.peer->microseconds / result.ours.microseconds;
+    const Timing rival =
+        result.compares_in_place ? result.in_place.value_or(result.ours) : result.ours;
+    const double speedup = result.peer->microseconds / rival.microseconds;
+    speedup_entry = speedup;
     log_speedups_.push_back(std::log(speedup));
     compared = fmt::format(" {:>10.2f} {:>8.2f}", result.peer->microseconds, speedup);
   }
@@ -97,7 +101,8 @@ void Report::add(const Job& job, const Result& result) {
                 {"busbw", bus_bandwidths_.back()},
                 {"wrong", wrong},
                 {"in_place_time_us", time_of(result.in_place)},
-                {"mpi_time_us", nullptr}};
+                {"mpi_time_us", nullptr},
+                {"speedup", speedup_entry}};
   if (!options_.compare.empty()) entry[options_.compare + "_time_us"] = time_of(result.peer);
   json_["results"].push_back(entry);
 }

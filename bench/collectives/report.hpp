@@ -13,9 +13,10 @@ struct Timing {
 };
 
 struct Result {
-  Timing ours;
+  Timing ours{};
   std::optional<Timing> in_place{};
   std::optional<Timing> peer{};
+  bool compares_in_place = false;  ///< Whether the peer has raced `in_place`, and not `ours`.
 };
 
 /// Rank 0 prints nccl-tests' table, and writes the JSON file at the end.

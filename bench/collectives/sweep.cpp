@@ -96,30 +96,38 @@ class Bench {
       job.run(world_, input, output, stream_);
     };
     if (options_.redistributes) run_ours = plan_rows_to_columns(job);
-    std::vector contestants = {apart(ours_, job, run_ours)};
-    std::optional<PeerJob> peer_job;
-    if (theirs_ && peer_->prepare(job)) {
-      const PeerJob& compared = peer_job.emplace(context_, *peer_, job);
-      contestants.push_back(
-          apart(*theirs_, job, [&](ConstView input, View output) { compared.run(input, output); }));
-    }
-    // MPI's broadcast works in place only, and is not charged for a copy.
-    if (peer_job && job.collective == Collective::broadcast && job.has_form_in_place() &&
-        job.input_count > 0) {
-      contestants[1].output = contestants[1].input;
-    }
-    race(job, contestants);
-    Result result{.ours = contestants[0].timing()};
-    if (peer_job) result.peer = contestants[1].timing();
-    if (!job.has_form_in_place()) return result;
-
     const auto place_of = [&](std::size_t count) {
       return ours_.input.slice(count < job.whole ? std::min(job.own_start(), job.whole - count) : 0,
                                count);
     };
-    contestants = {{place_of(job.input_count), place_of(job.output_count), run_ours, true}};
-    race(job, contestants);
-    result.in_place = contestants[0].timing();
+    std::vector apart_race = {apart(ours_, job, run_ours)};
+    std::vector<Contestant> in_place_race;
+    if (job.has_form_in_place())
+      in_place_race.push_back(
+          {place_of(job.input_count), place_of(job.output_count), run_ours, true});
+
+    std::optional<PeerJob> peer_job;
+    // MPI's broadcast works in place only, so that is the form that races it.
+    Result result{.compares_in_place =
+                      job.collective == Collective::broadcast && job.has_form_in_place()};
+    std::vector<Contestant>& with_peer = result.compares_in_place ? in_place_race : apart_race;
+    if (theirs_ && peer_->prepare(job)) {
+      const PeerJob& compared = peer_job.emplace(context_, *peer_, job);
+      Contestant& peer = with_peer.emplace_back(
+          apart(*theirs_, job, [&](ConstView input, View output) { compared.run(input, output); }));
+      if (result.compares_in_place) peer.output = theirs_->input.slice(0, job.output_count);
+    }
+    if (options_.one_form && result.compares_in_place) {
+      apart_race.clear();
+    } else if (options_.one_form) {
+      in_place_race.clear();
+    }
+    race(job, apart_race);
+    race(job, in_place_race);
+    result.ours = (apart_race.empty() ? in_place_race : apart_race)[0].timing();
+    if (!in_place_race.empty())
+      result.in_place = apart_race.empty() ? result.ours : in_place_race[0].timing();
+    if (peer_job) result.peer = with_peer[1].timing();
     return result;
   }
 

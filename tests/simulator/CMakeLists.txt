@@ -14,5 +14,5 @@ target_link_libraries(simulated-kernels PRIVATE meshard-cuda-headers)
 
 # Otherwise the very objects of the real library.
 meshard_library(meshard-simulated STATIC
-  PARTS ${MESHARD_LOCAL_PARTS} ${MESHARD_DISTRIBUTED_PARTS} meshard-nccl simulated-kernels)
+  PARTS ${MESHARD_LOCAL_PARTS} ${MESHARD_DISTRIBUTED_PARTS} meshard-nccl meshard-nccl-registration simulated-kernels)
 target_link_libraries(meshard-simulated PUBLIC MPI::MPI_CXX simulator PRIVATE PkgConfig::xxHash PkgConfig::hwloc)

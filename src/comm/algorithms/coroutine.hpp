@@ -14,6 +14,10 @@ class WaitCondition {
   /// Does not block.
   virtual bool is_met() = 0;
 
+  /// For a thread with nothing else to do, after `is_met` has said no. It may sleep for some
+  /// milliseconds, if the peers will wake it.
+  virtual void sleep() {}
+
   /// The context ranks that the condition still waits for.
   virtual std::vector<int> missing_ranks() = 0;
 

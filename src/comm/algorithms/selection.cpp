@@ -82,9 +82,12 @@ constexpr std::array kOnOneNode = {
                   it.group.step_bytes / (it.ranks() - 1) < it.chunk() / 8;
          }},
     // With two ranks, the root adds the peer's whole input as fast as it would copy the peer's half
-    // of the sums.
+    // of the sums. Ranks that share cores gain nothing from sharing the work of one round.
     Rule{Algorithm::node_reduce_whole, [](const Case& it) { return it.is(reduce); },
-         [](const Case& it) { return it.ranks() == 2; }},
+         [](const Case& it) {
+           return it.ranks() == 2 ||
+                  (it.group.shares_cores && it.piece_bytes() <= it.group.step_bytes);
+         }},
     Rule{Algorithm::node_reduce_scatter_gather,
          [](const Case& it) { return it.is(all_reduce, reduce) && it.call.input.count() > 0; }},
     Rule{Algorithm::node_reduce_slices,

@@ -63,6 +63,8 @@ struct GroupShape {
   int fewest_on_a_node = 1;
   /// False without shared memory, where only a rank that has all terms can add them in order.
   bool nodes_add = true;
+  /// Whether the ranks outnumber the cores. Only a group on one node may ask.
+  bool shares_cores = false;
   std::size_t chunk_bytes = 0;
   /// On one node: the most data that a rank stages in a round. Across nodes: the most that fits in
   /// a message of the first step.

@@ -88,7 +88,8 @@ class HostBackend::PointToPointTask final : public Task {
 HostBackend::OnNode::OnNode(const HostBackend& backend, SharedMemory block,
                             const NodeLayout& layout)
     : memory(std::move(block)),
-      channel(memory.get(), layout, backend.members_),
+      channel(memory.get(), layout, backend.members_,
+              !backend.context_.services.topology.has_a_core_each()),
       rounds(channel, backend.members_, spins_of(backend.context_)),
       eager(rounds),
       collectives(rounds, backend.members_, backend.zero_copy_, backend.stores_,
@@ -115,6 +116,7 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
         on_node_ && on_node_->channel.layout().has_tree ? ", with a flag_tree" : "");
   }
   GroupShape shape{.ranks = members_.size(),
+                   .shares_cores = on_node_ && on_node_->channel.shares_cores(),
                    .chunk_bytes = chunk_bytes_,
                    .step_bytes = on_node_ ? on_node_->channel.layout().round_bytes : 0,
                    .preferred = context.preferred};
@@ -257,6 +259,18 @@ Coroutine HostBackend::start(const Call& call) {
                      : on_node_->collectives.run(call, algorithm, into_node_copy);
 }
 
+// A rank that shares its core sleeps in a wait that is likely to be long, unless it has other work
+// or MPI to advance. In a short wait, yielding is quicker than being woken.
+bool HostBackend::is_met(WaitCondition& condition, const Call& call) {
+  constexpr Seconds kShortWait{0.001};
+  constexpr std::size_t kLongCall = std::size_t{1} << 20;
+  if (condition.is_met()) return true;
+  if (!call.hints.is_blocking || inter_node_ || !context_.services.engine->idle()) return false;
+  if (timer_.present_wait() < kShortWait && call.bytes() < kLongCall) return false;
+  condition.sleep();
+  return condition.is_met();
+}
+
 Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
   const std::unique_lock lock(lock_, std::try_to_lock);
   if (!lock) return Progress::blocked;
@@ -270,7 +284,7 @@ Progress HostBackend::poll(const TrackedCall& call, Poller poller) {
       runner_.start([&] { return start(call); });
     }
     if (WaitCondition* condition = runner_.awaited().condition;
-        condition != nullptr && !condition->is_met()) {
+        condition != nullptr && !is_met(*condition, call)) {
       if (!has_timed_out(timer_, call, poller)) return Progress::blocked;
       // Across nodes, a rank talks to only a few of the ranks that it depends on, so the hang probe
       // must find the missing ones.

@@ -64,6 +64,7 @@ class HostBackend final : public Backend {
   Progress poll(const TrackedCall& call, Poller poller);
   Progress poll(const TrackedCall& call, PointToPoint::Transfer& transfer, WaitTimer& timer,
                 Poller poller);
+  bool is_met(WaitCondition& condition, const Call& call);
   Coroutine start(const Call& call);
   void cancel(const TrackedCall& call, const Error& cause) noexcept;
   void linger() noexcept;

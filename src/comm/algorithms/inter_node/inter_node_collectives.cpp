@@ -36,7 +36,7 @@ InterNodeCollectives::InterNodeCollectives(const Services& services)
                 plan_, services.stores),
       pipeline_(on_node_, members_, services.channel, plan_, sum_, services.stores) {
   if (members_.size() == 2) {
-    pair_.emplace(members_, services.channel, plan_.first_step_bytes, services.spins);
+    pair_.emplace(members_, services.channel, plan_, services.spins);
   } else {
     leaders_.emplace(on_node_ != nullptr ? &on_node_->rounds() : nullptr, members_,
                      services.channel, plan_.first_step_bytes, sum_, services.nodes_share_memory);

@@ -6,6 +6,7 @@
 
 #include "comm/algorithms/eager_call.hpp"
 #include "comm/algorithms/inter_node/agreement.hpp"
+#include "comm/algorithms/inter_node/network_plan.hpp"
 #include "comm/bootstrap/group_channel.hpp"
 #include "core/shared_bytes.hpp"
 
@@ -19,7 +20,7 @@ namespace meshard::detail {
 class PairExchange final : public WaitCondition {
  public:
   /// A wait polls MPI up to `spins` times before it suspends its coroutine.
-  PairExchange(const Members& members, const GroupChannel& channel, std::size_t most_data_bytes,
+  PairExchange(const Members& members, const GroupChannel& channel, const NetworkPlan& plan,
                int spins);
   PairExchange(const PairExchange&) = delete;
   PairExchange& operator=(const PairExchange&) = delete;
@@ -54,7 +55,8 @@ class PairExchange final : public WaitCondition {
 
   /// Returns where the data goes.
   std::byte* write_header(const Call& call);
-  void send(std::size_t data_bytes);
+  /// `rest_out` and `rest_in` say whether that direction has a second message.
+  void send(std::size_t data_bytes, bool rest_out, bool rest_in);
   bool has_received();
   void compare() const;
 
@@ -65,14 +67,19 @@ class PairExchange final : public WaitCondition {
   int spins_left_ = 0;
   bool needs_receive_ = false;
   std::size_t capacity_;
+  /// Data beyond this goes in a second message, so that neither needs a handshake.
+  std::size_t first_data_bytes_;
   SharedBytes memory_;  ///< The outgoing message, and then the incoming one.
   std::byte* incoming_;
   MPI_Request sent_ = MPI_REQUEST_NULL;
   MPI_Request received_ = MPI_REQUEST_NULL;
+  MPI_Request rest_sent_ = MPI_REQUEST_NULL;
+  MPI_Request rest_received_ = MPI_REQUEST_NULL;
   // Of the last call.
   Signature signature_;
   std::uint64_t number_ = 0;
   std::size_t header_bytes_ = 0;
+  bool awaits_rest_ = false;
   std::array<const void*, 2> terms_{};
 };
 

@@ -74,7 +74,7 @@ void Pipeline::cut_into_steps(std::size_t row_bytes) {
   // Shorter messages spread a row over more members, and so over the node's network cards.
   const std::size_t message_bytes =
       round_down(std::clamp(row_bytes / plan_.fewest_on_a_node,
-                            std::min(4 * plan_.messages.longest_copied, plan_.messages.longest),
+                            std::min(16 * plan_.messages.longest_copied, plan_.messages.longest),
                             plan_.messages.longest),
                  kCacheLine);
   row_bytes = round_down(row_bytes, row_bytes > message_bytes ? message_bytes : kCacheLine);

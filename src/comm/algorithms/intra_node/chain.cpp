@@ -7,6 +7,8 @@ namespace meshard::detail {
 std::size_t Chain::piece_for(std::size_t sums, DType input, DType wide) const {
   constexpr std::size_t kPiecesForAMember = 8;
   const std::size_t least = elements_in(NodeLayout::least_piece_bytes(chunk_bytes_), input);
+  // Ranks that share cores cannot all work at once, and each piece may wake the next rank.
+  if (rounds_.channel().shares_cores()) return std::max(least, round_up(sums / 4, least));
   return std::clamp(round_down(sums / kPiecesForAMember / rounds_.size(), least), least,
                     std::max(least, elements_in(chunk_bytes_, wide)));
 }

@@ -25,6 +25,7 @@ class Chain final : public WaitCondition {
   Coroutine add(ConstView input, View sums, Op op, std::size_t piece);
 
   bool is_met() override;
+  void sleep() override { rounds_.channel().sleep_until_progress(rounds_.self() - 1, added_ + 1); }
   std::vector<int> missing_ranks() override;
 
  private:

@@ -68,6 +68,16 @@ bool Rounds::is_met() {
   }
 }
 
+void Rounds::sleep() {
+  if (awaited_.peer == kEveryone && has_tree_) {
+    channel_.sleep_until_summary(seen_of_all_ + 1);
+    return;
+  }
+  int peer = std::max(awaited_.peer, 0);
+  while (seen_[peer] >= awaited_.round) ++peer;
+  channel_.sleep_until_posted(peer, seen_[peer] + 1);
+}
+
 std::vector<int> Rounds::missing_ranks() {
   std::vector<int> ranks;
   for (int peer = 0; peer < size_; ++peer) {

@@ -81,6 +81,7 @@ class Rounds final : public WaitCondition {
   void catch_up();
 
   bool is_met() override;
+  void sleep() override;
   std::vector<int> missing_ranks() override;
 
  private:

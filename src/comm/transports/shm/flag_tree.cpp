@@ -72,7 +72,7 @@ FlagTree::FlagTree(std::span<const Place> places, std::span<const Memory> memory
   path_ = std::move(builder.path);
 }
 
-void FlagTree::arrive(std::uint64_t round) {
+bool FlagTree::arrive(std::uint64_t round) {
   const auto header_of = [&](const Child& child) -> const MessageHeader& {
     return child.lines != nullptr ? FlagLine::in(*child.lines, round).header
                                   : meeting(child.meetings, round).summary;
@@ -83,7 +83,7 @@ void FlagTree::arrive(std::uint64_t round) {
     // arrival the same from all earlier ones.
     const std::uint64_t arrivals =
         std::atomic_ref(here.arrivals).fetch_add(1, std::memory_order_acq_rel) + 1;
-    if (arrivals % branch.children.size() != 0) return;
+    if (arrivals % branch.children.size() != 0) return false;
     MessageHeader summary{.signature = header_of(branch.children[0]).signature};
     for (const Child& child : branch.children) {
       const MessageHeader& header = header_of(child);
@@ -92,6 +92,7 @@ void FlagTree::arrive(std::uint64_t round) {
     }
     publish(summary, here.summary, round);
   }
+  return true;
 }
 
 }  // namespace meshard::detail

@@ -39,8 +39,9 @@ class FlagTree {
   /// Both lists have an entry for each member on the node, of which there are at least two.
   FlagTree(std::span<const Place> places, std::span<const Memory> memory, int self);
 
-  /// Call this after publishing the round's FlagLine.
-  void arrive(std::uint64_t round);
+  /// Call this after publishing the round's FlagLine. Returns whether this member was the last of
+  /// all.
+  bool arrive(std::uint64_t round);
 
   /// Null until all members have posted the round.
   [[nodiscard]] const MessageHeader* summary_of(std::uint64_t round) const {

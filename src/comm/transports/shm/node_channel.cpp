@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "comm/transports/shm/arena_map.hpp"
+#include "comm/transports/shm/doorbell.hpp"
 #include "core/fail.hpp"
 
 namespace meshard::detail {
@@ -14,7 +15,9 @@ struct NodeChannel::Head {
   /// In the first member's head: whether any member has given up. Those who poll the FlagTree watch
   /// this one flag.
   std::uint16_t any_given_up;
+  Doorbell summary_bell;  ///< In the first member's head too.
   alignas(kApart) std::uint64_t progress;
+  Doorbell bell;  ///< Rings for the member's posts and progress.
   FlagLine::Ring lines;
   /// Why the member gave up, as a C string. It never changes once `given_up` is set. The flag can
   /// overtake any notice that goes through MPI, so the cause has to come with it.
@@ -31,8 +34,13 @@ void NodeChannel::prepare(std::byte* block, const NodeLayout& layout, int member
   populate(block + layout.table(member), layout.table_bytes);
 }
 
-NodeChannel::NodeChannel(std::byte* block, const NodeLayout& layout, const Members& members)
-    : block_(block), layout_(layout), members_(members), self_(members.local_index) {
+NodeChannel::NodeChannel(std::byte* block, const NodeLayout& layout, const Members& members,
+                         bool shares_cores)
+    : block_(block),
+      layout_(layout),
+      members_(members),
+      self_(members.local_index),
+      shares_cores_(shares_cores) {
   if (!layout.has_tree) return;
   std::vector<FlagTree::Memory> memory;
   for (int member = 0; std::cmp_less(member, layout.members); ++member) {
@@ -58,7 +66,10 @@ void NodeChannel::post(const MessageHeader& header) {
   ++round_;
   publish(header, line(self_, round_).header, round_);
   line(self_, round_ + 1).claim();
-  if (tree_) tree_->arrive(round_);
+  const bool is_last = tree_ && tree_->arrive(round_);
+  if (!shares_cores_) return;
+  head(self_).bell.ring();
+  if (is_last) head(0).summary_bell.ring();
 }
 
 const MessageHeader* NodeChannel::header_from(int peer, std::uint64_t round) const {
@@ -93,10 +104,25 @@ void NodeChannel::prepare_window(std::size_t bytes) {
 
 void NodeChannel::set_progress(std::uint64_t steps) {
   std::atomic_ref(head(self_).progress).store(steps, std::memory_order_release);
+  if (shares_cores_) head(self_).bell.ring();
 }
 
 std::uint64_t NodeChannel::progress_of(int peer) const {
   return std::atomic_ref(head(peer).progress).load(std::memory_order_acquire);
+}
+
+void NodeChannel::sleep_until_posted(int peer, std::uint64_t round) const {
+  if (!shares_cores_) return;
+  head(peer).bell.sleep_unless([&] { return is_published(line(peer, round).header, round); });
+}
+
+void NodeChannel::sleep_until_summary(std::uint64_t round) const {
+  if (!shares_cores_ || !tree_) return;
+  head(0).summary_bell.sleep_unless([&] { return tree_->summary_of(round) != nullptr; });
+}
+
+void NodeChannel::sleep_until_progress(int peer, std::uint64_t steps) const {
+  if (shares_cores_) head(peer).bell.sleep_unless([&] { return progress_of(peer) >= steps; });
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.

@@ -39,8 +39,11 @@ class NodeChannel {
   /// Allocates the pages of the member's parts that every round uses.
   static void prepare(std::byte* block, const NodeLayout& layout, int member);
 
-  /// The block starts out zeroed.
-  NodeChannel(std::byte* block, const NodeLayout& layout, const Members& members);
+  /// The block starts out zeroed. `shares_cores` is equal on all members, and allows them to sleep.
+  NodeChannel(std::byte* block, const NodeLayout& layout, const Members& members,
+              bool shares_cores);
+
+  [[nodiscard]] bool shares_cores() const { return shares_cores_; }
 
   [[nodiscard]] std::byte* block() const { return block_; }
   [[nodiscard]] const NodeLayout& layout() const { return layout_; }
@@ -78,6 +81,11 @@ class NodeChannel {
   void set_progress(std::uint64_t steps);
   [[nodiscard]] std::uint64_t progress_of(int peer) const;
 
+  // If the members share cores, these sleep for a while unless the awaited thing has happened.
+  void sleep_until_posted(int peer, std::uint64_t round) const;
+  void sleep_until_summary(std::uint64_t round) const;
+  void sleep_until_progress(int peer, std::uint64_t steps) const;
+
   /// Tells the peers that this member will not post again, and why.
   void give_up(const Error& cause) noexcept;
 
@@ -99,6 +107,7 @@ class NodeChannel {
   NodeLayout layout_;
   const Members& members_;
   int self_;
+  bool shares_cores_;
   std::uint64_t round_ = 0;
   std::optional<FlagTree> tree_;
   /// How many bytes have their pages: of each of this member's slots, and of its workspace.
