@@ -37,6 +37,9 @@ def number(row: dict[str, Any], key: str) -> float:
 
 def point(row: dict[str, Any], key: str, *, as_time: bool) -> tuple[float, float]:
     time = number(row, key)
+    # Where the peer works in place, so does the call of meshard that the speedup is for.
+    if key == "time_us" and row.get("speedup") and row.get("mpi_time_us"):
+        time = number(row, "mpi_time_us") / number(row, "speedup")
     if time == 0:
         raise ValueError(f'"{key}" is 0, which is no time')
     # A peer moves the same bytes, so its bandwidth follows from its time.
@@ -52,9 +55,10 @@ def read_panel(path: Path, *, as_time: bool) -> Panel:
     rows = [row for row in rows if row["bytes"] > 0]
     if not rows:
         raise ValueError("it has no result above 0 bytes to draw")
+    names = LINES | {"mpi_time_us": str(report.get("peer", "MPI"))}
     lines = {
         name: [point(row, key, as_time=as_time) for row in rows if row.get(key) is not None]
-        for key, name in LINES.items()
+        for key, name in names.items()
     }
     dtypes = " to ".join(dict.fromkeys([report["dtype"], report["out_dtype"]]))
     machine = report["machine"]
@@ -79,7 +83,7 @@ def printable(text: str) -> str:
 def draw(axes: Axes, panel: Panel, *, as_time: bool) -> None:
     for name, points in panel.lines.items():
         style = "o-" if name == "meshard" else "s--"
-        axes.plot(*zip(*points, strict=True), style, label=name, markersize=4)
+        axes.plot(*zip(*points, strict=True), style, label=printable(name), markersize=4)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
     axes.xaxis.set_minor_locator(NullLocator())

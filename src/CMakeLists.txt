@@ -85,6 +85,7 @@ endif()
 # A short call passes through all of these. As one source they inline, which takes a tenth off it.
 meshard_part(meshard-calls
   comm/algorithms/coroutine.cpp
+  comm/algorithms/host/direct_messages.cpp
   comm/algorithms/host/host_backend.cpp
   comm/algorithms/host/point_to_point.cpp
   comm/algorithms/inter_node/pair_exchange.cpp
@@ -190,6 +191,7 @@ meshard_part(meshard-distributed
   checkpoint/save.cpp
   checkpoint/series.cpp
   checkpoint/shard_copy.cpp
+  checkpoint/shared_catalog.cpp
   checkpoint/io_plan.cpp
   checkpoint/source.cpp
   checkpoint/state_dict.cpp

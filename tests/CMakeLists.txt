@@ -32,9 +32,10 @@ endif()
 
 # On the host alone.
 meshard_test(local
-  checkpoint/safetensors_test.cpp comm/scaling_test.cpp comm/diagnostics_test.cpp core/core_test.cpp
-  device/host_stream_test.cpp fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp
-  layout/transfer_test.cpp LINK nlohmann_json::nlohmann_json)
+  checkpoint/safetensors_test.cpp comm/diagnostics_test.cpp comm/hardware_test.cpp
+  comm/scaling_test.cpp comm/selection_test.cpp core/core_test.cpp device/host_stream_test.cpp
+  fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp layout/transfer_test.cpp
+  LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp
   comm/limits_test.cpp)
 
@@ -48,6 +49,14 @@ endforeach()
 meshard_test_code(large-tests OBJECT comm/large_test.cpp)
 meshard_test_program(test-large large-tests test-mpi-main test-machine-real test-support meshard-internal)
 meshard_register(large COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:test-large> --gtest_brief=1)
+
+# Counts of flags, pieces and messages, for more ranks than can be started.
+meshard_test_code(scale-tests OBJECT scale/growth_test.cpp scale/large_job_test.cpp
+  scale/large_node_test.cpp scale/mirror.cpp scale/simulated_node.cpp)
+meshard_test_program(test-scale scale-tests test-mpi-main test-machine-real test-support meshard-internal)
+meshard_register(scale COMMAND ${MPIEXEC_EXECUTABLE} -n 1 $<TARGET_FILE:test-scale> --gtest_brief=1)
+meshard_register(scale-np32 COMMAND ${MPIEXEC_EXECUTABLE} -n 32 $<TARGET_FILE:test-scale> --gtest_brief=1
+  --gtest_filter=Growth.*)
 
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
@@ -147,10 +156,12 @@ meshard_test_code(saving-code OBJECT jobs/saving_job.cpp)
 meshard_test_program(saving-job saving-code test-machine-real meshard-internal)
 meshard_test_code(slow-start-code OBJECT jobs/slow_start_job.cpp)
 meshard_test_program(slow-start-job slow-start-code meshard-internal)
+meshard_test_code(direct-buffers-code OBJECT jobs/direct_buffers_job.cpp)
+meshard_test_program(direct-buffers-job direct-buffers-code meshard-internal)
 meshard_test(jobs jobs/endings_test.cpp jobs/jobs_test.cpp)
 set_tests_properties(jobs PROPERTIES LABELS waits)
 meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank SAVING_JOB saving-job
-  SLOW_START_JOB slow-start-job)
+  SLOW_START_JOB slow-start-job DIRECT_BUFFERS_JOB direct-buffers-job)
 if(MESHARD_WITH_CUDA)
   meshard_test_program(scenarios-simulated scenario-code test-machine-simulated meshard-simulated)
   meshard_test_program(saving-job-simulated saving-code test-machine-simulated meshard-simulated)

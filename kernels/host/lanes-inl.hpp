@@ -165,11 +165,12 @@ HWY_INLINE void fetch_ahead(const std::byte* place) {
 /// One whole vector of a buffer's elements.
 struct Whole {
   std::size_t index;
+  bool fetches = true;
 
   template <class T, class D>
   HWY_INLINE hn::Vec<D> load(D d, const void* buffer) const {
     const std::byte* place = static_cast<const std::byte*>(buffer) + (index * sizeof(T));
-    fetch_ahead(place);
+    if (fetches) fetch_ahead(place);
     return load_vector<T>(d, place);
   }
   template <class T, class D>
@@ -263,6 +264,11 @@ HWY_INLINE void for_each_vector(D d, std::size_t count, void* output, bool strea
       stream_lines(tile.data(), static_cast<std::byte*>(output) + (index * sizeof(T)), kTileBytes);
     }
     hwy::FlushStream();
+  }
+  // Prefetches compete with loads, and two vectors of up to 32 bytes need only one.
+  for (; index + (2 * lanes) <= count; index += 2 * lanes) {
+    body(d, Whole{index});
+    body(d, Whole{index + lanes, lanes * sizeof(hn::TFromD<D>) > 32});
   }
   for (; index + lanes <= count; index += lanes) body(d, Whole{index});
   if (index < count) body(d, Tail{.index = index, .count = count - index});

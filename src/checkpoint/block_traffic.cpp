@@ -19,13 +19,25 @@ constexpr std::size_t kLongPiece = std::size_t{32} * 1024;
 /// the disk takes for these, however long the whole does.
 constexpr std::size_t kRoundsApart = 32;
 
+std::size_t bytes_in_shards(const IoPlan& io_plan) {
+  std::size_t bytes = 0;
+  for (const IoPlan::Round& round : io_plan.rounds) {
+    for (const auto* pieces : {&round.of_block, &round.for_others}) {
+      for (const IoPlan::Piece& piece : *pieces)
+        bytes += piece.shard != nullptr ? io_plan.bytes_of(piece) : 0;
+    }
+  }
+  return bytes;
+}
+
 class BlockTraffic {
  public:
   BlockTraffic(const IoPlan& io_plan, const BlockStep& step)
       : io_plan_(io_plan),
         step_(step),
         writes_(io_plan.direction == IoPlan::Direction::to_blocks),
-        copier_(Access::state(io_plan.group).environment()) {}
+        copier_(Access::state(io_plan.group).environment()),
+        filled_bytes_(writes_ ? 0 : bytes_in_shards(io_plan)) {}
 
   void run(bool moves, ProgressLine& progress) {
     std::uint64_t all = 0;
@@ -95,11 +107,17 @@ class BlockTraffic {
   // Both move in the direction of the whole.
 
   void copy_at_shard(const Piece& piece, Span packed) {
+    if (const Span held = in_shard(piece); !held.empty() && !writes_) {
+      kernels::host::cast(typed(piece, packed), typed(piece, held),
+                          kernels::host::stores_for(filled_bytes_));
+      return;
+    }
     writes_ ? copier_.read(*piece.shard, piece.first, typed(piece, packed))
             : copier_.write(*piece.shard, piece.first, typed(piece, packed));
   }
 
-  void copy_at_block(const Piece& piece, Span packed) {
+  void copy_at_block(const Piece& piece, Span packed,
+                     kernels::host::Stores stores = kernels::host::Stores::cached) {
     const std::vector dense = strides_of(piece.box.shape);
     const std::vector whole = strides_of(io_plan_.arrays[piece.array].shape);
     const kernels::Placing message = {-piece.first, dense};
@@ -109,14 +127,14 @@ class BlockTraffic {
     copy.begin = piece.first;
     copy.count = piece.count;
     kernels::host::copy_box(typed(piece, writes_ ? packed : block_),
-                            typed(piece, writes_ ? block_ : packed), copy);
+                            typed(piece, writes_ ? block_ : packed), copy, stores);
   }
 
   void copy_own(const Piece& piece) {
     if (const Span run = in_block(piece); !run.empty()) {
       copy_at_shard(piece, run);
     } else if (const Span held = in_shard(piece); !held.empty()) {
-      copy_at_block(piece, held);
+      copy_at_block(piece, held, kernels::host::stores_for(filled_bytes_));
     } else {
       const Span packed = grow(outgoing_, io_plan_.bytes_of(piece));
       writes_ ? copy_at_shard(piece, packed) : copy_at_block(piece, packed);
@@ -205,8 +223,14 @@ class BlockTraffic {
     if (input.empty()) copy_pieces(out, input = grow(outgoing_, out.bytes));
     const Span direct = in_place(in);
     const Span output = direct.empty() ? grow(incoming_, in.bytes) : direct;
-    io_plan_.group.exchange({input.data(), input.size(), DType::u8}, out.peer,
-                            {output.data(), output.size(), DType::u8}, in.peer);
+    Access::state(io_plan_.group)
+        .submit({.collective = Collective::exchange,
+                 .input = {input.data(), input.size(), DType::u8},
+                 .output = {output.data(), output.size(), DType::u8},
+                 .to = out.peer,
+                 .from = in.peer,
+                 .hints = {.whole_output_bytes = direct.empty() ? 0 : filled_bytes_}},
+                {}, nullptr);
     if (direct.empty()) copy_pieces(in, output);
   }
 
@@ -227,6 +251,8 @@ class BlockTraffic {
   const BlockStep& step_;
   bool writes_;
   Copier copier_;
+  /// What a load writes into this rank's shards in all. If that is much, it bypasses the cache.
+  std::size_t filled_bytes_;
   std::vector<std::byte> block_;
   std::vector<std::byte> outgoing_;
   std::vector<std::byte> incoming_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/files/catalog.hpp"
+#include "checkpoint/shared_catalog.hpp"
 #include "checkpoint/source.hpp"
 #include "core/access.hpp"
 #include "layout/boxes.hpp"
@@ -164,24 +164,9 @@ class Files final : public Source {
 
 std::unique_ptr<Source> open_files(const Group& group, const std::filesystem::path& path,
                                    const std::vector<std::string>& sections, bool show_progress) {
-  std::unique_ptr<Source> files;
-  Access::state(group).bootstrap().all_or_none("checking a checkpoint", [&] {
-    Catalog catalog = read_catalog(path, sections);
-    std::error_code ignored;
-    if (catalog.manifest && equivalent(catalog.folder, path, ignored))
-      check_unshadowed(catalog.folder, *catalog.manifest);
-    // The model's files alone are often copied elsewhere. A whole checkpoint has lost something.
-    if (lacks_its_manifest(catalog) && sections != std::vector<std::string>{"model"}) {
-      fail(ErrorCode::io, "{} is missing", (catalog.folder / kManifestName).string());
-    }
-    if (lacks_its_manifest(catalog) && group.rank() == 0) {
-      Access::state(group).environment().log().write(LogLevel::warn,
-                                                     "{} has no {}, so its data is not verified",
-                                                     path.string(), kManifestName);
-    }
-    files = std::make_unique<Files>(group, std::move(catalog), show_progress);
-    files->name = path;
-  });
+  auto files =
+      std::make_unique<Files>(group, read_catalog_together(group, path, sections), show_progress);
+  files->name = path;
   return files;
 }
 

@@ -6,7 +6,8 @@
 #include "core/bytes.hpp"
 #include "meshard/group.hpp"
 
-// How the ranks of a save or load tell each other what they hold.
+// How the ranks of a save or load tell each other what they hold, in a number of messages that
+// grows with the logarithm of the number of ranks.
 
 namespace meshard::detail {
 

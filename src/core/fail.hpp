@@ -11,12 +11,14 @@ namespace meshard::detail {
 
 /// Strings among the arguments are escaped and shortened.
 template <class... Args>
-[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> text, Args&&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, fmt::format_string<Args...> text,
+                                                 Args&&... args) {
   throw Error(code, format_printable(text, std::forward<Args>(args)...));
 }
 
 template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> text, Args&&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(fmt::format_string<Args...> text,
+                                                   Args&&... args) {
   fail(ErrorCode::invalid_argument, text, std::forward<Args>(args)...);
 }
 

@@ -52,11 +52,15 @@ void check_dtype(DType dtype);
 void check_unusual_view(ConstView view, std::string_view role);
 [[noreturn]] void refuse_cast(DType from, DType to);
 
+/// Whether it is a view of host memory that needs no further check.
+inline bool is_usual(ConstView view) {
+  return view.device() == Device::host && is_known(view.dtype()) &&
+         view.count() <= (view.data() != nullptr ? kMaxCount : 0);
+}
+
 /// Refuses a view that cannot be memory. `role` names it in the error.
 inline void check_view(ConstView view, std::string_view role) {
-  const bool usual = view.device() == Device::host && is_known(view.dtype()) &&
-                     view.count() <= (view.data() != nullptr ? kMaxCount : 0);
-  if (!usual) check_unusual_view(view, role);
+  if (!is_usual(view)) check_unusual_view(view, role);
 }
 
 /// Refuses a pair of dtypes that no kernel converts between.

@@ -69,6 +69,25 @@ TEST_F(Load, EachRankReadsOnlyItsShardsFromAnIndexAndCasts) {
   EXPECT_LT(read_in_all, own_bytes + other_reads);
 }
 
+TEST_F(Load, AHeaderIsReadOnceByAllRanksTogether) {
+  NEEDS_RANKS(context.node_count() == 1);
+  constexpr std::size_t kHeaderBytes = 1'000'000;
+  std::string header = R"({"pair": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})";
+  header.resize(kHeaderBytes, ' ');
+  SharedFolder shared;
+  shared.change([&](Scratch& own) {
+    own.put("model.safetensors", safetensors(header, std::string(8, '\0')));
+  });
+  StateDict state(world);
+  state.add("model", whole_pair);
+
+  const std::size_t before = bytes_this_process_has_read();
+  load(state, shared / "model.safetensors");
+  const std::size_t headers = (bytes_this_process_has_read() - before) / kHeaderBytes;
+  EXPECT_EQ(headers, rank == 0 ? 1U : 0U);
+  EXPECT_EQ(pair, std::vector<float>(2));
+}
+
 TEST_F(Load, AnyOwnerCanAskForAnyBoxes) {
   std::vector<double> grid(48);
   std::iota(grid.begin(), grid.end(), 0);

@@ -2,6 +2,7 @@
 
 #include "comm/diagnostics/diagnosis.hpp"
 
+#include <fmt/core.h>
 #include <numeric>
 #include <random>
 #include <set>
@@ -78,7 +79,7 @@ struct RecordedRank {
                       .input = {&value, count},
                       .output = {&value, count}}};
     call.number = ++made;
-    call.sign(static_cast<int>(scope->ranks.size()), call.site);
+    call.sign(0, static_cast<int>(scope->ranks.size()), call.site);
     Record& record = recorder.add(*scope, call);
     FlightRecorder::start(record);
     return record;

@@ -224,14 +224,15 @@ TEST_P(Mismatches, OfUnevenCounts) {
 }
 
 TEST_P(Mismatches, OfOnePairsCounts) {
-  NEEDS_RANKS(size == 2);
-  const std::vector<std::size_t> sent = {1, 1};
-  const std::vector<std::size_t> expected = {rank == 1 ? 3U : 1U, 1};
+  const std::vector<std::size_t> sent(size, 1);
+  std::vector<std::size_t> expected = sent;
+  if (rank == 1) expected[0] = 3;
   const auto call = [&] {
-    world.all_to_all_v(first(2), View(memory).slice(10, expected[0] + 1), sent, expected);
+    world.all_to_all_v(first(size), View(memory).slice(100, expected[0] + size - 1), sent,
+                       expected);
   };
-  // Through shared memory, only the receiver compares a count.
-  if (rank == 0 && context.node_count() == 1 && GetParam().options.shm_bytes > 0) {
+  // Among more than two ranks that share memory, only the receiver compares a count.
+  if (rank != 1 && size > 2 && context.node_count() == 1 && GetParam().options.shm_bytes > 0) {
     call();
   } else {
     EXPECT_TRUE(

@@ -55,6 +55,33 @@ TEST_F(BetweenNodes, RanksThatSendBeforeTheyReceiveDoNotMeetTheBound) {
   }
 }
 
+using OnOneNode = WithContext;
+
+// A sender's peers share its staging cells. Those that do not receive yet hold all of them here.
+TEST_F(OnOneNode, AMessageArrivesWhileOtherPeersLeaveTheirsUntaken) {
+  NEEDS_RANKS(size >= 16);
+  constexpr int kMessages = 4;
+  std::vector<int> values(1000, rank);
+  if (rank == 0) {
+    std::vector<Stream> streams;
+    for (int peer = 1; peer < size; ++peer) {
+      streams.push_back(context.make_stream("side"));
+      for (int message = 0; message < kMessages; ++message)
+        world.send(values, peer, {.stream = streams.back()});
+    }
+    for (const Stream& stream : streams) stream.synchronize();
+    return;
+  }
+  int go = 0;
+  if (rank + 1 < size) world.recv({&go, 1}, rank + 1);
+  for (int message = 0; message < kMessages; ++message) {
+    std::ranges::fill(values, rank);
+    world.recv(values, 0);
+    EXPECT_EQ(values, std::vector<int>(1000));
+  }
+  if (rank > 1) world.send({&go, 1}, rank - 1);
+}
+
 using TwoThreads = WithContext;
 
 TEST_F(TwoThreads, InOneGroupBothGetAnErrorAndSoDoTheirPeers) {

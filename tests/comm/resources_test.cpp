@@ -163,9 +163,12 @@ TEST_F(Resources, RingsForMessagesTakeMemoryAtTheirFirstUse) {
   const std::int64_t before = measure().shared_bytes;
   const Group group = world.duplicate();
   EXPECT_LE(measure().shared_bytes, before + (4 * sysconf(_SC_PAGESIZE)));
-  std::array<int, 2> values{};
-  group.exchange({values.data(), 1}, 1 - rank, {&values[1], 1}, 1 - rank);
-  EXPECT_GE(measure().shared_bytes, before + (kMiB / 4));
+  std::vector<int> values(2000);
+  const View all = values;
+  group.exchange(all.slice(0, 1000), 1 - rank, all.slice(1000, 1000), 1 - rank);
+  // Each rank has used one of its four cells.
+  EXPECT_GE(measure().shared_bytes, before + (kMiB / 8));
+  EXPECT_LT(measure().shared_bytes, before + (kMiB / 4));
 }
 
 // The kernel frees a file without a name when its last process ends, however that ends.

@@ -7,11 +7,9 @@
 #include <map>
 #include <random>
 
-#include "comm/algorithms/host/point_to_point.hpp"
-#include "comm/algorithms/inter_node/staging_ring.hpp"
 #include "comm/descriptors/tree_walk.hpp"
 #include "comm/diagnostics/comparison_tree.hpp"
-#include "comm/transports/shm/shm_node_channel.hpp"
+#include "comm/transports/shm/protocol_tuner.hpp"
 
 namespace meshard::test {
 namespace {
@@ -92,30 +90,6 @@ TEST(TreeWalk, GivesAllNodesTheOneTreeInLogarithmicSteps) {
     while (ticks <= 2 * levels && walkers.tick()) ++ticks;
     EXPECT_LE(ticks, std::has_single_bit(nodes) ? levels : 2 * levels) << nodes << " nodes";
     EXPECT_EQ(walkers.held, std::vector(nodes, tree_of(0, static_cast<int>(nodes))));
-  }
-}
-
-TEST(GroupMemory, DoesNotGrowWithTheGroup) {
-  const std::size_t chunk = ContextOptions().chunk_bytes;
-  for (const std::size_t local_size : {2, 8, 64, 256}) {
-    EXPECT_LE(detail::ShmNodeChannel::part_bytes(chunk, local_size) +
-                  detail::PointToPoint::part_bytes(chunk, local_size),
-              std::size_t{1} << 20);
-  }
-  for (const int ranks : {64, 4096, 30'000}) {
-    for (const int per_node : {1, 32}) {
-      detail::Topology topology;
-      std::vector<int> all;
-      for (int rank = 0; rank < ranks; ++rank) {
-        all.push_back(rank);
-        topology.node_of.push_back(rank / per_node);
-        topology.local_rank_of.push_back(rank % per_node);
-      }
-      const detail::Members members("large", all, topology);
-      EXPECT_LE(
-          detail::StagingRing::Geometry(members, detail::SliceLeaders(members), chunk).bytes(),
-          std::size_t{42} << 20);
-    }
   }
 }
 

@@ -97,6 +97,10 @@ TEST(Settings, TheEnvironmentOverridesOptions) {
   EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "auto").gpu_windows, std::nullopt);
   EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);
   EXPECT_EQ(settings_with("MESHARD_PRETEND_NODES", "0, 0,1").pretend_nodes, (std::vector{0, 0, 1}));
+  EXPECT_EQ(settings_with("MESHARD_PRETEND_TOPOLOGY", "2,4,2,8").pretend_topology,
+            (std::vector{2, 4, 2, 8}));
+  EXPECT_EQ(settings_with("MESHARD_NETWORK", "tcp").network, Network::tcp);
+  EXPECT_EQ(settings_with("MESHARD_ALGORITHMS", "bruck").algorithms, "bruck");
 }
 
 TEST(Settings, BadValuesAreNamed) {
@@ -112,6 +116,10 @@ TEST(Settings, BadValuesAreNamed) {
       {"MESHARD_CHECK", "yes", "off, on"},
       {"MESHARD_TRACE_EVENTS", "0", "from 1"},
       {"MESHARD_SHM_BYTES", "-1", "bytes"},
+      {"MESHARD_NETWORK", "infiniband", "auto, fast, tcp"},
+      {"MESHARD_PRETEND_TOPOLOGY", "2,8", "packages, domains, caches and cores"},
+      {"MESHARD_PRETEND_TOPOLOGY", "2,0,2,8", "1 to 1024 cores"},
+      {"MESHARD_PRETEND_TOPOLOGY", "999,999,999,999", "1 to 1024 cores"},
       {"MESHARD_PRETEND_NODES", "0,,1", "integers"}};
   for (const auto& entry : cases) {
     EXPECT_TRUE(

@@ -242,6 +242,28 @@ TEST(OneError, ForPassesNamesBothUnitsAndLines) {
 }
 
 /// The parameter is MESHARD_PRETEND_NODES.
+TEST(DirectBuffers, ThatMpiCannotGiveBackEndTheJobEvenIfTheProgramWouldGoOn) {
+  for (const char* call : {"all_gather", "send"}) {
+    const Outcome outcome = launch(2, {DIRECT_BUFFERS_JOB, "stops", call}, {"MESHARD_TIMEOUT=1"});
+    EXPECT_TRUE(ends_in_one_error(outcome, {call, "within 1 s", "stopped in mid-transfer"}));
+    EXPECT_EQ(lines_starting(outcome.out, "rank ").size(), 0U);
+  }
+}
+
+TEST(DirectBuffers, OfARankThatHasGivenUpAreNotUsedByALateOne) {
+  for (const char* call : {"all_gather", "send", "recv"}) {
+    const Outcome outcome =
+        launch(2, {DIRECT_BUFFERS_JOB, "comes_late", call}, {"MESHARD_TIMEOUT=1"});
+    EXPECT_TRUE(mentions(outcome.out, {"rank 0 has an error", "rank 1 has an error"})) << call;
+    EXPECT_EQ(outcome.err.find("mid-transfer"), std::string::npos) << outcome.err;
+  }
+}
+
+TEST(DirectBuffers, OfEnqueuedCallsMayBeFreedByAnException) {
+  EXPECT_TRUE(ends_in_one_error(launch(2, {DIRECT_BUFFERS_JOB, "throws", "all_reduce"}),
+                                {"rank 1: the user's own error"}));
+}
+
 class OnNodes : public testing::TestWithParam<const char*> {
  protected:
   Arguments nodes = {std::string("MESHARD_PRETEND_NODES=") + GetParam()};

@@ -74,7 +74,7 @@ class Reduce : public OnTarget {
 TEST_P(Reduce, AllDTypesWaysAndLengths) {
   for (const DType from : kFloatDTypes) {
     for (const DType to : kFloatDTypes) {
-      for (const int ways : {1, 2, 3, 4, 7}) {
+      for (const int ways : {1, 2, 3, 4, 7, 33}) {
         for (const std::size_t length : kLengths) {
           ReferenceReduction reference{.inputs = {},
                                        .nodes = {},

@@ -1,5 +1,5 @@
-/* One direction of ShmPeerChannel: a ring of cells, and the receiver's count of the messages that
- * it has taken. ci/model-check defines MESSAGES, and takes CELLS from the source. */
+/* One direction of ShmPeerChannel: a ring of FlagLines, and the receiver's count of the messages that
+ * it has taken. ci/model-check defines MESSAGES, and takes LINES from the source. */
 
 #include "ordering.pml"
 
@@ -9,12 +9,12 @@
 #endif
 /* How many messages the sender may post beyond those that it knows to be taken. */
 #ifndef AHEAD
-#define AHEAD CELLS
+#define AHEAD LINES
 #endif
 
-byte written[CELLS];  /* The number of the message in a cell, which is also the write's stamp. */
-byte read[CELLS];
-byte turn[CELLS];
+byte written[LINES];  /* The number of the message in a line, which is also the write's stamp. */
+byte read[LINES];
+byte turn[LINES];
 byte taken;
 
 active proctype sender() {
@@ -26,19 +26,19 @@ active proctype sender() {
     known_taken++
   :: posted < MESSAGES && posted - known_taken < AHEAD ->
     posted++;
-    assert(ordered(read[posted % CELLS], (TAKE_SYNCHRONIZES -> known_taken : 0)));
-    written[posted % CELLS] = posted;
-    turn[posted % CELLS] = posted
+    assert(ordered(read[posted % LINES], (TAKE_SYNCHRONIZES -> known_taken : 0)));
+    written[posted % LINES] = posted;
+    turn[posted % LINES] = posted
   od
 }
 
 active proctype receiver() {
   do
   :: taken == MESSAGES -> break
-  :: turn[(taken + 1) % CELLS] == taken + 1 ->
-    assert(written[(taken + 1) % CELLS] == taken + 1);
-    assert(ordered(written[(taken + 1) % CELLS], (SYNCHRONIZES -> taken + 1 : 0)));
-    read[(taken + 1) % CELLS] = taken + 1;
+  :: turn[(taken + 1) % LINES] == taken + 1 ->
+    assert(written[(taken + 1) % LINES] == taken + 1);
+    assert(ordered(written[(taken + 1) % LINES], (SYNCHRONIZES -> taken + 1 : 0)));
+    read[(taken + 1) % LINES] = taken + 1;
     taken++
   od
 }

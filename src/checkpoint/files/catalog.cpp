@@ -6,6 +6,7 @@
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/json_file.hpp"
 #include "checkpoint/files/plain_folder.hpp"
+#include "core/bytes.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
@@ -28,11 +29,15 @@ StoredTensors read_listed_files(const Catalog& catalog, const Manifest& manifest
     check_size(catalog.folder, manifest, name);
     const Manifest::Listed& listed = manifest.files.at(name);
     const File file(catalog.folder / name);
-    if (listed.header_bytes > 2 * kLongestHeader ||
-        checksum_of(file.read_text(0, listed.header_bytes)) != listed.header_checksum) {
+    const std::string header =
+        listed.header_bytes <= 2 * kLongestHeader ? file.read_text(0, listed.header_bytes) : "";
+    if (header.size() != listed.header_bytes || checksum_of(header) != listed.header_checksum)
       reject(file, "is damaged: its header does not match its checksum");
-    }
-    StoredTensors tensors = read_header(file.name());
+    constexpr std::size_t kLength = sizeof(std::uint64_t);
+    if (header.size() < kLength ||
+        std::cmp_not_equal(ByteReader(header).number(), header.size() - kLength))
+      reject_manifest(catalog, "the header of {} has another length", name);
+    StoredTensors tensors = parse_header(file, header.substr(kLength));
     for (const auto& [key, tensor] : tensors) {
       // No element may lie in two blocks.
       if (tensor.dtype && tensor.begin % size_of(*tensor.dtype) != 0) {
@@ -76,8 +81,9 @@ void apply_metadata(const Catalog& catalog, const Manifest::Section& section, St
   }
 }
 
-void read_by_manifest(Catalog& catalog, const std::vector<std::string>& wanted) {
-  const Manifest& manifest = catalog.manifest.emplace(read_manifest(catalog.folder));
+void read_by_manifest(Catalog& catalog, Manifest of_folder,
+                      const std::vector<std::string>& wanted) {
+  const Manifest& manifest = catalog.manifest.emplace(std::move(of_folder));
   std::vector<std::string> names;
   StoredTensors extras;
   for (const auto& [name, section] : manifest.sections) {
@@ -110,7 +116,7 @@ bool read_part_of(Catalog& catalog, const fs::path& checkpoint, const fs::path& 
         (!is_whole && std::ranges::count(listed.files, part.native()) == 0))
       continue;
     catalog.folder = checkpoint;
-    read_by_manifest(catalog, {section});
+    read_by_manifest(catalog, manifest, {section});
     StoredTensors tensors = std::move(catalog.sections.extract(section).mapped());
     std::erase_if(tensors, [&](const auto& each) {
       return is_whole ? each.first.ends_with(kExtraSuffix) : each.second.file != checkpoint / part;
@@ -160,7 +166,7 @@ Catalog read_catalog(const fs::path& path, const std::vector<std::string>& secti
   const std::string section = sections.empty() ? "model" : sections[0];
   if (is_folder && is_listed(found / kManifestName)) {
     catalog.folder = found;
-    read_by_manifest(catalog, sections);
+    read_by_manifest(catalog, read_manifest(found), sections);
   } else if (sections.size() > 1 && fs::is_regular_file(path, ignored)) {
     refuse("{} is one file, but a state of {} sections needs a folder", path.string(),
            sections.size());

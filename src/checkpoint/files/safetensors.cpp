@@ -163,9 +163,13 @@ StoredTensors read_header(const std::filesystem::path& path) {
     reject(file, "is cut short: it has {} bytes, but its header alone takes {}; copy it again",
            file.size(), data_begin);
   }
+  return parse_header(file, file.read_text(sizeof(length), length));
+}
 
+StoredTensors parse_header(const File& file, const std::string& text) {
+  const std::uint64_t data_begin = sizeof(std::uint64_t) + text.size();
   StoredTensors tensors;
-  const Json header = parse_object(file, file.read_text(sizeof(length), length));
+  const Json header = parse_object(file, text);
   for (const auto& [name, entry] : header.items()) {
     if (name != "__metadata__") tensors.emplace(name, parse_entry(file, name, entry));
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/files/file.hpp"
 #include "meshard/dtype.hpp"
 #include "meshard/shape.hpp"
 
@@ -41,6 +42,9 @@ std::string_view stored_name_of(DType dtype);
 
 /// Reads a safetensors file's header, and checks it against itself and the file's size.
 StoredTensors read_header(const std::filesystem::path& path);
+
+/// The same for a header that has been read: the JSON after its length.
+StoredTensors parse_header(const File& file, const std::string& text);
 
 /// The same for all files that a Hugging Face index lists.
 StoredTensors read_index(const std::filesystem::path& path);

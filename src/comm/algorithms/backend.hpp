@@ -24,7 +24,7 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] Algorithm algorithm_for(const Call& call) const {
-    return select_algorithm(call, shape_, self_);
+    return select_algorithm(call, shape_);
   }
 
   /// Runs checked calls in stream order, and collectives also in the order of their numbers.
@@ -64,10 +64,7 @@ class Backend {
   }
 
  protected:
-  void set_shape(const GroupShape& shape, int self) {
-    shape_ = shape;
-    self_ = self;
-  }
+  void set_shape(const GroupShape& shape) { shape_ = shape; }
 
   /// Keeps the first cause. Not for two threads at once.
   void set_failure(const Error& cause) noexcept {
@@ -78,7 +75,6 @@ class Backend {
 
  private:
   GroupShape shape_;
-  int self_ = 0;
   std::optional<Error> failure_;
   std::atomic<bool> failed_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "comm/transports/message_header.hpp"
 #include "core/fail.hpp"
@@ -25,7 +26,6 @@ static_assert(kAlgorithmNames.size() == static_cast<std::size_t>(Algorithm::orde
 struct Case {
   const Call& call;
   const GroupShape& group;
-  int self;
 
   template <class... Kinds>
   [[nodiscard]] bool is(Kinds... kinds) const {
@@ -63,7 +63,8 @@ constexpr std::array kOnOneNode = {
     Rule{Algorithm::node_eager,
          [](const Case& it) {
            const std::size_t pieces = scatters(it.call.collective) ? it.ranks() - 1 : 1;
-           return !it.is(all_to_all_v, shared_gather) && it.piece_bytes() <= it.group.step_bytes &&
+           return !it.is(shared_gather) && (!it.is(all_to_all_v) || it.ranks() == 2) &&
+                  it.piece_bytes() <= it.group.step_bytes &&
                   pitch_of(it.piece_bytes()) * pieces <= it.group.step_bytes;
          },
          // Up to 8 KiB for a peer, a copy costs less than the second round of zero-copy. Up to 16
@@ -102,13 +103,7 @@ constexpr std::array kOnOneNode = {
 
 constexpr std::array kAcrossNodes = {
     Rule{Algorithm::pair_exchange,
-         [](const Case& it) {
-           if (it.ranks() != 2) return false;
-           if (!it.is(all_to_all_v)) return it.piece_bytes() <= it.group.step_bytes;
-           const std::size_t count = std::max(it.call.input_slices(2).count(1 - it.self),
-                                              it.call.output_slices(2).count(1 - it.self));
-           return count * size_of(it.call.sent_dtype()) <= it.group.step_bytes;
-         }},
+         [](const Case& it) { return it.ranks() == 2 && it.piece_bytes() <= it.group.step_bytes; }},
     Rule{Algorithm::leader_tree,
          [](const Case& it) {
            return it.ranks() > 2 && !it.is(all_to_all_v) &&
@@ -117,13 +112,13 @@ constexpr std::array kAcrossNodes = {
                   it.tree_bytes() <= it.group.step_bytes;
          },
          // The tree sends all data at each level, and a leader adds its node's terms alone. The
-         // others take a few steps more, which is worth 64 KiB, and each of their messages 8 KiB.
+         // others take a few steps more, which is worth 64 KiB, and each of their messages 16 KiB.
          [](const Case& it) {
            const auto nodes = static_cast<std::size_t>(it.group.nodes);
            const std::size_t passes =
                std::bit_width(nodes - 1) + (it.adds() ? it.group.most_on_a_node : 1);
            const std::size_t messages = it.is(all_to_all) ? 0 : nodes / it.group.fewest_on_a_node;
-           return it.tree_bytes() * passes <= it.chunk() + (messages * it.chunk() / 8);
+           return it.tree_bytes() * passes <= it.chunk() + (messages * it.chunk() / 4);
          }},
     // Forwarding sends each byte log2(ranks) / 2 times. A message is worth about 512 bytes of a
     // whole node's bandwidth for each of those, and at least 32 bytes of one rank's.
@@ -153,13 +148,21 @@ Algorithm first_that_is_best(const Case& it) {
   return kRule.algorithm;
 }
 
+[[gnu::noinline, gnu::pure]] std::optional<Algorithm> first_preferred(std::span<const Rule> rules,
+                                                                      const Call& call,
+                                                                      const GroupShape& group) {
+  for (const Rule& rule : rules) {
+    if (group.preferred[static_cast<std::size_t>(rule.algorithm)] && rule.can_run({call, group}))
+      return rule.algorithm;
+  }
+  return std::nullopt;
+}
+
 template <const auto& kRules>
 Algorithm select_from(const Case& it) {
   if (it.group.preferred.any()) [[unlikely]] {
-    for (const Rule& rule : kRules) {
-      if (it.group.preferred[static_cast<std::size_t>(rule.algorithm)] && rule.can_run(it))
-        return rule.algorithm;
-    }
+    if (const std::optional preferred = first_preferred(kRules, it.call, it.group))
+      return *preferred;
   }
   return first_that_is_best<kRules>(it);
 }
@@ -181,11 +184,11 @@ Algorithm select_on_gpus(const Call& call, const GroupShape& group) {
 
 }  // namespace
 
-Algorithm select_algorithm(const Call& call, const GroupShape& group, int self) {
+Algorithm select_algorithm(const Call& call, const GroupShape& group) {
   if (is_pairwise(call.collective)) return Algorithm::point_to_point;
   if (group.ranks == 1) return Algorithm::local_copy;
   if (call.input.device() != Device::host) return select_on_gpus(call, group);
-  const Case it{call, group, self};
+  const Case it{call, group};
   return group.nodes == 1 ? select_from<kOnOneNode>(it) : select_from<kAcrossNodes>(it);
 }
 

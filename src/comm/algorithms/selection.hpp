@@ -72,9 +72,8 @@ struct GroupShape {
   Preferences preferred{};
 };
 
-/// Ranks whose signatures match get the same answer. `self` matters only for an all_to_all_v of two
-/// ranks, whose counts must match too.
-Algorithm select_algorithm(const Call& call, const GroupShape& group, int self);
+/// Ranks whose signatures match get the same answer.
+Algorithm select_algorithm(const Call& call, const GroupShape& group);
 
 /// Whether a node with so many members, in so many NUMA domains, uses a flag_tree.
 bool selects_flag_tree(std::size_t members, std::size_t domains, const Preferences& preferred);

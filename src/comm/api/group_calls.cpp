@@ -16,8 +16,8 @@ using detail::send_call;
 
 namespace {
 
-void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
-            const detail::UnevenCounts& counts = {}) {
+[[gnu::noinline]] void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
+                              const detail::UnevenCounts& counts = {}) {
   // A blocking GPU collective also throws deferred errors, such as that of a skipped optimizer
   // step. Sends and receives do not: the stages of a pipeline would each throw at a different place
   // in their schedule.
@@ -29,24 +29,42 @@ void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream
   if (reports_skipped_steps) state.environment().device().caller_stream().throw_deferred_error();
 }
 
+/// For a collective with even slices. Its caller inlines all that it can, so a short call runs code
+/// that is made for its one collective.
+template <class MakeCall>
+void submit_even(const Group& group, ConstView input, ConstView output, const Stream& stream,
+                 const Caller& caller, const MakeCall& make_call) {
+  detail::GroupState& state = detail::GroupState::of(group);
+  if (stream || state.environment().gpu() != nullptr || !detail::is_usual(input) ||
+      !detail::is_usual(output)) {
+    submit(group, make_call(), stream);
+  } else {
+    state.run_on_host(caller, make_call);
+  }
+}
+
 }  // namespace
 
-void Group::all_reduce(ConstView input, View output, const ReduceOptions& options,
-                       Caller caller) const {
-  submit(*this, reduce_call(Collective::all_reduce, input, output, options, caller),
-         options.stream);
+[[gnu::flatten, gnu::hot]] void Group::all_reduce(ConstView input, View output,
+                                                  const ReduceOptions& options,
+                                                  Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return reduce_call(Collective::all_reduce, input, output, options, caller); });
 }
 
-void Group::reduce(ConstView input, View output, int root, const ReduceOptions& options,
-                   Caller caller) const {
-  submit(*this, reduce_call(Collective::reduce, input, output, options, caller, root),
-         options.stream);
+[[gnu::flatten, gnu::hot]] void Group::reduce(ConstView input, View output, int root,
+                                              const ReduceOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller, [&] {
+    return reduce_call(Collective::reduce, input, output, options, caller, root);
+  });
 }
 
-void Group::reduce_scatter(ConstView input, View output, const ReduceScatterOptions& options,
-                           Caller caller) const {
-  submit(*this, reduce_call(Collective::reduce_scatter, input, output, options, caller),
-         options.stream);
+[[gnu::flatten, gnu::hot]] void Group::reduce_scatter(ConstView input, View output,
+                                                      const ReduceScatterOptions& options,
+                                                      Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller, [&] {
+    return reduce_call(Collective::reduce_scatter, input, output, options, caller);
+  });
 }
 
 void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
@@ -55,9 +73,10 @@ void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
          options.stream, {.of_input = counts});
 }
 
-void Group::all_gather(ConstView input, View output, const CallOptions& options,
-                       Caller caller) const {
-  submit(*this, move_call(Collective::all_gather, input, output, caller), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::all_gather(ConstView input, View output,
+                                                  const CallOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return move_call(Collective::all_gather, input, output, caller); });
 }
 
 void Group::all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options,
@@ -66,24 +85,28 @@ void Group::all_gather_v(ConstView input, View output, Counts counts, const Call
          {.of_output = counts});
 }
 
-void Group::gather(ConstView input, View output, int root, const CallOptions& options,
-                   Caller caller) const {
-  submit(*this, move_call(Collective::gather, input, output, caller, root), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::gather(ConstView input, View output, int root,
+                                              const CallOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return move_call(Collective::gather, input, output, caller, root); });
 }
 
-void Group::broadcast(ConstView input, View output, int root, const CallOptions& options,
-                      Caller caller) const {
-  submit(*this, move_call(Collective::broadcast, input, output, caller, root), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::broadcast(ConstView input, View output, int root,
+                                                 const CallOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return move_call(Collective::broadcast, input, output, caller, root); });
 }
 
-void Group::scatter(ConstView input, View output, int root, const CallOptions& options,
-                    Caller caller) const {
-  submit(*this, move_call(Collective::scatter, input, output, caller, root), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::scatter(ConstView input, View output, int root,
+                                               const CallOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return move_call(Collective::scatter, input, output, caller, root); });
 }
 
-void Group::all_to_all(ConstView input, View output, const CallOptions& options,
-                       Caller caller) const {
-  submit(*this, move_call(Collective::all_to_all, input, output, caller), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::all_to_all(ConstView input, View output,
+                                                  const CallOptions& options, Caller caller) const {
+  submit_even(*this, input, output, options.stream, caller,
+              [&] { return move_call(Collective::all_to_all, input, output, caller); });
 }
 
 void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
@@ -92,8 +115,8 @@ void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Coun
          {input_counts, output_counts});
 }
 
-void Group::barrier(const CallOptions& options, Caller caller) const {
-  submit(*this, barrier_call(options, caller), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::barrier(const CallOptions& options, Caller caller) const {
+  submit_even(*this, {}, {}, options.stream, caller, [&] { return barrier_call(options, caller); });
 }
 
 void Group::send(ConstView input, int to, const CallOptions& options, Caller caller) const {

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "comm/algorithms/host/host_backend.hpp"
 #include "comm/api/group_registry.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -107,23 +106,13 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   } catch (const Error& error) {
     refuse_call(call, error);
   }
-  withdraw_refusal();
   GroupConnection& group = *connection_;
-  const Members& members = *members_;
   const Device device = call.input.device();
-  call.sign(members.size(), call.site);
-  call.signature.file = hash_of_file(call.site.caller);
-  if (call.collective >= Collective::all_to_all_v)
-    group.balance += call.balance(members.self, members.size());
-  if (!is_pairwise(call.collective)) call.number = ++group.on(device).collectives;
-  const auto record = [&] {
-    call.record = &rank_->watchdog().recorder().add(*group.scope, call);
-    group.scope->counters.count_call(call.record->operation.bytes);
-    if (rank_->log().shows(LogLevel::debug)) log(call, *stream);
-  };
+  withdraw_refusal();
+  sign_and_number(call, hash_of_file(call.site.caller));
   if (device != Device::host || !call.hints.is_blocking || is_pairwise(call.collective)) {
-    record();
-  } else if (static_cast<HostBackend&>(*group.on(device).backend).run_straight(call, record)) {
+    enter(call, *stream);
+  } else if (host_backend().run_straight(call, [&]() -> Record& { return enter(call, *stream); })) {
     return;
   }
   if (!call.hints.is_blocking || device != Device::host) call.kept_group = connection_;
@@ -139,6 +128,23 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
     throw;
   }
   if (blocking) stream->synchronize();
+}
+
+void GroupState::sign_and_number(TrackedCall& call, std::uint16_t file) {
+  call.sign(members_->self, members_->size(), call.site);
+  call.signature.file = file;
+  if (call.collective >= Collective::all_to_all_v)
+    connection_->balance += call.balance(members_->self, members_->size());
+  if (!is_pairwise(call.collective))
+    call.number = ++connection_->on(call.input.device()).collectives;
+}
+
+Record& GroupState::enter(TrackedCall& call, const DeviceStream& stream) {
+  Scope& scope = *connection_->scope;
+  call.record = &rank_->watchdog().recorder().add(scope, call);
+  scope.counters.count_call(call.record->operation.bytes);
+  if (rank_->log().shows(LogLevel::debug)) log(call, stream);
+  return *call.record;
 }
 
 DeviceStream& GroupState::check_call(TrackedCall& call, DeviceStream* stream,
@@ -208,7 +214,7 @@ void GroupState::announce_refusal(const Error& error, Refusals::Reach reach,
   rank_->watchdog().announce_refusal(*scope(), reach, error.what(), peers);
 }
 
-void GroupState::withdraw_refusal() {
+[[gnu::noinline]] void GroupState::withdraw_refusal() {
   if (std::exchange(refusal_is_announced_, false) && !rank_->has_ended())
     rank_->watchdog().withdraw_refusal(*scope());
 }

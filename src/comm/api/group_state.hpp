@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "comm/algorithms/host/host_backend.hpp"
 #include "comm/api/communicator.hpp"
 #include "comm/api/group_connection.hpp"
 #include "comm/api/rank_state.hpp"
@@ -65,7 +66,13 @@ class GroupState final : public Communicator {
 
   /// The same as `submit`, but fills in `call` instead of copying it. The copy would slow short
   /// calls.
-  void submit_in_place(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
+  [[gnu::noinline]] void submit_in_place(TrackedCall& call, DeviceStream* stream,
+                                         const UnevenCounts& counts);
+
+  /// The same for a blocking collective with even slices, on host memory in a context without a
+  /// GPU. `make_call` returns its TrackedCall.
+  template <class MakeCall>
+  void run_on_host(const Caller& caller, const MakeCall& make_call);
 
   [[nodiscard]] GroupRegistry& registry() const { return registry_; }
   std::uint64_t count_duplicate() { return ++connection_->duplicates; }
@@ -80,13 +87,19 @@ class GroupState final : public Communicator {
   void check_usable() const;
   Backend& backend(Device device);
   void check_and_launch(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
+  [[nodiscard]] HostBackend& host_backend() const {
+    return static_cast<HostBackend&>(*connection_->on(Device::host).backend);
+  }
+  void sign_and_number(TrackedCall& call, std::uint16_t file);
+  /// Enters the call in the flight recorder, the counters and the log.
+  [[gnu::noinline]] Record& enter(TrackedCall& call, const DeviceStream& stream);
   DeviceStream& check_call(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
   void check_places(const Call& call, const DeviceStream& stream) const;
-  [[noreturn]] void refuse_call(TrackedCall& call, const Error& error);
-  [[noreturn]] void refuse_two_threads();
+  [[noreturn, gnu::noinline]] void refuse_call(TrackedCall& call, const Error& error);
+  [[noreturn, gnu::noinline]] void refuse_two_threads();
   void announce_refusal(const Error& error, Refusals::Reach reach, const std::vector<int>& peers);
   std::uint16_t hash_of_file(const Caller& caller);
-  void log(const TrackedCall& call, const DeviceStream& stream) const;
+  [[gnu::noinline]] void log(const TrackedCall& call, const DeviceStream& stream) const;
 
   std::shared_ptr<RankState> rank_;
   GroupRegistry& registry_;
@@ -105,5 +118,35 @@ class GroupState final : public Communicator {
   std::shared_ptr<PendingOperation> pending_operation_;
   bool refusal_is_announced_ = false;
 };
+
+// The steps of check_and_launch. No atomic operation or opaque call lies between making the
+// descriptor and choosing its algorithm, so the compiler knows the collective throughout.
+template <class MakeCall>
+void GroupState::run_on_host(const Caller& caller, const MakeCall& make_call) {
+  const auto body = [&] {
+    check_usable();
+    const std::uint16_t file = hash_of_file(caller);
+    TrackedCall call = make_call();
+    call.hints.is_blocking = true;
+    const Collective collective = call.collective;
+    try {
+      check_arguments(call, {}, starts_, members_->self, members_->size());
+    } catch (const Error& error) {
+      refuse_call(call, error);
+    }
+    // No change, but the compiler must assume that a check of an unusual view has made one.
+    call.collective = collective;
+    call.input_starts = call.output_starts = nullptr;
+    call.site.subject = {};
+    sign_and_number(call, file);
+    DeviceStream& stream = rank_->host_device().caller_stream();
+    const auto enter_call = [&]() -> Record& {
+      if (refusal_is_announced_) withdraw_refusal();
+      return enter(call, stream);
+    };
+    if (!host_backend().run_straight(call, enter_call)) host_backend().launch({&call, 1}, stream);
+  };
+  single_user_.run(body, [this] { refuse_two_threads(); });
+}
 
 }  // namespace meshard::detail

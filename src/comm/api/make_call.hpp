@@ -8,8 +8,6 @@
 
 namespace meshard::detail {
 
-// Assigns field by field. For a braced initializer, GCC would first clear the struct with `rep
-// stos`, which is slow to start.
 inline TrackedCall move_call(Collective collective, ConstView input, View output, Caller caller,
                              int root = kNobody) {
   TrackedCall call;

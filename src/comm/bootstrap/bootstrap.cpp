@@ -1,6 +1,7 @@
 #include "comm/bootstrap/bootstrap.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <deque>
 #include <utility>
 
@@ -24,6 +25,8 @@ class SetupMessages {
   }
 
   void send(Traffic kind, std::string bytes, int member) {
+    if (bytes.size() > INT_MAX)
+      fail(ErrorCode::out_of_memory, "a message of {} bytes is too long for set-up", bytes.size());
     Message& message = messages_->emplace_back(Message{std::move(bytes)});
     channel_.send(kind, message.bytes.data(), message.bytes.size(), member, message.request);
   }
@@ -33,6 +36,12 @@ class SetupMessages {
     Message& message = messages_->emplace_back(Message{std::string(bytes, '\0'), true});
     channel_.receive(kind, message.bytes.data(), bytes, member, message.request);
     return message.bytes;
+  }
+
+  /// The same for a message of any size. Returns null until it has begun to arrive.
+  std::string* receive_arrived(Traffic kind, int member) {
+    const std::optional arrival = channel_.probe(kind, member);
+    return arrival ? &receive(kind, arrival->bytes, member) : nullptr;
   }
 
   /// Whether the first `count` messages, or all, are complete.
@@ -103,7 +112,6 @@ class TreeReduction {
   TreeReduction(const GroupChannel& channel, Traffic traffic, std::span<const TreeStep> steps,
                 const Bootstrap::Merge& merge, PartialResult own)
       : result(std::move(own)),
-        channel_(channel),
         traffic_(traffic),
         steps_(steps),
         merge_(merge),
@@ -116,9 +124,8 @@ class TreeReduction {
       if (step.sends && !std::exchange(has_sent_, true))
         messages_.send(traffic_, result.encode(), step.peer);
       if (step.arrival != TreeStep::Arrival::none && arrived_ == nullptr) {
-        const std::optional arrival = channel_.probe(traffic_, step.peer);
-        if (!arrival) return false;
-        arrived_ = &messages_.receive(traffic_, arrival->bytes, step.peer);
+        arrived_ = messages_.receive_arrived(traffic_, step.peer);
+        if (arrived_ == nullptr) return false;
       }
       if (!messages_.are_complete()) return false;
       if (arrived_ != nullptr)
@@ -137,7 +144,6 @@ class TreeReduction {
     if (from != TreeStep::Arrival::whole) result.append(received, merge_);
   }
 
-  const GroupChannel& channel_;
   Traffic traffic_;
   std::span<const TreeStep> steps_;
   const Bootstrap::Merge& merge_;
@@ -197,31 +203,41 @@ std::string Bootstrap::all_reduce(std::string_view what, std::string_view kind, 
   return std::move(reduction.result.value);
 }
 
-std::vector<std::uint64_t> Bootstrap::all_to_all(std::string_view what,
-                                                 const std::vector<std::uint64_t>& values) {
+// Bruck's algorithm: a text that must go d members forward makes one hop for each bit of d.
+Bootstrap::Texts Bootstrap::all_to_all(std::string_view what, const Texts& outgoing) {
+  struct Routed {
+    std::int64_t sender;
+    std::int64_t distance;
+    std::string text;
+  };
   barrier(what);
-  const int size = static_cast<int>(values.size());
-  // Bruck's algorithm. The value at index i must travel i members forward. Each step moves the
-  // values whose index has that step's bit set.
-  std::vector<std::uint64_t> moving = values;
-  std::rotate(moving.begin(), moving.begin() + self_, moving.end());
+  const auto size = static_cast<int>(channel_.ranks().size());
+  std::vector<Routed> held;
+  for (const auto& [member, text] : outgoing)
+    held.push_back({self_, (member + size - self_) % size, text});
   for (int bit = 1; bit < size; bit *= 2) {
     ByteWriter out;
-    for (int index = bit; index < size; index = (index + 1) | bit) out.put(moving[index]);
+    std::erase_if(held, [&](const Routed& each) {
+      if ((each.distance & bit) != 0) out.number(each.sender).number(each.distance).text(each.text);
+      return (each.distance & bit) != 0;
+    });
     run_exclusively(what, [&] {
       SetupMessages messages(channel_);
-      const std::string& arrived =
-          messages.receive(Traffic::bootstrap, out.bytes.size(), (self_ + size - bit) % size);
-      messages.send(Traffic::bootstrap, out.bytes, (self_ + bit) % size);
-      waits_.wait_until(what, [&] { return messages.are_complete(); }, kNobody);
-      ByteReader in(arrived);
-      for (int index = bit; index < size; index = (index + 1) | bit) in.get(moving[index]);
+      messages.send(Traffic::bootstrap, std::move(out.bytes), (self_ + bit) % size);
+      const int from = (self_ + size - bit) % size;
+      const std::string* arrived = nullptr;
+      const auto is_complete = [&] {
+        if (arrived == nullptr) arrived = messages.receive_arrived(Traffic::bootstrap, from);
+        return arrived != nullptr && messages.are_complete();
+      };
+      waits_.wait_until(what, is_complete, kNobody);
+      for (ByteReader in(*arrived); !in.at_end();)
+        held.push_back({in.number(), in.number(), in.text()});
     });
   }
-  std::vector<std::uint64_t> received(size);
-  for (int index = 0; index < size; ++index)
-    received[(self_ + size - index) % size] = moving[index];
-  return received;
+  Texts incoming;
+  for (Routed& each : held) incoming[static_cast<int>(each.sender)] = std::move(each.text);
+  return incoming;
 }
 
 void Bootstrap::exchange(std::string_view what, std::span<Half> halves) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -69,14 +70,19 @@ class Bootstrap {
 
   // Broadcasts and gathers.
 
-  /// Sends at most the first GiB of the root's text.
+  static constexpr std::size_t kLongestBroadcast = std::size_t{1} << 30;
+  /// Sends at most that much of the root's text.
   std::string broadcast(std::string_view what, std::string_view text, int root);
   std::uint64_t broadcast_number(std::string_view what, std::uint64_t value, int root);
   std::vector<std::uint64_t> all_gather(std::string_view what, std::uint64_t value);
   std::vector<std::string> all_gather_texts(std::string_view what, std::string_view text);
-  /// Takes a value for each member, and returns the value from each.
-  std::vector<std::uint64_t> all_to_all(std::string_view what,
-                                        const std::vector<std::uint64_t>& values);
+
+  /// By member.
+  using Texts = std::map<int, std::string>;
+  /// Takes a text for some of the members, and returns the texts for this one, by their senders.
+  /// Texts travel together and are forwarded, so a member sends log2(members) messages however many
+  /// it writes to or hears from.
+  Texts all_to_all(std::string_view what, const Texts& outgoing);
 
   /// The reduction on which the calls above are built. `kind` names the format of the values, and
   /// must be equal on all members.

@@ -23,6 +23,8 @@ enum class Traffic : std::uint8_t {
   to_owner,       ///< Between nodes: to the node that owns a share, or an all-to-all.
   from_owner,     ///< Between nodes: from the node that owns a share.
   message,        ///< MpiPeerChannel.
+  answer,         ///< DirectMessages: whether the receiver takes a message directly.
+  direct,         ///< DirectMessages: the data.
   flow_control,   ///< FlowControl's markers.
   signature,      ///< Comparisons: the signature of a GPU collective.
   transfer,       ///< Comparisons: the count and dtype that a GPU sends to one peer.

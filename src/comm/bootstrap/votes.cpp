@@ -11,7 +11,6 @@
 namespace meshard::detail {
 namespace {
 
-constexpr std::size_t kLongestBroadcast = std::size_t{1} << 30;
 constexpr std::size_t kLongestQuote = 200;
 
 using Numbers = std::vector<std::uint64_t>;

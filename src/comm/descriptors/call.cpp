@@ -21,7 +21,7 @@ std::uint64_t hash_of_transfer(int sender, int receiver, std::size_t count, DTyp
 
 }  // namespace
 
-void Call::sign(int size, const CallSite& site) {
+void Call::sign(int self, int size, const CallSite& site) {
   const std::string_view subject = site.subject;
   const Caller caller = site.caller;
   signature = {
@@ -58,7 +58,15 @@ void Call::sign(int size, const CallSite& site) {
     case Collective::reduce_scatter_v:
       signature.subject ^= hash_of_starts(input_starts, size);
       break;
-    case Collective::all_to_all_v: signature.count = 0; break;
+    case Collective::all_to_all_v:
+      signature.count = 0;
+      if (size == 2 && input.device() == Device::host) {
+        const std::size_t sent = input_starts[2 - self] - input_starts[1 - self];
+        const std::size_t received = output_starts[2 - self] - output_starts[1 - self];
+        signature.count =
+            self == 0 ? PairCounts::pack(sent, received) : PairCounts::pack(received, sent);
+      }
+      break;
     default: break;
   }
 }

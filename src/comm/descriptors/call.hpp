@@ -96,8 +96,10 @@ struct Call {
   }
 
   /// The most elements of one member's input that another member needs. It is equal on all members,
-  /// except in an all_to_all_v.
+  /// and not for an all_to_all_v of more than two.
   [[nodiscard]] std::size_t longest_piece(int size) const {
+    if (collective == Collective::all_to_all_v)
+      return std::max(PairCounts::from(0, signature), PairCounts::from(1, signature));
     if (input_starts != nullptr) return input_slices(size).longest();
     if (output_starts != nullptr) return output_slices(size).longest();
     if (collective == Collective::all_to_all) return signature.count / size;
@@ -126,7 +128,7 @@ struct Call {
   }
 
   /// Computes `signature` from the other fields, apart from its `file`.
-  void sign(int size, const CallSite& site);
+  void sign(int self, int size, const CallSite& site);
 
   /// The signature of one side of a point-to-point call. `side` is `send` or `recv`.
   [[nodiscard]] Signature half(Collective side) const {

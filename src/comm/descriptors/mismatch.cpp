@@ -34,6 +34,9 @@ std::string_view hint_for(const CallMismatch::Side& one, const CallMismatch::Sid
                ? "; they do not all pass the same slice of a symmetric buffer"
                : "; they ask for different orders of summation";
   }
+  if (first.collective == Collective::all_to_all_v && second.collective == first.collective &&
+      first.count != second.count)
+    return "; one sends another count than the other expects";
   if (first.subject == second.subject || first.collective != second.collective) return "";
   if (has_listed_counts(first)) return "; their lists of counts differ";
   return "; they are at different places in a model, or divide or clip differently; they must run "
@@ -61,6 +64,16 @@ std::string CallMismatch::describe(const Names& named) const {
 
 void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,
                      const Signature& second) {
+  // The two sides of an all_to_all_v with PairCounts are the members 0 and 1.
+  const bool has_pair_counts =
+      first.collective == Collective::all_to_all_v && second.collective == first.collective;
+  for (int sender = 0; has_pair_counts && sender < 2; ++sender) {
+    const std::uint64_t sent = PairCounts::from(sender, sender == 0 ? first : second);
+    const std::uint64_t expected = PairCounts::from(sender, sender == 0 ? second : first);
+    if (sent == expected || std::max(sent, expected) == PairCounts::kMany) continue;
+    throw unequal_counts(sender == 0 ? first_rank : second_rank, sent,
+                         sender == 0 ? second_rank : first_rank, expected);
+  }
   throw CallMismatch(number, {first_rank, first}, {second_rank, second});
 }
 

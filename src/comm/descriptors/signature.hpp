@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -64,6 +65,20 @@ struct Signature {
 
   /// Folds the fields that `matches` compares into the hash `before`.
   [[nodiscard]] std::uint64_t hash(std::uint64_t before) const;
+};
+
+/// The counts of an all_to_all_v of two ranks on the host. Both ranks know both, so they travel as
+/// the signature's `count`, and the call can take one step.
+struct PairCounts {
+  /// Stands for any count that is at least this.
+  static constexpr std::uint64_t kMany = UINT32_MAX;
+
+  static std::uint64_t pack(std::uint64_t from_first, std::uint64_t from_second) {
+    return std::min(from_first, kMany) | (std::min(from_second, kMany) << 32);
+  }
+  static std::uint64_t from(int member, const Signature& signature) {
+    return (signature.count >> (32 * member)) & kMany;
+  }
 };
 
 using meshard::name_of;

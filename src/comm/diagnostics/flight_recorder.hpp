@@ -82,7 +82,7 @@ class FlightRecorder {
   Ring& own_ring();
   std::uint64_t next_sequence(Ring& ring);
   Trace::Name track_of(const TrackedCall& call);
-  void trace(const Record& record, Clock::time_point ended) noexcept;
+  [[gnu::noinline]] void trace(const Record& record, Clock::time_point ended) noexcept;
 
   Trace& trace_;
   std::atomic<std::uint64_t> sequence_ = 0;  ///< Orders the records of different rings.

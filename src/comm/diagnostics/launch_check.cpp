@@ -5,6 +5,7 @@
 
 #include "comm/descriptors/mismatch.hpp"
 #include "comm/diagnostics/status_report.hpp"
+#include "core/bytes.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -44,15 +45,18 @@ void compare_with_peers(std::span<const TrackedCall> calls, const Members& membe
 
 void compare_counts(const Call& call, const Members& members, Bootstrap& setup) {
   const int size = members.size();
-  std::vector<std::uint64_t> counts(size);
-  for (int peer = 0; peer < size; ++peer) counts[peer] = call.input_slices(size).count(peer);
+  Bootstrap::Texts counts;
+  for (int peer = 0; peer < size; ++peer) {
+    if (const std::uint64_t count = call.input_slices(size).count(peer); count > 0)
+      counts[peer] = ByteWriter().put(count).bytes;
+  }
   counts = setup.all_to_all(kCheckingALaunch, counts);
   setup.all_or_none(kCheckingALaunch, [&] {
     for (int peer = 0; peer < size; ++peer) {
       const std::size_t expected = call.output_slices(size).count(peer);
-      if (counts[peer] == expected) continue;
-      throw unequal_counts(members.ranks[peer], counts[peer], members.ranks[members.self],
-                           expected);
+      const std::size_t sent = counts.contains(peer) ? ByteReader(counts[peer]).number() : 0;
+      if (sent == expected) continue;
+      throw unequal_counts(members.ranks[peer], sent, members.ranks[members.self], expected);
     }
   });
 }

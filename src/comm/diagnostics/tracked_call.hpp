@@ -12,6 +12,11 @@ struct Record;
 /// A call on its way through a backend: the descriptor, and what diagnostics keep about it.
 /// Backends hand only the descriptor to their algorithms.
 struct TrackedCall : Call {
+  // With a constexpr constructor, GCC would first clear the whole struct with `rep stos`, which is
+  // slow to start.
+  TrackedCall() {}  // NOLINT(modernize-use-equals-default)
+  explicit TrackedCall(const Call& call, const CallSite& origin = {}) : Call(call), site(origin) {}
+
   CallSite site{};
   /// Whether the application made this call in its non-blocking form. On a GPU, such a send or
   /// receive may be held back, to be launched in one NCCL group with later ones.

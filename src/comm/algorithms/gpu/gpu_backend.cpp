@@ -33,8 +33,7 @@ GpuBackend::GpuBackend(const NcclContext& context, const GroupServices& group,
       members_(group.members),
       shared_(std::move(resources)),
       compared_{members_, group.channel->serial(), *shared_->channel, shared_->tree} {
-  set_shape({.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())},
-            members_.self);
+  set_shape({.ranks = members_.size(), .nodes = static_cast<int>(members_.nodes.size())});
 }
 
 // NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile. So
@@ -58,7 +57,7 @@ void GpuBackend::prepare(SumOrder order, DType dtype) {
     TrackedCall call{{.collective = collective, .input = input, .output = output, .order = how},
                      {.subject = "its warm-up"}};
     call.kept_group = group_.owner.lock();
-    call.sign(members_.size(), call.site);
+    call.sign(members_.self, members_.size(), call.site);
     call.record = &context_.recorder.add(group_.waits.scope(), call);
     launch({&call, 1}, stream);
   };

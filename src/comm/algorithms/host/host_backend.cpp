@@ -137,7 +137,7 @@ HostBackend::HostBackend(HostContext& context, const GroupServices& group)
     });
     inter_node_->describe(shape);
   }
-  set_shape(shape, members_.self);
+  set_shape(shape);
 }
 
 bool HostBackend::connect_node() {
@@ -166,7 +166,7 @@ PointToPoint& HostBackend::point_to_point() {
   if (!point_to_point_) {
     point_to_point_ = std::make_unique<PointToPoint>(
         members_, on_node_ ? &on_node_->channel : nullptr, zero_copy_, *group_.channel,
-        chunk_bytes_, spins_of(context_));
+        chunk_bytes_, context_.services.topology.has_fast_network, spins_of(context_));
   }
   return *point_to_point_;
 }
@@ -335,6 +335,8 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   if (is_dropped_message && failure() == nullptr) announce_cancellation(call, cause);
   set_failure(cause);
   watchdog_.recorder().give_up(*call.record);
+  if (call.hints.is_blocking && is_pairwise(call.collective) && point_to_point_)
+    take_back_or_exit(point_to_point_->direct().give_up(), cause);
   if (inter_node_ && inter_node_->should_linger()) {
     // Only the thread of that blocking call may finish it. Its next poll finds the failure.
     if (!call.hints.is_blocking || is_pairwise(call.collective)) return;

@@ -23,12 +23,12 @@ class HostBackend final : public Backend {
   HostBackend(HostContext& context, const GroupServices& group);
 
   /// Runs a blocking collective straight through if it is short, and returns whether it has ended.
-  /// Otherwise `launch` must follow. It calls `record` in any case, which enters the call in the
-  /// flight recorder, but if possible only while the call's message is on its way.
-  template <class Record>
-  bool run_straight(const TrackedCall& call, const Record& record);
+  /// Otherwise `launch` must follow. It calls `enter` in any case, which returns the call's new
+  /// Record, but if possible only while the call's message is on its way.
+  template <class Enter>
+  bool run_straight(const Call& call, const Enter& enter);
 
-  void launch(std::span<const TrackedCall> calls, DeviceStream& stream) override;
+  [[gnu::noinline]] void launch(std::span<const TrackedCall> calls, DeviceStream& stream) override;
   std::shared_ptr<Allocation> allocate(const AllocationRequest& request) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order, DType dtype) override;
@@ -55,8 +55,8 @@ class HostBackend final : public Backend {
 
   /// Collective. Returns whether all nodes have their shared memory.
   bool connect_node();
-  template <class Step, class Record>
-  bool run_straight(Step& step, const TrackedCall& call, const Record& record);
+  template <class Step, class Enter>
+  bool run_straight(Step& step, const Call& call, const Enter& enter);
   PointToPoint& point_to_point();
   std::shared_ptr<Allocation> shared_or_private(SharedMemory shared,
                                                 const AllocationRequest& request);
@@ -106,34 +106,34 @@ class HostBackend final : public Backend {
   std::atomic<bool> has_lost_other_calls_ = false;
 };
 
-template <class Record>
-bool HostBackend::run_straight(const TrackedCall& call, const Record& record) {
-  const std::unique_lock lock(lock_, std::try_to_lock);
-  if (lock && call.number == calls_done_ + 1 && failure() == nullptr) {
-    const Algorithm algorithm = algorithm_for(call);
-    if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, record);
-    if (algorithm == Algorithm::pair_exchange)
-      return run_straight(*inter_node_->pair(), call, record);
-  }
-  record();
+template <class Enter>
+bool HostBackend::run_straight(const Call& call, const Enter& enter) {
+  const Algorithm algorithm = algorithm_for(call);
+  if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, enter);
+  if (algorithm == Algorithm::pair_exchange) return run_straight(*inter_node_->pair(), call, enter);
+  enter();
   return false;
 }
 
 // The steps of run_eagerly, for as long as each wait is over within its spins.
-template <class Step, class Record>
-bool HostBackend::run_straight(Step& step, const TrackedCall& call, const Record& record) {
+template <class Step, class Enter>
+bool HostBackend::run_straight(Step& step, const Call& call, const Enter& enter) {
   const EagerCall eager(call, members_);
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  bool is_posted = false;
   try {
-    if (step.room().await_ready()) {
+    if (lock && call.number == calls_done_ + 1 && failure() == nullptr &&
+        step.room().await_ready()) {
       step.post(eager);
-      is_posted_ = true;
+      is_posted = true;
     }
   } catch (const Error&) {
     early_failure_ = std::current_exception();
   }
-  record();
-  if (!is_posted_) return false;
-  FlightRecorder::start(*call.record);
+  Record& record = enter();
+  if (!is_posted) return false;
+  is_posted_ = true;
+  FlightRecorder::start(record);
   context_.services.engine->unpark();
   eager.copy_own();
   try {
@@ -145,7 +145,7 @@ bool HostBackend::run_straight(Step& step, const TrackedCall& call, const Record
   step.read(eager);
   is_posted_ = false;
   ++calls_done_;
-  watchdog_.recorder().finish(*call.record, {});
+  watchdog_.recorder().finish(record, {});
   return true;
 }
 

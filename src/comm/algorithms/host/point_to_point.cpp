@@ -16,13 +16,15 @@ constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
 
 PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
                            const ZeroCopy& zero_copy, const GroupChannel& network,
-                           std::size_t chunk_bytes, int spins)
+                           std::size_t chunk_bytes, bool has_fast_network, int spins)
     : members_(members),
       channel_(channel),
       zero_copy_(zero_copy),
       network_(network),
       mpi_capacity_(round_down(std::min(kLongestTcpMessage, chunk_bytes), kCacheLine)),
+      longest_staged_(has_fast_network ? chunk_bytes / 4 : SIZE_MAX),
       spins_(spins),
+      direct_(network),
       sends_(members.size()),
       receives_(members.size()),
       flows_(members.size()) {
@@ -108,7 +110,12 @@ bool PointToPoint::advance_send(const Call& call, Half& half) {
       half.exposed = zero_copy_.for_copying(call, call.input.bytes(), ZeroCopy::Readers::one,
                                             tuners_[call.from == kNobody ? 0 : 1], half.sample);
     }
+    if (call.input.bytes() > longest_staged_ && call.hints.is_blocking &&
+        !shares_memory_with(call.to)) {
+      half.way = Way::undecided;
+    }
   }
+  if (half.way != Way::staged) return advance_direct_send(call, half);
   const bool posted = !half.all_posted && post_next(call, half);
   if (half.all_posted && half.channel->flushed(/*taken=*/static_cast<bool>(half.exposed))) {
     finish(half, sends_[call.to], call.to);
@@ -116,6 +123,39 @@ bool PointToPoint::advance_send(const Call& call, Half& half) {
   }
   if (!posted) check_peer(call.to);
   return posted;
+}
+
+bool PointToPoint::advance_direct_send(const Call& call, Half& half) {
+  if (half.way == Way::undecided) {
+    if (half.channel->outbox(0).data() == nullptr) return false;
+    half.channel->post(
+        {.signature = call.half(Collective::send), .form = MessageHeader::kZeroCopy});
+    direct_.await_answer(call.to);
+    half.way = Way::offered;
+    return true;
+  }
+  if (!direct_.sending.is_met() || !half.channel->flushed(/*taken=*/false)) return false;
+  if (half.way == Way::direct) {
+    finish(half, sends_[call.to], call.to);
+  } else {
+    half.way = direct_.send_if_accepted(call.input, call.to) ? Way::direct : Way::staged;
+  }
+  return true;
+}
+
+/// Returns whether the first message was an offer, which has no data.
+bool PointToPoint::choose_way_to_receive(const Call& call, Half& half, const MessageHeader& first) {
+  const bool is_offer = first.form == MessageHeader::kZeroCopy;
+  half.way = is_offer && call.hints.is_blocking ? Way::direct : Way::staged;
+  if (half.way == Way::direct) {
+    direct_.accept(call.output, call.from);
+  } else {
+    static_cast<MpiPeerChannel*>(half.channel)
+        ->expect(ceil_div(call.output.bytes(), mpi_capacity_) + (is_offer ? 1 : 0));
+    if (is_offer) direct_.decline(call.from);
+  }
+  if (is_offer) half.channel->take();
+  return is_offer;
 }
 
 bool PointToPoint::post_next(const Call& call, Half& half) {
@@ -145,12 +185,19 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
 bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) {
   const View output = call.output;
   const bool is_first_poll = half.channel == nullptr;
-  if (half.channel == nullptr &&
-      !open(half, receives_[call.from], call.from,
-            shares_memory_with(call.from)
-                ? 0
-                : std::max<std::size_t>(ceil_div(output.bytes(), mpi_capacity_), 1))) {
-    return false;
+  if (is_first_poll) {
+    // Until the first message has shown the way, no receive may be posted for a second.
+    const bool is_undecided = output.bytes() > longest_staged_ && !shares_memory_with(call.from);
+    const std::size_t messages = output.bytes() <= mpi_capacity_ || is_undecided
+                                     ? 1
+                                     : ceil_div(output.bytes(), mpi_capacity_);
+    if (!open(half, receives_[call.from], call.from, messages)) return false;
+    if (is_undecided) half.way = Way::undecided;
+  }
+  if (half.way == Way::direct) {
+    if (!direct_.receiving.is_met()) return false;
+    finish(half, receives_[call.from], call.from);
+    return true;
   }
   const MessageHeader* header = half.channel->peek();
   // Spin only on the first poll, and only if this call has nothing left to send.
@@ -172,10 +219,11 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
                     call.half(Collective::recv));
   }
+  if (half.way == Way::undecided && choose_way_to_receive(call, half, *header)) return true;
   const bool exposed = header->form == MessageHeader::kZeroCopy;
   const View piece = clamp(output, half.done,
                            elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
-  const kernels::host::Stores stores = kernels::host::stores_for(output.bytes());
+  const kernels::host::Stores stores = kernels::host::stores_for(call.bytes_written());
   if (exposed) {
     Location location;
     std::memcpy(&location, half.channel->inbox(), sizeof(location));

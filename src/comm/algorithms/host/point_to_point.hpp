@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "comm/algorithms/host/direct_messages.hpp"
 #include "comm/transports/network/mpi_peer_channel.hpp"
 #include "comm/transports/shm/node_channel.hpp"
 #include "comm/transports/shm/shm_peer_channel.hpp"
@@ -18,11 +19,15 @@ namespace meshard::detail {
 /// `enqueue` runs on the thread that makes the call. Polling needs the HostBackend's lock.
 class PointToPoint {
  public:
+  /// How far a long transfer between nodes has come in choosing between staging and DirectMessages.
+  enum class Way : std::uint8_t { staged, undecided, offered, direct };
+
   /// The state of one send or receive. An exchange has one of each.
   struct Half {
     std::uint32_t ticket = 0;  ///< The place in the order of issue, for this peer and direction.
     bool is_done = true;
     bool all_posted = false;
+    Way way = Way::staged;
     PeerChannel* channel = nullptr;
     std::size_t done = 0;  ///< In elements.
     Location exposed{};    ///< For a zero-copy send: where the receiver reads the input.
@@ -40,7 +45,8 @@ class PointToPoint {
 
   /// `channel` is null if the group shares no memory on this node. Its block also holds the rings.
   PointToPoint(const Members& members, const NodeChannel* channel, const ZeroCopy& zero_copy,
-               const GroupChannel& network, std::size_t chunk_bytes, int spins);
+               const GroupChannel& network, std::size_t chunk_bytes, bool has_fast_network,
+               int spins);
   PointToPoint(const PointToPoint&) = delete;
   PointToPoint& operator=(const PointToPoint&) = delete;
   ~PointToPoint();
@@ -56,6 +62,8 @@ class PointToPoint {
   /// The context ranks that the transfer waits for.
   [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer) const;
 
+  [[nodiscard]] DirectMessages& direct() { return direct_; }
+
  private:
   struct Queue {
     std::uint32_t enqueued = 0;
@@ -66,6 +74,8 @@ class PointToPoint {
   bool open(Half& half, const Queue& queue, int member, std::size_t messages_expected);
   void finish(Half& half, Queue& queue, int member);
   bool advance_send(const Call& call, Half& half);
+  bool advance_direct_send(const Call& call, Half& half);
+  bool choose_way_to_receive(const Call& call, Half& half, const MessageHeader& first);
   bool post_next(const Call& call, Half& half);
   bool advance_receive(const Call& call, Half& half, bool may_spin);
   static bool copy_to_self(const Call& call, Transfer& transfer);
@@ -76,7 +86,10 @@ class PointToPoint {
   const ZeroCopy& zero_copy_;
   const GroupChannel& network_;
   std::size_t mpi_capacity_;
+  /// Longer transfers between nodes may be direct.
+  std::size_t longest_staged_;
   int spins_;
+  DirectMessages direct_;
   std::array<ProtocolTuner, 2> tuners_;  ///< For sends, and for exchanges.
   std::optional<PeerRings> rings_;
   std::deque<MpiPeerChannel> mpi_channels_;  ///< As many as were ever in use at once.

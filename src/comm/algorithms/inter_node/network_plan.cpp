@@ -37,7 +37,7 @@ NetworkPlan::NetworkPlan(const Members& members, std::size_t chunk_bytes, bool h
                NodeLayout::least_piece_bytes(chunk_bytes)));
   // No more than select_algorithm would send along the tree, and no more than fits in a slot.
   const std::size_t most_selected =
-      (chunk_bytes + (nodes / fewest_on_a_node * chunk_bytes / 8)) / 2;
+      (chunk_bytes + (nodes / fewest_on_a_node * chunk_bytes / 4)) / 2;
   const std::size_t in_a_slot = window_bytes / most_on_a_node / NodeLayout::kSlots;
   first_step_bytes = std::max(
       members.size() == 2

@@ -8,12 +8,6 @@
 namespace meshard::detail {
 namespace {
 
-/// Follows the signature in an all_to_all_v.
-struct PairCounts {
-  std::uint64_t sent;
-  std::uint64_t expected;
-};
-
 template <class Value>
 Value value_at(const std::byte* place) {
   Value value;  // NOLINT(cppcoreguidelines-pro-type-member-init)
@@ -29,8 +23,7 @@ PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
       channel_(channel),
       peer_(1 - members.self),
       spins_(spins),
-      capacity_(
-          round_up(sizeof(Signature) + sizeof(PairCounts) + plan.first_step_bytes, kCacheLine)),
+      capacity_(round_up(sizeof(Signature) + plan.first_step_bytes, kCacheLine)),
       first_data_bytes_(plan.messages.longest_eager),
       memory_(make_shared_bytes(2 * capacity_)),
       incoming_(memory_.get() + capacity_) {}
@@ -51,15 +44,13 @@ void PairExchange::give_up() noexcept {
 void PairExchange::post(const EagerCall& eager) {
   std::byte* const data = write_header(eager.call);
   const Call& call = eager.call;
-  // Both ranks know this size, which those of an all_to_all_v's slices are not.
-  const bool is_split =
-      eager.bytes > first_data_bytes_ && call.collective != Collective::all_to_all_v;
+  const bool is_split = eager.bytes > first_data_bytes_;
   const bool peer_reads = call.source() != peer_ && call.sink() != members_.self;
   send(eager.sends ? eager.write(data) : 0, is_split && peer_reads, is_split && eager.reads);
 }
 
 void PairExchange::read(const EagerCall& eager) {
-  eager.read([&](int /*peer*/) { return incoming_ + header_bytes_; }, terms_);
+  eager.read([&](int /*peer*/) { return incoming_ + sizeof(Signature); }, terms_);
 }
 
 Coroutine PairExchange::agree(const Call& call, Agreement& agreement) {
@@ -67,25 +58,19 @@ Coroutine PairExchange::agree(const Call& call, Agreement& agreement) {
   std::memcpy(write_header(call), &agreement, sizeof(agreement));
   send(sizeof(agreement), false, false);
   co_await await(/*needs_receive=*/true);
-  agreement.merge(value_at<Agreement>(incoming_ + header_bytes_));
+  agreement.merge(value_at<Agreement>(incoming_ + sizeof(Signature)));
 }
 
 std::byte* PairExchange::write_header(const Call& call) {
   signature_ = call.signature;
   number_ = call.number;
-  header_bytes_ = sizeof(Signature);
   std::memcpy(memory_.get(), &signature_, sizeof(Signature));
-  if (call.collective == Collective::all_to_all_v) {
-    const PairCounts counts{call.input_slices(2).count(peer_), call.output_slices(2).count(peer_)};
-    std::memcpy(memory_.get() + header_bytes_, &counts, sizeof(counts));
-    header_bytes_ += sizeof(counts);
-  }
-  return memory_.get() + header_bytes_;
+  return memory_.get() + sizeof(Signature);
 }
 
 void PairExchange::send(std::size_t data_bytes, bool rest_out, bool rest_in) {
-  const std::size_t bytes = header_bytes_ + data_bytes;
-  const std::size_t split = header_bytes_ + first_data_bytes_;
+  const std::size_t bytes = sizeof(Signature) + data_bytes;
+  const std::size_t split = sizeof(Signature) + first_data_bytes_;
   const std::size_t first = rest_out ? std::min(bytes, split) : bytes;
   channel_.send(Traffic::leader, memory_.get(), first, peer_, sent_);
   if (rest_out)
@@ -114,7 +99,7 @@ bool PairExchange::has_received() {
   if (!test(received_)) return false;
   compare();
   if (awaits_rest_) {
-    const std::size_t split = header_bytes_ + first_data_bytes_;
+    const std::size_t split = sizeof(Signature) + first_data_bytes_;
     channel_.receive(Traffic::to_owner, incoming_ + split, capacity_ - split, peer_,
                      rest_received_);
   }
@@ -122,18 +107,11 @@ bool PairExchange::has_received() {
 }
 
 void PairExchange::compare() const {
-  const std::array<const std::byte*, 2> own_first = {memory_.get(), incoming_};
-  const auto message_of = [&](int member) { return own_first[member == members_.self ? 0 : 1]; };
-  if (!value_at<Signature>(incoming_).matches(signature_)) {
-    report_mismatch(number_, members_.ranks[0], value_at<Signature>(message_of(0)),
-                    members_.ranks[1], value_at<Signature>(message_of(1)));
-  }
-  for (int sender = 0; header_bytes_ > sizeof(Signature) && sender < 2; ++sender) {
-    const auto sent = value_at<PairCounts>(message_of(sender) + sizeof(Signature)).sent;
-    const auto expected = value_at<PairCounts>(message_of(1 - sender) + sizeof(Signature)).expected;
-    if (sent != expected)
-      throw unequal_counts(members_.ranks[sender], sent, members_.ranks[1 - sender], expected);
-  }
+  const auto theirs = value_at<Signature>(incoming_);
+  if (theirs.matches(signature_)) return;
+  const bool is_first = members_.self == 0;
+  report_mismatch(number_, members_.ranks[0], is_first ? signature_ : theirs, members_.ranks[1],
+                  is_first ? theirs : signature_);
 }
 
 }  // namespace meshard::detail

@@ -78,7 +78,6 @@ class PairExchange final : public WaitCondition {
   // Of the last call.
   Signature signature_;
   std::uint64_t number_ = 0;
-  std::size_t header_bytes_ = 0;
   bool awaits_rest_ = false;
   std::array<const void*, 2> terms_{};
 };

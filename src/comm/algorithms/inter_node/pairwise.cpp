@@ -35,17 +35,18 @@ Pairwise::Pairwise(Scatters* on_node, const Members& members, const GroupChannel
 
 Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::byte> memory) {
   const int size = members_.size();
-  const Flow flow{
-      .call = call,
-      .sent = call.sink() != kNobody ? Slices::only(call.root, call.input.count())
-                                     : call.input_slices(size),
-      .received = call.output_slices(size),
-      .direct = direct,
-      .memory = memory,
-      .cell_bytes = plan_.cell_bytes,
-      .piece = elements_in(direct.on_all_members ? plan_.messages.longest : plan_.cell_bytes,
-                           call.transfer_dtype()),
-      .skips_node = on_node_ != nullptr && call.root == kNobody};
+  const std::size_t longest =
+      call.root != kNobody ? plan_.messages.longest_one_way : plan_.messages.longest;
+  const Flow flow{.call = call,
+                  .sent = call.sink() != kNobody ? Slices::only(call.root, call.input.count())
+                                                 : call.input_slices(size),
+                  .received = call.output_slices(size),
+                  .direct = direct,
+                  .memory = memory,
+                  .cell_bytes = plan_.cell_bytes,
+                  .piece = elements_in(direct.on_all_members ? longest : plan_.cell_bytes,
+                                       call.transfer_dtype()),
+                  .skips_node = on_node_ != nullptr && call.root == kNobody};
   for (Queue* queue : {&sends_, &receives_}) {
     queue->distance = 1;
     queue->offset = 0;

@@ -47,7 +47,7 @@ DirectAccess Pipeline::prepare(const Call& call, bool into_node_copy) {
   shares_.divide(call, root_owns_all ? flow.root_node : kNobody);
 
   const std::size_t rows = (lags_for(kLag).drain + 1) * (adds ? 2 : 1) * nodes_;
-  cut_into_steps(std::min(plan_.window_bytes / rows, plan_.longest_row));
+  cut_into_steps(std::min(plan_.window_bytes / rows, plan_.longest_row), plan_.messages.longest);
   if (on_node_ != nullptr) {
     // A chain takes a hop for each member, which a short call would notice.
     const std::size_t with_terms = rows_bytes() + (local_size_ * pitch_of(call.input.bytes()));
@@ -70,13 +70,12 @@ Pipeline::Lags Pipeline::lags_for(std::size_t steps) const {
   return lags;
 }
 
-void Pipeline::cut_into_steps(std::size_t row_bytes) {
+void Pipeline::cut_into_steps(std::size_t row_bytes, std::size_t longest_message) {
   // Shorter messages spread a row over more members, and so over the node's network cards.
-  const std::size_t message_bytes =
-      round_down(std::clamp(row_bytes / plan_.fewest_on_a_node,
-                            std::min(16 * plan_.messages.longest_copied, plan_.messages.longest),
-                            plan_.messages.longest),
-                 kCacheLine);
+  const std::size_t message_bytes = round_down(
+      std::clamp(row_bytes / plan_.fewest_on_a_node,
+                 std::min(16 * plan_.messages.longest_copied, longest_message), longest_message),
+      kCacheLine);
   row_bytes = round_down(row_bytes, row_bytes > message_bytes ? message_bytes : kCacheLine);
   flow_.message = elements_in(message_bytes, flow_.wide);
   flow_.row = std::clamp<std::size_t>(shares_.longest(), 1, elements_in(row_bytes, flow_.wide));
@@ -89,7 +88,12 @@ Coroutine Pipeline::run(DirectAccess direct, std::span<std::byte> window) {
   flow.direct = direct;
   flow.window = window.data();
   const bool adds = flow.source == Source::sum;
-  if (direct.on_all_members && !adds) cut_into_steps(plan_.longest_row);
+  if (direct.on_all_members && !adds) {
+    const bool is_one_way = flow.source == Source::root && nodes_ == 2;
+    const std::size_t longest = plan_.messages.longest_one_way;
+    is_one_way ? cut_into_steps(longest, longest)
+               : cut_into_steps(plan_.longest_row, plan_.messages.longest);
+  }
   const Lags lags = flow.lags;
   const std::size_t iterations = flow.steps > 0 ? flow.steps + lags.drain : 0;
   for (std::size_t iteration = 0; iteration < iterations; ++iteration) {

@@ -84,7 +84,7 @@ class Pipeline {
 
   // pipeline.cpp: the schedule, and the messages.
   [[nodiscard]] Lags lags_for(std::size_t steps) const;
-  void cut_into_steps(std::size_t row_bytes);
+  void cut_into_steps(std::size_t row_bytes, std::size_t longest_message);
   void send_inward(std::size_t step);
   void send_outward(std::size_t step);
   void send_row(MessageBatch& batch, ConstView row, int to, Traffic kind, std::size_t step) const;
@@ -99,6 +99,7 @@ class Pipeline {
   [[nodiscard]] View in_window(std::size_t step, std::size_t area, int node, std::size_t count,
                                DType dtype) const;
   [[nodiscard]] View outgoing_sums(std::size_t step, int node) const;
+  [[nodiscard]] bool receives_sums_in_output(int from) const;
   [[nodiscard]] View incoming_sums(std::size_t step, int from) const;
   [[nodiscard]] ConstView sums_to_send(std::size_t step, int node) const;
   [[nodiscard]] bool lies_in_input(int node) const;

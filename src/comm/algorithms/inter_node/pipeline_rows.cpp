@@ -52,7 +52,17 @@ View Pipeline::outgoing_sums(std::size_t step, int node) const {
                    local_size_ == 1 ? flow_.call->input.dtype() : flow_.wide);
 }
 
+// One other node's sums can arrive where their result will go, which saves a row's room in the
+// cache.
+bool Pipeline::receives_sums_in_output(int from) const {
+  const Call& call = *flow_.call;
+  return flow_.direct.output && from == (node_ + 1) % nodes_ && !call.accumulate &&
+         call.input.dtype() == flow_.wide && flow_.result == flow_.wide &&
+         !overlap(call.input, call.output);
+}
+
 View Pipeline::incoming_sums(std::size_t step, int from) const {
+  if (receives_sums_in_output(from)) return results(step, node_);
   return in_window(step, kIncomingSums, from, count_of(step, node_),
                    members_.nodes[from].size() == 1 ? flow_.call->input.dtype() : flow_.wide);
 }
@@ -169,9 +179,10 @@ void Pipeline::combine(std::size_t step) {
     sum_[node] = {sums.data(), sums.dtype()};
   }
   if (combines_into_output()) {
+    const bool is_cached = receives_sums_in_output((node_ + 1) % nodes_);
     sum_.add(flow_.wide,
              epilogue_of(call, members_, {}, flow_.wide, call.output.slice(step * flow_.row, count),
-                         stores_.for_output_of(call)));
+                         is_cached ? kernels::host::Stores::cached : stores_.for_output_of(call)));
     return;
   }
   const View output = clamp(results(step, node_), first, part);

@@ -27,7 +27,8 @@ class NodeEager {
 
   [[nodiscard]] Awaiter arrival(const EagerCall& eager) {
     if (!eager.reads) return rounds_.sent();
-    return eager.call.source() != kNobody ? rounds_.from(eager.call.root) : rounds_.all();
+    return eager.call.source() != kNobody ? rounds_.from(eager.call.root, eager.bytes)
+                                          : rounds_.all(eager.bytes);
   }
 
   void read(const EagerCall& eager) {

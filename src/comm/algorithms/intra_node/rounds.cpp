@@ -25,9 +25,11 @@ void Rounds::post(MessageHeader::Form form, std::size_t bytes, DType dtype) {
 }
 
 Awaiter Rounds::sent() {
-  // Check the peers' previous round now, while this rank's message travels, so that the next `room`
-  // need not.
-  have_all_posted(round_ - 1);
+  // The next `room` asks for the older of these rounds, and the one after it for the newer. Neither
+  // this call nor those then wait for a cache line.
+  have_all_posted(round_ - std::min(round_, NodeChannel::kLead));
+  for (int peer = 0; peer < size_ && !has_tree_; ++peer)
+    __builtin_prefetch(&channel_.posted_header(peer, round_ - 1));
   return await(kEveryone, 0);
 }
 
@@ -60,6 +62,10 @@ void Rounds::catch_up() {
 bool Rounds::is_met() {
   if (awaited_.round <= seen_of_all_) return true;
   for (;; --spins_left_) {
+    for (int peer = 0; awaited_.bytes > kCacheLine / 2 && peer < size_; ++peer) {
+      if (seen_[peer] < awaited_.round && (awaited_.peer == kEveryone || awaited_.peer == peer))
+        prefetch(channel_.inbox(peer, awaited_.bytes, NodeChannel::Senders::any), awaited_.bytes);
+    }
     if (awaited_.peer == kEveryone ? have_all_posted(awaited_.round)
                                    : has_posted(awaited_.peer, awaited_.round)) {
       return true;

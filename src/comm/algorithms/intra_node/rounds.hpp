@@ -54,10 +54,15 @@ class Rounds final : public WaitCondition {
   }
 
   /// Waits until all peers have posted this round.
-  [[nodiscard]] Awaiter all() { return await(kEveryone, round_); }
+  /// `expected_bytes` is the size of their messages, which are then fetched while it polls.
+  [[nodiscard]] Awaiter all(std::size_t expected_bytes = 0) {
+    return await(kEveryone, round_, expected_bytes);
+  }
 
   /// Waits until that peer has posted this round.
-  [[nodiscard]] Awaiter from(int peer) { return await(peer, round_); }
+  [[nodiscard]] Awaiter from(int peer, std::size_t expected_bytes = 0) {
+    return await(peer, round_, expected_bytes);
+  }
 
   /// Ends the round for a member that reads nothing in it. It does not wait.
   [[nodiscard]] Awaiter sent();
@@ -93,8 +98,11 @@ class Rounds final : public WaitCondition {
     bool compares = true;
   };
 
-  Awaiter await(int peer, std::uint64_t round) {
-    awaited_ = {.peer = peer, .round = round};
+  Awaiter await(int peer, std::uint64_t round, std::size_t expected_bytes = 0) {
+    // Longer messages would be fetched while they are still being written, which slows the writer.
+    constexpr std::size_t kMostPrefetched = FlagLine::kMostBytes;
+    const bool prefetches = expected_bytes <= kMostPrefetched && (peer != kEveryone || !has_tree_);
+    awaited_ = {.peer = peer, .round = round, .bytes = prefetches ? expected_bytes : 0};
     spins_left_ = spins_;
     return Awaiter(*this);
   }
@@ -104,7 +112,7 @@ class Rounds final : public WaitCondition {
   }
   bool has_posted(int peer, std::uint64_t round);
   bool have_all_posted(std::uint64_t round);
-  [[noreturn]] void report_difference(int peer, std::uint64_t round) const;
+  [[noreturn, gnu::noinline]] void report_difference(int peer, std::uint64_t round) const;
 
   NodeChannel& channel_;
   const Members& members_;
@@ -125,6 +133,7 @@ class Rounds final : public WaitCondition {
   struct {
     int peer = kEveryone;
     std::uint64_t round = 0;
+    std::size_t bytes = 0;  ///< To prefetch.
   } awaited_;
 };
 

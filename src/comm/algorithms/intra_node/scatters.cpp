@@ -56,7 +56,7 @@ Coroutine Scatters::run(const Call& call) {
     co_await rounds_.room();
     // This rank's own slice is copied while the peers are still posting.
     copy_own(plan, post_round(plan, is_first));
-    const Awaiter arrival = source == kNobody ? rounds_.all()
+    const Awaiter arrival = source == kNobody ? rounds_.all(FlagLine::kMostBytes)
                             : source == self_ ? rounds_.sent()
                                               : rounds_.from(source);
     if (is_first) plan.sample.pause();
@@ -177,7 +177,7 @@ void Scatters::read_from(const Plan& plan, int peer, bool is_first) {
       channel_.layout().has_tree ? FlagLine::kMostBytes + 1 : rounds_.header_from(peer).bytes;
   const std::byte* const message = channel_.inbox(peer, bytes, NodeChannel::Senders::any);
   Entry entry;
-  std::memcpy(&entry, message + (((self_ + size_ - peer - 1) % size_) * sizeof(Entry)),
+  std::memcpy(&entry, message + ((self_ - peer - 1 + (peer < self_ ? 0 : size_)) * sizeof(Entry)),
               sizeof(Entry));
   if (entry.count != expected) {
     throw unequal_counts(members_.rank_of_local(peer), entry.count, members_.rank_of_local(self_),

@@ -17,11 +17,14 @@ struct MessageSizes {
   MessageSizes(bool is_fast, std::size_t chunk_bytes)
       : longest(round_down(is_fast ? 8 * chunk_bytes : std::min(chunk_bytes, kLongestTcpMessage),
                            kCacheLine)),
+        longest_one_way(round_down(std::min(64 * chunk_bytes, std::size_t{1} << 30), kCacheLine)),
         longest_copied(is_fast ? chunk_bytes / 16 : longest),
         longest_eager(is_fast ? longest_copied - (longest_copied / 32) : 2 * longest) {}
 
   /// With RDMA, 512 KiB take ten times as long as their handshake, and several are in flight.
   std::size_t longest;
+  /// For data that is not staged and that flows one way, so that no handshake waits behind data.
+  std::size_t longest_one_way;
   /// Up to this size, copying data behind a call's signature is quicker than comparing first.
   std::size_t longest_copied;
   /// What every MPI sends without a handshake: a little under 4 KiB, which includes its own header.

@@ -19,6 +19,8 @@ class MpiPeerChannel final : public PeerChannel {
 
   /// `messages` is the number of messages to receive, or 0 for a send.
   void open(int peer, FlowControl& flow, std::size_t messages);
+  /// Raises the number of messages to receive, counted from `open`.
+  void expect(std::size_t messages) { expected_ = messages; }
 
   [[nodiscard]] std::span<std::byte> outbox(std::size_t most_bytes) override;
   void post(const MessageHeader& header) override;

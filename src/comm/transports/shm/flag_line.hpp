@@ -32,10 +32,16 @@ inline bool is_published(MessageHeader& shared, std::uint64_t turn) {
   return Flag(shared.turn).load(std::memory_order_acquire) == static_cast<std::uint16_t>(turn);
 }
 
+/// A reader calls this while it polls a flag, so that a short payload arrives with the flag and not
+/// a cache miss later.
+inline void prefetch(const std::byte* payload, std::size_t bytes) {
+  for (std::size_t byte = 0; byte < bytes; byte += kCacheLine) __builtin_prefetch(payload + byte);
+}
+
 /// A message header in shared memory, with room for a short payload. One rank writes it.
 ///
 /// A payload of up to 32 bytes shares the header's cache line (`inside`), and so arrives with the
-/// flag. One of up to five cache lines goes in `beside`, which a reader prefetches while it polls.
+/// flag. One of up to five cache lines goes in `beside`.
 struct alignas(kApart) FlagLine {
   static constexpr std::size_t kInARing = 8;
   static constexpr std::size_t kMostBytes = 5 * kCacheLine;
@@ -51,13 +57,6 @@ struct alignas(kApart) FlagLine {
 #else
     __builtin_prefetch(&header, 1);
 #endif
-  }
-
-  /// Null until the message with this number has been published.
-  [[nodiscard]] const MessageHeader* header_of(std::uint64_t turn) {
-    for (std::size_t byte = 0; byte < beside.size(); byte += kCacheLine)
-      __builtin_prefetch(&beside[byte]);
-    return is_published(header, turn) ? &header : nullptr;
   }
 
   /// Where a payload of this size goes, or null if it does not fit in the FlagLine.

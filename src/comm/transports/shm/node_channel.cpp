@@ -73,12 +73,12 @@ void NodeChannel::post(const MessageHeader& header) {
 }
 
 const MessageHeader* NodeChannel::header_from(int peer, std::uint64_t round) const {
-  const MessageHeader* header = line(peer, round).header_of(round);
-  if (header != nullptr || !has_given_up(peer)) return header;
+  MessageHeader& header = line(peer, round).header;
+  if (is_published(header, round)) return &header;
+  if (!has_given_up(peer)) return nullptr;
   // The peer may have posted between the two loads, just before it gave up.
-  header = line(peer, round).header_of(round);
-  if (header == nullptr) report_given_up(peer);
-  return header;
+  if (!is_published(header, round)) report_given_up(peer);
+  return &header;
 }
 
 const MessageHeader* NodeChannel::summary_of(std::uint64_t round) const {

@@ -101,7 +101,7 @@ class NodeChannel {
   [[nodiscard]] std::byte* message(int member, std::uint64_t round, std::size_t bytes,
                                    Senders senders) const;
   [[nodiscard]] bool has_given_up(int peer) const;
-  [[noreturn]] void report_given_up(int peer) const;
+  [[noreturn, gnu::noinline]] void report_given_up(int peer) const;
 
   std::byte* block_;
   NodeLayout layout_;

@@ -4,9 +4,23 @@
 #include <utility>
 
 #include "core/arithmetic.hpp"
+#include "core/bytes.hpp"
 #include "core/fail.hpp"
 
 namespace meshard::detail {
+namespace {
+
+/// Collective. Sends a number, if there is one, to the members on this node alone.
+Bootstrap::Texts tell_node(const Members& members, Bootstrap& setup, std::string_view what,
+                           std::optional<std::uint64_t> number) {
+  Bootstrap::Texts texts;
+  for (const int member : members.local_members()) {
+    if (number) texts[member] = ByteWriter().put(*number).bytes;
+  }
+  return setup.all_to_all(what, texts);
+}
+
+}  // namespace
 
 /// One rank's steps in a collective allocation. Unless `commit` was called, the destructor undoes
 /// them. During unwinding it only refunds the charge.
@@ -94,10 +108,11 @@ SharedMemory SharedAllocator::allocate_each(const Members& members, Bootstrap& s
   });
   // Usually every buffer lies in an arena that the node's other members have mapped before.
   if (!setup.all(what, is_readable)) {
-    const std::vector<std::uint64_t> offsets = setup.all_gather(what, extent.offset);
+    const Bootstrap::Texts offsets = tell_node(members, setup, what, extent.offset);
     attempt.run([&] {
       for (std::size_t index = 0; index < members.local_members().size(); ++index) {
-        attempt.map(members.local_ranks[index], offsets[members.local_members()[index]]);
+        attempt.map(members.local_ranks[index],
+                    ByteReader(offsets.at(members.local_members()[index])).number());
       }
     });
     if (const std::string problem = attempt.vote(setup, what); !problem.empty()) {
@@ -133,8 +148,15 @@ SharedMemory SharedAllocator::allocate_per_node(const Members& members, Bootstra
     heap_->start_sharing(extent, static_cast<int>(holders));
   });
   constexpr std::uint64_t kFailed = UINT64_MAX;
-  extent.offset = setup.all_gather(
-      what, attempt.has_failed() ? kFailed : extent.offset)[members.local_members()[0]];
+  const std::uint64_t own = attempt.has_failed() ? kFailed : extent.offset;
+  // On one node, a vote carries the number in half the steps.
+  extent.offset =
+      members.nodes.size() == 1
+          ? setup.broadcast_number(what, own, 0)
+          : ByteReader(tell_node(members, setup, what,
+                                 members.local_index == 0 ? std::optional(own) : std::nullopt)
+                           .at(members.local_members()[0]))
+                .number();
   std::byte* block = nullptr;
   attempt.run([&] {
     if (extent.offset == kFailed) return;

@@ -61,7 +61,9 @@ bool ShmPeerChannel::flushed(bool taken) {
 }
 
 const MessageHeader* ShmPeerChannel::peek() {
-  return other_.lines[(taken_ + 1) % kLines].header_of(taken_ + 1);
+  FlagLine& line = other_.lines[(taken_ + 1) % kLines];
+  prefetch(line.beside.data(), line.beside.size());
+  return is_published(line.header, taken_ + 1) ? &line.header : nullptr;
 }
 
 const std::byte* ShmPeerChannel::inbox() const {

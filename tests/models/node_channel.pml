@@ -1,4 +1,4 @@
-/* ShmNodeChannel as Rounds uses it: slots, FlagLines and zero-copy buffers are reused without
+/* NodeChannel as Rounds uses it: slots, FlagLines and zero-copy buffers are reused without
  * acknowledgements. All ranks run the same code, so it is enough to check the memory of rank 0, and
  * each run of the model checks one location in it. ci/model-check defines RANKS and ROUNDS, and
  * takes SLOTS, LINES and LEAD from the source. */
