@@ -38,7 +38,7 @@ class Backoff {
     polls_ = std::min(polls_ + 1, max_spins_ + kPlainYields);
     // Sleeping for a fraction of the time waited so far bounds the latency that the sleep adds.
     const Clock::duration waited = now - since_;
-    if (waited < kYieldFor) {
+    if (waited < (max_spins_ > 0 ? kYieldOnOwnCore : kYieldOnSharedCore)) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(std::min<Clock::duration>(waited / 32, kLongestNap));
@@ -50,7 +50,9 @@ class Backoff {
  private:
   static constexpr int kSpins = 256;
   static constexpr int kPlainYields = 8;
-  static constexpr std::chrono::milliseconds kYieldFor{2};
+  // MPI moves a long message only while it is polled, and waking a core takes up to 0.3 ms.
+  static constexpr std::chrono::milliseconds kYieldOnOwnCore{50};
+  static constexpr std::chrono::milliseconds kYieldOnSharedCore{2};
   static constexpr std::chrono::milliseconds kLongestNap{1};
 
   static void relax() {
