@@ -89,7 +89,7 @@ class Bench:
         return best_of(self.run(mpi, mpi.launch(2), job, sizes, each) for each in tunings)
 
 
-def run_once(command: list[str], settings: dict[str, str]) -> Any:
+def run_once(command: list[str], settings: dict[str, str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.json"
         command = [*command, "--one-form", "--compare", "mpi", "--json", str(report)]
@@ -97,7 +97,7 @@ def run_once(command: list[str], settings: dict[str, str]) -> Any:
         # The benchmark itself fails on a wrong result.
         if subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=False).returncode != 0:
             sys.exit(f"error: this failed: {command}")
-        return json.loads(report.read_text())
+        return dict(json.loads(report.read_text()))
 
 
 def best_of(peers: Iterable[BySize]) -> BySize:

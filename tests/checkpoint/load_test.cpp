@@ -93,7 +93,7 @@ TEST_F(Load, AnyOwnerCanAskForAnyBoxes) {
   std::iota(grid.begin(), grid.end(), 0);
   folder.put("model.safetensors", safetensors({{"grid", {4, 12}, DType::f32, grid}}));
   const Buffer own = context.allocate(5, DType::bf16);
-  const std::int64_t column = 2 * std::int64_t{rank};
+  const std::int64_t column = 2 * std::int64_t{rank % 6};
   Entries owner({{"grid", {4, 12}, {{{2, column}, {2, 2}}, {{0, 11}, {1, 1}}}, own}});
   load_into(owner);
   const auto first = static_cast<double>(column);

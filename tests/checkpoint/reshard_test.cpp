@@ -168,12 +168,13 @@ TEST_F(Resharding, SixElementsFromFourRanksLoadOnAnyNumber) {
 
 TEST_F(Resharding, EachBlockIsReadOnceAndAllRanksShareTheWork) {
   const Mesh mesh(context, {{"dp", kRest}});
+  const Shape shape = {600 - (600 % size), 120 - (120 % size)};
   for (const Layout& layout : {Layout(), Layout({Shard(0)}), Layout({Shard(1)})}) {
     StateDict state(world);
-    state.add("model", "huge", DistTensor(mesh, {600, 120}, DType::f32, layout));
+    state.add("model", "huge", DistTensor(mesh, shape, DType::f32, layout));
     save(state, folder / "c", {.block_bytes = 1024});
     std::size_t bytes = load(state, folder / "c").bytes_read;
-    EXPECT_GT(bytes, 600U * 120 * 4 / size / 2);
+    EXPECT_GT(bytes, sizeof(float) * element_count(shape) / size / 2);
     world.all_reduce({&bytes, 1}, {&bytes, 1});
     EXPECT_EQ(bytes, file_size(folder / "c/model.safetensors"));
   }

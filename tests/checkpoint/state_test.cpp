@@ -287,7 +287,7 @@ TEST_F(Runs, ACopyThatDoesNotFitIsRefused) {
                       [&] { set_whole(run.state, shards, 0); }));
   shards["model"].erase("mean");
   EXPECT_TRUE(fails(ErrorCode::bad_file, {"lacks mean"}, [&] { set_shards(run.state, shards); }));
-  EXPECT_TRUE(refused({"the root is 9"}, [&] { std::ignore = get_whole(run.state, 9); }));
+  EXPECT_TRUE(refused({"the root is 999"}, [&] { std::ignore = get_whole(run.state, 999); }));
 }
 
 }  // namespace

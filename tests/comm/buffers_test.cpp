@@ -108,14 +108,14 @@ class ScarceMemory : public WithContext {
   ScarceMemory()
       : WithContext({.timeout = kTimeout,
                      .log = LogLevel::warn,
-                     .shm_bytes = world_rank() == 1 ? std::size_t{900'000} : SIZE_MAX}) {}
+                     .shm_bytes = world_rank() == 1 ? std::size_t{2'000'000} : SIZE_MAX}) {}
 };
 
 TEST_F(ScarceMemory, AllRanksTakeTheSlowerPathAndOneSaysSoOnce) {
   NEEDS_RANKS(size > 1);
   testing::internal::CaptureStderr();
-  const Buffer input = world.allocate(300'000, DType::i32);
-  const Buffer output = world.allocate(300'000, DType::i32);
+  const Buffer input = world.allocate(600'000, DType::i32);
+  const Buffer output = world.allocate(600'000, DType::i32);
   const std::string log = testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), rank == 0 ? 1 : 0);
   if (rank == 0) {

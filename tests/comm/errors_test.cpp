@@ -8,7 +8,7 @@ namespace {
 using Refusals = WithContext;
 
 TEST_F(Refusals, NameTheCallAndLeaveTheGroupUsable) {
-  std::vector<float> memory(200);
+  std::vector<float> memory(std::max(200, 8 * size));
   const auto floats = [&](std::size_t offset, int count) {
     return View(memory).slice(offset, count);
   };
