@@ -1,5 +1,9 @@
 #include "checkpoint/shared_catalog.hpp"
 
+#include <sys/stat.h>
+
+#include <set>
+
 #include "comm/api/communicator.hpp"
 #include "core/bytes.hpp"
 
@@ -88,6 +92,26 @@ Catalog read_for_a_load(const fs::path& path, const std::vector<std::string>& se
   return catalog;
 }
 
+/// Equal on two nodes if they see the same files, and not files of their own under the same names.
+std::uint64_t identity_of_files(const Catalog& catalog) {
+  std::set<std::string> files;
+  for (const auto& [section, tensors] : catalog.sections) {
+    for (const auto& [name, tensor] : tensors) {
+      files.insert(tensor.file);
+      for (const StoredArray& piece : tensor.pieces) files.insert(piece.file);
+    }
+  }
+  // A manifest's checksums vouch for the other files.
+  if (catalog.manifest) files = {catalog.folder / kManifestName};
+  ByteWriter out;
+  for (const std::string& file : files) {
+    struct stat found{};
+    if (stat(file.c_str(), &found) != 0) continue;
+    out.put(found.st_ino).put(found.st_size).put(found.st_ctim.tv_sec).put(found.st_ctim.tv_nsec);
+  }
+  return fingerprint(out.bytes);
+}
+
 }  // namespace
 
 Catalog read_catalog_together(const Group& group, const fs::path& path,
@@ -112,6 +136,16 @@ Catalog read_catalog_together(const Group& group, const fs::path& path,
   setup.all_or_none(kCheckingACheckpoint, [&] {
     if (!reads) catalog = decode_catalog(encoded);
   });
+  if (ranks.members().nodes.size() > 1) {
+    const bool looks = is_first || (!reads && ranks.members().local_index == 0);
+    const std::uint64_t own = looks ? identity_of_files(catalog) : 0;
+    const std::uint64_t first = setup.broadcast_number(kCheckingACheckpoint, own, 0);
+    if (!setup.all(kCheckingACheckpoint, !looks || own == first)) {
+      setup.all_or_none(kCheckingACheckpoint, [&] {
+        if (!reads) catalog = read_for_a_load(path, sections);
+      });
+    }
+  }
   if (is_first && lacks_its_manifest(catalog)) {
     ranks.environment().log().write(LogLevel::warn, "{} has no {}, so its data is not verified",
                                     path.string(), kManifestName);

@@ -88,6 +88,27 @@ TEST_F(Load, AHeaderIsReadOnceByAllRanksTogether) {
   EXPECT_EQ(pair, std::vector<float>(2));
 }
 
+// As when each node has copied a model to its own disk.
+TEST(NodeLocalFiles, OfOnePathAreEachReadByTheirOwnHeader) {
+  const int rank = world_rank();
+  ContextOptions options{.timeout = kTimeout, .pretend_nodes = std::vector<int>(world_size())};
+  std::iota(options.pretend_nodes.begin(), options.pretend_nodes.end(), 0);
+  const std::shared_ptr context = context_for_test(on_tested_device(options));
+  Scratch folder;
+  const std::vector<double> padding(rank + 1);
+  folder.put("model.safetensors", safetensors({{"before", {rank + 1}, DType::f32, padding},
+                                               {"pair", {2}, DType::f32, {3, 4}}}));
+  std::vector<float> pair(2);
+  Entries owner({{"pair", {2}, {{{0}, {2}}}, pair}});
+  StateDict state(context->world());
+  state.add("model", owner);
+  const std::filesystem::path before = std::filesystem::current_path();
+  current_path(folder.path());
+  EXPECT_NO_THROW(load(state, "/proc/self/cwd/model.safetensors", {.strict = false}));
+  current_path(before);
+  EXPECT_EQ(pair, (std::vector<float>{3, 4}));
+}
+
 TEST_F(Load, AnyOwnerCanAskForAnyBoxes) {
   std::vector<double> grid(48);
   std::iota(grid.begin(), grid.end(), 0);

@@ -35,6 +35,7 @@ TEST(Hardware, ARankHasAPlaceAtTheLevelsThatItCannotLeave) {
   EXPECT_EQ(levels_of(ranks[4].place), levels_of(Place()));
   EXPECT_EQ(ranks[0].cache_bytes, 16 * kMiB);
   EXPECT_EQ(ranks[2].cache_bytes, 32 * kMiB);
+  EXPECT_EQ(ranks[3].cache_bytes, 64 * kMiB);
 }
 
 TEST(Hardware, ANodesCopyLiesEvenlyInItsDomains) {

@@ -55,6 +55,16 @@ TEST_F(BetweenNodes, RanksThatSendBeforeTheyReceiveDoNotMeetTheBound) {
   }
 }
 
+TEST_F(BetweenNodes, TheSendersOfALargeGatherTakeTurns) {
+  NEEDS_RANKS(size > 2 && size <= 16);
+  const std::size_t count = (std::size_t{9} << 20) / size;
+  const std::vector input(count, rank + 1);
+  std::vector<int> output(rank == 1 ? count * size : 0);
+  world.gather(input, output, 1);
+  for (std::size_t index = 0; index < output.size(); index += 1009)
+    ASSERT_EQ(output[index], static_cast<int>(index / count) + 1);
+}
+
 using OnOneNode = WithContext;
 
 // A sender's peers share its staging cells. Those that do not receive yet hold all of them here.

@@ -79,6 +79,13 @@ class OneOfALargeJob : public testing::Test, detail::WaitPolicy {
   Mirror mirror_{kRanks};
 
  protected:
+  [[nodiscard]] detail::Members one_to_a_node() const {
+    detail::Topology topology;
+    topology.node_of = channel.ranks();
+    topology.local_rank_of.resize(kRanks);
+    return {"world", channel.ranks(), topology};
+  }
+
   detail::GroupChannel channel{std::make_shared<detail::Endpoint>(mirror_.comm(), mirror_.comm()),
                                std::make_shared<detail::TagRanges>(32'767), 0, all_ranks()};
 
@@ -110,12 +117,17 @@ TEST_F(OneOfALargeJob, TextsForAFewPeersTakeFewMessagesAndBytes) {
   EXPECT_LE(bytes, 3 * kLog * text.size());
 }
 
+TEST_F(OneOfALargeJob, NoMessageOutgrowsAnIntAtTheLargestChunkSize) {
+  const detail::NetworkPlan plan(one_to_a_node(), std::size_t{1} << 28, /*has_fast_network=*/true);
+  // A step of Bruck's algorithm sends a quarter of its memory.
+  EXPECT_LE(std::max({plan.messages.longest, plan.messages.longest_one_way, plan.first_step_bytes,
+                      plan.window_bytes / 4}),
+            std::size_t{1} << 30);
+}
+
 // As in a halo exchange or a redistribution. Before it, the ranks agree as in a short call.
 TEST_F(OneOfALargeJob, AnAllToAllVReachesOnlyTruePeers) {
-  detail::Topology topology;
-  topology.node_of = channel.ranks();
-  topology.local_rank_of.resize(kRanks);
-  const detail::Members members("world", channel.ranks(), topology);
+  const detail::Members members = one_to_a_node();
   const detail::NetworkPlan plan(members, 65'536, /*has_fast_network=*/true);
   const std::vector peers = {1, 300, 5000};
   std::vector<std::size_t> starts(kRanks + 1);

@@ -1,10 +1,20 @@
 #include "comm/bootstrap/endpoint.hpp"
 
+#include <climits>
 #include <utility>
 
 #include "comm/bootstrap/mpi_calls.hpp"
 
 namespace meshard::detail {
+namespace {
+
+int as_mpi_count(std::size_t bytes) {
+  if (bytes > INT_MAX) [[unlikely]]
+    fail(ErrorCode::mpi, "a message of {} bytes is too long for MPI", bytes);
+  return static_cast<int>(bytes);
+}
+
+}  // namespace
 
 Endpoint::Endpoint(MPI_Comm data, MPI_Comm control)
     : comms_{data, control}, rank_(rank_in(data)), size_(ranks_in(data)) {
@@ -14,14 +24,14 @@ Endpoint::Endpoint(MPI_Comm data, MPI_Comm control)
 void Endpoint::send(Plane plane, const void* data, std::size_t bytes, int rank, int tag,
                     MPI_Request& request, bool synchronous) {
   const auto start = synchronous ? MPI_Issend : MPI_Isend;
-  check_mpi(start(data, static_cast<int>(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
+  check_mpi(start(data, as_mpi_count(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
             "MPI_Isend");
   unmatched_.fetch_add(1, std::memory_order_relaxed);
 }
 
 void Endpoint::receive(Plane plane, void* buffer, std::size_t bytes, int rank, int tag,
                        MPI_Request& request) {
-  check_mpi(MPI_Irecv(buffer, static_cast<int>(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
+  check_mpi(MPI_Irecv(buffer, as_mpi_count(bytes), MPI_BYTE, rank, tag, comm(plane), &request),
             "MPI_Irecv");
   unmatched_.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -45,6 +55,20 @@ void Endpoint::abandon(MPI_Request& request, bool receives,
   abandoned_.push_back({.request = std::exchange(request, MPI_REQUEST_NULL),
                         .must_cancel = receives,
                         .memory = std::move(memory)});
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+void Endpoint::abandon_expected(MPI_Request& request, std::shared_ptr<const void> memory) noexcept {
+  if (request == MPI_REQUEST_NULL) return;
+  const std::lock_guard lock(mutex_);
+  abandoned_.push_back({.request = std::exchange(request, MPI_REQUEST_NULL),
+                        .is_expected = true,
+                        .memory = std::move(memory)});
+}
+
+void Endpoint::stop_expecting() {
+  const std::lock_guard lock(mutex_);
+  for (Abandoned& each : abandoned_) each.must_cancel |= std::exchange(each.is_expected, false);
 }
 
 void Endpoint::reap() {

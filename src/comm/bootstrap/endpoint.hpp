@@ -51,6 +51,9 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   /// destructor may call it on any thread.
   void abandon(MPI_Request& request, bool receives, std::shared_ptr<const void> memory) noexcept;
 
+  /// The same for a receive whose message is still to come, which only `release` cancels.
+  void abandon_expected(MPI_Request& request, std::shared_ptr<const void> memory) noexcept;
+
   /// Cancels the abandoned receives, and drops the abandoned requests that have completed.
   void reap();
 
@@ -67,6 +70,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   struct Abandoned {
     MPI_Request request = MPI_REQUEST_NULL;
     bool must_cancel = false;
+    bool is_expected = false;
     bool was_cancelled = false;
     std::shared_ptr<const void> memory;
   };
@@ -74,6 +78,7 @@ class Endpoint : public std::enable_shared_from_this<Endpoint> {
   static void prepare_for_finalize();
   /// Returns whether the communicators have been freed.
   bool advance_release();
+  void stop_expecting();
   void discard_arrivals(Plane plane);
   std::size_t abandoned_requests();
 

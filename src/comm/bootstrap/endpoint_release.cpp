@@ -99,6 +99,7 @@ void Endpoint::poll_released() noexcept {
 // or request is left. With any other totals, all ranks start another reduction.
 bool Endpoint::advance_release() {
   // Cancel first, so that no abandoned receive takes a message between a probe and its receive.
+  stop_expecting();
   reap();
   discard_arrivals(Plane::data);
   discard_arrivals(Plane::control);

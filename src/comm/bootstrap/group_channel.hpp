@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/bootstrap/endpoint.hpp"
+#include "comm/bootstrap/mpi_calls.hpp"
 #include "comm/bootstrap/tag_ranges.hpp"
 
 namespace meshard::detail {
@@ -42,6 +43,7 @@ class GroupChannel {
       : endpoint_(std::move(endpoint)),
         tags_(std::move(tags)),
         serial_(serial),
+        cycle_(static_cast<std::uint32_t>(tags_->cycle(serial))),
         first_tag_(tags_->first_tag(serial)),
         ranks_(std::move(ranks)) {
     if (serial_ != 0) tags_->take(serial_);
@@ -59,7 +61,7 @@ class GroupChannel {
   /// any older group of any member.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
   /// Tells this group from earlier groups that had the same range of tags.
-  [[nodiscard]] std::uint64_t cycle() const { return tags_->cycle(serial_); }
+  [[nodiscard]] std::uint32_t cycle() const { return cycle_; }
 
   void send(Traffic kind, const void* data, std::size_t bytes, int member, MPI_Request& request,
             bool synchronous = false) const {
@@ -70,6 +72,13 @@ class GroupChannel {
   void receive(Traffic kind, void* buffer, std::size_t bytes, int member,
                MPI_Request& request) const {
     endpoint_->receive(Endpoint::Plane::data, buffer, bytes, ranks_[member], tag_of(kind), request);
+  }
+
+  /// Sends one byte, and does not wait. `constant` must outlive the message.
+  void signal(Traffic kind, const std::uint8_t& constant, int member) const {
+    MPI_Request request = MPI_REQUEST_NULL;
+    send(kind, &constant, 1, member, request);
+    check_mpi(MPI_Request_free(&request), "MPI_Request_free");
   }
 
   [[nodiscard]] std::optional<Endpoint::Arrival> probe(Traffic kind, int member) const {
@@ -86,6 +95,7 @@ class GroupChannel {
   std::shared_ptr<Endpoint> endpoint_;
   std::shared_ptr<TagRanges> tags_;
   std::uint64_t serial_;
+  std::uint32_t cycle_;
   int first_tag_;
   std::vector<int> ranks_;
   std::atomic<bool> keeps_tags_ = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "core/fail.hpp"
@@ -51,14 +52,18 @@ std::vector<Cpu> read_cpus(const std::string& description) {
   return cpus;
 }
 
+/// Its shared cache is all those that the hardware threads have.
 Cpu common_to(std::span<const Cpu> cpus, const std::vector<int>& numbers) {
+  std::set<int> caches;
   const auto cpu = [&](int number) { return number < std::ssize(cpus) ? cpus[number] : Cpu(); };
   Cpu common = numbers.empty() ? Cpu() : cpu(numbers[0]);
   for (const int number : numbers) {
-    for (int Place::* level : Place::kLevels) {
+    caches.insert(cpu(number).place.cache);
+    for (int Place::* const level : Place::kLevels) {
       if (cpu(number).place.*level != common.place.*level) common.place.*level = Place::kNone;
     }
   }
+  common.shared_cache_bytes *= caches.size();
   return common;
 }
 
@@ -82,8 +87,11 @@ std::vector<RankHardware> locate_ranks(std::span<const Cpu> cpus,
   for (const std::vector<int>& numbers : allowed) common.push_back(common_to(cpus, numbers));
   std::vector<RankHardware> ranks;
   for (const Cpu& own : common) {
-    const auto sharers =
-        std::ranges::count(common, own.place.cache, [](const Cpu& cpu) { return cpu.place.cache; });
+    const auto sharers = std::ranges::count_if(common, [&](const Cpu& other) {
+      return std::ranges::all_of(Place::kLevels, [&](int Place::* level) {
+        return other.place.*level == own.place.*level;
+      });
+    });
     ranks.push_back({own.place, std::max(own.own_cache_bytes, own.shared_cache_bytes / sharers)});
   }
   return ranks;

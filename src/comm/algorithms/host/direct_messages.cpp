@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "comm/algorithms/inter_node/direct_buffers.hpp"
-#include "comm/bootstrap/mpi_calls.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -11,8 +10,8 @@ namespace {
 constexpr std::uint8_t kAccepted = 1;
 constexpr std::uint8_t kDeclined = 0;
 
-// MPI counts bytes in an int.
-constexpr std::size_t kLongestDirectMessage = std::size_t{1} << 30;
+// A fraction of a second on any fast network, so that a long transfer shows progress.
+constexpr std::size_t kLongestDirectMessage = std::size_t{64} << 20;
 
 template <class AnyView, class Body>
 void for_each_message(AnyView buffer, const Body& body) {
@@ -23,7 +22,7 @@ void for_each_message(AnyView buffer, const Body& body) {
 }  // namespace
 
 DirectMessages::DirectMessages(const GroupChannel& channel)
-    : sending(channel, 1), receiving(channel, 1), channel_(channel) {}
+    : sending(channel, 16), receiving(channel, 16), channel_(channel) {}
 
 void DirectMessages::await_answer(int to) {
   sending.receive({answer_.get(), 1}, to, Traffic::answer);
@@ -39,27 +38,22 @@ bool DirectMessages::send_if_accepted(ConstView input, int to) {
 
 void DirectMessages::accept(View output, int from) {
   for_each_message(output, [&](View piece) { receiving.receive(piece, from, Traffic::direct); });
-  answer(kAccepted, from);
+  channel_.signal(Traffic::answer, kAccepted, from);
 }
 
-void DirectMessages::decline(int from) const { answer(kDeclined, from); }
-
-// `value` is a constant, which outlives the message.
-void DirectMessages::answer(const std::uint8_t& value, int to) const {
-  MPI_Request request = MPI_REQUEST_NULL;
-  channel_.send(Traffic::answer, &value, 1, to, request);
-  check_mpi(MPI_Request_free(&request), "MPI_Request_free");
-}
+void DirectMessages::decline(int from) const { channel_.signal(Traffic::answer, kDeclined, from); }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 std::weak_ptr<const void> DirectMessages::give_up() noexcept {
   try {
     const auto is_done = [&] { return receiving.is_met() && (awaits_answer_ || sending.is_met()); };
-    for (Deadline deadline(kLinger); !is_done() && !deadline.expired();) std::this_thread::yield();
+    for (Deadline stalled(kLinger); !is_done() && !stalled.expired(); std::this_thread::yield()) {
+      if (receiving.has_advanced() || sending.has_advanced()) stalled = Deadline(kLinger);
+    }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call has failed already.
   }
   const std::shared_ptr<const void> callers = std::make_shared<char>();
-  const Keeper keeper = [&](ConstView buffer) {
+  const BufferKeeper keeper = [&](ConstView buffer) {
     return buffer.data() == answer_.get() ? std::shared_ptr<const void>(answer_) : callers;
   };
   sending.abandon(keeper);

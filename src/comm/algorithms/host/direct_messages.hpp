@@ -37,8 +37,6 @@ class DirectMessages {
   MessageBatch receiving;
 
  private:
-  void answer(const std::uint8_t& value, int to) const;
-
   const GroupChannel& channel_;
   std::shared_ptr<std::uint8_t> answer_ = std::make_shared<std::uint8_t>();
   bool awaits_answer_ = false;

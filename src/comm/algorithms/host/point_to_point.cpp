@@ -134,7 +134,8 @@ bool PointToPoint::advance_direct_send(const Call& call, Half& half) {
     half.way = Way::offered;
     return true;
   }
-  if (!direct_.sending.is_met() || !half.channel->flushed(/*taken=*/false)) return false;
+  if (!direct_.sending.is_met()) return direct_.sending.has_advanced();
+  if (!half.channel->flushed(/*taken=*/false)) return false;
   if (half.way == Way::direct) {
     finish(half, sends_[call.to], call.to);
   } else {
@@ -161,10 +162,9 @@ bool PointToPoint::choose_way_to_receive(const Call& call, Half& half, const Mes
 bool PointToPoint::post_next(const Call& call, Half& half) {
   const ConstView input = call.input;
   const std::size_t left = input.bytes() - (half.done * size_of(input.dtype()));
-  const std::span room = half.channel->outbox(half.exposed ? sizeof(half.exposed)
-                                              : shares_memory_with(call.to)
-                                                  ? std::min(left, pipelined_bytes(input.bytes()))
-                                                  : left);
+  const std::size_t staged =
+      shares_memory_with(call.to) ? std::min(left, pipelined_bytes(input.bytes())) : left;
+  const std::span room = half.channel->outbox(half.exposed ? sizeof(half.exposed) : staged);
   std::byte* const message = room.data();
   if (message == nullptr) return false;
   const ConstView piece = clamp(input, half.done, elements_in(room.size(), input.dtype()));
@@ -182,6 +182,20 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
   return true;
 }
 
+const MessageHeader* PointToPoint::peek(PeerChannel& channel, int from, int spins) const {
+  const MessageHeader* header = channel.peek();
+  for (; header == nullptr && spins > 0; --spins) header = channel.peek();
+  if (header != nullptr) return header;
+  try {
+    check_peer(from);
+  } catch (const Error&) {
+    // The peer may have posted just before it gave up.
+    header = channel.peek();
+    if (header == nullptr) throw;
+  }
+  return header;
+}
+
 bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) {
   const View output = call.output;
   const bool is_first_poll = half.channel == nullptr;
@@ -195,25 +209,14 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     if (is_undecided) half.way = Way::undecided;
   }
   if (half.way == Way::direct) {
-    if (!direct_.receiving.is_met()) return false;
+    if (!direct_.receiving.is_met()) return direct_.receiving.has_advanced();
     finish(half, receives_[call.from], call.from);
     return true;
   }
-  const MessageHeader* header = half.channel->peek();
   // Spin only on the first poll, and only if this call has nothing left to send.
-  for (int spin = may_spin && is_first_poll ? spins_ : 0; header == nullptr && spin > 0; --spin) {
-    header = half.channel->peek();
-  }
-  if (header == nullptr) {
-    try {
-      check_peer(call.from);
-      return false;
-    } catch (const Error&) {
-      // The peer may have posted just before it gave up.
-      header = half.channel->peek();
-      if (header == nullptr) throw;
-    }
-  }
+  const MessageHeader* header =
+      peek(*half.channel, call.from, may_spin && is_first_poll ? spins_ : 0);
+  if (header == nullptr) return false;
   if (header->signature.count != output.count() ||
       header->signature.input_dtype != output.dtype()) {
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],

@@ -11,7 +11,7 @@ namespace meshard::detail {
 struct Agreement {
   // Each bit is set if it is true of any member.
   static constexpr std::uint64_t kEnqueued = 1;  ///< Its call is not a blocking one.
-  /// It could hand MPI a buffer of ordinary memory, or one from Group::allocate.
+  /// It could hand MPI a buffer that must come back, or one from Group::allocate that need not.
   static constexpr std::uint64_t kOffersOrdinary = 2;
   static constexpr std::uint64_t kOffersLibrary = 4;
   static constexpr std::uint64_t kStages = 8;  ///< It has a buffer that MPI cannot use as it is.

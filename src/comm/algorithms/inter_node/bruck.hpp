@@ -21,7 +21,7 @@ class Bruck {
   /// The members must have agreed on the call. `memory` has the same size on all.
   Coroutine run(ConstView input, View output, DType dtype, std::span<std::byte> memory);
 
-  void abandon(const Keeper& keeper) { messages_.abandon(keeper); }
+  void abandon(const BufferKeeper& keeper) { messages_.abandon(keeper); }
 
  private:
   const Members& members_;

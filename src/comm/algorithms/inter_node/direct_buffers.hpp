@@ -28,10 +28,11 @@ inline constexpr Seconds kLinger{1.0};
 /// - If the call is blocking on all members, MPI may use any buffer. After the agreement no member
 ///   leaves early, since each lingers when it fails. Only if a peer stops in mid-transfer does a
 ///   buffer stay with MPI, and the job must then end.
-/// - Otherwise a member may be cancelled at any time. MPI then gets only library buffers, which
+/// - Otherwise a member may be cancelled at any time. MPI then reads only library buffers, which
 /// stay
 ///   mapped for as long as it needs them. The call ends with a second agreement, so that no member
-///   trusts data that was read from a buffer after its owner had given up.
+///   trusts data that was read from a buffer after its owner had given up. MPI writes only to
+///   FSDP's gathered copy, since a program may reuse any other output once the call has failed.
 ///
 /// Using it needs the HostBackend's lock.
 class DirectBuffers {
@@ -42,16 +43,18 @@ class DirectBuffers {
   /// this member's Agreement::facts.
   std::uint64_t offer(const Call& call, DirectAccess usable) {
     std::uint64_t facts = call.hints.is_blocking ? 0 : Agreement::kEnqueued;
-    const auto offer_one = [&](ConstView view, bool is_usable) {
-      Offer one{.view = is_usable ? view : ConstView(), .owner = {}};
-      if (view.count() == 0) return one;
-      if (is_usable) one.owner = library_.owner_of(view);
-      facts |= !is_usable  ? Agreement::kStages
-               : one.owner ? Agreement::kOffersLibrary
-                           : Agreement::kOffersOrdinary;
+    const auto offer_one = [&](ConstView view, bool is_usable, bool may_outlast_the_call) {
+      if (view.count() == 0) return Offer();
+      if (!is_usable) {
+        facts |= Agreement::kStages;
+        return Offer();
+      }
+      Offer one{.view = view, .owner = may_outlast_the_call ? library_.owner_of(view) : nullptr};
+      facts |= one.owner ? Agreement::kOffersLibrary : Agreement::kOffersOrdinary;
       return one;
     };
-    offers_ = {offer_one(call.input, usable.input), offer_one(call.output, usable.output)};
+    offers_ = {offer_one(call.input, usable.input, true),
+               offer_one(call.output, usable.output, call.collective == Collective::shared_gather)};
     // No member can have begun this call before this member began the last one.
     const Clock::time_point now = Clock::now();
     if (now - std::exchange(last_start_, now) > kLinger / 4) facts |= Agreement::kMayBeLate;

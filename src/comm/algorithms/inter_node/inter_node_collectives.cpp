@@ -139,7 +139,7 @@ std::weak_ptr<const void> InterNodeCollectives::give_up(
                               leaders_ ? leaders_->memory() : nullptr);
   const std::shared_ptr<const void> memory = std::make_shared<decltype(all_memory)>(all_memory);
   const std::shared_ptr<const void> callers = std::make_shared<char>();
-  const Keeper keeper = [&](ConstView buffer) {
+  const BufferKeeper keeper = [&](ConstView buffer) {
     return direct_.must_come_back(buffer) ? callers : memory;
   };
   if (pair_) pair_->give_up();

@@ -91,8 +91,7 @@ Coroutine LeaderExchange::run(const Call& call, Agreement* agreement) {
       if (step.arrival != none)
         messages_.receive({received_, capacity_, DType::u8}, peer, Traffic::leader);
       co_await messages_.finished();
-      if (step.arrival == left || step.arrival == whole) std::swap(merged_, received_);
-      if (step.arrival == left || step.arrival == right) merge(call, has_data, merged_, received_);
+      take_arrival(call, has_data, step.arrival);
     }
     result = merged_;
     if (rounds_ != nullptr) {
@@ -114,6 +113,12 @@ Coroutine LeaderExchange::run(const Call& call, Agreement* agreement) {
   } else {
     *agreement = agreement_at(result + sizeof(Header));
   }
+}
+
+void LeaderExchange::take_arrival(const Call& call, bool has_data, TreeStep::Arrival arrival) {
+  using enum TreeStep::Arrival;
+  if (arrival == left || arrival == whole) std::swap(merged_, received_);
+  if (arrival == left || arrival == right) merge(call, has_data, merged_, received_);
 }
 
 LeaderExchange::Payload LeaderExchange::payload_of(const Call& call,

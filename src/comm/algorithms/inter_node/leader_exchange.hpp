@@ -28,7 +28,7 @@ class LeaderExchange {
   /// all others. Without one, the call's data moves.
   Coroutine run(const Call& call, Agreement* agreement);
 
-  void abandon(const Keeper& keeper) { messages_.abandon(keeper); }
+  void abandon(const BufferKeeper& keeper) { messages_.abandon(keeper); }
   /// What the messages lie in.
   [[nodiscard]] const SharedBytes& memory() const { return memory_; }
 
@@ -45,6 +45,7 @@ class LeaderExchange {
 
   [[nodiscard]] Payload payload_of(const Call& call, const Agreement* agreement) const;
   void post(const Payload& payload);
+  void take_arrival(const Call& call, bool has_data, TreeStep::Arrival arrival);
   void merge_node(const Call& call, const Payload& payload, bool has_data);
   void merge(const Call& call, bool has_data, std::byte* left, const std::byte* right) const;
   void write_output(const Call& call, const std::byte* data);

@@ -25,6 +25,12 @@ void MessageBatch::receive(View room, int member, Traffic kind) {
                    requests_.emplace_back(MPI_REQUEST_NULL));
 }
 
+bool MessageBatch::has_advanced() {
+  const std::size_t before = completed_;
+  while (completed_ + 1 < requests_.size() && test(requests_[completed_])) ++completed_;
+  return completed_ > before;
+}
+
 bool MessageBatch::is_met() {
   if (requests_.empty()) return true;
   int done = 0;
@@ -34,6 +40,7 @@ bool MessageBatch::is_met() {
   if (done == 0) return false;
   requests_.clear();
   messages_.clear();
+  completed_ = 0;
   return true;
 }
 
@@ -45,13 +52,14 @@ std::vector<int> MessageBatch::missing_ranks() {
   return {ranks.begin(), ranks.end()};
 }
 
-void MessageBatch::abandon(const Keeper& keeper) {
+void MessageBatch::abandon(const BufferKeeper& keeper) {
   for (std::size_t index = 0; index < requests_.size(); ++index) {
     channel_.endpoint().abandon(requests_[index], /*receives=*/messages_[index].is_receive,
                                 keeper(messages_[index].buffer));
   }
   requests_.clear();
   messages_.clear();
+  completed_ = 0;
 }
 
 }  // namespace meshard::detail

@@ -12,7 +12,7 @@
 namespace meshard::detail {
 
 /// Returns what must stay alive until MPI has finished with a buffer.
-using Keeper = std::function<std::shared_ptr<const void>(ConstView buffer)>;
+using BufferKeeper = std::function<std::shared_ptr<const void>(ConstView buffer)>;
 
 /// MPI sends and receives, to and from members on other nodes, that a coroutine waits for together.
 /// One thread at a time may use it.
@@ -27,12 +27,15 @@ class MessageBatch final : public WaitCondition {
 
   [[nodiscard]] Awaiter finished() { return Awaiter(*this); }
 
+  /// Whether more of the messages have completed, in their order, since this was last called.
+  bool has_advanced();
+
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
   /// For a call that was given up: hands the pending requests to the endpoint. It makes no MPI
   /// call.
-  void abandon(const Keeper& keeper);
+  void abandon(const BufferKeeper& keeper);
 
  private:
   struct Message {
@@ -44,6 +47,7 @@ class MessageBatch final : public WaitCondition {
   const GroupChannel& channel_;
   std::vector<MPI_Request> requests_;
   std::vector<Message> messages_;  ///< By request.
+  std::size_t completed_ = 0;
 };
 
 }  // namespace meshard::detail

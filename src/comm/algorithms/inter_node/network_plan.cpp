@@ -16,13 +16,17 @@ constexpr std::size_t kMostWorkspacesForNodes = 16;
 
 constexpr std::size_t kLeastFirstStep = 128;
 
+// With larger chunks, some messages would have more bytes than an int can count.
+constexpr std::size_t kLargestChunk = std::size_t{8} << 20;
+
 }  // namespace
 
 NetworkPlan::NetworkPlan(const Members& members, std::size_t chunk_bytes, bool has_fast_network)
-    : messages(has_fast_network, chunk_bytes),
+    : messages(has_fast_network, std::min(chunk_bytes, kLargestChunk)),
       fewest_on_a_node(std::ranges::min(members.nodes, {}, &std::vector<int>::size).size()),
       most_on_a_node(std::ranges::max(members.nodes, {}, &std::vector<int>::size).size()),
       longest_row(messages.longest * fewest_on_a_node * (has_fast_network ? 1 : 2)) {
+  chunk_bytes = std::min(chunk_bytes, kLargestChunk);
   const std::size_t nodes = members.nodes.size();
   const std::size_t workspace = kWorkspaceChunks * chunk_bytes;
   const std::size_t most_private = kMostChunksOfANode * chunk_bytes;

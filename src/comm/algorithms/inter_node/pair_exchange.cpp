@@ -15,6 +15,13 @@ Value value_at(const std::byte* place) {
   return value;
 }
 
+/// Applied twice, it changes nothing. A message that an earlier group left on the same tags then
+/// matches no call.
+Signature with_cycle(Signature signature, const GroupChannel& channel) {
+  signature.subject ^= channel.cycle();
+  return signature;
+}
+
 }  // namespace
 
 PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
@@ -30,9 +37,7 @@ PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
 
 // The peer's last message may still be on its way. If its receive were cancelled, it could reach a
 // later group with the same tags.
-PairExchange::~PairExchange() {
-  channel_.endpoint().abandon(received_, /*receives=*/false, memory_);
-}
+PairExchange::~PairExchange() { channel_.endpoint().abandon_expected(received_, memory_); }
 
 void PairExchange::give_up() noexcept {
   channel_.endpoint().abandon(sent_, /*receives=*/false, memory_);
@@ -64,7 +69,8 @@ Coroutine PairExchange::agree(const Call& call, Agreement& agreement) {
 std::byte* PairExchange::write_header(const Call& call) {
   signature_ = call.signature;
   number_ = call.number;
-  std::memcpy(memory_.get(), &signature_, sizeof(Signature));
+  const Signature sent = with_cycle(signature_, channel_);
+  std::memcpy(memory_.get(), &sent, sizeof(Signature));
   return memory_.get() + sizeof(Signature);
 }
 
@@ -107,7 +113,7 @@ bool PairExchange::has_received() {
 }
 
 void PairExchange::compare() const {
-  const auto theirs = value_at<Signature>(incoming_);
+  const auto theirs = with_cycle(value_at<Signature>(incoming_), channel_);
   if (theirs.matches(signature_)) return;
   const bool is_first = members_.self == 0;
   report_mismatch(number_, members_.ranks[0], is_first ? signature_ : theirs, members_.ranks[1],

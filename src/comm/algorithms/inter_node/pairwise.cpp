@@ -16,6 +16,9 @@ struct Pairwise::Flow {
   std::size_t piece;  ///< The elements of a message.
   /// Whether the slices for this node's members go through shared memory.
   bool skips_node;
+  /// Whether each sender of a gather waits until the root asks for its slice. Otherwise all would
+  /// send at once, and the root's MPI would have to store their messages.
+  bool is_paced;
 
   [[nodiscard]] View cell(std::size_t message, bool sends, std::size_t count) const {
     constexpr std::size_t kCells = NetworkPlan::kPairwiseMessages;
@@ -26,7 +29,12 @@ struct Pairwise::Flow {
 
 Pairwise::Pairwise(Scatters* on_node, const Members& members, const GroupChannel& channel,
                    const NetworkPlan& plan, StorePolicy stores)
-    : on_node_(on_node), members_(members), plan_(plan), stores_(stores) {
+    : on_node_(on_node),
+      members_(members),
+      channel_(channel),
+      plan_(plan),
+      stores_(stores),
+      go_ahead_(channel, 1) {
   for (std::size_t cell = 0; cell < NetworkPlan::kPairwiseMessages; ++cell) {
     sends_.messages.emplace_back(channel, 1);
     receives_.messages.emplace_back(channel, 1);
@@ -46,7 +54,14 @@ Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::by
                   .cell_bytes = plan_.cell_bytes,
                   .piece = elements_in(direct.on_all_members ? longest : plan_.cell_bytes,
                                        call.transfer_dtype()),
-                  .skips_node = on_node_ != nullptr && call.root == kNobody};
+                  .skips_node = on_node_ != nullptr && call.root == kNobody,
+                  .is_paced = call.sink() != kNobody && size > 2 &&
+                              call.signature.count * size * size_of(call.transfer_dtype()) >
+                                  kMostUnexpectedBytes};
+  if (flow.is_paced && call.root != members_.self) {
+    go_ahead_.receive({memory.data(), 1, DType::u8}, call.root, Traffic::from_owner);
+    co_await go_ahead_.finished();
+  }
   for (Queue* queue : {&sends_, &receives_}) {
     queue->distance = 1;
     queue->offset = 0;
@@ -95,6 +110,9 @@ void Pairwise::start_messages(const Flow& flow) {
     receives_.messages[cell].receive(
         flow.direct.output ? target : flow.cell(cell, false, target.count()), peer,
         Traffic::to_owner);
+    static constexpr std::uint8_t kGoAhead = 1;
+    if (flow.is_paced && receives_.offset == 0)
+      channel_.signal(Traffic::from_owner, kGoAhead, peer);
     receives_.offset += flow.piece;
   }
   // All members together must not fill a receiver's queue of unexpected messages.
@@ -131,7 +149,8 @@ std::vector<int> Pairwise::missing_ranks() {
   return (receives_.is_empty() ? sends_ : receives_).oldest().missing_ranks();
 }
 
-void Pairwise::abandon(const Keeper& keeper) {
+void Pairwise::abandon(const BufferKeeper& keeper) {
+  go_ahead_.abandon(keeper);
   for (Queue* queue : {&sends_, &receives_}) {
     for (MessageBatch& message : queue->messages) message.abandon(keeper);
   }

@@ -34,7 +34,7 @@ class Pairwise final : public WaitCondition {
   /// The members must have agreed on the call, and on its counts.
   Coroutine run(const Call& call, DirectAccess direct, std::span<std::byte> memory);
 
-  void abandon(const Keeper& keeper);
+  void abandon(const BufferKeeper& keeper);
 
   /// Whether the oldest send or the oldest receive has finished.
   bool is_met() override;
@@ -65,8 +65,10 @@ class Pairwise final : public WaitCondition {
 
   Scatters* on_node_;
   const Members& members_;
+  const GroupChannel& channel_;
   const NetworkPlan& plan_;
   StorePolicy stores_;
+  MessageBatch go_ahead_;
   Queue sends_;
   Queue receives_;
   std::array<View, NetworkPlan::kPairwiseMessages> targets_;  ///< Of the receives, by cell.

@@ -25,16 +25,22 @@ Pipeline::Pipeline(IntraNodeCollectives* on_node, const Members& members,
   }
 }
 
+Pipeline::Source Pipeline::source_of(const Call& call) {
+  if (reduces(call.collective)) return Source::sum;
+  return call.source() != kNobody ? Source::root : Source::owners;
+}
+
+Pipeline::Sink Pipeline::sink_of(const Call& call) {
+  if (scatters(call.collective)) return Sink::owners;
+  return call.sink() != kNobody ? Sink::root : Sink::all;
+}
+
 DirectAccess Pipeline::prepare(const Call& call, bool into_node_copy) {
   const bool adds = reduces(call.collective);
   Flow& flow = flow_;
   flow = {.call = &call,
-          .source = adds                       ? Source::sum
-                    : call.source() != kNobody ? Source::root
-                                               : Source::owners,
-          .sink = scatters(call.collective) ? Sink::owners
-                  : call.sink() != kNobody  ? Sink::root
-                                            : Sink::all,
+          .source = source_of(call),
+          .sink = sink_of(call),
           .root_node = call.root != kNobody ? members_.node_of[call.root] : kNobody,
           .wide = adds ? call.wide_dtype() : call.transfer_dtype(),
           .into_node_copy = into_node_copy};
@@ -83,46 +89,68 @@ void Pipeline::cut_into_steps(std::size_t row_bytes, std::size_t longest_message
   flow_.lags = lags_for(flow_.steps);
 }
 
+// Without staging, the window does not limit a row.
+void Pipeline::cut_for_direct_moves() {
+  const MessageSizes& sizes = plan_.messages;
+  if (flow_.source == Source::root && nodes_ == 2) {
+    cut_into_steps(sizes.longest_one_way, sizes.longest_one_way);
+  } else {
+    cut_into_steps(plan_.longest_row, sizes.longest);
+  }
+}
+
+// Until a stage starts, its unsigned step number wraps round, and so is not below `steps`.
+bool Pipeline::is_due(std::size_t iteration, std::size_t lag) const {
+  return iteration - lag < flow_.steps;
+}
+
+void Pipeline::work_on_rows(std::size_t iteration) {
+  const bool adds = flow_.source == Source::sum;
+  const Lags& lags = flow_.lags;
+  if (!adds && is_due(iteration, 0)) fill_with_data(iteration);
+  if (adds && is_due(iteration, lags.outward)) combine(iteration - lags.outward);
+  if (is_due(iteration, lags.drain)) drain(iteration - lags.drain, /*rows_in_input=*/false);
+}
+
+void Pipeline::start_messages(std::size_t iteration) {
+  if (flow_.goes_inward && is_due(iteration, 0)) send_inward(iteration);
+  if (flow_.goes_outward && is_due(iteration, flow_.lags.outward))
+    send_outward(iteration - flow_.lags.outward);
+  // Rows that lie in the input need no message, so they are copied while the others travel.
+  if (is_due(iteration, 0) && flow_.direct.input && flow_.source != Source::sum)
+    drain(iteration, /*rows_in_input=*/true);
+}
+
 Coroutine Pipeline::run(DirectAccess direct, std::span<std::byte> window) {
   Flow& flow = flow_;
   flow.direct = direct;
   flow.window = window.data();
   const bool adds = flow.source == Source::sum;
-  if (direct.on_all_members && !adds) {
-    const bool is_one_way = flow.source == Source::root && nodes_ == 2;
-    const std::size_t longest = plan_.messages.longest_one_way;
-    is_one_way ? cut_into_steps(longest, longest)
-               : cut_into_steps(plan_.longest_row, plan_.messages.longest);
-  }
+  if (direct.on_all_members && !adds) cut_for_direct_moves();
+  const bool fills_with_sums = adds && (on_node_ != nullptr || !direct.input);
   const Lags lags = flow.lags;
   const std::size_t iterations = flow.steps > 0 ? flow.steps + lags.drain : 0;
   for (std::size_t iteration = 0; iteration < iterations; ++iteration) {
-    // Until a stage starts, its unsigned step number wraps round, and so is not below `steps`.
-    const auto is_due = [&](std::size_t lag) { return iteration - lag < flow.steps; };
-    if (is_due(0) && !adds) fill_with_data(iteration);
-    if (is_due(0) && adds) {
-      if (on_node_ != nullptr || !direct.input) co_await fill_with_sums(iteration);
-    }
-    if (adds && is_due(lags.outward)) combine(iteration - lags.outward);
-    if (is_due(lags.drain)) drain(iteration - lags.drain, /*rows_in_input=*/false);
+    if (fills_with_sums && is_due(iteration, 0)) co_await fill_with_sums(iteration);
+    work_on_rows(iteration);
     if (iteration + 1 == iterations) break;
-    if (flow.goes_inward && is_due(lags.messages))
+    if (flow.goes_inward && is_due(iteration, lags.messages))
       co_await inward_[(iteration - lags.messages) % kLag].finished();
-    if (flow.goes_outward && is_due(lags.outward + lags.messages))
+    if (flow.goes_outward && is_due(iteration, lags.outward + lags.messages))
       co_await outward_[(iteration - lags.outward - lags.messages) % kLag].finished();
     if (on_node_ != nullptr) co_await on_node_->rounds().barrier();
-    if (flow.goes_inward && is_due(0)) send_inward(iteration);
-    if (flow.goes_outward && is_due(lags.outward)) send_outward(iteration - lags.outward);
-    // Rows that lie in the input need no message, so they are copied while the others travel.
-    if (is_due(0) && direct.input && !adds) drain(iteration, /*rows_in_input=*/true);
+    start_messages(iteration);
     if (iteration + 1 < flow.steps) co_await kPause;
   }
-  if (on_node_ == nullptr) co_return;
+  if (on_node_ != nullptr) co_await leave_window();
+}
+
+Coroutine Pipeline::leave_window() {
   Rounds& rounds = on_node_->rounds();
   co_await rounds.room();
   rounds.leave_window();
   // The members have drained a part of their shared copy each.
-  if (flow.into_node_copy && !direct.output) co_await rounds.all();
+  if (flow_.into_node_copy && !flow_.direct.output) co_await rounds.all();
 }
 
 void Pipeline::send_inward(std::size_t step) {
@@ -189,7 +217,7 @@ void Pipeline::let_messages_advance() {
   }
 }
 
-void Pipeline::abandon(const Keeper& keeper) {
+void Pipeline::abandon(const BufferKeeper& keeper) {
   for (std::size_t step = 0; step < kLag; ++step) {
     inward_[step].abandon(keeper);
     outward_[step].abandon(keeper);

@@ -43,7 +43,7 @@ class Pipeline {
   /// After the agreement. `window` has NetworkPlan::window_bytes.
   Coroutine run(DirectAccess direct, std::span<std::byte> window);
 
-  void abandon(const Keeper& keeper);
+  void abandon(const BufferKeeper& keeper);
 
  private:
   /// How many steps after sending a step's messages the pipeline waits for them, at most.
@@ -83,8 +83,15 @@ class Pipeline {
   };
 
   // pipeline.cpp: the schedule, and the messages.
+  static Source source_of(const Call& call);
+  static Sink sink_of(const Call& call);
   [[nodiscard]] Lags lags_for(std::size_t steps) const;
   void cut_into_steps(std::size_t row_bytes, std::size_t longest_message);
+  void cut_for_direct_moves();
+  [[nodiscard]] bool is_due(std::size_t iteration, std::size_t lag) const;
+  void work_on_rows(std::size_t iteration);
+  void start_messages(std::size_t iteration);
+  Coroutine leave_window();
   void send_inward(std::size_t step);
   void send_outward(std::size_t step);
   void send_row(MessageBatch& batch, ConstView row, int to, Traffic kind, std::size_t step) const;

@@ -49,7 +49,12 @@ class ScratchPool {
       }
     }
     if (area->bytes_ < bytes) {
-      area->memory_ = make_shared_bytes(bytes);
+      try {
+        area->memory_ = make_shared_bytes(bytes);
+      } catch (...) {
+        area->give_back();
+        throw;
+      }
       area->bytes_ = bytes;
     }
     return *area;

@@ -80,6 +80,14 @@ class IntraNodeCollectives {
   // round_loop.hpp. Each kind of plan has its own post_chunk and read_chunk.
   template <class Plan>
   Coroutine run_rounds(Plan plan);
+  template <class Plan>
+  Form post_round(const Plan& plan, Range range);
+  [[nodiscard]] bool needs_peers(const Call& call) const {
+    return call.source() != self_ && (call.sink() == kNobody || call.sink() == self_);
+  }
+  Awaiter arrival(const Call& call, bool needs_all);
+  /// Notes the buffers that this rank will read, and returns the forms that it has waited for.
+  Form note_first_round(const Call& call, bool needs_all, Form own);
 
   // gathers.cpp
   Coroutine gather(const Call& call);
@@ -94,6 +102,7 @@ class IntraNodeCollectives {
   void read_chunk(const ReducePlan& plan, Range range, bool own_too);
   Coroutine reduce_scatter_and_gather(const Call& call);
   void add_terms(const ReducePlan& plan, Range range, ConstView own, View output, Stores stores);
+  std::size_t post_sums(const ReducePlan& plan, Range range, View output);
   Coroutine reduce_in_chain(const Call& call);
 
   Rounds& rounds_;

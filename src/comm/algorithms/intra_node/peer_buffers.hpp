@@ -35,6 +35,14 @@ class PeerBuffers {
     note(peer, location, header.dtype);
   }
 
+  /// The same for all peers, after a wait for all. Returns their forms together.
+  MessageHeader::Form note_all_posted() {
+    const MessageHeader::Form forms = rounds_.forms();
+    for (int peer = 0; (forms & MessageHeader::kZeroCopy) != 0 && peer < rounds_.size(); ++peer)
+      note_posted(peer);
+    return forms;
+  }
+
   void note(int peer, Location location, DType dtype) {
     buffers_[peer] = zero_copy_.follow(location, peer, dtype);
   }

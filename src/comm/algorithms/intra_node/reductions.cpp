@@ -62,6 +62,21 @@ void IntraNodeCollectives::add_terms(const ReducePlan& plan, Range range, ConstV
   kernels::host::reduce(epilogue_of(plan.call, members_, terms_, own.dtype(), output, stores));
 }
 
+/// Adds up this member's slice, posts it, and returns the message's size.
+std::size_t IntraNodeCollectives::post_sums(const ReducePlan& plan, Range range, View output) {
+  const DType dtype = plan.call.signature.output_dtype;
+  const ConstView own = plan.slices.of(plan.input, self_);
+  const std::size_t bytes = plan.slices.longest() * size_of(dtype);
+  const View slot(channel_.outbox(bytes, Senders::all_alike), own.count(), dtype);
+  const View sums =
+      plan.sample.stores() == Stores::cached ? slot : View(sums_.get(), own.count(), dtype);
+  add_terms(plan, range, own, sums, Stores::cached);
+  kernels::host::cast(sums, slot, plan.sample.stores());
+  rounds_.post(MessageHeader::kStaged, bytes, dtype);
+  if (output.count() > 0) kernels::host::cast(sums, plan.slices.of(output, self_), plan.stores);
+  return bytes;
+}
+
 // Works a chunk at a time, so that each slice's sum is still in the cache when it is passed on.
 Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
   const DType dtype = call.signature.output_dtype;
@@ -84,29 +99,15 @@ Coroutine IntraNodeCollectives::reduce_scatter_and_gather(const Call& call) {
         plan.input.count());
     if ((forms & MessageHeader::kStaged) != 0) {
       co_await rounds_.room();
-      if (!plan.exposed) {
-        post_chunk(plan, range);
-      } else {
-        peers_.post(plan.exposed, call.input.dtype());
-      }
+      post_round(plan, range);
       if (done == 0) plan.sample.pause();
       co_await rounds_.all();
       if (done == 0) {
         plan.sample.resume();
-        forms = rounds_.forms();
-        for (int peer = 0; (forms & MessageHeader::kZeroCopy) != 0 && peer < size_; ++peer)
-          peers_.note_posted(peer);
+        forms = peers_.note_all_posted();
       }
     }
-    const ConstView own = plan.slices.of(plan.input, self_);
-    const std::size_t bytes = plan.slices.longest() * size_of(dtype);
-    const View slot(channel_.outbox(bytes, Senders::all_alike), own.count(), dtype);
-    const View sums =
-        plan.sample.stores() == Stores::cached ? slot : View(sums_.get(), own.count(), dtype);
-    add_terms(plan, range, own, sums, Stores::cached);
-    kernels::host::cast(sums, slot, plan.sample.stores());
-    rounds_.post(MessageHeader::kStaged, bytes, dtype);
-    if (output.count() > 0) kernels::host::cast(sums, plan.slices.of(output, self_), plan.stores);
+    const std::size_t bytes = post_sums(plan, range, output);
 
     // A peer that has posted its sums has also finished reading this chunk of the exposed inputs.
     const bool needs_all = output.count() > 0 || forms != MessageHeader::kStaged;

@@ -5,14 +5,38 @@
 
 namespace meshard::detail {
 
+template <class Plan>
+MessageHeader::Form IntraNodeCollectives::post_round(const Plan& plan, Range range) {
+  if (plan.exposed && range.offset == 0) {
+    peers_.post(plan.exposed, plan.input.dtype());
+    return MessageHeader::kZeroCopy;
+  }
+  if (!plan.exposed && plan.input.count() > 0) return post_chunk(plan, range);
+  rounds_.post_nothing();
+  return MessageHeader::kNothing;
+}
+
+inline Awaiter IntraNodeCollectives::arrival(const Call& call, bool needs_all) {
+  if (needs_all) return rounds_.all();
+  return needs_peers(call) ? rounds_.from(call.source()) : rounds_.sent();
+}
+
+inline MessageHeader::Form IntraNodeCollectives::note_first_round(const Call& call, bool needs_all,
+                                                                  Form own) {
+  if (!needs_peers(call)) return needs_all ? rounds_.forms() : own;
+  if (!needs_all) {
+    peers_.note_posted(call.source());
+    return rounds_.header_from(call.source()).form;
+  }
+  return peers_.note_all_posted();
+}
+
 /// The loop of the gathers and reductions on one node. In each round, a rank posts a chunk, waits
 /// for the peers that it reads from, and reads their chunks. A rank that exposes its buffer posts
 /// the buffer's location in the first round, and no data after that.
 template <class Plan>
 Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
-  const int source = plan.call.source();
-  const int sink = plan.call.sink();
-  const bool reads = source != self_ && (sink == kNobody || sink == self_);
+  const bool reads = needs_peers(plan.call);
   const std::size_t length = plan.slices.longest();
   // The forms of the first round, as far as this rank needs to know them.
   Form forms = MessageHeader::kStaged;
@@ -24,39 +48,25 @@ Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
     Form own = MessageHeader::kNothing;
     if ((forms & MessageHeader::kStaged) != 0) {
       co_await rounds_.room();
-      if (plan.exposed && is_first) {
-        peers_.post(plan.exposed, plan.input.dtype());
-        own = MessageHeader::kZeroCopy;
-      } else if (plan.exposed || plan.input.count() == 0) {
-        rounds_.post_nothing();
-      } else {
-        own = post_chunk(plan, range);
-      }
+      own = post_round(plan, range);
       // A rank that reads nothing waits only to learn whether any other stages.
       const bool needs_all =
-          source == kNobody && (reads || (is_first && own != MessageHeader::kStaged));
-      const Awaiter arrival = needs_all ? rounds_.all()
-                              : reads   ? rounds_.from(source)
-                                        : rounds_.sent();
+          plan.call.source() == kNobody && (reads || (is_first && own != MessageHeader::kStaged));
       if (is_first) plan.sample.pause();
-      co_await arrival;
+      co_await arrival(plan.call, needs_all);
       if (is_first) {
         plan.sample.resume();
-        forms = needs_all ? rounds_.forms() : reads ? rounds_.header_from(source).form : own;
-        for (int peer = 0; reads && (forms & MessageHeader::kZeroCopy) != 0 && peer < size_;
-             ++peer) {
-          if (source == kNobody || source == peer) peers_.note_posted(peer);
-        }
-        // If no rank stages, no more rounds are needed, and each rank reads at its own pace.
-        if ((forms & MessageHeader::kStaged) == 0) range.count = kLocalPiece;
+        forms = note_first_round(plan.call, needs_all, own);
       }
     }
-    if (reads || source == self_)
+    // If no rank stages, no more rounds are needed, and each rank reads at its own pace.
+    if ((forms & MessageHeader::kStaged) == 0) range.count = kLocalPiece;
+    if (reads || plan.call.source() == self_)
       read_chunk(plan, range, /*own_too=*/own != MessageHeader::kStaged);
     range.offset += range.count;
   } while (range.offset < length);
   // The senders to one sink may not know whether another has exposed its buffer.
-  if ((forms & MessageHeader::kZeroCopy) != 0 || sink != kNobody)
+  if ((forms & MessageHeader::kZeroCopy) != 0 || plan.call.sink() != kNobody)
     co_await peers_.finish(static_cast<bool>(plan.exposed));
   plan.sample.finish();
 }

@@ -56,11 +56,8 @@ Coroutine Scatters::run(const Call& call) {
     co_await rounds_.room();
     // This rank's own slice is copied while the peers are still posting.
     copy_own(plan, post_round(plan, is_first));
-    const Awaiter arrival = source == kNobody ? rounds_.all(FlagLine::kMostBytes)
-                            : source == self_ ? rounds_.sent()
-                                              : rounds_.from(source);
     if (is_first) plan.sample.pause();
-    co_await arrival;
+    co_await arrival_from(source);
     if (is_first) plan.sample.resume();
     forms = source == kNobody ? rounds_.forms() : rounds_.header_from(source).form;
     all_forms |= forms;
@@ -86,6 +83,11 @@ Coroutine Scatters::run(const Call& call) {
     co_await peers_.finish(static_cast<bool>(plan.exposed));
   }
   plan.sample.finish();
+}
+
+Awaiter Scatters::arrival_from(int source) {
+  if (source == kNobody) return rounds_.all(FlagLine::kMostBytes);
+  return source == self_ ? rounds_.sent() : rounds_.from(source);
 }
 
 Scatters::Plan Scatters::make_plan(const Call& call) {
@@ -184,7 +186,8 @@ void Scatters::read_from(const Plan& plan, int peer, bool is_first) {
                          expected);
   }
   if (entry.exposed != Location::Kind::none) {
-    peers_.note(peer, {entry.exposed, entry.offset}, entry.dtype);
+    // An empty slice may start beyond the memory that is mapped.
+    if (expected > 0) peers_.note(peer, {entry.exposed, entry.offset}, entry.dtype);
     return;
   }
   kernels::host::cast({message + entry.offset, entry.piece, plan.dtype},

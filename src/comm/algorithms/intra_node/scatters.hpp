@@ -32,6 +32,7 @@ class Scatters {
   [[nodiscard]] Plan make_plan(const Call& call);
   /// Returns the elements of a full piece.
   std::size_t post_round(Plan& plan, bool is_first);
+  Awaiter arrival_from(int source);
   void read_from(const Plan& plan, int peer, bool is_first);
   void copy_own(Plan& plan, std::size_t count) const;
   [[nodiscard]] std::size_t directory_bytes() const;

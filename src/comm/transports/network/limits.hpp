@@ -17,7 +17,7 @@ struct MessageSizes {
   MessageSizes(bool is_fast, std::size_t chunk_bytes)
       : longest(round_down(is_fast ? 8 * chunk_bytes : std::min(chunk_bytes, kLongestTcpMessage),
                            kCacheLine)),
-        longest_one_way(round_down(std::min(64 * chunk_bytes, std::size_t{1} << 30), kCacheLine)),
+        longest_one_way(round_down(64 * chunk_bytes, kCacheLine)),
         longest_copied(is_fast ? chunk_bytes / 16 : longest),
         longest_eager(is_fast ? longest_copied - (longest_copied / 32) : 2 * longest) {}
 

@@ -85,8 +85,8 @@ void ShmPeerChannel::free_taken() {
   // Acquire pairs with the release in take.
   const std::uint64_t taken = std::atomic_ref(other_.taken).load(std::memory_order_acquire);
   while (known_taken_ < taken) {
-    if (std::byte* cell = std::exchange(cells_[++known_taken_ % kLines], nullptr))
-      rings_.free_cells_.push_back(cell);
+    std::byte*& cell = cells_[++known_taken_ % kLines];
+    if (cell != nullptr) rings_.free_cells_.push_back(std::exchange(cell, nullptr));
   }
 }
 
