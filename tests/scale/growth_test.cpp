@@ -22,10 +22,11 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
   };
   ContextOptions options{.timeout = kTimeout, .pretend_nodes = std::vector<int>(ranks)};
   std::iota(options.pretend_nodes.begin(), options.pretend_nodes.end(), 0);
-  std::optional<Context> context;
-  count("making a context", [&] { context.emplace(comm, options); });
-  std::optional<Mesh> mesh;
-  count("making a mesh", [&] { mesh = Mesh(*context, {{"a", kRest}, {"b", 2}}); });
+  std::unique_ptr<Context> context;
+  count("making a context", [&] { context = std::make_unique<Context>(comm, options); });
+  std::unique_ptr<Mesh> mesh;
+  count("making a mesh",
+        [&] { mesh = std::make_unique<Mesh>(Mesh(*context, {{"a", kRest}, {"b", 2}})); });
   count("a split", [&] { std::ignore = context->world().split(context->rank() % 2, 0); });
 
   const Shape shape = {std::int64_t{4} * ranks, 1024};
@@ -38,7 +39,7 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
     state.add("model", "w", tensor);
     return state;
   };
-  count("a save", [&] { save(state_of(rows), folder, {.block_bytes = 16 * 1024}); });
+  count("a save", [&] { save(state_of(rows), folder, {.block_bytes = 16'384}); });
   count("a load", [&] { load(state_of(blocks), folder); });
   count("closing", [&] { context->close(); });
   return counts;

@@ -25,7 +25,7 @@ class LargeJob : public testing::TestWithParam<int> {
     node.run(call_of);
     std::vector<Mirror::Sent> most;
     for (int rank = 0; rank < GetParam(); ++rank) {
-      if (std::vector sent = Mirror::take_sent(rank); sent.size() > most.size()) most = sent;
+      if (const std::vector sent = Mirror::take_sent(rank); sent.size() > most.size()) most = sent;
     }
     return most;
   }

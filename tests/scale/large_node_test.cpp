@@ -56,7 +56,7 @@ class LargeNode : public testing::TestWithParam<int> {
  protected:
   /// Only these ranks get outputs of their own, since all together would take gigabytes.
   [[nodiscard]] bool is_watched(int rank) const {
-    return rank % (size / 2 - 1) == 0 || rank == size - 1;
+    return rank % ((size / 2) - 1) == 0 || rank == size - 1;
   }
 
   /// Element i of rank r's input is r + i + 1, so no result is 0.

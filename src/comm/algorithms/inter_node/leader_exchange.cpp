@@ -99,6 +99,7 @@ Coroutine LeaderExchange::run(const Call& call, Agreement* agreement) {
       post({{result, bytes, DType::u8}, DType::u8, bytes, NodeChannel::Senders::any});
     }
   } else {
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it shares memory with its leader.
     rounds_->post_nothing();
     co_await rounds_->from(0);
     result = rounds_->channel().inbox(0, rounds_->header_from(0).bytes, NodeChannel::Senders::any);

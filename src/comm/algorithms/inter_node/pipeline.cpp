@@ -191,6 +191,7 @@ void Pipeline::send_row(MessageBatch& batch, ConstView row, int to, Traffic kind
                         std::size_t step) const {
   // A synchronous step now and then keeps a sender from running far ahead, which would fill the
   // receiver's queue of unexpected messages.
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a slot has a row for each node.
   const bool waits = (step + 1) % std::max(kMostUnexpectedBytes / slot_bytes(), kLag) == 0;
   const std::vector<int>& receivers = members_.nodes[to];
   std::size_t turn = (to + nodes_ - node_) % nodes_;
