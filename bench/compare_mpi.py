@@ -218,7 +218,7 @@ def link(bench: Bench) -> None:
     launch = [str(ROOT / "ci" / "hosts"), "--rate", "1gbit", "2,2"]
     print_heading("Call", "Time, ms", "Of the link's rate", "Against MPI")
     for operation in bench.among(EVEN):
-        timings = bench.run(OPEN_MPI_4, launch, operation, ["-b 16M -e 16M -n 3 -w 1"], {})
+        timings = bench.run(OPEN_MPI_4, launch, operation, ["-b 16M -e 16M -n 7 -w 2"], {})
         timing = timings[16 * MIB]
         # The share of the buffer that must leave the busier host.
         share = 0.5 if "gather" in operation or "scatter" in operation else 1
