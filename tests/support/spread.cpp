@@ -177,8 +177,8 @@ Parts Spread::draw_parts(std::mt19937_64& random, int world) const {
       // On many ranks most terms are 0, so that their sum still fits in 8 bits.
       const bool counts = grid.ranks.size() <= 8 || (terms.size() + term.size()) % 17 == 0;
       const std::size_t unit = counts ? grid.ranks.size() : 0;
-      term.push_back(static_cast<double>(is_partial ? unit * (random() % 4)
-                                                    : 1 + (random() % 250)));
+      term.push_back(
+          static_cast<double>(is_partial ? unit * (random() % 4) : 1 + (random() % 250)));
     }
     for (const std::int64_t element : elements(rank)) parts[rank].push_back(term[element]);
   }
