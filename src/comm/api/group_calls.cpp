@@ -17,7 +17,7 @@ using detail::send_call;
 namespace {
 
 [[gnu::noinline]] void submit(const Group& group, detail::TrackedCall&& call, const Stream& stream,
-                              const detail::UnevenCounts& counts = {}) {
+                              const detail::UnevenCounts& counts) {
   // A blocking GPU collective also throws deferred errors, such as that of a skipped optimizer
   // step. Sends and receives do not: the stages of a pipeline would each throw at a different place
   // in their schedule.
@@ -29,17 +29,18 @@ namespace {
   if (reports_skipped_steps) state.environment().device().caller_stream().throw_deferred_error();
 }
 
-/// For a collective with even slices. Its caller inlines all that it can, so a short call runs code
-/// that is made for its one collective.
+/// Its caller inlines all that it can, so a short call runs code that is made for its one
+/// collective.
 template <class MakeCall>
-void submit_even(const Group& group, ConstView input, ConstView output, const Stream& stream,
-                 const Caller& caller, const MakeCall& make_call) {
+void submit_inline(const Group& group, ConstView input, ConstView output, const Stream& stream,
+                   const Caller& caller, const MakeCall& make_call,
+                   const detail::UnevenCounts& counts = {}) {
   detail::GroupState& state = detail::GroupState::of(group);
   if (stream || state.environment().gpu() != nullptr || !detail::is_usual(input) ||
       !detail::is_usual(output)) {
-    submit(group, make_call(), stream);
+    submit(group, make_call(), stream, counts);
   } else {
-    state.run_on_host(caller, make_call);
+    state.run_on_host(caller, counts, make_call);
   }
 }
 
@@ -48,13 +49,14 @@ void submit_even(const Group& group, ConstView input, ConstView output, const St
 [[gnu::flatten, gnu::hot]] void Group::all_reduce(ConstView input, View output,
                                                   const ReduceOptions& options,
                                                   Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return reduce_call(Collective::all_reduce, input, output, options, caller); });
+  submit_inline(*this, input, output, options.stream, caller, [&] {
+    return reduce_call(Collective::all_reduce, input, output, options, caller);
+  });
 }
 
 [[gnu::flatten, gnu::hot]] void Group::reduce(ConstView input, View output, int root,
                                               const ReduceOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller, [&] {
+  submit_inline(*this, input, output, options.stream, caller, [&] {
     return reduce_call(Collective::reduce, input, output, options, caller, root);
   });
 }
@@ -62,75 +64,89 @@ void submit_even(const Group& group, ConstView input, ConstView output, const St
 [[gnu::flatten, gnu::hot]] void Group::reduce_scatter(ConstView input, View output,
                                                       const ReduceScatterOptions& options,
                                                       Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller, [&] {
+  submit_inline(*this, input, output, options.stream, caller, [&] {
     return reduce_call(Collective::reduce_scatter, input, output, options, caller);
   });
 }
 
-void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
-                             const ReduceScatterOptions& options, Caller caller) const {
-  submit(*this, reduce_call(Collective::reduce_scatter_v, input, output, options, caller),
-         options.stream, {.of_input = counts});
+[[gnu::flatten, gnu::hot]] void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
+                                                        const ReduceScatterOptions& options,
+                                                        Caller caller) const {
+  submit_inline(
+      *this, input, output, options.stream, caller,
+      [&] { return reduce_call(Collective::reduce_scatter_v, input, output, options, caller); },
+      {.of_input = counts});
 }
 
 [[gnu::flatten, gnu::hot]] void Group::all_gather(ConstView input, View output,
                                                   const CallOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return move_call(Collective::all_gather, input, output, caller); });
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::all_gather, input, output, caller); });
 }
 
-void Group::all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options,
-                         Caller caller) const {
-  submit(*this, move_call(Collective::all_gather_v, input, output, caller), options.stream,
-         {.of_output = counts});
+[[gnu::flatten, gnu::hot]] void Group::all_gather_v(ConstView input, View output, Counts counts,
+                                                    const CallOptions& options,
+                                                    Caller caller) const {
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::all_gather_v, input, output, caller); },
+                {.of_output = counts});
 }
 
 [[gnu::flatten, gnu::hot]] void Group::gather(ConstView input, View output, int root,
                                               const CallOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return move_call(Collective::gather, input, output, caller, root); });
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::gather, input, output, caller, root); });
 }
 
 [[gnu::flatten, gnu::hot]] void Group::broadcast(ConstView input, View output, int root,
                                                  const CallOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return move_call(Collective::broadcast, input, output, caller, root); });
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::broadcast, input, output, caller, root); });
 }
 
 [[gnu::flatten, gnu::hot]] void Group::scatter(ConstView input, View output, int root,
                                                const CallOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return move_call(Collective::scatter, input, output, caller, root); });
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::scatter, input, output, caller, root); });
 }
 
 [[gnu::flatten, gnu::hot]] void Group::all_to_all(ConstView input, View output,
                                                   const CallOptions& options, Caller caller) const {
-  submit_even(*this, input, output, options.stream, caller,
-              [&] { return move_call(Collective::all_to_all, input, output, caller); });
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::all_to_all, input, output, caller); });
 }
 
-void Group::all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
-                         const CallOptions& options, Caller caller) const {
-  submit(*this, move_call(Collective::all_to_all_v, input, output, caller), options.stream,
-         {input_counts, output_counts});
+[[gnu::flatten, gnu::hot]] void Group::all_to_all_v(ConstView input, View output,
+                                                    Counts input_counts, Counts output_counts,
+                                                    const CallOptions& options,
+                                                    Caller caller) const {
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return move_call(Collective::all_to_all_v, input, output, caller); },
+                {input_counts, output_counts});
 }
 
 [[gnu::flatten, gnu::hot]] void Group::barrier(const CallOptions& options, Caller caller) const {
-  submit_even(*this, {}, {}, options.stream, caller, [&] { return barrier_call(options, caller); });
+  submit_inline(*this, {}, {}, options.stream, caller,
+                [&] { return barrier_call(options, caller); });
 }
 
-void Group::send(ConstView input, int to, const CallOptions& options, Caller caller) const {
-  submit(*this, send_call(input, to, caller), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::send(ConstView input, int to, const CallOptions& options,
+                                            Caller caller) const {
+  submit_inline(*this, input, {}, options.stream, caller,
+                [&] { return send_call(input, to, caller); });
 }
 
-void Group::recv(View output, int from, const CallOptions& options, Caller caller) const {
-  submit(*this, pairwise_call(Collective::recv, {}, kNobody, output, from, caller), options.stream);
+[[gnu::flatten, gnu::hot]] void Group::recv(View output, int from, const CallOptions& options,
+                                            Caller caller) const {
+  submit_inline(*this, {}, output, options.stream, caller,
+                [&] { return pairwise_call(Collective::recv, {}, kNobody, output, from, caller); });
 }
 
-void Group::exchange(ConstView input, int to, View output, int from, const CallOptions& options,
-                     Caller caller) const {
-  submit(*this, pairwise_call(Collective::exchange, input, to, output, from, caller),
-         options.stream);
+[[gnu::flatten, gnu::hot]] void Group::exchange(ConstView input, int to, View output, int from,
+                                                const CallOptions& options, Caller caller) const {
+  submit_inline(*this, input, output, options.stream, caller, [&] {
+    return pairwise_call(Collective::exchange, input, to, output, from, caller);
+  });
 }
 
 }  // namespace meshard

@@ -110,7 +110,7 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   const Device device = call.input.device();
   withdraw_refusal();
   sign_and_number(call, hash_of_file(call.site.caller));
-  if (device != Device::host || !call.hints.is_blocking || is_pairwise(call.collective)) {
+  if (device != Device::host || !call.hints.is_blocking) {
     enter(call, *stream);
   } else if (host_backend().run_straight(call, [&]() -> Record& { return enter(call, *stream); })) {
     return;

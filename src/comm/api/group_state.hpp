@@ -69,10 +69,10 @@ class GroupState final : public Communicator {
   [[gnu::noinline]] void submit_in_place(TrackedCall& call, DeviceStream* stream,
                                          const UnevenCounts& counts);
 
-  /// The same for a blocking collective with even slices, on host memory in a context without a
+  /// The same for a blocking call on host memory in a context without a
   /// GPU. `make_call` returns its TrackedCall.
   template <class MakeCall>
-  void run_on_host(const Caller& caller, const MakeCall& make_call);
+  void run_on_host(const Caller& caller, const UnevenCounts& counts, const MakeCall& make_call);
 
   [[nodiscard]] GroupRegistry& registry() const { return registry_; }
   std::uint64_t count_duplicate() { return ++connection_->duplicates; }
@@ -122,7 +122,8 @@ class GroupState final : public Communicator {
 // The steps of check_and_launch. No atomic operation or opaque call lies between making the
 // descriptor and choosing its algorithm, so the compiler knows the collective throughout.
 template <class MakeCall>
-void GroupState::run_on_host(const Caller& caller, const MakeCall& make_call) {
+void GroupState::run_on_host(const Caller& caller, const UnevenCounts& counts,
+                             const MakeCall& make_call) {
   const auto body = [&] {
     check_usable();
     const std::uint16_t file = hash_of_file(caller);
@@ -130,13 +131,14 @@ void GroupState::run_on_host(const Caller& caller, const MakeCall& make_call) {
     call.hints.is_blocking = true;
     const Collective collective = call.collective;
     try {
-      check_arguments(call, {}, starts_, members_->self, members_->size());
+      check_arguments(call, counts, starts_, members_->self, members_->size());
     } catch (const Error& error) {
       refuse_call(call, error);
     }
     // No change, but the compiler must assume that a check of an unusual view has made one.
     call.collective = collective;
-    call.input_starts = call.output_starts = nullptr;
+    if (counts.of_input.empty()) call.input_starts = nullptr;
+    if (counts.of_output.empty()) call.output_starts = nullptr;
     call.site.subject = {};
     sign_and_number(call, file);
     DeviceStream& stream = rank_->host_device().caller_stream();

@@ -166,7 +166,7 @@ PointToPoint& HostBackend::point_to_point() {
   if (!point_to_point_) {
     point_to_point_ = std::make_unique<PointToPoint>(
         members_, on_node_ ? &on_node_->channel : nullptr, zero_copy_, *group_.channel,
-        chunk_bytes_, context_.services.topology.has_fast_network, spins_of(context_));
+        chunk_bytes_, context_.services.topology.has_fast_network, spins_of(context_), stores_);
   }
   return *point_to_point_;
 }

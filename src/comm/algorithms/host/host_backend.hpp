@@ -22,7 +22,7 @@ class HostBackend final : public Backend {
   /// Collective.
   HostBackend(HostContext& context, const GroupServices& group);
 
-  /// Runs a blocking collective straight through if it is short, and returns whether it has ended.
+  /// Runs a blocking call straight through if it is short, and returns whether it has ended.
   /// Otherwise `launch` must follow. It calls `enter` in any case, which returns the call's new
   /// Record, but if possible only while the call's message is on its way.
   template <class Enter>
@@ -57,6 +57,8 @@ class HostBackend final : public Backend {
   bool connect_node();
   template <class Step, class Enter>
   bool run_straight(Step& step, const Call& call, const Enter& enter);
+  template <class Enter>
+  bool pass_straight(const Call& call, const Enter& enter);
   PointToPoint& point_to_point();
   std::shared_ptr<Allocation> shared_or_private(SharedMemory shared,
                                                 const AllocationRequest& request);
@@ -108,11 +110,26 @@ class HostBackend final : public Backend {
 
 template <class Enter>
 bool HostBackend::run_straight(const Call& call, const Enter& enter) {
+  if (is_pairwise(call.collective)) return pass_straight(call, enter);
   const Algorithm algorithm = algorithm_for(call);
   if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, enter);
   if (algorithm == Algorithm::pair_exchange) return run_straight(*inter_node_->pair(), call, enter);
   enter();
   return false;
+}
+
+template <class Enter>
+bool HostBackend::pass_straight(const Call& call, const Enter& enter) {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  const bool is_sent =
+      lock && point_to_point_ && failure() == nullptr && point_to_point_->send_at_once(call);
+  Record& record = enter();
+  if (!is_sent) return false;
+  FlightRecorder::start(record);
+  context_.services.engine->unpark();
+  if (!point_to_point_->receive_at_once(call)) return false;
+  watchdog_.recorder().finish(record, {});
+  return true;
 }
 
 // The steps of run_eagerly, for as long as each wait is over within its spins.

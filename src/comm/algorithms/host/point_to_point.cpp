@@ -12,11 +12,16 @@ namespace {
 // The bytes of a zero-copy transfer that one poll copies.
 constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
 
+bool matches(const MessageHeader& header, ConstView output) {
+  return header.signature.count == output.count() && header.signature.input_dtype == output.dtype();
+}
+
 }  // namespace
 
 PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
                            const ZeroCopy& zero_copy, const GroupChannel& network,
-                           std::size_t chunk_bytes, bool has_fast_network, int spins)
+                           std::size_t chunk_bytes, bool has_fast_network, int spins,
+                           StorePolicy stores)
     : members_(members),
       channel_(channel),
       zero_copy_(zero_copy),
@@ -24,6 +29,7 @@ PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
       mpi_capacity_(round_down(std::min(kLongestTcpMessage, chunk_bytes), kCacheLine)),
       longest_staged_(has_fast_network ? chunk_bytes / 4 : SIZE_MAX),
       spins_(spins),
+      stores_(stores),
       direct_(network),
       sends_(members.size()),
       receives_(members.size()),
@@ -32,8 +38,44 @@ PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
     rings_.emplace(channel->block(), channel->layout(), members.local_index, chunk_bytes);
 }
 
+ShmPeerChannel* PointToPoint::ring_for_short(std::size_t bytes, int member, const Queue& queue) {
+  if (!rings_ || bytes > zero_copy_.longest_copy() || member == members_.self ||
+      !shares_memory_with(member) || !queue.is_empty()) {
+    return nullptr;
+  }
+  ShmPeerChannel& ring = rings_->channel(members_.index_on_node(member));
+  return ring.is_open() ? &ring : nullptr;
+}
+
+bool PointToPoint::send_at_once(const Call& call) {
+  if (call.to == kNobody) return true;
+  const ConstView input = call.input;
+  ShmPeerChannel* const ring = ring_for_short(input.bytes(), call.to, sends_[call.to]);
+  if (ring == nullptr || !ring->has_room_for(input.bytes())) return false;
+  kernels::host::cast(input, {ring->outbox(input.bytes()).data(), input.count(), input.dtype()});
+  ring->post({.signature = call.half(Collective::send),
+              .bytes = static_cast<std::uint32_t>(input.bytes()),
+              .form = MessageHeader::kStaged});
+  return true;
+}
+
+bool PointToPoint::receive_at_once(const Call& call) {
+  if (call.from == kNobody) return true;
+  const View output = call.output;
+  ShmPeerChannel* const ring = ring_for_short(output.bytes(), call.from, receives_[call.from]);
+  const MessageHeader* const header =
+      ring != nullptr ? ring->peek(spins_, output.bytes()) : nullptr;
+  if (header == nullptr || !matches(*header, output) || header->bytes != output.bytes()) {
+    has_sent_at_once_ = true;
+    return false;
+  }
+  kernels::host::cast({ring->inbox(), output.count(), output.dtype()}, output);
+  ring->take();
+  return true;
+}
+
 void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
-  transfer.send.is_done = call.to == kNobody;
+  transfer.send.is_done = std::exchange(has_sent_at_once_, false) || call.to == kNobody;
   transfer.receive.is_done = call.from == kNobody;
   if (!transfer.send.is_done) transfer.send.ticket = sends_[call.to].enqueued++;
   if (!transfer.receive.is_done) transfer.receive.ticket = receives_[call.from].enqueued++;
@@ -217,8 +259,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
   const MessageHeader* header =
       peek(*half.channel, call.from, may_spin && is_first_poll ? spins_ : 0);
   if (header == nullptr) return false;
-  if (header->signature.count != output.count() ||
-      header->signature.input_dtype != output.dtype()) {
+  if (!matches(*header, output)) {
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
                     call.half(Collective::recv));
   }
@@ -226,7 +267,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
   const bool exposed = header->form == MessageHeader::kZeroCopy;
   const View piece = clamp(output, half.done,
                            elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
-  const kernels::host::Stores stores = kernels::host::stores_for(call.bytes_written());
+  const kernels::host::Stores stores = stores_.for_output_of(call);
   if (exposed) {
     Location location;
     std::memcpy(&location, half.channel->inbox(), sizeof(location));

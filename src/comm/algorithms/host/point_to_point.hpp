@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/algorithms/host/direct_messages.hpp"
+#include "comm/algorithms/store_policy.hpp"
 #include "comm/transports/network/mpi_peer_channel.hpp"
 #include "comm/transports/shm/node_channel.hpp"
 #include "comm/transports/shm/shm_peer_channel.hpp"
@@ -46,10 +47,16 @@ class PointToPoint {
   /// `channel` is null if the group shares no memory on this node. Its block also holds the rings.
   PointToPoint(const Members& members, const NodeChannel* channel, const ZeroCopy& zero_copy,
                const GroupChannel& network, std::size_t chunk_bytes, bool has_fast_network,
-               int spins);
+               int spins, StorePolicy stores);
   PointToPoint(const PointToPoint&) = delete;
   PointToPoint& operator=(const PointToPoint&) = delete;
   ~PointToPoint();
+
+  // A blocking call with short messages inside the node needs no Transfer, unless it must wait.
+  // These two return whether that half of the call is done. If one is not, `enqueue` must follow,
+  // and the polls report what is wrong. They need the HostBackend's lock.
+  bool send_at_once(const Call& call);
+  bool receive_at_once(const Call& call);
 
   /// Gives the call its place in the order of issue.
   void enqueue(const Call& call, Transfer& transfer);
@@ -68,9 +75,12 @@ class PointToPoint {
   struct Queue {
     std::uint32_t enqueued = 0;
     std::uint32_t finished = 0;
+
+    [[nodiscard]] bool is_empty() const { return enqueued == finished; }
   };
 
   [[nodiscard]] bool shares_memory_with(int member) const;
+  ShmPeerChannel* ring_for_short(std::size_t bytes, int member, const Queue& queue);
   bool open(Half& half, const Queue& queue, int member, std::size_t messages_expected);
   void finish(Half& half, Queue& queue, int member);
   bool advance_send(const Call& call, Half& half);
@@ -90,6 +100,9 @@ class PointToPoint {
   /// Longer transfers between nodes may be direct.
   std::size_t longest_staged_;
   int spins_;
+  StorePolicy stores_;
+  /// Whether the next call to be enqueued has sent its message already.
+  bool has_sent_at_once_ = false;
   DirectMessages direct_;
   std::array<ProtocolTuner, 2> tuners_;  ///< For sends, and for exchanges.
   std::optional<PeerRings> rings_;

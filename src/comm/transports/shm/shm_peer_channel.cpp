@@ -32,6 +32,12 @@ void ShmPeerChannel::open() {
   is_open_ = true;
 }
 
+bool ShmPeerChannel::has_room_for(std::size_t bytes) const {
+  return posted_ - known_taken_ < kLines &&
+         (bytes <= FlagLine::kMostBytes ||
+          (bytes <= rings_.cell_bytes_ && !rings_.free_cells_.empty()));
+}
+
 std::span<std::byte> ShmPeerChannel::outbox(std::size_t most_bytes) {
   if (posted_ - known_taken_ == kLines) free_taken();
   if (posted_ - known_taken_ == kLines) return {};
@@ -51,6 +57,7 @@ std::span<std::byte> ShmPeerChannel::outbox(std::size_t most_bytes) {
 void ShmPeerChannel::post(const MessageHeader& header) {
   ++posted_;
   publish(header, own_.lines[posted_ % kLines].header, posted_);
+  own_.lines[(posted_ + 1) % kLines].claim();
   // Read the peer's count now, while the message is on its way, so that the next send need not.
   if (posted_ - known_taken_ == kLines) free_taken();
 }
@@ -60,10 +67,16 @@ bool ShmPeerChannel::flushed(bool taken) {
   return !taken || known_taken_ == posted_;
 }
 
-const MessageHeader* ShmPeerChannel::peek() {
+const MessageHeader* ShmPeerChannel::peek() { return peek(0, FlagLine::kMostBytes); }
+
+const MessageHeader* ShmPeerChannel::peek(int spins, std::size_t expected_bytes) {
   FlagLine& line = other_.lines[(taken_ + 1) % kLines];
-  prefetch(line.beside.data(), line.beside.size());
-  return is_published(line.header, taken_ + 1) ? &line.header : nullptr;
+  const bool lies_beside = line.room_for(expected_bytes) == line.beside.data();
+  for (; spins >= 0; --spins) {
+    if (lies_beside) prefetch(line.beside.data(), expected_bytes);
+    if (is_published(line.header, taken_ + 1)) return &line.header;
+  }
+  return nullptr;
 }
 
 const std::byte* ShmPeerChannel::inbox() const {

@@ -26,6 +26,13 @@ class ShmPeerChannel final : public PeerChannel {
 
   /// Call this before each send or receive. The first call allocates the ring's pages.
   void open();
+  [[nodiscard]] bool is_open() const { return is_open_; }
+
+  /// Whether `outbox` would give all these bytes, without allocating a page.
+  [[nodiscard]] bool has_room_for(std::size_t bytes) const;
+
+  /// Polls up to `spins` times more for a message, and fetches that many of its bytes meanwhile.
+  [[nodiscard]] const MessageHeader* peek(int spins, std::size_t expected_bytes);
 
   [[nodiscard]] std::span<std::byte> outbox(std::size_t most_bytes) override;
   void post(const MessageHeader& header) override;

@@ -10,7 +10,7 @@ ZeroCopy::ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleC
       single_copy_(single_copy),
       longest_copy_(chunk_bytes / 8),
       shortest_sample_(chunk_bytes / 4),
-      shortest_sampled_zero_copy_(2 * chunk_bytes) {}
+      shortest_sampled_zero_copy_(chunk_bytes / 4) {}
 
 Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
                                     Readers readers, ProtocolTuner& tuner,
