@@ -160,6 +160,40 @@ void time_reduce(benchmark::State& state, DType dtype, int terms) {
       [&] { return output.agree(); });
 }
 
+/// What packs a redistribution from rows to columns: each of 8 peers gets `width` columns.
+void time_box_copy(benchmark::State& state, DType from, DType to, std::int64_t width) {
+  constexpr std::int64_t kPeers = 8;
+  const std::int64_t rows = std::max<std::int64_t>(state.range() / (kPeers * width), 1);
+  const Twins input(kPeers * rows * width, from);
+  const Twins output(kPeers * rows * width, to);
+  kernels::BoxTable table;
+  for (std::int64_t peer = 0; peer < kPeers; ++peer) {
+    const auto box = kernels::BoxCopy::of(
+        std::array{rows, width}, {peer * width, std::array<std::int64_t, 2>{kPeers * width, 1}},
+        {peer * rows * width, std::array<std::int64_t, 2>{width, 1}});
+    host::copy_box(input.on_host, output.on_host, box);
+    table.entries.push_back({box, box.count});
+  }
+  measure(
+      state, input.on_gpu.bytes() + output.on_gpu.bytes(),
+      [&] { gpu::copy_boxes(nullptr, input.on_gpu, output.on_gpu, table, 0); },
+      [&] { return output.agree(); });
+}
+
+void time_inspect(benchmark::State& state) {
+  const Twins values(state.range(), DType::f32);
+  std::array<std::int32_t, 2> flags{};
+  const Twins found{ConstView(flags)};
+  auto* const culprit = static_cast<std::int32_t*>(found.on_gpu.data());
+  const kernels::InspectedGrad grad = {values.on_gpu, 1, culprit + 1};
+  measure(
+      state, values.on_gpu.bytes(), [&] { gpu::inspect(nullptr, {&grad, 1}, culprit, nullptr); },
+      [&] {
+        std::memcpy(flags.data(), found.download().data(), sizeof(flags));
+        return flags == std::array{0, 1};
+      });
+}
+
 void time_sum_squares(benchmark::State& state) {
   const Twins values(state.range(), DType::f32);
   const std::vector<double> zeros(kernels::kNormWorkspace);
@@ -185,7 +219,8 @@ void time_clip(benchmark::State& state) {
       [&] { return values.agree(); });
 }
 
-void time_adamw(benchmark::State& state) {
+/// One launch for the range's elements, cut into that many parameters.
+void time_adamw(benchmark::State& state, std::size_t params) {
   const std::size_t count = state.range();
   const std::array all = {Twins(count, DType::f32), Twins(count, DType::f32),
                           Twins(count, DType::f32), Twins(count, DType::f32)};
@@ -194,11 +229,14 @@ void time_adamw(benchmark::State& state) {
   host::adamw({all[0].on_host, all[1].on_host, all[2].on_host, all[3].on_host}, step);
   const kernels::UpdatePlan<kernels::AdamWStep> plan = {step};
   const Twins plans(ConstView(&plan, sizeof(plan), DType::u8));
-  const kernels::Update<kernels::AdamWStep> update = {
-      {all[0].on_gpu, all[1].on_gpu, all[2].on_gpu, all[3].on_gpu},
-      static_cast<decltype(&plan)>(plans.on_gpu.data())};
+  std::vector<kernels::Update<kernels::AdamWStep>> updates;
+  for (std::size_t first = 0; first < count; first += count / params) {
+    const auto part = [&](int which) { return all[which].on_gpu.slice(first, count / params); };
+    updates.push_back(
+        {{part(0), part(1), part(2), part(3)}, static_cast<decltype(&plan)>(plans.on_gpu.data())});
+  }
   measure(
-      state, 8 * all[0].on_gpu.bytes(), [&] { gpu::update(nullptr, {&update, 1}); },
+      state, 8 * all[0].on_gpu.bytes(), [&] { gpu::update(nullptr, updates); },
       [&] { return std::ranges::all_of(all, &Twins::agree); });
 }
 
@@ -219,9 +257,16 @@ BENCHMARK_CAPTURE(time_cast, bf16_to_f32, bf16, f32)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, one_f32, f32, 1)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, two_bf16, bf16, 2)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, eight_bf16, bf16, 8)->Apply(sizes);
+BENCHMARK_CAPTURE(time_box_copy, rows_of_1024, f32, f32, 1024)->Apply(sizes);
+BENCHMARK_CAPTURE(time_box_copy, rows_of_1024_to_bf16, f32, bf16, 1024)->Apply(sizes);
+BENCHMARK_CAPTURE(time_box_copy, rows_of_1001, f32, f32, 1001)->Apply(sizes);
+BENCHMARK_CAPTURE(time_box_copy, rows_of_16, f32, f32, 16)->Apply(sizes);
+BENCHMARK_CAPTURE(time_box_copy, rows_of_3, f32, f32, 3)->Apply(sizes);
+BENCHMARK(time_inspect)->Apply(sizes);
 BENCHMARK(time_sum_squares)->Apply(sizes);
 BENCHMARK(time_clip)->Apply(sizes);
-BENCHMARK(time_adamw)->Apply(sizes);
+BENCHMARK_CAPTURE(time_adamw, one_parameter, 1)->Apply(sizes);
+BENCHMARK_CAPTURE(time_adamw, 32_parameters, 32)->Apply(sizes);
 
 void run_benchmarks() {
   benchmark::AddCustomContext("GPU", detail::choose_gpu(std::nullopt, 0).name);
