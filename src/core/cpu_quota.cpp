@@ -24,8 +24,8 @@ double cores_allowed_by(const std::filesystem::path& cgroup) {
 
 }  // namespace
 
-CpuQuota find_cpu_quota(const std::filesystem::path& root) {
-  CpuQuota lowest;
+CpuQuotas find_cpu_quotas(const std::filesystem::path& root) {
+  CpuQuotas found;
   std::ifstream memberships(root / "proc/self/cgroup");
   // A line is "number:controllers:path". Version 2 lists no controllers.
   for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
@@ -38,23 +38,26 @@ CpuQuota find_cpu_quota(const std::filesystem::path& root) {
          inside = inside.parent_path()) {
       const double cores = cores_allowed_by(mount / inside);
       struct stat folder{};
-      if (cores > 0 && (lowest.cgroup == 0 || cores <= lowest.cores) &&
-          stat((mount / inside).c_str(), &folder) == 0) {
-        lowest = {.cgroup = folder.st_ino, .cores = cores};
+      if (cores > 0 && stat((mount / inside).c_str(), &folder) == 0) {
+        found.outermost = {.cgroup = folder.st_ino, .cores = cores};
+        if (found.lowest.cgroup == 0 || cores <= found.lowest.cores) found.lowest = found.outermost;
       }
       if (inside.empty()) break;
     }
   }
-  return lowest;
+  return found;
 }
 
-int cores_within(std::span<const CpuQuota> quotas, int cores) {
-  std::map<std::uint64_t, double> by_cgroup;
-  for (const CpuQuota& quota : quotas) by_cgroup[quota.cgroup] = quota.cores;
-  if (by_cgroup.contains(0)) return cores;
-  double all = 0;
-  for (const auto& [cgroup, allowed] : by_cgroup) all += allowed;
-  return static_cast<int>(std::clamp<double>(all, 1, cores));
+int cores_within(std::span<const CpuQuotas> quotas, int cores) {
+  for (const auto level : {&CpuQuotas::lowest, &CpuQuotas::outermost}) {
+    std::map<std::uint64_t, double> by_cgroup;
+    for (const CpuQuotas& each : quotas) by_cgroup[(each.*level).cgroup] = (each.*level).cores;
+    if (by_cgroup.contains(0)) continue;
+    double all = 0;
+    for (const auto& [cgroup, allowed] : by_cgroup) all += allowed;
+    cores = static_cast<int>(std::clamp<double>(all, 1, cores));
+  }
+  return cores;
 }
 
 }  // namespace meshard::detail

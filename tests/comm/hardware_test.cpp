@@ -64,7 +64,7 @@ class CpuQuota : public testing::Test {
     create_directories((root.path() / name).parent_path());
     root.put(name, text);
   }
-  [[nodiscard]] double cores() const { return detail::find_cpu_quota(root.path()).cores; }
+  [[nodiscard]] double cores() const { return detail::find_cpu_quotas(root.path()).lowest.cores; }
 
   Scratch root;
 };
@@ -89,13 +89,28 @@ TEST_F(CpuQuota, IsFoundInVersion1WhereOnlyTheContainersOwnGroupIsMounted) {
 
 TEST_F(CpuQuota, CountsOnceForTheRanksThatShareIt) {
   const auto within = [](const std::vector<detail::CpuQuota>& quotas) {
-    return detail::cores_within(quotas, 128);
+    std::vector<detail::CpuQuotas> unnested;
+    unnested.reserve(quotas.size());
+    for (const detail::CpuQuota& quota : quotas) unnested.push_back({quota, quota});
+    return detail::cores_within(unnested, 128);
   };
   EXPECT_EQ(within({{7, 2.5}, {7, 2.5}, {7, 2.5}}), 2);
   EXPECT_EQ(within({{7, 2.5}, {8, 2.5}}), 5);
   EXPECT_EQ(within({{7, 0.1}}), 1);
   EXPECT_EQ(within({{7, 500}}), 128);
   EXPECT_EQ(within({{7, 2}, {}}), 128);
+}
+
+TEST_F(CpuQuota, OfAPodLimitsTheSumOfItsContainers) {
+  put("sys/fs/cgroup/pod/cpu.max", "500000 100000\n");
+  std::vector<detail::CpuQuotas> ranks;
+  for (const std::string container : {"a", "b", "c"}) {
+    put("proc/self/cgroup", "0::/pod/" + container + "\n");
+    put("sys/fs/cgroup/pod/" + container + "/cpu.max", "200000 100000\n");
+    ranks.push_back(detail::find_cpu_quotas(root.path()));
+  }
+  EXPECT_EQ(detail::cores_within(std::span(ranks).first(2), 128), 4);
+  EXPECT_EQ(detail::cores_within(ranks, 128), 5);
 }
 
 }  // namespace

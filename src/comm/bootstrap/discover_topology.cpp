@@ -20,7 +20,7 @@ namespace {
 /// What a rank tells the first rank of its machine.
 struct RankLimits {
   cpu_set_t allowed;
-  CpuQuota quota;
+  CpuQuotas quotas;
 };
 
 /// What that rank tells all ranks of the machine about each.
@@ -34,13 +34,13 @@ std::vector<RankOnMachine> describe_ranks_with(const std::vector<RankLimits>& li
   const std::vector<Cpu> cpus =
       pretend_topology.empty() ? real_cpus() : pretended_cpus(pretend_topology);
   std::vector<std::vector<int>> allowed(limits.size());
-  std::vector<CpuQuota> quotas;
+  std::vector<CpuQuotas> quotas;
   // mpirun may bind each rank to one core, so the cores are those that any rank may use.
   std::set<int> used;
   for (std::size_t rank = 0; rank < limits.size(); ++rank) {
     allowed[rank] = cpus_in(limits[rank].allowed);
     used.insert(allowed[rank].begin(), allowed[rank].end());
-    quotas.push_back(limits[rank].quota);
+    quotas.push_back(limits[rank].quotas);
   }
   int cores = cores_within(
       quotas, static_cast<int>(used.empty() ? std::thread::hardware_concurrency() : used.size()));
@@ -55,7 +55,7 @@ std::vector<RankOnMachine> describe_ranks_with(const std::vector<RankLimits>& li
 
 /// Collective over the machine. Returns an entry for each of its ranks.
 std::vector<RankOnMachine> describe_machine(MPI_Comm machine, const ContextOptions& settings) {
-  RankLimits own{.allowed = {}, .quota = find_cpu_quota()};
+  RankLimits own{.allowed = {}, .quotas = find_cpu_quotas()};
   sched_getaffinity(0, sizeof(own.allowed), &own.allowed);
   std::vector<RankLimits> limits(ranks_in(machine));
   check_mpi(
