@@ -190,7 +190,8 @@ def crowded(bench: Bench) -> None:
 
 
 def fast(bench: Bench) -> None:
-    sizes = [SHORT, "-b 32K -e 16M -f 8 -n 20 -w 5"]
+    # UCX is several times slower in its first few hundred calls of a size.
+    sizes = [SHORT, "-b 32K -e 256K -f 8 -n 100 -w 1000", "-b 2M -e 16M -f 8 -n 20 -w 5"]
     short = [f"{name}, µs more" for name in powers_of_8(8, 32 * KIB)]
     print_heading("Call", "MPI", *short, *powers_of_8(256 * KIB, 16 * MIB), "Mean")
     for operation in bench.among(EVEN):

@@ -125,32 +125,57 @@ TEST_F(OneOfALargeJob, NoMessageOutgrowsAnIntAtTheLargestChunkSize) {
             std::size_t{1} << 30);
 }
 
-// As in a halo exchange or a redistribution. Before it, the ranks agree as in a short call.
-TEST_F(OneOfALargeJob, AnAllToAllVReachesOnlyTruePeers) {
-  const detail::Members members = one_to_a_node();
-  const detail::NetworkPlan plan(members, 65'536, /*has_fast_network=*/true);
-  const std::vector peers = {1, 300, 5000};
-  std::vector<std::size_t> starts(kRanks + 1);
-  for (const int peer : peers) starts[peer + 1] = 100;
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  std::vector<int> input(starts.back(), 7);
-  std::vector<int> output(starts.back());
-  detail::Call call{.collective = Collective::all_to_all_v,
-                    .input = input,
-                    .output = output,
-                    .input_starts = starts.data(),
-                    .output_starts = starts.data()};
-  call.sign(0, kRanks, {});
+class AllToAllV : public OneOfALargeJob {
+ protected:
+  /// Gives each peer so many staged messages, and returns the messages' receivers.
+  std::vector<int> receivers(const std::vector<int>& peers, std::size_t messages) {
+    const detail::Members members = one_to_a_node();
+    const detail::NetworkPlan plan(members, 65'536, /*has_fast_network=*/true);
+    std::vector<std::size_t> starts(kRanks + 1);
+    for (const int peer : peers) starts[peer + 1] = messages * plan.cell_bytes / sizeof(int);
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    std::vector<int> input(starts.back(), 7);
+    std::vector<int> output(starts.back());
+    detail::Call call{.collective = Collective::all_to_all_v,
+                      .input = input,
+                      .output = output,
+                      .input_starts = starts.data(),
+                      .output_starts = starts.data()};
+    call.sign(0, kRanks, {});
 
-  detail::Pairwise pairwise(nullptr, members, channel, plan, detail::StorePolicy(0));
-  std::vector<std::byte> memory(detail::Pairwise::memory_bytes(plan));
-  detail::CoroutineRunner runner;
-  runner.start([&] { return pairwise.run(call, {}, memory); });
-  while (runner.busy()) runner.resume();
-  std::vector<int> reached;
-  for (const Mirror::Sent& each : Mirror::take_sent(0)) reached.push_back(each.to);
-  EXPECT_EQ(reached, peers);
-  EXPECT_EQ(output, input);
+    detail::Pairwise pairwise(nullptr, members, channel, plan, detail::StorePolicy(0));
+    std::vector<std::byte> memory(detail::Pairwise::memory_bytes(plan));
+    detail::CoroutineRunner runner;
+    runner.start([&] { return pairwise.run(call, {}, memory); });
+    while (runner.busy()) runner.resume();
+    EXPECT_EQ(output, input);
+    std::vector<int> reached;
+    for (const Mirror::Sent& each : Mirror::take_sent(0)) reached.push_back(each.to);
+    return reached;
+  }
+};
+
+// As in a halo exchange or a redistribution. Before it, the ranks agree as in a short call.
+TEST_F(AllToAllV, ReachesOnlyTruePeers) {
+  EXPECT_EQ(receivers({1, 300, 5000}, 1), (std::vector{1, 300, 5000}));
+}
+
+TEST_F(AllToAllV, ServesAFewPeersInTurn) {
+  EXPECT_EQ(receivers({1, 2, 4, 5, 6}, 2), (std::vector{1, 2, 4, 1, 2, 4, 5, 6, 5, 6}));
+}
+
+TEST(PairOfNodes, SendsUpTo32KiBInMessagesThatNeedNoHandshake) {
+  SimulatedNode node(1, 2);
+  std::vector<int> input(8192);
+  std::iota(input.begin(), input.end(), 0);
+  std::vector<int> output(2 * input.size());
+  node.run([&](int rank) {
+    return call_on(Collective::all_gather, rank, 2, input.size(), input, output);
+  });
+  EXPECT_TRUE(std::ranges::equal(std::span(output).subspan(input.size()), input));
+  const std::vector sent = Mirror::take_sent(0);
+  EXPECT_EQ(sent.size(), 9U);
+  EXPECT_LE(std::ranges::max(sent, {}, &Mirror::Sent::bytes).bytes, 4000U);
 }
 
 }  // namespace

@@ -69,6 +69,8 @@ struct SimulatedNode::Rank {
 
   Coroutine start() {
     const Algorithm algorithm = select_algorithm(call, shape);
+    if (across_nodes && algorithm == Algorithm::pair_exchange)
+      return run_eagerly(*across_nodes->pair(), call, members, false);
     if (across_nodes) return across_nodes->run(call, algorithm, false);
     if (algorithm == Algorithm::node_eager) return run_eagerly(eager, call, members, false);
     return on_node.run(call, algorithm, false);

@@ -40,12 +40,15 @@ void Awaiter::await_suspend(std::coroutine_handle<> /*coroutine*/) const {
   active_runner->awaited_ = *this;
 }
 
-void CoroutineRunner::activate() { active_runner = this; }
+CoroutineRunner::Activation::Activation(CoroutineRunner& runner)
+    : before_(std::exchange(active_runner, &runner)) {}
+
+CoroutineRunner::Activation::~Activation() { active_runner = before_; }
 
 // A loop instead of symmetric transfer between coroutines, which grows the stack in unoptimised
 // builds.
 bool CoroutineRunner::resume() {
-  activate();
+  const Activation activation(*this);
   awaited_ = {};
   while (busy()) {
     const std::size_t depth = depth_;

@@ -100,13 +100,18 @@ class CoroutineRunner {
   /// runner's stack.
   template <class Make>
   void start(Make make) {
-    activate();
+    const Activation activation(*this);
     root_ = make();
     push(root_.handle_);
   }
 
   /// The condition that must be met before the next `resume`, if any.
   [[nodiscard]] const Awaiter& awaited() const { return awaited_; }
+
+  /// Whether `resume` may be called now. It does not block.
+  [[nodiscard]] bool is_ready() const {
+    return can_resume() && (awaited_.condition == nullptr || awaited_.condition->is_met());
+  }
 
   /// Runs the coroutine until it suspends, and returns whether it has ended.
   bool resume();
@@ -118,7 +123,19 @@ class CoroutineRunner {
   friend class Coroutine;
   friend struct Awaiter;
 
-  void activate();
+  /// Makes a runner the calling thread's active one for a while. A coroutine may drive a second
+  /// runner, so the one before comes back afterwards.
+  class Activation {
+   public:
+    explicit Activation(CoroutineRunner& runner);
+    Activation(const Activation&) = delete;
+    Activation& operator=(const Activation&) = delete;
+    ~Activation();
+
+   private:
+    CoroutineRunner* before_;
+  };
+
   void push(std::coroutine_handle<> handle) { awaiting_.at(depth_++) = handle; }
 
   alignas(std::max_align_t) std::array<std::byte, 8192> frames_{};

@@ -29,12 +29,11 @@ inline constexpr Seconds kLinger{1.0};
 ///   leaves early, since each lingers when it fails. Only if a peer stops in mid-transfer does a
 ///   buffer stay with MPI, and the job must then end.
 /// - Otherwise a member may be cancelled at any time. MPI then reads only library buffers, which
-/// stay
-///   mapped for as long as it needs them. The call ends with a second agreement, so that no member
-///   trusts data that was read from a buffer after its owner had given up. MPI writes only to
-///   FSDP's gathered copy, since a program may reuse any other output once the call has failed.
+///   stay mapped for as long as it needs them. The call ends with a second agreement, so that no
+///   member trusts data that was read from a buffer after its owner had given up. MPI writes only
+///   to FSDP's gathered copy, since a program may reuse any other output once the call has failed.
 ///
-/// Using it needs the HostBackend's lock.
+/// tests/models/direct_buffers.pml checks these rules. Using it needs the HostBackend's lock.
 class DirectBuffers {
  public:
   explicit DirectBuffers(const LibraryBuffers& library) : library_(library) {}

@@ -15,6 +15,12 @@ Value value_at(const std::byte* place) {
   return value;
 }
 
+/// Forgets the requests that have finished.
+bool are_done(std::vector<MPI_Request>& requests) {
+  while (!requests.empty() && test(requests.back())) requests.pop_back();
+  return requests.empty();
+}
+
 /// Applied twice, it changes nothing. A message that an earlier group left on the same tags then
 /// matches no call.
 Signature with_cycle(Signature signature, const GroupChannel& channel) {
@@ -31,9 +37,12 @@ PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
       peer_(1 - members.self),
       spins_(spins),
       capacity_(round_up(sizeof(Signature) + plan.first_step_bytes, kCacheLine)),
-      first_data_bytes_(plan.messages.longest_eager),
+      fragment_bytes_(plan.messages.longest_eager),
       memory_(make_shared_bytes(2 * capacity_)),
-      incoming_(memory_.get() + capacity_) {}
+      incoming_(memory_.get() + capacity_) {
+  rest_sent_.reserve(capacity_ / fragment_bytes_);
+  rest_received_.reserve(capacity_ / fragment_bytes_);
+}
 
 // The peer's last message may still be on its way. If its receive were cancelled, it could reach a
 // later group with the same tags.
@@ -42,16 +51,30 @@ PairExchange::~PairExchange() { channel_.endpoint().abandon_expected(received_, 
 void PairExchange::give_up() noexcept {
   channel_.endpoint().abandon(sent_, /*receives=*/false, memory_);
   channel_.endpoint().abandon(received_, /*receives=*/true, memory_);
-  channel_.endpoint().abandon(rest_sent_, /*receives=*/false, memory_);
-  channel_.endpoint().abandon(rest_received_, /*receives=*/true, memory_);
+  for (MPI_Request& request : rest_sent_)
+    channel_.endpoint().abandon(request, /*receives=*/false, memory_);
+  for (MPI_Request& request : rest_received_)
+    channel_.endpoint().abandon(request, /*receives=*/true, memory_);
 }
 
+// The number of messages follows from the room for the data, which both ranks know.
 void PairExchange::post(const EagerCall& eager) {
   std::byte* const data = write_header(eager.call);
-  const Call& call = eager.call;
-  const bool is_split = eager.bytes > first_data_bytes_;
-  const bool peer_reads = call.source() != peer_ && call.sink() != members_.self;
-  send(eager.sends ? eager.write(data) : 0, is_split && peer_reads, is_split && eager.reads);
+  const std::size_t used = eager.sends ? eager.write(data) : 0;
+  send(std::min(used, fragment_bytes_));
+  const bool peer_reads = eager.call.source() != peer_ && eager.call.sink() != members_.self;
+  for (std::size_t done = fragment_bytes_; peer_reads && done < eager.bytes;
+       done += fragment_bytes_) {
+    channel_.send(Traffic::to_owner, data + done,
+                  std::min(used - std::min(used, done), fragment_bytes_), peer_,
+                  rest_sent_.emplace_back(MPI_REQUEST_NULL));
+  }
+  for (std::size_t done = fragment_bytes_; eager.reads && done < eager.bytes;
+       done += fragment_bytes_) {
+    channel_.receive(Traffic::to_owner, incoming_ + sizeof(Signature) + done,
+                     std::min(capacity_ - sizeof(Signature) - done, fragment_bytes_), peer_,
+                     rest_received_.emplace_back(MPI_REQUEST_NULL));
+  }
 }
 
 void PairExchange::read(const EagerCall& eager) {
@@ -61,7 +84,7 @@ void PairExchange::read(const EagerCall& eager) {
 Coroutine PairExchange::agree(const Call& call, Agreement& agreement) {
   co_await room();
   std::memcpy(write_header(call), &agreement, sizeof(agreement));
-  send(sizeof(agreement), false, false);
+  send(sizeof(agreement));
   co_await await(/*needs_receive=*/true);
   agreement.merge(value_at<Agreement>(incoming_ + sizeof(Signature)));
 }
@@ -74,28 +97,19 @@ std::byte* PairExchange::write_header(const Call& call) {
   return memory_.get() + sizeof(Signature);
 }
 
-void PairExchange::send(std::size_t data_bytes, bool rest_out, bool rest_in) {
-  const std::size_t bytes = sizeof(Signature) + data_bytes;
-  const std::size_t split = sizeof(Signature) + first_data_bytes_;
-  const std::size_t first = rest_out ? std::min(bytes, split) : bytes;
-  channel_.send(Traffic::leader, memory_.get(), first, peer_, sent_);
-  if (rest_out)
-    channel_.send(Traffic::to_owner, memory_.get() + first, bytes - first, peer_, rest_sent_);
+void PairExchange::send(std::size_t data_bytes) {
+  channel_.send(Traffic::leader, memory_.get(), sizeof(Signature) + data_bytes, peer_, sent_);
   // Up to the capacity, so that another count causes a mismatch error and not MPI_ERR_TRUNCATE.
   channel_.receive(Traffic::leader, incoming_, capacity_, peer_, received_);
-  awaits_rest_ = rest_in;
 }
 
 void PairExchange::catch_up() { has_received(); }
 
 bool PairExchange::is_met() {
-  const auto is_done = [](MPI_Request& request) {
-    return request == MPI_REQUEST_NULL || test(request);
-  };
   for (;; --spins_left_) {
-    const bool is_sent = is_done(sent_) && is_done(rest_sent_);
+    const bool is_sent = (sent_ == MPI_REQUEST_NULL || test(sent_)) && are_done(rest_sent_);
     if (is_sent && !needs_receive_) return true;
-    if (has_received() && is_done(rest_received_) && is_sent) return true;
+    if (has_received() && are_done(rest_received_) && is_sent) return true;
     if (spins_left_ == 0) return false;
   }
 }
@@ -104,11 +118,6 @@ bool PairExchange::has_received() {
   if (received_ == MPI_REQUEST_NULL) return true;
   if (!test(received_)) return false;
   compare();
-  if (awaits_rest_) {
-    const std::size_t split = sizeof(Signature) + first_data_bytes_;
-    channel_.receive(Traffic::to_owner, incoming_ + split, capacity_ - split, peer_,
-                     rest_received_);
-  }
   return true;
 }
 

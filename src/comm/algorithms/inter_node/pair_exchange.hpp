@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <vector>
 
 #include "comm/algorithms/eager_call.hpp"
 #include "comm/algorithms/inter_node/agreement.hpp"
@@ -12,8 +13,8 @@
 
 namespace meshard::detail {
 
-/// The first step of every collective of two ranks that share no memory. Each sends the other one
-/// message: its signature, and behind that the data of a short call, or a long call's Agreement. A
+/// The first step of every collective of two ranks that share no memory. Each sends the other its
+/// signature, and behind that the data of a short call, or a long call's Agreement. A
 /// rank that needs no data does not wait, and compares the peer's signature before its next call.
 ///
 /// Using it needs the HostBackend's lock.
@@ -55,8 +56,7 @@ class PairExchange final : public WaitCondition {
 
   /// Returns where the data goes.
   std::byte* write_header(const Call& call);
-  /// `rest_out` and `rest_in` say whether that direction has a second message.
-  void send(std::size_t data_bytes, bool rest_out, bool rest_in);
+  void send(std::size_t data_bytes);
   bool has_received();
   void compare() const;
 
@@ -67,18 +67,17 @@ class PairExchange final : public WaitCondition {
   int spins_left_ = 0;
   bool needs_receive_ = false;
   std::size_t capacity_;
-  /// Data beyond this goes in a second message, so that neither needs a handshake.
-  std::size_t first_data_bytes_;
+  /// Longer data is cut into messages of this size, so that none needs a handshake.
+  std::size_t fragment_bytes_;
   SharedBytes memory_;  ///< The outgoing message, and then the incoming one.
   std::byte* incoming_;
   MPI_Request sent_ = MPI_REQUEST_NULL;
   MPI_Request received_ = MPI_REQUEST_NULL;
-  MPI_Request rest_sent_ = MPI_REQUEST_NULL;
-  MPI_Request rest_received_ = MPI_REQUEST_NULL;
+  std::vector<MPI_Request> rest_sent_;
+  std::vector<MPI_Request> rest_received_;
   // Of the last call.
   Signature signature_;
   std::uint64_t number_ = 0;
-  bool awaits_rest_ = false;
   std::array<const void*, 2> terms_{};
 };
 

@@ -63,12 +63,12 @@ Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::by
     co_await go_ahead_.finished();
   }
   for (Queue* queue : {&sends_, &receives_}) {
-    queue->distance = 1;
+    queue->first_distance = queue->distance = 1;
     queue->offset = 0;
   }
   start_messages(flow);
   if (flow.skips_node) {
-    co_await on_node_->run(call);
+    node_part_.start([&] { return on_node_->run(call); });
   } else {
     const ConstView own = flow.sent.of(call.input, members_.self);
     const View target = flow.received.of(call.output, members_.self);
@@ -81,10 +81,12 @@ Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::by
                           stores_.for_output_of(call));
     }
   }
-  while (!sends_.is_empty() || !receives_.is_empty()) {
+  while (node_part_.busy() || !sends_.is_empty() || !receives_.is_empty()) {
     co_await Awaiter(*this);
     finish_messages(flow);
-    if (sends_.is_full() || receives_.is_full()) co_await kPause;
+    const bool copies = node_part_.is_ready();
+    if (copies) node_part_.resume();
+    if (copies || sends_.is_full() || receives_.is_full()) co_await kPause;
   }
 }
 
@@ -92,10 +94,21 @@ int Pairwise::next_peer(const Flow& flow, Queue& queue, bool sends) const {
   const int size = members_.size();
   const int self = members_.self;
   if ((sends ? flow.call.input : ConstView(flow.call.output)).count() == 0) return kNobody;
-  for (; queue.distance < size; ++queue.distance, queue.offset = 0) {
-    const int peer = (sends ? self + queue.distance : self + size - queue.distance) % size;
-    if (flow.skips_node && members_.node_of[peer] == members_.node_of[self]) continue;
-    if (queue.offset < (sends ? flow.sent : flow.received).count(peer)) return peer;
+  while (queue.first_distance < size) {
+    const int end = std::min(queue.first_distance + kPeersAtOnce, size);
+    for (; queue.distance < end; ++queue.distance) {
+      const int peer = (sends ? self + queue.distance : self + size - queue.distance) % size;
+      if (flow.skips_node && members_.node_of[peer] == members_.node_of[self]) continue;
+      const std::size_t count = (sends ? flow.sent : flow.received).count(peer);
+      if (count > queue.offset + flow.piece) queue.has_further_piece = true;
+      if (count > queue.offset) return peer;
+    }
+    queue.offset += flow.piece;
+    if (!std::exchange(queue.has_further_piece, false)) {
+      queue.first_distance = end;
+      queue.offset = 0;
+    }
+    queue.distance = queue.first_distance;
   }
   return kNobody;
 }
@@ -113,7 +126,7 @@ void Pairwise::start_messages(const Flow& flow) {
     static constexpr std::uint8_t kGoAhead = 1;
     if (flow.is_paced && receives_.offset == 0)
       channel_.signal(Traffic::from_owner, kGoAhead, peer);
-    receives_.offset += flow.piece;
+    ++receives_.distance;
   }
   // All members together must not fill a receiver's queue of unexpected messages.
   const std::size_t between_waits =
@@ -125,9 +138,9 @@ void Pairwise::start_messages(const Flow& flow) {
       const View staged = flow.cell(cell, true, piece.count());
       kernels::host::cast(std::exchange(piece, staged), staged);
     }
-    sends_.offset += flow.piece;
+    ++sends_.distance;
     const bool waits =
-        piece.count() == flow.piece && sends_.offset / flow.piece % between_waits == 0;
+        piece.count() == flow.piece && ((sends_.offset / flow.piece) + 1) % between_waits == 0;
     sends_.messages[cell].send(piece, peer, Traffic::to_owner, waits);
   }
 }
@@ -143,13 +156,17 @@ void Pairwise::finish_messages(const Flow& flow) {
   start_messages(flow);
 }
 
-bool Pairwise::is_met() { return receives_.oldest_is_done() || sends_.oldest_is_done(); }
+bool Pairwise::is_met() {
+  return receives_.oldest_is_done() || sends_.oldest_is_done() || node_part_.is_ready();
+}
 
 std::vector<int> Pairwise::missing_ranks() {
+  if (WaitCondition* condition = node_part_.awaited().condition) return condition->missing_ranks();
   return (receives_.is_empty() ? sends_ : receives_).oldest().missing_ranks();
 }
 
 void Pairwise::abandon(const BufferKeeper& keeper) {
+  node_part_.reset();
   go_ahead_.abandon(keeper);
   for (Queue* queue : {&sends_, &receives_}) {
     for (MessageBatch& message : queue->messages) message.abandon(keeper);

@@ -13,7 +13,8 @@ namespace meshard::detail {
 /// A long all_to_all, gather or scatter across nodes, or any all_to_all_v. Each byte has one
 /// receiver, so it goes straight there, and an empty slice costs no message. At distance d, member
 /// r sends to r + d and receives from r - d. All members go through the distances, and through the
-/// pieces of each slice, in the same order, with a few messages in flight in each direction.
+/// pieces of each slice, in the same order, with a few messages in flight in each direction. A few
+/// distances take turns, since a TCP connection that starts on a busy link is slow to fill it.
 ///
 /// Using it needs the HostBackend's lock.
 class Pairwise final : public WaitCondition {
@@ -36,12 +37,15 @@ class Pairwise final : public WaitCondition {
 
   void abandon(const BufferKeeper& keeper);
 
-  /// Whether the oldest send or the oldest receive has finished.
+  /// Whether the oldest send or the oldest receive has finished, or the part inside the node can go
+  /// on.
   bool is_met() override;
   std::vector<int> missing_ranks() override;
 
  private:
   struct Flow;
+
+  static constexpr int kPeersAtOnce = 4;
 
   /// The sends or the receives. Message n uses cell n % kPairwiseMessages.
   struct Queue {
@@ -54,8 +58,10 @@ class Pairwise final : public WaitCondition {
     std::size_t started = 0;
     std::size_t finished = 0;
     // Where the next message starts.
+    int first_distance = 0;  ///< Of the peers that take turns.
     int distance = 0;
     std::size_t offset = 0;
+    bool has_further_piece = false;  ///< Whether one of those peers has data after this offset's.
   };
 
   /// Moves the queue to its next piece that is not empty, and returns that peer, or kNobody.
@@ -69,6 +75,8 @@ class Pairwise final : public WaitCondition {
   const NetworkPlan& plan_;
   StorePolicy stores_;
   MessageBatch go_ahead_;
+  /// Runs the part inside the node in turn with the messages, which MPI moves only while polled.
+  CoroutineRunner node_part_;
   Queue sends_;
   Queue receives_;
   std::array<View, NetworkPlan::kPairwiseMessages> targets_;  ///< Of the receives, by cell.

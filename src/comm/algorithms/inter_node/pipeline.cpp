@@ -80,7 +80,7 @@ void Pipeline::cut_into_steps(std::size_t row_bytes, std::size_t longest_message
   // Shorter messages spread a row over more members, and so over the node's network cards.
   const std::size_t message_bytes = round_down(
       std::clamp(row_bytes / plan_.fewest_on_a_node,
-                 std::min(16 * plan_.messages.longest_copied, longest_message), longest_message),
+                 std::min(2 * plan_.messages.longest_copied, longest_message), longest_message),
       kCacheLine);
   row_bytes = round_down(row_bytes, row_bytes > message_bytes ? message_bytes : kCacheLine);
   flow_.message = elements_in(message_bytes, flow_.wide);

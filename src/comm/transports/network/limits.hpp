@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 #include "core/arithmetic.hpp"
 
@@ -17,9 +18,10 @@ struct MessageSizes {
   MessageSizes(bool is_fast, std::size_t chunk_bytes)
       : longest(round_down(is_fast ? 8 * chunk_bytes : std::min(chunk_bytes, kLongestTcpMessage),
                            kCacheLine)),
-        longest_one_way(round_down(64 * chunk_bytes, kCacheLine)),
-        longest_copied(is_fast ? chunk_bytes / 16 : longest),
-        longest_eager(is_fast ? longest_copied - (longest_copied / 32) : 2 * longest) {}
+        longest_one_way(is_fast ? 8 * longest : longest),
+        longest_copied(is_fast ? chunk_bytes / 2 : longest),
+        longest_staged_send(is_fast ? chunk_bytes / 4 : SIZE_MAX),
+        longest_eager(is_fast ? (chunk_bytes / 16) - (chunk_bytes / 512) : 2 * longest) {}
 
   /// With RDMA, 512 KiB take ten times as long as their handshake, and several are in flight.
   std::size_t longest;
@@ -27,6 +29,8 @@ struct MessageSizes {
   std::size_t longest_one_way;
   /// Up to this size, copying data behind a call's signature is quicker than comparing first.
   std::size_t longest_copied;
+  /// A longer send between two blocking calls goes from buffer to buffer. See DirectMessages.
+  std::size_t longest_staged_send;
   /// What every MPI sends without a handshake: a little under 4 KiB, which includes its own header.
   std::size_t longest_eager;
 };
