@@ -32,8 +32,9 @@ endif()
 
 # On the host alone.
 meshard_test(local
-  checkpoint/safetensors_test.cpp comm/diagnostics_test.cpp comm/hardware_test.cpp
-  comm/scaling_test.cpp comm/selection_test.cpp core/core_test.cpp device/host_stream_test.cpp
+  checkpoint/safetensors_test.cpp comm/comparison_tree_test.cpp comm/diagnostics_test.cpp
+  comm/direct_buffers_test.cpp comm/hardware_test.cpp comm/protocol_tuner_test.cpp
+  comm/selection_test.cpp comm/tree_walk_test.cpp core/core_test.cpp device/host_stream_test.cpp
   fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp layout/transfer_test.cpp
   LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp

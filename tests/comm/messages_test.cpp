@@ -55,6 +55,34 @@ TEST_P(Messages, MatchInIssueOrderWhateverTheirStreams) {
   }
 }
 
+// A rank whose peer is late sends at once and then waits in a task, which must not send again.
+TEST_P(Messages, ShortExchangesAreSentOnceWhoeverIsLate) {
+  for (int number = 0; const std::size_t count : {1, 1, 0, 8, 9, 80, 81, 81, 8192, 8192, 8193, 2}) {
+    const Array own(context, counting_from(rank + (++number * size), count));
+    const Array<int> got(context, count);
+    if (rank == number % size) fall_behind();
+    world.exchange(own, next, got, previous);
+    EXPECT_EQ(got.get(), counting_from(previous + (number * size), count)) << number;
+  }
+}
+
+TEST_P(Messages, AShortOneDoesNotOvertakeAnEnqueuedOne) {
+  NEEDS_RANKS(size > 1);
+  const Stream side = context.make_stream("side");
+  for (int turn = 1; turn <= 3; ++turn) {
+    const Array first(context, 100'000, rank == 0 ? turn : 0);
+    const Array second(context, 1, rank == 0 ? -turn : 0);
+    if (rank == 0) world.send(first, 1, {side});
+    if (rank == 0) world.send(second, 1);
+    if (rank == 1) world.recv(first, 0, {side});
+    if (rank == 1) world.recv(second, 0);
+    side.synchronize();
+    if (rank != 1) continue;
+    EXPECT_EQ(first.get(), std::vector(100'000, turn));
+    EXPECT_EQ(second.get()[0], -turn);
+  }
+}
+
 TEST_P(Messages, AnExchangeStopsAtTheEdgeOfAGrid) {
   const Array own(context, counting_from(rank, 50'000));
   const Array halo(context, 50'000, -1);
@@ -96,10 +124,14 @@ TEST_P(Messages, OfAnotherCountOrDTypeAreAnErrorAndWriteNothing) {
   std::vector<int> integers(8, 1);
   std::vector<float> floats(8);
   const Group other = Mesh(context, {{"dp", kRest}}).group("dp");
+  // Only a pair's later messages run straight through.
   if (rank == 0) {
     world.send(integers, 1);
     other.send(integers, 1);
+    other.send(integers, 1);
   }
+  if (rank == 1) other.recv(integers, 0);
+  world.barrier();
   if (rank == 1) {
     EXPECT_TRUE(
         fails(ErrorCode::mismatch,

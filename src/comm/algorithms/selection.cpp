@@ -67,10 +67,10 @@ constexpr std::array kOnOneNode = {
                   it.piece_bytes() <= it.group.step_bytes &&
                   pitch_of(it.piece_bytes()) * pieces <= it.group.step_bytes;
          },
-         // Up to 8 KiB for a peer, a copy costs less than the second round of zero-copy. Up to 16
+         // Up to 16 KiB for a peer, a copy costs less than the second round of zero-copy. Up to 16
          // KiB from all, adding everything costs less than a second round that shares the work.
          [](const Case& it) {
-           return it.piece_bytes() <= it.chunk() / 8 &&
+           return it.piece_bytes() <= it.chunk() / 4 &&
                   (!it.is(all_reduce, reduce) || it.piece_bytes() * it.ranks() <= it.chunk() / 4);
          }},
     // A chain copies nothing, but its last rank waits for a piece to pass through all others. So it

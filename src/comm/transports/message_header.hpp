@@ -36,7 +36,7 @@ constexpr std::size_t pitch_of(std::size_t bytes) {
 /// The longest chunk in which `bytes` should pass through shared memory. The writer and the reader
 /// overlap only from the second chunk on, so there should be several chunks.
 inline std::size_t pipelined_bytes(std::size_t bytes) {
-  return std::max(2 * kPage, round_up(bytes / 8, kPage));
+  return std::max(4 * kPage, round_up(bytes / 8, kPage));
 }
 
 }  // namespace meshard::detail

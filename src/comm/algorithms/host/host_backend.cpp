@@ -351,8 +351,7 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
 void HostBackend::linger() noexcept {
   try {
     for (Deadline stalled(kLinger - timer_.present_wait()); runner_.can_resume();) {
-      if (WaitCondition* condition = runner_.awaited().condition;
-          condition == nullptr || condition->is_met()) {
+      if (runner_.is_ready()) {
         runner_.resume();
         stalled = Deadline(kLinger);
       } else if (stalled.limit() <= Seconds::zero() || stalled.expired()) {

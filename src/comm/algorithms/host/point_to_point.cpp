@@ -26,8 +26,8 @@ PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
       channel_(channel),
       zero_copy_(zero_copy),
       network_(network),
-      mpi_capacity_(round_down(std::min(kLongestTcpMessage, chunk_bytes), kCacheLine)),
-      longest_staged_(has_fast_network ? chunk_bytes / 4 : SIZE_MAX),
+      mpi_capacity_(MessageSizes(/*is_fast=*/false, chunk_bytes).longest),
+      longest_staged_(MessageSizes(has_fast_network, chunk_bytes).longest_staged_send),
       spins_(spins),
       stores_(stores),
       direct_(network),
@@ -38,8 +38,9 @@ PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
     rings_.emplace(channel->block(), channel->layout(), members.local_index, chunk_bytes);
 }
 
+// Zero-copy needs a task and an acknowledgement, which cost more than copying a message this short.
 ShmPeerChannel* PointToPoint::ring_for_short(std::size_t bytes, int member, const Queue& queue) {
-  if (!rings_ || bytes > zero_copy_.longest_copy() || member == members_.self ||
+  if (!rings_ || bytes > 2 * zero_copy_.longest_copy() || member == members_.self ||
       !shares_memory_with(member) || !queue.is_empty()) {
     return nullptr;
   }
@@ -65,7 +66,8 @@ bool PointToPoint::receive_at_once(const Call& call) {
   ShmPeerChannel* const ring = ring_for_short(output.bytes(), call.from, receives_[call.from]);
   const MessageHeader* const header =
       ring != nullptr ? ring->peek(spins_, output.bytes()) : nullptr;
-  if (header == nullptr || !matches(*header, output) || header->bytes != output.bytes()) {
+  if (header == nullptr || !matches(*header, output) || header->bytes != output.bytes() ||
+      header->form != MessageHeader::kStaged) {
     has_sent_at_once_ = true;
     return false;
   }
@@ -204,8 +206,10 @@ bool PointToPoint::choose_way_to_receive(const Call& call, Half& half, const Mes
 bool PointToPoint::post_next(const Call& call, Half& half) {
   const ConstView input = call.input;
   const std::size_t left = input.bytes() - (half.done * size_of(input.dtype()));
-  const std::size_t staged =
-      shares_memory_with(call.to) ? std::min(left, pipelined_bytes(input.bytes())) : left;
+  // In an exchange, both ranks are busy from the start.
+  const std::size_t staged = shares_memory_with(call.to) && call.from == kNobody
+                                 ? std::min(left, pipelined_bytes(input.bytes()))
+                                 : left;
   const std::span room = half.channel->outbox(half.exposed ? sizeof(half.exposed) : staged);
   std::byte* const message = room.data();
   if (message == nullptr) return false;

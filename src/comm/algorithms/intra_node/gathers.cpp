@@ -72,20 +72,20 @@ MessageHeader::Form IntraNodeCollectives::post_chunk(const GatherPlan& plan, Ran
   return MessageHeader::kStaged;
 }
 
-void IntraNodeCollectives::read_chunk(const GatherPlan& plan, Range range, bool own_too) const {
+void IntraNodeCollectives::copy_own(const GatherPlan& plan, Range range) const {
   const Call& call = plan.call;
-  const auto target_of = [&](int member) {
-    return plan.slices.of(call.output, member, range.offset, range.count);
-  };
-  if (own_too) {
-    kernels::host::cast(
-        clamp(call.sink() == self_ ? call.input : plan.input, range.offset, range.count),
-        target_of(self_), plan.stores);
-  }
+  if (call.output.count() == 0) return;
+  kernels::host::cast(
+      clamp(call.sink() == self_ ? call.input : plan.input, range.offset, range.count),
+      plan.slices.of(call.output, self_, range.offset, range.count), plan.stores);
+}
+
+void IntraNodeCollectives::read_chunk(const GatherPlan& plan, Range range) const {
+  const Call& call = plan.call;
   const DType dtype = call.transfer_dtype();
   // Each member starts at another peer, so that they do not all read the same memory at once.
   for (int peer = next(self_); peer != self_; peer = next(peer)) {
-    const View target = target_of(peer);
+    const View target = plan.slices.of(call.output, peer, range.offset, range.count);
     if (target.count() == 0) continue;
     if (peers_[peer]) {
       zero_copy_.copy(peers_[peer], range.offset, target, plan.stores);

@@ -50,8 +50,9 @@ std::size_t IntraNodeCollectives::chunk_for(const Call& call, const Slices& slic
                                             std::size_t pieces) const {
   const DType dtype = call.sent_dtype();
   std::size_t bytes = round_down(channel_.layout().round_bytes / pieces, kCacheLine);
-  // On a large node, a round costs more than the overlap of the writer and the readers gains.
-  if (call.root != kNobody && zero_copy_.is_tuned())
+  // Short chunks let the writer and the readers overlap. A gather's root has its own slice to copy
+  // meanwhile, and on a large node a round costs more than the overlap gains.
+  if (call.root != kNobody && call.collective != Collective::gather && zero_copy_.is_tuned())
     bytes = std::min(bytes, pipelined_bytes(slices.longest() * size_of(dtype)));
   return elements_in(bytes, dtype);
 }

@@ -77,7 +77,7 @@ class IntraNodeCollectives {
   [[nodiscard]] std::size_t chunk_for(const Call& call, const Slices& slices,
                                       std::size_t pieces) const;
 
-  // round_loop.hpp. Each kind of plan has its own post_chunk and read_chunk.
+  // round_loop.hpp. Each kind of plan has its own post_chunk, copy_own and read_chunk.
   template <class Plan>
   Coroutine run_rounds(Plan plan);
   template <class Plan>
@@ -94,12 +94,14 @@ class IntraNodeCollectives {
   Coroutine narrow_and_gather(GatherPlan plan);
   Coroutine fill_node_copy(const Call& call);
   Form post_chunk(const GatherPlan& plan, Range range);
-  void read_chunk(const GatherPlan& plan, Range range, bool own_too) const;
+  void copy_own(const GatherPlan& plan, Range range) const;
+  void read_chunk(const GatherPlan& plan, Range range) const;
 
   // reductions.cpp
   Coroutine reduce(const Call& call);
   Form post_chunk(const ReducePlan& plan, Range range);
-  void read_chunk(const ReducePlan& plan, Range range, bool own_too);
+  static void copy_own(const ReducePlan& /*plan*/, Range /*range*/) {}
+  void read_chunk(const ReducePlan& plan, Range range);
   Coroutine reduce_scatter_and_gather(const Call& call);
   void add_terms(const ReducePlan& plan, Range range, ConstView own, View output, Stores stores);
   std::size_t post_sums(const ReducePlan& plan, Range range, View output);

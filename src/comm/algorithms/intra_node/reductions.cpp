@@ -38,7 +38,7 @@ MessageHeader::Form IntraNodeCollectives::post_chunk(const ReducePlan& plan, Ran
   return MessageHeader::kStaged;
 }
 
-void IntraNodeCollectives::read_chunk(const ReducePlan& plan, Range range, bool /*own_too*/) {
+void IntraNodeCollectives::read_chunk(const ReducePlan& plan, Range range) {
   const ConstView own = plan.slices.of(plan.call.input, self_, range.offset, range.count);
   add_terms(plan, range, own, clamp(plan.call.output, range.offset, range.count), plan.stores);
 }

@@ -45,10 +45,12 @@ Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
   do {
     const bool is_first = range.offset == 0;
     if (!is_first) co_await kPause;
-    Form own = MessageHeader::kNothing;
-    if ((forms & MessageHeader::kStaged) != 0) {
+    const bool has_round = (forms & MessageHeader::kStaged) != 0;
+    if (has_round) {
       co_await rounds_.room();
-      own = post_round(plan, range);
+      const Form own = post_round(plan, range);
+      // This is done while the peers are still posting.
+      if (own != MessageHeader::kStaged) copy_own(plan, range);
       // A rank that reads nothing waits only to learn whether any other stages.
       const bool needs_all =
           plan.call.source() == kNobody && (reads || (is_first && own != MessageHeader::kStaged));
@@ -60,9 +62,11 @@ Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
       }
     }
     // If no rank stages, no more rounds are needed, and each rank reads at its own pace.
-    if ((forms & MessageHeader::kStaged) == 0) range.count = kLocalPiece;
-    if (reads || plan.call.source() == self_)
-      read_chunk(plan, range, /*own_too=*/own != MessageHeader::kStaged);
+    if (!has_round) {
+      range.count = kLocalPiece;
+      copy_own(plan, range);
+    }
+    if (reads) read_chunk(plan, range);
     range.offset += range.count;
   } while (range.offset < length);
   // The senders to one sink may not know whether another has exposed its buffer.

@@ -23,7 +23,6 @@ struct Scatters::Plan {
   Slices received;
   DType dtype;
   kernels::host::Stores stores;
-  std::size_t round_bytes;
   Location exposed{};
   ProtocolTuner::Sample sample{};
   int unserved = 0;  ///< The peers for which data is still to be staged.
@@ -39,6 +38,7 @@ Scatters::Scatters(Rounds& rounds, const Members& members, const ZeroCopy& zero_
       peers_(peers),
       stores_(stores),
       least_piece_bytes_(NodeLayout::least_piece_bytes(chunk_bytes)),
+      round_bytes_(channel_.layout().round_bytes),
       self_(rounds.self()),
       size_(rounds.size()),
       sent_(size_),
@@ -95,8 +95,7 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
             .sent = call.input_slices(members_.size()),
             .received = call.output_slices(members_.size()),
             .dtype = call.transfer_dtype(),
-            .stores = stores_.for_output_of(call),
-            .round_bytes = channel_.layout().round_bytes};
+            .stores = stores_.for_output_of(call)};
   std::ranges::fill(sent_, 0);
   std::ranges::fill(received_, 0);
   std::size_t bytes = 0;
@@ -105,9 +104,7 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
     bytes += count * size_of(plan.dtype);
     plan.unserved += count > 0 ? 1 : 0;
   }
-  if (call.source() != kNobody && zero_copy_.is_tuned())
-    plan.round_bytes = std::clamp(pipelined_bytes(bytes), least_piece_bytes_, plan.round_bytes);
-  if (bytes <= plan.unserved * zero_copy_.longest_copy() && bytes <= plan.round_bytes) return plan;
+  if (bytes <= plan.unserved * zero_copy_.longest_copy() && bytes <= round_bytes_) return plan;
 
   const std::size_t bytes_each = bytes / plan.unserved;
   if (call.input.dtype() == call.output.dtype()) {
@@ -133,12 +130,12 @@ std::size_t Scatters::post_round(Plan& plan, bool is_first) {
   }
   const std::size_t piece =
       elements_in(std::max(least_piece_bytes_,
-                           round_down(plan.round_bytes / std::max(plan.unserved, 1), kCacheLine)),
+                           round_down(round_bytes_ / std::max(plan.unserved, 1), kCacheLine)),
                   plan.dtype);
   const auto next_piece = [&](int peer, std::size_t used) {
     const ConstView next = plan.sent.of(input, members_.local_members()[peer], sent_[peer], piece);
     const bool fits =
-        used + (next.count() * size_of(plan.dtype)) <= directory_bytes() + plan.round_bytes;
+        used + (next.count() * size_of(plan.dtype)) <= directory_bytes() + round_bytes_;
     return fits && !plan.exposed ? next : ConstView();
   };
   // The message's size decides where it lies. Under a FlagTree, readers do not look at its header,

@@ -8,17 +8,12 @@ ZeroCopy::ZeroCopy(const Members& members, const ArenaMap& arenas, const SingleC
     : members_(members),
       arenas_(arenas),
       single_copy_(single_copy),
-      longest_copy_(chunk_bytes / 8),
-      shortest_sample_(chunk_bytes / 4),
-      shortest_sampled_zero_copy_(chunk_bytes / 4) {}
+      longest_copy_(chunk_bytes / 4) {}
 
 Location ZeroCopy::if_tuner_chooses(const Call& call, ConstView view, std::size_t bytes_each,
                                     Readers readers, ProtocolTuner& tuner,
                                     ProtocolTuner::Sample& sample) const {
-  if (bytes_each < (is_tuned() ? shortest_sampled_zero_copy_ : shortest_sample_)) {
-    sample = staging_sample(bytes_each, tuner);
-    return {};
-  }
+  if (bytes_each < longest_copy_) return {};
   Location location = in_shared_memory(view);
   // Only a blocking call exposes private memory. Unwinding could free the buffer of an enqueued
   // call before its stream has warned the peers.

@@ -48,8 +48,8 @@ class ZeroCopy {
   /// sample when the call ends.
   [[nodiscard]] ProtocolTuner::Sample staging_sample(std::size_t bytes_each,
                                                      ProtocolTuner& tuner) const {
-    return bytes_each < shortest_sample_ || !is_tuned() ? ProtocolTuner::Sample()
-                                                        : tuner.start(bytes_each, false);
+    return bytes_each < longest_copy_ || !is_tuned() ? ProtocolTuner::Sample()
+                                                     : tuner.start(bytes_each, false);
   }
 
   /// For a view that process_vm_readv must not copy: its location in shared memory. If it has none,
@@ -92,8 +92,6 @@ class ZeroCopy {
   const ArenaMap& arenas_;
   const SingleCopy& single_copy_;
   std::size_t longest_copy_;
-  std::size_t shortest_sample_;
-  std::size_t shortest_sampled_zero_copy_;
 };
 
 }  // namespace meshard::detail
