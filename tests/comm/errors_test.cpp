@@ -242,6 +242,29 @@ TEST_P(Mismatches, OfOnePairsCounts) {
 
 RUN_IN_ALL_PLACEMENTS(Mismatches);
 
+using FailedGroups = WithContext;
+
+// The exception may free the buffers of other groups' work.
+TEST_F(FailedGroups, PauseEnqueuedWorkWhenTheyThrow) {
+  NEEDS_RANKS(size > 1);
+  const Group failed = world.duplicate();
+  std::vector<int> value = {rank};
+  const Stream dropped = context.make_stream("dropped");
+  const Stream side = context.make_stream("side");
+  if (rank == 0) {
+    failed.recv(value, 1, {dropped});
+    dropped.cancel();
+    world.recv(value, 1, {side});
+    EXPECT_TRUE(fails(ErrorCode::cancelled, {"dropped"}, [&] { failed.send(value, 1); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1) world.send(value, 0);
+  fall_behind();
+  EXPECT_EQ(value[0], rank);
+  side.synchronize();
+  EXPECT_EQ(value[0], rank == 0 ? 1 : rank);
+}
+
 using SetUpCalls = WithContext;
 
 TEST_F(SetUpCalls, MustBeTheSameCall) {

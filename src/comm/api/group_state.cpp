@@ -55,6 +55,7 @@ void GroupState::check_usable() const {
   if (rank_->has_ended()) rank_->check_running();
   if (const Error* cause = failure()) {
     rank_->engine().mark_failure_thrown();
+    rank_->engine().park();
     throw Error(*cause);
   }
 }
