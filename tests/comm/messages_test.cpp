@@ -126,10 +126,9 @@ TEST_P(Messages, OfAnotherCountOrDTypeAreAnErrorAndWriteNothing) {
   const Group other = Mesh(context, {{"dp", kRest}}).group("dp");
   // Only a pair's later messages run straight through.
   if (rank == 0) {
-    world.send(integers, 1);
-    other.send(integers, 1);
-    other.send(integers, 1);
+    for (const Group& group : {world, other, world, other}) group.send(integers, 1);
   }
+  if (rank == 1) world.recv(integers, 0);
   if (rank == 1) other.recv(integers, 0);
   world.barrier();
   if (rank == 1) {

@@ -36,8 +36,9 @@ PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
       channel_(channel),
       peer_(1 - members.self),
       spins_(spins),
-      capacity_(round_up(sizeof(Signature) + plan.first_step_bytes, kCacheLine)),
-      fragment_bytes_(plan.messages.longest_eager),
+      capacity_(round_up(sizeof(Signature) + pitch_of(plan.first_step_bytes), kCacheLine)),
+      fragment_bytes_(std::clamp(plan.messages.longest_eager, sizeof(Agreement),
+                                 capacity_ - sizeof(Signature))),
       memory_(make_shared_bytes(2 * capacity_)),
       incoming_(memory_.get() + capacity_) {
   rest_sent_.reserve(capacity_ / fragment_bytes_);
@@ -99,8 +100,9 @@ std::byte* PairExchange::write_header(const Call& call) {
 
 void PairExchange::send(std::size_t data_bytes) {
   channel_.send(Traffic::leader, memory_.get(), sizeof(Signature) + data_bytes, peer_, sent_);
-  // Up to the capacity, so that another count causes a mismatch error and not MPI_ERR_TRUNCATE.
-  channel_.receive(Traffic::leader, incoming_, capacity_, peer_, received_);
+  // A whole fragment, so that another count causes a mismatch error and not MPI_ERR_TRUNCATE.
+  channel_.receive(Traffic::leader, incoming_, sizeof(Signature) + fragment_bytes_, peer_,
+                   received_);
 }
 
 void PairExchange::catch_up() { has_received(); }

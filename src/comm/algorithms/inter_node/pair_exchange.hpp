@@ -30,7 +30,11 @@ class PairExchange final : public WaitCondition {
   // The steps of run_eagerly.
   [[nodiscard]] Awaiter room() { return await(/*needs_receive=*/true); }
   void post(const EagerCall& eager);
-  [[nodiscard]] Awaiter arrival(const EagerCall& eager) { return await(eager.reads); }
+  /// Only the first message has a signature. So a rank that sends more compares before it returns,
+  /// or a mismatched call could leave them for a later group with the same tags.
+  [[nodiscard]] Awaiter arrival(const EagerCall& eager) {
+    return await(eager.reads || eager.bytes > fragment_bytes_);
+  }
   void read(const EagerCall& eager);
 
   /// Merges the peer's Agreement into this one.
