@@ -15,10 +15,11 @@ constexpr std::string_view kWaiting = "waiting for a save";
 }  // namespace
 
 void commit_together(const Group& group, Draft& draft, std::vector<std::uint64_t> results) {
+  constexpr std::string_view kCommitting = "committing a checkpoint";
+  Bootstrap& setup = Access::state(group).bootstrap();
   // Rank 0 may have some from receipts already.
-  group.reduce(results, results, 0, {.op = Op::max});
-  Access::state(group).bootstrap().all_or_none("committing a checkpoint",
-                                               [&] { draft.commit(results); });
+  results = setup.all_reduce_max(kCommitting, results);
+  setup.all_or_none(kCommitting, [&] { draft.commit(results); });
 }
 
 void BackgroundSave::end_together() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/metadata_exchange.hpp"
+#include "core/access.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
@@ -216,8 +217,9 @@ void join_rank_extras(const Group& group, Inventory& inventory) {
     const auto own = std::ranges::lower_bound(inventory.own, number, {}, &Inventory::Own::item);
     const bool has_it = own != inventory.own.end() && own->item == number;
     const std::int64_t size = has_it ? own->entry.shape[0] : -1;
-    item.rank_sizes.resize(group.size());
-    group.all_gather({&size, 1}, item.rank_sizes);
+    const std::vector sizes =
+        Access::state(group).bootstrap().all_gather("listing extra state", size);
+    item.rank_sizes.assign(sizes.begin(), sizes.end());
     item.shape = {0};
     for (int rank = 0; rank < group.size(); ++rank) {
       if (has_it && rank == group.rank()) own->entry.boxes[0].offset = item.shape;

@@ -74,8 +74,9 @@ std::vector<std::uint64_t> auction(const IoPlan& io_plan, const std::vector<Piec
     const int bidder = sole_owner.value_or(self);
     bids[block] = Bid::of(bidder == self ? claim : 1, luck, bidder);
   }
-  io_plan.group.all_reduce(bids, bids, {.op = Op::max});
-  return bids;
+  return Access::state(io_plan.group)
+      .bootstrap()
+      .all_reduce_max("sharing out a checkpoint's blocks", bids);
 }
 
 Piece read_offer(ByteReader& metadata, int holder) {

@@ -1,7 +1,5 @@
 #include "checkpoint/metadata_exchange.hpp"
 
-#include <numeric>
-
 #include "checkpoint/files/checksum.hpp"
 #include "comm/api/communicator.hpp"
 #include "core/access.hpp"
@@ -32,8 +30,10 @@ Distinct decode_distinct(std::string_view bytes) {
 }  // namespace
 
 MetadataByRank all_gather_distinct(const Group& group, const std::string& metadata) {
-  const Distinct distinct = decode_distinct(Access::state(group).bootstrap().all_reduce(
-      "listing a state's names", "checksums",
+  constexpr std::string_view kListing = "listing a state's names";
+  Bootstrap& setup = Access::state(group).bootstrap();
+  const Distinct distinct = decode_distinct(setup.all_reduce(
+      kListing, "checksums",
       encode_distinct({{checksum_of(metadata), {group.rank(), std::ssize(metadata)}}}),
       [](std::string& left, std::string_view right) {
         left = encode_distinct(decode_distinct(left.append(right)));
@@ -43,9 +43,9 @@ MetadataByRank all_gather_distinct(const Group& group, const std::string& metada
 
   std::vector<std::size_t> sizes(group.size());
   for (const auto& [checksum, first] : distinct) sizes[first.first] = first.second;
-  std::string all(std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}), '\0');
-  group.all_gather_v({metadata.data(), sizes[group.rank()], DType::u8},
-                     {all.data(), all.size(), DType::u8}, sizes);
+  const std::string all =
+      setup.all_reduce(kListing, "texts", metadata.substr(0, sizes[group.rank()]),
+                       [](std::string& left, std::string_view right) { left += right; });
   MetadataByRank by_rank;
   std::string_view rest = all;
   for (int rank = 0; rank < group.size(); rest.remove_prefix(sizes[rank++])) {

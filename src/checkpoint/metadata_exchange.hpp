@@ -7,7 +7,8 @@
 #include "meshard/group.hpp"
 
 // How the ranks of a save or load tell each other what they hold, in a number of messages that
-// grows with the logarithm of the number of ranks.
+// grows with the logarithm of the number of ranks. All metadata therefore goes through Bootstrap:
+// a long collective of the group would send to every node.
 
 namespace meshard::detail {
 

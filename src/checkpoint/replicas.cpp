@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "checkpoint/metadata_exchange.hpp"
+#include "core/access.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
 
@@ -42,13 +43,14 @@ void drop_duplicates(const Group& group, Inventory& inventory) {
     return own.entry.replica < 0 && own.extra == nullptr && !own.entry.is_duplicate &&
            std::cmp_equal(count_in(own.entry.boxes), element_count(own.entry.shape));
   };
-  std::vector<int> first(inventory.items.size(), group.size());
+  std::vector<std::uint64_t> first(inventory.items.size(), group.size());
   for (const Inventory::Own& own : inventory.own) {
     if (is_whole(own)) first[own.item] = group.rank();
   }
-  group.all_reduce(first, first, {.op = Op::min});
+  first = Access::state(group).bootstrap().all_reduce_min("finding duplicates", first);
   for (Inventory::Own& own : inventory.own) {
-    if (own.entry.is_duplicate || (is_whole(own) && first[own.item] != group.rank()))
+    if (own.entry.is_duplicate ||
+        (is_whole(own) && std::cmp_not_equal(first[own.item], group.rank())))
       own.entry.boxes.clear();
   }
 }
@@ -58,7 +60,7 @@ void drop_duplicates(const Group& group, Inventory& inventory) {
 std::vector<bool> find_overlaps(const Group& group, const Inventory& inventory) {
   std::vector<std::uint64_t> held(inventory.items.size());
   for (const Inventory::Own& own : inventory.own) held[own.item] = count_in(own.entry.boxes);
-  group.all_reduce(held, held);
+  held = Access::state(group).bootstrap().all_reduce_sum("finding replicas", held);
   std::vector<bool> overlaps;
   overlaps.reserve(held.size());
   for (const Item& item : inventory.items) {

@@ -92,8 +92,17 @@ Catalog read_for_a_load(const fs::path& path, const std::vector<std::string>& se
   return catalog;
 }
 
-/// Equal on two nodes if they see the same files, and not files of their own under the same names.
+/// Equal for two ranks if they see the same files, and not files of their own under the same names.
 std::uint64_t identity_of_files(const Catalog& catalog) {
+  ByteWriter out;
+  struct stat found{};
+  // The checksums vouch for the data, so the inode is left out: some mounts give each client its
+  // own.
+  if (catalog.manifest) {
+    if (stat((catalog.folder / kManifestName).c_str(), &found) != 0) return 0;
+    return fingerprint(
+        out.put(found.st_size).put(found.st_mtim.tv_sec).put(found.st_mtim.tv_nsec).bytes);
+  }
   std::set<std::string> files;
   for (const auto& [section, tensors] : catalog.sections) {
     for (const auto& [name, tensor] : tensors) {
@@ -101,11 +110,7 @@ std::uint64_t identity_of_files(const Catalog& catalog) {
       for (const StoredArray& piece : tensor.pieces) files.insert(piece.file);
     }
   }
-  // A manifest's checksums vouch for the other files.
-  if (catalog.manifest) files = {catalog.folder / kManifestName};
-  ByteWriter out;
   for (const std::string& file : files) {
-    struct stat found{};
     if (stat(file.c_str(), &found) != 0) continue;
     out.put(found.st_ino).put(found.st_size).put(found.st_ctim.tv_sec).put(found.st_ctim.tv_nsec);
   }
@@ -133,19 +138,13 @@ Catalog read_catalog_together(const Group& group, const fs::path& path,
       refuse("{} lists too many tensors: their description takes over 1 GiB", path.string());
   });
   encoded = setup.broadcast(kCheckingACheckpoint, encoded, 0);
+  const std::uint64_t identity =
+      setup.broadcast_number(kCheckingACheckpoint, is_first ? identity_of_files(catalog) : 0, 0);
   setup.all_or_none(kCheckingACheckpoint, [&] {
-    if (!reads) catalog = decode_catalog(encoded);
+    if (reads) return;
+    catalog = decode_catalog(encoded);
+    if (identity_of_files(catalog) != identity) catalog = read_for_a_load(path, sections);
   });
-  if (ranks.members().nodes.size() > 1) {
-    const bool looks = is_first || (!reads && ranks.members().local_index == 0);
-    const std::uint64_t own = looks ? identity_of_files(catalog) : 0;
-    const std::uint64_t first = setup.broadcast_number(kCheckingACheckpoint, own, 0);
-    if (!setup.all(kCheckingACheckpoint, !looks || own == first)) {
-      setup.all_or_none(kCheckingACheckpoint, [&] {
-        if (!reads) catalog = read_for_a_load(path, sections);
-      });
-    }
-  }
   if (is_first && lacks_its_manifest(catalog)) {
     ranks.environment().log().write(LogLevel::warn, "{} has no {}, so its data is not verified",
                                     path.string(), kManifestName);

@@ -8,6 +8,14 @@ namespace meshard::test {
 namespace {
 
 // Each rank writes its own copy of the files, so that a test can spoil one rank's.
+std::size_t bytes_this_process_has_read() {
+  std::ifstream counters("/proc/thread-self/io");
+  std::string label;
+  std::size_t bytes = 0;
+  counters >> label >> bytes;
+  return bytes;
+}
+
 class Load : public WithContext {
  protected:
   LoadReport load_into(Stateful& owner, const LoadOptions& options = {}) {
@@ -18,14 +26,6 @@ class Load : public WithContext {
 
   TensorValues tensor(const std::string& name, const Shape& shape, DType dtype) {
     return {name, shape, dtype, random_values(random, dtype, element_count(shape))};
-  }
-
-  static std::size_t bytes_this_process_has_read() {
-    std::ifstream counters("/proc/thread-self/io");
-    std::string label;
-    std::size_t bytes = 0;
-    counters >> label >> bytes;
-    return bytes;
   }
 
   std::mt19937_64 random{3};
@@ -69,8 +69,9 @@ TEST_F(Load, EachRankReadsOnlyItsShardsFromAnIndexAndCasts) {
   EXPECT_LT(read_in_all, own_bytes + other_reads);
 }
 
-TEST_F(Load, AHeaderIsReadOnceByAllRanksTogether) {
-  NEEDS_RANKS(context.node_count() == 1);
+TEST(Headers, AreReadOnceByAllNodesTogether) {
+  const std::shared_ptr context =
+      context_for_test(on_tested_device({.timeout = kTimeout, .pretend_nodes = {0, 1, 1}}));
   constexpr std::size_t kHeaderBytes = 1'000'000;
   std::string header = R"({"pair": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})";
   header.resize(kHeaderBytes, ' ');
@@ -78,22 +79,23 @@ TEST_F(Load, AHeaderIsReadOnceByAllRanksTogether) {
   shared.change([&](Scratch& own) {
     own.put("model.safetensors", safetensors(header, std::string(8, '\0')));
   });
-  StateDict state(world);
-  state.add("model", whole_pair);
+  std::vector<float> pair = {1, 2};
+  Entries owner({{"pair", {2}, {{{0}, {2}}}, pair}});
+  StateDict state(context->world());
+  state.add("model", owner);
 
   const std::size_t before = bytes_this_process_has_read();
   load(state, shared / "model.safetensors");
   const std::size_t headers = (bytes_this_process_has_read() - before) / kHeaderBytes;
-  EXPECT_EQ(headers, rank == 0 ? 1U : 0U);
+  EXPECT_EQ(headers, world_rank() == 0 ? 1U : 0U);
   EXPECT_EQ(pair, std::vector<float>(2));
 }
 
-// As when each node has copied a model to its own disk.
-TEST(NodeLocalFiles, OfOnePathAreEachReadByTheirOwnHeader) {
+// As when each node or container has copied a model to its own disk.
+TEST(LocalFiles, OfOnePathAreEachReadByTheirOwnHeader) {
   const int rank = world_rank();
-  ContextOptions options{.timeout = kTimeout, .pretend_nodes = std::vector<int>(world_size())};
-  std::iota(options.pretend_nodes.begin(), options.pretend_nodes.end(), 0);
-  const std::shared_ptr context = context_for_test(on_tested_device(options));
+  const std::shared_ptr context =
+      context_for_test(on_tested_device({.timeout = kTimeout, .pretend_nodes = {0, 0, 1}}));
   Scratch folder;
   const std::vector<double> padding(rank + 1);
   folder.put("model.safetensors", safetensors({{"before", {rank + 1}, DType::f32, padding},

@@ -20,7 +20,9 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
     auto sent = static_cast<long>(real_messages_sent() - before);
     MPI_Allreduce(&sent, &counts[operation], 1, MPI_LONG, MPI_MAX, comm);
   };
-  ContextOptions options{.timeout = kTimeout, .pretend_nodes = std::vector<int>(ranks)};
+  // With small chunks, metadata that went through a collective would be long, as at full scale.
+  ContextOptions options{
+      .timeout = kTimeout, .chunk_bytes = 256, .pretend_nodes = std::vector<int>(ranks)};
   std::iota(options.pretend_nodes.begin(), options.pretend_nodes.end(), 0);
   std::unique_ptr<Context> context;
   count("making a context", [&] { context = std::make_unique<Context>(comm, options); });
@@ -34,9 +36,13 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
   const DistTensor blocks(*mesh, shape, DType::f32, {{"b", "a"}, {}});
   rows.fill([](Index at) { return at[0]; });
   count("a redistribution", [&] { Redistribution(rows, blocks).run(rows, blocks); });
+  // Each rank has a name of its own, as pipeline stages do. Data would give a block more peers.
+  std::vector<float> none;
+  Entries stage({{"bias" + std::to_string(context->rank()), {0}, {}, none}});
   const auto state_of = [&](const DistTensor& tensor) {
     StateDict state(context->world());
     state.add("model", "w", tensor);
+    state.add("stages", stage);
     return state;
   };
   count("a save", [&] { save(state_of(rows), folder, {.block_bytes = 16'384}); });

@@ -51,6 +51,8 @@ class Bootstrap {
   /// 2^64.
   std::vector<std::uint64_t> all_reduce_min(std::string_view what,
                                             const std::vector<std::uint64_t>& values);
+  std::vector<std::uint64_t> all_reduce_max(std::string_view what,
+                                            const std::vector<std::uint64_t>& values);
   std::vector<std::uint64_t> all_reduce_sum(std::string_view what,
                                             const std::vector<std::uint64_t>& values);
 

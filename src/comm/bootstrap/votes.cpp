@@ -64,11 +64,15 @@ bool Bootstrap::all(std::string_view what, bool condition) {
 }
 
 std::uint64_t Bootstrap::max(std::string_view what, std::uint64_t value) {
-  return ~all_reduce_min(what, {~value})[0];
+  return all_reduce_max(what, {value})[0];
 }
 
 Numbers Bootstrap::all_reduce_min(std::string_view what, const Numbers& values) {
   return reduce_elements(*this, what, "min", values, std::ranges::min);
+}
+
+Numbers Bootstrap::all_reduce_max(std::string_view what, const Numbers& values) {
+  return reduce_elements(*this, what, "max", values, std::ranges::max);
 }
 
 Numbers Bootstrap::all_reduce_sum(std::string_view what, const Numbers& values) {
