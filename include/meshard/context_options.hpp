@@ -75,7 +75,8 @@ struct ContextOptions {
   /// MESHARD_TRACE_EVENTS. How many of its latest events a rank keeps for that, at 48 bytes each.
   std::size_t trace_events = 100'000;
 
-  /// MESHARD_CHUNK_BYTES. The size of a staging slot; the same on all ranks.
+  /// MESHARD_CHUNK_BYTES. The unit of staging memory and of messages between nodes; the same on all
+  /// ranks.
   std::size_t chunk_bytes = std::size_t{64} * 1024;
 
   /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which the groups of one list of ranks prepare and

@@ -116,7 +116,9 @@ TEST_P(Soak, GivesNoWrongValueAndDoesNotGrow) {
   NEEDS_HOST("GPUs run one call at a time");
   NEEDS_RANKS(size >= 4);
   const char* wanted = std::getenv("TEST_SOAK_CALLS");
-  const std::size_t calls = wanted != nullptr ? std::stoull(wanted) : 1000;
+  // Each rank works out all ranks' inputs, so a call's cost grows with the square of their number.
+  const std::size_t calls =
+      wanted != nullptr ? std::stoull(wanted) : std::clamp(64'000 / (size * size), 100, 1000);
   const detail::ScratchPool& scratch =
       *detail::Access::state(context).groups().factory().host().scratch;
   const std::size_t scratch_of_a_call = scratch.bytes();

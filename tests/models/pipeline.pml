@@ -1,12 +1,15 @@
-/* The rows of the Pipeline in a node's window, for the flow that keeps a row longest: a broadcast
- * among many nodes. Rank 0 fills a row, ranks 1 and 2 give it to MPI for LAG steps each,
- * and all drain it. MPI may touch a row at any time from a message's start to its wait, so the
+/* The rows of the Pipeline in a node's window, for the flows that go inward and outward: a
+ * broadcast among many nodes, and with COMBINES=1 an all_reduce. Rank 0 fills a row, and ranks 1
+ * and 2 give it to MPI for LAG steps each. Between those two, rank 0 writes a sum's results over
+ * the row. All drain it.
+ * MPI may touch a row at any time from a message's start to its wait, so the
  * model has it do so at both ends. ci/model-check takes LAG from the source. */
 
 #define RANKS 3
 #include "rounds.pml"
 
-#define DRAIN (2 * LAG + 1)
+#define OUTWARD (LAG + COMBINES)
+#define DRAIN (OUTWARD + LAG + 1)
 #ifndef ROWS
 #define ROWS (DRAIN + 1)
 #endif
@@ -26,13 +29,14 @@ proctype member(byte self) {
     write(of_rank(0, row(0)), iteration, clock);
     read(row(DRAIN), iteration - DRAIN, clock);
     write(of_rank(1, row(LAG)), iteration - LAG, clock);
-    write(of_rank(2, row(2 * LAG)), iteration - 2 * LAG, clock);
+    write(of_rank(2, row(OUTWARD + LAG)), iteration - OUTWARD - LAG, clock);
+    write(of_rank(0, COMBINES * row(OUTWARD)), iteration - OUTWARD, clock);
     if
     :: MEETS -> post(); await_all()
     :: else
     fi;
     write(of_rank(1, row(0)), iteration, clock);
-    write(of_rank(2, row(LAG)), iteration - LAG, clock)
+    write(of_rank(2, row(OUTWARD)), iteration - OUTWARD, clock)
   }
 }
 

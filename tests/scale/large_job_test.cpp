@@ -59,6 +59,19 @@ TEST_P(LargeJob, EveryShortCallTakesLogarithmicallyManyMessages) {
   }
 }
 
+TEST_P(LargeJob, ALongSumKeepsItsMessagesLong) {
+  input.assign(std::size_t{1} << 22, 1);
+  output = input;
+  std::vector sent = run(Collective::all_reduce, input.size());
+  // The messages in which the ranks compare their calls.
+  std::erase_if(sent, [](const Mirror::Sent& each) { return each.bytes <= 128; });
+  ASSERT_FALSE(sent.empty());
+  std::ranges::sort(sent, {}, &Mirror::Sent::bytes);
+  // 16,384 nodes have only 1 KiB of these 16 MiB each.
+  EXPECT_GE(sent[sent.size() / 2].bytes, GetParam() == 1 ? 1024U : 8192U);
+  EXPECT_EQ(output.back(), kRanks);
+}
+
 INSTANTIATE_TEST_SUITE_P(, LargeJob, testing::Values(1, 8, 128), testing::PrintToStringParamName());
 
 class OneOfALargeJob : public testing::Test, detail::WaitPolicy {

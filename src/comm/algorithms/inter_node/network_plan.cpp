@@ -13,6 +13,8 @@ constexpr std::size_t kMostChunksOfANode = 512;  // Of private memory.
 
 // With many nodes, a window grows beyond its members' workspaces, so that rows stay long.
 constexpr std::size_t kMostWorkspacesForNodes = 16;
+// With hundreds, it grows further, so that a row is still a piece, up to this size.
+constexpr std::size_t kLargestWindow = std::size_t{256} << 20;
 
 constexpr std::size_t kLeastFirstStep = 128;
 
@@ -30,11 +32,13 @@ NetworkPlan::NetworkPlan(const Members& members, std::size_t chunk_bytes, bool h
   const std::size_t nodes = members.nodes.size();
   const std::size_t workspace = kWorkspaceChunks * chunk_bytes;
   const std::size_t most_private = kMostChunksOfANode * chunk_bytes;
+  const std::size_t rows = nodes * kRowsInAWindow;
   window_bytes = std::max(
-      most_on_a_node == 1
-          ? std::min(nodes * kRowsInAWindow * longest_row, most_private)
-          : workspace * std::max(fewest_on_a_node, std::min(nodes, kMostWorkspacesForNodes)),
-      nodes * kRowsInAWindow * kCacheLine);
+      {most_on_a_node == 1
+           ? std::min(rows * longest_row, most_private)
+           : workspace * std::max(fewest_on_a_node, std::min(nodes, kMostWorkspacesForNodes)),
+       std::min(rows * NodeLayout::least_piece_bytes(chunk_bytes), kLargestWindow),
+       rows * kCacheLine});
   cell_bytes = std::min(
       messages.longest,
       std::max(round_down(most_private / most_on_a_node / (2 * kPairwiseMessages), kCacheLine),
