@@ -62,9 +62,10 @@ TEST_P(LargeJob, EveryShortCallTakesLogarithmicallyManyMessages) {
 TEST_P(LargeJob, ALongSumKeepsItsMessagesLong) {
   input.assign(std::size_t{1} << 22, 1);
   output = input;
-  std::vector sent = run(Collective::all_reduce, input.size());
-  // The messages in which the ranks compare their calls.
-  std::erase_if(sent, [](const Mirror::Sent& each) { return each.bytes <= 128; });
+  node.run([&](int rank) {
+    return call_on(Collective::all_reduce, rank, kRanks, input.size(), input, output);
+  });
+  std::vector sent = Mirror::take_sent(GetParam() - 1);
   ASSERT_FALSE(sent.empty());
   std::ranges::sort(sent, {}, &Mirror::Sent::bytes);
   // 16,384 nodes have only 1 KiB of these 16 MiB each.

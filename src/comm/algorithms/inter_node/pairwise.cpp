@@ -113,13 +113,22 @@ int Pairwise::next_peer(const Flow& flow, Queue& queue, bool sends) const {
   return kNobody;
 }
 
+// Over TCP, a send is done once the kernel has it. A long queue in one direction would delay the
+// acknowledgements of the other, which then leaves the link idle. A send waits only for receives
+// that come before it in the common order, so this cannot deadlock.
+bool Pairwise::is_far_ahead(const Flow& flow) const {
+  const Receive& oldest = started_[receives_.finished % started_.size()];
+  return !receives_.is_empty() && oldest.first_distance == sends_.first_distance &&
+         sends_.offset >= oldest.offset + (kMostPiecesAhead * flow.piece);
+}
+
 void Pairwise::start_messages(const Flow& flow) {
   const Call& call = flow.call;
   for (int peer = 0;
        !receives_.is_full() && (peer = next_peer(flow, receives_, false)) != kNobody;) {
-    const std::size_t cell = receives_.started++ % targets_.size();
-    const View target = targets_[cell] =
-        flow.received.of(call.output, peer, receives_.offset, flow.piece);
+    const std::size_t cell = receives_.started++ % started_.size();
+    const View target = flow.received.of(call.output, peer, receives_.offset, flow.piece);
+    started_[cell] = {target, receives_.first_distance, receives_.offset};
     receives_.messages[cell].receive(
         flow.direct.output ? target : flow.cell(cell, false, target.count()), peer,
         Traffic::to_owner);
@@ -131,8 +140,9 @@ void Pairwise::start_messages(const Flow& flow) {
   // All members together must not fill a receiver's queue of unexpected messages.
   const std::size_t between_waits =
       std::max<std::size_t>(kMostUnexpectedBytes / members_.size() / plan_.messages.longest, 1);
-  for (int peer = 0; !sends_.is_full() && (peer = next_peer(flow, sends_, true)) != kNobody;) {
-    const std::size_t cell = sends_.started++ % targets_.size();
+  for (int peer = 0; !sends_.is_full() && (peer = next_peer(flow, sends_, true)) != kNobody &&
+                     !is_far_ahead(flow);) {
+    const std::size_t cell = sends_.started++ % started_.size();
     ConstView piece = flow.sent.of(call.input, peer, sends_.offset, flow.piece);
     if (!flow.direct.input) {
       const View staged = flow.cell(cell, true, piece.count());
@@ -148,7 +158,7 @@ void Pairwise::start_messages(const Flow& flow) {
 void Pairwise::finish_messages(const Flow& flow) {
   for (; receives_.oldest_is_done(); ++receives_.finished) {
     if (flow.direct.output) continue;
-    const View target = targets_[receives_.finished % targets_.size()];
+    const View target = started_[receives_.finished % started_.size()].target;
     kernels::host::cast(flow.cell(receives_.finished, false, target.count()), target,
                         stores_.for_output_of(flow.call));
   }

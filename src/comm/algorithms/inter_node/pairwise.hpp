@@ -46,6 +46,15 @@ class Pairwise final : public WaitCondition {
   struct Flow;
 
   static constexpr int kPeersAtOnce = 4;
+  /// By how many pieces a member's sends may run ahead of its receives.
+  static constexpr std::size_t kMostPiecesAhead = 4;
+
+  /// A receive that has been started, and its place in the order of messages.
+  struct Receive {
+    View target;
+    int first_distance = 0;
+    std::size_t offset = 0;
+  };
 
   /// The sends or the receives. Message n uses cell n % kPairwiseMessages.
   struct Queue {
@@ -66,6 +75,7 @@ class Pairwise final : public WaitCondition {
 
   /// Moves the queue to its next piece that is not empty, and returns that peer, or kNobody.
   int next_peer(const Flow& flow, Queue& queue, bool sends) const;
+  [[nodiscard]] bool is_far_ahead(const Flow& flow) const;
   void start_messages(const Flow& flow);
   void finish_messages(const Flow& flow);
 
@@ -79,7 +89,7 @@ class Pairwise final : public WaitCondition {
   CoroutineRunner node_part_;
   Queue sends_;
   Queue receives_;
-  std::array<View, NetworkPlan::kPairwiseMessages> targets_;  ///< Of the receives, by cell.
+  std::array<Receive, NetworkPlan::kPairwiseMessages> started_;  ///< By cell.
 };
 
 }  // namespace meshard::detail
