@@ -48,6 +48,8 @@ void run_job(const ms::Context& context, const std::string& fault, const std::st
   } else if (fault == "comes_late") {
     if (has_fault) MPI_Barrier(MPI_COMM_WORLD);
     call_and_report(context, call);
+    // Or rank 0 could end the job before the late rank has reported.
+    MPI_Barrier(MPI_COMM_WORLD);
   } else {
     const ms::Stream side = context.make_stream("side");
     const ms::Buffer values = context.world().allocate(8 * kCount, ms::DType::i32);
