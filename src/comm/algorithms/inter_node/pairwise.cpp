@@ -117,6 +117,7 @@ int Pairwise::next_peer(const Flow& flow, Queue& queue, bool sends) const {
 // acknowledgements of the other, which then leaves the link idle. A send waits only for receives
 // that come before it in the common order, so this cannot deadlock.
 bool Pairwise::is_far_ahead(const Flow& flow) const {
+  if (plan_.messages.longest > kLongestTcpMessage) return false;
   const Receive& oldest = started_[receives_.finished % started_.size()];
   return !receives_.is_empty() && oldest.first_distance == sends_.first_distance &&
          sends_.offset >= oldest.offset + (kMostPiecesAhead * flow.piece);
