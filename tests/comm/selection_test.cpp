@@ -32,6 +32,9 @@ std::string_view choice(const GroupShape& shape, Collective collective, std::siz
 TEST(Selection, FollowsTheSizeAndTheGroup) {
   using enum Collective;
   EXPECT_EQ(choice(shape_of(1, 2), all_reduce, 8), "node_eager");
+  EXPECT_EQ(choice(shape_of(1, 2), all_reduce, 64 * kKiB), "node_eager");
+  EXPECT_EQ(choice(shape_of(1, 3), all_reduce, 8 * kKiB), "node_reduce_scatter_gather");
+  EXPECT_EQ(choice(shape_of(1, 4), all_gather, 32 * kKiB), "node_eager");
   EXPECT_EQ(choice(shape_of(1, 2), all_reduce, 1024 * kKiB), "node_reduce_scatter_gather");
   EXPECT_EQ(choice(shape_of(1, 16), all_reduce, 1024 * kKiB), "node_chain");
   EXPECT_EQ(choice(shape_of(1, 2), reduce, 64 * kKiB), "node_reduce_whole");

@@ -67,11 +67,14 @@ constexpr std::array kOnOneNode = {
                   it.piece_bytes() <= it.group.step_bytes &&
                   pitch_of(it.piece_bytes()) * pieces <= it.group.step_bytes;
          },
-         // Up to 16 KiB for a peer, a copy costs less than the second round of zero-copy. Up to 16
-         // KiB from all, adding everything costs less than a second round that shares the work.
+         // Up to 32 KiB for a peer, copying at once is quicker than the rounds of a long call. Up
+         // to 16 KiB from all, adding everything costs less than a second round that shares the
+         // work. Between two ranks, sharing the work would not even save traffic.
          [](const Case& it) {
-           return it.piece_bytes() <= it.chunk() / 4 &&
-                  (!it.is(all_reduce, reduce) || it.piece_bytes() * it.ranks() <= it.chunk() / 4);
+           if (it.is(all_reduce) && it.ranks() == 2) return true;
+           if (it.is(all_reduce, reduce) && it.ranks() > 2)
+             return it.piece_bytes() * it.ranks() <= it.chunk() / 4;
+           return it.piece_bytes() <= it.chunk() / 2;
          }},
     // A chain copies nothing, but its last rank waits for a piece to pass through all others. So it
     // needs several pieces for each rank, unless staging would cut pieces below 8 KiB.
