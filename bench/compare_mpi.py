@@ -4,7 +4,8 @@
 It builds meshard for each MPI first. A ratio is MPI's time over meshard's in the same
 run, so above 1 meshard is ahead. Without a part named, all run:
   two      two ranks, against the best MPI at each size
-  library  the same on meshard's own buffers
+  barrier  two ranks, against each MPI
+  library  like "two", on meshard's own buffers
   casts    two ranks, for the calls of FSDP that cast
   crowded  32 and 64 ranks on one node
   fast     two pretended nodes, between which MPI uses shared memory
@@ -155,6 +156,12 @@ def two(bench: Bench) -> None:
         print_row(operation, *ratios(best), *(mean_from(4 * KIB, it) for it in [best, *peers]))
 
 
+def barrier(bench: Bench) -> None:
+    print_heading("Call", *(mpi.name for mpi in bench.mpis))
+    peers = (bench.at_its_best(mpi, "barrier", [SHORT]) for mpi in bench.mpis)
+    print_row("barrier", *(timings[0].ratio for timings in peers))
+
+
 def from_4_kib(bench: Bench, peers: list[Mpi], job: str) -> BySize:
     sizes = [SHORT.replace("-b 8", "-b 4K"), MEDIUM, LONG]
     return best_of(bench.at_its_best(mpi, job, sizes) for mpi in peers)
@@ -230,7 +237,7 @@ def link(bench: Bench) -> None:
 
 def main() -> None:
     parts: dict[str, Callable[[Bench], None]] = {
-        part.__name__: part for part in (two, library, casts, crowded, fast, tcp, link)
+        part.__name__: part for part in (two, barrier, library, casts, crowded, fast, tcp, link)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -3,7 +3,7 @@
  * the peer has received it. No blocking call may be left with a buffer in MPI, and no call may
  * succeed with data that was read after its owner had returned.
  *
- * The model has no clock. A failed blocking call lingers, so it gives up a wait only if the peer
+ * The model has no clock. A failed blocking call goes on, so it gives up a wait only if the peer
  * has not begun the call or has left it. A rank that begins after that knows that it may be late. */
 
 /* Whether a rank that may be late makes both agree twice before they lend. */
@@ -11,8 +11,8 @@
 #define GUARDS true
 #endif
 /* Whether a failed blocking call goes on while its peer does. */
-#ifndef LINGERS
-#define LINGERS true
+#ifndef FINISHES
+#define FINISHES true
 #endif
 /* Whether a call with an enqueued member ends with an agreement. */
 #ifndef CLOSES
@@ -26,7 +26,7 @@ bool blocks[2], may_be_late[2], begun[2], returned[2], lent[2], received[2];
 byte agreements[2];
 
 /* An enqueued call can be dropped at any time. */
-#define may_give_up (!blocks[self] || !LINGERS || !begun[peer] || returned[peer])
+#define may_give_up (!blocks[self] || !FINISHES || !begun[peer] || returned[peer])
 
 inline await(condition) {
   if

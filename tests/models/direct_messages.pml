@@ -2,15 +2,15 @@
  * call may fail at any time. MPI can cancel a receive, but gives a sent buffer back only once it has
  * been received. So the sender must never be left with a lent buffer by a receiver that has gone.
  *
- * The model has no clock. A failed call lingers, so it gives up only on a peer that has gone. */
+ * The model has no clock. A failed call goes on, so it gives up only on a peer that has gone. */
 
 /* Whether the sender waits for the answer before it lends its buffer. */
 #ifndef ASKS
 #define ASKS true
 #endif
 /* Whether a failed receiver that has accepted goes on while the sender does. */
-#ifndef LINGERS
-#define LINGERS true
+#ifndef FINISHES
+#define FINISHES true
 #endif
 
 mtype = { accepted, declined };
@@ -37,7 +37,7 @@ active proctype receiver() {
      answer = accepted;
      if
      :: lent -> received = true
-     :: sender_gone || !LINGERS
+     :: sender_gone || !FINISHES
      fi
   :: skip  /* The call fails before the offer, and answers nothing. */
   fi;

@@ -47,8 +47,9 @@ void DirectMessages::decline(int from) const { channel_.signal(Traffic::answer, 
 std::weak_ptr<const void> DirectMessages::give_up() noexcept {
   try {
     const auto is_done = [&] { return receiving.is_met() && (awaits_answer_ || sending.is_met()); };
-    for (Deadline stalled(kLinger); !is_done() && !stalled.expired(); std::this_thread::yield()) {
-      if (receiving.has_advanced() || sending.has_advanced()) stalled = Deadline(kLinger);
+    for (Deadline stalled(kGracePeriod); !is_done() && !stalled.expired();
+         std::this_thread::yield()) {
+      if (receiving.has_advanced() || sending.has_advanced()) stalled = Deadline(kGracePeriod);
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the call has failed already.
   }

@@ -337,10 +337,10 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   watchdog_.recorder().give_up(*call.record);
   if (call.hints.is_blocking && is_pairwise(call.collective) && point_to_point_)
     take_back_or_exit(point_to_point_->direct().give_up(), cause);
-  if (inter_node_ && inter_node_->should_linger()) {
+  if (inter_node_ && inter_node_->must_finish()) {
     // Only the thread of that blocking call may finish it. Its next poll finds the failure.
     if (!call.hints.is_blocking || is_pairwise(call.collective)) return;
-    linger();
+    finish_after_failure();
   }
   runner_.reset();
   if (on_node_) on_node_->channel.give_up(cause);
@@ -348,12 +348,12 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
 }
 
 // See DirectBuffers.
-void HostBackend::linger() noexcept {
+void HostBackend::finish_after_failure() noexcept {
   try {
-    for (Deadline stalled(kLinger - timer_.present_wait()); runner_.can_resume();) {
+    for (Deadline stalled(kGracePeriod - timer_.present_wait()); runner_.can_resume();) {
       if (runner_.is_ready()) {
         runner_.resume();
-        stalled = Deadline(kLinger);
+        stalled = Deadline(kGracePeriod);
       } else if (stalled.limit() <= Seconds::zero() || stalled.expired()) {
         return;
       } else {
@@ -373,7 +373,7 @@ void HostBackend::abandon_messages(const Error& cause) noexcept {
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 void HostBackend::take_back_or_exit(const std::weak_ptr<const void>& held,
                                     const Error& cause) noexcept {
-  for (Deadline deadline(kLinger); !held.expired(); std::this_thread::yield()) {
+  for (Deadline deadline(kGracePeriod); !held.expired(); std::this_thread::yield()) {
     group_.channel->endpoint().reap();
     if (held.expired() || !deadline.expired()) continue;
     watchdog_.exit_at_once(

@@ -58,7 +58,7 @@ class HostBackend final : public Backend {
   template <class Step, class Enter>
   bool run_straight(Step& step, const Call& call, const Enter& enter);
   template <class Enter>
-  bool pass_straight(const Call& call, const Enter& enter);
+  bool run_pairwise_straight(const Call& call, const Enter& enter);
   PointToPoint& point_to_point();
   std::shared_ptr<Allocation> shared_or_private(SharedMemory shared,
                                                 const AllocationRequest& request);
@@ -69,7 +69,7 @@ class HostBackend final : public Backend {
   bool is_met(WaitCondition& condition, const Call& call);
   Coroutine start(const Call& call);
   void cancel(const TrackedCall& call, const Error& cause) noexcept;
-  void linger() noexcept;
+  void finish_after_failure() noexcept;
   void abandon_messages(const Error& cause) noexcept;
   /// Returns once `held` has expired, which means that MPI has released the caller's buffers.
   void take_back_or_exit(const std::weak_ptr<const void>& held, const Error& cause) noexcept;
@@ -110,7 +110,7 @@ class HostBackend final : public Backend {
 
 template <class Enter>
 bool HostBackend::run_straight(const Call& call, const Enter& enter) {
-  if (is_pairwise(call.collective)) return pass_straight(call, enter);
+  if (is_pairwise(call.collective)) return run_pairwise_straight(call, enter);
   const Algorithm algorithm = algorithm_for(call);
   if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, enter);
   if (algorithm == Algorithm::pair_exchange) return run_straight(*inter_node_->pair(), call, enter);
@@ -119,7 +119,7 @@ bool HostBackend::run_straight(const Call& call, const Enter& enter) {
 }
 
 template <class Enter>
-bool HostBackend::pass_straight(const Call& call, const Enter& enter) {
+bool HostBackend::run_pairwise_straight(const Call& call, const Enter& enter) {
   const std::unique_lock lock(lock_, std::try_to_lock);
   const bool is_sent =
       lock && point_to_point_ && failure() == nullptr && point_to_point_->send_at_once(call);

@@ -100,10 +100,7 @@ Progress PointToPoint::poll(const Call& call, Transfer& transfer) {
     moved = copy_to_self(call, transfer);
   } else {
     if (!transfer.send.is_done) moved = advance_send(call, transfer.send);
-    if (!transfer.receive.is_done)
-      moved = advance_receive(call, transfer.receive,
-                              transfer.send.is_done && shares_memory_with(call.from)) ||
-              moved;
+    if (!transfer.receive.is_done) moved = advance_receive(call, transfer.receive) || moved;
   }
   if (transfer.send.is_done && transfer.receive.is_done) {
     transfer.send.sample.finish();
@@ -228,9 +225,8 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
   return true;
 }
 
-const MessageHeader* PointToPoint::peek(PeerChannel& channel, int from, int spins) const {
+const MessageHeader* PointToPoint::peek(PeerChannel& channel, int from) const {
   const MessageHeader* header = channel.peek();
-  for (; header == nullptr && spins > 0; --spins) header = channel.peek();
   if (header != nullptr) return header;
   try {
     check_peer(from);
@@ -242,10 +238,9 @@ const MessageHeader* PointToPoint::peek(PeerChannel& channel, int from, int spin
   return header;
 }
 
-bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) {
+bool PointToPoint::advance_receive(const Call& call, Half& half) {
   const View output = call.output;
-  const bool is_first_poll = half.channel == nullptr;
-  if (is_first_poll) {
+  if (half.channel == nullptr) {
     // Until the first message has shown the way, no receive may be posted for a second.
     const bool is_undecided = output.bytes() > longest_staged_ && !shares_memory_with(call.from);
     const std::size_t messages = output.bytes() <= mpi_capacity_ || is_undecided
@@ -259,9 +254,7 @@ bool PointToPoint::advance_receive(const Call& call, Half& half, bool may_spin) 
     finish(half, receives_[call.from], call.from);
     return true;
   }
-  // Spin only on the first poll, and only if this call has nothing left to send.
-  const MessageHeader* header =
-      peek(*half.channel, call.from, may_spin && is_first_poll ? spins_ : 0);
+  const MessageHeader* header = peek(*half.channel, call.from);
   if (header == nullptr) return false;
   if (!matches(*header, output)) {
     report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],

@@ -87,8 +87,8 @@ class PointToPoint {
   bool advance_direct_send(const Call& call, Half& half);
   bool choose_way_to_receive(const Call& call, Half& half, const MessageHeader& first);
   bool post_next(const Call& call, Half& half);
-  const MessageHeader* peek(PeerChannel& channel, int from, int spins) const;
-  bool advance_receive(const Call& call, Half& half, bool may_spin);
+  const MessageHeader* peek(PeerChannel& channel, int from) const;
+  bool advance_receive(const Call& call, Half& half);
   static bool copy_to_self(const Call& call, Transfer& transfer);
   void check_peer(int member) const;
 

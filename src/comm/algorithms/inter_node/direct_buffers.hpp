@@ -20,13 +20,13 @@ struct DirectAccess {
 
 /// A blocking call that fails goes on for this long without progress before it gives up, because
 /// the peers may need its messages to get their buffers back from MPI.
-inline constexpr Seconds kLinger{1.0};
+inline constexpr Seconds kGracePeriod{1.0};
 
 /// Decides whether MPI may use the buffers of a long call across nodes. MPI cannot be made to
 /// release a buffer whose peer has left, so:
 ///
 /// - If the call is blocking on all members, MPI may use any buffer. After the agreement no member
-///   leaves early, since each lingers when it fails. Only if a peer stops in mid-transfer does a
+///   leaves early, since each goes on when it fails. Only if a peer stops in mid-transfer does a
 ///   buffer stay with MPI, and the job must then end.
 /// - Otherwise a member may be cancelled at any time. MPI then reads only library buffers, which
 ///   stay mapped for as long as it needs them. The call ends with a second agreement, so that no
@@ -56,7 +56,7 @@ class DirectBuffers {
                offer_one(call.output, usable.output, call.collective == Collective::shared_gather)};
     // No member can have begun this call before this member began the last one.
     const Clock::time_point now = Clock::now();
-    if (now - std::exchange(last_start_, now) > kLinger / 4) facts |= Agreement::kMayBeLate;
+    if (now - std::exchange(last_start_, now) > kGracePeriod / 4) facts |= Agreement::kMayBeLate;
     return facts;
   }
 

@@ -68,7 +68,7 @@ Coroutine InterNodeCollectives::run_long(const Call& call, Algorithm algorithm,
   Agreement all{.facts = direct_.offer(call, usable)};
   if (call.collective == Collective::all_to_all_v)
     all.balance = call.balance_of_slices(members_.self, members_.size());
-  should_linger_ = call.hints.is_blocking;
+  must_finish_ = call.hints.is_blocking;
   // This is also a barrier: after it, no rank still reads a slot, or the old contents of a node's
   // shared copy.
   co_await agree(call, all);
@@ -90,7 +90,7 @@ Coroutine InterNodeCollectives::run_long(const Call& call, Algorithm algorithm,
                         memory_for_bruck(2 * call.input.count() * size_of(dtype)));
   }
   if (DirectBuffers::needs_closing(all)) co_await agree(call, again);
-  should_linger_ = false;
+  must_finish_ = false;
   direct_.end_call();
   std::exchange(area_, nullptr)->give_back();
 }
@@ -147,7 +147,7 @@ std::weak_ptr<const void> InterNodeCollectives::give_up(
   bruck_.abandon(keeper);
   pairwise_.abandon(keeper);
   pipeline_.abandon(keeper);
-  should_linger_ = false;
+  must_finish_ = false;
   direct_.end_call();
   return callers;
 }

@@ -50,7 +50,7 @@ class InterNodeCollectives {
   Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy);
 
   /// Whether the running call is a blocking one that the peers may need to get their buffers back.
-  [[nodiscard]] bool should_linger() const { return should_linger_; }
+  [[nodiscard]] bool must_finish() const { return must_finish_; }
 
   /// Hands all pending messages to the endpoint, which keeps their memory, and `node_memory`, until
   /// MPI is done. It makes no MPI call. Returns what expires once MPI has released the caller's
@@ -72,7 +72,7 @@ class InterNodeCollectives {
   bool bruck_uses_workspace_;
   std::size_t scratch_bytes_;
   ScratchPool::Area* area_ = nullptr;  ///< The scratch memory of the running call.
-  bool should_linger_ = false;
+  bool must_finish_ = false;
   TreeSum sum_;
   DirectBuffers direct_;
   std::optional<PairExchange> pair_;

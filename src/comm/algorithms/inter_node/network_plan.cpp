@@ -13,7 +13,8 @@ constexpr std::size_t kMostChunksOfANode = 512;  // Of private memory.
 
 // With many nodes, a window grows beyond its members' workspaces, so that rows stay long.
 constexpr std::size_t kMostWorkspacesForNodes = 16;
-// With hundreds, it grows further, so that a row is still a piece, up to this size.
+// With hundreds of nodes, a window grows up to this size, so that no row is shorter than
+// NodeLayout::least_piece_bytes.
 constexpr std::size_t kLargestWindow = std::size_t{256} << 20;
 
 constexpr std::size_t kLeastFirstStep = 128;

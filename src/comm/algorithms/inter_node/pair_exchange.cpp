@@ -15,12 +15,6 @@ Value value_at(const std::byte* place) {
   return value;
 }
 
-/// Forgets the requests that have finished.
-bool are_done(std::vector<MPI_Request>& requests) {
-  while (!requests.empty() && test(requests.back())) requests.pop_back();
-  return requests.empty();
-}
-
 /// Applied twice, it changes nothing. A message that an earlier group left on the same tags then
 /// matches no call.
 Signature with_cycle(Signature signature, const GroupChannel& channel) {
@@ -40,10 +34,9 @@ PairExchange::PairExchange(const Members& members, const GroupChannel& channel,
       fragment_bytes_(std::clamp(plan.messages.longest_eager, sizeof(Agreement),
                                  capacity_ - sizeof(Signature))),
       memory_(make_shared_bytes(2 * capacity_)),
-      incoming_(memory_.get() + capacity_) {
-  rest_sent_.reserve(capacity_ / fragment_bytes_);
-  rest_received_.reserve(capacity_ / fragment_bytes_);
-}
+      incoming_(memory_.get() + capacity_),
+      rest_sent_(channel, capacity_ / fragment_bytes_),
+      rest_received_(channel, capacity_ / fragment_bytes_) {}
 
 // The peer's last message may still be on its way. If its receive were cancelled, it could reach a
 // later group with the same tags.
@@ -52,10 +45,9 @@ PairExchange::~PairExchange() { channel_.endpoint().abandon_expected(received_, 
 void PairExchange::give_up() noexcept {
   channel_.endpoint().abandon(sent_, /*receives=*/false, memory_);
   channel_.endpoint().abandon(received_, /*receives=*/true, memory_);
-  for (MPI_Request& request : rest_sent_)
-    channel_.endpoint().abandon(request, /*receives=*/false, memory_);
-  for (MPI_Request& request : rest_received_)
-    channel_.endpoint().abandon(request, /*receives=*/true, memory_);
+  const BufferKeeper keeper = [&](ConstView /*fragment*/) { return memory_; };
+  rest_sent_.abandon(keeper);
+  rest_received_.abandon(keeper);
 }
 
 // The number of messages follows from the room for the data, which both ranks know.
@@ -66,15 +58,16 @@ void PairExchange::post(const EagerCall& eager) {
   const bool peer_reads = eager.call.source() != peer_ && eager.call.sink() != members_.self;
   for (std::size_t done = fragment_bytes_; peer_reads && done < eager.bytes;
        done += fragment_bytes_) {
-    channel_.send(Traffic::to_owner, data + done,
-                  std::min(used - std::min(used, done), fragment_bytes_), peer_,
-                  rest_sent_.emplace_back(MPI_REQUEST_NULL));
+    // The peer waits for every fragment, and a batch would skip an empty one.
+    const std::size_t bytes =
+        std::clamp<std::size_t>(used - std::min(used, done), 1, fragment_bytes_);
+    rest_sent_.send({data + done, bytes, DType::u8}, peer_, Traffic::to_owner);
   }
   for (std::size_t done = fragment_bytes_; eager.reads && done < eager.bytes;
        done += fragment_bytes_) {
-    channel_.receive(Traffic::to_owner, incoming_ + sizeof(Signature) + done,
-                     std::min(capacity_ - sizeof(Signature) - done, fragment_bytes_), peer_,
-                     rest_received_.emplace_back(MPI_REQUEST_NULL));
+    const std::size_t bytes = std::min(capacity_ - sizeof(Signature) - done, fragment_bytes_);
+    rest_received_.receive({incoming_ + sizeof(Signature) + done, bytes, DType::u8}, peer_,
+                           Traffic::to_owner);
   }
 }
 
@@ -109,9 +102,9 @@ void PairExchange::catch_up() { has_received(); }
 
 bool PairExchange::is_met() {
   for (;; --spins_left_) {
-    const bool is_sent = (sent_ == MPI_REQUEST_NULL || test(sent_)) && are_done(rest_sent_);
+    const bool is_sent = (sent_ == MPI_REQUEST_NULL || test(sent_)) && rest_sent_.is_met();
     if (is_sent && !needs_receive_) return true;
-    if (has_received() && are_done(rest_received_) && is_sent) return true;
+    if (has_received() && rest_received_.is_met() && is_sent) return true;
     if (spins_left_ == 0) return false;
   }
 }

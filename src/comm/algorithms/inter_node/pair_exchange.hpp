@@ -7,6 +7,7 @@
 
 #include "comm/algorithms/eager_call.hpp"
 #include "comm/algorithms/inter_node/agreement.hpp"
+#include "comm/algorithms/inter_node/message_batch.hpp"
 #include "comm/algorithms/inter_node/network_plan.hpp"
 #include "comm/bootstrap/group_channel.hpp"
 #include "core/shared_bytes.hpp"
@@ -77,8 +78,9 @@ class PairExchange final : public WaitCondition {
   std::byte* incoming_;
   MPI_Request sent_ = MPI_REQUEST_NULL;
   MPI_Request received_ = MPI_REQUEST_NULL;
-  std::vector<MPI_Request> rest_sent_;
-  std::vector<MPI_Request> rest_received_;
+  // The fragments after the first.
+  MessageBatch rest_sent_;
+  MessageBatch rest_received_;
   // Of the last call.
   Signature signature_;
   std::uint64_t number_ = 0;

@@ -21,7 +21,6 @@ struct Pairwise::Flow {
   bool is_paced;
 
   [[nodiscard]] View cell(std::size_t message, bool sends, std::size_t count) const {
-    constexpr std::size_t kCells = NetworkPlan::kPairwiseMessages;
     return {&memory[((message % kCells) + (sends ? kCells : 0)) * cell_bytes], count,
             call.transfer_dtype()};
   }
@@ -35,7 +34,7 @@ Pairwise::Pairwise(Scatters* on_node, const Members& members, const GroupChannel
       plan_(plan),
       stores_(stores),
       go_ahead_(channel, 1) {
-  for (std::size_t cell = 0; cell < NetworkPlan::kPairwiseMessages; ++cell) {
+  for (std::size_t cell = 0; cell < kCells; ++cell) {
     sends_.messages.emplace_back(channel, 1);
     receives_.messages.emplace_back(channel, 1);
   }
@@ -113,23 +112,21 @@ int Pairwise::next_peer(const Flow& flow, Queue& queue, bool sends) const {
   return kNobody;
 }
 
-// Over TCP, a send is done once the kernel has it. A long queue in one direction would delay the
-// acknowledgements of the other, which then leaves the link idle. A send waits only for receives
-// that come before it in the common order, so this cannot deadlock.
+// A send waits only for receives that come before it in the common order, so this cannot deadlock.
 bool Pairwise::is_far_ahead(const Flow& flow) const {
-  if (plan_.messages.longest > kLongestTcpMessage) return false;
-  const Receive& oldest = started_[receives_.finished % started_.size()];
+  const Receive& oldest = receive_in_cell_[receives_.finished % kCells];
   return !receives_.is_empty() && oldest.first_distance == sends_.first_distance &&
-         sends_.offset >= oldest.offset + (kMostPiecesAhead * flow.piece);
+         sends_.offset > oldest.offset &&
+         (sends_.offset - oldest.offset) / flow.piece >= plan_.messages.most_sends_ahead;
 }
 
 void Pairwise::start_messages(const Flow& flow) {
   const Call& call = flow.call;
   for (int peer = 0;
        !receives_.is_full() && (peer = next_peer(flow, receives_, false)) != kNobody;) {
-    const std::size_t cell = receives_.started++ % started_.size();
+    const std::size_t cell = receives_.started++ % kCells;
     const View target = flow.received.of(call.output, peer, receives_.offset, flow.piece);
-    started_[cell] = {target, receives_.first_distance, receives_.offset};
+    receive_in_cell_[cell] = {target, receives_.first_distance, receives_.offset};
     receives_.messages[cell].receive(
         flow.direct.output ? target : flow.cell(cell, false, target.count()), peer,
         Traffic::to_owner);
@@ -143,7 +140,7 @@ void Pairwise::start_messages(const Flow& flow) {
       std::max<std::size_t>(kMostUnexpectedBytes / members_.size() / plan_.messages.longest, 1);
   for (int peer = 0; !sends_.is_full() && (peer = next_peer(flow, sends_, true)) != kNobody &&
                      !is_far_ahead(flow);) {
-    const std::size_t cell = sends_.started++ % started_.size();
+    const std::size_t cell = sends_.started++ % kCells;
     ConstView piece = flow.sent.of(call.input, peer, sends_.offset, flow.piece);
     if (!flow.direct.input) {
       const View staged = flow.cell(cell, true, piece.count());
@@ -159,7 +156,7 @@ void Pairwise::start_messages(const Flow& flow) {
 void Pairwise::finish_messages(const Flow& flow) {
   for (; receives_.oldest_is_done(); ++receives_.finished) {
     if (flow.direct.output) continue;
-    const View target = started_[receives_.finished % started_.size()].target;
+    const View target = receive_in_cell_[receives_.finished % kCells].target;
     kernels::host::cast(flow.cell(receives_.finished, false, target.count()), target,
                         stores_.for_output_of(flow.call));
   }

@@ -23,9 +23,7 @@ class Pairwise final : public WaitCondition {
   Pairwise(Scatters* on_node, const Members& members, const GroupChannel& channel,
            const NetworkPlan& plan, StorePolicy stores);
 
-  static std::size_t memory_bytes(const NetworkPlan& plan) {
-    return 2 * NetworkPlan::kPairwiseMessages * plan.cell_bytes;
-  }
+  static std::size_t memory_bytes(const NetworkPlan& plan) { return 2 * kCells * plan.cell_bytes; }
 
   static DirectAccess usable(const Call& call) {
     return {.input = call.input.dtype() == call.transfer_dtype(),
@@ -46,8 +44,7 @@ class Pairwise final : public WaitCondition {
   struct Flow;
 
   static constexpr int kPeersAtOnce = 4;
-  /// By how many pieces a member's sends may run ahead of its receives.
-  static constexpr std::size_t kMostPiecesAhead = 4;
+  static constexpr std::size_t kCells = NetworkPlan::kPairwiseMessages;
 
   /// A receive that has been started, and its place in the order of messages.
   struct Receive {
@@ -56,7 +53,7 @@ class Pairwise final : public WaitCondition {
     std::size_t offset = 0;
   };
 
-  /// The sends or the receives. Message n uses cell n % kPairwiseMessages.
+  /// The sends or the receives. Message n uses cell n % kCells.
   struct Queue {
     [[nodiscard]] bool is_empty() const { return finished == started; }
     [[nodiscard]] bool is_full() const { return started - finished == messages.size(); }
@@ -89,7 +86,7 @@ class Pairwise final : public WaitCondition {
   CoroutineRunner node_part_;
   Queue sends_;
   Queue receives_;
-  std::array<Receive, NetworkPlan::kPairwiseMessages> started_;  ///< By cell.
+  std::array<Receive, kCells> receive_in_cell_;
 };
 
 }  // namespace meshard::detail

@@ -38,7 +38,6 @@ Scatters::Scatters(Rounds& rounds, const Members& members, const ZeroCopy& zero_
       peers_(peers),
       stores_(stores),
       least_piece_bytes_(NodeLayout::least_piece_bytes(chunk_bytes)),
-      round_bytes_(channel_.layout().round_bytes),
       self_(rounds.self()),
       size_(rounds.size()),
       sent_(size_),
@@ -104,7 +103,8 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
     bytes += count * size_of(plan.dtype);
     plan.unserved += count > 0 ? 1 : 0;
   }
-  if (bytes <= plan.unserved * zero_copy_.longest_copy() && bytes <= round_bytes_) return plan;
+  if (bytes <= std::min(plan.unserved * zero_copy_.longest_copy(), channel_.layout().round_bytes))
+    return plan;
 
   const std::size_t bytes_each = bytes / plan.unserved;
   if (call.input.dtype() == call.output.dtype()) {
@@ -128,14 +128,15 @@ std::size_t Scatters::post_round(Plan& plan, bool is_first) {
     rounds_.post_nothing();
     return 0;
   }
+  const std::size_t round_bytes = channel_.layout().round_bytes;
   const std::size_t piece =
       elements_in(std::max(least_piece_bytes_,
-                           round_down(round_bytes_ / std::max(plan.unserved, 1), kCacheLine)),
+                           round_down(round_bytes / std::max(plan.unserved, 1), kCacheLine)),
                   plan.dtype);
   const auto next_piece = [&](int peer, std::size_t used) {
     const ConstView next = plan.sent.of(input, members_.local_members()[peer], sent_[peer], piece);
     const bool fits =
-        used + (next.count() * size_of(plan.dtype)) <= directory_bytes() + round_bytes_;
+        used + (next.count() * size_of(plan.dtype)) <= directory_bytes() + round_bytes;
     return fits && !plan.exposed ? next : ConstView();
   };
   // The message's size decides where it lies. Under a FlagTree, readers do not look at its header,

@@ -47,7 +47,6 @@ class Scatters {
   PeerBuffers& peers_;
   StorePolicy stores_;
   std::size_t least_piece_bytes_;
-  std::size_t round_bytes_;
   int self_;
   int size_;
   // By peer, in elements.

@@ -21,7 +21,8 @@ struct MessageSizes {
         longest_one_way(is_fast ? 8 * longest : longest),
         longest_copied(is_fast ? chunk_bytes / 2 : longest),
         longest_staged_send(is_fast ? chunk_bytes / 4 : SIZE_MAX),
-        longest_eager(is_fast ? (chunk_bytes / 16) - (chunk_bytes / 512) : 2 * longest) {}
+        longest_eager(is_fast ? (chunk_bytes / 16) - (chunk_bytes / 512) : 2 * longest),
+        most_sends_ahead(is_fast ? SIZE_MAX : 4) {}
 
   /// With RDMA, 512 KiB take ten times as long as their handshake, and several are in flight.
   std::size_t longest;
@@ -33,6 +34,10 @@ struct MessageSizes {
   std::size_t longest_staged_send;
   /// What every MPI sends without a handshake: a little under 4 KiB, which includes its own header.
   std::size_t longest_eager;
+  /// By how many messages a rank's sends to a peer may run ahead of its receives. Over TCP, a send
+  /// is done once the kernel has it. A long queue in one direction would delay the acknowledgements
+  /// of the other, which then leaves the link idle.
+  std::size_t most_sends_ahead;
 };
 
 /// MPI buffers unexpected messages (those that arrive before their receive) without limit. So a
