@@ -23,6 +23,7 @@ struct Scatters::Plan {
   Slices received;
   DType dtype;
   kernels::host::Stores stores;
+  std::size_t data_start;  ///< In a message, behind its directory.
   Location exposed{};
   ProtocolTuner::Sample sample{};
   int unserved = 0;  ///< The peers for which data is still to be staged.
@@ -94,7 +95,8 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
             .sent = call.input_slices(members_.size()),
             .received = call.output_slices(members_.size()),
             .dtype = call.transfer_dtype(),
-            .stores = stores_.for_output_of(call)};
+            .stores = stores_.for_output_of(call),
+            .data_start = pitch_of((size_ - 1) * sizeof(Entry))};
   std::ranges::fill(sent_, 0);
   std::ranges::fill(received_, 0);
   std::size_t bytes = 0;
@@ -115,11 +117,13 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
     plan.exposed = zero_copy_.in_shared_memory_or_staged(call.input, bytes_each, tuners_.with_cast,
                                                          plan.sample);
   }
-  if (plan.exposed) plan.unserved = 0;
+  if (plan.exposed) {
+    plan.unserved = 0;
+  } else {
+    plan.data_start = std::max(plan.data_start, NodeLayout::kLeastDirectoryBytes);
+  }
   return plan;
 }
-
-std::size_t Scatters::directory_bytes() const { return pitch_of((size_ - 1) * sizeof(Entry)); }
 
 std::size_t Scatters::post_round(Plan& plan, bool is_first) {
   const ConstView input = plan.call.input;
@@ -135,19 +139,18 @@ std::size_t Scatters::post_round(Plan& plan, bool is_first) {
                   plan.dtype);
   const auto next_piece = [&](int peer, std::size_t used) {
     const ConstView next = plan.sent.of(input, members_.local_members()[peer], sent_[peer], piece);
-    const bool fits =
-        used + (next.count() * size_of(plan.dtype)) <= directory_bytes() + round_bytes;
+    const bool fits = used + (next.count() * size_of(plan.dtype)) <= plan.data_start + round_bytes;
     return fits && !plan.exposed ? next : ConstView();
   };
   // The message's size decides where it lies. Under a FlagTree, readers do not look at its header,
   // so it always lies in the slot.
-  std::size_t bytes = directory_bytes();
+  std::size_t bytes = plan.data_start;
   for (int distance = 1; distance < size_; ++distance)
     bytes += pitch_of(next_piece(peer_at(distance), bytes).count() * size_of(plan.dtype));
   if (channel_.layout().has_tree) bytes = std::max(bytes, FlagLine::kMostBytes + 1);
   std::byte* const message = channel_.outbox(bytes, NodeChannel::Senders::any);
 
-  std::size_t used = directory_bytes();
+  std::size_t used = plan.data_start;
   for (int distance = 1; distance < size_; ++distance) {
     const int peer = peer_at(distance);
     const int member = members_.local_members()[peer];

@@ -35,7 +35,6 @@ class Scatters {
   Awaiter arrival_from(int source);
   void read_from(const Plan& plan, int peer, bool is_first);
   void copy_own(Plan& plan, std::size_t count) const;
-  [[nodiscard]] std::size_t directory_bytes() const;
   [[nodiscard]] int peer_at(int distance) const {
     return self_ + distance - (self_ + distance < size_ ? 0 : size_);
   }

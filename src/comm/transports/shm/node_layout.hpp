@@ -21,6 +21,9 @@ struct NodeLayout {
   /// What a slot has for each peer beyond `round_bytes`, so that a round can say where its pieces
   /// lie.
   static constexpr std::size_t kDirectoryEntryBytes = 24;
+  /// The least room before long pieces. Large buffers often start at a page, as the first slot
+  /// does, and on AMD's Zen 5, memcpy from there to 64 bytes into a page is up to 40% slower.
+  static constexpr std::size_t kLeastDirectoryBytes = 256;
 
   /// No piece of a call that takes several rounds is shorter than this, but for a slice's last.
   static std::size_t least_piece_bytes(std::size_t chunk_bytes);
