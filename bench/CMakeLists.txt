@@ -26,6 +26,8 @@ if(NOT MESHARD_KERNELS_ONLY)
   target_link_libraries(meshard-bench PRIVATE meshard meshard-bench-support CLI11::CLI11
     nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
   target_link_options(meshard-bench PRIVATE LINKER:--exclude-libs,libmeshard-bench-support.a)
+  # It reads the state of a context, and UBSan's vptr check would need type_info that the library hides.
+  target_compile_options(meshard-bench PRIVATE -fno-sanitize=vptr)
 endif()
 
 find_package(benchmark QUIET)
