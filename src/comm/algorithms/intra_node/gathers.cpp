@@ -21,6 +21,13 @@ Coroutine IntraNodeCollectives::gather(const Call& call) {
         call.root == self_ ? tuners_.broadcast : tuners_.all_gather, plan.sample);
     return run_rounds(plan);
   }
+  // A sender whose data fits in its slots never waits for the gather's root. Its times would favour
+  // streaming stores, which halve the speed of the root.
+  if (call.collective == Collective::gather &&
+      bytes <= NodeLayout::kSlots * channel_.layout().round_bytes) {
+    plan.exposed = zero_copy_.in_shared_memory(call.input);
+    return run_rounds(plan);
+  }
   if (call.input.dtype() == dtype) {
     plan.exposed = zero_copy_.in_shared_memory_or_staged(call.input, bytes,
                                                          tuners_.gather_or_widened, plan.sample);
