@@ -19,7 +19,8 @@ if(NOT MESHARD_KERNELS_ONLY)
   target_link_libraries(meshard-bench-support PRIVATE PkgConfig::xxHash ${MESHARD_GPU_LIBRARIES})
   meshard_benchmark(meshard-bench $<TARGET_OBJECTS:meshard-bench-checks>
     main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
-    checkpoint/checkpoint.cpp groups/groups.cpp ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
+    checkpoint/checkpoint.cpp gradients/gradients.cpp groups/groups.cpp
+    ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
     collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
     collectives/sweep.cpp selftest/selftest.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)

@@ -2,6 +2,7 @@
 // against the host's kernel before it is timed. Bytes are those read plus those written.
 
 #include <benchmark/benchmark.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
 #include <array>
@@ -112,7 +113,10 @@ double seconds_for(const std::function<void()>& launch) {
 /// Times `launch` in turn with a copy that moves as many bytes.
 void measure(benchmark::State& state, std::size_t bytes, const std::function<void()>& launch,
              const std::function<bool()>& is_right) {
+  // A profiler picks this launch by the name.
+  nvtxRangePushA("checked");
   launch();
+  nvtxRangePop();
   if (!is_right()) detail::fail(ErrorCode::mismatch, "the GPU's result differs from the host's");
   const Twins from(bytes / 2 / sizeof(float), DType::f32);
   const Twins to(from.on_host);

@@ -3,6 +3,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "collectives/options.hpp"
 #include "collectives/sweep.hpp"
+#include "gradients/gradients.hpp"
 #include "groups/groups.hpp"
 #include "selftest/selftest.hpp"
 #include "step/step.hpp"
@@ -16,6 +17,8 @@ void run_named(const ms::Context& context, std::string_view name, int argc, char
     ms::bench::run_step_bench(context, argc - 1, argv + 1);
   } else if (name == "checkpoint") {
     ms::bench::run_checkpoint_bench(context, argc - 1, argv + 1);
+  } else if (name == "gradients") {
+    ms::bench::run_gradients_bench(context, argc - 1, argv + 1);
   } else if (name == "groups") {
     ms::bench::run_groups_bench(context, argc - 1, argv + 1);
   } else if (name == "selftest") {

@@ -2,7 +2,8 @@
 # shellcheck disable=SC2034,SC2154 # The variables are shared with ci/gpu, which sources this.
 # The steps of ci/gpu. Each ends within 9 minutes, and `first` within 5. `all` runs them in turn.
 
-known_steps=(first kernels smoke train host jobs suites-{1,2,3,4,6,8} sanitizer benchmarks all)
+known_steps=(first kernels smoke train host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer
+  tuning benchmarks all)
 
 # These judge a run. Their last two arguments are its log and its status.
 
@@ -10,6 +11,12 @@ succeeded() { (($2 == 0)); }
 
 # A filter that matches no test is no success.
 ran_tests() { (($2 == 0)) && grep -qE '^\[  PASSED  \] [1-9]' "$1"; }
+
+# A fallback to NCCL gives the right results too, but says so.
+ran_tests_on_peer_memory() { ran_tests "$@" && ! grep -m 1 "cannot read each other's" "$1"; }
+
+# Takes a pattern for the lines of a benchmark that the summary should show.
+showing() { (($3 == 0)) && grep -E "$1" "$2" | tr -s ' ' | paste -sd ';'; }
 
 # Takes a pattern for the job's error.
 failed_with() { (($3 == 1)) && grep -qE "^error: .*$1" "$2"; }
@@ -47,10 +54,12 @@ smoke_tests+=':Step.ShardedAdamW*:Scheduler.NoStaleCopy*/OneNode:Format.EachVers
 smoke_tests+=':BadGradients.*:LikePyTorch.*:SharedWeights.*:SavedReplicas.*:Steps.WithParameters*'
 smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode:Groups.ASplit*:Groups.ADuplicate*'
 smoke_tests+=':Requests.OfEveryCall*:Requests.RunACallback*:PostedReceives.*/OneNode'
+smoke_tests+=':GpuRoutes.*OnOneNode:PlacedGraphs.*/OneNode'
 
 # Takes a name, a limit, a number of ranks and a filter.
 run_suites() {
   local check=(ran_tests)
+  [[ ${MESHARD_GPU_PEERS:-} != on ]] || check=(ran_tests_on_peer_memory)
   run "$1" "$2" "$3" tests/test-gpu-suites --gtest_filter="$4"
 }
 
@@ -101,26 +110,29 @@ step_jobs() {
   run save-outlives-exception-np2 60 2 tests/saving-job run_and_throw "$work/saved"
   local absent='rank 1 .* did not arrive at call 2'
   check=(threw "$absent")
-  for behaviour in wait-in-cuda fill-the-queue; do
+  for behaviour in wait-in-cuda fill-the-queue launch-a-graph; do
     MESHARD_TIMEOUT=15 run "lost-rank-$behaviour" 75 2 tests/lost-gpu-rank-job $behaviour
+  done
+  for behaviour in sum-in-order launch-a-graph-in-order; do
+    MESHARD_GPU_PEERS=on MESHARD_TIMEOUT=15 run "lost-peer-$behaviour" 75 2 tests/lost-gpu-rank-job $behaviour
   done
   check=(failed_with "$absent.*ends the process")
   MESHARD_TIMEOUT=15 run lost-rank-wait-in-mpi 75 2 tests/lost-gpu-rank-job wait-in-mpi
 }
 
-# Takes a number of ranks. Tests share a context until their options change, so each placement has a
-# run of its own.
-step_suites() {
+# Takes a name and a number of ranks. Tests share a context until their options change, so each
+# placement has a run of its own.
+run_all_suites() {
   local placement placements others=""
-  if (($1 > 4 && $1 > gpus)); then
-    skip "suites-$1" "it needs $1 GPUs"
+  if (($2 > 4 && $2 > gpus)); then
+    skip "$1-$2" "it needs $2 GPUs"
     return
   fi
-  run "list-np$1" 20 "$1" tests/test-gpu-suites --gtest_list_tests
-  mapfile -t placements < <(sed -nE 's|^  [A-Za-z0-9]+/([A-Za-z]+) .*|\1|p' "$logs/list-np$1.log" | sort -u)
+  run "list-np$2" 20 "$2" tests/test-gpu-suites --gtest_list_tests
+  mapfile -t placements < <(sed -nE 's|^  [A-Za-z0-9]+/([A-Za-z]+) .*|\1|p' "$logs/list-np$2.log" | sort -u)
   for placement in "${placements[@]}"; do others+=":*/$placement"; done
-  run_suites "suites-np$1" 300 "$1" "-${others#:}"
-  for placement in "${placements[@]}"; do run_suites "suites-np$1-$placement" 150 "$1" "*/$placement"; done
+  run_suites "$1-np$2" 300 "$2" "-${others#:}"
+  for placement in "${placements[@]}"; do run_suites "$1-np$2-$placement" 150 "$2" "*/$placement"; done
 }
 
 step_sanitizer() {
@@ -138,10 +150,32 @@ step_sanitizer() {
   run_suites smoke-np2-memcheck 180 2 "$smoke_tests"
 }
 
+# The kernels beside a copy and beside PyTorch's, and what Nsight Compute says of each.
+step_tuning() {
+  local profiler wrapper
+  if python3 -c 'import torch' 2>/dev/null; then
+    local check=(showing '^\| (cast/f32_to_bf16|reduce/eight|sum_squares|adamw/32|box_copy/rows_of_(1024|3) )')
+    wrapper=(python3 "$PWD/bench/compare_kernels.py")
+    run kernels-beside-pytorch 200 0 bin/meshard-gpu-microbench
+  else
+    skip kernels-beside-pytorch "python3 has no PyTorch"
+  fi
+  if ! profiler=$(PATH=$PATH:/usr/local/cuda/bin command -v ncu); then
+    skip kernels-profile "there is no Nsight Compute"
+    return
+  fi
+  local check=(succeeded)
+  # The program marks each kernel's first launch, so the timed ones are not profiled.
+  wrapper=("$profiler" --clock-control none --nvtx --nvtx-include checked/ --section SpeedOfLight
+    --section MemoryWorkloadAnalysis --section Occupancy)
+  run kernels-profile 240 0 bin/meshard-gpu-microbench --benchmark_filter=/134217728/
+}
+
 # On one GPU, two ranks share it. That checks the benchmarks, but their times mean nothing.
 step_benchmarks() {
-  local ranks=$((gpus > 1 ? gpus : 2)) largest=256M operation buffers
-  ((gpus > 1)) || largest=1M
+  local ranks=$((gpus > 1 ? gpus : 2)) largest=256M gradients=400M operation buffers
+  local check=(succeeded)
+  ((gpus > 1)) || largest=1M gradients=1M
   local sweep=(--device cuda --compare nccl -b 4K -e "$largest" -f 16)
   for operation in all_reduce all_gather reduce_scatter all_to_all broadcast redistribute; do
     for buffers in user library; do
@@ -149,8 +183,17 @@ step_benchmarks() {
         --back-to-back --buffers $buffers --json "$logs/$operation-$buffers.json"
     done
   done
-  run bench-gradients 60 $ranks bin/meshard-bench reduce_scatter "${sweep[@]}" --back-to-back \
-    --buffers library -d bf16 --out-dtype f32 -o avg --json "$logs/gradients.json"
+  local peers
+  for peers in on off; do
+    check=(showing '^ *[0-9]+  ')
+    MESHARD_GPU_PEERS=$peers run "bench-gradients-peers-$peers" 90 $ranks bin/meshard-bench gradients \
+      --device cuda -b $gradients -e $gradients --json "$logs/gradients-peers-$peers.json"
+  done
+  # NCCL's time over meshard's. A call that takes 1.5 times as long shows as 0.67.
+  check=(showing Speedup)
+  run bench-host-time 60 $ranks bin/meshard-bench all_reduce --device cuda --compare nccl -b 4K -e 4K \
+    --host-time -n 100 --one-form --json "$logs/host-time.json"
+  check=(succeeded)
   run bench-latency 60 $ranks bin/meshard-bench all_reduce --device cuda --compare nccl -b 8 -e 4K -f 8 \
     --json "$logs/latency.json"
   run bench-step 90 "$gpus" bin/meshard-bench step --device cuda --json "$logs/step.json"
@@ -163,8 +206,11 @@ run_step() {
   local each
   step_ends=$((SECONDS + 540))
   case $1 in
-    all) for each in first host jobs suites-{1,2,3,4,6,8} sanitizer benchmarks; do run_step "$each"; done ;;
-    suites-*) step_suites "${1#suites-}" ;;
+    all) for each in first host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer tuning benchmarks; do
+      run_step "$each"
+    done ;;
+    suites-*) MESHARD_GPU_PEERS=off run_all_suites suites "${1#suites-}" ;;
+    peers-*) MESHARD_GPU_PEERS=on run_all_suites peers "${1#peers-}" ;;
     *) "step_$1" ;;
   esac
 }

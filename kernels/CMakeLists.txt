@@ -19,7 +19,7 @@ set_source_files_properties(host/random.cpp PROPERTIES
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-cuda-kernels
-    cuda/box_copy.cu cuda/cast.cu cuda/grad_check.cu cuda/norm.cu cuda/random.cu
+    cuda/barrier.cu cuda/box_copy.cu cuda/cast.cu cuda/grad_check.cu cuda/norm.cu cuda/random.cu
     cuda/reduce.cu cuda/update.cu)
   meshard_part(meshard-cuda-launcher cuda/launcher.cpp cuda/loading.cpp)
   target_link_libraries(meshard-cuda-launcher PRIVATE meshard-cuda-headers)

@@ -52,6 +52,10 @@ class Launcher {
   virtual void add_distinct(Stream& stream, ConstView sums, std::size_t width,
                             View total) const = 0;
 
+  /// Copies a few of the host's bytes, in whole words of 4. They may change as soon as the call
+  /// returns.
+  virtual void upload(Stream& stream, ConstView from_host, View output) const = 0;
+
   /// Copies the host's flags, as i32 of 0 or 1. They may change as soon as the call returns.
   virtual void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const = 0;
 

@@ -99,10 +99,10 @@ struct alignas(16) UpdatePlan {
   UpdateAction action = UpdateAction::apply;
 };
 
-/// The pointers are to device memory.
+/// The pointers are to device memory. So a CUDA graph does not freeze the rule.
 template <class Rule>
 struct PlanRequest {
-  Rule rule;
+  const Rule* rule = nullptr;
   const std::int32_t* is_used = nullptr;
   /// The parameter's steps so far, which an applied one adds to. Null if they are not counted.
   std::int64_t* steps = nullptr;

@@ -32,6 +32,7 @@ set(local_parts meshard-base meshard-host-kernels)
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-cuda-device
     device/cuda/cuda_device.cpp
+    device/cuda/cuda_graph.cpp
     device/cuda/cuda_memory.cpp
     device/cuda/cuda_stream.cpp
     device/cuda/gpu_choice.cpp
@@ -121,10 +122,12 @@ meshard_part(meshard-distributed
   comm/algorithms/inter_node/tree_sum.cpp
   comm/algorithms/intra_node/chain.cpp
   comm/api/call_ledger.cpp
+  comm/api/captured_calls.cpp
   comm/api/context.cpp
   comm/api/context_end.cpp
   comm/api/context_start.cpp
   comm/api/gpu_requests.cpp
+  comm/api/graph.cpp
   comm/api/group.cpp
   comm/api/group_factory.cpp
   comm/api/group_registry.cpp
@@ -158,6 +161,7 @@ meshard_part(meshard-distributed
   comm/diagnostics/status_report.cpp
   comm/diagnostics/timeline.cpp
   comm/diagnostics/watchdog.cpp
+  comm/transports/descriptor_passing.cpp
   comm/transports/network/mpi_peer_channel.cpp
   comm/transports/shm/arena_map.cpp
   comm/transports/shm/flag_tree.cpp
@@ -204,6 +208,7 @@ meshard_part(meshard-distributed
   fsdp/joint_norm.cpp
   fsdp/loss_scaler.cpp
   fsdp/model.cpp
+  fsdp/model_capture.cpp
   fsdp/model_list.cpp
   fsdp/optimizer.cpp
   fsdp/param.cpp
@@ -246,17 +251,23 @@ if(MESHARD_WITH_CUDA)
     comm/algorithms/gpu/gpu_backend.cpp
     comm/algorithms/gpu/moves.cpp
     comm/algorithms/gpu/native_sum.cpp
+    comm/algorithms/gpu/node_sum.cpp
     comm/algorithms/gpu/open_gpu.cpp
     comm/algorithms/gpu/ordered_sum.cpp
+    comm/algorithms/gpu/peer_route.cpp
     comm/algorithms/gpu/rank_set_cache.cpp
     comm/algorithms/gpu/rank_set_resources.cpp
     comm/algorithms/gpu/slice_leaders.cpp
     comm/api/cuda_streams.cpp
     comm/diagnostics/comparisons.cpp
     comm/diagnostics/hang_monitor.cpp
+    comm/transports/gpu_peers/address_range.cpp
+    comm/transports/gpu_peers/peer_memory.cpp
+    comm/transports/nccl/api.cpp
     comm/transports/nccl/buffers.cpp
     comm/transports/nccl/communicator_manager.cpp
     comm/transports/nccl/communicator_watchdog.cpp
+    comm/transports/nccl/helper_thread.cpp
     comm/transports/nccl/launches.cpp
   )
   target_link_libraries(meshard-nccl PRIVATE MPI::MPI_CXX meshard-cuda-headers)

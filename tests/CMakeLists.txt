@@ -122,14 +122,17 @@ if(MESHARD_WITH_CUDA)
   meshard_test_program(test-gpu-kernels-simulated gpu-kernel-tests kernel-tests
     test-machine-simulated test-support meshard-simulated GTest::gtest_main)
   meshard_register(gpu-kernels-simulated COMMAND test-gpu-kernels-simulated --gtest_brief=1)
-  meshard_mpi_test(cuda SIMULATOR device/cuda_test.cpp)
+  meshard_mpi_test(cuda SIMULATOR comm/gpu_routes_test.cpp device/cuda_test.cpp device/graph_test.cpp)
 
   # These ask the simulator what happened, or have it fail.
   meshard_mpi_test(nccl SIMULATOR
     comm/nccl/bootstrap_test.cpp comm/nccl/check_test.cpp comm/nccl/comparison_test.cpp
-    comm/nccl/launches_test.cpp comm/nccl/memory_test.cpp fsdp/gpu_schedule_test.cpp)
+    comm/nccl/host_cost_test.cpp comm/nccl/launches_test.cpp comm/nccl/memory_test.cpp
+    comm/nccl/overlap_test.cpp comm/nccl/peer_memory_test.cpp fsdp/gpu_schedule_test.cpp)
   meshard_register(gpu-memory-simulated-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8
-    $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1 --gtest_filter=GpuMemory.OfFsdp*)
+    $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1 --gtest_filter=GpuMemory.OfFsdp*:PeerSums.AUnit*)
+  meshard_register(gpu-overlap-simulated-np16 COMMAND ${MPIEXEC_EXECUTABLE} -n 16
+    $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1 --gtest_filter=Overlap.OfTheNetwork*:Overlap.OfAll*)
   # Beyond eight ranks, calls are compared along a tree, or without a thread along a ring.
   set(comparisons ${MPIEXEC_EXECUTABLE} -n 10 $<TARGET_FILE:test-nccl-simulated> --gtest_brief=1
     --gtest_filter=Compared.*/GivesWrongData)

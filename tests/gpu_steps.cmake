@@ -6,6 +6,17 @@ set(suites cuda-tests collectives-tests tensor-tests fsdp-tests checkpoint-tests
 meshard_test_program(test-gpu-suites ${suites} test-machine-real meshard-internal)
 meshard_test_program(test-gpu-suites-simulated ${suites} test-machine-simulated meshard-simulated)
 
+# Once more, with sums through peer memory. Four ranks make both even and uneven nodes.
+foreach(suite IN ITEMS allocations capi checkpoint collectives cuda fsdp gpt2 tensor)
+  set(staging "")
+  if(suite STREQUAL "capi")
+    set(staging MESHARD_GPU_STAGING_BYTES=65536)
+  endif()
+  meshard_register(${suite}-simulated-peers-np4
+    COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:test-${suite}-simulated> --gtest_brief=1
+    ENVIRONMENT MESHARD_GPU_PEERS=on TEST_SEED=4 ${staging})
+endforeach()
+
 add_custom_target(gpu-programs)
 set(simulated ${PROJECT_BINARY_DIR}/tests/simulated)
 file(MAKE_DIRECTORY ${simulated}/bin ${simulated}/tests)

@@ -18,7 +18,8 @@ using detail::refuse;
 std::vector<std::string> collective_names() {
   std::vector<std::string> names;
   for (const Collective each : public_collectives()) names.emplace_back(name_of(each));
-  names.insert(names.end(), {"redistribute", "step", "checkpoint", "groups", "selftest"});
+  names.insert(names.end(),
+               {"redistribute", "step", "checkpoint", "gradients", "groups", "selftest"});
   return names;
 }
 
@@ -66,6 +67,7 @@ void check_together(const Options& options, const Context& context) {
   if (options.collective == Collective::send && context.size() == 1) {
     refuse("send needs two ranks or more; start it with mpirun");
   }
+  if (options.host_time && !context.gpu()) refuse("--host-time needs --device cuda");
   const std::string peer = context.gpu() ? "nccl" : "mpi";
   if (!options.compare.empty() && options.compare != peer) {
     refuse("with --device {}, the peer for --compare is {}", name_of(context.device()), peer);
@@ -122,6 +124,9 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   bool back_to_back = false;
   app.add_flag("--back-to-back", back_to_back,
                "Time -n calls in a row, as nccl-tests does, and not each after a barrier");
+  bool host_time = false;
+  app.add_flag("--host-time", host_time,
+               "Like --back-to-back, but time only what the host takes to enqueue a GPU's calls");
   bool one_form = false;
   app.add_flag("--one-form", one_form,
                "Time only the form that --compare races: out of place, but a broadcast in place");
@@ -145,7 +150,8 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   options.root = parse_whole("-r", given["-r"], 0, context.size() - 1);
   parse_whole("-g", given["-g"], 1, 1);
   options.library_buffers = given["--buffers"] == "library";
-  options.back_to_back = back_to_back;
+  options.back_to_back = back_to_back || host_time;
+  options.host_time = host_time;
   options.one_form = one_form;
   options.compare = given["--compare"];
   options.json = given["--json"];

@@ -28,8 +28,9 @@ struct Options {
   int root = 0;
   bool library_buffers = false;
   bool back_to_back = false;
-  bool one_form = false;  ///< Only the form that a peer races: for a broadcast, the one in place.
-  std::string compare{};  ///< "mpi", "nccl" or nothing.
+  bool host_time = false;  ///< A time ends when the calls are enqueued.
+  bool one_form = false;   ///< Only the form that a peer races: for a broadcast, the one in place.
+  std::string compare{};   ///< "mpi", "nccl" or nothing.
   std::string json{};
 
   [[nodiscard]] std::string_view operation() const {

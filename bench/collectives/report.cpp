@@ -26,7 +26,8 @@ Report::Report(const Context& context, const Options& options, const std::string
            {"buffers", options.library_buffers ? "library" : "user"},
            {"device", name_of(context.device())},
            {"iterations", options.iterations},
-           {"back_to_back", options.back_to_back}};
+           {"back_to_back", options.back_to_back},
+           {"host_time", options.host_time}};
   json_.update(describe_run(context));
   json_["results"] = Json::array();
   if (!peer_version.empty()) json_["versions"][options.compare] = peer_version;
@@ -41,6 +42,8 @@ void Report::print_heading(const Context& context) const {
              detail::counted(context.node_count(), "node"));
   print_run(json_);
   const std::string calls = detail::counted(options_.iterations, "call");
+  if (options_.host_time)
+    fmt::print("# Only the host's part is timed: what it takes to enqueue.\n");
   fmt::print("# A time is the slowest rank's, and the median of {}.\n#\n",
              options_.back_to_back
                  ? fmt::format("{} runs, each the mean of {} back to back", kRunsBackToBack, calls)

@@ -174,8 +174,9 @@ class Bench {
     MPI_Barrier(MPI_COMM_WORLD);
     const detail::Clock::time_point start = detail::Clock::now();
     for (int call = 0; call < calls; ++call) contestant.run(contestant.input, contestant.output);
-    if (stream_) stream_.synchronize();
+    if (stream_ && !options_.host_time) stream_.synchronize();
     const std::chrono::duration<double, std::micro> taken = detail::Clock::now() - start;
+    if (options_.host_time) stream_.synchronize();
     // Or a rank that is done would take a core from one that is still timed.
     MPI_Barrier(MPI_COMM_WORLD);
     if (calls == 1 || !contestant.reuses_its_output) {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "meshard/context_options.hpp"
+#include "meshard/graph.hpp"
 #include "meshard/group.hpp"
 #include "meshard/stream.hpp"
 
@@ -92,6 +93,14 @@ class MESHARD_API Context {
   [[nodiscard]] Stream make_stream(const std::string& name,
                                    const StreamOptions& options = {}) const;
   [[nodiscard]] Event make_event(const EventOptions& options = {}) const;
+
+  /// Records the work that `work` enqueues on a GPU's stream as a CUDA graph, without running it.
+  /// That may be your own kernels, calls with `.stream`, and the steps of models on that stream.
+  /// Collective over the groups of those calls, and blocking. `name` is for errors.
+  ///
+  /// A call that waits for the GPU, allocates or returns a Request throws `misuse` inside `work`.
+  [[nodiscard]] Graph capture(const Stream& stream, const std::string& name,
+                              const std::function<void()>& work) const;
 
   /// Memory of this rank alone, on the context's device. Local, but on a GPU it first waits for
   /// all pending work, because allocating beside a running collective can deadlock.

@@ -81,11 +81,12 @@ struct ContextOptions {
 
   /// MESHARD_GPU_STAGING_BYTES. The GPU memory in which the groups of one list of ranks prepare and
   /// add up the data of their reductions; the same on all ranks.
-  std::size_t gpu_staging_bytes = std::size_t{32} * 1024 * 1024;
+  std::size_t gpu_staging_bytes = std::size_t{64} * 1024 * 1024;
 
-  /// MESHARD_GPU_TIMING: on or off; the same on all ranks. Whether CUDA events time each call on a
-  /// GPU, for the counters and the timeline.
-  bool gpu_timing = true;
+  /// MESHARD_GPU_TIMING: auto, on or off; the same on all ranks. Whether CUDA events time each call
+  /// on a GPU. By default they do if a timeline is kept, and in a group whose counters or lateness
+  /// have been read before.
+  std::optional<bool> gpu_timing{};
 
   /// MESHARD_SHM_BYTES. The most shared memory that a rank takes. Beyond it, or where the system
   /// refuses it, buffers are private and data moves through MPI: slower, with the same results.
@@ -122,6 +123,10 @@ struct ContextOptions {
   /// packages, NUMA domains in a package, caches in a domain and cores in a cache, for tests. Its
   /// ranks take one core after the other.
   std::vector<int> pretend_topology{};
+
+  /// MESHARD_GPU_PEERS: on or off; the same on all ranks. Whether sums that meshard adds itself
+  /// read the GPU memory of the node's other ranks directly. Otherwise NCCL moves the terms.
+  bool gpu_peers = false;
 };
 
 }  // namespace meshard

@@ -1,4 +1,7 @@
+#include <array>
+
 #include "core/views.hpp"
+#include "kernels/cuda/divider.cuh"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/numbers.cuh"
@@ -8,78 +11,193 @@
 namespace meshard::kernels::cuda {
 namespace {
 
-// The boxes travel in the kernel's arguments, so a plan needs no table on the GPU.
-constexpr unsigned kBoxesAtOnce = 16;
+constexpr std::size_t kElementsInFlight = 4;
 
+/// A BoxCopy that finds an element without a division.
+struct Box {
+  struct Dimension {
+    Divider inner;  ///< By the extent of the next faster dimension, or by the length of a row.
+    BoxCopy::Offsets stride;
+  };
+
+  static Box of(const BoxCopy& copy, bool has_aligned_packs) {
+    Box box{
+        copy.start,       copy.begin, copy.begin + copy.count, {}, static_cast<unsigned>(copy.dims),
+        has_aligned_packs};
+    for (unsigned dim = 0; dim < box.dims; ++dim) {
+      box.outer.at[dim] = {Divider::by(dim == 0 ? copy.row_length : copy.outer[dim - 1].extent),
+                           {copy.outer[dim].input_stride, copy.outer[dim].output_stride}};
+    }
+    return box;
+  }
+
+  /// Turns the indices of elements into their offsets.
+  template <std::size_t kCount>
+  [[nodiscard]] __device__ Pack<BoxCopy::Offsets, kCount> locate(
+      Pack<std::uint64_t, kCount> indices) const {
+    Pack<BoxCopy::Offsets, kCount> places;
+    for (std::size_t each = 0; each < kCount; ++each) {
+      const std::uint64_t column =
+          dims == 0 ? indices.at[each] : outer.at[0].inner.divide(indices.at[each]);
+      places.at[each] = {start.input + column, start.output + column};
+    }
+    for (unsigned dim = 0; dim < dims; ++dim) {
+      for (std::size_t each = 0; each < kCount; ++each) {
+        const std::uint64_t index =
+            dim + 1 == dims ? indices.at[each] : outer.at[dim + 1].inner.divide(indices.at[each]);
+        places.at[each].input += index * outer.at[dim].stride.input;
+        places.at[each].output += index * outer.at[dim].stride.output;
+      }
+    }
+    return places;
+  }
+
+  BoxCopy::Offsets start;
+  std::uint64_t begin;
+  std::uint64_t end;
+  Pack<Dimension, detail::kMostDimensions> outer;
+  unsigned dims;
+  /// Whether each pack lies in one row, and is aligned on both sides.
+  bool has_aligned_packs;
+};
+
+// The boxes travel in the kernel's arguments, so a plan needs no table on the GPU.
 template <class In, class Out>
 struct CopyBoxes {
+  static constexpr std::size_t kWidth = kPackWidth<Out>;
+
   const In* input;  // Null for zeros.
   Out* output;
-  BoxCopy boxes[kBoxesAtOnce];  // NOLINT(*-c-arrays): std::array is host code.
+  Pack<Box, kBoxesAtOnce> boxes;
 
-  template <std::size_t kWidth>
-  __device__ void copy(const BoxCopy& box, std::uint64_t row, std::uint64_t column) const {
-    const BoxCopy::Offsets place = box.row_at(row);
-    Pack<Out, kWidth> results{};
+  template <std::size_t kLanes>
+  __device__ void copy(BoxCopy::Offsets place) const {
+    Pack<Out, kLanes> results{};
     if (input != nullptr) {
-      const Pack<In, kWidth> values = load_pack(input + (place.input + column), Width<kWidth>{});
-      for (std::size_t lane = 0; lane < kWidth; ++lane) {
+      const Pack<In, kLanes> values = load_pack(input + place.input, Width<kLanes>{});
+      for (std::size_t lane = 0; lane < kLanes; ++lane) {
         results.at[lane] = convert<Out>(values.at[lane]);
       }
     }
-    store_pack(output + (place.output + column), results);
+    store_pack(output + place.output, results);
   }
 
-  // Packs are counted from the box's first element, so in aligned rows they are aligned too.
-  __device__ void operator()(Thread thread) const {
-    constexpr std::size_t kWidth = kPackWidth<In, Out>;
-    const BoxCopy& box = boxes[thread.row];
-    const std::uint64_t end = box.begin + box.count;
-    for (std::uint64_t first = ((box.begin / kWidth) + thread.index) * kWidth; first < end;
+  // Packs are counted from the box's first element, so only those at the stretch's ends are short.
+  __device__ void copy_packs(Thread thread, const Box& box) const {
+    for (std::uint64_t first = ((box.begin / kWidth) + thread.index) * kWidth; first < box.end;
          first += thread.count * kWidth) {
-      const std::uint64_t column = first % box.row_length;
-      if (first >= box.begin && first + kWidth <= end && column + kWidth <= box.row_length) {
-        copy<kWidth>(box, first / box.row_length, column);
+      const BoxCopy::Offsets place = box.locate<1>({{first}}).at[0];
+      if (first >= box.begin && first + kWidth <= box.end) {
+        copy<kWidth>(place);
         continue;
       }
-      for (std::uint64_t index = first < box.begin ? box.begin : first;
-           index < first + kWidth && index < end; ++index) {
-        copy<1>(box, index / box.row_length, index % box.row_length);
+      for (std::uint64_t lane = first < box.begin ? box.begin - first : 0;
+           lane < kWidth && first + lane < box.end; ++lane) {
+        copy<1>({place.input + lane, place.output + lane});
       }
     }
   }
+
+  // Adjacent threads take adjacent elements, so a warp's accesses still share their sectors. A
+  // thread loads several elements before it stores any.
+  __device__ void copy_elements(Thread thread, const Box& box) const {
+    const std::size_t in_block = thread.index % kBlockThreads;
+    for (std::uint64_t first =
+             box.begin + ((thread.index - in_block) * kElementsInFlight) + in_block;
+         first < box.end; first += thread.count * kElementsInFlight) {
+      const auto index = [&](std::size_t each) { return first + (each * kBlockThreads); };
+      Pack<std::uint64_t, kElementsInFlight> indices;
+      for (std::size_t each = 0; each < kElementsInFlight; ++each) indices.at[each] = index(each);
+      const auto places = box.locate(indices);
+      Pack<In, kElementsInFlight> values{};
+      for (std::size_t each = 0; each < kElementsInFlight; ++each) {
+        if (input != nullptr && index(each) < box.end)
+          values.at[each] = load(input + places.at[each].input);
+      }
+      for (std::size_t each = 0; each < kElementsInFlight; ++each) {
+        if (index(each) < box.end)
+          store(output + places.at[each].output, convert<Out>(values.at[each]));
+      }
+    }
+  }
+
+  __device__ void operator()(Thread thread) const {
+    const Box& box = boxes.at[thread.row];
+    box.has_aligned_packs ? copy_packs(thread, box) : copy_elements(thread, box);
+  }
+
+  [[nodiscard]] bool has_aligned_packs(const BoxCopy& box) const {
+    const auto index_of = []<class T>(const T* first) {
+      return reinterpret_cast<std::uintptr_t>(first) / sizeof(T);
+    };
+    std::uint64_t offsets = index_of(output) + box.start.output;
+    if (input != nullptr) offsets |= index_of(input) + box.start.input;
+    for (const BoxCopy::Dimension& dim : std::span(box.outer, box.dims)) {
+      offsets |= box.row_length | dim.input_stride | dim.output_stride;
+    }
+    return offsets % kWidth == 0;
+  }
 };
 
-template <class In, class Out>
-void copy_boxes_as(cudaStream_t stream, ConstView input, View output, const BoxTable& table,
-                   std::size_t round) {
-  CopyBoxes<In, Out> body{input.count() > 0 ? static_cast<const In*>(input.data()) : nullptr,
-                          static_cast<Out*>(output.data()),
-                          {}};
-  unsigned listed = 0;
-  std::size_t longest = 0;
+/// `for_each_box` calls its argument with each BoxCopy.
+template <class In, class Out, class ForEachBox>
+void copy_boxes_as(cudaStream_t stream, ConstView input, View output, Footprints footprints,
+                   const ForEachBox& for_each_box) {
+  using Body = CopyBoxes<In, Out>;
+  Body body{input.count() > 0 ? static_cast<const In*>(input.data()) : nullptr,
+            static_cast<Out*>(output.data()),
+            {}};
+  Grid grid{.blocks = 1, .rows = 0};
   const auto flush = [&] {
-    Grid grid = grid_for(longest, kPackWidth<In, Out>);
-    grid.rows = listed;
-    if (listed > 0) launch(stream, "copy_boxes", grid, body, {reads(input), writes(output)});
-    longest = listed = 0;
+    if (grid.rows > 0) launch(stream, "copy_boxes", grid, body, footprints);
+    grid = {.blocks = 1, .rows = 0};
   };
-  table.for_each_piece(round, [&](const BoxCopy& piece) {
-    body.boxes[listed] = is_complex(output.dtype()) ? piece.in_halves() : piece;
-    longest = std::max<std::size_t>(longest, body.boxes[listed].count);
-    if (++listed == kBoxesAtOnce) flush();
+  for_each_box([&](const BoxCopy& whole) {
+    const BoxCopy box = is_complex(output.dtype()) ? whole.in_halves() : whole;
+    const bool in_packs = body.has_aligned_packs(box);
+    body.boxes.at[grid.rows] = Box::of(box, in_packs);
+    grid.blocks = std::max(grid.blocks,
+                           grid_for(box.count, in_packs ? Body::kWidth : kElementsInFlight).blocks);
+    if (++grid.rows == kBoxesAtOnce) flush();
   });
   flush();
 }
 
+template <class ForEachBox>
+void copy_each(cudaStream_t stream, ConstView input, View output, Footprints footprints,
+               const ForEachBox& for_each_box) {
+  const DType from = input.count() > 0 ? input.dtype() : output.dtype();
+  with_cast_types(from, output.dtype(), [&]<class In, class Out>(In, Out) {
+    copy_boxes_as<In, Out>(stream, input, output, footprints, for_each_box);
+  });
+}
+
 }  // namespace
+
+void copy_rows(cudaStream_t stream, ConstView input, View output, std::span<const RowCopy> copies) {
+  std::array<Footprint, 2 * kBoxesAtOnce> footprints{};
+  std::size_t listed = 0;
+  for (const auto& [from, to, length, rows] : copies) {
+    footprints.at(listed++) =
+        in_rows(reads(input.slice(from, length)), input.dtype(), rows.count, rows.input_pitch);
+    footprints.at(listed++) =
+        in_rows(writes(output.slice(to, length)), output.dtype(), rows.count, rows.output_pitch);
+  }
+  copy_each(stream, input, output, std::span(footprints).first(listed), [&](const auto& copy) {
+    for (const auto& [from, to, length, rows] : copies) {
+      copy({.start = {from, to},
+            .row_length = length,
+            .dims = rows.count > 1 ? 1U : 0U,
+            .outer = {{rows.count, rows.input_pitch, rows.output_pitch}},
+            .count = rows.count * length});
+    }
+  });
+}
 
 void copy_boxes(cudaStream_t stream, ConstView input, View output, const BoxTable& table,
                 std::size_t round) {
-  const DType from = input.count() > 0 ? input.dtype() : output.dtype();
-  with_cast_types(from, output.dtype(), [&]<class In, class Out>(In, Out) {
-    copy_boxes_as<In, Out>(stream, input, output, table, round);
-  });
+  copy_each(stream, input, output, std::array{reads(input), writes(output)},
+            [&](const auto& copy) { table.for_each_piece(round, copy); });
 }
 
 }  // namespace meshard::kernels::cuda

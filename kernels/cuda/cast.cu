@@ -8,9 +8,6 @@
 namespace meshard::kernels::cuda {
 namespace {
 
-// A grid has no more rows.
-constexpr std::size_t kMostRows = 65535;
-
 template <class In, class Out>
 struct CastRows {
   const In* input;
@@ -19,10 +16,10 @@ struct CastRows {
   Rows rows;
 
   __device__ void operator()(Thread thread) const {
-    for (std::size_t row = thread.row; row < rows.count; row += kMostRows) {
+    for (std::size_t row = thread.row; row < rows.count; row += thread.rows) {
       const In* from = input + (row * rows.input_pitch);
       Out* to = output + (row * rows.output_pitch);
-      for_each_pack(thread, narrower_of(from, to), count, [&](auto width, std::size_t index) {
+      for_each_pack<kPackWidth<Out>>(thread, to, count, [&](auto width, std::size_t index) {
         constexpr std::size_t kWidth = decltype(width)::value;
         const Pack<In, kWidth> values = load_pack(from + index, width);
         Pack<Out, kWidth> results;
@@ -37,16 +34,41 @@ struct CastRows {
 
 template <class In, class Out>
 void cast_as(cudaStream_t stream, ConstView input, View output, Rows rows) {
-  Grid grid = grid_for(input.count(), kPackWidth<In, Out>);
-  grid.rows = static_cast<unsigned>(std::min(rows.count, kMostRows));
-  launch(stream, "cast", grid,
+  launch(stream, "cast", grid_for_rows(rows.count, input.count(), kPackWidth<Out>),
          CastRows<In, Out>{static_cast<const In*>(input.data()), static_cast<Out*>(output.data()),
                            input.count(), rows},
-         {reads(spanning(input, rows.count, rows.input_pitch)),
-          writes(spanning(output, rows.count, rows.output_pitch))});
+         {in_rows(reads(input), input.dtype(), rows.count, rows.input_pitch),
+          in_rows(writes(output), output.dtype(), rows.count, rows.output_pitch)});
 }
 
+// The words are the kernel's argument, so the host need not keep them until the GPU runs it.
+struct Upload {
+  static constexpr std::size_t kMost = 1000;
+
+  Pack<std::uint32_t, kMost> words;
+  std::size_t count;
+  std::uint32_t* output;
+
+  __device__ void operator()(Thread thread) const {
+    for (std::size_t index = thread.index; index < count; index += thread.count) {
+      store(output + index, words.at[index]);
+    }
+  }
+};
+
 }  // namespace
+
+void upload(cudaStream_t stream, ConstView from_host, View output) {
+  const std::size_t words = output.bytes() / sizeof(std::uint32_t);
+  for (std::size_t done = 0; done < words; done += Upload::kMost) {
+    Upload body{{},
+                std::min(Upload::kMost, words - done),
+                static_cast<std::uint32_t*>(output.data()) + done};
+    const View part(body.output, body.count);
+    memcpy(&body.words, static_cast<const std::uint32_t*>(from_host.data()) + done, part.bytes());
+    launch(stream, "upload", Grid{}, body, {writes(part)});
+  }
+}
 
 void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
   if (input.count() == 0 || input.data() == output.data()) return;

@@ -23,13 +23,21 @@ struct Thread {
   std::size_t count;  ///< Of threads in that row.
   unsigned block;
   unsigned row;
+  unsigned rows;
 };
 
-/// Memory that a kernel touches.
+/// Memory that a kernel touches: a run of bytes, which may repeat in two dimensions.
 struct Footprint {
+  struct Repeat {
+    std::size_t times = 1;
+    std::size_t pitch = 0;  ///< In bytes.
+  };
+
   const void* begin;
   std::size_t bytes;
   bool writes;
+  Repeat rows{};
+  Repeat terms{};
 };
 
 using Footprints = std::span<const Footprint>;
@@ -38,6 +46,12 @@ inline Footprint reads(ConstView view) { return {view.data(), view.bytes(), fals
 
 /// The kernel may read it too.
 inline Footprint writes(ConstView view) { return {view.data(), view.bytes(), true}; }
+
+/// `pitch` counts elements.
+inline Footprint in_rows(Footprint first, DType dtype, std::size_t rows, std::size_t pitch) {
+  first.rows = {rows, pitch * size_of(dtype)};
+  return first;
+}
 
 // The same for one object, or for none if the pointer is null.
 

@@ -1,4 +1,4 @@
-#include "device/cuda/cuda_stream.hpp"
+#include "device/cuda/cuda_graph.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/launch.hpp"
 
@@ -12,6 +12,14 @@ struct InUse {
         current(device.use()),
         native(detail::CudaStream::of(stream).native()) {}
 
+  /// A graph that is being captured keeps the application's buffers.
+  void keep_for_graph(ConstView input, ConstView output) const {
+    detail::CudaGraph* const graph = device.capture();
+    if (graph == nullptr) return;
+    const std::lock_guard lock(device.launch_order().mutex);
+    for (const ConstView view : {input, output}) graph->keep(device.buffer_of(view));
+  }
+
   detail::CudaDevice& device;
   detail::OnGpu current;
   cudaStream_t native;
@@ -23,6 +31,7 @@ class CudaLauncher final : public Launcher {
     const InUse use(stream);
     use.device.check_place(input, "input of a cast");
     use.device.check_place(output, "output of a cast");
+    use.keep_for_graph(input, output);
     if (input.device() == output.device()) {
       cuda::cast(use.native, input, output);
     } else if (input.count() > 0) {
@@ -44,7 +53,9 @@ class CudaLauncher final : public Launcher {
 
   void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
                   std::size_t round) const override {
-    cuda::copy_boxes(InUse(stream).native, input, output, table, round);
+    const InUse use(stream);
+    use.keep_for_graph(input, output);
+    cuda::copy_boxes(use.native, input, output, table, round);
   }
 
   void fill_random(Stream& stream, View output, const BoxCopy& box,
@@ -64,6 +75,10 @@ class CudaLauncher final : public Launcher {
 
   void add_distinct(Stream& stream, ConstView sums, std::size_t width, View total) const override {
     cuda::add_distinct(InUse(stream).native, sums, width, total);
+  }
+
+  void upload(Stream& stream, ConstView from_host, View output) const override {
+    cuda::upload(InUse(stream).native, from_host, output);
   }
 
   void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const override {

@@ -12,7 +12,7 @@
 
 namespace meshard::kernels::cuda {
 
-inline constexpr std::size_t kPieceWidth = kPackWidth<BFloat16>;
+inline constexpr std::size_t kPieceWidth = kPackWidth<float>;
 
 /// An array that is read and written as f32.
 struct Floats {

@@ -12,6 +12,12 @@
 namespace meshard::kernels::cuda {
 namespace {
 
+constexpr int kTermsInFlight = 8;
+
+// With eight terms, these blocks have 2 MiB of loads in flight. That covers NVLink's 450 GB/s for
+// more than 4 microseconds, which is about twice its latency.
+constexpr unsigned kBlocksForPeers = 64;
+
 template <class Lane>
 __device__ Lane combine(Op op, Lane left, Lane right) {
   if constexpr (std::is_integral_v<Lane>) {
@@ -39,57 +45,131 @@ struct Sum {
   using Lane = std::conditional_t<std::is_integral_v<In>, In, LaneFor<In, Out>>;
   using Divisor = std::conditional_t<std::is_integral_v<In>, int, Lane>;
 
+  /// From the input, since most of the bytes are the terms'.
+  static constexpr std::size_t kWidth = kPackWidth<In>;
+
   const In* first;
   const In* other_place;
   Out* output;
   std::size_t pitch;
   std::size_t count;
+  Rows rows;
   int terms;
   int elsewhere;
   Divisor divisor;
   bool accumulate;
+  bool are_aligned_alike;  ///< The terms.
   Op op;
 
   [[nodiscard]] __device__ const In* term(int number) const {
     return number == elsewhere ? other_place : first + (number * pitch);
   }
 
+  // Not from zero, which would lose the sign of a sum of negative zeros.
+  template <std::size_t kLanes>
+  __device__ void add_term(int number, Pack<Lane, kLanes>& sums,
+                           const Pack<In, kLanes>& values) const {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const Lane value = widen<Lane>(values.at[lane]);
+      sums.at[lane] = number == 0 ? value : combine(kAdds ? Op::sum : op, sums.at[lane], value);
+    }
+  }
+
+  /// For aligned packs. A read from another GPU takes microseconds, so the loads come first.
+  __device__ void add_in_batches(Pack<Lane, kWidth>& sums, std::size_t offset) const {
+    for (int done = 0; done < terms; done += kTermsInFlight) {
+      Pack<LoadedPack<In, kWidth>, kTermsInFlight> loaded{};
+      MESHARD_UNROLL
+      for (int next = 0; next < kTermsInFlight; ++next) {
+        if (done + next < terms) loaded.at[next].load_from(term(done + next) + offset);
+      }
+      MESHARD_UNROLL
+      for (int next = 0; next < kTermsInFlight; ++next) {
+        if (done + next < terms) add_term(done + next, sums, loaded.at[next].unpack());
+      }
+    }
+  }
+
+  template <std::size_t kLanes>
+  [[nodiscard]] __device__ Pack<Lane, kLanes> add_terms(std::size_t offset) const {
+    Pack<Lane, kLanes> sums{};
+    if constexpr (kLanes > 1 && kAdds && !std::is_integral_v<In>) {
+      if (are_aligned_alike) {
+        add_in_batches(sums, offset);
+        return sums;
+      }
+    }
+    for (int number = 0; number < terms; ++number) {
+      add_term(number, sums, load_pack(term(number) + offset, Width<kLanes>{}));
+    }
+    return sums;
+  }
+
+  template <std::size_t kLanes>
+  __device__ void finish(Pack<Lane, kLanes> sums, Out* place) const {
+    if (kAdds && divisor != 1) {
+      for (Lane& sum : sums.at) sum = static_cast<Lane>(sum / divisor);
+    }
+    if (kAdds && accumulate) combine_pack(Op::sum, sums, place);
+    Pack<Out, kLanes> results;
+    for (std::size_t lane = 0; lane < kLanes; ++lane) results.at[lane] = narrow<Out>(sums.at[lane]);
+    store_pack(place, results);
+  }
+
   __device__ void operator()(Thread thread) const {
-    for_each_pack(thread, narrower_of(first, output), count, [&](auto width, std::size_t index) {
-      constexpr std::size_t kWidth = decltype(width)::value;
-      // Not from zero, which would lose the sign of a sum of negative zeros.
-      const Pack<In, kWidth> values = load_pack(term(0) + index, width);
-      Pack<Lane, kWidth> sums;
-      for (std::size_t lane = 0; lane < kWidth; ++lane)
-        sums.at[lane] = widen<Lane>(values.at[lane]);
-      for (int number = 1; number < terms; ++number) {
-        combine_pack(kAdds ? Op::sum : op, sums, term(number) + index);
-      }
-      if (kAdds && divisor != 1) {
-        for (Lane& sum : sums.at) sum = static_cast<Lane>(sum / divisor);
-      }
-      if (kAdds && accumulate) combine_pack(Op::sum, sums, output + index);
-      Pack<Out, kWidth> results;
-      for (std::size_t lane = 0; lane < kWidth; ++lane)
-        results.at[lane] = narrow<Out>(sums.at[lane]);
-      store_pack(output + index, results);
-    });
+    for (std::size_t row = thread.row; row < rows.count; row += thread.rows) {
+      const std::size_t start = row * rows.input_pitch;
+      Out* to = output + (row * rows.output_pitch);
+      for_each_pack<kWidth>(thread, term(0) + start, count, [&](auto width, std::size_t index) {
+        finish(add_terms<decltype(width)::value>(start + index), to + index);
+      });
+    }
   }
 };
 
+/// Of `terms` terms, of which the first starts at `start`.
+template <class In>
+Footprint reads_terms(const Reduction& reduction, const In* start, int terms) {
+  return {start,
+          reduction.output.count() * sizeof(In),
+          /*writes=*/false,
+          {reduction.rows.count, reduction.rows.input_pitch * sizeof(In)},
+          {static_cast<std::size_t>(terms), reduction.pitch * sizeof(In)}};
+}
+
 template <class In, class Out, bool kAdds>
 void launch_sum(cudaStream_t stream, const Reduction& reduction) {
+  using Body = Sum<In, Out, kAdds>;
   const View output = reduction.output;
-  const ConstView other(reduction.other_place, reduction.elsewhere < 0 ? 0 : output.count(),
-                        reduction.first.dtype());
-  launch(stream, "reduce", grid_for(output.count(), kPackWidth<In, Out>),
-         Sum<In, Out, kAdds>{static_cast<const In*>(reduction.first.data()),
-                             static_cast<const In*>(other.data()), static_cast<Out*>(output.data()),
-                             reduction.pitch, output.count(), reduction.terms, reduction.elsewhere,
-                             static_cast<typename Sum<In, Out, kAdds>::Divisor>(reduction.divisor),
-                             reduction.accumulate, reduction.op},
-         {reads(spanning(reduction.first, reduction.terms, reduction.pitch)), reads(other),
-          writes(output)});
+  const Rows rows = reduction.rows;
+  const auto* first = static_cast<const In*>(reduction.first.data());
+  const bool has_other = reduction.elsewhere >= 0;
+  const auto* other = has_other ? static_cast<const In*>(reduction.other_place) : first;
+  const std::uintptr_t distance =
+      reinterpret_cast<std::uintptr_t>(other) - reinterpret_cast<std::uintptr_t>(first);
+  const unsigned most_blocks = reduction.reads_peers ? kBlocksForPeers * kTermsInFlight /
+                                                           std::min(reduction.terms, kTermsInFlight)
+                                                     : kMostBlocks;
+  const Body body{
+      .first = first,
+      .other_place = other,
+      .output = static_cast<Out*>(output.data()),
+      .pitch = reduction.pitch,
+      .count = output.count(),
+      .rows = rows,
+      .terms = reduction.terms,
+      .elsewhere = reduction.elsewhere,
+      .divisor = static_cast<typename Body::Divisor>(reduction.divisor),
+      .accumulate = reduction.accumulate,
+      .are_aligned_alike = (distance | (reduction.pitch * sizeof(In))) % kVectorBytes == 0,
+      .op = reduction.op};
+  const int after = reduction.elsewhere + 1;
+  launch(stream, reduction.reads_peers ? "reduce_from_peers" : "reduce",
+         grid_for_rows(rows.count, output.count(), Body::kWidth, most_blocks), body,
+         {reads_terms(reduction, first, std::max(reduction.elsewhere, 0)),
+          reads_terms(reduction, other, has_other ? 1 : 0),
+          reads_terms(reduction, first + (after * reduction.pitch), reduction.terms - after),
+          in_rows(writes(output), output.dtype(), rows.count, rows.output_pitch)});
 }
 
 template <class In, class Out>
@@ -113,7 +193,7 @@ struct Fold {
   Op op;
 
   __device__ void operator()(Thread thread) const {
-    for_each_pack(thread, first, count, [&](auto width, std::size_t index) {
+    for_each_pack<kPackWidth<T>>(thread, first, count, [&](auto width, std::size_t index) {
       for (int stride = 1; stride < top; stride *= 2) {
         for (int left = 0; left + stride < terms; left += 2 * stride) {
           T* place = first + (left * pitch) + index;
@@ -136,7 +216,11 @@ void fold_as(cudaStream_t stream, const Reduction& reduction, int top) {
 }
 
 Reduction of_reals(Reduction reduction) {
-  if (is_complex(reduction.first.dtype())) reduction.pitch *= 2;
+  if (is_complex(reduction.first.dtype())) {
+    reduction.pitch *= 2;
+    reduction.rows.input_pitch *= 2;
+    reduction.rows.output_pitch *= 2;
+  }
   reduction.first = detail::as_real(reduction.first);
   reduction.output = detail::as_real(reduction.output);
   return reduction;
@@ -150,7 +234,7 @@ void reduce(cudaStream_t stream, Reduction reduction) {
   const DType input = reduction.first.dtype();
   if (reduction.terms == 1 && reduction.elsewhere < 0 && reduction.divisor == 1 &&
       !reduction.accumulate) {
-    cast(stream, reduction.first, reduction.output);
+    cast(stream, reduction.first, reduction.output, reduction.rows);
   } else if (is_castable_float(input)) {
     with_float_type(input, [&]<class In>(In) {
       with_float_type(reduction.output.dtype(),

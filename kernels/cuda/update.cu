@@ -99,7 +99,7 @@ struct PlanUpdates {
           } else {
             const std::int64_t number = request.steps != nullptr ? load(request.steps) + 1 : 1;
             if (request.steps != nullptr) store(request.steps, number);
-            plan.step = request.rule.at(number);
+            plan.step = load(request.rule).at(number);
           }
           store(request.plan, plan);
         });
@@ -113,6 +113,7 @@ void plan_all(cudaStream_t stream, std::span<const PlanRequest<Rule>> requests,
       requests,
       [](Batch<PlanRequest<Rule>>& batch, const PlanRequest<Rule>& request) {
         batch.add(request, 1);
+        batch.touch(reads(request.rule));
         batch.touch(reads(request.is_used));
         batch.touch(writes(request.steps));
         batch.touch(writes(request.plan));

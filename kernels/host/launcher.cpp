@@ -77,7 +77,7 @@ void launch_plans(detail::DeviceStream& stream, std::span<const PlanRequest<Rule
       if (culprits->any() || *request.is_used == 0) {
         request.plan->action = culprits->any() ? UpdateAction::zero_grad : UpdateAction::leave;
       } else {
-        *request.plan = {request.rule.at(request.steps != nullptr ? ++*request.steps : 1)};
+        *request.plan = {request.rule->at(request.steps != nullptr ? ++*request.steps : 1)};
       }
     });
   }
@@ -178,6 +178,17 @@ class HostLauncher final : public Launcher {
         }
       }
     });
+  }
+
+  void upload(Stream& stream, ConstView from_host, View output) const override {
+    const auto* from = static_cast<const std::byte*>(from_host.data());
+    for (std::size_t done = 0; done < output.bytes(); done += sizeof(std::uint32_t)) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, from + done, sizeof(word));
+      launch_once(stream, [word, to = static_cast<std::byte*>(output.data()) + done] {
+        std::memcpy(to, &word, sizeof(word));
+      });
+    }
   }
 
   void set_flags(Stream& stream, const std::vector<bool>& values, View flags) const override {

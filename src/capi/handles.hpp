@@ -39,6 +39,10 @@ struct meshard_event {
   meshard::Event event;
 };
 
+struct meshard_graph {
+  meshard::Graph graph;
+};
+
 struct meshard_buffer {
   std::shared_ptr<meshard::Buffer> buffer;  ///< Shared with the requests that keep it.
 };

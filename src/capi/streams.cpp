@@ -71,3 +71,22 @@ meshard_status meshard_event_reached(const meshard_event* event, int* reached) {
 meshard_status meshard_event_synchronize(const meshard_event* event) {
   return guarded([&] { NEEDED(event)->event.synchronize(); });
 }
+
+meshard_status meshard_graph_capture(const meshard_context* context, const meshard_stream* stream,
+                                     const char* name, meshard_capture_function work, void* user,
+                                     meshard_graph** graph) {
+  return guarded([&] {
+    const meshard_capture_function function = NEEDED(work);
+    hand_out(graph, "graph", [&] {
+      return meshard_graph{NEEDED(context)->context->capture(
+          NEEDED(stream)->stream, NEEDED(name),
+          [&] { check_callback(function(user), "the function to capture"); })};
+    });
+  });
+}
+
+meshard_status meshard_graph_launch(const meshard_graph* graph) {
+  return guarded([&] { NEEDED(graph)->graph.launch(); });
+}
+
+void meshard_graph_destroy(meshard_graph* graph) { delete graph; }

@@ -135,6 +135,7 @@ void for_each_setting(Options& options, const Visit& visit) {
   visit("MESHARD_GPU_STAGING_BYTES", options.gpu_staging_bytes);
   visit("MESHARD_GPU_TIMING", options.gpu_timing);
   visit("MESHARD_GPU_WINDOWS", options.gpu_windows);
+  visit("MESHARD_GPU_PEERS", options.gpu_peers);
   visit("MESHARD_PRETEND_NODES", options.pretend_nodes);
   visit("MESHARD_PRETEND_TOPOLOGY", options.pretend_topology);
 }
@@ -251,11 +252,13 @@ std::string describe_shared_settings(const ContextOptions& settings) {
   return fmt::format(
       "device {}\nMESHARD_CHUNK_BYTES={}\nMESHARD_GPU_STAGING_BYTES={}\nMESHARD_PRETEND_NODES={}\n"
       "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_GPU_WINDOWS={}\nMESHARD_TRACE {}\n"
-      "MESHARD_NETWORK={}\nMESHARD_ALGORITHMS={}\nMESHARD_PRETEND_TOPOLOGY={}",
+      "MESHARD_NETWORK={}\nMESHARD_ALGORITHMS={}\nMESHARD_PRETEND_TOPOLOGY={}\nMESHARD_GPU_PEERS={"
+      "}",
       name_of(settings.device), settings.chunk_bytes, settings.gpu_staging_bytes,
       as_text(settings.pretend_nodes), as_text(settings.check), as_text(settings.gpu_timing),
       as_text(settings.gpu_windows), settings.trace.empty() ? "not set" : "set",
-      as_text(settings.network), settings.algorithms, as_text(settings.pretend_topology));
+      as_text(settings.network), settings.algorithms, as_text(settings.pretend_topology),
+      as_text(settings.gpu_peers));
 }
 
 }  // namespace meshard::detail

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/deadline.hpp"
+#include "device/capture.hpp"
 #include "meshard/error.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
@@ -81,7 +82,11 @@ class DeviceStream {
   /// After a wait of the application's: runs the DeferredChecks of this stream.
   virtual void throw_deferred_error() {}
 
-  /// Throws if work that `call` enqueues now would not run now, but be captured into a graph.
+  /// The graph that takes the work which `call` enqueues now, or null. Throws if meshard would not
+  /// know of that graph's launches, or if this thread is capturing another stream.
+  [[nodiscard]] virtual Capture* capture(std::string_view /*call*/) const { return nullptr; }
+
+  /// For a call that cannot be part of any graph.
   virtual void refuse_capture(std::string_view call) const = 0;
 
   /// Makes room for this much pending work, so that enqueuing it allocates nothing.
@@ -118,6 +123,9 @@ class AnyDevice {
 
   /// Where the application computes by default, and where calls without a stream run.
   virtual DeviceStream& caller_stream() = 0;
+
+  /// Throws if this thread is inside Context::capture.
+  virtual void refuse_capture(std::string_view /*call*/) const {}
 
   /// Runs the DeferredChecks of all streams.
   virtual void throw_deferred_error() {}

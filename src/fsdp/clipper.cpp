@@ -13,11 +13,11 @@ constexpr auto kBitsOfNan = std::bit_cast<std::int32_t>(std::numeric_limits<floa
 
 }  // namespace
 
-Clipper::Clipper(Shards& shards) : shards_(shards), results_(kKeptNorms) {
+Clipper::Clipper(Shards& shards) : shards_(shards), results_(2 * kKeptNorms) {
   shards.everyone.bootstrap().all_or_none("allocating for the gradient norm", [&] {
     workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
     nan_flag_ = shards.device.allocate(1, DType::f32);
-    measures_ = shards.device.allocate_pinned(kKeptNorms, DType::f64);
+    measures_ = shards.device.allocate_pinned(results_.size(), DType::f64);
   });
   for (Result& result : results_) result.arrived = shards.device.make_event();
   pieces_.reserve(shards.plan.params.size());
@@ -114,6 +114,8 @@ std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointN
                             Communicator& group, Norm kind, double max_norm) {
   const kernels::Launcher& kernels = shards_.kernels;
   DeviceStream& compute = shards_.compute;
+  Capture* const capture = compute.capture("clip_grad_norm");
+  const std::size_t place = capture != nullptr ? take_place_for(*capture) : measured_ % kKeptNorms;
   if (kind == Norm::two) {
     measure_squares(models, joint, group, max_norm);
   } else {
@@ -123,7 +125,6 @@ std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointN
       kernels.measure(compute, model->pieces_, kind, workspace_->view());
     all_reduce(group, total(), Op::max, max_norm);
   }
-  const std::size_t place = measured_ % kKeptNorms;
   kernels.cast(compute, total(), measures_->view().slice(place, 1));
   results_[place].kind = kind;
   compute.record(*results_[place].arrived);
@@ -132,16 +133,46 @@ std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointN
   for (const Clipper* model : models) {
     if (std::isfinite(max_norm)) kernels.clip(compute, model->pieces_, total(), kind, max_norm);
   }
-  return measured_++;
+  return capture != nullptr ? results_[place].number : measured_++;
 }
 
-double Clipper::norm(std::uint64_t number) const {
-  if (measured_ - number > kKeptNorms) {
+// Each launch of a graph writes to the same place, which other norms must leave alone.
+std::size_t Clipper::take_place_for(Capture& capture) {
+  for (std::size_t turn = 0; turn < kKeptNorms; ++turn) {
+    const std::uint64_t number = kCaptured | captured_++;
+    const std::size_t place = kKeptNorms + (number % kKeptNorms);
+    Result& result = results_[place];
+    if (result.was_launched.use_count() > 1) continue;
+    result.number = number;
+    result.was_launched = std::make_shared<bool>(false);
+    capture.add({.after_launch = [was_launched = result.was_launched] { *was_launched = true; }});
+    return place;
+  }
+  fail(ErrorCode::misuse,
+       "the CUDA graphs of a model measure more than {} gradient norms; destroy one of them",
+       kKeptNorms);
+}
+
+std::size_t Clipper::place_of(std::uint64_t number) const {
+  if (number < kCaptured) {
+    if (measured_ - number <= kKeptNorms) return number % kKeptNorms;
     fail(ErrorCode::misuse,
          "a gradient norm was read after {} later ones; only the last {} are kept",
          measured_ - number - 1, kKeptNorms);
   }
-  const std::size_t place = number % kKeptNorms;
+  const std::size_t place = kKeptNorms + (number % kKeptNorms);
+  if (results_[place].number != number)
+    fail(ErrorCode::misuse, "a gradient norm was read long after its graph was destroyed");
+  if (!*results_[place].was_launched) {
+    fail(ErrorCode::misuse,
+         "a gradient norm was read before its graph was launched; call GradNorm::get after "
+         "Graph::launch");
+  }
+  return place;
+}
+
+double Clipper::norm(std::uint64_t number) const {
+  const std::size_t place = place_of(number);
   results_[place].arrived->synchronize();
   results_[place].arrived->throw_deferred_error();
   const double measure = measures_->view().as<double>()[place];

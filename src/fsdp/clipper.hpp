@@ -29,12 +29,21 @@ class Clipper {
   [[nodiscard]] std::size_t memory() const { return bytes_in(workspace_); }
 
  private:
+  /// So many of the latest norms are kept, and as many again for CUDA graphs.
   static constexpr std::uint64_t kKeptNorms = 64;
+  /// Marks the numbers of norms that graphs measure.
+  static constexpr std::uint64_t kCaptured = std::uint64_t{1} << 63;
 
   struct Result {
     Norm kind = Norm::two;
     std::shared_ptr<DeviceEvent> arrived;
+    // For a graph's norm.
+    std::uint64_t number = 0;
+    std::shared_ptr<bool> was_launched;  ///< The graph shares it for as long as it lives.
   };
+
+  [[nodiscard]] std::size_t take_place_for(Capture& capture);
+  [[nodiscard]] std::size_t place_of(std::uint64_t number) const;
 
   [[nodiscard]] View total() const { return workspace_->view().slice(0, 1); }
 
@@ -53,10 +62,11 @@ class Clipper {
   std::vector<kernels::InspectedGrad> inspected_;
   std::shared_ptr<Allocation> workspace_;
   std::shared_ptr<Allocation> nan_flag_;
-  /// A ring of what was measured, on the host.
+  /// What was measured, on the host: a ring, and then the places of graphs.
   std::shared_ptr<Allocation> measures_;
   std::vector<Result> results_;
   std::uint64_t measured_ = 0;
+  std::uint64_t captured_ = 0;
 };
 
 }  // namespace meshard::detail

@@ -62,7 +62,9 @@ void Fsdp::set_grad_divisor(double divisor) {
   if (!(divisor >= 0x1p-40 && divisor <= 0x1p60)) {
     detail::refuse("the gradients' divisor is {}, but must be from 2^-40 to 2^60", divisor);
   }
-  Access::state(*this).between_steps("Fsdp::set_grad_divisor").reducer.sums().divisor = divisor;
+  detail::Model::Built& parts = Access::state(*this).between_steps("Fsdp::set_grad_divisor");
+  parts.shards.compute.refuse_capture("Fsdp::set_grad_divisor");
+  parts.reducer.sums().divisor = divisor;
 }
 
 GradNorm Fsdp::clip_grad_norm(double max_norm, const ClipOptions& options, Caller caller) {

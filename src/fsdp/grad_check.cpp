@@ -63,7 +63,13 @@ void GradCheck::run(std::span<const int> params, const std::vector<bool>& touche
       {.collective = Collective::all_reduce, .input = findings, .output = findings, .op = Op::max},
       {.subject = "the check of the gradients", .caller = shards_.caller}, &compute);
   kernels.count_skip(compute, culprits(), reinterpret_cast<kernels::SkipCount*>(word(0)));
-  skipped_->fetch(shards_, words.slice(0, kOwnCulprit));
+  const auto fetch = [this] { skipped_->fetch(shards_, words_->view().slice(0, kOwnCulprit)); };
+  // Each fetch takes another place on the host, so it cannot be part of a graph.
+  if (Capture* capture = compute.capture("an optimizer's step")) {
+    capture->add({.after_launch = fetch});
+  } else {
+    fetch();
+  }
   // If this throws, the application may repair the gradients and step again.
   is_current_ = false;
   if (compute.device() == Device::host) skipped_->check(Clock::now());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fsdp/skipped_steps.hpp"
+#include "fsdp/step_state.hpp"
 
 namespace meshard::detail {
 
@@ -24,6 +25,15 @@ class GradCheck {
 
   /// The gradients have changed, and what was found in them no longer holds.
   void forget() { is_current_ = has_joint_verdict_ = false; }
+
+  void read_state(StepState::Gradients& state) const {
+    state.is_current = is_current_;
+    state.has_joint_verdict = has_joint_verdict_;
+  }
+  void set_state(const StepState::Gradients& state) {
+    is_current_ = state.is_current;
+    has_joint_verdict_ = state.has_joint_verdict;
+  }
 
   /// After a norm of several models. One i32 holds the id, among `names`, of a gradient of theirs
   /// that is not finite, or 0.

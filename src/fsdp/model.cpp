@@ -48,14 +48,18 @@ Model::Built& Model::built(std::string_view call) {
 
 Model::Built& Model::running(std::string_view call) {
   built(call).shards.everyone.environment().check_running();
-  built_->shards.compute.refuse_capture(call);
   if (spoilt_by_) {
     fail(ErrorCode::misuse,
          "{} was called after the backward pass of {} threw or lost its LossScaler, which left the "
          "gradients incomplete; if that happened on all ranks, call Fsdp::zero_grad to go on",
          call, label(*spoilt_by_));
   }
+  check_capture(call);
   return *built_;
+}
+
+void Model::check_capture(std::string_view call) {
+  if (Capture* capture = built_->shards.compute.capture(call)) join(*capture, call);
 }
 
 Model::Built& Model::between_passes(std::string_view call) {
@@ -156,8 +160,7 @@ void Model::begin_pass(int unit, bool backward) {
 void Model::end_pass() {
   const auto [unit, backward, range, caller] = passes_.back();
   built_->shards.caller = caller;
-  // The reduction would be captured.
-  built_->shards.compute.refuse_capture("the end of a pass");
+  check_capture("the end of a pass");
   if (backward && !spoilt_by_) built_->reducer.after_pass(unit);
   built_->gatherer.schedule.end_pass(unit, backward);
   passes_.pop_back();
@@ -223,8 +226,8 @@ View Model::grad(int param, bool overwrite) {
          "Pass::grad and add to it",
          label(passes_.back().unit), wanted.name);
   }
-  // Its zeroing would be captured, and replayed with every launch of the graph.
-  if (!overwrite && !reducer.touched(param)) built_->shards.compute.refuse_capture("Pass::grad");
+  // It enqueues the zeroing.
+  if (!overwrite && !reducer.touched(param)) check_capture("Pass::grad");
   return reducer.grad(param, /*zero=*/!overwrite);
 }
 
@@ -234,6 +237,7 @@ void Model::set_trainable(int param, bool trainable) {
     return;
   }
   Shards& shards = between_steps("Param::set_trainable").shards;
+  shards.compute.refuse_capture("Param::set_trainable");
   const SetupLock setting_up = shards.everyone.environment().lock_setup();
   shards.everyone.bootstrap().agree(
       "freezing or unfreezing",

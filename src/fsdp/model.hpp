@@ -139,7 +139,16 @@ class Model : public std::enable_shared_from_this<Model> {
     Caller caller;
   };
 
+  // In model_capture.cpp.
+  void join(Capture& capture, std::string_view call);
+  void read_state(StepState& state);
+  void set_state(const StepState& state);
+  void check_fit(const StepState& captured, StepState& present);
+  void refuse_loss_scaler() const;
+
   Built& running(std::string_view call);
+  /// Before work is enqueued. Throws for a capture that the model cannot be part of.
+  void check_capture(std::string_view call);
   void begin_collective_call(Caller caller);
   void announce_if_refused(const Error& error);
   void give_gradients(int bucket);

@@ -22,16 +22,16 @@ std::shared_ptr<detail::Model> owner_of(const std::vector<Param>& params) {
 }
 
 template <class Options>
-Options& options_in(const Optimizer& optimizer, const Param& param) {
-  return static_cast<detail::UpdaterBy<Options>&>(Access::state(optimizer)).options_of(param);
+detail::UpdaterBy<Options>& updater_of(const Optimizer& optimizer) {
+  return static_cast<detail::UpdaterBy<Options>&>(Access::state(optimizer));
 }
 
 template <class Options>
-void edit_checked(Options& options, const std::function<void(Options&)>& edit) {
-  Options edited = options;
+void edit_in(const Optimizer& optimizer, const Param& param,
+             const std::function<void(Options&)>& edit) {
+  Options edited = updater_of<Options>(optimizer).options_of(param);
   edit(edited);
-  detail::check_options(edited);
-  options = edited;
+  updater_of<Options>(optimizer).set_options(param, edited);
 }
 
 }  // namespace
@@ -57,11 +57,11 @@ AdamW::AdamW(const std::vector<Param>& params, const AdamWOptions& options)
     : Optimizer(updater_for(owner_of(params), params, options)) {}
 
 AdamWOptions AdamW::options(const Param& param) const {
-  return options_in<AdamWOptions>(*this, param);
+  return updater_of<AdamWOptions>(*this).options_of(param);
 }
 
 void AdamW::edit_options(const Param& param, const std::function<void(AdamWOptions&)>& edit) {
-  edit_checked(options_in<AdamWOptions>(*this, param), edit);
+  edit_in(*this, param, edit);
 }
 
 Sgd::Sgd(Fsdp& model, const SgdOptions& options)
@@ -70,10 +70,12 @@ Sgd::Sgd(Fsdp& model, const SgdOptions& options)
 Sgd::Sgd(const std::vector<Param>& params, const SgdOptions& options)
     : Optimizer(updater_for(owner_of(params), params, options)) {}
 
-SgdOptions Sgd::options(const Param& param) const { return options_in<SgdOptions>(*this, param); }
+SgdOptions Sgd::options(const Param& param) const {
+  return updater_of<SgdOptions>(*this).options_of(param);
+}
 
 void Sgd::edit_options(const Param& param, const std::function<void(SgdOptions&)>& edit) {
-  edit_checked(options_in<SgdOptions>(*this, param), edit);
+  edit_in(*this, param, edit);
 }
 
 }  // namespace meshard

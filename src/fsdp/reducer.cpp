@@ -105,6 +105,22 @@ void Reducer::zero() {
   sums_.zero();
 }
 
+void Reducer::read_state(StepState::Gradients& state) const {
+  state.has_local = has_local_;
+  state.used = used_;
+  state.is_shared_sum = is_shared_sum_;
+  sums_.read_state(state);
+}
+
+void Reducer::set_state(const StepState::Gradients& state) {
+  std::ranges::fill(gradients_, Gradient());
+  for (std::vector<bool>* flags : {&slot_is_open_, &touched_}) flags->assign(flags->size(), false);
+  has_local_ = state.has_local;
+  used_ = state.used;
+  is_shared_sum_ = state.is_shared_sum;
+  sums_.set_state(state);
+}
+
 void Reducer::count_memory(FsdpMemory& memory) const {
   for (const Slot& slot : slots_) memory.pass_grads += bytes_in(slot.memory);
   for (const Slot& slot : locals_) memory.local_grads += bytes_in(slot.memory);

@@ -48,6 +48,10 @@ class Reducer {
   /// Outside passes. Drops all gradients, however far they have come.
   void zero();
 
+  void read_state(StepState::Gradients& state) const;
+  /// Outside passes. It also closes all units' buffers.
+  void set_state(const StepState::Gradients& state);
+
   void count_memory(FsdpMemory& memory) const;
   [[nodiscard]] ShardSums& sums() { return sums_; }
 

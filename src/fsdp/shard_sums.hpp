@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "fsdp/side_stream.hpp"
+#include "fsdp/step_state.hpp"
 
 namespace meshard::detail {
 
@@ -29,12 +30,20 @@ class ShardSums {
   /// After wait, and once compute has claimed all slots.
   void zero();
 
+  void read_state(StepState::Gradients& state) const {
+    state.contents = contents_;
+    state.nonzero = nonzero_;
+  }
+  void set_state(const StepState::Gradients& state) {
+    contents_ = state.contents;
+    nonzero_ = state.nonzero;
+  }
+
   double divisor;
   double loss_scale = 1;
 
  private:
-  /// What a bucket's shard gradient holds.
-  enum class Content : std::uint8_t { sum, term, divided_term };
+  using Content = GradContent;
 
   void complete(int bucket);
   [[nodiscard]] Call call_for(int bucket, Collective collective, ConstView input,

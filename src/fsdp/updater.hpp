@@ -36,9 +36,11 @@ class UpdaterBy final : public Updater {
     }
     requests_.reserve(entries_.size());
     updates_.reserve(entries_.size());
+    rules_.resize(entries_.size());
     shards_.everyone.bootstrap().all_or_none("allocating for an optimizer's steps", [&] {
       steps_ = shards_.device.allocate(entries_.size(), DType::i64);
       plans_ = shards_.device.allocate(entries_.size() * sizeof(UpdatePlan), DType::u8);
+      device_rules_ = shards_.device.allocate(entries_.size() * sizeof(Rule), DType::u8);
     });
     provide_moments();
   }
@@ -49,10 +51,18 @@ class UpdaterBy final : public Updater {
 
   void set_learning_rate(double rate) override {
     check_options(Options{.learning_rate = rate});
+    before_change("Optimizer::set_learning_rate");
     for (auto& entry : entries_) entry.options.learning_rate = rate;
   }
 
-  Options& options_of(const Param& param) { return entry_for(param).options; }
+  [[nodiscard]] const Options& options_of(const Param& param) { return entry_for(param).options; }
+
+  void set_options(const Param& param, const Options& options) {
+    check_options(options);
+    Entry& entry = entry_for(param);
+    before_change("a change of an optimizer's options");
+    entry.options = options;
+  }
 
   [[nodiscard]] std::size_t state_bytes() const override {
     std::size_t bytes = 0;
@@ -107,6 +117,39 @@ class UpdaterBy final : public Updater {
     bool was_saved_without_moments = false;
   };
 
+  void before_change(std::string_view call) {
+    // The change would happen once, and not at this point of each launch.
+    shards_.device.refuse_capture(call);
+    rules_have_changed_ = true;
+  }
+
+  void upload_rules() {
+    if (!rules_have_changed_) return;
+    for (std::size_t index = 0; index < entries_.size(); ++index)
+      rules_[index] = rule_of(entries_[index].options);
+    shards_.kernels.upload(shards_.compute,
+                           {rules_.data(), rules_.size() * sizeof(Rule), DType::u8},
+                           device_rules_->view());
+    rules_have_changed_ = false;
+  }
+
+  /// The graph reads the rules from device memory, which is brought up to date before each launch.
+  void join(Capture& capture) {
+    std::vector<int> moments;
+    for (const Entry& entry : entries_) moments.push_back(moments_for(entry.options));
+    const auto check = [this, alive = std::weak_ptr(is_alive_), moments] {
+      if (alive.expired()) fail(ErrorCode::misuse, "its optimizer has been destroyed");
+      if (std::ranges::equal(entries_, moments, {},
+                             [](const Entry& entry) { return moments_for(entry.options); })) {
+        return;
+      }
+      fail(
+          ErrorCode::misuse,
+          "an optimizer's momentum was turned on or off since the capture; capture the work again");
+    };
+    capture.add({.check = check, .before_launch = [this] { upload_rules(); }});
+  }
+
   void take_step() {
     constexpr std::string_view kCall = step_name(Options());
     Model::Built& parts = model_->between_steps(kCall);
@@ -120,8 +163,14 @@ class UpdaterBy final : public Updater {
     parts.gatherer.expire();
     provide_moments();
     parts.grad_check.run(params_, parts.reducer.used());
+    if (Capture* capture = shards_.compute.capture(kCall)) {
+      join(*capture);
+    } else {
+      upload_rules();
+    }
 
     requests_.clear();
+    const auto* rules = static_cast<const Rule*>(device_rules_->view().data());
     updates_.clear();
     auto* plan = static_cast<UpdatePlan*>(plans_->view().data());
     for (const Entry& entry : entries_) {
@@ -131,7 +180,7 @@ class UpdaterBy final : public Updater {
       const bool uses_moments = moments_for(entry.options) > 0;
       auto* steps = uses_moments ? static_cast<std::int64_t*>(steps_of(entry).data()) : nullptr;
       requests_.push_back(
-          {rule_of(entry.options), parts.grad_check.is_used(entry.param), steps, plan++});
+          {rules + entry_of_[entry.param], parts.grad_check.is_used(entry.param), steps, plan++});
       const View value = shards_.value(entry.param);
       if (value.count() == 0) continue;
       const View mean = uses_moments ? entry.pieces[0] : View();
@@ -199,6 +248,10 @@ class UpdaterBy final : public Updater {
   /// By entry: the steps that used its moments. Only the device knows which steps it has skipped.
   std::shared_ptr<Allocation> steps_;
   std::shared_ptr<Allocation> plans_;
+  std::vector<Rule> rules_;  ///< By entry, like their copy on the device.
+  std::shared_ptr<Allocation> device_rules_;
+  bool rules_have_changed_ = true;
+  std::shared_ptr<char> is_alive_ = std::make_shared<char>();  ///< Graphs watch it.
   std::vector<kernels::PlanRequest<Rule>> requests_;
   std::vector<kernels::Update<typename Rule::Step>> updates_;
 };

@@ -85,7 +85,8 @@ void Mover::run(const TensorState& source, const TensorState& target, DeviceStre
       .source = source.view(),
       .target = target.view(),
       .caller = caller};
-  first.stream.refuse_capture("a redistribution");
+  // It throws for a capture that the work cannot be part of.
+  static_cast<void>(first.stream.capture("a redistribution"));
   const bool queues_tasks = stream != nullptr && device_ == Device::host;
   if (queues_tasks) make_room_in(*stream);
 

@@ -117,7 +117,7 @@ TEST_F(Bench, TakesDTypesOpsAndBuffers) {
 #ifdef SIMULATED_BENCH
 TEST_F(Bench, AgreesWithNcclOnGpus) {
   const Arguments command = {SIMULATED_BENCH, "--device", "cuda", "--compare", "nccl"};
-  const Arguments settings = {"MESHARD_GPU_STAGING_BYTES=65536", "TEST_BLOCKING_NCCL=1"};
+  const Arguments settings = {"MESHARD_GPU_STAGING_BYTES=65536"};
   for (const Operation& operation : operations()) {
     const Json json = run(command + Arguments{operation.name, "--buffers", "library"}, settings);
     // NCCL has no such call.
@@ -127,17 +127,41 @@ TEST_F(Bench, AgreesWithNcclOnGpus) {
       settings);
 }
 
+TEST_F(Bench, ShowsWhatNcclsTwoWaysToAddGradientsCost) {
+  outcome = launch(3,
+                   {SIMULATED_BENCH, "gradients", "--device", "cuda", "-b", "6K", "-e", "60K", "-n",
+                    "1", "--json", file},
+                   {"MESHARD_GPU_STAGING_BYTES=65536", "MESHARD_GPU_PEERS=on"});
+  ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  const Json results = Json::parse(read_file(file))["results"];
+  ASSERT_EQ(results.size(), 2U);
+  EXPECT_EQ(results[1]["bytes"], 61440);
+  const Json& ways = results[1]["ways"];
+  EXPECT_EQ(ways[1]["name"], "nccl f32");
+  EXPECT_EQ(ways[2]["name"], "nccl bf16");
+  EXPECT_LT(ways[0]["error"], 1e-7);
+  EXPECT_LT(ways[1]["error"], 1e-7);
+  EXPECT_GT(ways[2]["error"], 1e-3);
+}
+
+TEST_F(Bench, TimesOnlyTheHostsPartOfACallAndStillChecksIt) {
+  const Json json =
+      run({SIMULATED_BENCH, "all_reduce", "--device", "cuda", "--compare", "nccl", "--host-time"},
+          {"MESHARD_GPU_STAGING_BYTES=65536"});
+  EXPECT_EQ(json["host_time"], true);
+  EXPECT_TRUE(mentions(outcome.out, {"what it takes to enqueue"}));
+}
+
 TEST_F(Bench, GivesNcclTheRegistrationThatMeshardHas) {
   const Arguments command = {SIMULATED_BENCH, "--device",  "cuda",    "--compare",
                              "nccl",          "--buffers", "library", "--back-to-back"};
   for (const auto& [windows, call] :
        {std::pair{"on", "ncclCommWindowRegister"}, {"off", "ncclCommRegister"}}) {
     for (const char* operation : {"all_reduce", "all_gather", "reduce_scatter"}) {
-      run(command + Arguments{operation},
-          {"MESHARD_GPU_STAGING_BYTES=65536", "TEST_BLOCKING_NCCL=1", "TEST_LOG_NCCL=1",
-           std::string("MESHARD_GPU_WINDOWS=") + windows});
-      // meshard's communicators are non-blocking, and the peer's is blocking.
-      for (const std::string owner : {"non-blocking", "blocking"}) {
+      run(command + Arguments{operation}, {"MESHARD_GPU_STAGING_BYTES=65536", "TEST_LOG_NCCL=1",
+                                           std::string("MESHARD_GPU_WINDOWS=") + windows});
+      // meshard makes two communicators before the peer makes its own.
+      for (const std::string owner : {"communicator 0", "communicator 2"}) {
         const std::vector<std::string> lines = lines_starting(outcome.out, "NCCL, " + owner);
         ASSERT_FALSE(lines.empty());
         EXPECT_TRUE(mentions(lines.back(), {std::string("from ") + call + " to " + call}));
@@ -146,6 +170,14 @@ TEST_F(Bench, GivesNcclTheRegistrationThatMeshardHas) {
   }
 }
 #endif
+
+TEST_F(Bench, AddsGradientsBesideMpiOnTheHost) {
+  outcome = launch(3, {BENCH, "gradients", "-b", "60K", "-e", "60K", "-n", "1"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(mentions(outcome.out, {"61440  meshard", "61440  mpi f32"}));
+  EXPECT_TRUE(refuses({"gradients", "-b", "2"}, {"do not give each rank an element"}));
+  EXPECT_TRUE(refuses({"all_reduce", "--host-time"}, {"--host-time needs --device cuda"}));
+}
 
 TEST_F(Bench, TimesCallsBackToBackAndStillChecksThem) {
   for (const char* operation : {"all_reduce", "reduce", "broadcast", "exchange"}) {

@@ -137,6 +137,35 @@ TEST_F(CCalls, RunOnStreamsAndCastOnTheWay) {
   meshard_stream_destroy(wrapped);
 }
 
+TEST_F(CCalls, CaptureAndLaunchAGraph) {
+  if (!on_gpu()) GTEST_SKIP() << "graphs hold a GPU's work";
+  struct Work {
+    const meshard_group* group;
+    meshard_view values;
+    meshard_call_options options = MESHARD_CALL_OPTIONS_INIT;
+    int result = 7;
+  } work{world, zeros(size)};
+  meshard_stream* stream = nullptr;
+  EXPECT_OK(meshard_stream_create(context, "s", nullptr, &stream));
+  work.options.stream = kept(stream, meshard_stream_destroy);
+  EXPECT_OK(meshard_all_gather(world, put(sequence(1, rank)), work.values, nullptr));
+  const meshard_capture_function sum = [](void* user) {
+    const Work& each = *static_cast<Work*>(user);
+    EXPECT_OK(meshard_all_reduce(each.group, each.values, each.values, MESHARD_SUM, &each.options));
+    return each.result;
+  };
+  meshard_graph* graph = nullptr;
+  EXPECT_EQ(meshard_graph_capture(context, stream, "g", sum, &work, &graph),
+            MESHARD_ERROR_CANCELLED);
+  EXPECT_TRUE(mentions(meshard_last_error(), {"the function to capture returned 7"}));
+  work.result = 0;
+  EXPECT_OK(meshard_graph_capture(context, stream, "g", sum, &work, &graph));
+  for (int launch = 0; launch < 2; ++launch) EXPECT_OK(meshard_graph_launch(graph));
+  meshard_graph_destroy(graph);
+  EXPECT_OK(meshard_stream_synchronize(stream));
+  EXPECT_EQ(floats_in(work.values).back(), (size - 1) * size * size);
+}
+
 TEST_F(CCalls, SayWhatIsWrongWithAnArgument) {
   const meshard_view one = zeros(1);
   meshard_view odd = one;

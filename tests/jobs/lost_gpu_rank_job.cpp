@@ -19,13 +19,23 @@ void lose_a_rank(const ms::Context& context, std::string_view behaviour) {
   const ms::Group world = context.world();
   const ms::Buffer values = world.allocate(1024, ms::DType::f32, {.symmetric = true});
   const ms::Stream stream = context.make_stream("compute");
-  world.all_reduce(values, values);
+  // With MESHARD_GPU_PEERS, an ordered sum starts with a barrier.
+  const ms::SumOrder order =
+      behaviour.ends_with("in-order") ? ms::SumOrder::ordered : ms::SumOrder::automatic;
+  const auto sum = [&] { world.all_reduce(values, values, {.stream = stream, .order = order}); };
+  ms::Graph graph;
+  if (behaviour.starts_with("launch-a-graph")) {
+    graph = context.capture(stream, "sum", sum);
+  } else {
+    sum();
+    stream.synchronize();
+  }
   if (context.rank() == context.size() - 1) std::this_thread::sleep_for(std::chrono::minutes(5));
 
   if (behaviour == "block-the-watchdog-of-a-patient-group")
     world.set_timeout(std::chrono::seconds(12));
   for (int call = 0; call < (behaviour == "fill-the-queue" ? kManyCalls : 1); ++call) {
-    world.all_reduce(values, values, {.stream = stream});
+    graph ? graph.launch() : sum();
   }
   if (behaviour.starts_with("block-the-watchdog")) ms::test::hang_next_event_query();
   if (behaviour.ends_with("of-a-patient-group")) {

@@ -23,6 +23,9 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   start("old NCCL", "wait-in-cuda", {"TEST_SIMULATED_NCCL=22809"});
   start("new NCCL", "wait-in-cuda", {"TEST_SIMULATED_NCCL=23207"});
   start("full queue", "fill-the-queue");
+  start("barrier", "sum-in-order", {"MESHARD_GPU_PEERS=on"});
+  start("graph", "launch-a-graph");
+  start("graph with a barrier", "launch-a-graph-in-order", {"MESHARD_GPU_PEERS=on"});
   start("stuck abort", "wait-in-cuda", unabortable);
   start("stuck abort without MPI", "plain-init", unabortable);
   start("unread error", "wait-in-mpi");
@@ -33,7 +36,8 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   const std::string named = "rank 2 (host ";
   const std::string absent = "did not arrive at call 2";
   const std::string ends = " within 5 s, so meshard ends the process";
-  for (const char* name : {"old NCCL", "new NCCL", "full queue"}) {
+  for (const char* name :
+       {"old NCCL", "new NCCL", "full queue", "barrier", "graph", "graph with a barrier"}) {
     const Outcome outcome = jobs[name].get();
     EXPECT_TRUE(ends_in_one_error(outcome, {named, absent, "lost_gpu_rank_job.cpp:"})) << name;
     EXPECT_EQ(outcome.err.find(ends), std::string::npos) << outcome.err;

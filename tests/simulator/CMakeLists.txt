@@ -1,6 +1,6 @@
 meshard_test_code(simulator STATIC
-  communicator.cpp cuda_runtime.cpp kernel.cpp mailbox.cpp memory.cpp nccl_operations.cpp
-  nccl_setup.cpp state.cpp streams.cpp)
+  communicator.cpp cuda_driver.cpp cuda_runtime.cpp graphs.cpp kernel.cpp mailbox.cpp memory.cpp
+  nccl_operations.cpp nccl_setup.cpp peer_memory.cpp state.cpp streams.cpp)
 target_link_libraries(simulator PUBLIC meshard-cuda-headers Threads::Threads)
 
 # The kernels' own sources, as C++, over the twin of their primitives.

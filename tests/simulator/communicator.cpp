@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include "simulator/graphs.hpp"
+
 namespace meshard::sim {
 namespace {
 
@@ -37,7 +39,7 @@ Meeting Communicator::with_all(const std::string& terms) const {
 }
 
 bool Communicator::attend(Meeting& meeting) {
-  if (!mailbox) return !meeting.ignores_abort;
+  if (!mailbox || is_revoked) return !meeting.ignores_abort;
   for (const auto& [peer, terms] : meeting.terms) {
     if (error != ncclSuccess || meeting.sent.contains(peer)) continue;
     if (mailbox->send(peer, terms + '\0' + meeting.data_for(peer))) {
@@ -81,8 +83,13 @@ ncclResult_t Communicator::start(std::function<bool()> step, bool claims_success
           "before 2.26, NCCL crashes if a polled call is followed by one on another communicator");
   if (simulated_nccl() < NCCL_VERSION(2, 26, 0)) unfinished_call() = this;
   in_progress = std::move(step);
-  while (blocking && poll() == ncclInProgress) std::this_thread::yield();
-  if (blocking) return error;
+  if (blocking) {
+    is_in_a_call = true;
+    while (poll() == ncclInProgress) nap(std::chrono::microseconds(100));
+    is_in_a_call = false;
+    return is_revoked ? ncclInternalError : error;
+  }
+  ++state().counts.nccl_threads;
   if (claims_success) return ncclSuccess;
   // Both answers are allowed, so callers must handle both.
   return state().random() % 2 == 0 ? ncclInProgress : poll();
@@ -99,25 +106,41 @@ ncclResult_t Communicator::launch(const std::string& name, cudaStream_t handle,
   check_ready(name);
   Stream& stream = stream_of(handle);
   require(stream.gpu == gpu, "{} on another GPU's stream", name);
+  // A launch blocks while CUDA's queue is full.
+  is_in_a_call = blocking;
+  if (blocking) wait_for_room(stream);
   stream.nccl_in_progress = true;
   // It also runs if the communicator is aborted first, to let go of the stream.
-  return start([=, this, &stream] {
+  return start([=, this, &stream, stalls = std::exchange(state().stalls_next_operation, false)] {
+    const bool has_ended = !mailbox || is_revoked;
+    if (stalls && !has_ended) return false;
     stream.nccl_in_progress = false;
-    if (!mailbox) return true;
-    const WorkPtr before = last;
-    last =
-        enqueue(stream, name, footprints, [this, own = meeting]() mutable { return attend(own); });
-    // NCCL runs a communicator's work in order, but meshard must not count on that for its memory.
-    if (before && !before->done) last->after.push_back(before);
-    last->awaited = [this, before] {
-      return mailbox && (!before || before->done) && mailbox->has_mail();
-    };
-    last->needs_peers = [this, stays = meeting.ignores_abort] { return mailbox || stays; };
-    if (meeting.ignores_abort) last_ignoring_abort = last;
-    check_launch_order(*this, last);
-    if (mailbox->has_mail()) poke();
+    if (has_ended) return true;
+    submit(stream, [=, this, in_a_graph = graphs](Stream& target) {
+      enqueue_meeting(name, target, footprints, meeting);
+    });
     return true;
   });
+}
+
+void Communicator::enqueue_meeting(const std::string& name, Stream& stream,
+                                   const std::vector<Footprint>& footprints,
+                                   const Meeting& meeting) {
+  const WorkPtr before = last;
+  Meeting own = state().machine.computes ? meeting : Meeting{.terms = meeting.terms};
+  last = enqueue(stream, name, footprints, [this, own]() mutable { return attend(own); });
+  if (state().launches != nullptr) state().launches->back().nccl_ranks = size;
+  // NCCL runs a communicator's work in order, but meshard must not count on that for its memory.
+  if (before && !before->done) last->after.push_back(before);
+  last->awaited = [this, before] {
+    return mailbox && (!before || before->done) && mailbox->has_mail();
+  };
+  last->needs_peers = [this, stays = meeting.ignores_abort] {
+    return (mailbox && !is_revoked) || stays;
+  };
+  if (meeting.ignores_abort) last_ignoring_abort = last;
+  check_launch_order(*this, last);
+  if (mailbox && mailbox->has_mail()) poke();
 }
 
 const Registration* Communicator::registration_of(const void* buffer) const {
@@ -128,9 +151,17 @@ const Registration* Communicator::registration_of(const void* buffer) const {
   return nullptr;
 }
 
-std::string Communicator::describe(const void* buffer, bool with_place) const {
+std::string Communicator::describe(const void* buffer, bool with_place, cudaStream_t stream) const {
   const Registration* registration = registration_of(buffer);
-  if (registration == nullptr) return "unregistered";
+  if (registration == nullptr) {
+    // In a capture, NCCL registers all memory that has a handle.
+    const char* setting = std::getenv("NCCL_GRAPH_REGISTER");
+    const Region* region = region_of(buffer);
+    return stream_of(stream).capture && region != nullptr && region->kind == Kind::nccl &&
+                   (setting == nullptr || setting != std::string_view("0"))
+               ? "registered"
+               : "unregistered";
+  }
   if (!with_place) return "registered";
   return fmt::format("registered {} + {}", registration->number,
                      static_cast<const std::byte*>(buffer) - registration->begin);

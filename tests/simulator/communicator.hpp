@@ -58,7 +58,8 @@ struct Communicator {
   [[nodiscard]] const Registration* registration_of(const void* buffer) const;
 
   /// How NCCL would see a buffer: registered or not, and if asked, where in which window.
-  [[nodiscard]] std::string describe(const void* buffer, bool with_place) const;
+  [[nodiscard]] std::string describe(const void* buffer, bool with_place,
+                                     cudaStream_t stream) const;
 
   /// Takes the memory that a communicator has from its start.
   void open(int most_ctas);
@@ -81,6 +82,9 @@ struct Communicator {
   bool started = false;
   bool finalized = false;
   bool is_stuck = false;
+  bool is_revoked = false;
+  bool is_in_a_call = false;                                ///< A blocking one.
+  std::shared_ptr<char> graphs = std::make_shared<char>();  ///< Those that use it share this.
   WorkPtr last{};
   WorkPtr last_ignoring_abort{};
   std::uint64_t sums = 0;
@@ -91,6 +95,8 @@ struct Communicator {
   std::size_t bytes_held = 0;
   bool has_rings = false;
 
+  void enqueue_meeting(const std::string& name, Stream& stream,
+                       const std::vector<Footprint>& footprints, const Meeting& meeting);
   void charge(std::size_t bytes);
   void connect_rings();
   bool connect(const std::string& route);

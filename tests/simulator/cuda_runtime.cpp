@@ -3,14 +3,26 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simulator/graphs.hpp"
 #include "simulator/memory.hpp"
 #include "simulator/streams.hpp"
 
-struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
+// NOLINTBEGIN(readability-identifier-naming): CUDA's names.
+struct CUevent_st {
   int gpu;
   bool timed;
   meshard::sim::WorkPtr record;
+  std::shared_ptr<meshard::sim::CapturedRecord> captured{};  ///< If the latest record was.
 };
+
+struct CUgraph_st {
+  std::shared_ptr<meshard::sim::Graph> graph;
+};
+
+struct CUgraphExec_st : meshard::sim::GraphInstance {
+  using GraphInstance::GraphInstance;
+};
+// NOLINTEND(readability-identifier-naming)
 
 namespace meshard::sim {
 namespace {
@@ -45,7 +57,7 @@ cudaError_t allocate_as(void** result, std::size_t bytes, Kind kind) {
   return *result != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
-void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+void enqueue_copy(void* to, const void* from, std::size_t bytes, Stream& stream) {
   std::vector<Footprint> footprints;
   if (region_of(from) != nullptr) footprints.push_back({from, bytes, false});
   if (region_of(to) != nullptr) footprints.push_back({to, bytes, true});
@@ -59,7 +71,7 @@ void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaStream_t st
                                  ? std::string(static_cast<const char*>(from), bytes)
                                  : std::string();
   if (is_pinned_and_idle(to, bytes)) std::memset(to, static_cast<int>(kPoison), bytes);
-  enqueue(stream_of(stream), "a copy", footprints, [=] {
+  enqueue(stream, "a copy", footprints, [=] {
     require(source.empty() || std::memcmp(source.data(), from, bytes) == 0,
             "the host changed pinned memory under a copy");
     std::memcpy(bytes_at(to), bytes_at(from), bytes);
@@ -68,7 +80,12 @@ void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaStream_t st
 }
 
 void enqueue_wait(Stream& stream, const CUevent_st& event) {
-  if (!require(event.record != nullptr, "a stream waits for an event that was never recorded")) {
+  if (event.captured) {
+    capture_wait(stream, event.captured);
+    return;
+  }
+  if (!require(event.record != nullptr, "a stream waits for an event that was never recorded") ||
+      !require(!stream.capture, "a captured stream waits for an event from outside the capture")) {
     return;
   }
   if (state().drops && state().drops(stream.number, event.record->stream)) return;
@@ -123,6 +140,7 @@ cudaError_t cudaSetDevice(int gpu) {
 
 cudaError_t cudaDeviceSynchronize() {
   return cuda_call(__func__, [] {
+    require(!a_stream_captures(), "cudaDeviceSynchronize spoils a capture");
     refuse_beside_nccl("cudaDeviceSynchronize");
     finish_all();
   });
@@ -158,15 +176,18 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   return cuda_call(__func__, [&] {
     require(kind == cudaMemcpyDefault, "only cudaMemcpyDefault is simulated");
-    enqueue_copy(to, from, bytes, stream);
+    submit(stream_of(stream), [=](Stream& target) { enqueue_copy(to, from, bytes, target); });
   });
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t stream) {
   return cuda_call(__func__, [&] {
-    enqueue(stream_of(stream), "a memset", {{memory, bytes, true}}, [=] {
-      std::memset(bytes_at(memory), value, bytes);
-      return true;
+    submit(stream_of(stream), [=](Stream& target) {
+      enqueue(target, "a memset", {{memory, bytes, true}},
+              [=, computes = state().machine.computes] {
+                if (computes) std::memset(bytes_at(memory), value, bytes);
+                return true;
+              });
     });
   });
 }
@@ -204,7 +225,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return cuda_call(__func__, [&] {
-    require(!stream_of(stream).capturing, "a stream was queried while it is captured");
+    require(!stream_of(stream).capture, "a stream was queried while it is captured");
     return answer(query(stream_of(stream).last));
   });
 }
@@ -221,15 +242,43 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
-  return cuda_call(__func__, [&] { stream_of(stream).capturing = true; });
+  return cuda_call(__func__, [&] { return begin_capture(stream_of(stream)); });
 }
 
+// This and the next two also work after a failure.
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  *graph = nullptr;
-  return cuda_call(__func__, [&] { stream_of(stream).capturing = false; });
+  const Locked locked;
+  std::shared_ptr<Graph> captured;
+  const cudaError_t status = end_capture(stream_of(stream), captured);
+  *graph = captured ? new CUgraph_st{captured} : nullptr;
+  return status;
 }
 
-cudaError_t cudaGraphDestroy(cudaGraph_t /*graph*/) { return cudaSuccess; }
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  const Locked locked;
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
+  const Locked locked;
+  delete instance;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  return cuda_call(__func__, [&] { *instance = new CUgraphExec_st(*graph->graph); });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
+  return cuda_call(__func__, [&] {
+    require(!stream_of(stream).capture, "a launch of a graph into a capture is not simulated");
+    wait_for_room(stream_of(stream));
+    instance->launch(stream_of(stream));
+  });
+}
+
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   std::swap(*mode, capture_mode());
   return cudaSuccess;
@@ -241,7 +290,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
       return cudaErrorStreamCaptureImplicit;
     }
     *status =
-        stream_of(stream).capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+        stream_of(stream).capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     return cudaSuccess;
   });
 }
@@ -262,13 +311,19 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cuda_call(__func__, [&] {
     require(event->gpu == stream_of(stream).gpu, "an event was recorded on another GPU's stream");
+    event->captured = stream_of(stream).capture ? capture_record(stream_of(stream)) : nullptr;
+    if (event->captured) return;
+    if (event->timed) ++state().counts.timed_records;
     wait_for_room(stream_of(stream));
     event->record = enqueue(stream_of(stream), "a record", {}, nullptr);
   });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return cuda_call(__func__, [&] { return answer(query(event->record)); });
+  return cuda_call(__func__, [&] {
+    require(!event->captured, "an event that was recorded in a capture was queried");
+    return answer(query(event->record));
+  });
 }
 
 // These are the times at which the simulator got round to the work.

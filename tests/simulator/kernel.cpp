@@ -1,9 +1,13 @@
 #include "simulator/kernel.hpp"
 
 #include <array>
+#include <atomic>
 #include <cstring>
+#include <optional>
 
+#include "simulator/graphs.hpp"
 #include "simulator/memory.hpp"
+#include "simulator/peer_memory.hpp"
 #include "simulator/streams.hpp"
 
 namespace meshard::sim {
@@ -20,6 +24,8 @@ struct RunningKernel {
   std::vector<std::byte*> bytes;  ///< By footprint.
   std::array<double, kBlockThreads> block_values{};
   unsigned block_arrivals = 0;
+  const Launch* waiting = nullptr;       ///< The kernel, if it is one that waits.
+  std::shared_ptr<SharedMemory> polled;  ///< Where it has read flags.
   /// Takes the accesses that were reported.
   alignas(32) std::array<std::byte, 32> nowhere{};
 };
@@ -32,12 +38,35 @@ void run_grid(Grid grid, const std::function<void(Thread)>& body) {
     // Backwards, since no kernel may count on the order of blocks.
     for (unsigned block = grid.blocks; block-- > 0;) {
       for (std::size_t thread = 0; thread < kBlockThreads; ++thread) {
-        body({(std::size_t{block} * kBlockThreads) + thread, threads, block, row});
+        body({(std::size_t{block} * kBlockThreads) + thread, threads, block, row, grid.rows});
       }
       require(std::exchange(running.block_arrivals, 0) % kBlockThreads == 0,
               "only some threads of {} came to its block's sum", running.name);
     }
   }
+}
+
+/// The launch's status, unless it is to be enqueued.
+std::optional<cudaError_t> refusal_of(cudaStream_t stream, const char* name, bool loaded) {
+  if (const int status = injected("cudaLaunchKernel")) return static_cast<cudaError_t>(status);
+  if (state().dropped_kernels && state().dropped_kernels(name)) return cudaSuccess;
+  if (!loaded) refuse_beside_nccl(fmt::format("loading {} at its first launch", name));
+  require(stream_of(stream).gpu == current_gpu(), "{} was launched with another GPU current", name);
+  ++state().counts.kernels;
+  return std::nullopt;
+}
+
+std::atomic_ref<std::uint64_t> flag_at(const std::uint64_t* flag) {
+  const Region* region = region_of(flag);
+  const bool is_valid = require(region != nullptr && region->gpu != kNoAccess,
+                                "{} used a flag that is freed, or not mapped", running.name);
+  return std::atomic_ref(
+      *reinterpret_cast<std::uint64_t*>(is_valid ? bytes_at(flag) : running.nowhere.data()));
+}
+
+std::shared_ptr<SharedMemory> shared_memory_at(const void* address) {
+  const Region* region = region_of(address);
+  return region != nullptr ? region->shared : nullptr;
 }
 
 }  // namespace
@@ -46,20 +75,57 @@ cudaError_t start_kernel(cudaStream_t stream, const char* name, bool loaded, Gri
                          const std::vector<Footprint>& declared,
                          const std::function<void(Thread)>& body) {
   const Locked locked;
-  if (const int status = injected("cudaLaunchKernel")) return static_cast<cudaError_t>(status);
-  if (grid.blocks == 0 || grid.rows == 0 || grid.rows > 65535) return cudaErrorInvalidConfiguration;
-  if (!loaded) refuse_beside_nccl(fmt::format("loading {} at its first launch", name));
-  require(stream_of(stream).gpu == current_gpu(), "{} was launched with another GPU current", name);
-  ++state().counts.kernels;
-  enqueue(stream_of(stream), name, declared, [=] {
-    running.name = name;
-    running.footprints = declared;
-    running.bytes.clear();
-    for (const Footprint& footprint : declared) running.bytes.push_back(bytes_at(footprint.begin));
-    run_grid(grid, body);
-    return true;
+  if (grid.blocks == 0 || grid.rows == 0 || grid.blocks > 65535)
+    return cudaErrorInvalidConfiguration;
+  if (const std::optional status = refusal_of(stream, name, loaded)) return *status;
+  submit(stream_of(stream), [=](Stream& target) {
+    enqueue(target, name, declared, [=, computes = state().machine.computes] {
+      if (!computes) return true;
+      running.name = name;
+      running.footprints = unrolled(declared);
+      running.bytes.clear();
+      for (const Footprint& run : running.footprints) running.bytes.push_back(bytes_at(run.begin));
+      run_grid(grid, body);
+      return true;
+    });
   });
   return cudaSuccess;
+}
+
+cudaError_t start_waiting_kernel(cudaStream_t stream, const char* name, bool loaded,
+                                 const std::function<std::function<bool()>()>& start) {
+  const Locked locked;
+  if (const std::optional status = refusal_of(stream, name, loaded)) return *status;
+  submit(stream_of(stream), [=](Stream& target) {
+    const WorkPtr work = enqueue(target, name, {}, [] { return true; });
+    work->run = [=, kernel = work.get(), is_over = std::function<bool()>()]() mutable {
+      running.name = name;
+      running.waiting = kernel;
+      if (!is_over) is_over = start();
+      const bool has_finished = is_over();
+      const std::shared_ptr polled = std::exchange(running.polled, nullptr);
+      if (has_finished && polled) polled->acquire(*kernel);
+      return has_finished;
+    };
+    // Nothing tells this process that a peer waits for the kernel, so it runs as soon as it can.
+    work->awaited = work->needs_peers = [] { return true; };
+    work->polls = true;
+    poke();
+  });
+  return cudaSuccess;
+}
+
+std::uint64_t load_flag(const std::uint64_t* flag) {
+  if (auto memory = shared_memory_at(flag)) running.polled = std::move(memory);
+  return flag_at(flag).load();
+}
+
+void store_flag(std::uint64_t* flag, std::uint64_t value) {
+  if (const auto memory = shared_memory_at(flag)) {
+    if (value == 0) SharedMemory::stop_checking();
+    memory->release(*running.waiting);
+  }
+  flag_at(flag).store(value);
 }
 
 void* reach(const void* address, std::size_t bytes, std::size_t alignment, bool writes) {

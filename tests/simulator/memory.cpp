@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "core/arithmetic.hpp"
+#include "simulator/peer_memory.hpp"
 #include "simulator/streams.hpp"
 
 namespace meshard::sim {
@@ -46,22 +48,29 @@ struct AddressSpace {
   }
 
   std::map<const std::byte*, Region> regions;
-  std::size_t used = 0;  ///< No address is given twice, so a use after free is found.
+  std::size_t used = 0;
 };
 
 }  // namespace
+
+std::map<const std::byte*, Region>& regions() { return immortal<AddressSpace>().regions; }
+
+std::size_t whole_granules(std::size_t bytes) { return detail::round_up(bytes, 4 * kPageBytes); }
+
+std::byte* take_addresses(std::size_t bytes) {
+  std::size_t& used = immortal<AddressSpace>().used;
+  return first_address + std::exchange(used, used + (((bytes / kPageBytes) + 2) * kPageBytes));
+}
 
 void* allocate(std::size_t bytes, Kind kind) {
   refuse_beside_nccl("an allocation");
   auto& space = immortal<AddressSpace>();
   if (bytes > kLargest || space.used + bytes > kAddresses / 2) return nullptr;
-  Region region{
-      .size = bytes, .kind = kind, .gpu = current_gpu(), .bytes = std::vector(bytes, kPoison)};
+  Region region{.size = bytes, .kind = kind, .gpu = current_gpu()};
+  if (state().machine.computes || kind == Kind::pinned) region.bytes.assign(bytes, kPoison);
   // cudaMalloc promises no more than 256.
-  region.address = kind == Kind::pinned
-                       ? region.bytes.data()
-                       : first_address + space.used + (kind == Kind::gpu ? 256 : 0);
-  space.used += ((bytes / kPageBytes) + 2) * kPageBytes;
+  region.address = kind == Kind::pinned ? region.bytes.data()
+                                        : take_addresses(bytes) + (kind == Kind::gpu ? 256 : 0);
   ++state().counts.allocations;
   ++state().counts.live_allocations;
   if (kind != Kind::pinned) state().counts.allocated_bytes += bytes;
@@ -81,16 +90,15 @@ void release(void* address, Kind kind) {
   for (const Region::Access& access : region->accesses) {
     if (!require(host_knows(access.by), "memory was freed under {}", access.by.name)) return;
   }
-  --state().counts.live_allocations;
-  if (kind != Kind::pinned) state().counts.allocated_bytes -= region->size;
-  immortal<AddressSpace>().regions.erase(region->address);
+  --(kind == Kind::peer ? state().counts.peer_mappings : state().counts.live_allocations);
+  if (kind == Kind::gpu || kind == Kind::nccl) state().counts.allocated_bytes -= region->size;
+  regions().erase(region->address);
 }
 
 Region* region_of(const void* address) {
-  auto& regions = immortal<AddressSpace>().regions;
   const auto* byte = static_cast<const std::byte*>(address);
-  auto after = regions.upper_bound(byte);
-  if (after == regions.begin()) return nullptr;
+  auto after = regions().upper_bound(byte);
+  if (after == regions().begin()) return nullptr;
   Region& region = (--after)->second;
   return byte < region.address + region.size ? &region : nullptr;
 }
@@ -98,7 +106,9 @@ Region* region_of(const void* address) {
 std::byte* bytes_at(const void* address) {
   auto* byte = static_cast<std::byte*>(const_cast<void*>(address));
   Region* region = region_of(address);
-  return region == nullptr ? byte : &region->bytes[byte - region->address];
+  if (region == nullptr) return byte;
+  return (region->shared ? region->shared->data() : region->bytes.data()) +
+         (byte - region->address);
 }
 
 bool is_pinned_and_idle(const void* address, std::size_t bytes) {
@@ -110,6 +120,17 @@ bool is_pinned_and_idle(const void* address, std::size_t bytes) {
   });
 }
 
+std::vector<Footprint> unrolled(const std::vector<Footprint>& footprints) {
+  std::vector<Footprint> runs;
+  for (const auto& [begin, bytes, writes, rows, terms] : footprints) {
+    for (std::size_t run = 0; bytes > 0 && run < terms.times * rows.times; ++run) {
+      const std::size_t offset = (run / rows.times * terms.pitch) + (run % rows.times * rows.pitch);
+      runs.push_back({static_cast<const std::byte*>(begin) + offset, bytes, writes});
+    }
+  }
+  return runs;
+}
+
 void note_access(const Launch& work, const Footprint& footprint) {
   if (footprint.bytes == 0) return;
   Region* region = region_of(footprint.begin);
@@ -119,6 +140,7 @@ void note_access(const Launch& work, const Footprint& footprint) {
   }
   const std::size_t begin = static_cast<const std::byte*>(footprint.begin) - region->address;
   const std::size_t end = begin + footprint.bytes;
+  require(region->gpu != kNoAccess, "{} was given a mapping without access", work.name);
   require(end <= region->size, "{} passes the end of an allocation", work.name);
   std::erase_if(region->accesses, [&](const Region::Access& old) {
     const bool ordered = work.follows(old.by);

@@ -133,8 +133,11 @@ void log_buffers(const Communicator& communicator, std::string_view call, Elemen
     if (registration == nullptr) return "unregistered";
     return registration->is_window ? "ncclCommWindowRegister" : "ncclCommRegister";
   };
-  fmt::print("NCCL, {}: {} from {} to {}\n", communicator.blocking ? "blocking" : "non-blocking",
-             call, registered_by(input), registered_by(output));
+  const auto number =
+      std::ranges::distance(communicators().begin(),
+                            std::ranges::find(communicators(), communicator.id, &Communicator::id));
+  fmt::print("NCCL, communicator {}: {} from {} to {}\n", number, call, registered_by(input),
+             registered_by(output));
 }
 
 ncclResult_t run_collective(const std::string& name, Shape shape, Elements input, Elements output,
@@ -161,8 +164,8 @@ ncclResult_t run_collective(const std::string& name, Shape shape, Elements input
 
   Meeting meeting = communicator.with_all(fmt::format(
       "{} of {}, op {}, root {}, from {} to {}", name, input.text(), static_cast<int>(op), root,
-      communicator.describe(input.begin, shape != Shape::gather),
-      communicator.describe(output.begin, shape != Shape::scatter)));
+      communicator.describe(input.begin, shape != Shape::gather, stream),
+      communicator.describe(output.begin, shape != Shape::scatter, stream)));
   meeting.data_for = [=](int peer) { return input.read(shape == Shape::scatter ? peer : 0); };
   if (shape == Shape::gather) {
     meeting.finish = [=](std::map<int, std::string>& slices) {
@@ -195,7 +198,7 @@ ncclResult_t add_transfer(const Transfer& transfer, ncclComm_t comm, cudaStream_
 
 /// Both ends list what goes up, from the lower rank to the higher, and what goes down.
 std::string describe_transfers(const std::vector<Transfer>& transfers,
-                               const Communicator& communicator, int peer) {
+                               const Communicator& communicator, int peer, cudaStream_t stream) {
   const int rank = communicator.rank;
   std::string up;
   std::string down;
@@ -203,7 +206,7 @@ std::string describe_transfers(const std::vector<Transfer>& transfers,
     if (each.peer != peer) continue;
     (each.sends == (rank <= peer) ? up : down) +=
         fmt::format("{} {}; ", each.data.text(),
-                    peer == rank ? "" : communicator.describe(each.data.begin, false));
+                    peer == rank ? "" : communicator.describe(each.data.begin, false, stream));
   }
   require(peer != rank || up == down, "sends to oneself lack their receives in the group");
   return fmt::format("transfers up: {}down: {}", up, down);
@@ -222,7 +225,7 @@ ncclResult_t run_transfers(const OpenGroup& group) {
               "the buffers of a group's transfers overlap");
     }
     footprints.push_back({each.data.begin, each.data.bytes(), !each.sends});
-    meeting.terms[each.peer] = describe_transfers(transfers, communicator, each.peer);
+    meeting.terms[each.peer] = describe_transfers(transfers, communicator, each.peer, group.stream);
     communicator.connect_peer(each.peer, each.sends);
   }
   meeting.data_for = [transfers](int peer) {

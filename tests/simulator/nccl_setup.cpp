@@ -104,8 +104,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   return nccl_call(__func__, [&] {
     const ncclConfig_t fresh = NCCL_CONFIG_INITIALIZER;
     require(config->magic == fresh.magic, "a config must start from NCCL_CONFIG_INITIALIZER");
-    require(config->blocking == 0 || std::getenv("TEST_BLOCKING_NCCL") != nullptr,
-            "a blocking communicator has no deadline");
+    require(config->blocking == 0 || simulated_nccl() >= NCCL_VERSION(2, 28, 7),
+            "without ncclCommRevoke, a blocking communicator has no deadline");
     refuse_beside_nccl("starting a communicator");
     for (const Communicator& old : communicators()) {
       require(old.id != id.internal, "an id was used for two communicators");
@@ -142,6 +142,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     Communicator& communicator = communicator_of(comm);
     communicator.check_ready("ncclCommFinalize");
     require(communicator.registrations.empty(), "ncclCommFinalize came before deregistering");
+    require(communicator.graphs.use_count() == 1, "ncclCommFinalize waits for a live CUDA graph");
     communicator.finalized = true;
     return meet(communicator, communicator.with_all("ncclCommFinalize"));
   });
@@ -157,17 +158,30 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   });
 }
 
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 7)
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int /*flags*/) {
+  return nccl_call(__func__, [&] {
+    require(simulated_nccl() >= NCCL_VERSION(2, 28, 7), "this NCCL cannot revoke");
+    if (communicator_of(comm).finalized) return ncclInvalidArgument;
+    communicator_of(comm).is_revoked = true;
+    ++state().counts.revokes;
+    return ncclSuccess;
+  });
+}
+#endif
+
 // The real one frees memory, and so waits for the work of all other communicators too.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const Locked locked;
   if (!require(communicator_of(comm).mailbox != nullptr, "an abort after the end")) {
     return ncclInvalidArgument;
   }
+  require(!communicator_of(comm).is_in_a_call, "an abort frees what a blocking call is using");
   communicator_of(comm).close();
   ++state().counts.aborts;
-  for (int naps = 0; nccl_is_pending(); ++naps) {
+  for (int naps = 0; nccl_is_pending() || communicator_of(comm).graphs.use_count() > 1; ++naps) {
     if (!require(naps < 10'000 || a_kernel_ignores_its_abort(),
-                 "an abort hangs behind a communicator that is not aborted")) {
+                 "an abort hangs behind a graph, a barrier or a communicator that lives on")) {
       break;
     }
     nap();

@@ -5,7 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <thread>
 #include <vector>
+
+#include "kernels/cuda/grid.hpp"
 
 // A GPU that links in place of the CUDA runtime and NCCL. This is what tests can ask of it.
 // docs/gpu-testing.md lists the rules that it enforces.
@@ -24,6 +27,9 @@ struct Machine {
   /// cudaEventRecord blocks while its stream holds this much unfinished work.
   int queue_depth = 1024;
   Mismatch mismatch = Mismatch::finding;
+  /// Without it, new memory takes no room on the host, and kernels, memsets and NCCL move no data.
+  /// That is for tests of what a large call launches.
+  bool computes = true;
 };
 
 /// Also ends the injections and drops below.
@@ -57,7 +63,13 @@ struct Counts {
   /// What real NCCL would hold for the live communicators and their connections, on a node of
   /// H100s.
   std::size_t nccl_bytes = 0;
-  int connections = 0;  ///< Made so far.
+  int connections = 0;    ///< Made so far.
+  int nccl_threads = 0;   ///< Started so far: one for each call on a non-blocking communicator.
+  int timed_records = 0;  ///< Of events, so far.
+  int revokes = 0;
+  int peer_mappings = 0;   ///< Live ones.
+  int memory_handles = 0;  ///< Live ones.
+  int live_graphs = 0;
 };
 
 Counts counts();
@@ -70,6 +82,10 @@ bool inside();
 inline constexpr int kHang = -1;
 void inject(const std::string& calls, int status, int times = 1);
 
+/// NCCL's next operation waits for a peer on the host, until its communicator is revoked or
+/// aborted.
+void stall_next_operation();
+
 /// Gives all communicators an asynchronous error, after which their work never ends.
 void break_network();
 
@@ -80,11 +96,17 @@ int streams_made();
 /// cudaStreamWaitEvent does nothing where this says so.
 void drop_waits(std::function<bool(int waiting_stream, int recording_stream)> which);
 
+/// Kernels are not launched where this says so.
+void drop_kernels(std::function<bool(const std::string& name)> which);
+
 /// A kernel, copy or NCCL operation.
 struct Launch {
   std::string name;
   int stream = 0;
   std::vector<std::uint32_t> clock;  ///< By stream: how much of its work must be done first.
+  std::thread::id thread{};          ///< That enqueued it.
+  std::vector<kernels::cuda::Footprint> footprints{};  ///< Only in launches_of. None repeats.
+  int nccl_ranks = 0;  ///< Only in launches_of: the size of an NCCL operation's communicator.
 
   [[nodiscard]] bool follows(const Launch& other) const {
     return other.stream < std::ssize(clock) && clock[other.stream] >= other.clock[other.stream];

@@ -152,6 +152,46 @@ TEST_F(Simulator, PinnedMemoryIsTheCopysUntilItEnds) {
   EXPECT_EQ(*pinned, 8);
 }
 
+TEST_F(Simulator, AGraphKeepsItsArgumentsAndEachLaunchIsChecked) {
+  std::vector<int> seen;
+  int argument = 1;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeRelaxed);
+  launch(streams[0], writing(), [&seen, argument] { seen.push_back(argument); });
+  ASSERT_EQ(cudaStreamEndCapture(streams[0], &graph), cudaSuccess);
+  cudaGraphInstantiateWithFlags(&instance, graph, 0);
+  const auto replay = [&] {
+    ++argument;
+    cudaGraphLaunch(instance, streams[0]);
+  };
+  for (int turn = 0; turn < 2; ++turn) EXPECT_EQ(findings_of(replay), "");
+  EXPECT_EQ(seen, (std::vector{1, 1}));
+  launch(streams[1], reading());
+  EXPECT_TRUE(mentions(findings_of(replay), {"a race"}));
+  cudaFree(memory);
+  EXPECT_TRUE(mentions(findings_of(replay), {"memory that is freed"}));
+  cudaGraphExecDestroy(instance);
+  cudaGraphDestroy(graph);
+}
+
+TEST_F(Simulator, EventsDoNotCrossTheEdgeOfACapture) {
+  cudaGraph_t graph = nullptr;
+  cudaEventRecord(event, streams[1]);
+  const std::string findings = findings_of([&] {
+    cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeRelaxed);
+    cudaStreamWaitEvent(streams[0], event, 0);
+    cudaEventRecord(event, streams[0]);
+    cudaStreamWaitEvent(streams[1], event, 0);
+    launch(streams[1], reading());
+    EXPECT_EQ(cudaStreamEndCapture(streams[0], &graph), cudaErrorStreamCaptureUnjoined);
+    cudaStreamWaitEvent(streams[1], event, 0);
+    cudaEventQuery(event);
+  });
+  EXPECT_TRUE(mentions(findings, {"an event from outside the capture", "a stream outside a capture",
+                                  "recorded in a capture was queried"}));
+}
+
 TEST_F(Simulator, AnIllegalAddressFailsAllLaterCalls) {
   sim::inject("cudaStreamQuery", cudaErrorIllegalAddress);
   EXPECT_EQ(cudaStreamQuery(nullptr), cudaErrorIllegalAddress);

@@ -23,6 +23,8 @@ void configure(const Machine& machine) {
   state().machine = machine;
   state().random.seed(machine.seed);
   state().drops = nullptr;
+  state().dropped_kernels = nullptr;
+  state().stalls_next_operation = false;
   state().injected_times = 0;
   state().spoilt = false;
 }
@@ -42,9 +44,9 @@ std::string Findings::text() const {
   return text_;
 }
 
-void nap() {
+void nap(std::chrono::microseconds length) {
   state().mutex.unlock();
-  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  std::this_thread::sleep_for(length);
   state().mutex.lock();
 }
 
@@ -81,6 +83,16 @@ int injected(std::string_view call) {
 void drop_waits(std::function<bool(int, int)> which) {
   const Locked locked;
   state().drops = std::move(which);
+}
+
+void drop_kernels(std::function<bool(const std::string&)> which) {
+  const Locked locked;
+  state().dropped_kernels = std::move(which);
+}
+
+void stall_next_operation() {
+  const Locked locked;
+  state().stalls_next_operation = true;
 }
 
 std::vector<Launch> launches_of(const std::function<void()>& action) {

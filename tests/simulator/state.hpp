@@ -21,6 +21,8 @@ struct State {
   std::string* findings = nullptr;
   std::vector<Launch>* launches = nullptr;
   std::function<bool(int, int)> drops;
+  std::function<bool(const std::string&)> dropped_kernels;
+  bool stalls_next_operation = false;
   std::string injected_calls;
   int injected_status = 0;
   int injected_times = 0;
@@ -51,7 +53,7 @@ struct Locked {
 };
 
 /// Lets other threads into the simulator for a moment. The caller holds the lock exactly once.
-void nap();
+void nap(std::chrono::microseconds length = std::chrono::milliseconds(1));
 
 void report(const std::string& finding);
 

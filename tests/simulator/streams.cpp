@@ -7,9 +7,12 @@
 #include <thread>
 
 #include "simulator/memory.hpp"
+#include "simulator/peer_memory.hpp"
 
 namespace meshard::sim {
 namespace {
+
+constexpr std::chrono::microseconds kTimeBetweenPolls{300};
 
 struct Queues {
   std::deque<Stream> streams = std::deque<Stream>(1);
@@ -42,6 +45,20 @@ void want(const WorkPtr& target) {
   }
 }
 
+bool try_to_finish(Work& work) {
+  for (const Footprint& footprint : std::exchange(work.in_shared_memory, {})) {
+    const Region* region = region_of(footprint.begin);
+    if (region == nullptr) continue;
+    const std::size_t begin = static_cast<const std::byte*>(footprint.begin) - region->address;
+    region->shared->note_access(work, begin, begin + footprint.bytes, footprint.writes);
+  }
+  return !work.run || work.run();
+}
+
+bool some_work_polls() {
+  return std::ranges::any_of(queues().pending, [](const WorkPtr& work) { return work->polls; });
+}
+
 bool run_one() {
   std::vector<WorkPtr> ready;
   for (const WorkPtr& work : queues().pending) {
@@ -53,7 +70,7 @@ bool run_one() {
   }
   std::shuffle(ready.begin(), ready.end(), state().random);
   const auto finished = std::find_if(ready.begin(), ready.end(),
-                                     [](const WorkPtr& work) { return !work->run || work->run(); });
+                                     [](const WorkPtr& work) { return try_to_finish(*work); });
   if (finished == ready.end()) return false;
   (*finished)->done = true;
   (*finished)->done_at = std::chrono::steady_clock::now();
@@ -93,14 +110,20 @@ int streams_made() {
 
 cudaStreamCaptureMode& capture_mode() { return mode_of_thread; }
 
+bool a_stream_captures() {
+  return std::ranges::any_of(queues().streams,
+                             [](const Stream& each) { return each.capture != nullptr; });
+}
+
 bool a_blocking_stream_captures() {
   return std::ranges::any_of(queues().streams,
-                             [](const Stream& each) { return each.blocking && each.capturing; });
+                             [](const Stream& each) { return each.blocking && each.capture; });
 }
 
 WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footprint>& footprints,
                 std::function<bool()> run, const WorkPtr& also) {
-  require(!stream.capturing, "{} was captured into a graph", name);
+  require(stream.number != 0 || !a_blocking_stream_captures(),
+          "{} on the legacy stream spoils a capture", name);
   require(!stream.nccl_in_progress, "{} came before NCCL had enqueued its work on the stream",
           name);
   auto work = std::make_shared<Work>();
@@ -121,8 +144,16 @@ WorkPtr enqueue(Stream& stream, const std::string& name, const std::vector<Footp
   }
   work->clock.resize(queues().streams.size());
   ++work->clock[stream.number];
-  for (const Footprint& footprint : footprints) note_access(*work, footprint);
-  if (state().launches != nullptr && work->run) state().launches->push_back(*work);
+  const std::vector<Footprint> runs = unrolled(footprints);
+  for (const Footprint& footprint : runs) {
+    note_access(*work, footprint);
+    const Region* region = region_of(footprint.begin);
+    if (region != nullptr && region->shared) work->in_shared_memory.push_back(footprint);
+  }
+  if (state().launches != nullptr && work->run) {
+    state().launches->push_back(
+        {name, work->stream, work->clock, std::this_thread::get_id(), runs});
+  }
   stream.last = work;
   ++stream.unfinished;
   queues().pending.push_back(work);
@@ -159,12 +190,14 @@ void poke() {
   auto& bell = immortal<Doorbell>();
   std::call_once(bell.started, [&] {
     std::thread([&bell] {
-      for (;;) {
+      for (bool polls = false;;) {
         std::unique_lock lock(bell.mutex);
-        bell.rung.wait(lock, [&] { return std::exchange(bell.ringing, false); });
+        bell.rung.wait_for(lock, polls ? kTimeBetweenPolls : std::chrono::hours(1),
+                           [&] { return std::exchange(bell.ringing, false); });
         lock.unlock();
         const Locked locked;
         advance();
+        polls = some_work_polls();
       }
     }).detach();
   });

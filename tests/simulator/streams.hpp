@@ -21,6 +21,8 @@ struct Work : Launch {
   /// For NCCL's work: whether a peer waits for it, and whether it still waits for peers.
   std::function<bool()> awaited;
   std::function<bool()> needs_peers;
+  bool polls = false;  ///< It waits for memory, so nothing says when it can go on.
+  std::vector<Footprint> in_shared_memory;  ///< Until it starts.
   std::vector<std::shared_ptr<Work>> after;
   std::chrono::steady_clock::time_point done_at;
   int queries = 0;
@@ -30,13 +32,15 @@ struct Work : Launch {
 
 using WorkPtr = std::shared_ptr<Work>;
 
+struct Graph;
+
 struct Stream {
   int number = 0;
   int gpu = 0;
   int priority = 0;
   bool blocking = true;
   bool alive = true;
-  bool capturing = false;
+  std::shared_ptr<Graph> capture{};
   bool nccl_in_progress = false;
   int unfinished = 0;  ///< Pieces of work.
   WorkPtr last{};
@@ -44,6 +48,7 @@ struct Stream {
 
 cudaStream_t make_stream(bool blocking, int priority);
 Stream& stream_of(cudaStream_t handle);
+bool a_stream_captures();
 bool a_blocking_stream_captures();
 
 /// This thread's.

@@ -186,6 +186,18 @@ MESHARD_API void meshard_event_destroy(meshard_event* event);
 MESHARD_API meshard_status meshard_event_reached(const meshard_event* event, int* reached);
 MESHARD_API meshard_status meshard_event_synchronize(const meshard_event* event);
 
+/* A CUDA graph. `work` enqueues on the GPU's stream, and returns 0, or else the capture fails.
+ * Capturing and launching are collective over the groups of the captured calls. */
+typedef struct meshard_graph meshard_graph;
+typedef int (*meshard_capture_function)(void* user);
+
+MESHARD_API meshard_status meshard_graph_capture(const meshard_context* context,
+                                                 const meshard_stream* stream, const char* name,
+                                                 meshard_capture_function work, void* user,
+                                                 meshard_graph** graph);
+MESHARD_API meshard_status meshard_graph_launch(const meshard_graph* graph);
+MESHARD_API void meshard_graph_destroy(meshard_graph* graph);
+
 #ifdef __cplusplus
 }
 #endif

@@ -41,7 +41,6 @@ const std::string& Group::name() const { return Access::state(*this).members().n
 int Group::rank() const { return Access::state(*this).members().self; }
 int Group::size() const { return Access::state(*this).members().size(); }
 const std::vector<int>& Group::ranks() const { return Access::state(*this).members().ranks; }
-Counters Group::counters() const { return GroupState::of(*this).scope()->counters.counters(); }
 std::chrono::duration<double> Group::timeout() const { return Access::state(*this).timeout(); }
 
 void Group::set_timeout(std::chrono::duration<double> timeout) const {
@@ -49,8 +48,15 @@ void Group::set_timeout(std::chrono::duration<double> timeout) const {
   GroupState::of(*this).scope()->timeout = timeout;
 }
 
+Counters Group::counters() const {
+  const std::shared_ptr<detail::Scope> scope = GroupState::of(*this).scope();
+  scope->counters.mark_read();
+  return scope->counters.counters();
+}
+
 Lateness Group::lateness() const {
   GroupState& state = GroupState::of(*this);
+  state.scope()->counters.mark_read();
   return detail::find_lateness(state.scope()->counters, state.bootstrap(), rank(), size());
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "comm/api/captured_calls.hpp"
 #include "comm/api/group_registry.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -102,8 +103,10 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   const bool blocking = stream == nullptr;
   call.hints.is_blocking = blocking || stream == &rank_->host_device().caller_stream();
   if (!call.hints.is_blocking) call.site.stream = stream->name();
+  Capture* capture = nullptr;
   try {
     stream = &check_call(call, stream, counts);
+    if (stream->device() != Device::host) capture = stream->capture(name_of(call.collective));
   } catch (const Error& error) {
     refuse_call(call, error);
   }
@@ -122,6 +125,10 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
     group.on(device).backend->launch({&call, 1}, *stream);
     return;
   }
+  if (capture != nullptr) {
+    call.graph = TrackedCall::kCapturing;
+    CapturedCalls::of(*capture).add(*this, call);
+  }
   try {
     rank_->gpu_requests()->launch(connection_, call, *stream);
   } catch (...) {
@@ -131,9 +138,33 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   if (blocking) stream->synchronize();
 }
 
+void GroupState::check_can_replay(const TrackedCall& call) const {
+  check_usable();
+  if (call.kept_group != connection_) {
+    fail(ErrorCode::misuse, "{} was made again since the graph was captured; capture it again",
+         members_->describe());
+  }
+}
+
+Backend& GroupState::replay(TrackedCall& call, std::uint64_t more_calls, std::uint64_t more_bytes) {
+  single_user_.run(
+      [&] {
+        withdraw_refusal();
+        number(call);
+        connection_->scope->counters.count_calls(1 + more_calls, call.bytes() + more_bytes);
+        call.record = &rank_->watchdog().recorder().add(*connection_->scope, call);
+      },
+      [this] { refuse_two_threads(); });
+  return *connection_->on(Device::cuda).backend;
+}
+
 void GroupState::sign_and_number(TrackedCall& call, std::uint16_t file) {
   call.sign(members_->self, members_->size(), call.site);
   call.signature.file = file;
+  number(call);
+}
+
+void GroupState::number(TrackedCall& call) {
   if (call.collective >= Collective::all_to_all_v)
     connection_->balance += call.balance(members_->self, members_->size());
   if (!is_pairwise(call.collective))
@@ -143,7 +174,7 @@ void GroupState::sign_and_number(TrackedCall& call, std::uint16_t file) {
 Record& GroupState::enter(TrackedCall& call, const DeviceStream& stream) {
   Scope& scope = *connection_->scope;
   call.record = &rank_->watchdog().recorder().add(scope, call);
-  scope.counters.count_call(call.record->operation.bytes);
+  scope.counters.count_calls(1, call.record->operation.bytes);
   if (rank_->log().shows(LogLevel::debug)) log(call, stream);
   return *call.record;
 }
@@ -175,7 +206,6 @@ void GroupState::check_places(const Call& call, const DeviceStream& stream) cons
            name_of(stream.device()));
   }
   if (!rank_->device(device).owns(stream)) refuse("the stream comes from another context");
-  stream.refuse_capture(name_of(call.collective));
   rank_->check_place(call.input, "input");
   rank_->check_place(call.output, "output");
 }

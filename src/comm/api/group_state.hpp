@@ -74,6 +74,11 @@ class GroupState final : public Communicator {
   template <class MakeCall>
   void run_on_host(const Caller& caller, const UnevenCounts& counts, const MakeCall& make_call);
 
+  /// Throws unless the group can run a call that it has captured.
+  void check_can_replay(const TrackedCall& call) const;
+  /// Numbers, counts and records that call for a launch of its graph, which the caller then makes.
+  Backend& replay(TrackedCall& call, std::uint64_t more_calls, std::uint64_t more_bytes);
+
   [[nodiscard]] GroupRegistry& registry() const { return registry_; }
   std::uint64_t count_duplicate() { return ++connection_->duplicates; }
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
@@ -91,6 +96,7 @@ class GroupState final : public Communicator {
     return static_cast<HostBackend&>(*connection_->on(Device::host).backend);
   }
   void sign_and_number(TrackedCall& call, std::uint16_t file);
+  void number(TrackedCall& call);
   /// Enters the call in the flight recorder, the counters and the log.
   [[gnu::noinline]] Record& enter(TrackedCall& call, const DeviceStream& stream);
   DeviceStream& check_call(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);

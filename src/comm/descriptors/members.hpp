@@ -18,6 +18,10 @@ struct Members {
   /// The members on this rank's node, including this rank, in ascending order.
   [[nodiscard]] const std::vector<int>& local_members() const { return nodes[node_of[self]]; }
 
+  [[nodiscard]] std::size_t most_on_a_node() const {
+    return std::ranges::max_element(nodes, {}, &std::vector<int>::size)->size();
+  }
+
   /// The context rank of the member at this index of local_members().
   [[nodiscard]] int rank_of_local(int index) const { return ranks[local_members()[index]]; }
 

@@ -23,6 +23,7 @@ class CallMismatch : public Error {
     Signature signature;
     std::uint64_t slices = 0;  ///< On GPUs: a hash of where its views lie in symmetric buffers.
     std::uint64_t group = 0;   ///< On GPUs: the serial number of the group that it calls.
+    std::uint64_t graph = 0;   ///< On GPUs: TrackedCall::graph.
   };
 
   /// Returns the name that has this key, or an empty string.

@@ -54,10 +54,12 @@ Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Tracked
   latest_ = &comparison;
   comparison.group = &group;
   comparison.call = &call;
+  comparison.slices = slices;
   const Members& members = group.members;
   if (!is_pairwise(call.collective)) {
-    const Summary::Extreme own{mix(mix(call.hash(0), slices), group.serial),
-                               {members.ranks[members.self], call.signature, slices, group.serial}};
+    const Summary::Extreme own{
+        mix(mix(call.hash(call.graph), slices), group.serial),
+        {members.ranks[members.self], call.signature, slices, group.serial, call.graph}};
     comparison.summary = {own, own, call.balance(members.self, members.size())};
     for (const int child : group.tree.children) {
       receive(comparison, comparison.from_children, child, Traffic::signature);
@@ -77,9 +79,9 @@ void Comparisons::start_transfers(Comparison& comparison) {
   const Members& members = comparison.group->members;
   const auto announce_to = [&](int peer) {
     Summary summary;
-    summary.lowest.side = {members.ranks[members.self],
-                           transfer_with(peer, Collective::send, call, members.size()), 0,
-                           comparison.group->serial};
+    summary.lowest.side = {
+        members.ranks[members.self], transfer_with(peer, Collective::send, call, members.size()),
+        comparison.slices & kSendIsRegistered, comparison.group->serial, call.graph};
     send(comparison, summary, peer, Traffic::transfer);
   };
   const auto expect = [&](int peer) {
@@ -167,11 +169,13 @@ bool Comparisons::check_transfers(Comparison& comparison) {
       continue;
     }
     const CallMismatch::Side& sender = message.summary.lowest.side;
-    const CallMismatch::Side own{members.ranks[members.self], message.expected, 0,
-                                 comparison.group->serial};
+    const CallMismatch::Side own{members.ranks[members.self], message.expected,
+                                 comparison.slices / kReceiveIsRegistered, comparison.group->serial,
+                                 call.graph};
     const Signature& sent = sender.signature;
     if ((sent.collective == Collective::send) != is_pairwise(call.collective) ||
-        sent.input_dtype != own.signature.input_dtype || sender.group != own.group) {
+        sent.input_dtype != own.signature.input_dtype || sender.group != own.group ||
+        sender.graph != own.graph || sender.slices != own.slices) {
       report(comparison, sender, own);
     }
     if (sent.count == own.signature.count) continue;

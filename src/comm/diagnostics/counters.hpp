@@ -16,8 +16,12 @@ class GroupCounters {
  public:
   static constexpr std::uint64_t kWaitsKept = 1024;
 
-  void count_call(std::uint64_t bytes) {
-    grow(calls_, 1);
+  /// For a GPU's call that no events have timed. The ring then holds kUnknownWait.
+  static constexpr Clock::duration kNotTimed{-1};
+  static constexpr std::uint32_t kUnknownWait = UINT32_MAX;
+
+  void count_calls(std::uint64_t calls, std::uint64_t bytes) {
+    grow(calls_, calls);
     grow(bytes_, bytes);
   }
 
@@ -25,15 +29,21 @@ class GroupCounters {
   /// `keep` for a call, so that the call has the same index on all of them.
   void count_wait(Device device, Clock::duration waited, bool keep) {
     Waits& waits = waits_[static_cast<std::size_t>(device)];
+    const bool is_known = waited != kNotTimed;
     const auto nanoseconds = static_cast<std::uint64_t>(waited / std::chrono::nanoseconds(1));
-    grow(waits.nanoseconds, nanoseconds);
+    if (is_known) grow(waits.nanoseconds, nanoseconds);
     if (!keep) return;
     const std::uint64_t index = waits.kept.load(std::memory_order_relaxed);
-    waits.microseconds[index % kWaitsKept].store(
-        static_cast<std::uint32_t>(std::min<std::uint64_t>(nanoseconds / 1000, UINT32_MAX)),
-        std::memory_order_relaxed);
+    const auto microseconds =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(nanoseconds / 1000, kUnknownWait - 1));
+    waits.microseconds[index % kWaitsKept].store(is_known ? microseconds : kUnknownWait,
+                                                 std::memory_order_relaxed);
     waits.kept.store(index + 1, std::memory_order_release);
   }
+
+  /// The application has asked for the waits, so they are worth timing.
+  void mark_read() { were_read_.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool were_read() const { return were_read_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Counters counters() const {
     return {.calls = calls_.load(std::memory_order_relaxed),
@@ -70,6 +80,7 @@ class GroupCounters {
   Counter calls_ = 0;
   Counter bytes_ = 0;
   std::array<Waits, 2> waits_;
+  std::atomic<bool> were_read_ = false;
 };
 
 }  // namespace meshard::detail

@@ -107,11 +107,10 @@ RankSet follow_wait_chain(const StatusReport& report, const RankSet& missing) {
   return reached;
 }
 
-/// For missing ranks that are themselves waiting: looks for the rank that holds them up.
-std::string describe_root_cause(const StatusReport& report, const RankSet& missing,
-                                const Topology& topology, int size) {
-  const bool is_known = size <= kMostRanksInAChain;
-  const RankSet suspects = is_known ? follow_wait_chain(report, missing) : RankSet::below(size);
+/// Looks among the suspects for the rank that holds the others up. `is_known` says whether the
+/// stalled wait is known to depend on all of them.
+std::string describe_suspects(const StatusReport& report, const RankSet& suspects, bool is_known,
+                              const Topology& topology) {
   const std::vector<RankClass> classes = classify_ranks(report, suspects);
   if (!classes.front().waits()) {
     return fmt::format("; {} cause: {}", is_known ? "the likely" : "a possible",
@@ -122,6 +121,15 @@ std::string describe_root_cause(const StatusReport& report, const RankSet& missi
            describe_with_hosts(classes[0].ranks, topology);
   }
   return suspects.size() > 1 ? fmt::format("; {} wait for each other", suspects.describe()) : "";
+}
+
+/// For missing ranks that are themselves waiting.
+std::string describe_root_cause(const StatusReport& report, const RankSet& missing,
+                                const Topology& topology, int size) {
+  const bool is_known = size <= kMostRanksInAChain;
+  return describe_suspects(report,
+                           is_known ? follow_wait_chain(report, missing) : RankSet::below(size),
+                           is_known, topology);
 }
 
 std::string describe_cause(const StatusReport& report, const StalledWait& stalled,
@@ -186,6 +194,10 @@ Diagnosis diagnose(const StatusReport& report, const StalledWait& stalled, const
   } else {
     diagnosis.verdict =
         "it did not finish" + stalled.within + ", though all ranks have come by now";
+    // A GPU may be held up by a later call of the same CUDA graph, in another group.
+    const RankSet others = RankSet::below(size) - members;
+    if (stalled.operation.call_kind == CallKind::cuda && !others.empty())
+      diagnosis.verdict += describe_suspects(report, others, /*is_known=*/false, topology);
   }
   return diagnosis;
 }

@@ -34,6 +34,7 @@ Lateness find_lateness(const GroupCounters& counters, Bootstrap& members, int se
     for (std::uint64_t call = begin; call < ends[0]; ++call) {
       const std::uint64_t least = keys[2 * (call - begin)];
       const std::uint64_t longest = ~keys[(2 * (call - begin)) + 1];
+      if (longest == GroupCounters::kUnknownWait) continue;
       if (longest - (least >> 32) < kLeastMicrosecondsLate) continue;
       ++lateness.times_last[((least & UINT32_MAX) + size - (call % size)) % size];
     }

@@ -21,6 +21,10 @@ struct TrackedCall : Call {
   /// Whether the application made this call in its non-blocking form. On a GPU, such a send or
   /// receive may be held back, to be launched in one NCCL group with later ones.
   bool is_request = false;
+  /// 0 for a call that runs by itself, and kCapturing while it is captured into a CUDA graph. For a
+  /// launch of that graph, it is a hash of the captured calls that this one stands for.
+  std::uint64_t graph = 0;
+  static constexpr std::uint64_t kCapturing = 1;
   Record* record = nullptr;  ///< The call's entry in the flight recorder.
   /// Owns the descriptor's `input_starts` and `output_starts` while the call is enqueued.
   std::shared_ptr<const std::vector<std::size_t>> kept_starts{};

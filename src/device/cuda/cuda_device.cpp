@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "device/cuda/cuda_stream.hpp"
+#include "device/cuda/cuda_graph.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -21,6 +21,13 @@ struct OpenDevices {
 OpenDevices& open_devices() {
   static OpenDevices devices;
   return devices;
+}
+
+[[noreturn]] void refuse_inside_capture(std::string_view call) {
+  fail(ErrorCode::misuse,
+       "{} came inside Context::capture, but cannot be part of a CUDA graph; move it before the "
+       "capture, or between the graph's launches",
+       call);
 }
 
 cudaPointerAttributes locate(const void* pointer) {
@@ -83,10 +90,10 @@ void CudaDevice::close() noexcept {
   try {
     const OnGpu current(gpu_);
     Deadline deadline(kLongestWaitAtClose);
-    while (!order_->last.reached() && !deadline.expired()) {
+    while (!order_->last->reached() && !deadline.expired()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    memory_.close(/*free=*/order_->last.reached() && is_done(cudaDeviceSynchronize()));
+    memory_.close(/*free=*/order_->last->reached() && is_done(cudaDeviceSynchronize()));
   } catch (...) {
     memory_.close(/*free=*/false);
   }
@@ -96,10 +103,28 @@ std::shared_ptr<Allocation> CudaDevice::allocate(const MemorySource& source, std
                                                  DType dtype) {
   const OnGpu current = use();
   const std::lock_guard lock(order_->mutex);
-  // CUDA's own wait has no deadline, so it comes only when nothing waits for another rank.
+  wait_until_idle();
+  return memory_.allocate(source, count, dtype);
+}
+
+std::shared_ptr<void> CudaDevice::keep_until_idle(std::shared_ptr<void> object) {
+  const std::lock_guard lock(order_->mutex);
+  return memory_.keep_until_idle(std::move(object));
+}
+
+void CudaDevice::free_unused() {
+  const OnGpu current = use();
+  const std::lock_guard lock(order_->mutex);
+  wait_until_idle();
+  memory_.free_unused();
+}
+
+// CUDA's own wait has no deadline, so it comes only when nothing waits for another rank.
+void CudaDevice::wait_until_idle() {
+  // CUDA's wait would spoil a capture on any thread.
+  if (capturing_thread_.load() != std::thread::id()) refuse_inside_capture("an allocation");
   wait_for_last_launch();
   check_cuda(cudaDeviceSynchronize(), "work on the GPU");
-  return memory_.allocate(source, count, dtype);
 }
 
 std::shared_ptr<Allocation> CudaDevice::allocate(std::size_t count, DType dtype) {
@@ -129,6 +154,22 @@ std::shared_ptr<DeviceStream> CudaDevice::wrap(cudaStream_t stream, const std::s
 std::shared_ptr<DeviceEvent> CudaDevice::make_event() {
   const OnGpu current = use();
   return std::make_shared<CudaEvent>(shared_from_this());
+}
+
+void CudaDevice::begin_capture(CudaGraph& graph) {
+  if (graph.stream().native() == cudaStreamLegacy)
+    refuse("CUDA cannot capture its legacy default stream; make one with Context::make_stream");
+  // So that no other thread is inside cudaDeviceSynchronize.
+  const std::lock_guard lock(order_->mutex);
+  if (capturing_thread_.load() != std::thread::id())
+    fail(ErrorCode::misuse,
+         "another thread is inside Context::capture; capture one graph at a time");
+  capture_ = &graph;
+  capturing_thread_ = std::this_thread::get_id();
+}
+
+void CudaDevice::refuse_capture(std::string_view call) const {
+  if (capture() != nullptr) refuse_inside_capture(call);
 }
 
 DeviceStream& CudaDevice::caller_stream() { return *caller_; }
@@ -204,7 +245,7 @@ void CudaDevice::await_collectives() {
 
 void CudaDevice::wait_for_last_launch() {
   drain();
-  wait("a collective of another context", {}, [&] { return order_->last.reached(); });
+  wait("a collective of another context", {}, [&] { return order_->last->reached(); });
 }
 
 void CudaDevice::report_timeout(std::string_view what) const {

@@ -4,16 +4,19 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "core/deadline.hpp"
 #include "device/cuda/cuda_memory.hpp"
 #include "device/cuda/deferred_checks.hpp"
+#include "device/cuda/graph_handles.hpp"
 #include "device/cuda/marker.hpp"
 #include "device/device.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
 
+class CudaGraph;
 class CudaStream;
 
 /// The work on a GPU that waits for other ranks. Any thread that may call MPI may call these.
@@ -44,7 +47,7 @@ struct LaunchOrder {
   /// Held while a collective is enqueued, and while the GPU is synchronised.
   std::mutex mutex;
   /// The end of the last collective.
-  Marker last;
+  std::shared_ptr<const Marker> last = std::make_shared<Marker>();
 };
 
 /// A context's GPU. It fails as a whole: once a collective is given up, what follows it on any
@@ -70,12 +73,32 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   [[nodiscard]] DeferredChecks& deferred_checks() { return deferred_checks_; }
   void throw_deferred_error() override { deferred_checks_.run_all(); }
 
+  /// A context captures one graph at a time.
+  void begin_capture(CudaGraph& graph);
+  void end_capture() { capturing_thread_ = std::thread::id(); }
+  /// The graph that this thread is capturing, or null.
+  [[nodiscard]] CudaGraph* capture() const {
+    return capturing_thread_.load() == std::this_thread::get_id() ? capture_ : nullptr;
+  }
+  void refuse_capture(std::string_view call) const override;
+  [[nodiscard]] const std::shared_ptr<GraphHandles>& graphs() const { return graphs_; }
+
+  /// The buffer of this context in which the view lies, or null. It needs the launch lock.
+  [[nodiscard]] std::shared_ptr<Allocation> buffer_of(ConstView view) const {
+    return memory_.allocation_at(view.data());
+  }
+
   /// `remote` must live until close.
   void watch(RemoteWork& remote) { remote_ = &remote; }
 
   std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
   std::shared_ptr<Allocation> allocate(std::size_t count, DType dtype) override;
   std::shared_ptr<Allocation> allocate_pinned(std::size_t count, DType dtype) override;
+  /// For an object whose destructor needs an idle GPU. Like a buffer, it is destroyed by the first
+  /// allocation after the result has been dropped.
+  std::shared_ptr<void> keep_until_idle(std::shared_ptr<void> object);
+  /// Waits for the GPU, and frees what has been dropped.
+  void free_unused();
   std::shared_ptr<DeviceStream> make_stream(const std::string& name, Priority priority) override;
   std::shared_ptr<DeviceStream> wrap(cudaStream_t stream, const std::string& name);
   std::shared_ptr<DeviceEvent> make_event() override;
@@ -158,6 +181,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   }
 
   void wait_for_last_launch();
+  void wait_until_idle();
   void give_up(const Error& cause) noexcept;
   [[noreturn]] void report_timeout(std::string_view what) const;
 
@@ -168,6 +192,9 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   std::unique_ptr<CudaStream> caller_;
   CudaMemory memory_;  ///< Guarded by the launch order's mutex.
   DeferredChecks deferred_checks_;
+  std::atomic<std::thread::id> capturing_thread_;
+  CudaGraph* capture_ = nullptr;  ///< Only that thread uses it.
+  std::shared_ptr<GraphHandles> graphs_ = std::make_shared<GraphHandles>();
   RemoteWork* remote_ = nullptr;
   std::once_flag failing_;
   std::optional<Error> failure_;

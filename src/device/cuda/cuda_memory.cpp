@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "core/text.hpp"
 #include "core/views.hpp"
@@ -52,14 +53,24 @@ class CudaMemory::Lease final : public Allocation {
   bool ended_ = false;
 };
 
-std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std::size_t count,
-                                                 DType dtype) {
+std::shared_ptr<void> CudaMemory::keep_until_idle(std::shared_ptr<void> object) {
+  auto user = std::make_shared<char>();
+  kept_.push_back({std::move(object), user});
+  return user;
+}
+
+void CudaMemory::free_unused() {
+  kept_.remove_if([](const Kept& each) { return each.user.expired(); });
   entries_.remove_if([](const Entry& entry) {
     const bool unused = entry.lease.expired();
     if (unused) entry.source->give_back(entry.data);
     return unused;
   });
+}
 
+std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std::size_t count,
+                                                 DType dtype) {
+  free_unused();
   const std::size_t bytes = std::max<std::size_t>(count * size_of(dtype), 1);
   void* data = source.take(bytes);
   if (data == nullptr) {
@@ -78,13 +89,28 @@ std::shared_ptr<Allocation> CudaMemory::allocate(const MemorySource& source, std
   return lease;
 }
 
-bool CudaMemory::holds(const void* address) const {
-  return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+const CudaMemory::Entry* CudaMemory::entry_at(const void* address) const {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return overlap({entry.data, entry.bytes, DType::u8}, {address, 1, DType::u8});
   });
+  return found != entries_.end() ? &*found : nullptr;
+}
+
+bool CudaMemory::holds(const void* address) const { return entry_at(address) != nullptr; }
+
+std::shared_ptr<Allocation> CudaMemory::allocation_at(const void* address) const {
+  const Entry* entry = entry_at(address);
+  return entry != nullptr ? entry->lease.lock() : nullptr;
 }
 
 void CudaMemory::close(bool free) noexcept {
+  static auto* const kNeverFreed = new (std::nothrow) std::list<Kept>();
+  static std::mutex mutex;
+  if (!free && kNeverFreed != nullptr) {
+    const std::lock_guard lock(mutex);
+    kNeverFreed->splice(kNeverFreed->end(), kept_);
+  }
+  kept_.clear();
   for (const Entry& entry : entries_) {
     if (const std::shared_ptr<Lease> lease = entry.lease.lock()) lease->end();
     if (free) entry.source->give_back(entry.data);

@@ -25,7 +25,15 @@ class CudaMemory {
   /// Frees the marked allocations, then makes and zeroes a new one.
   std::shared_ptr<Allocation> allocate(const MemorySource& source, std::size_t count, DType dtype);
 
+  /// Keeps an object whose destructor needs an idle GPU. It is marked when the result is dropped.
+  std::shared_ptr<void> keep_until_idle(std::shared_ptr<void> object);
+
+  /// Frees what has been marked.
+  void free_unused();
+
   [[nodiscard]] bool holds(const void* address) const;
+  /// Null unless one that has not been dropped holds the address.
+  [[nodiscard]] std::shared_ptr<Allocation> allocation_at(const void* address) const;
 
   /// Ends all allocations. Without `free` their memory stays, for a GPU that never became idle.
   void close(bool free) noexcept;
@@ -40,7 +48,15 @@ class CudaMemory {
     std::weak_ptr<Lease> lease;
   };
 
+  struct Kept {
+    std::shared_ptr<void> object;
+    std::weak_ptr<void> user;
+  };
+
+  [[nodiscard]] const Entry* entry_at(const void* address) const;
+
   std::list<Entry> entries_;
+  std::list<Kept> kept_;
 };
 
 }  // namespace meshard::detail

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "device/cuda/cuda_graph.hpp"
+
 namespace meshard::detail {
 namespace {
 
@@ -22,8 +24,15 @@ cudaStream_t create_stream(const CudaDevice& device, Priority priority) {
 
 }  // namespace
 
+void CudaEvent::refuse_if_captured() const {
+  const CudaGraph* graph = owner_->capture();
+  if (graph != nullptr && graph->has_recorded(*this))
+    owner_->refuse_capture("a wait for a result, such as GradNorm::get,");
+}
+
 bool CudaEvent::query() {
-  return owner_->poll(recorded_, [&] { return marker_.reached(); });
+  refuse_if_captured();
+  return owner_->poll(recorded_, [&] { return latest_->reached(); });
 }
 
 bool CudaEvent::reached() {
@@ -34,7 +43,8 @@ bool CudaEvent::reached() {
 }
 
 void CudaEvent::synchronize() {
-  owner_->wait("the work before an event", recorded_, [&] { return marker_.reached(); });
+  refuse_if_captured();
+  owner_->wait("the work before an event", recorded_, [&] { return latest_->reached(); });
 }
 
 CudaStream::CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t native)
@@ -43,13 +53,18 @@ CudaStream::CudaStream(CudaDevice& owner, const std::string& name, cudaStream_t 
 void CudaStream::record(DeviceEvent& event) {
   const OnGpu current = owner_.use();
   CudaEvent& own = own_event(event);
-  own.marker_.record(native_);
+  CudaGraph* const graph = owner_.capture();
+  if (graph != nullptr && graph->record(own, *this)) return;
+  own.own_->record(native_);
+  if (own.latest_ != own.own_) own.latest_ = own.own_;
   own.recorded_ = {native_, Clock::now()};
 }
 
 void CudaStream::wait(DeviceEvent& event) {
   const OnGpu current = owner_.use();
-  own_event(event).marker_.hold_back(native_);
+  CudaEvent& own = own_event(event);
+  CudaGraph* const graph = owner_.capture();
+  if (graph == nullptr || !graph->wait(own, *this)) own.latest_->hold_back(native_);
 }
 
 void CudaStream::synchronize() {
@@ -58,20 +73,38 @@ void CudaStream::synchronize() {
               [&] { return is_done(cudaStreamQuery(native_)); });
 }
 
-void CudaStream::refuse_capture(std::string_view call) const {
+bool CudaStream::is_captured() const {
   const OnGpu current = owner_.use();
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   const cudaError_t status = cudaStreamIsCapturing(native_, &capture);
   // The legacy stream gives this while a stream that it is ordered against is captured.
   if (status == cudaErrorStreamCaptureImplicit) {
     take_error(status);
-  } else {
-    check_cuda(status, "cudaStreamIsCapturing");
-    if (capture == cudaStreamCaptureStatusNone) return;
+    return true;
   }
+  check_cuda(status, "cudaStreamIsCapturing");
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+Capture* CudaStream::capture(std::string_view call) const {
+  CudaGraph* const graph = owner_.capture();
+  if (graph == nullptr) {
+    refuse_capture(call);
+  } else if (native_ == cudaStreamLegacy || !is_captured()) {
+    fail(ErrorCode::misuse,
+         "{} was called on {} inside a capture of stream \"{}\", so the graph would lack it; use "
+         "the captured stream, or one that has waited for an event of that stream",
+         call, label_, graph->stream().name());
+  }
+  return graph;
+}
+
+void CudaStream::refuse_capture(std::string_view call) const {
+  owner_.refuse_capture(call);
+  if (!is_captured()) return;
   fail(ErrorCode::misuse,
-       "{} was called while {} is captured into a CUDA graph, which meshard does not support; "
-       "capture only your own work, between its calls",
+       "{} was called while {} is captured into a CUDA graph, whose launches meshard could not "
+       "check; capture with Context::capture, or capture only your own work",
        call, label_);
 }
 

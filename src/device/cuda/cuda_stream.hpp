@@ -8,7 +8,7 @@
 
 namespace meshard::detail {
 
-class CudaEvent final : public DeviceEvent {
+class CudaEvent final : public DeviceEvent, public std::enable_shared_from_this<CudaEvent> {
  public:
   explicit CudaEvent(std::shared_ptr<CudaDevice> owner) : owner_(std::move(owner)) {}
 
@@ -19,10 +19,14 @@ class CudaEvent final : public DeviceEvent {
   void throw_deferred_error() override { owner_->deferred_checks().run(recorded_); }
 
  private:
+  friend class CudaGraph;
   friend class CudaStream;
 
+  void refuse_if_captured() const;
+
   std::shared_ptr<CudaDevice> owner_;
-  Marker marker_;
+  std::shared_ptr<Marker> own_ = std::make_shared<Marker>();
+  std::shared_ptr<const Marker> latest_ = own_;  ///< Or the end of a graph that records the event.
   AwaitedWork recorded_;
 };
 
@@ -36,6 +40,8 @@ class CudaStream : public DeviceStream {
 
   [[nodiscard]] CudaDevice& owner() const { return owner_; }
   [[nodiscard]] cudaStream_t native() const { return native_; }
+  /// Whether its work goes into a graph, or would spoil the capture of one.
+  [[nodiscard]] bool is_captured() const;
 
   [[nodiscard]] Device device() const override { return Device::cuda; }
   void record(DeviceEvent& event) override;
@@ -45,6 +51,7 @@ class CudaStream : public DeviceStream {
     owner_.deferred_checks().add(native_, check);
   }
   void throw_deferred_error() override { owner_.deferred_checks().run({native_, Clock::now()}); }
+  [[nodiscard]] Capture* capture(std::string_view call) const override;
   void refuse_capture(std::string_view call) const override;
   void reserve(std::size_t /*operations*/) override {}
   void cancel(const Error& cause) noexcept override;

@@ -8,6 +8,7 @@
 #include "support/array.hpp"
 #include "support/errors.hpp"
 #include "support/ranks.hpp"
+#include "support/variable.hpp"
 
 namespace meshard::test {
 namespace {
@@ -121,6 +122,93 @@ TEST_F(GpuFaults, StartingNcclHasADeadline) {
   EXPECT_TRUE(fails(is_last ? ErrorCode::nccl : ErrorCode::timeout,
                     {is_last ? "starting NCCL failed" : "starting NCCL did not finish within 2 s"},
                     [&] { Context(MPI_COMM_WORLD, options); }));
+  // Nothing interrupts the start of a blocking communicator. It is aborted once that ends.
+  sim::break_network();
+  while (sim::counts().live_communicators > 0) fall_behind();
+}
+
+TEST_F(GpuFaults, ACallThatWaitsInsideNcclHasADeadline) {
+  for (const bool is_connected : {false, true}) {
+    const Context context = start();
+    const Array<float> values(context, 7);
+    if (is_connected) context.world().all_reduce(values, values);
+    const int revokes = sim::counts().revokes;
+    if (context.rank() == 0) {
+      sim::stall_next_operation();
+      EXPECT_TRUE(fails(ErrorCode::timeout, {"group \"world\"", "within 2 s", "ranks 1-2 (host "},
+                        [&] { context.world().all_reduce(values, values); }));
+      EXPECT_EQ(sim::counts().revokes, revokes + (detail::nccl_can_revoke() ? 1 : 0));
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
+TEST_F(GpuFaults, AGraphsLaunchNamesARankThatOnlyALaterCallOfItWaitsFor) {
+  const Context context = start();
+  const Group pair = context.world().split(is_last ? 1 : 0);
+  const Array<float> values(context, 7);
+  const Stream side = context.make_stream("side");
+  const Graph graph = context.capture(side, "sums", [&] {
+    for (const Group& group : {pair, context.world()})
+      group.all_reduce(values, values, {.stream = side});
+  });
+  graph.launch();
+  side.synchronize();
+  if (!is_last) {
+    graph.launch();
+    EXPECT_TRUE(fails(ErrorCode::timeout, {"a launch of graph \"sums\"", "cause: rank 2 (host "},
+                      [&] { side.synchronize(); }));
+    EXPECT_EQ(sim::counts().live_graphs, 0);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(GpuFaults, RanksThatDoNotCaptureOrLaunchAlikeGetAMismatch) {
+  for (const std::string_view last_rank : {"runs the call", "launches another", "never captures"}) {
+    SCOPED_TRACE(last_rank);
+    const ContextOptions options = on_tested_device();
+    sim::configure({.mismatch = sim::Mismatch::wrong_data});
+    const Context context(MPI_COMM_WORLD, options);
+    const Array<float> values(context, 7);
+    const Stream side = context.make_stream("side");
+    const auto sum = [&] { context.world().all_reduce(values, values, {.stream = side}); };
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"capture, or launch, the same CUDA graph"}, [&] {
+      if (is_last && last_rank == "never captures") {
+        sum();
+      } else {
+        const std::array graphs = {context.capture(side, "a", sum),
+                                   context.capture(side, "b", sum)};
+        is_last&& last_rank == "runs the call" ? sum() : graphs.at(is_last ? 1 : 0).launch();
+      }
+      side.synchronize();
+    }));
+  }
+}
+
+TEST_F(GpuFaults, ACaptureOfMemoryThatNcclWouldRegisterOnOnlySomeRanksIsAMismatch) {
+  const auto capture_and_launch = [&](bool is_message) {
+    const Context context(MPI_COMM_WORLD, on_tested_device());
+    const Group world = context.world();
+    const std::array buffers = {context.allocate(7, DType::f32), world.allocate(7, DType::f32)};
+    const View own = buffers.at(world.rank() % 2);
+    const Stream side = context.make_stream("side");
+    context
+        .capture(side, "g",
+                 [&] {
+                   // Each rank receives into another kind of memory than its sender has.
+                   is_message ? world.exchange(buffers[0], (world.rank() + 1) % 3, buffers[1],
+                                               (world.rank() + 2) % 3, {side})
+                              : world.all_reduce(own, own, {.stream = side});
+                 })
+        .launch();
+    side.synchronize();
+  };
+  for (const bool is_message : {false, true}) {
+    EXPECT_TRUE(fails(ErrorCode::mismatch, {"one kind of memory", "NCCL_GRAPH_REGISTER=0"},
+                      [&] { capture_and_launch(is_message); }));
+    const Variable unregistered("NCCL_GRAPH_REGISTER", "0");
+    capture_and_launch(is_message);
+  }
 }
 
 TEST_F(GpuFaults, AllHearOfAnIdThatCouldNotBeMade) {

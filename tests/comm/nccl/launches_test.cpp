@@ -74,8 +74,9 @@ TEST_F(Launches, EachOrderTakesItsWay) {
   EXPECT_EQ(of_reduce_scatter({}, bf16, f32, native), "cast, " + by_nccl);
   EXPECT_EQ(of_reduce_scatter({0, 1, 2, 3, 4, 5}, bf16, bf16, automatic), "cast, " + by_nccl);
   if (size < 4) return;
-  EXPECT_EQ(of_reduce_scatter({0, 1}, bf16, f32, automatic), by_us + ", " + by_nccl);
-  EXPECT_EQ(of_reduce_scatter({0, 1}, bf16, f32, ordered), by_us + ", " + by_us);
+  EXPECT_EQ(of_reduce_scatter({0, 1}, bf16, f32, automatic),
+            "copy_boxes, " + by_us + ", " + by_nccl);
+  EXPECT_EQ(of_reduce_scatter({0, 1}, bf16, f32, ordered), "copy_boxes, " + by_us + ", " + by_us);
 }
 
 TEST_F(Launches, OfAllGroupsAndContextsAreChained) {
@@ -136,7 +137,6 @@ TEST_F(Launches, WaitingForAnotherStreamHidesNoRace) {
 // On NCCL itself, since meshard would find these first.
 TEST_F(Launches, RanksThatDisagreeAreCaught) {
   NEEDS_RANKS(size == 2);
-  const Variable blocking("TEST_BLOCKING_NCCL", "1");
   const Context context(MPI_COMM_WORLD, on_tested_device());
   const Buffer buffer = context.world().allocate(16, DType::f32);
   auto* const first = static_cast<float*>(buffer.view().data());

@@ -1,9 +1,11 @@
 #include "comm/algorithms/gpu/gpu_backend.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "comm/transports/gpu_peers/address_range.hpp"
 #include "core/arithmetic.hpp"
-#include "device/cuda/cuda_stream.hpp"
+#include "device/cuda/cuda_graph.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -24,6 +26,13 @@ bool has_nothing_to_do(const Call& call) {
   return call.signature.count == 0 && call.input.count() == 0 && call.output.count() == 0;
 }
 
+/// Whether NCCL registers the view's memory when it captures a call on it.
+bool graph_registers(ConstView view) {
+  const char* setting = std::getenv("NCCL_GRAPH_REGISTER");
+  return view.count() > 0 && (setting == nullptr || setting != std::string_view("0")) &&
+         has_memory_handle(view.data());
+}
+
 }  // namespace
 
 GpuBackend::GpuBackend(const NcclContext& context, const GroupServices& group,
@@ -39,6 +48,7 @@ GpuBackend::GpuBackend(const NcclContext& context, const GroupServices& group,
 // NCCL connects peers at their first operation of a kind and size, and the host waits meanwhile. So
 // this makes a short and a long call of each kind.
 void GpuBackend::prepare(SumOrder order, DType dtype) {
+  context_.device.refuse_capture("Group::connect");
   const View nothing(nullptr, 0, dtype, Device::cuda);
   Algorithm sum =
       algorithm_for({.collective = Collective::reduce_scatter, .input = nothing, .order = order});
@@ -47,8 +57,7 @@ void GpuBackend::prepare(SumOrder order, DType dtype) {
   if (sum == Algorithm::nccl_sum) order = SumOrder::native;
 
   const std::size_t size = members_.size();
-  const std::size_t longest =
-      round_down(shared_->staging->view().bytes() / 4 / size, kRowAlignment);
+  const std::size_t longest = round_down(shared_->staging_bytes / 8 / size, kRowAlignment);
   std::shared_ptr<Allocation> memory;
   group_.bootstrap.all_or_none(
       "connecting NCCL", [&] { memory = context_.device.allocate(longest * size, DType::bf16); });
@@ -79,6 +88,7 @@ void GpuBackend::launch(std::span<const TrackedCall> calls, DeviceStream& stream
   try {
     const OnGpu current = context_.device.use();
     cudaStream_t native = CudaStream::of(stream).native();
+    if (CudaGraph* capture = context_.device.capture()) keep_for_graph(calls, *capture);
     if (shared_->collectives != nullptr) {
       communicate(calls, native);
     } else {
@@ -88,6 +98,16 @@ void GpuBackend::launch(std::span<const TrackedCall> calls, DeviceStream& stream
     for (const TrackedCall& call : calls) context_.recorder.give_up(*call.record);
     // Part of the call may be enqueued, and the peers go on with all of it.
     context_.manager.fail_with(current_error());
+  }
+}
+
+void GpuBackend::keep_for_graph(std::span<const TrackedCall> calls, Capture& capture) const {
+  const std::lock_guard lock(context_.device.launch_order().mutex);
+  for (const TrackedCall& call : calls) {
+    for (const ConstView view : {call.input, ConstView(call.output)}) {
+      capture.keep(shared_->buffers.symmetric_buffer_of(view));
+      capture.keep(context_.device.buffer_of(view));
+    }
   }
 }
 
@@ -104,9 +124,17 @@ void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
 
 // NCCL assumes that all ranks pass the same slices of registered buffers, so the ranks compare this
 // hash. It covers the views that NCCL is given, except a rank's own slice in an in-place call.
-std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
+std::uint64_t GpuBackend::registered_places(const TrackedCall& call) const {
+  const bool is_captured = call.graph == TrackedCall::kCapturing;
+  if (is_captured && is_pairwise(call.collective)) {
+    return (graph_registers(call.input) ? Comparisons::kSendIsRegistered : 0) |
+           (graph_registers(call.output) ? Comparisons::kReceiveIsRegistered : 0);
+  }
+  const auto place = [&](ConstView view) {
+    return shared_->buffers.slice_hash(view) + (is_captured && graph_registers(view) ? 1 : 0);
+  };
   const auto hash = [&](ConstView input, ConstView output) {
-    return mix(mix(0, shared_->buffers.slice_hash(input)), shared_->buffers.slice_hash(output));
+    return mix(mix(0, place(input)), place(output));
   };
   switch (call.collective) {
     case Collective::all_reduce: return hash(call.input, call.output);
@@ -116,6 +144,7 @@ std::uint64_t GpuBackend::symmetric_slices(const Call& call) const {
     case Collective::all_gather:
     case Collective::shared_gather:
     case Collective::broadcast: return hash({}, call.output);
+    case Collective::all_gather_v: return is_captured && graph_registers(call.output) ? 1 : 0;
     default: return 0;
   }
 }
@@ -132,68 +161,108 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
   LaunchOrder& order = context_.device.launch_order();
   const std::lock_guard lock(order.mutex);
   become_communicator_user();
-  // Calls on the same ranks stay in order even under NCCL's implicit order, because they share the
-  // staging memory.
-  const Marker& last = context_.implicit_order ? shared_->last_call : order.last;
-  last.hold_back(stream);
+  // CUDA lets a captured stream wait only for captured events, so a graph has a chain of its own.
+  CudaGraph* const capture = context_.device.capture();
+  Marker* const in_graph = capture != nullptr ? &capture->state<Marker>(&previous_call()) : nullptr;
+  (in_graph != nullptr ? *in_graph : *previous_call()).hold_back(stream);
+  Comparisons::Ticket ticket = 0;
   for (const TrackedCall& call : calls)
-    context_.manager.begin(compared_, call, symmetric_slices(call), stream);
+    ticket = context_.manager.begin(compared_, call, registered_places(call), stream);
   const Link link{.manager = context_.manager,
                   .communicator = *shared_->collectives,
                   .pairs = *shared_->pairs,
                   .stream = stream};
   if (is_pairwise(first.collective)) {
-    link.exchange([&](Exchange& exchange) {
+    link.exchange([&](auto& exchange) {
       for (const Call& call : calls) {
         exchange.send(call.input, call.to);
         exchange.receive(call.output, call.from);
       }
     });
   } else if (!has_nothing_to_do(first)) {
-    run_collective(
-        {.call = first, .members = members_, .group = link, .staging = shared_->staging->view()});
+    run_collective({.call = first,
+                    .members = members_,
+                    .group = link,
+                    .staging = shared_->staging->view().slice(0, shared_->staging_bytes),
+                    .input_is_symmetric = first.collective != Collective::reduce_scatter_v &&
+                                          shared_->buffers.slice_hash(first.input) != 0,
+                    .is_captured = capture != nullptr},
+                   ticket);
   }
-  // Track before recording the order's markers, so that no later call can be seen to finish before
-  // these calls.
-  context_.manager.track(stream);
-  if (context_.implicit_order) shared_->last_call.record(stream);
-  order.last.record(stream);
+  const std::shared_ptr<const Marker> end = context_.manager.track();
+  if (in_graph != nullptr) {
+    in_graph->record(stream);
+  } else {
+    order.last = shared_->last_call = end;
+  }
+}
+
+// Calls on the same ranks stay in order even under NCCL's implicit order, because they share the
+// staging memory.
+std::shared_ptr<const Marker>& GpuBackend::previous_call() const {
+  return context_.implicit_order ? shared_->last_call : context_.device.launch_order().last;
+}
+
+bool GpuBackend::begin_replay(const TrackedCall& call, cudaStream_t stream) {
+  if (shared_->collectives == nullptr) {
+    FlightRecorder::start(*call.record);
+    context_.recorder.finish(*call.record, {});
+    return false;
+  }
+  become_communicator_user();
+  previous_call()->hold_back(stream);
+  context_.manager.begin(compared_, call, /*slices=*/0, stream);
+  return true;
 }
 
 void GpuBackend::become_communicator_user() {
-  for (NcclCommunicator* each : {shared_->collectives, shared_->pairs, shared_->rail}) {
+  for (NcclCommunicator* each :
+       {shared_->collectives, shared_->pairs, shared_->node, shared_->rail}) {
     if (each != nullptr) context_.manager.set_user(*each, group_.waits.scope());
   }
 }
 
-void GpuBackend::run_collective(const GpuCall& work) {
+void GpuBackend::run_collective(const GpuCall& work, Comparisons::Ticket ticket) {
   const Call& call = work.call;
+  // A watchdog ends a barrier through the abort flag. Unlike the GPU's clock, its deadline does not
+  // count the time in which the job is suspended.
+  const auto route_with = [&](NcclCommunicator* rail) -> SumRoute {
+    return {.slice_leaders = shared_->slice_leaders,
+            .streams = shared_->sum_streams.value(),
+            .peers = shared_->peers ? &*shared_->peers : nullptr,
+            .node = members_.nodes.size() > 1 ? shared_->node : shared_->pairs,
+            .rail = rail,
+            .communicators_may_overlap = context_.implicit_order,
+            .ticket = ticket,
+            .barrier_timeout =
+                context_.manager.has_watchdog() ? kNoTimeout : group_.waits.scope().timeout.load()};
+  };
   switch (algorithm_for(call)) {
     case Algorithm::nccl_sum: reduce_natively(work, native_dtype(call)); break;
     case Algorithm::nccl_sum_widened:
       reduce_natively(work, accumulator_of(call.input.dtype(), call.output.dtype()));
       break;
-    case Algorithm::ordered_sum:
-      reduce_in_order(work, shared_->slice_leaders, /*rail=*/nullptr);
-      break;
-    case Algorithm::ordered_in_node:
-      reduce_in_order(work, shared_->slice_leaders, shared_->rail);
-      break;
+    case Algorithm::ordered_sum: reduce_in_order(work, route_with(/*rail=*/nullptr)); break;
+    case Algorithm::ordered_in_node: reduce_in_order(work, route_with(shared_->rail)); break;
     default: move_data(work);
   }
 }
 
 std::shared_ptr<Allocation> GpuBackend::allocate(const AllocationRequest& request) {
+  return allocate(request, /*is_summed=*/true);
+}
+
+std::shared_ptr<Allocation> GpuBackend::allocate(const AllocationRequest& request, bool is_summed) {
+  context_.device.refuse_capture("an allocation");
   {
     const std::lock_guard lock(context_.device.launch_order().mutex);
     become_communicator_user();
   }
-  return shared_->buffers.allocate(group_.bootstrap, request.count, request.dtype,
-                                   request.symmetric);
+  return shared_->allocate(context_, group_.bootstrap, request, is_summed);
 }
 
 std::shared_ptr<Allocation> GpuBackend::allocate_node_copy(std::size_t count, DType dtype) {
-  return allocate({.count = count, .dtype = dtype, .symmetric = true});
+  return allocate({.count = count, .dtype = dtype, .symmetric = true}, /*is_summed=*/false);
 }
 
 }  // namespace meshard::detail

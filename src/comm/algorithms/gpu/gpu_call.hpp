@@ -1,11 +1,14 @@
 #pragma once
 
+#include <array>
+
+#include "comm/algorithms/gpu/peer_route.hpp"
 #include "comm/algorithms/gpu/slice_leaders.hpp"
 #include "comm/transports/nccl/link.hpp"
 #include "kernels/cuda/kernels.hpp"
 
-// The GPU algorithms. How they cut a call into pieces depends only on what all ranks agree on, and
-// never on a buffer's address or on how it was allocated.
+// The GPU algorithms. How they cut a call into pieces depends only on what the ranks compare: the
+// signature, and where the views lie in symmetric buffers.
 
 namespace meshard::detail {
 
@@ -18,6 +21,12 @@ struct GpuCall {
   const Members& members;
   Link group;
   View staging;  ///< A view of bytes, of the same size on all ranks.
+  /// Whether the input lies in a symmetric buffer, and the ranks compare where.
+  bool input_is_symmetric = false;
+  /// Whether the call goes into a CUDA graph. NCCL then registers the memory of each transfer if it
+  /// can: the staging memory, but not that of cudaMalloc. It garbles a transfer of which only one
+  /// end is registered, so both ends must be of one kind.
+  bool is_captured = false;
 
   /// `count` elements of the staging memory, from byte `offset` on.
   [[nodiscard]] View stage(std::size_t offset, std::size_t count, DType dtype) const {
@@ -48,10 +57,35 @@ void move_data(const GpuCall& work);
 /// NCCL adds, in `dtype`. The slices of a reduce_scatter are even.
 void reduce_natively(const GpuCall& reduction, DType dtype);
 
-/// meshard's kernel adds inside a node. Between nodes it adds too if `rail` is null. Otherwise NCCL
-/// adds over `rail`: the communicator of the members that have this rank's index on their nodes.
-void reduce_in_order(const GpuCall& reduction, const SliceLeaders& slice_leaders,
-                     NcclCommunicator* rail);
+/// On which the stages of a long ordered sum overlap. The pairs are by half of the staging memory.
+struct SumStreams {
+  explicit SumStreams(CudaDevice& device)
+      : sums(device.make_stream("sums", Priority::high)),
+        network(device.make_stream("network", Priority::high)) {}
+
+  std::shared_ptr<DeviceStream> sums;
+  std::shared_ptr<DeviceStream> network;
+  Marker collected;
+  std::array<Marker, 2> added;
+  std::array<Marker, 2> finished;
+};
+
+/// What an ordered sum runs on.
+struct SumRoute {
+  const SliceLeaders& slice_leaders;
+  SumStreams& streams;
+  /// If it is null, NCCL moves the terms over `node`: a communicator of this node's members alone.
+  const PeerRoute* peers;
+  NcclCommunicator* node;
+  /// If it is not null, NCCL adds between nodes over it. See RankSetResources::rail.
+  NcclCommunicator* rail;
+  bool communicators_may_overlap;
+  Comparisons::Ticket ticket;
+  Seconds barrier_timeout;
+};
+
+/// meshard's kernel adds inside a node, and without a rail also between nodes.
+void reduce_in_order(const GpuCall& reduction, const SumRoute& route);
 
 /// The least staging memory in which every reduction can work on rows of kRowAlignment elements.
 std::size_t least_staging_bytes(const Members& members, const SliceLeaders& slice_leaders);

@@ -7,6 +7,12 @@
 
 namespace meshard::detail {
 
+/// A call that stands for the work of its group in one launch of a CUDA graph.
+struct ReplayedCall {
+  Backend* backend = nullptr;
+  const TrackedCall* call = nullptr;
+};
+
 /// A context's GPU and its NCCL communicators, behind a header that needs neither CUDA nor NCCL.
 /// `make_backend` and `free_unused_communicators` need the set-up lock. Any thread may call the
 /// rest.
@@ -31,6 +37,14 @@ class GpuContext {
   /// Whether a group of these members registers its symmetric buffers as NCCL windows, or only
   /// locally.
   [[nodiscard]] virtual bool uses_windows(const Members& members) const = 0;
+
+  /// Captures what `work` enqueues, and waits until the other ranks are known to have captured the
+  /// same calls.
+  virtual std::unique_ptr<Capture> capture(std::shared_ptr<DeviceStream> stream,
+                                           const std::function<void()>& work) = 0;
+
+  /// `graph` is from `capture`. It is ordered, compared and given a deadline as its calls say.
+  virtual void launch_graph(Capture& graph, std::span<const ReplayedCall> calls) = 0;
 
   /// Waits until all calls have finished and are known to match the other ranks', or have failed.
   virtual void drain() noexcept = 0;

@@ -10,6 +10,7 @@
 #include "comm/bootstrap/build_info.hpp"
 #include "core/machine.hpp"
 #include "core/text.hpp"
+#include "device/cuda/cuda_graph.hpp"
 #include "device/cuda/gpu_choice.hpp"
 #include "kernels/cuda/loading.hpp"
 
@@ -87,13 +88,20 @@ SharedChoices choose_together(const RankServices& services, const ChosenGpu& gpu
       .across_nodes = windows_if(false)};
 }
 
+std::optional<bool> timing_for(const ContextOptions& settings) {
+  return settings.trace.empty() ? settings.gpu_timing : settings.gpu_timing.value_or(true);
+}
+
 class NcclGpuContext final : public GpuContext {
  public:
   NcclGpuContext(const RankServices& services, int gpu, const SharedChoices& choices)
       : device_(CudaDevice::open(gpu, services.engine, services.settings.timeout)),
+        barriers_(services.settings.gpu_peers
+                      ? device_->allocate_pinned(sizeof(kernels::cuda::BarrierStatus), DType::u8)
+                      : nullptr),
         manager_(*device_, services.watchdog, services.log,
                  {.self_label = services.topology.describe_self(),
-                  .launches = {.timed = services.settings.gpu_timing,
+                  .launches = {.timed = timing_for(services.settings),
                                .may_overlap = choices.implicit_order},
                   .watchdog = services.settings.progress != ProgressMode::caller,
                   .mpi_from_any_thread = services.mpi_from_any_thread}),
@@ -105,8 +113,14 @@ class NcclGpuContext final : public GpuContext {
                  .implicit_order = choices.implicit_order,
                  .can_forward = choices.can_forward,
                  .on_one_node = choices.on_one_node,
-                 .across_nodes = choices.across_nodes},
-        sets_(context_) {}
+                 .across_nodes = choices.across_nodes,
+                 .barriers = barriers_ ? static_cast<kernels::cuda::BarrierStatus*>(
+                                             barriers_->view().data())
+                                       : nullptr,
+                 .has_warned_of_peers = has_warned_of_peers_},
+        sets_(context_) {
+    if (barriers_) manager_.watch_barriers(*context_.barriers);
+  }
   NcclGpuContext(const NcclGpuContext&) = delete;
   NcclGpuContext& operator=(const NcclGpuContext&) = delete;
   ~NcclGpuContext() override { close(/*together=*/false); }
@@ -120,6 +134,7 @@ class NcclGpuContext final : public GpuContext {
   }
 
   std::unique_ptr<Backend> make_backend(const GroupServices& group) override {
+    device_->refuse_capture("making a group");
     const OnGpu current = device_->use();
     return std::make_unique<GpuBackend>(context_, group, sets_.find_or_make(group));
   }
@@ -127,6 +142,36 @@ class NcclGpuContext final : public GpuContext {
   void free_unused_communicators(Bootstrap& setup) override {
     const OnGpu current = device_->use();
     sets_.free_unused(setup);
+  }
+
+  std::unique_ptr<Capture> capture(std::shared_ptr<DeviceStream> stream,
+                                   const std::function<void()>& work) override {
+    const OnGpu current = device_->use();
+    auto graph = std::make_unique<CudaGraph>(std::move(stream), work);
+    device_->drain();
+    return graph;
+  }
+
+  void launch_graph(Capture& capture, std::span<const ReplayedCall> calls) override {
+    auto& graph = static_cast<CudaGraph&>(capture);
+    const auto backend_of = [](const ReplayedCall& each) -> GpuBackend& {
+      return static_cast<GpuBackend&>(*each.backend);
+    };
+    try {
+      const OnGpu current = device_->use();
+      LaunchOrder& order = device_->launch_order();
+      const std::lock_guard lock(order.mutex);
+      bool communicates = false;
+      for (const ReplayedCall& each : calls)
+        communicates |= backend_of(each).begin_replay(*each.call, graph.stream().native());
+      graph.launch();
+      if (!communicates) return;
+      order.last = manager_.track();
+      for (const ReplayedCall& each : calls) backend_of(each).end_replay(order.last);
+    } catch (...) {
+      for (const ReplayedCall& each : calls) context_.recorder.give_up(*each.call->record);
+      manager_.fail_with(current_error());
+    }
   }
 
   [[nodiscard]] bool is_aborting() const override { return manager_.is_aborting(); }
@@ -142,7 +187,11 @@ class NcclGpuContext final : public GpuContext {
 
   void close(bool together) noexcept override {
     try {
-      if (together) sets_.deregister_buffers();
+      // The graphs use the buffers' registrations.
+      if (together) {
+        device_->graphs()->destroy_all();
+        sets_.deregister_buffers();
+      }
     } catch (...) {  // NOLINT(bugprone-empty-catch): the manager has aborted the communicators.
     }
     manager_.close(together);
@@ -151,7 +200,9 @@ class NcclGpuContext final : public GpuContext {
 
  private:
   std::shared_ptr<CudaDevice> device_;
+  std::shared_ptr<Allocation> barriers_;
   CommunicatorManager manager_;
+  bool has_warned_of_peers_ = false;
   NcclContext context_;
   RankSetCache sets_;
 };
@@ -176,10 +227,12 @@ std::unique_ptr<GpuContext> open_gpu(const RankServices& services, Bootstrap& ev
       kOpening, [&] { backend = std::make_unique<NcclGpuContext>(services, gpu.index, choices); });
   services.watchdog.trace().attach(
       {.push = [](const char* name) { nvtxRangePushA(name); }, .pop = [] { nvtxRangePop(); }});
-  services.log.write(LogLevel::info, "GPU {} of {}: {}, {}, launches ordered by {}, windows {}",
+  services.log.write(LogLevel::info,
+                     "GPU {} of {}: {}, {}, launches ordered by {}, windows {}, peer memory {}",
                      gpu.index, gpu.visible, gpu.name, describe_nccl_version(),
                      choices.implicit_order ? "NCCL" : "events",
-                     choices.on_one_node == Registration::window ? "on" : "off");
+                     choices.on_one_node == Registration::window ? "on" : "off",
+                     services.settings.gpu_peers ? "on" : "off");
   if (nccl_version() / 100 == NCCL_VERSION(2, 26, 0) / 100 && services.topology.rank == 0) {
     services.log.write(LogLevel::warn,
                        "non-blocking communicators are reported to hang in NCCL 2.26; use 2.27 "

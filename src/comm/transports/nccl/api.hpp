@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <string>
 
 #include "core/fail.hpp"
@@ -30,6 +31,14 @@ inline std::string describe_nccl_error(ncclResult_t status) {
   return fmt::format("{}{}{}", ncclGetErrorString(status), has_detail ? ": " : "",
                      has_detail ? detail : "");
 }
+
+/// Whether both the header and the loaded library have ncclCommRevoke.
+inline bool nccl_can_revoke() {
+  return std::min(NCCL_VERSION_CODE, nccl_version()) >= NCCL_VERSION(2, 28, 7);
+}
+
+/// Makes the communicator's work and calls end. It needs nccl_can_revoke().
+void revoke(ncclComm_t comm);
 
 /// Whether a call to a non-blocking communicator was accepted.
 inline bool accepted(ncclResult_t status) {

@@ -36,10 +36,10 @@ std::shared_ptr<Allocation> GpuBuffers::allocate(Bootstrap& setup, std::size_t c
       memory.get(), [memory](Allocation* /*same*/) mutable { memory.reset(); });
   const std::lock_guard lock(device_.launch_order().mutex);
   Registered& buffer = registered_.emplace_back(memory, user_pointer, ++registrations_);
-  manager_.issue(*communicator_, "registering a buffer", [&] {
-    return register_buffer(communicator_->handle, kind_, memory->view(),
-                           &communicator_->new_registration);
-  });
+  manager_.issue(*communicator_, "registering a buffer",
+                 [&, whole = memory->view()](ncclComm_t comm) {
+                   return register_buffer(comm, kind_, whole, &communicator_->new_registration);
+                 });
   buffer.handle = communicator_->new_registration;
   return user_pointer;
 }
@@ -54,6 +54,13 @@ std::uint64_t GpuBuffers::slice_hash(ConstView view) const {
   return 0;
 }
 
+std::shared_ptr<Allocation> GpuBuffers::symmetric_buffer_of(ConstView view) const {
+  for (const Registered& buffer : registered_) {
+    if (overlap(buffer.memory->view(), view)) return buffer.user_pointer.lock();
+  }
+  return nullptr;
+}
+
 // Frees only the buffers that all ranks have dropped, so that NCCL gives the next buffer the same
 // offset on all ranks.
 void GpuBuffers::drop_unused(Bootstrap& setup) {
@@ -62,12 +69,18 @@ void GpuBuffers::drop_unused(Bootstrap& setup) {
   for (const Registered& buffer : registered_)
     is_unused.push_back(buffer.user_pointer.expired() ? 1 : 0);
   is_unused = setup.all_reduce_min(kAllocatingOnGpus, is_unused);
-  const std::lock_guard lock(device_.launch_order().mutex);
-  auto buffer = registered_.begin();
-  for (const std::uint64_t on_all_ranks : is_unused) {
-    if (on_all_ranks == 1) deregister(*buffer);
-    buffer = on_all_ranks == 1 ? registered_.erase(buffer) : std::next(buffer);
+  if (std::ranges::count(is_unused, 1) == 0) return;
+  {
+    const std::lock_guard lock(device_.launch_order().mutex);
+    auto buffer = registered_.begin();
+    for (const std::uint64_t on_all_ranks : is_unused) {
+      if (on_all_ranks == 1) deregister(*buffer);
+      buffer = on_all_ranks == 1 ? registered_.erase(buffer) : std::next(buffer);
+    }
   }
+  // The GPU gets a buffer's memory back only when no peer has it mapped.
+  device_.free_unused();
+  setup.barrier(kAllocatingOnGpus);
 }
 
 std::size_t GpuBuffers::live_symmetric_buffers() const {
@@ -77,7 +90,7 @@ std::size_t GpuBuffers::live_symmetric_buffers() const {
 
 void GpuBuffers::deregister(const Registered& buffer) {
   manager_.issue(*communicator_, "deregistering a buffer",
-                 [&] { return deregister_buffer(communicator_->handle, kind_, buffer.handle); });
+                 [&](ncclComm_t comm) { return deregister_buffer(comm, kind_, buffer.handle); });
 }
 
 void GpuBuffers::deregister_all() {

@@ -23,9 +23,17 @@ class GpuBuffers {
   std::shared_ptr<Allocation> allocate(Bootstrap& setup, std::size_t count, DType dtype,
                                        bool symmetric);
 
+  /// Keeps an object until all ranks have dropped the newest symmetric buffer.
+  void attach_to_newest(std::shared_ptr<void> object) {
+    registered_.back().attached = std::move(object);
+  }
+
   /// A hash of the symmetric buffer in which the view starts, and of the offset there. It is equal
   /// on ranks that pass the same slice, and 0 for other memory.
   [[nodiscard]] std::uint64_t slice_hash(ConstView view) const;
+
+  /// What `allocate` returned for the symmetric buffer in which the view lies, or null.
+  [[nodiscard]] std::shared_ptr<Allocation> symmetric_buffer_of(ConstView view) const;
 
   /// How many of the symmetric buffers this rank still holds.
   [[nodiscard]] std::size_t live_symmetric_buffers() const;
@@ -40,6 +48,7 @@ class GpuBuffers {
     std::weak_ptr<Allocation> user_pointer;
     std::uint64_t number = 0;  ///< The same on all ranks.
     void* handle = nullptr;
+    std::shared_ptr<void> attached{};
   };
 
   void drop_unused(Bootstrap& setup);

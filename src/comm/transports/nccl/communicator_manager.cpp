@@ -16,6 +16,7 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
       launches_(watchdog, comparisons_, options.launches),
       monitor_may_call_mpi_(options.mpi_from_any_thread) {
   if (options.watchdog) {
+    if (nccl_can_revoke()) helper_.emplace(device.gpu());
     start_monitor();
     watchdog_thread_ = start_quiet_thread("meshard-watch", [this] { run_watchdog(); });
   }
@@ -24,17 +25,119 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
 
 CommunicatorManager::~CommunicatorManager() { close(/*together=*/false); }
 
+template <class Done>
+void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view what,
+                                const Done& done) {
+  Deadline deadline(communicator.user->timeout);
+  device_.spin([&] {
+    // NCCL does the work on a thread that may share this core.
+    std::this_thread::yield();
+    const std::lock_guard lock(mutex_);
+    const OnGpu current = device_.use();
+    if (done()) return true;
+    // NCCL may be connecting to a peer that has made another call.
+    comparisons_.advance();
+    launches_.check_refusals_of_launching(deadline.waited());
+    if (deadline.expired()) {
+      fail(ErrorCode::timeout,
+           "{}: {} did not finish within {} s (NCCL_DEBUG=INFO shows how far it came)",
+           label_of(communicator), what, deadline.limit().count());
+    }
+    return false;
+  });
+}
+
 NcclCommunicator& CommunicatorManager::connect(const ncclUniqueId& id, int size, int rank,
                                                Scope& user, int most_channels) {
   std::unique_lock lock(mutex_);
-  NcclCommunicator& made = communicators_.emplace_back(nullptr, user.shared_from_this());
+  NcclCommunicator& made =
+      communicators_.emplace_back(nullptr, user.shared_from_this(), Connections(size));
   lock.unlock();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
+  config.blocking = helper_ ? 1 : 0;
   if (most_channels > 0) config.maxCTAs = most_channels;
-  issue(made, "starting NCCL",
-        [&] { return ncclCommInitRankConfig(&made.handle, size, id, rank, &config); });
+  const auto start = [=](ncclComm_t* handle) {
+    ncclConfig_t changeable = config;
+    return ncclCommInitRankConfig(handle, size, id, rank, &changeable);
+  };
+  if (helper_) {
+    start_blocking(made, start);
+  } else {
+    issue(made, kStartingNccl, [&](ncclComm_t /*none*/) { return start(&made.handle); });
+  }
   return made;
+}
+
+// Nothing can interrupt the start of a blocking communicator. After a timeout the helper stays in
+// NCCL, so its call owns all that it uses, and aborts a communicator that comes too late.
+void CommunicatorManager::start_blocking(NcclCommunicator& made,
+                                         const std::function<ncclResult_t(ncclComm_t*)>& start) {
+  try {
+    const std::lock_guard calling(calling_mutex_);
+    device_.check_usable();
+    const std::shared_ptr<ncclComm_t> unclaimed(new ncclComm_t(), [](const ncclComm_t* handle) {
+      if (*handle != nullptr) ncclCommAbort(*handle);
+      delete handle;
+    });
+    HelperThread& helper = helper_.value();
+    helper.start([=] { return start(unclaimed.get()); });
+    await(made, kStartingNccl, [&] {
+      if (const std::optional<ncclResult_t> status = helper.result()) {
+        if (*unclaimed != nullptr) made.handle = std::exchange(*unclaimed, nullptr);
+        check_accepted(made, kStartingNccl, *status);
+        return is_ready(made, kStartingNccl);
+      }
+      return false;
+    });
+  } catch (...) {
+    fail_with(current_error());
+  }
+}
+
+void CommunicatorManager::run(NcclCommunicator& communicator, std::string_view what,
+                              const Calls& calls, bool may_connect) {
+  const std::lock_guard calling(calling_mutex_);
+  std::unique_lock lock(mutex_);
+  const OnGpu current = device_.use();
+  ncclComm_t handle = communicator.handle;
+  ncclResult_t status = ncclSuccess;
+  if (helper_) {
+    *communicator.is_in_a_call = true;
+    lock.unlock();
+    const auto call = [&] {
+      const ncclResult_t result = calls(handle);
+      *communicator.is_in_a_call = false;
+      return result;
+    };
+    status = may_connect ? run_on_helper(communicator, what, std::cref(call)) : call();
+    lock.lock();
+    device_.check_usable();
+  } else {
+    status = calls(handle);
+  }
+  check_accepted(communicator, what, status);
+  // ncclSuccess from the call proves nothing: ncclCommWindowRegister returns it while the
+  // registration is still in progress. And NCCL_COMM_BLOCKING=0 overrides the choice of blocking.
+  if (is_ready(communicator, what)) return;
+  lock.unlock();
+  await(communicator, what, [&] { return is_ready(communicator, what); });
+}
+
+ncclResult_t CommunicatorManager::run_on_helper(NcclCommunicator& communicator,
+                                                std::string_view what,
+                                                const std::function<ncclResult_t()>& call) {
+  HelperThread& helper = helper_.value();
+  helper.start(call);
+  try {
+    await(communicator, what, [&] { return helper.result().has_value(); });
+  } catch (...) {
+    // The call uses this thread's stack. If the abort does not end it, the monitor ends the
+    // process.
+    cancel(current_error());
+    while (!helper.result()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    throw;
+  }
+  return helper.result().value_or(ncclInternalError);
 }
 
 void CommunicatorManager::set_user(NcclCommunicator& communicator, Scope& user) {
@@ -74,31 +177,11 @@ bool CommunicatorManager::is_ready(const NcclCommunicator& communicator,
   return true;
 }
 
-void CommunicatorManager::await(NcclCommunicator& communicator, std::string_view what) {
-  Deadline deadline(communicator.user->timeout);
-  device_.spin([&] {
-    // NCCL does the work on a thread that may share this core.
-    std::this_thread::yield();
-    const std::lock_guard lock(mutex_);
-    const OnGpu current = device_.use();
-    if (is_ready(communicator, what)) return true;
-    // NCCL may be connecting to a peer that has made another call.
-    comparisons_.advance();
-    launches_.check_refusals_of_launching(deadline.waited());
-    if (deadline.expired()) {
-      fail(ErrorCode::timeout,
-           "{}: {} did not finish within {} s (NCCL_DEBUG=INFO shows how far it came)",
-           label_of(communicator), what, deadline.limit().count());
-    }
-    return false;
-  });
-}
-
 // `begin` and `track` record their CUDA events outside the lock. cudaEventRecord blocks while the
 // GPU's queue is full, and if a stuck collective keeps the queue full, the watchdog needs the lock
 // to abort that collective.
-void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& call,
-                                std::uint64_t slices, cudaStream_t stream) {
+Comparisons::Ticket CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& call,
+                                               std::uint64_t slices, cudaStream_t stream) {
   Launches::Launch* launch = nullptr;
   {
     const std::lock_guard lock(mutex_);
@@ -109,16 +192,18 @@ void CommunicatorManager::begin(const ComparedGroup& group, const TrackedCall& c
     comparisons_.advance();
     if (!was_forwarding && comparisons_.has_to_forward()) wake_watchdog_.notify_one();
   }
-  if (launch->begun) launch->begun->record(stream);
+  launch->record_start();
+  return launch->comparison;
 }
 
-void CommunicatorManager::track(cudaStream_t stream) {
-  for (Launches::Launch& launch : launches_.launching()) launch.done->record(stream);
+std::shared_ptr<const Marker> CommunicatorManager::track() {
+  for (Launches::Launch& launch : launches_.launching()) launch.record_end();
+  std::shared_ptr<const Marker> end = launches_.launching().back().done;
   {
     const std::lock_guard lock(mutex_);
     launches_.add();
     if ((options_.watchdog && options_.mpi_from_any_thread) || comparisons_.latest_is_sent())
-      return;
+      return end;
   }
   // This rank is so far ahead of a peer that MPI has kept a message back. No thread would send it
   // while the application waits in CUDA, and the peer may need it before it makes its next call.
@@ -126,6 +211,7 @@ void CommunicatorManager::track(cudaStream_t stream) {
     const std::lock_guard lock(mutex_);
     return comparisons_.latest_is_sent();
   });
+  return end;
 }
 
 void CommunicatorManager::close(bool together) noexcept {
@@ -144,6 +230,7 @@ void CommunicatorManager::close(bool together) noexcept {
     // Another thread may be waiting for work, which looks finished after the abort.
     if (!launches_.empty()) device_.set_failure(context_ended());
     abort_all();
+    launches_.watch_barriers(nullptr);
   }
   await_aborts();
   {
@@ -162,7 +249,7 @@ void CommunicatorManager::close(bool together) noexcept {
 // watchdog thread blocks on the lock, and the monitor ends the process.
 void CommunicatorManager::destroy(const std::vector<NcclCommunicator*>& communicators) {
   for (NcclCommunicator* each : communicators)
-    issue(*each, "ending NCCL", [&] { return ncclCommFinalize(each->handle); });
+    issue(*each, "ending NCCL", [](ncclComm_t comm) { return ncclCommFinalize(comm); });
   const std::lock_guard lock(mutex_);
   const OnGpu current = device_.use();
   for (NcclCommunicator* each : communicators) {

@@ -11,11 +11,15 @@
 #include "comm/diagnostics/comparisons.hpp"
 #include "comm/diagnostics/hang_monitor.hpp"
 #include "comm/transports/nccl/api.hpp"
+#include "comm/transports/nccl/connections.hpp"
+#include "comm/transports/nccl/helper_thread.hpp"
 #include "comm/transports/nccl/launches.hpp"
 #include "core/log.hpp"
 #include "device/cuda/cuda_device.hpp"
 
 namespace meshard::detail {
+
+inline constexpr std::string_view kStartingNccl = "starting NCCL";
 
 /// One NCCL communicator, which the groups of one set of ranks share. `handle` is null once the
 /// communicator has been aborted.
@@ -23,18 +27,24 @@ struct NcclCommunicator {
   ncclComm_t handle = nullptr;
   /// The group that used the communicator last. Errors name that group, and waits have its timeout.
   std::shared_ptr<Scope> user;
+  Connections connections;  ///< Guarded by the device's launch lock.
+  /// Whether a thread is inside a blocking call on it. The thread of an abort shares this.
+  std::shared_ptr<std::atomic<bool>> is_in_a_call = std::make_shared<std::atomic<bool>>(false);
   /// Where NCCL writes the handle of a buffer that it is registering. This is not a local variable,
   /// because NCCL's thread may still write it after the registering call has thrown.
   void* new_registration = nullptr;
 };
 
-/// Owns all NCCL communicators of a context. They are non-blocking, and they fail together: one
-/// that is stuck holds back the work of the others, so all are aborted at once.
+/// Owns all NCCL communicators of a context. They fail together: one that is stuck holds back the
+/// work of the others, so all are aborted at once. No thread may be inside NCCL at an abort.
 ///
-/// Calls on a communicator are made under one lock, since no thread may be inside NCCL when it is
-/// aborted. Any thread may call `poll`, `cancel`, `explain` and `close`. Launching work needs the
-/// device's launch lock. communicator_manager.cpp has the normal
-/// path, and communicator_watchdog.cpp the handling of failures.
+/// NCCL starts a thread for each call on a non-blocking communicator, so blocking ones are used
+/// where their deadlines can be kept. That takes a watchdog, and ncclCommRevoke, with which the
+/// watchdog gets a thread out of NCCL. Calls on non-blocking ones are made under the abort's lock.
+///
+/// Any thread may call `poll`, `cancel`, `explain` and `close`. Launching work needs the device's
+/// launch lock. communicator_manager.cpp has the normal path, and communicator_watchdog.cpp the
+/// handling of failures.
 class CommunicatorManager final : public RemoteWork {
  public:
   struct Options {
@@ -62,18 +72,13 @@ class CommunicatorManager final : public RemoteWork {
 
   void set_user(NcclCommunicator& communicator, Scope& user);
 
-  /// Runs `calls`, which returns an ncclResult_t, and waits until NCCL has enqueued the work.
-  template <class Calls>
-  void issue(NcclCommunicator& communicator, std::string_view what, const Calls& calls) {
+  /// Runs `calls`, which takes an ncclComm_t and returns an ncclResult_t, and waits until NCCL has
+  /// enqueued the work. `may_connect` says whether NCCL may wait for other ranks meanwhile.
+  template <class AnyCalls>
+  void issue(NcclCommunicator& communicator, std::string_view what, const AnyCalls& calls,
+             bool may_connect = true) {
     try {
-      std::unique_lock lock(mutex_);
-      const OnGpu current = device_.use();
-      check_accepted(communicator, what, calls());
-      // ncclSuccess from the call proves nothing: ncclCommWindowRegister returns it while the
-      // registration is still in progress.
-      if (is_ready(communicator, what)) return;
-      lock.unlock();
-      await(communicator, what);
+      run(communicator, what, std::cref(calls), may_connect);
     } catch (...) {
       fail_with(current_error());
     }
@@ -84,11 +89,20 @@ class CommunicatorManager final : public RemoteWork {
   [[noreturn]] void fail_with(const Error& error);
 
   /// To launch calls: call `begin` for each, then put their work on the stream, then call `track`
-  /// once. `begin` starts to compare a call with the other ranks' calls, and `track` gives the
-  /// calls a deadline.
-  void begin(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices,
-             cudaStream_t stream);
-  void track(cudaStream_t stream);
+  /// once. `begin` starts to compare a call with the other ranks' calls, and returns its ticket.
+  /// `track` gives the calls a deadline, and returns their end.
+  Comparisons::Ticket begin(const ComparedGroup& group, const TrackedCall& call,
+                            std::uint64_t slices, cudaStream_t stream);
+  std::shared_ptr<const Marker> track();
+
+  /// From now on, an abort ends these barriers too, and one that times out fails the device. The
+  /// status must live until `close`.
+  void watch_barriers(kernels::cuda::BarrierStatus& status) {
+    const std::lock_guard lock(mutex_);
+    launches_.watch_barriers(&status);
+  }
+
+  [[nodiscard]] bool has_watchdog() const { return options_.watchdog; }
 
   Status poll(const AwaitedWork& awaited) noexcept override;
   void cancel(const Error& cause) noexcept override;
@@ -100,17 +114,28 @@ class CommunicatorManager final : public RemoteWork {
   [[nodiscard]] bool is_aborting() const { return *aborting_ > 0; }
 
  private:
+  using Calls = std::function<ncclResult_t(ncclComm_t)>;
+
+  void run(NcclCommunicator& communicator, std::string_view what, const Calls& calls,
+           bool may_connect);
+  ncclResult_t run_on_helper(NcclCommunicator& communicator, std::string_view what,
+                             const std::function<ncclResult_t()>& call);
+  void start_blocking(NcclCommunicator& made,
+                      const std::function<ncclResult_t(ncclComm_t*)>& start);
   static ncclResult_t state_of(const NcclCommunicator& communicator);
   void check_accepted(const NcclCommunicator& communicator, std::string_view what,
                       ncclResult_t status) const;
   [[nodiscard]] bool is_ready(const NcclCommunicator& communicator, std::string_view what) const;
-  void await(NcclCommunicator& communicator, std::string_view what);
+  template <class Done>
+  void await(NcclCommunicator& communicator, std::string_view what, const Done& done);
   [[nodiscard]] std::string label_of(const NcclCommunicator& communicator) const;
 
   Status poll_locked(const AwaitedWork& awaited, bool may_call_mpi) noexcept;
   void check_errors() const;
   Error mismatch_behind(const Error& error) noexcept;
   void abort_all() noexcept;
+  template <class Step>
+  void start_aborting(const Step& step) noexcept;
   void await_aborts() const noexcept;
   void run_watchdog();
   void stop_watchdog() noexcept;
@@ -121,6 +146,9 @@ class CommunicatorManager final : public RemoteWork {
   Watchdog& watchdog_;
   const Log& log_;
   Options options_;
+
+  std::mutex calling_mutex_;            ///< Held during a call on a blocking communicator.
+  std::optional<HelperThread> helper_;  ///< Empty if the communicators are non-blocking.
 
   std::mutex mutex_;
   std::list<NcclCommunicator> communicators_;

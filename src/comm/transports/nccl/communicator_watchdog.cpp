@@ -65,8 +65,8 @@ RemoteWork::Status CommunicatorManager::poll_locked(const AwaitedWork& awaited,
 
 void CommunicatorManager::check_errors() const {
   for (const NcclCommunicator& communicator : communicators_) {
-    const ncclResult_t state =
-        communicator.handle != nullptr ? state_of(communicator) : ncclSuccess;
+    if (communicator.handle == nullptr || *communicator.is_in_a_call) continue;
+    const ncclResult_t state = state_of(communicator);
     if (accepted(state)) continue;
     if (launches_.empty()) {
       fail(ErrorCode::nccl, "{}: NCCL failed: {}", label_of(communicator),
@@ -136,23 +136,38 @@ Error CommunicatorManager::explain(const Error& cause) noexcept {
 // Each abort gets its own thread, because an abort waits for the whole GPU, and so for the other
 // aborts.
 void CommunicatorManager::abort_all() noexcept {
+  // First, since the work behind an aborted collective must not offer its garbage to the peers.
+  launches_.abort_barriers();
   for (NcclCommunicator& communicator : communicators_) {
     if (communicator.handle == nullptr) continue;
     // An idle GPU cannot be stuck. Its abort may only wait for peers that are still computing.
     if (launches_.gpu_is_busy() || device_.has_failed()) abort_has_deadline_ = true;
-    ++*aborting_;
-    const auto abort = [handle = std::exchange(communicator.handle, nullptr), gpu = device_.gpu(),
-                        aborting = aborting_] {
-      static_cast<void>(cudaSetDevice(gpu));
+    start_aborting([handle = std::exchange(communicator.handle, nullptr),
+                    is_in_a_call = communicator.is_in_a_call] {
+      // Unlike an abort, this frees nothing that the other thread is using.
+      if (*is_in_a_call) revoke(handle);
+      while (*is_in_a_call) std::this_thread::sleep_for(std::chrono::milliseconds(1));
       ncclCommAbort(handle);
-      --*aborting;
-    };
-    try {
-      if (!monitor_) start_monitor();
-      start_quiet_thread("meshard-abort", abort).detach();
-    } catch (...) {
-      abort();
-    }
+    });
+  }
+  // Beside the aborts, which wait for this. It can itself wait for a launch that they set free.
+  if (!device_.graphs()->empty())
+    start_aborting([graphs = device_.graphs()] { graphs->destroy_all(); });
+}
+
+template <class Step>
+void CommunicatorManager::start_aborting(const Step& step) noexcept {
+  ++*aborting_;
+  const auto run = [step, gpu = device_.gpu(), aborting = aborting_] {
+    static_cast<void>(cudaSetDevice(gpu));
+    step();
+    --*aborting;
+  };
+  try {
+    if (!monitor_) start_monitor();
+    start_quiet_thread("meshard-abort", run).detach();
+  } catch (...) {
+    run();
   }
 }
 

@@ -1,6 +1,7 @@
 #include "comm/transports/nccl/launches.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 namespace meshard::detail {
 namespace {
@@ -16,28 +17,48 @@ bool receives_data(const TrackedCall& call, int self) {
 
 }  // namespace
 
-Launches::Launch::Launch(bool timed)
-    : begun(timed ? std::make_unique<Marker>(timed) : nullptr),
-      done(std::make_unique<Marker>(timed)) {}
+Launches::Launch::Launch(bool timed) {
+  if (timed) make_timers();
+}
+
+void Launches::Launch::make_timers() {
+  for (std::unique_ptr<Marker>* timer : {&begun, &ended}) {
+    if (!*timer) *timer = std::make_unique<Marker>(/*timed=*/true);
+  }
+}
+
+void Launches::Launch::record_start() const {
+  if (is_timed) begun->record(stream);
+}
+
+// A call that is being captured does not run. Its marker stays reached, from an earlier launch.
+void Launches::Launch::record_end() const {
+  if (call.graph == TrackedCall::kCapturing) return;
+  if (is_timed) ended->record(stream);
+  done->record(stream);
+}
 
 Launches::Launches(Watchdog& watchdog, const Comparisons& comparisons, const Options& options)
     : watchdog_(watchdog),
       comparisons_(comparisons),
       options_(options),
-      anchor_(std::make_unique<Marker>(options.timed)) {
-  while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed);
+      anchor_(std::make_unique<Marker>(/*timed=*/true)) {
+  while (spare_.size() < kCapacity) spare_.emplace_back(options_.timed.value_or(false));
   watchdog.recorder().reserve(kCapacity);
 }
 
 Launches::Launch& Launches::prepare(const Members& members, const TrackedCall& call,
                                     cudaStream_t stream) {
   if (spare_.empty()) retire();
-  if (spare_.empty()) spare_.emplace_back(options_.timed);
+  if (spare_.empty()) spare_.emplace_back(options_.timed.value_or(false));
   launching_.splice(launching_.end(), spare_, spare_.begin());
   Launch& launch = launching_.back();
   launch.stream = stream;
   launch.members = &members;
   launch.call = call;
+  launch.is_timed = call.graph != TrackedCall::kCapturing &&
+                    options_.timed.value_or(call.record->operation.scope->counters.were_read());
+  if (launch.is_timed) launch.make_timers();
   // Point at the record's copies, because the stream or the subject may be destroyed before the GPU
   // finishes.
   launch.call.site.stream = call.record->operation.stream.view();
@@ -55,6 +76,7 @@ void Launches::add() {
 
 void Launches::retire() {
   while (!on_gpu_.empty() && on_gpu_.front().done->reached()) {
+    check_barriers(on_gpu_.front());
     on_gpu_.front().call.record->set_stage(Stage::running);
     unverified_.splice(unverified_.end(), on_gpu_, on_gpu_.begin());
     deadline_.restart();
@@ -67,7 +89,23 @@ void Launches::retire() {
   }
   if (on_gpu_.empty()) return;
   const Launch& oldest = on_gpu_.front();
-  if (!oldest.begun || oldest.begun->reached()) oldest.call.record->set_stage(Stage::running);
+  if (!oldest.is_timed || oldest.begun->reached()) oldest.call.record->set_stage(Stage::running);
+  // A later launch may have overtaken this one.
+  if (options_.may_overlap) {
+    for (const Launch& launch : on_gpu_) check_barriers(launch);
+  }
+}
+
+void Launches::check_barriers(const Launch& launch) const {
+  if (barriers_ == nullptr) return;
+  const std::uint64_t missing = std::atomic_ref(barriers_->missing).load();
+  if (missing == 0 || launch.comparison < std::atomic_ref(barriers_->call).load()) return;
+  fail(ErrorCode::timeout, "{} did not finish on the GPU within {} s, where it waited for rank {}",
+       describe(launch), launch.call.record->operation.scope->timeout.load().count(), missing - 1);
+}
+
+void Launches::abort_barriers() const noexcept {
+  if (barriers_ != nullptr) std::atomic_ref(barriers_->is_aborted).store(1);
 }
 
 // The application's own events can make any stream depend on any other, so launches on all streams
@@ -87,20 +125,20 @@ bool Launches::has_unverified_results(const AwaitedWork& awaited) const {
 
 void Launches::finish(Launch& launch) {
   Record& record = *launch.call.record;
-  if (!launch.begun) {
-    watchdog_.recorder().finish(record, {});
+  if (!launch.is_timed) {
+    watchdog_.recorder().finish(record, GroupCounters::kNotTimed);
     return;
   }
-  const Clock::duration took = launch.done->time_since(*launch.begun);
+  const Clock::duration took = launch.ended->time_since(*launch.begun);
   Clock::time_point ended = Clock::now();
   if (record.track != 0) {
     const Clock::duration since =
-        anchor_time_ ? launch.done->time_since(*anchor_) : Clock::duration{};
+        anchor_time_ ? launch.ended->time_since(*anchor_) : Clock::duration{};
     // The call ran after it was enqueued and before now. Clamping to those bounds corrects the
     // anchor's offset and drift.
     ended = std::min(std::max(anchor_time_.value_or(ended) + since, launch.enqueued + took), ended);
     const bool renews = !anchor_time_ || since > kOldestAnchor;
-    if (renews) anchor_.swap(launch.done);
+    if (renews) anchor_.swap(launch.ended);
     anchor_time_ = renews ? ended : ended - since;
     record.began = ended - took;
   }
@@ -109,8 +147,10 @@ void Launches::finish(Launch& launch) {
 
 void Launches::check_deadline(bool may_call_mpi) {
   const bool awaits_comparison = may_call_mpi && !unverified_.empty();
-  if (!awaits_comparison && on_gpu_.empty()) return;
-  const Launch& oldest = (awaits_comparison ? unverified_ : on_gpu_).front();
+  // A blocking call of NCCL's may be waiting for a peer before it enqueues anything.
+  const std::list<Launch>& unfinished = on_gpu_.empty() ? launching_ : on_gpu_;
+  if (!awaits_comparison && unfinished.empty()) return;
+  const Launch& oldest = (awaits_comparison ? unverified_ : unfinished).front();
   deadline_.set_limit(oldest.call.record->operation.scope->timeout);
   if (deadline_.expired()) {
     fail(ErrorCode::timeout, "{} {} within {} s", describe(oldest),

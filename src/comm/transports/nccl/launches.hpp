@@ -9,6 +9,7 @@
 #include "comm/diagnostics/watchdog.hpp"
 #include "core/deadline.hpp"
 #include "device/cuda/cuda_device.hpp"
+#include "kernels/cuda/kernels.hpp"
 
 namespace meshard::detail {
 
@@ -22,15 +23,23 @@ class Launches {
   static constexpr std::size_t kCapacity = 1024;
 
   struct Options {
-    bool timed = false;
+    /// Without a choice, a group's calls are timed once the application has read its counters.
+    std::optional<bool> timed;
     bool may_overlap = false;  ///< Whether a launch can finish before an older one.
   };
 
   struct Launch {
     explicit Launch(bool timed);
 
-    std::unique_ptr<Marker> begun;  ///< Null without timing.
-    std::unique_ptr<Marker> done;
+    /// Timed events slow a GPU's stream down, so only timed launches record them.
+    void make_timers();
+    void record_start() const;
+    void record_end() const;
+
+    std::unique_ptr<Marker> begun;
+    std::unique_ptr<Marker> ended;
+    std::shared_ptr<Marker> done = std::make_shared<Marker>();
+    bool is_timed = false;
     Clock::time_point enqueued;
     cudaStream_t stream = nullptr;
     const Members* members = nullptr;
@@ -49,7 +58,8 @@ class Launches {
   /// Throws if NCCL is still enqueueing a launch, and a rank that it needs has announced a refusal.
   void check_refusals_of_launching(Seconds waited);
 
-  /// Removes the launches that have finished and whose comparisons have passed.
+  /// Removes the launches that have finished and whose comparisons have passed. Throws if a
+  /// barrier has timed out, which also makes its launch look finished.
   void retire();
 
   /// Whether the awaited work may follow a call that the GPU has finished, but whose comparison has
@@ -60,6 +70,10 @@ class Launches {
   /// that may not call MPI cannot advance the comparisons, so it checks only the launches that the
   /// GPU has not finished.
   void check_deadline(bool may_call_mpi);
+
+  /// Null for none.
+  void watch_barriers(kernels::cuda::BarrierStatus* status) { barriers_ = status; }
+  void abort_barriers() const noexcept;
 
   /// Marks all pending launches as failed, and drops them.
   void give_up() noexcept;
@@ -73,11 +87,13 @@ class Launches {
  private:
   static std::string describe(const Launch& launch);
   void check_refusals(const Launch& launch, Seconds waited, bool may_call_mpi);
+  void check_barriers(const Launch& launch) const;
   void finish(Launch& launch);
 
   Watchdog& watchdog_;
   const Comparisons& comparisons_;
   Options options_;
+  kernels::cuda::BarrierStatus* barriers_ = nullptr;
   // A launch moves through these lists in turn.
   std::list<Launch> spare_;
   std::list<Launch> launching_;

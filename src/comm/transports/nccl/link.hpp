@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/transports/nccl/communicator_manager.hpp"
+#include "core/arithmetic.hpp"
 
 namespace meshard::detail {
 
@@ -44,6 +45,18 @@ class Exchange {
   bool is_open_ = false;
 };
 
+/// Takes the calls of an Exchange, and only finds out whether NCCL will connect a peer for them.
+struct ConnectionProbe {
+  void send(ConstView data, int peer) { note(data, peer, /*sends=*/true); }
+  void receive(View data, int peer) { note(data, peer, /*sends=*/false); }
+  void note(ConstView data, int peer, bool sends) {
+    if (data.count() > 0 && connections.note_transfer(peer, sends)) connects = true;
+  }
+
+  Connections& connections;
+  bool connects = false;
+};
+
 /// NCCL's operations among one set of ranks, on one stream. The views of a call must have the same
 /// dtype. One thread at a time may use a communicator.
 struct Link {
@@ -52,29 +65,31 @@ struct Link {
   NcclCommunicator& pairs;  ///< For sends and receives.
   cudaStream_t stream;
 
+  [[nodiscard]] Link on(cudaStream_t other) const { return {manager, communicator, pairs, other}; }
+
   /// `own` is this rank's slice of `whole`.
   void all_gather(ConstView own, View whole) const {
     own = for_nccl(own);
-    manager.issue(communicator, "ncclAllGather", [&] {
-      return ncclAllGather(own.data(), whole.data(), own.count(), nccl_type(own.dtype()),
-                           communicator.handle, stream);
+    run("ncclAllGather", Collective::all_gather, own, Op::sum, [&](ncclComm_t comm) {
+      return ncclAllGather(own.data(), whole.data(), own.count(), nccl_type(own.dtype()), comm,
+                           stream);
     });
   }
 
   /// In place.
   void broadcast(View data, int root) const {
     data = for_nccl(data);
-    manager.issue(communicator, "ncclBroadcast", [&] {
+    run("ncclBroadcast", Collective::broadcast, data, Op::sum, [&](ncclComm_t comm) {
       return ncclBroadcast(data.data(), data.data(), data.count(), nccl_type(data.dtype()), root,
-                           communicator.handle, stream);
+                           comm, stream);
     });
   }
 
   void reduce_scatter(ConstView whole, View own, Op op) const {
     own = for_nccl(own);
-    manager.issue(communicator, "ncclReduceScatter", [&] {
+    run("ncclReduceScatter", Collective::reduce_scatter, own, op, [&](ncclComm_t comm) {
       return ncclReduceScatter(whole.data(), own.data(), own.count(), nccl_type(own.dtype()),
-                               nccl_op(op), communicator.handle, stream);
+                               nccl_op(op), comm, stream);
     });
   }
 
@@ -82,22 +97,42 @@ struct Link {
   void reduce(ConstView input, View output, Op op, int root) const {
     input = for_nccl(input);
     const ncclDataType_t type = nccl_type(input.dtype());
-    manager.issue(communicator, root == kNobody ? "ncclAllReduce" : "ncclReduce", [&] {
-      return root == kNobody ? ncclAllReduce(input.data(), output.data(), input.count(), type,
-                                             nccl_op(op), communicator.handle, stream)
-                             : ncclReduce(input.data(), output.data(), input.count(), type,
-                                          nccl_op(op), root, communicator.handle, stream);
+    if (root == kNobody) {
+      run("ncclAllReduce", Collective::all_reduce, input, op, [&](ncclComm_t comm) {
+        return ncclAllReduce(input.data(), output.data(), input.count(), type, nccl_op(op), comm,
+                             stream);
+      });
+      return;
+    }
+    run("ncclReduce", Collective::reduce, input, op, [&](ncclComm_t comm) {
+      return ncclReduce(input.data(), output.data(), input.count(), type, nccl_op(op), root, comm,
+                        stream);
     });
   }
 
-  /// Calls transfers(Exchange&), which must not throw, inside one NCCL group.
+  /// Makes one NCCL group of the transfers. `transfers` must not throw. It is called twice: with a
+  /// ConnectionProbe, and then with an Exchange.
   template <class Transfers>
   void exchange(const Transfers& transfers) const {
-    manager.issue(pairs, "a group of ncclSend and ncclRecv", [&]() noexcept {
-      Exchange exchange(pairs.handle, stream);
-      transfers(exchange);
-      return exchange.finish();
-    });
+    ConnectionProbe probe{pairs.connections};
+    transfers(probe);
+    manager.issue(
+        pairs, "a group of ncclSend and ncclRecv",
+        [&](ncclComm_t comm) noexcept {
+          Exchange exchange(comm, stream);
+          transfers(exchange);
+          return exchange.finish();
+        },
+        probe.connects);
+  }
+
+  template <class Calls>
+  void run(std::string_view what, Collective kind, ConstView data, Op op,
+           const Calls& calls) const {
+    const std::uint64_t call =
+        mix(mix(mix(mix(0, static_cast<int>(kind)), data.count()), static_cast<int>(data.dtype())),
+            nccl_op(op));
+    manager.issue(communicator, what, calls, communicator.connections.note_collective(call));
   }
 };
 

@@ -2,30 +2,12 @@
 
 #include <cstdint>
 #include <string>
-#include <utility>
 
 #include "comm/bootstrap/bootstrap.hpp"
 #include "comm/descriptors/topology.hpp"
+#include "comm/transports/descriptor_passing.hpp"
 
 namespace meshard::detail {
-
-/// Owns a file descriptor, and closes it.
-class FileDescriptor {
- public:
-  explicit FileDescriptor(int number = -1) : number_(number) {}
-  FileDescriptor(FileDescriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~FileDescriptor();
-
-  explicit operator bool() const { return number_ >= 0; }
-  [[nodiscard]] int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 /// The one sparse file in which all shared memory of a context's node lies. Each rank of the node
 /// owns an equal range of it. It is a memfd: it has no name, so a kill leaves nothing behind, and

@@ -2,12 +2,15 @@
 
 #include <cuda_runtime.h>
 
+#include <chrono>
 #include <cstring>
 
 #include "simulator/kernel.hpp"
 #include "simulator/state.hpp"
 
 // The CPU twin of kernels/cuda/primitives.cuh, found before it on the include path.
+
+#define MESHARD_UNROLL
 
 namespace meshard::kernels::cuda {
 
@@ -26,6 +29,21 @@ void store(T* place, T value) {
   std::memcpy(sim::reach(place, sizeof(T), alignof(T), /*writes=*/true), &value, sizeof(T));
 }
 
+inline std::uint64_t multiply_high(std::uint64_t left, std::uint64_t right) {
+  __extension__ using Wide = unsigned __int128;
+  return static_cast<std::uint64_t>((Wide{left} * right) >> 64);
+}
+
+using sim::load_flag;
+using sim::store_flag;
+
+/// The simulator's flags are sequentially consistent.
+inline void fence() {}
+
+inline std::uint64_t nanoseconds_now() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
+
 inline void raise_to(std::int32_t* place, std::int32_t value) {
   if (load(place) < value) store(place, value);
 }
@@ -34,6 +52,11 @@ template <class Measure>
 void store_block_result(double* place, double value) {
   sim::add_to_block_result(place, value, Measure::combine);
 }
+
+template <class Body>
+struct Waiting {
+  Body body;
+};
 
 template <class Body>
 inline bool is_loaded = false;
@@ -51,6 +74,20 @@ cudaError_t start_kernel(cudaStream_t stream, const char* name, Grid grid, Body 
   const sim::Inside inside;
   return sim::start_kernel(stream, name, is_loaded<Body>, grid,
                            {footprints.begin(), footprints.end()}, body);
+}
+
+template <class Body>
+cudaError_t start_waiting_kernel(cudaStream_t stream, const char* name, Waiting<Body> waiting) {
+  const sim::Inside inside;
+  return sim::start_waiting_kernel(stream, name, is_loaded<Waiting<Body>>, [body = waiting.body] {
+    return [body, state = body.begin()]() mutable {
+      // Other work gets its turn after a few polls.
+      for (int poll = 0; poll < 16; ++poll) {
+        if (body.is_over(state)) return true;
+      }
+      return false;
+    };
+  });
 }
 
 }  // namespace meshard::kernels::cuda
