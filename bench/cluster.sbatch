@@ -29,4 +29,11 @@ for operation in all_reduce all_gather reduce_scatter all_to_all broadcast; do
     build/bin/meshard-bench $operation -b 8 -e 128M -f 4 --device "$device" --compare $peer \
     --json "$reports/$operation.json"
 done
+if [[ $device == cuda ]]; then
+  # FSDP's reduction beside NCCL's, on both routes.
+  for peers in off on; do
+    mpirun --bind-to none -x MESHARD_GPU_PEERS=$peers -x NCCL_LAUNCH_ORDER_IMPLICIT=1 -x MESHARD_TIMEOUT=120 \
+      build/bin/meshard-bench gradients --device cuda | tee "$reports/gradients-peers-$peers.txt"
+  done
+fi
 echo "To draw them: bench/chart.py $reports/*.json -o $reports/chart.svg"

@@ -145,7 +145,8 @@ if(MESHARD_WITH_CUDA)
   meshard_register(gpu-faults-simulated
     COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:test-gpu-faults-simulated> --gtest_brief=1)
   set_tests_properties(gpu-faults-simulated PROPERTIES LABELS waits)
-  meshard_test_code(simulator-tests OBJECT simulator/simulator_test.cpp)
+  meshard_test_code(simulator-tests OBJECT kernels/divider_test.cpp simulator/simulator_test.cpp)
+  target_include_directories(simulator-tests BEFORE PRIVATE simulator/twin)
   meshard_test_program(test-simulator
     simulator-tests test-support meshard-simulated GTest::gtest_main)
   meshard_register(simulator COMMAND test-simulator --gtest_brief=1)

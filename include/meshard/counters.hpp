@@ -15,7 +15,8 @@ struct Counters {
 
   /// How long finished calls stood still for other ranks, whether the caller was blocked or they
   /// were enqueued. Waits of a few microseconds are not seen. A GPU cannot tell waiting from
-  /// moving data, so there it is the calls' whole time.
+  /// moving data, so there it is the calls' whole time. By default, a GPU's calls are timed only
+  /// after the group's first counters() or lateness(): see ContextOptions::gpu_timing.
   std::chrono::duration<double> time_waited{};
 };
 

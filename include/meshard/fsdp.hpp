@@ -23,7 +23,7 @@ struct ModelBufferOptions {
 /// exist only around their passes. The application computes; this moves, casts and reduces.
 ///
 /// It lies on the context's device. On a GPU, the calls of a step only enqueue work, in the order
-/// of FsdpOptions::stream, and are refused while that stream is captured into a graph.
+/// of FsdpOptions::stream, and Context::capture can record them as a CUDA graph.
 ///
 /// All ranks of the mesh make the same calls in the same order, from one thread each.
 /// If an exception unwinds a model, its memory is freed by the next build(), or with the context.

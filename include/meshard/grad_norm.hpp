@@ -24,6 +24,7 @@ struct ClipOptions {
 
 /// The norm that clip_grad_norm measures. A GPU works it out after that call has returned,
 /// so a step that does not read it never waits. Only a model's last 64 can be read.
+/// One that was taken inside a capture stands for the graph's latest launch.
 class MESHARD_API GradNorm {
  public:
   GradNorm() = default;

@@ -252,8 +252,8 @@ std::string describe_shared_settings(const ContextOptions& settings) {
   return fmt::format(
       "device {}\nMESHARD_CHUNK_BYTES={}\nMESHARD_GPU_STAGING_BYTES={}\nMESHARD_PRETEND_NODES={}\n"
       "MESHARD_CHECK={}\nMESHARD_GPU_TIMING={}\nMESHARD_GPU_WINDOWS={}\nMESHARD_TRACE {}\n"
-      "MESHARD_NETWORK={}\nMESHARD_ALGORITHMS={}\nMESHARD_PRETEND_TOPOLOGY={}\nMESHARD_GPU_PEERS={"
-      "}",
+      "MESHARD_NETWORK={}\nMESHARD_ALGORITHMS={}\nMESHARD_PRETEND_TOPOLOGY={}\n"
+      "MESHARD_GPU_PEERS={}",
       name_of(settings.device), settings.chunk_bytes, settings.gpu_staging_bytes,
       as_text(settings.pretend_nodes), as_text(settings.check), as_text(settings.gpu_timing),
       as_text(settings.gpu_windows), settings.trace.empty() ? "not set" : "set",

@@ -95,6 +95,9 @@ TEST(Settings, TheEnvironmentOverridesOptions) {
   EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "on").gpu_windows, true);
   EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "0").gpu_windows, false);
   EXPECT_EQ(settings_with("MESHARD_GPU_WINDOWS", "auto").gpu_windows, std::nullopt);
+  EXPECT_EQ(settings_with("MESHARD_GPU_TIMING", "auto").gpu_timing, std::nullopt);
+  EXPECT_EQ(settings_with("MESHARD_GPU_TIMING", "off").gpu_timing, false);
+  EXPECT_TRUE(settings_with("MESHARD_GPU_PEERS", "on").gpu_peers);
   EXPECT_EQ(settings_with("MESHARD_SHM_BYTES", "0").shm_bytes, 0U);
   EXPECT_EQ(settings_with("MESHARD_PRETEND_NODES", "0, 0,1").pretend_nodes, (std::vector{0, 0, 1}));
   EXPECT_EQ(settings_with("MESHARD_PRETEND_TOPOLOGY", "2,4,2,8").pretend_topology,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdio>
@@ -41,6 +42,8 @@ extern CUstream_st* my_stream;
 extern ms::BFloat16* my_bf16_grads;
 
 void compute_something_else();
+void enqueue_passes();
+void load_batch(std::int64_t step, const ms::Stream& stream);
 void simulate(ms::Context& member);
 void mlp(ms::ConstView weights);
 void mlp_backward(ms::ConstView weights, ms::View grads);
