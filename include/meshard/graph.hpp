@@ -14,8 +14,8 @@ class GraphState;
 /// Work on a GPU that Context::capture has recorded as a CUDA graph. Copies name the same graph,
 /// which one thread at a time may launch.
 ///
-/// The graph keeps its groups and models alive, and the buffers of meshard's that it uses. Memory
-/// of your own must outlive its launches. Destroying it is local, and does not wait.
+/// The graph keeps its groups and models alive, and the Buffers given to its calls of meshard's.
+/// All other memory must outlive its launches. Destroying it is local, and does not wait.
 class MESHARD_API Graph {
  public:
   Graph() = default;

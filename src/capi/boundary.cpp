@@ -7,6 +7,7 @@ namespace {
 
 thread_local Caller next_caller;
 thread_local std::optional<Error> latest;
+thread_local std::uint64_t errors = 0;
 
 // Made in advance, since copying an Error takes no memory.
 const Error kNoMemory(ErrorCode::out_of_memory, "out of memory");
@@ -27,6 +28,7 @@ Error handled_error(const char* function) {
 }  // namespace
 
 meshard_status keep_error(const char* function) noexcept {
+  ++errors;
   try {
     return status_of(latest.emplace(handled_error(function)));
   } catch (...) {
@@ -36,6 +38,15 @@ meshard_status keep_error(const char* function) noexcept {
 }
 
 std::optional<Error> last_error() { return latest; }
+
+std::uint64_t error_count() noexcept { return errors; }
+
+// The function has probably passed that error on, and this one is about to replace it.
+void fail_callback(std::string_view role, int result, bool has_had_error) {
+  detail::fail(ErrorCode::cancelled, "{} returned {}{}{}", role, result,
+               has_had_error ? " after this error: " : "",
+               has_had_error ? meshard_last_error() : "");
+}
 
 Caller take_caller() noexcept { return std::exchange(next_caller, {}); }
 

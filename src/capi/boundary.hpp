@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
@@ -62,9 +63,16 @@ T* needed(T* pointer, std::string_view name) {
   return pointer;
 }
 
-/// For the result of one of the application's functions.
-inline void check_callback(int result, std::string_view role) {
-  if (result != 0) detail::fail(ErrorCode::cancelled, "{} returned {}", role, result);
+/// How many errors this thread has had.
+std::uint64_t error_count() noexcept;
+
+[[noreturn]] void fail_callback(std::string_view role, int result, bool has_had_error);
+
+/// `call` runs one of the application's functions, and returns its result.
+template <class Call>
+void run_callback(std::string_view role, const Call& call) {
+  const std::uint64_t errors = error_count();
+  if (const int result = call(); result != 0) fail_callback(role, result, error_count() != errors);
 }
 
 }  // namespace meshard::capi

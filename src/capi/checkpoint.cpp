@@ -23,20 +23,21 @@ ExtraState extra_of(const meshard_extra_state& given) {
   extra.get = [get = NEEDED(given.get), user = given.user] {
     const void* bytes = nullptr;
     size_t count = 0;
-    check_callback(get(&bytes, &count, user), "`get`");
+    run_callback("`get`", [&] { return get(&bytes, &count, user); });
     const std::span list = list_of(static_cast<const std::byte*>(bytes), count, "bytes");
     return Bytes(list.begin(), list.end());
   };
   if (given.set != nullptr) {
     extra.set = [given](const Bytes& bytes) {
-      check_callback(given.set(bytes.data(), bytes.size(), given.user), "`set`");
+      run_callback("`set`", [&] { return given.set(bytes.data(), bytes.size(), given.user); });
     };
   }
   if (given.set_of_rank != nullptr) {
     extra.set_all = [given](const std::map<int, Bytes>& all) {
       for (const auto& [rank, bytes] : all) {
-        check_callback(given.set_of_rank(rank, bytes.data(), bytes.size(), given.user),
-                       "`set_of_rank`");
+        run_callback("`set_of_rank`", [&] {
+          return given.set_of_rank(rank, bytes.data(), bytes.size(), given.user);
+        });
       }
     };
   }

@@ -58,7 +58,7 @@ ParamOptions options_of(const meshard_param_options& given) {
 auto pass_of(meshard_pass_function body, void* user) {
   return [function = NEEDED(body), user](const Pass& pass) {
     const meshard_pass handle{pass};
-    check_callback(function(&handle, user), "the pass's function");
+    run_callback("the pass's function", [&] { return function(&handle, user); });
   };
 }
 

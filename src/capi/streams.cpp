@@ -80,7 +80,7 @@ meshard_status meshard_graph_capture(const meshard_context* context, const mesha
     hand_out(graph, "graph", [&] {
       return meshard_graph{NEEDED(context)->context->capture(
           NEEDED(stream)->stream, NEEDED(name),
-          [&] { check_callback(function(user), "the function to capture"); })};
+          [&] { run_callback("the function to capture", [&] { return function(user); }); })};
     });
   });
 }

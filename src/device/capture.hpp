@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <set>
-#include <vector>
 
 namespace meshard::detail {
 
@@ -63,7 +63,7 @@ class Capture {
  private:
   std::set<std::shared_ptr<const void>, std::owner_less<>> kept_;
   std::map<const void*, std::shared_ptr<void>> states_;
-  std::vector<Hooks> hooks_;
+  std::list<Hooks> hooks_;  ///< A hook may add another.
 };
 
 }  // namespace meshard::detail

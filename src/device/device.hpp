@@ -124,7 +124,8 @@ class AnyDevice {
   /// Where the application computes by default, and where calls without a stream run.
   virtual DeviceStream& caller_stream() = 0;
 
-  /// Throws if this thread is inside Context::capture.
+  /// Whether this thread is inside Context::capture. `refuse_capture` throws if it is.
+  [[nodiscard]] virtual bool is_capturing() const { return false; }
   virtual void refuse_capture(std::string_view /*call*/) const {}
 
   /// Runs the DeferredChecks of all streams.

@@ -98,6 +98,7 @@ int Fsdp::prefetch() const {
 
 void Fsdp::before_load() {
   detail::Model::Built& parts = Access::state(*this).between_passes("load");
+  parts.shards.compute.refuse_capture("a save or load");
   // They belong to the weights that the load replaces.
   state_->zero_grad();
   parts.gatherer.expire();

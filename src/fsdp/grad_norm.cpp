@@ -44,6 +44,8 @@ const Model::Joined& joined_models(std::size_t count, const ModelAt& model_at, C
   });
   const std::int64_t id = found != known.end() ? found->norm.id : 0;
   if (has_stages ? all_have(id, group, caller) : id != 0) return *found;
+  model_at(0)->built(kClip).shards.device.refuse_capture(
+      "the first clip_grad_norm of several models or stages, which allocates,");
   if (id != 0) {
     // Enqueued work may still use its memory.
     model_at(0)->built(kClip).shards.compute.synchronize();

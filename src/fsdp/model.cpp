@@ -191,6 +191,8 @@ void Model::release(int unit) {
 
 View Model::value(int param) {
   Gatherer& gatherer = built("Param::gathered").gatherer;
+  // The memory belongs to the unit only for now, so a graph must hold the gather too.
+  if (built_->shards.device.is_capturing()) check_capture("Pass::value or Param::gathered");
   const ModelSpec::Param& wanted = spec_.params()[param];
   if (wanted.room > 0 && !gatherer.schedule.in_use(wanted.unit)) {
     fail(ErrorCode::misuse,
@@ -226,8 +228,9 @@ View Model::grad(int param, bool overwrite) {
          "Pass::grad and add to it",
          label(passes_.back().unit), wanted.name);
   }
-  // It enqueues the zeroing.
-  if (!overwrite && !reducer.touched(param)) check_capture("Pass::grad");
+  const bool enqueues_zeroing = !overwrite && !reducer.touched(param);
+  if (enqueues_zeroing || built_->shards.device.is_capturing())
+    check_capture(overwrite ? "Pass::grad_to_overwrite" : "Pass::grad");
   return reducer.grad(param, /*zero=*/!overwrite);
 }
 

@@ -114,7 +114,11 @@ class Model : public std::enable_shared_from_this<Model> {
   void spoil_unreduced() noexcept;
 
   /// Before a save or load touches the shards, or an optimizer's moments, from another stream.
-  void settle_for_state() { between_phases("a save or load").shards.compute.synchronize(); }
+  void settle_for_state() {
+    DeviceStream& compute = between_phases("a save or load").shards.compute;
+    compute.refuse_capture("a save or load");
+    compute.synchronize();
+  }
 
   struct NamedBuffer {
     NamedBuffer(DistTensor of, bool is_transient)
@@ -145,6 +149,7 @@ class Model : public std::enable_shared_from_this<Model> {
   void set_state(const StepState& state);
   void check_fit(const StepState& captured, StepState& present);
   void refuse_loss_scaler() const;
+  void refuse_holds() const;
 
   Built& running(std::string_view call);
   /// Before work is enqueued. Throws for a capture that the model cannot be part of.

@@ -19,6 +19,7 @@ void Model::read_state(StepState& state) {
   for (const ModelSpec::Param& param : spec_.params())
     state.settings.trainable.push_back(param.trainable);
   state.settings.divisor = built_->reducer.sums().divisor;
+  state.sync = built_->reducer.sync;
   state.gradients.unreduced = unreduced_;
   built_->reducer.read_state(state.gradients);
   // The verdict on gradients that have since been zeroed makes no difference.
@@ -27,6 +28,7 @@ void Model::read_state(StepState& state) {
 }
 
 void Model::set_state(const StepState& state) {
+  built_->reducer.sync = state.sync;
   unreduced_ = state.gradients.unreduced;
   built_->reducer.set_state(state.gradients);
   built_->grad_check.set_state(state.gradients);
@@ -40,16 +42,39 @@ void Model::refuse_loss_scaler() const {
        "host; train in bf16, or without a graph");
 }
 
+// A graph gathers into the same memory as the units that are held.
+void Model::refuse_holds() const {
+  for (int unit = 0; unit < std::ssize(spec_.units()); ++unit) {
+    if (!built_->gatherer.schedule.in_use(unit)) continue;
+    fail(ErrorCode::misuse,
+         "{} is held by Unit::gather outside the graph; release it first, or gather it inside the "
+         "capture",
+         label(unit));
+  }
+}
+
 void Model::check_fit(const StepState& captured, StepState& present) {
   between_phases("Graph::launch");
   refuse_loss_scaler();
+  refuse_holds();
   read_state(present);
   if (present.settings != captured.settings) {
     fail(ErrorCode::misuse,
          "a parameter was frozen or unfrozen, or the gradients' divisor was changed, since the "
-         "capture; capture the work again");
+         "capture; take one ordinary step, and capture the work again");
+  }
+  if (present.sync != captured.sync) {
+    fail(ErrorCode::misuse,
+         "the model has another GradSync than when the capture began; call Fsdp::set_grad_sync "
+         "first, or capture a graph for each GradSync");
   }
   if (present.gradients != captured.gradients) {
+    if (present.gradients.nonzero == captured.gradients.nonzero &&
+        present.gradients.used != captured.gradients.used) {
+      fail(ErrorCode::misuse,
+           "the backward passes have asked for other parameters' gradients than before the "
+           "capture; ask for the same ones in each step, or keep the update out of the graph");
+    }
     fail(ErrorCode::misuse,
          "the model's gradients are at another point of a step than when the capture began; launch "
          "the graph at that point, which for a whole step is after an optimizer's step for all "
@@ -68,10 +93,11 @@ void Model::join(Capture& capture, std::string_view call) {
   if (!passes_.empty() || last_backward_) {
     fail(ErrorCode::misuse,
          "{} was called in a capture that began inside a pass, or before Fsdp::finish_backward; "
-         "capture the backward passes together with that call",
+         "capture whole passes, and backward ones together with that call",
          call);
   }
   refuse_loss_scaler();
+  refuse_holds();
   capture.keep(shared_from_this());
   CapturedModel& captured = capture.state<CapturedModel>(this);
   read_state(captured.before);

@@ -13,6 +13,7 @@ namespace {
 template <class Fill>
 void fill_piece(detail::Model& model, const Param& param, const Fill& fill) {
   detail::Model::Built& parts = model.between_passes("a parameter's fill");
+  parts.shards.compute.refuse_capture("a parameter's fill");
   parts.gatherer.expire();
   // A fill writes from another stream than the model's.
   parts.shards.compute.synchronize();

@@ -106,6 +106,7 @@ SharedGrad::SharedGrad(std::span<const Member> models, Communicator& across,
                        const std::string& name)
     : across_(across) {
   constexpr std::string_view kPreparing = "preparing the sum of a shared gradient";
+  across.environment().device().refuse_capture("the first sum_shared_grad, which allocates,");
   across.bootstrap().agree(kPreparing, name);
   const int self = across.members().self;
   ByteWriter metadata;

@@ -4,6 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "meshard/fsdp_options.hpp"
+
 namespace meshard::detail {
 
 /// What a bucket's shard gradient holds.
@@ -34,6 +36,7 @@ struct StepState {
   };
 
   Settings settings;
+  GradSync sync = GradSync::all;
   Gradients gradients;
 };
 

@@ -71,6 +71,7 @@ class UpdaterBy final : public Updater {
   }
 
   std::vector<StateEntry> state_entries() override {
+    shards_.device.refuse_capture("a save or load");
     provide_moments();
     model_->settle_for_state();
     std::vector<StateEntry> all;
@@ -143,9 +144,9 @@ class UpdaterBy final : public Updater {
                              [](const Entry& entry) { return moments_for(entry.options); })) {
         return;
       }
-      fail(
-          ErrorCode::misuse,
-          "an optimizer's momentum was turned on or off since the capture; capture the work again");
+      fail(ErrorCode::misuse,
+           "an optimizer's momentum was turned on or off since the capture; take one ordinary "
+           "step, and capture the work again");
     };
     capture.add({.check = check, .before_launch = [this] { upload_rules(); }});
   }
@@ -215,6 +216,8 @@ class UpdaterBy final : public Updater {
     };
     if (std::ranges::none_of(entries_, [&](const Entry& entry) { return lacks_moments(entry); }))
       return;
+    shards_.device.refuse_capture(
+        "an optimizer's first step after unfreezing or turning on momentum, which allocates,");
     std::size_t count = 0;
     for (const Entry& entry : entries_) {
       if (lacks_moments(entry)) count += moments_wanted(entry) * room(entry);

@@ -158,6 +158,13 @@ TEST_F(CCalls, CaptureAndLaunchAGraph) {
   EXPECT_EQ(meshard_graph_capture(context, stream, "g", sum, &work, &graph),
             MESHARD_ERROR_CANCELLED);
   EXPECT_TRUE(mentions(meshard_last_error(), {"the function to capture returned 7"}));
+  const meshard_capture_function wait = [](void* user) -> int {
+    return meshard_stream_synchronize(static_cast<meshard_stream*>(user));
+  };
+  EXPECT_EQ(meshard_graph_capture(context, stream, "g", wait, stream, &graph),
+            MESHARD_ERROR_CANCELLED);
+  EXPECT_TRUE(
+      mentions(meshard_last_error(), {"after this error: Stream::synchronize came inside"}));
   work.result = 0;
   EXPECT_OK(meshard_graph_capture(context, stream, "g", sum, &work, &graph));
   for (int launch = 0; launch < 2; ++launch) EXPECT_OK(meshard_graph_launch(graph));

@@ -1,6 +1,8 @@
 // CUDA graphs, as a user sees them.
 
+#include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "device/training.hpp"
 #include "support/errors.hpp"
@@ -81,7 +83,7 @@ TEST_P(PlacedGraphs, TrainToTheBitsOfOrdinaryStepsWithALearningRateThatChanges) 
   EXPECT_EQ(captured.activations.get(), ordinary.activations.get());
 }
 
-// NCCL treats the two kinds differently in a graph.
+// By its own default, NCCL would register only one of the two kinds in a graph.
 TEST_P(PlacedGraphs, MoveAndAddBetweenOwnMemoryAndTheGroups) {
   constexpr std::size_t kSlice = 9000;
   const Stream stream = context.make_stream("s");
@@ -164,6 +166,14 @@ TEST_F(Graphs, RefuseALaunchAfterAChangeThatTheyWouldIgnore) {
   }
   sgd.edit_options(training.weights[0], [](SgdOptions& options) { options.momentum = 0.9; });
   EXPECT_TRUE(is_misuse({"momentum was turned on or off"}, [&] { with_sgd.launch(); }));
+  EXPECT_TRUE(is_misuse({"first step after unfreezing or turning on momentum"},
+                        [&] { capture([&] { sgd.step(); }); }));
+  training.model.set_grad_sync(GradSync::shards);
+  EXPECT_TRUE(is_misuse({"another GradSync"}, [&] { step.launch(); }));
+  training.model.set_grad_sync(GradSync::all);
+  training.units[2].gather();
+  EXPECT_TRUE(is_misuse({"unit \"2\" is held by Unit::gather"}, [&] { step.launch(); }));
+  training.units[2].release();
   step.launch();
   expect_step_number(2);
   training.optimizer.reset();
@@ -178,6 +188,12 @@ TEST_F(Graphs, RefuseWhatCannotBeCapturedAndTheModelGoesOn) {
       {"set_learning_rate came inside", [&] { training.optimizer->set_learning_rate(1); }},
       {"set_grad_divisor came inside", [&] { training.model.set_grad_divisor(7); }},
       {"set_trainable came inside", [&] { training.weights[0].set_trainable(false); }},
+      {"a parameter's fill came inside", [&] { training.weights[0].fill_normal({1}); }},
+      {"a save or load came inside", [&] { std::ignore = training.model.state_entries(); }},
+      {"a save or load came inside", [&] { std::ignore = training.optimizer->state_entries(); }},
+      {"the first clip_grad_norm of several models or stages",
+       [&] { training.model.clip_grad_norm(1, {.across = world}); }},
+      {"the first sum_shared_grad", [&] { training.model.sum_shared_grad("0.w", world); }},
       {"before its graph was launched", [&] { std::ignore = training.norm.get(); }},
       {"Stream::synchronize came inside", [&] { training.stream.synchronize(); }},
       {"an allocation came inside", [&] { std::ignore = context.allocate(1, DType::f32); }},
@@ -200,6 +216,7 @@ TEST_F(Graphs, RefuseWhatCannotBeCapturedAndTheModelGoesOn) {
          cast(training.data, values, {other});
        }},
       {"the user's", [&] {
+         training.model.set_grad_sync(GradSync::shards);
          training.units[1].backward(
              [](const Pass&) { throw Error(ErrorCode::misuse, "the user's"); });
        }}};
@@ -219,6 +236,46 @@ TEST_F(Graphs, RefuseWhatCannotBeCapturedAndTheModelGoesOn) {
       refused({"is a host stream"}, [&] { std::ignore = context.capture(on_host, "g", [] {}); }));
   EXPECT_TRUE(is_misuse({"an empty handle"}, [] { Graph().launch(); }));
   expect_step_number(1);
+}
+
+// A later launch would find another unit in that memory, or its gradient would be taken for zero.
+TEST_F(Graphs, RefuseTheMemoryOfAPassThatTheyDoNotHold) {
+  const Unit& unit = training.units[1];
+  const Param& weight = training.weights[1];
+  unit.gather();
+  EXPECT_TRUE(is_misuse({"held by Unit::gather outside the graph"},
+                        [&] { capture([&] { std::ignore = weight.gathered().local(); }); }));
+  unit.release();
+  unit.backward([&](const Pass& pass) {
+    EXPECT_TRUE(is_misuse({"Pass::value", "began inside a pass"},
+                          [&] { capture([&] { std::ignore = pass.value(weight); }); }));
+    EXPECT_TRUE(is_misuse({"Pass::grad_to_overwrite", "began inside a pass"},
+                          [&] { capture([&] { std::ignore = pass.grad_to_overwrite(weight); }); }));
+  });
+  training.model.zero_grad();
+  expect_step_number(1);
+}
+
+TEST_F(Graphs, RefuseAnUpdateOfOtherGradientsThanTheyWereCapturedFor) {
+  training.passes();
+  const Graph update = capture([&] { training.update(); });
+  update.launch();
+  for (const Unit& unit : training.units | std::views::reverse) unit.backward([](const Pass&) {});
+  training.model.finish_backward();
+  EXPECT_TRUE(is_misuse({"asked for other parameters' gradients"}, [&] { update.launch(); }));
+}
+
+TEST_F(Graphs, ReportASkippedStepAtTheEventsBehindIt) {
+  const Event after = context.make_event();
+  const Graph step = capture([&] {
+    training.step();
+    training.stream.record(after);
+  });
+  write(std::vector<double>(Training::kWidth, kInfinity), training.data);
+  step.launch();
+  EXPECT_FALSE(std::isfinite(training.norm.get()));
+  EXPECT_TRUE(
+      fails(ErrorCode::not_finite, {"1 earlier optimizer step"}, [&] { after.synchronize(); }));
 }
 
 TEST_F(Graphs, ReportTheStepsThatTheySkipped) {

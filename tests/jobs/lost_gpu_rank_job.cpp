@@ -34,10 +34,12 @@ void lose_a_rank(const ms::Context& context, std::string_view behaviour) {
 
   if (behaviour == "block-the-watchdog-of-a-patient-group")
     world.set_timeout(std::chrono::seconds(12));
+  // As behind an NVSwitch, where NCCL waits for the node's ranks and ignores a revoke.
+  if (behaviour == "stay-in-nccl") ms::test::hang_next("ncclAllReduce");
   for (int call = 0; call < (behaviour == "fill-the-queue" ? kManyCalls : 1); ++call) {
     graph ? graph.launch() : sum();
   }
-  if (behaviour.starts_with("block-the-watchdog")) ms::test::hang_next_event_query();
+  if (behaviour.starts_with("block-the-watchdog")) ms::test::hang_next("cudaEventQuery");
   if (behaviour.ends_with("of-a-patient-group")) {
     std::this_thread::sleep_for(std::chrono::seconds(8));
     std::cout << "outlived the context's timeout\n" << std::flush;

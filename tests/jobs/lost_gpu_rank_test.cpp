@@ -28,6 +28,7 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   start("graph with a barrier", "launch-a-graph-in-order", {"MESHARD_GPU_PEERS=on"});
   start("stuck abort", "wait-in-cuda", unabortable);
   start("stuck abort without MPI", "plain-init", unabortable);
+  start("stuck call", "stay-in-nccl", {"TEST_SIMULATED_NCCL=22809"});
   start("unread error", "wait-in-mpi");
   // A third rank, blocked as well, would rightly be reported too.
   start("blocked watchdog", "block-the-watchdog", {}, 2);
@@ -44,6 +45,7 @@ TEST(LostGpuRank, EndsTheJobWithItsName) {
   }
   for (const auto& [name, complaint] :
        {std::pair{"stuck abort", "NCCL's abort did not finish"},
+        {"stuck call", "NCCL's abort did not finish"},
         {"unread error", "no call of meshard's received this error"}}) {
     EXPECT_TRUE(ends_in_one_error(jobs[name].get(), {named, absent, complaint + ends})) << name;
   }

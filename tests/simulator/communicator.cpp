@@ -202,12 +202,16 @@ void Communicator::connect_peer(int peer, bool sends) {
     charge(channels * kPeerBytesPerChannel / 2);
 }
 
-void Communicator::close() {
+void Communicator::drop_registrations() {
   for (const Registration& each : registrations) {
     --each.region->registrations;
     --(each.is_window ? state().counts.windows : state().counts.registrations);
   }
   registrations.clear();
+}
+
+void Communicator::close() {
+  drop_registrations();
   state().counts.nccl_bytes -= std::exchange(bytes_held, 0);
   mailbox.reset();
   poll();

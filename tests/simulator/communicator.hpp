@@ -70,6 +70,7 @@ struct Communicator {
   void connect_peer(int peer, bool sends);
 
   void close();
+  void drop_registrations();
 
   std::string id;
   int rank = 0;

@@ -124,7 +124,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
   return nccl_call(__func__, [&] {
     require(communicator_of(comm).mailbox != nullptr, "a communicator was polled after its end");
-    *status = communicator_of(comm).poll();
+    Communicator& communicator = communicator_of(comm);
+    *status = communicator.blocking ? communicator.error : communicator.poll();
     return ncclSuccess;
   });
 }
@@ -164,6 +165,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int /*flags*/) {
     require(simulated_nccl() >= NCCL_VERSION(2, 28, 7), "this NCCL cannot revoke");
     if (communicator_of(comm).finalized) return ncclInvalidArgument;
     communicator_of(comm).is_revoked = true;
+    communicator_of(comm).drop_registrations();
     ++state().counts.revokes;
     return ncclSuccess;
   });
@@ -177,6 +179,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     return ncclInvalidArgument;
   }
   require(!communicator_of(comm).is_in_a_call, "an abort frees what a blocking call is using");
+  require(!communicator_of(comm).is_revoked || communicator_of(comm).graphs.use_count() == 1,
+          "an abort after a revoke frees what a graph is using");
   communicator_of(comm).close();
   ++state().counts.aborts;
   for (int naps = 0; nccl_is_pending() || communicator_of(comm).graphs.use_count() > 1; ++naps) {

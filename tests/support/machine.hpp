@@ -21,8 +21,8 @@ bool inside_simulator();
 /// Has simulated calls that do not match wait for ever, as NCCL's may.
 void let_mismatches_hang();
 
-/// The simulator's next cudaEventQuery never returns.
-void hang_next_event_query();
+/// The simulator's next call of that name never returns.
+void hang_next(const char* call);
 
 /// Starts a simulated GPU afresh.
 void reseed_machine(std::uint64_t seed);

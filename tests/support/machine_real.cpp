@@ -12,7 +12,7 @@ Device tested_device() {
 bool is_simulated() { return false; }
 bool inside_simulator() { return false; }
 void let_mismatches_hang() {}
-void hang_next_event_query() {}
+void hang_next(const char* /*call*/) {}
 void reseed_machine(std::uint64_t /*seed*/) {}
 
 }  // namespace meshard::test

@@ -31,12 +31,6 @@ std::string_view hint_for(const CallMismatch::Side& one, const CallMismatch::Sid
            "order among the calls of all groups";
   if (one.graph != other.graph && (first.matches(second) || one.graph == 0 || other.graph == 0))
     return "; they do not all capture, or launch, the same CUDA graph";
-  const bool is_transfer = is_pairwise(first.collective) && is_pairwise(second.collective);
-  if (one.graph != 0 && one.slices != other.slices && (is_transfer || first.matches(second))) {
-    return "; in a CUDA graph, NCCL needs one kind of memory on both: that of cudaMalloc or "
-           "Context::allocate, that of Group::allocate, or the same slice of a symmetric buffer "
-           "(NCCL_GRAPH_REGISTER=0 lets the first two mix)";
-  }
   if (first.matches(second)) {
     return one.slices != other.slices
                ? "; they do not all pass the same slice of a symmetric buffer"

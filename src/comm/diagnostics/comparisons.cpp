@@ -54,7 +54,6 @@ Comparisons::Ticket Comparisons::start(const ComparedGroup& group, const Tracked
   latest_ = &comparison;
   comparison.group = &group;
   comparison.call = &call;
-  comparison.slices = slices;
   const Members& members = group.members;
   if (!is_pairwise(call.collective)) {
     const Summary::Extreme own{
@@ -79,9 +78,9 @@ void Comparisons::start_transfers(Comparison& comparison) {
   const Members& members = comparison.group->members;
   const auto announce_to = [&](int peer) {
     Summary summary;
-    summary.lowest.side = {
-        members.ranks[members.self], transfer_with(peer, Collective::send, call, members.size()),
-        comparison.slices & kSendIsRegistered, comparison.group->serial, call.graph};
+    summary.lowest.side = {members.ranks[members.self],
+                           transfer_with(peer, Collective::send, call, members.size()), 0,
+                           comparison.group->serial, call.graph};
     send(comparison, summary, peer, Traffic::transfer);
   };
   const auto expect = [&](int peer) {
@@ -169,13 +168,12 @@ bool Comparisons::check_transfers(Comparison& comparison) {
       continue;
     }
     const CallMismatch::Side& sender = message.summary.lowest.side;
-    const CallMismatch::Side own{members.ranks[members.self], message.expected,
-                                 comparison.slices / kReceiveIsRegistered, comparison.group->serial,
-                                 call.graph};
+    const CallMismatch::Side own{members.ranks[members.self], message.expected, 0,
+                                 comparison.group->serial, call.graph};
     const Signature& sent = sender.signature;
     if ((sent.collective == Collective::send) != is_pairwise(call.collective) ||
         sent.input_dtype != own.signature.input_dtype || sender.group != own.group ||
-        sender.graph != own.graph || sender.slices != own.slices) {
+        sender.graph != own.graph) {
       report(comparison, sender, own);
     }
     if (sent.count == own.signature.count) continue;

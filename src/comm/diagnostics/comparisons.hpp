@@ -43,12 +43,8 @@ class Comparisons {
   /// Makes room for this many unfinished comparisons, so that starting them allocates nothing.
   explicit Comparisons(std::size_t capacity);
 
-  static constexpr std::uint64_t kSendIsRegistered = 1;
-  static constexpr std::uint64_t kReceiveIsRegistered = 2;
-
-  /// `slices` is a hash of where a collective's views lie in memory that NCCL registers. For a send
-  /// or receive, it holds the bits above. `group` and `call` must stay alive until the comparison
-  /// has passed.
+  /// `slices` is a hash of where the call's views lie in symmetric buffers. `group` and `call` must
+  /// stay alive until the comparison has passed.
   Ticket start(const ComparedGroup& group, const TrackedCall& call, std::uint64_t slices);
 
   /// Handles the messages that have arrived. Throws `mismatch` if the ranks disagree.
@@ -100,7 +96,6 @@ class Comparisons {
   struct Comparison {
     const ComparedGroup* group = nullptr;
     const TrackedCall* call = nullptr;
-    std::uint64_t slices = 0;
     Summary summary;
     Messages from_children;
     Messages from_sources;

@@ -80,6 +80,7 @@ class CudaDevice final : public AnyDevice, public std::enable_shared_from_this<C
   [[nodiscard]] CudaGraph* capture() const {
     return capturing_thread_.load() == std::this_thread::get_id() ? capture_ : nullptr;
   }
+  [[nodiscard]] bool is_capturing() const override { return capture() != nullptr; }
   void refuse_capture(std::string_view call) const override;
   [[nodiscard]] const std::shared_ptr<GraphHandles>& graphs() const { return graphs_; }
 

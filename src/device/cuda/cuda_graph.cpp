@@ -74,7 +74,12 @@ void CudaGraph::instantiate(const std::function<void()>& work) {
 bool CudaGraph::record(CudaEvent& event, const CudaStream& stream) {
   if (!stream.is_captured()) return false;
   state<Marker>(&event).record(stream.native());
-  recorded_.insert(event.shared_from_this());
+  // As a hook, so that the event answers for the deferred checks that were captured before it, and
+  // not for later ones.
+  add({.after_launch = [this, recorded = event.shared_from_this()] {
+    recorded->latest_ = end_;
+    recorded->recorded_ = {this->stream().native(), Clock::now()};
+  }});
   return true;
 }
 
@@ -93,11 +98,6 @@ void CudaGraph::launch() {
   for (const std::shared_ptr<CudaEvent>& event : awaited_) event->latest_->hold_back(native);
   handle_->launch(native);
   end_->record(native);
-  const AwaitedWork launched = {native, Clock::now()};
-  for (const std::shared_ptr<CudaEvent>& event : recorded_) {
-    event->latest_ = end_;
-    event->recorded_ = launched;
-  }
 }
 
 }  // namespace meshard::detail

@@ -33,7 +33,6 @@ class CudaGraph final : public Capture {
   void instantiate(const std::function<void()>& work);
 
   std::shared_ptr<DeviceStream> stream_;
-  std::set<std::shared_ptr<CudaEvent>> recorded_;
   std::set<std::shared_ptr<CudaEvent>> awaited_;  ///< Those that were recorded outside.
   std::shared_ptr<Marker> end_ = std::make_shared<Marker>();
   std::shared_ptr<GraphHandle> handle_;

@@ -15,15 +15,16 @@ namespace {
 
 constexpr std::chrono::seconds kBrief{2};
 
-/// Whatever happens, no communicator may stay behind.
+/// Whatever happens, no communicator may stay behind, except one that was revoked under a graph.
 class GpuFaults : public testing::Test {
  protected:
-  void TearDown() override { EXPECT_EQ(sim::counts().live_communicators, 0); }
+  void TearDown() override { EXPECT_EQ(sim::counts().live_communicators, left_to_graphs); }
 
   static Context start(ProgressMode progress = ProgressMode::automatic) {
     return Context(MPI_COMM_WORLD, on_tested_device({.timeout = kBrief, .progress = progress}));
   }
 
+  static inline int left_to_graphs = 0;
   bool is_last = world_rank() == world_size() - 1;
 };
 
@@ -124,7 +125,7 @@ TEST_F(GpuFaults, StartingNcclHasADeadline) {
                     [&] { Context(MPI_COMM_WORLD, options); }));
   // Nothing interrupts the start of a blocking communicator. It is aborted once that ends.
   sim::break_network();
-  while (sim::counts().live_communicators > 0) fall_behind();
+  while (sim::counts().live_communicators > left_to_graphs) fall_behind();
 }
 
 TEST_F(GpuFaults, ACallThatWaitsInsideNcclHasADeadline) {
@@ -185,30 +186,47 @@ TEST_F(GpuFaults, RanksThatDoNotCaptureOrLaunchAlikeGetAMismatch) {
   }
 }
 
-TEST_F(GpuFaults, ACaptureOfMemoryThatNcclWouldRegisterOnOnlySomeRanksIsAMismatch) {
-  const auto capture_and_launch = [&](bool is_message) {
-    const Context context(MPI_COMM_WORLD, on_tested_device());
-    const Group world = context.world();
-    const std::array buffers = {context.allocate(7, DType::f32), world.allocate(7, DType::f32)};
-    const View own = buffers.at(world.rank() % 2);
-    const Stream side = context.make_stream("side");
-    context
-        .capture(side, "g",
-                 [&] {
-                   // Each rank receives into another kind of memory than its sender has.
-                   is_message ? world.exchange(buffers[0], (world.rank() + 1) % 3, buffers[1],
-                                               (world.rank() + 2) % 3, {side})
-                              : world.all_reduce(own, own, {.stream = side});
-                 })
-        .launch();
-    side.synchronize();
-  };
-  for (const bool is_message : {false, true}) {
-    EXPECT_TRUE(fails(ErrorCode::mismatch, {"one kind of memory", "NCCL_GRAPH_REGISTER=0"},
-                      [&] { capture_and_launch(is_message); }));
-    const Variable unregistered("NCCL_GRAPH_REGISTER", "0");
-    capture_and_launch(is_message);
+TEST_F(GpuFaults, ACaptureIsRefusedIfOneRankLetsNcclRegisterItsMemory) {
+  const Variable setting("NCCL_GRAPH_REGISTER", is_last ? "1" : "0");
+  const Context context = start();
+  EXPECT_TRUE(refused({"NCCL_GRAPH_REGISTER is not 0 on all ranks"}, [&] {
+    std::ignore = context.capture(context.make_stream("s"), "g", [] {});
+  }));
+}
+
+TEST_F(GpuFaults, ACallThatWaitsInsideNcclDuringACaptureLeavesTheGraphItsCommunicator) {
+  const Context context = start();
+  const Array<float> values(context, 7);
+  const Stream side = context.make_stream("side");
+  const int revokes = sim::counts().revokes;
+  if (context.rank() == 0) {
+    EXPECT_TRUE(fails(ErrorCode::timeout, {"group \"world\"", "within 2 s"}, [&] {
+      std::ignore = context.capture(side, "g", [&] {
+        context.world().all_reduce(values, values, {.stream = side});
+        sim::stall_next_operation();
+        context.world().broadcast(values, values, 0, {side});
+      });
+    }));
+    EXPECT_EQ(sim::counts().revokes, revokes + (detail::nccl_can_revoke() ? 1 : 0));
+    left_to_graphs += sim::counts().revokes - revokes;
   }
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST_F(GpuFaults, AnErrorOfTheNetworkEndsACallThatWaitsInsideNccl) {
+  const Context context(MPI_COMM_WORLD, on_tested_device({.timeout = std::chrono::seconds(30)}));
+  const Array<float> values(context, 7);
+  context.world().all_reduce(values, values);
+  if (context.rank() == 0) {
+    sim::stall_next_operation();
+    const std::jthread network([] {
+      fall_behind();
+      sim::break_network();
+    });
+    EXPECT_TRUE(fails(ErrorCode::nccl, {"a peer has gone"},
+                      [&] { context.world().all_reduce(values, values); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 TEST_F(GpuFaults, AllHearOfAnIdThatCouldNotBeMade) {

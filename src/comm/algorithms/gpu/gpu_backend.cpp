@@ -1,9 +1,7 @@
 #include "comm/algorithms/gpu/gpu_backend.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "comm/transports/gpu_peers/address_range.hpp"
 #include "core/arithmetic.hpp"
 #include "device/cuda/cuda_graph.hpp"
 
@@ -24,13 +22,6 @@ DType native_dtype(const Call& call) {
 bool has_nothing_to_do(const Call& call) {
   if (call.collective == Collective::barrier) return false;
   return call.signature.count == 0 && call.input.count() == 0 && call.output.count() == 0;
-}
-
-/// Whether NCCL registers the view's memory when it captures a call on it.
-bool graph_registers(ConstView view) {
-  const char* setting = std::getenv("NCCL_GRAPH_REGISTER");
-  return view.count() > 0 && (setting == nullptr || setting != std::string_view("0")) &&
-         has_memory_handle(view.data());
 }
 
 }  // namespace
@@ -125,16 +116,8 @@ void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
 // NCCL assumes that all ranks pass the same slices of registered buffers, so the ranks compare this
 // hash. It covers the views that NCCL is given, except a rank's own slice in an in-place call.
 std::uint64_t GpuBackend::registered_places(const TrackedCall& call) const {
-  const bool is_captured = call.graph == TrackedCall::kCapturing;
-  if (is_captured && is_pairwise(call.collective)) {
-    return (graph_registers(call.input) ? Comparisons::kSendIsRegistered : 0) |
-           (graph_registers(call.output) ? Comparisons::kReceiveIsRegistered : 0);
-  }
-  const auto place = [&](ConstView view) {
-    return shared_->buffers.slice_hash(view) + (is_captured && graph_registers(view) ? 1 : 0);
-  };
   const auto hash = [&](ConstView input, ConstView output) {
-    return mix(mix(0, place(input)), place(output));
+    return mix(mix(0, shared_->buffers.slice_hash(input)), shared_->buffers.slice_hash(output));
   };
   switch (call.collective) {
     case Collective::all_reduce: return hash(call.input, call.output);
@@ -144,7 +127,6 @@ std::uint64_t GpuBackend::registered_places(const TrackedCall& call) const {
     case Collective::all_gather:
     case Collective::shared_gather:
     case Collective::broadcast: return hash({}, call.output);
-    case Collective::all_gather_v: return is_captured && graph_registers(call.output) ? 1 : 0;
     default: return 0;
   }
 }
@@ -169,6 +151,7 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
   for (const TrackedCall& call : calls)
     ticket = context_.manager.begin(compared_, call, registered_places(call), stream);
   const Link link{.manager = context_.manager,
+                  .buffers = shared_->buffers,
                   .communicator = *shared_->collectives,
                   .pairs = *shared_->pairs,
                   .stream = stream};
@@ -185,8 +168,7 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
                     .group = link,
                     .staging = shared_->staging->view().slice(0, shared_->staging_bytes),
                     .input_is_symmetric = first.collective != Collective::reduce_scatter_v &&
-                                          shared_->buffers.slice_hash(first.input) != 0,
-                    .is_captured = capture != nullptr},
+                                          shared_->buffers.slice_hash(first.input) != 0},
                    ticket);
   }
   const std::shared_ptr<const Marker> end = context_.manager.track();

@@ -23,10 +23,6 @@ struct GpuCall {
   View staging;  ///< A view of bytes, of the same size on all ranks.
   /// Whether the input lies in a symmetric buffer, and the ranks compare where.
   bool input_is_symmetric = false;
-  /// Whether the call goes into a CUDA graph. NCCL then registers the memory of each transfer if it
-  /// can: the staging memory, but not that of cudaMalloc. It garbles a transfer of which only one
-  /// end is registered, so both ends must be of one kind.
-  bool is_captured = false;
 
   /// `count` elements of the staging memory, from byte `offset` on.
   [[nodiscard]] View stage(std::size_t offset, std::size_t count, DType dtype) const {

@@ -37,30 +37,25 @@ void move_pairs(const GpuCall& work, const Pairs& pairs) {
   const std::size_t longest = std::max(pairs.sent.longest(), pairs.received.longest());
   // In a gather or scatter, the other ranks cannot know whether the root casts, so all cut the call
   // as if it did.
-  const bool may_stage =
-      call.root != kNobody || call.input.dtype() != call.output.dtype() || work.is_captured;
-  // Only a captured call stages both sides.
-  const std::size_t sides = work.is_captured ? 2 : 1;
-  const std::size_t row = may_stage ? work.longest_row(sides * size, pairs.dtype) : longest;
-  const std::size_t side = may_stage ? size * row : 0;
-  const View sent = work.stage(0, side, pairs.dtype);
-  const View received = work.stage((sides - 1) * sent.bytes(), side, pairs.dtype);
-  const bool stages_input = work.is_captured || call.input.dtype() != pairs.dtype;
-  const bool stages_output = work.is_captured || call.output.dtype() != pairs.dtype;
-  const bool skips_own = !work.is_captured && overlap(call.input, call.output);
+  const bool may_cast = call.root != kNobody || call.input.dtype() != call.output.dtype();
+  const std::size_t row = may_cast ? work.longest_row(size, pairs.dtype) : longest;
+  const View rows = work.stage(0, may_cast ? size * row : 0, pairs.dtype);
+  const bool stages_input = call.input.dtype() != pairs.dtype;
+  const bool stages_output = call.output.dtype() != pairs.dtype;
+  const bool in_place = overlap(call.input, call.output);
 
   for (std::size_t done = 0; done < longest; done += row) {
-    if (stages_input) cast_rows(work, pairs.sent, call.input, sent, true, done, row);
+    if (stages_input) cast_rows(work, pairs.sent, call.input, rows, true, done, row);
     work.group.exchange([&](auto& exchange) {
       for (int member = 0; member < size; ++member) {
-        if (member == work.members.self && skips_own) continue;
+        if (member == work.members.self && in_place) continue;
         const ConstView from = pairs.sent.of(call.input, member, done, row);
         const View to = pairs.received.of(call.output, member, done, row);
-        exchange.send(stages_input ? sent.slice(member * row, from.count()) : from, member);
-        exchange.receive(stages_output ? received.slice(member * row, to.count()) : to, member);
+        exchange.send(stages_input ? rows.slice(member * row, from.count()) : from, member);
+        exchange.receive(stages_output ? rows.slice(member * row, to.count()) : to, member);
       }
     });
-    if (stages_output) cast_rows(work, pairs.received, received, call.output, false, done, row);
+    if (stages_output) cast_rows(work, pairs.received, rows, call.output, false, done, row);
   }
 }
 

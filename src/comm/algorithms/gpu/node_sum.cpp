@@ -40,9 +40,7 @@ NodeSum::NodeSum(const GpuCall& reduction, const SumRoute& route)
       reads_inputs_(route.peers != nullptr && reduction.input_is_symmetric &&
                     route.peers->memory.find(reduction.call.input)),
       // Across nodes, packing gives a peer one transfer, and not one for each node.
-      packs_(route.peers != nullptr
-                 ? !reads_inputs_
-                 : !on_one_node_ || (reduction.is_captured && !reduction.input_is_symmetric)),
+      packs_(route.peers != nullptr ? !reads_inputs_ : !on_one_node_),
       most_led_here_(
           std::ranges::max_element(leaders_.slices_led_by, {}, &std::vector<int>::size)->size()) {}
 
@@ -88,8 +86,7 @@ void NodeSum::exchange(const Pieces& pieces, View staged) const {
   const View terms = received(pieces, staged);
   const std::size_t pitch = terms.count() / local_size;
   const std::size_t count = packs_ ? pitch : pieces.of(members_.self).count();
-  const Link& group = reduction_.group;
-  Link{group.manager, group.communicator, *route_.node, group.stream}.exchange([&](auto& exchange) {
+  reduction_.group.over(*route_.node).exchange([&](auto& exchange) {
     for (int index = 0; index < local_size; ++index) {
       if (index == members_.local_index) continue;
       exchange.send(packs_ ? packed_for(index, pieces, staged) : pieces.of(index), index);

@@ -67,6 +67,7 @@ void refuse_shared_gpus(const ChosenGpu& gpu, int rank, Bootstrap& everyone) {
 struct SharedChoices {
   bool implicit_order = false;
   bool can_forward = false;
+  bool can_capture = false;
   Registration on_one_node = Registration::local;
   Registration across_nodes = Registration::local;
 };
@@ -82,6 +83,7 @@ SharedChoices choose_together(const RankServices& services, const ChosenGpu& gpu
                                                    nccl_version() >= NCCL_VERSION(2, 26, 0)),
       .can_forward = everyone.all(kOpening, services.mpi_from_any_thread &&
                                                 services.settings.progress != ProgressMode::caller),
+      .can_capture = everyone.all(kOpening, !nccl_registers_in_graphs()),
       .on_one_node = windows_if(can_abort_work_on_windows(gpu.generation)),
       // Across nodes, a window starts NCCL's GPU-initiated networking, whose failure would fail the
       // group.
@@ -118,7 +120,8 @@ class NcclGpuContext final : public GpuContext {
                                              barriers_->view().data())
                                        : nullptr,
                  .has_warned_of_peers = has_warned_of_peers_},
-        sets_(context_) {
+        sets_(context_),
+        can_capture_(choices.can_capture) {
     if (barriers_) manager_.watch_barriers(*context_.barriers);
   }
   NcclGpuContext(const NcclGpuContext&) = delete;
@@ -146,6 +149,11 @@ class NcclGpuContext final : public GpuContext {
 
   std::unique_ptr<Capture> capture(std::shared_ptr<DeviceStream> stream,
                                    const std::function<void()>& work) override {
+    if (!can_capture_) {
+      refuse(
+          "NCCL_GRAPH_REGISTER is not 0 on all ranks, so NCCL could move a graph's data through "
+          "memory that has been freed; unset it before the job starts");
+    }
     const OnGpu current = device_->use();
     auto graph = std::make_unique<CudaGraph>(std::move(stream), work);
     device_->drain();
@@ -205,6 +213,7 @@ class NcclGpuContext final : public GpuContext {
   bool has_warned_of_peers_ = false;
   NcclContext context_;
   RankSetCache sets_;
+  bool can_capture_;
 };
 
 }  // namespace

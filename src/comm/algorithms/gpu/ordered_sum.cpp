@@ -184,8 +184,7 @@ class OrderedSum {
   void add_nodes_natively(const Round& round, const Link& group) const {
     const std::size_t row = round.pieces.row();
     const View own = partials(round).slice(members_.node_of[members_.self] * row, row);
-    Link{group.manager, *route_.rail, group.pairs, group.stream}.reduce_scatter(partials(round),
-                                                                                own, call_.op);
+    group.over(*route_.rail).reduce_scatter(partials(round), own, call_.op);
     kernels::cuda::reduce(group.stream,
                           reduction_.epilogue(own.slice(0, round.own.count()), round.own));
   }

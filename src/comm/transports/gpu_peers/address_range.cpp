@@ -66,13 +66,6 @@ CUdeviceptr as_number(const void* address) { return reinterpret_cast<CUdeviceptr
 
 }  // namespace
 
-bool has_memory_handle(const void* address) {
-  CUmemGenericAllocationHandle handle = 0;
-  if (driver().retain.unchecked(&handle, const_cast<void*>(address)) != CUDA_SUCCESS) return false;
-  driver().release(handle);
-  return true;
-}
-
 ExportedMemory export_memory(void* start) {
   CUdeviceptr base = 0;
   std::size_t bytes = 0;

@@ -15,10 +15,6 @@ struct ExportedMemory {
   std::size_t bytes = 0;  ///< Of the whole allocation, which CUDA has rounded up.
 };
 
-/// Whether the address lies in memory that has a handle, as that of ncclMemAlloc or cuMemCreate
-/// does.
-bool has_memory_handle(const void* address);
-
 /// `start` is that of an allocation from ncclMemAlloc.
 ExportedMemory export_memory(void* start);
 

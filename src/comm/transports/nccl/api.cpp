@@ -1,11 +1,29 @@
 #include "comm/transports/nccl/api.hpp"
 
+#include <cstdlib>
+
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 7)
 // Weak, so that a program built against a newer NCCL still starts with an older library.
 #pragma weak ncclCommRevoke
 #endif
 
 namespace meshard::detail {
+namespace {
+
+constexpr const char* kGraphRegister = "NCCL_GRAPH_REGISTER";
+
+// NCCL reads the variable once, at the first call that the process captures, which may be the
+// application's. And setenv is safe only before there are threads. So this runs at load time.
+[[gnu::constructor]] void turn_off_graph_registration() {
+  setenv(kGraphRegister, "0", /*replace=*/0);
+}
+
+}  // namespace
+
+bool nccl_registers_in_graphs() {
+  const char* setting = std::getenv(kGraphRegister);
+  return setting == nullptr || setting != std::string_view("0");
+}
 
 void revoke([[maybe_unused]] ncclComm_t comm) {
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 7)

@@ -40,6 +40,11 @@ inline bool nccl_can_revoke() {
 /// Makes the communicator's work and calls end. It needs nccl_can_revoke().
 void revoke(ncclComm_t comm);
 
+/// Whether NCCL registers the memory of each call that it captures. That gives wrong data: it finds
+/// registrations by address, and keeps them after their graph and their memory are gone. It also
+/// garbles a transfer of which it could register only one end. So meshard turns it off by default.
+bool nccl_registers_in_graphs();
+
 /// Whether a call to a non-blocking communicator was accepted.
 inline bool accepted(ncclResult_t status) {
   return status == ncclSuccess || status == ncclInProgress;

@@ -1,11 +1,21 @@
 #include "comm/transports/nccl/communicator_manager.hpp"
 
+#include <cstdlib>
 #include <utility>
 
 #include "core/quiet_thread.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
+namespace {
+
+bool can_block() {
+  // The variable overrides a communicator's configuration.
+  const char* setting = std::getenv("NCCL_COMM_BLOCKING");
+  return nccl_can_revoke() && (setting == nullptr || setting != std::string_view("0"));
+}
+
+}  // namespace
 
 CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog, const Log& log,
                                          const Options& options)
@@ -16,7 +26,7 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
       launches_(watchdog, comparisons_, options.launches),
       monitor_may_call_mpi_(options.mpi_from_any_thread) {
   if (options.watchdog) {
-    if (nccl_can_revoke()) helper_.emplace(device.gpu());
+    if (can_block()) helper_.emplace(device.gpu());
     start_monitor();
     watchdog_thread_ = start_quiet_thread("meshard-watch", [this] { run_watchdog(); });
   }
@@ -101,6 +111,7 @@ void CommunicatorManager::run(NcclCommunicator& communicator, std::string_view w
   const OnGpu current = device_.use();
   ncclComm_t handle = communicator.handle;
   ncclResult_t status = ncclSuccess;
+  if (device_.is_capturing()) communicator.was_captured = true;
   if (helper_) {
     *communicator.is_in_a_call = true;
     lock.unlock();
@@ -117,7 +128,7 @@ void CommunicatorManager::run(NcclCommunicator& communicator, std::string_view w
   }
   check_accepted(communicator, what, status);
   // ncclSuccess from the call proves nothing: ncclCommWindowRegister returns it while the
-  // registration is still in progress. And NCCL_COMM_BLOCKING=0 overrides the choice of blocking.
+  // registration is still in progress. And nccl.conf can override the choice of blocking.
   if (is_ready(communicator, what)) return;
   lock.unlock();
   await(communicator, what, [&] { return is_ready(communicator, what); });

@@ -30,6 +30,7 @@ struct NcclCommunicator {
   Connections connections;  ///< Guarded by the device's launch lock.
   /// Whether a thread is inside a blocking call on it. The thread of an abort shares this.
   std::shared_ptr<std::atomic<bool>> is_in_a_call = std::make_shared<std::atomic<bool>>(false);
+  bool was_captured = false;  ///< Whether a CUDA graph has ever held one of its calls.
   /// Where NCCL writes the handle of a buffer that it is registering. This is not a local variable,
   /// because NCCL's thread may still write it after the registering call has thrown.
   void* new_registration = nullptr;

@@ -18,6 +18,8 @@ constexpr Seconds kLongestWaitForAborts{2.0};
 // How long signatures that all ranks have sent may take to arrive.
 constexpr Seconds kLongestWaitForSignatures{0.5};
 
+constexpr Seconds kTimeForACallToReturn{0.05};
+
 // An abort counts as stuck after the context's timeout, clamped to these bounds.
 constexpr Seconds kLeastTimeToAbort{5.0};
 constexpr Seconds kMostTimeToAbort{30.0};
@@ -33,6 +35,22 @@ class OutsideCapture {
  private:
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+void abort_communicator(ncclComm_t handle, const std::atomic<bool>& is_in_a_call,
+                        bool was_captured) {
+  const auto nap = [] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); };
+  // A revoke frees some of what a call uses, though only after the GPU's work has ended. So it is
+  // kept for calls that are stuck.
+  for (Deadline deadline(kTimeForACallToReturn); is_in_a_call && !deadline.expired();) nap();
+  if (is_in_a_call) {
+    revoke(handle);
+    while (is_in_a_call) nap();
+    // After a revoke, an abort no longer waits for graphs, whose destructors would then write to
+    // the freed communicator. The revoke has stopped its work, so only its memory is lost.
+    if (was_captured) return;
+  }
+  ncclCommAbort(handle);
+}
 
 }  // namespace
 
@@ -65,7 +83,7 @@ RemoteWork::Status CommunicatorManager::poll_locked(const AwaitedWork& awaited,
 
 void CommunicatorManager::check_errors() const {
   for (const NcclCommunicator& communicator : communicators_) {
-    if (communicator.handle == nullptr || *communicator.is_in_a_call) continue;
+    if (communicator.handle == nullptr) continue;
     const ncclResult_t state = state_of(communicator);
     if (accepted(state)) continue;
     if (launches_.empty()) {
@@ -143,11 +161,9 @@ void CommunicatorManager::abort_all() noexcept {
     // An idle GPU cannot be stuck. Its abort may only wait for peers that are still computing.
     if (launches_.gpu_is_busy() || device_.has_failed()) abort_has_deadline_ = true;
     start_aborting([handle = std::exchange(communicator.handle, nullptr),
-                    is_in_a_call = communicator.is_in_a_call] {
-      // Unlike an abort, this frees nothing that the other thread is using.
-      if (*is_in_a_call) revoke(handle);
-      while (*is_in_a_call) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      ncclCommAbort(handle);
+                    is_in_a_call = communicator.is_in_a_call,
+                    was_captured = communicator.was_captured] {
+      abort_communicator(handle, *is_in_a_call, was_captured);
     });
   }
   // Beside the aborts, which wait for this. It can itself wait for a launch that they set free.

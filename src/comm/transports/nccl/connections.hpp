@@ -14,8 +14,8 @@ class Connections {
     collectives_.reserve(kMostCollectives);
   }
 
-  /// NCCL chooses an algorithm, and with it the peers, from a call's kind, count, dtype and op.
-  /// `call` is a hash of those.
+  /// NCCL chooses an algorithm, and with it the peers, from a call's kind, count, dtype and op,
+  /// and from which of its buffers are registered. `call` is a hash of those.
   bool note_collective(std::uint64_t call) {
     if (std::ranges::binary_search(collectives_, call)) return false;
     if (collectives_.size() == kMostCollectives) collectives_.clear();

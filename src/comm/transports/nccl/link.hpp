@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/transports/nccl/communicator_manager.hpp"
+#include "comm/transports/nccl/buffers.hpp"
 #include "core/arithmetic.hpp"
 
 namespace meshard::detail {
@@ -61,16 +61,22 @@ struct ConnectionProbe {
 /// dtype. One thread at a time may use a communicator.
 struct Link {
   CommunicatorManager& manager;
+  const GpuBuffers& buffers;
   NcclCommunicator& communicator;
   NcclCommunicator& pairs;  ///< For sends and receives.
   cudaStream_t stream;
 
-  [[nodiscard]] Link on(cudaStream_t other) const { return {manager, communicator, pairs, other}; }
+  [[nodiscard]] Link on(cudaStream_t other) const {
+    return {manager, buffers, communicator, pairs, other};
+  }
+  [[nodiscard]] Link over(NcclCommunicator& other) const {
+    return {manager, buffers, other, other, stream};
+  }
 
   /// `own` is this rank's slice of `whole`.
   void all_gather(ConstView own, View whole) const {
     own = for_nccl(own);
-    run("ncclAllGather", Collective::all_gather, own, Op::sum, [&](ncclComm_t comm) {
+    run("ncclAllGather", Collective::all_gather, own, whole, Op::sum, [&](ncclComm_t comm) {
       return ncclAllGather(own.data(), whole.data(), own.count(), nccl_type(own.dtype()), comm,
                            stream);
     });
@@ -79,7 +85,7 @@ struct Link {
   /// In place.
   void broadcast(View data, int root) const {
     data = for_nccl(data);
-    run("ncclBroadcast", Collective::broadcast, data, Op::sum, [&](ncclComm_t comm) {
+    run("ncclBroadcast", Collective::broadcast, data, data, Op::sum, [&](ncclComm_t comm) {
       return ncclBroadcast(data.data(), data.data(), data.count(), nccl_type(data.dtype()), root,
                            comm, stream);
     });
@@ -87,7 +93,7 @@ struct Link {
 
   void reduce_scatter(ConstView whole, View own, Op op) const {
     own = for_nccl(own);
-    run("ncclReduceScatter", Collective::reduce_scatter, own, op, [&](ncclComm_t comm) {
+    run("ncclReduceScatter", Collective::reduce_scatter, whole, own, op, [&](ncclComm_t comm) {
       return ncclReduceScatter(whole.data(), own.data(), own.count(), nccl_type(own.dtype()),
                                nccl_op(op), comm, stream);
     });
@@ -98,13 +104,13 @@ struct Link {
     input = for_nccl(input);
     const ncclDataType_t type = nccl_type(input.dtype());
     if (root == kNobody) {
-      run("ncclAllReduce", Collective::all_reduce, input, op, [&](ncclComm_t comm) {
+      run("ncclAllReduce", Collective::all_reduce, input, output, op, [&](ncclComm_t comm) {
         return ncclAllReduce(input.data(), output.data(), input.count(), type, nccl_op(op), comm,
                              stream);
       });
       return;
     }
-    run("ncclReduce", Collective::reduce, input, op, [&](ncclComm_t comm) {
+    run("ncclReduce", Collective::reduce, input, output, op, [&](ncclComm_t comm) {
       return ncclReduce(input.data(), output.data(), input.count(), type, nccl_op(op), root, comm,
                         stream);
     });
@@ -127,11 +133,12 @@ struct Link {
   }
 
   template <class Calls>
-  void run(std::string_view what, Collective kind, ConstView data, Op op,
+  void run(std::string_view what, Collective kind, ConstView input, ConstView output, Op op,
            const Calls& calls) const {
-    const std::uint64_t call =
-        mix(mix(mix(mix(0, static_cast<int>(kind)), data.count()), static_cast<int>(data.dtype())),
-            nccl_op(op));
+    std::uint64_t call = mix(mix(0, static_cast<int>(kind)), nccl_op(op));
+    call = mix(mix(call, input.count()), static_cast<int>(input.dtype()));
+    for (const ConstView view : {input, output})
+      call = mix(call, buffers.slice_hash(view) != 0 ? 1 : 0);
     manager.issue(communicator, what, calls, communicator.connections.note_collective(call));
   }
 };
