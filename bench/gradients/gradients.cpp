@@ -81,7 +81,7 @@ class GradientRace {
                       buffers.emplace_back(context_, *peer_, slice, dtype, true).view(),
                       [this, job](ConstView in, View out) { peer_->run(job, in, out); }});
     }
-    for (Way& way : ways) fill(way.input);
+    for (const Way& way : ways) fill(way.input);
     // The first run warms up.
     for (int run = 0; run <= kRunsBackToBack; ++run) {
       for (Way& way : ways) {

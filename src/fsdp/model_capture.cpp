@@ -99,7 +99,7 @@ void Model::join(Capture& capture, std::string_view call) {
   refuse_loss_scaler();
   refuse_holds();
   capture.keep(shared_from_this());
-  CapturedModel& captured = capture.state<CapturedModel>(this);
+  auto& captured = capture.state<CapturedModel>(this);
   read_state(captured.before);
   captured.present = captured.before;
   // A graph gathers all that it needs, and leaves no copy behind.

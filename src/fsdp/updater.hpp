@@ -137,6 +137,7 @@ class UpdaterBy final : public Updater {
   /// The graph reads the rules from device memory, which is brought up to date before each launch.
   void join(Capture& capture) {
     std::vector<int> moments;
+    moments.reserve(entries_.size());
     for (const Entry& entry : entries_) moments.push_back(moments_for(entry.options));
     const auto check = [this, alive = std::weak_ptr(is_alive_), moments] {
       if (alive.expired()) fail(ErrorCode::misuse, "its optimizer has been destroyed");

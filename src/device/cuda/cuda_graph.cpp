@@ -50,7 +50,7 @@ CudaGraph::CudaGraph(std::shared_ptr<DeviceStream> stream, const std::function<v
 CudaGraph::~CudaGraph() { handle_.reset(); }
 
 void CudaGraph::instantiate(const std::function<void()>& work) {
-  CudaStream& origin = CudaStream::of(*stream_);
+  const CudaStream& origin = CudaStream::of(*stream_);
   StreamCapture capture(origin.native());
   work();
   run(&Hooks::finish);

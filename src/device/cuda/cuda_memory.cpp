@@ -104,11 +104,11 @@ std::shared_ptr<Allocation> CudaMemory::allocation_at(const void* address) const
 }
 
 void CudaMemory::close(bool free) noexcept {
-  static auto* const kNeverFreed = new (std::nothrow) std::list<Kept>();
+  static auto* const never_freed = new (std::nothrow) std::list<Kept>();
   static std::mutex mutex;
-  if (!free && kNeverFreed != nullptr) {
+  if (!free && never_freed != nullptr) {
     const std::lock_guard lock(mutex);
-    kNeverFreed->splice(kNeverFreed->end(), kept_);
+    never_freed->splice(never_freed->end(), kept_);
   }
   kept_.clear();
   for (const Entry& entry : entries_) {

@@ -143,7 +143,7 @@ TEST_F(PeerSums, AGroupThatFailsItsCheckSaysWhyOnceAndUsesNccl) {
     EXPECT_EQ(gradients.launches_of_a_sum(), (Names{"ncclSend/ncclRecv", "reduce"}));
   };
   const std::string last = "rank " + std::to_string(size - 1);
-  for (const std::string call : {"cuMemRetainAllocationHandle", "cuMemImport", "cuMemSetAccess"})
+  for (const char* call : {"cuMemRetainAllocationHandle", "cuMemImport", "cuMemSetAccess"})
     expect_fallback(last + ": " + call, [&] { sim::inject(call, 101); });
   const auto dropping = [](const char* kernel) {
     return [=] { sim::drop_kernels([=](const std::string& name) { return name == kernel; }); };

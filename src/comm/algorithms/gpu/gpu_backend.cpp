@@ -210,8 +210,8 @@ void GpuBackend::run_collective(const GpuCall& work, Comparisons::Ticket ticket)
   // count the time in which the job is suspended.
   const auto route_with = [&](NcclCommunicator* rail) -> SumRoute {
     return {.slice_leaders = shared_->slice_leaders,
-            .streams = shared_->sum_streams.value(),
-            .peers = shared_->peers ? &*shared_->peers : nullptr,
+            .streams = *shared_->sum_streams,
+            .peers = shared_->peers.get(),
             .node = members_.nodes.size() > 1 ? shared_->node : shared_->pairs,
             .rail = rail,
             .communicators_may_overlap = context_.implicit_order,

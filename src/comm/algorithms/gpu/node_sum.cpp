@@ -38,7 +38,7 @@ NodeSum::NodeSum(const GpuCall& reduction, const SumRoute& route)
       leaders_(route.slice_leaders),
       on_one_node_(members_.nodes.size() == 1),
       reads_inputs_(route.peers != nullptr && reduction.input_is_symmetric &&
-                    route.peers->memory.find(reduction.call.input)),
+                    route.peers->memory.holds(reduction.call.input)),
       // Across nodes, packing gives a peer one transfer, and not one for each node.
       packs_(route.peers != nullptr ? !reads_inputs_ : !on_one_node_),
       most_led_here_(
@@ -116,7 +116,7 @@ void NodeSum::add_where_they_lie(const Pieces& pieces, const kernels::cuda::Redu
     part.output = sum.output.slice(run.to, run.length);
     part.rows = run.rows;
     const ConstView own = pieces.input.slice(run.from, run.length);
-    route_.peers->read_from_peers(part, own, route_.peers->memory.find(own).value());
+    route_.peers->read_from_peers(part, own, route_.peers->memory.at(own));
     kernels::cuda::reduce(reduction_.group.stream, part);
   });
 }
@@ -130,7 +130,7 @@ void NodeSum::add(const Pieces& pieces, View staged, kernels::cuda::Reduction su
   const View packed = packed_for(members_.local_index, pieces, staged);
   const ConstView own = on_one_node_ ? pieces.of(members_.self) : packed;
   if (route_.peers != nullptr) {
-    route_.peers->read_from_peers(sum, own, route_.peers->memory.find(packed).value());
+    route_.peers->read_from_peers(sum, own, route_.peers->memory.at(packed));
   } else {
     sum.first = received(pieces, staged).slice(0, own.count());
     sum.terms = static_cast<int>(members_.local_members().size());

@@ -62,7 +62,7 @@ std::size_t PeerRoute::own_bytes(const Members& members) {
 
 kernels::cuda::Barrier PeerRoute::barrier_for(Seconds timeout) const {
   const View flags = own_.slice(sizeof(CheckArea), sizeof(std::uint64_t));
-  const PeerViews peers = memory.find(flags).value();
+  const PeerViews peers = memory.at(flags);
   return {.own = static_cast<std::uint64_t*>(flags.data()),
           .mapped = reinterpret_cast<std::uint64_t*>(peers.first),
           .pitch = peers.pitch / sizeof(std::uint64_t),
@@ -107,7 +107,7 @@ std::string PeerRoute::check(Bootstrap& setup) const {
   const View terms = part_of(own_, offsetof(CheckArea, terms), kCheckCount, DType::bf16);
   kernels::cuda::Reduction sum;
   sum.output = part_of(own_, offsetof(CheckArea, sums), kCheckCount, DType::f32);
-  read_from_peers(sum, terms, memory.find(terms).value());
+  read_from_peers(sum, terms, memory.at(terms));
   for (int round = 0; round < kCheckRounds; ++round) {
     CheckArea known{};
     for (std::size_t index = 0; index < kCheckCount; ++index)

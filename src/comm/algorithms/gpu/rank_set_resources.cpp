@@ -110,10 +110,10 @@ void RankSetResources::allocate_staging(const NcclContext& context, Bootstrap& s
       std::max(context.staging_bytes, least_staging_bytes(members, slice_leaders)), kCacheLine);
   const std::shared_ptr<Allocation> memory =
       buffers.allocate(setup, staging_bytes + own_bytes, DType::u8, /*symmetric=*/true);
-  sum_streams.emplace(context.device);
+  sum_streams = std::make_unique<SumStreams>(context.device);
   if (tries_peers) {
-    peers.emplace(context.device, members, memory->view().slice(staging_bytes, own_bytes),
-                  *context.barriers);
+    peers = std::make_unique<PeerRoute>(
+        context.device, members, memory->view().slice(staging_bytes, own_bytes), *context.barriers);
     std::string problem = map_newest(setup, memory->view());
     if (problem.empty()) problem = peers->check(setup);
     if (!problem.empty()) {
@@ -125,7 +125,7 @@ void RankSetResources::allocate_staging(const NcclContext& context, Bootstrap& s
 }
 
 std::string RankSetResources::map_newest(Bootstrap& setup, View buffer) {
-  PeerMemory::Outcome outcome = peers.value().memory.map(setup, buffer);
+  PeerMemory::Outcome outcome = peers->memory.map(setup, buffer);
   buffers.attach_to_newest(std::move(outcome.mapping));
   return outcome.problem;
 }

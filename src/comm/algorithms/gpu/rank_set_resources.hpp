@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "comm/algorithms/gpu/gpu_call.hpp"
 #include "comm/algorithms/selection.hpp"
@@ -70,8 +69,8 @@ struct RankSetResources {
   GpuBuffers buffers;
   std::shared_ptr<Allocation> staging;  ///< A PeerRoute's own memory follows the first bytes.
   std::size_t staging_bytes = 0;
-  std::optional<PeerRoute> peers;
-  std::optional<SumStreams> sum_streams;
+  std::unique_ptr<PeerRoute> peers;
+  std::unique_ptr<SumStreams> sum_streams;
   /// The end of the latest call.
   std::shared_ptr<const Marker> last_call = std::make_shared<Marker>();
   /// The sums for which Backend::prepare has connected the ranks.

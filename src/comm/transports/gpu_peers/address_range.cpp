@@ -50,8 +50,8 @@ struct Driver {
 };
 
 const Driver& driver() {
-  static const Driver kFunctions;
-  return kFunctions;
+  static const Driver functions;
+  return functions;
 }
 
 /// Releases a handle at the end of a scope.

@@ -77,6 +77,11 @@ PeerMemory::Outcome PeerMemory::map(Bootstrap& setup, View buffer) {
   return outcome;
 }
 
+PeerViews PeerMemory::at(ConstView view) const {
+  if (const std::optional<PeerViews> found = find(view)) return *found;
+  fail(ErrorCode::cuda, "a sum's terms do not lie in memory that the peers have mapped");
+}
+
 std::optional<PeerViews> PeerMemory::find(ConstView view) const {
   for (const Mapped& each : mapped_) {
     if (!overlap(each.own, view) || each.mapping.expired()) continue;

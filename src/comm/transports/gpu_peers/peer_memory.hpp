@@ -35,8 +35,9 @@ class PeerMemory {
   /// Collective. `buffer` is a whole allocation from ncclMemAlloc, of one size on all members.
   [[nodiscard]] Outcome map(Bootstrap& setup, View buffer);
 
-  /// Nothing unless the view lies in a mapped buffer.
-  [[nodiscard]] std::optional<PeerViews> find(ConstView view) const;
+  /// Whether the view lies in a mapped buffer, which it must for `at`.
+  [[nodiscard]] bool holds(ConstView view) const { return find(view).has_value(); }
+  [[nodiscard]] PeerViews at(ConstView view) const;
 
  private:
   struct Mapped {
@@ -44,6 +45,8 @@ class PeerMemory {
     PeerViews peers;
     std::weak_ptr<void> mapping;
   };
+
+  [[nodiscard]] std::optional<PeerViews> find(ConstView view) const;
 
   CudaDevice& device_;
   const Members& members_;

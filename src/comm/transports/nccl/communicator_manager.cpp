@@ -26,7 +26,7 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
       launches_(watchdog, comparisons_, options.launches),
       monitor_may_call_mpi_(options.mpi_from_any_thread) {
   if (options.watchdog) {
-    if (can_block()) helper_.emplace(device.gpu());
+    if (can_block()) helper_ = std::make_unique<HelperThread>(device.gpu());
     start_monitor();
     watchdog_thread_ = start_quiet_thread("meshard-watch", [this] { run_watchdog(); });
   }
@@ -89,10 +89,9 @@ void CommunicatorManager::start_blocking(NcclCommunicator& made,
       if (*handle != nullptr) ncclCommAbort(*handle);
       delete handle;
     });
-    HelperThread& helper = helper_.value();
-    helper.start([=] { return start(unclaimed.get()); });
+    helper_->start([=] { return start(unclaimed.get()); });
     await(made, kStartingNccl, [&] {
-      if (const std::optional<ncclResult_t> status = helper.result()) {
+      if (const std::optional<ncclResult_t> status = helper_->result()) {
         if (*unclaimed != nullptr) made.handle = std::exchange(*unclaimed, nullptr);
         check_accepted(made, kStartingNccl, *status);
         return is_ready(made, kStartingNccl);
@@ -137,18 +136,17 @@ void CommunicatorManager::run(NcclCommunicator& communicator, std::string_view w
 ncclResult_t CommunicatorManager::run_on_helper(NcclCommunicator& communicator,
                                                 std::string_view what,
                                                 const std::function<ncclResult_t()>& call) {
-  HelperThread& helper = helper_.value();
-  helper.start(call);
+  helper_->start(call);
   try {
-    await(communicator, what, [&] { return helper.result().has_value(); });
+    await(communicator, what, [&] { return helper_->result().has_value(); });
   } catch (...) {
     // The call uses this thread's stack. If the abort does not end it, the monitor ends the
     // process.
     cancel(current_error());
-    while (!helper.result()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    while (!helper_->result()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     throw;
   }
-  return helper.result().value_or(ncclInternalError);
+  return helper_->result().value_or(ncclInternalError);
 }
 
 void CommunicatorManager::set_user(NcclCommunicator& communicator, Scope& user) {
@@ -208,7 +206,7 @@ Comparisons::Ticket CommunicatorManager::begin(const ComparedGroup& group, const
 }
 
 std::shared_ptr<const Marker> CommunicatorManager::track() {
-  for (Launches::Launch& launch : launches_.launching()) launch.record_end();
+  for (const Launches::Launch& launch : launches_.launching()) launch.record_end();
   std::shared_ptr<const Marker> end = launches_.launching().back().done;
   {
     const std::lock_guard lock(mutex_);

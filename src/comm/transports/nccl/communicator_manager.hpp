@@ -148,8 +148,8 @@ class CommunicatorManager final : public RemoteWork {
   const Log& log_;
   Options options_;
 
-  std::mutex calling_mutex_;            ///< Held during a call on a blocking communicator.
-  std::optional<HelperThread> helper_;  ///< Empty if the communicators are non-blocking.
+  std::mutex calling_mutex_;              ///< Held during a call on a blocking communicator.
+  std::unique_ptr<HelperThread> helper_;  ///< Null if the communicators are non-blocking.
 
   std::mutex mutex_;
   std::list<NcclCommunicator> communicators_;
