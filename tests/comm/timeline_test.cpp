@@ -76,16 +76,19 @@ TEST_F(Timeline, HasAllRanksATrackForEachStreamAndNamesAsText) {
   }
 }
 
-// No rank leaves a barrier before all have entered it, by any clock that they share.
+// No rank leaves a barrier before all have entered it, by any clock that they share. A GPU's call
+// is only known to lie between the host's entry and exit.
 TEST_F(Timeline, PutsAllRanksOnOneClock) {
   trace({}, [&](const Context& context) {
     if (context.rank() == context.size() - 1) fall_behind();
+    const TraceRange range(context, "on the host");
     context.world().barrier();
   });
-  for (const TracedSpan& first : spans["barrier"]) {
+  for (const char* name : {"barrier", "on the host"})
+    ASSERT_EQ(std::ssize(spans[name]), world_rank() == 0 ? world_size() : 0);
+  for (const TracedSpan& first : spans[on_gpu() ? "on the host" : "barrier"]) {
     for (const TracedSpan& second : spans["barrier"]) EXPECT_LE(first.start(), second.end() + 1);
   }
-  EXPECT_EQ(std::ssize(spans["barrier"]), world_rank() == 0 ? world_size() : 0);
 }
 
 TEST_F(Timeline, KeepsTheLatestEventsAndSaysSo) {
