@@ -42,9 +42,9 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   const Plan::Bucket& planned = shards_.plan.buckets[bucket];
   Communicator& group = shards_.group_of(planned.unit);
   Communicator* replicas = shards_.buckets[bucket].replicas;
-  Content& content = contents_[bucket];
+  GradContent& content = contents_[bucket];
   const bool is_zero =
-      content == Content::sum &&
+      content == GradContent::sum &&
       std::ranges::none_of(planned.params, [&](int param) { return nonzero_[param]; });
   for (const int param : planned.params) nonzero_[param] = shards_.spec.params()[param].trainable;
 
@@ -56,29 +56,29 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   }
 
   // The division comes last where it can: not after an older sum is added, nor in 16 bits.
-  const bool divides = replicas == nullptr || (content != Content::term &&
+  const bool divides = replicas == nullptr || (content != GradContent::term &&
                                                (!is_zero || planned.policy.reduce != DType::f32));
   Call call = call_for(bucket, Collective::reduce_scatter, terms, divides);
   call.hints.may_overwrite_input = true;
   // All replicas hold an older sum, and it must count once.
-  call.accumulate =
-      !is_zero && (content != Content::sum || replicas == nullptr || replicas->members().self == 0);
+  call.accumulate = !is_zero && (content != GradContent::sum || replicas == nullptr ||
+                                 replicas->members().self == 0);
   if (summed_[bucket].busy) scatter_stream_.stream().wait(*summed_[bucket].done);
   scatter_stream_.launch(group, call, shards_.label(planned.unit), shards_.compute, slot);
   if (replicas == nullptr) return;
-  content = divides ? Content::divided_term : Content::term;
+  content = divides ? GradContent::divided_term : GradContent::term;
   if (fully) complete(bucket);
 }
 
 void ShardSums::complete(int bucket) {
-  if (!replica_stream_ || contents_[bucket] == Content::sum) return;
+  if (!replica_stream_ || contents_[bucket] == GradContent::sum) return;
   const Shards::Bucket& own = shards_.buckets[bucket];
   replica_stream_->launch(*own.replicas,
                           call_for(bucket, Collective::all_reduce, own.grads->view(),
-                                   contents_[bucket] == Content::term),
+                                   contents_[bucket] == GradContent::term),
                           shards_.label(shards_.plan.buckets[bucket].unit),
                           scatter_stream_.stream(), summed_[bucket]);
-  contents_[bucket] = Content::sum;
+  contents_[bucket] = GradContent::sum;
 }
 
 void ShardSums::complete_all() {
@@ -96,7 +96,7 @@ void ShardSums::zero() {
   for (const Shards::Bucket& bucket : shards_.buckets) {
     if (bucket.grads) shards_.kernels.zero(shards_.compute, bucket.grads->view());
   }
-  std::ranges::fill(contents_, Content::sum);
+  std::ranges::fill(contents_, GradContent::sum);
   nonzero_.assign(nonzero_.size(), false);
 }
 

@@ -43,16 +43,14 @@ class ShardSums {
   double loss_scale = 1;
 
  private:
-  using Content = GradContent;
-
   void complete(int bucket);
   [[nodiscard]] Call call_for(int bucket, Collective collective, ConstView input,
                               bool divides) const;
 
   Shards& shards_;
-  std::vector<Content> contents_;  ///< By bucket.
-  std::vector<bool> nonzero_;      ///< By parameter.
-  std::vector<Slot> summed_;       ///< By bucket with replicas. They have only their events.
+  std::vector<GradContent> contents_;  ///< By bucket.
+  std::vector<bool> nonzero_;          ///< By parameter.
+  std::vector<Slot> summed_;           ///< By bucket with replicas. They have only their events.
   SideStream scatter_stream_;
   std::optional<SideStream> replica_stream_;
 };

@@ -2,8 +2,6 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <cstdlib>
-
 #include "comm/algorithms/gpu/gpu_backend.hpp"
 #include "comm/algorithms/gpu/gpu_context.hpp"
 #include "comm/algorithms/gpu/rank_set_cache.hpp"
@@ -19,11 +17,6 @@ namespace {
 
 constexpr std::string_view kOpening = "opening the GPUs";
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 ChosenGpu take_gpu(const RankServices& services) {
   try {
     ChosenGpu gpu = choose_gpu(services.settings.gpu, services.topology.rank_on_machine);
@@ -31,7 +24,7 @@ ChosenGpu take_gpu(const RankServices& services) {
       fail(ErrorCode::unavailable, "it has {}, and meshard needs 2.19 or newer",
            describe_nccl_version());
     }
-    if (!environment("NCCL_COMM_ID").empty()) {
+    if (!nccl_setting("NCCL_COMM_ID").empty()) {
       refuse("NCCL_COMM_ID is set, which gives all communicators one address; unset it");
     }
     kernels::cuda::preload();
@@ -46,9 +39,9 @@ ChosenGpu take_gpu(const RankServices& services) {
 void refuse_shared_gpus(const ChosenGpu& gpu, int rank, Bootstrap& everyone) {
   // NCCL takes ranks with different host ids for different machines, which lets tests share a GPU.
   const std::vector<std::uint64_t> gpus = everyone.all_gather(
-      kOpening, fingerprint(gpu.uuid + std::string(environment("NCCL_HOSTID"))));
+      kOpening, fingerprint(gpu.uuid + std::string(nccl_setting("NCCL_HOSTID"))));
   everyone.all_or_none(kOpening, [&] {
-    if (environment("NCCL_MULTI_RANK_GPU_ENABLE") == "1" &&
+    if (nccl_setting("NCCL_MULTI_RANK_GPU_ENABLE") == "1" &&
         nccl_version() >= NCCL_VERSION(2, 30, 0)) {
       return;
     }
@@ -79,7 +72,7 @@ SharedChoices choose_together(const RankServices& services, const ChosenGpu& gpu
     return everyone.all(kOpening, wanted) ? Registration::window : Registration::local;
   };
   return {
-      .implicit_order = everyone.all(kOpening, environment("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
+      .implicit_order = everyone.all(kOpening, nccl_setting("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" &&
                                                    nccl_version() >= NCCL_VERSION(2, 26, 0)),
       .can_forward = everyone.all(kOpening, services.mpi_from_any_thread &&
                                                 services.settings.progress != ProgressMode::caller),

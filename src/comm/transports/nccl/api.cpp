@@ -20,10 +20,7 @@ constexpr const char* kGraphRegister = "NCCL_GRAPH_REGISTER";
 
 }  // namespace
 
-bool nccl_registers_in_graphs() {
-  const char* setting = std::getenv(kGraphRegister);
-  return setting == nullptr || setting != std::string_view("0");
-}
+bool nccl_registers_in_graphs() { return nccl_setting(kGraphRegister) != "0"; }
 
 void revoke([[maybe_unused]] ncclComm_t comm) {
 #if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 7)

@@ -3,6 +3,7 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <string>
 
 #include "core/fail.hpp"
@@ -11,6 +12,12 @@
 static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 19, 0), "meshard needs NCCL 2.19 or newer");
 
 namespace meshard::detail {
+
+/// One of NCCL's environment variables. It is empty if unset.
+inline std::string_view nccl_setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
 
 /// The version of the loaded library, which may be older than the header.
 inline int nccl_version() {

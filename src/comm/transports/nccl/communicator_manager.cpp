@@ -1,21 +1,11 @@
 #include "comm/transports/nccl/communicator_manager.hpp"
 
-#include <cstdlib>
 #include <utility>
 
 #include "core/quiet_thread.hpp"
 #include "device/host/engine.hpp"
 
 namespace meshard::detail {
-namespace {
-
-bool can_block() {
-  // The variable overrides a communicator's configuration.
-  const char* setting = std::getenv("NCCL_COMM_BLOCKING");
-  return nccl_can_revoke() && (setting == nullptr || setting != std::string_view("0"));
-}
-
-}  // namespace
 
 CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog, const Log& log,
                                          const Options& options)
@@ -26,7 +16,9 @@ CommunicatorManager::CommunicatorManager(CudaDevice& device, Watchdog& watchdog,
       launches_(watchdog, comparisons_, options.launches),
       monitor_may_call_mpi_(options.mpi_from_any_thread) {
   if (options.watchdog) {
-    if (can_block()) helper_ = std::make_unique<HelperThread>(device.gpu());
+    // The variable overrides a communicator's configuration.
+    if (nccl_can_revoke() && nccl_setting("NCCL_COMM_BLOCKING") != "0")
+      helper_ = std::make_unique<HelperThread>(device.gpu());
     start_monitor();
     watchdog_thread_ = start_quiet_thread("meshard-watch", [this] { run_watchdog(); });
   }
