@@ -9,6 +9,7 @@ endfunction()
 
 if(NOT MESHARD_KERNELS_ONLY)
   find_package(CLI11 2 REQUIRED)
+  option(MESHARD_BENCH_PETSC "Let meshard-bench compare with PETSc, which must use the same MPI" OFF)
   # The parts that judge results, which have tests of their own.
   meshard_part(meshard-bench-checks
     collectives/job.cpp collectives/pattern.cpp facts.cpp selftest/binding.cpp selftest/links.cpp)
@@ -20,12 +21,20 @@ if(NOT MESHARD_KERNELS_ONLY)
   meshard_benchmark(meshard-bench $<TARGET_OBJECTS:meshard-bench-checks>
     main.cpp step/meshard_stepper.cpp step/mpi_stepper.cpp step/step.cpp step/workload.cpp
     checkpoint/checkpoint.cpp gradients/gradients.cpp groups/groups.cpp
+    race.cpp table.cpp dot/dot.cpp variants/variants.cpp halo/halo.cpp halo/mpi_halos.cpp
+    halo/$<IF:$<BOOL:${MESHARD_BENCH_PETSC}>,petsc_halos,without_petsc>.cpp
     ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
     collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
     collectives/sweep.cpp selftest/selftest.cpp
     collectives/$<IF:$<BOOL:${MESHARD_WITH_CUDA}>,nccl_peer,without_nccl>.cpp)
   target_link_libraries(meshard-bench PRIVATE meshard meshard-bench-support CLI11::CLI11
     nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
+  if(MESHARD_BENCH_PETSC)
+    pkg_check_modules(PETSc REQUIRED IMPORTED_TARGET PETSc)
+    target_link_libraries(meshard-bench PRIVATE PkgConfig::PETSc)
+    # Its header turns MPI's functions into macros.
+    set_source_files_properties(halo/petsc_halos.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
   target_link_options(meshard-bench PRIVATE LINKER:--exclude-libs,libmeshard-bench-support.a)
   # It reads the state of a context, and UBSan's vptr check would need type_info that the library hides.
   target_compile_options(meshard-bench PRIVATE -fno-sanitize=vptr)

@@ -3,10 +3,13 @@
 #include "checkpoint/checkpoint.hpp"
 #include "collectives/options.hpp"
 #include "collectives/sweep.hpp"
+#include "dot/dot.hpp"
 #include "gradients/gradients.hpp"
 #include "groups/groups.hpp"
+#include "halo/halo.hpp"
 #include "selftest/selftest.hpp"
 #include "step/step.hpp"
+#include "variants/variants.hpp"
 
 namespace ms = meshard;
 
@@ -21,6 +24,12 @@ void run_named(const ms::Context& context, std::string_view name, int argc, char
     ms::bench::run_gradients_bench(context, argc - 1, argv + 1);
   } else if (name == "groups") {
     ms::bench::run_groups_bench(context, argc - 1, argv + 1);
+  } else if (name == "halo") {
+    ms::bench::run_halo_bench(context, argc - 1, argv + 1);
+  } else if (name == "dot") {
+    ms::bench::run_dot_bench(context, argc - 1, argv + 1);
+  } else if (name == "variants") {
+    ms::bench::run_variants_bench(context, argc - 1, argv + 1);
   } else if (name == "selftest") {
     ms::bench::run_selftest(context, argc - 1, argv + 1);
   } else {

@@ -1,8 +1,8 @@
 set(simd_sources
-  host/box_copy.cpp host/cast.cpp host/finite.cpp host/norm.cpp host/random.cpp
-  host/reduce.cpp host/update.cpp)
+  host/box_copy.cpp host/cast.cpp host/exact_sum.cpp host/finite.cpp host/norm.cpp
+  host/random.cpp host/reduce.cpp host/update.cpp)
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
-  box_copy.cpp public_cast.cpp)
+  box_copy.cpp exact_sum.cpp identity.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
 # Also where the rest of a release build is optimised less, as in ci/demo.
 target_compile_options(meshard-host-kernels PRIVATE $<$<CONFIG:Release>:-O3>)
@@ -19,8 +19,8 @@ set_source_files_properties(host/random.cpp PROPERTIES
 
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-cuda-kernels
-    cuda/barrier.cu cuda/box_copy.cu cuda/cast.cu cuda/grad_check.cu cuda/norm.cu cuda/random.cu
-    cuda/reduce.cu cuda/update.cu)
+    cuda/barrier.cu cuda/box_copy.cu cuda/cast.cu cuda/exact_sum.cu cuda/grad_check.cu
+    cuda/norm.cu cuda/random.cu cuda/reduce.cu cuda/scan.cu cuda/update.cu)
   meshard_part(meshard-cuda-launcher cuda/launcher.cpp cuda/loading.cpp)
   target_link_libraries(meshard-cuda-launcher PRIVATE meshard-cuda-headers)
 else()

@@ -1,5 +1,7 @@
 #include "kernels/box_copy.hpp"
 
+#include <utility>
+
 namespace meshard::kernels {
 
 BoxCopy BoxCopy::of(std::span<const std::int64_t> shape, Placing input, Placing output) {
@@ -35,6 +37,39 @@ BoxCopy BoxCopy::in_halves() const {
     dimension.output_stride *= 2;
   }
   return halves;
+}
+
+BoxCopy BoxCopy::of_halves(std::uint64_t in_input, std::uint64_t in_output) const {
+  BoxCopy halves = in_halves();
+  halves.start = {halves.start.input + in_input, halves.start.output + in_output};
+  halves.begin = begin;
+  halves.count = count;
+  halves.row_length = 1;
+  if (row_length == 1) return halves;
+  // A box with rows has used one of its dimensions for them, so there is room.
+  std::shift_right(std::begin(halves.outer), std::end(halves.outer), 1);
+  halves.outer[0] = {row_length, 2, 2};
+  ++halves.dims;
+  return halves;
+}
+
+BoxCopy BoxCopy::reversed() const {
+  BoxCopy back = *this;
+  std::swap(back.start.input, back.start.output);
+  for (Dimension& dimension : back.outer)
+    std::swap(dimension.input_stride, dimension.output_stride);
+  return back;
+}
+
+BoxCopy BoxCopy::packing(std::uint64_t first, std::uint64_t length) const {
+  BoxCopy dense = *this;
+  dense.start.output = 0 - first;
+  dense.begin = first;
+  dense.count = length;
+  std::uint64_t stride = row_length;
+  for (Dimension& dimension : std::span(dense.outer, dims))
+    dimension.output_stride = std::exchange(stride, stride * dimension.extent);
+  return dense;
 }
 
 }  // namespace meshard::kernels

@@ -37,6 +37,15 @@ struct BoxCopy {
   /// The same for the real and imaginary parts of complex numbers.
   [[nodiscard]] BoxCopy in_halves() const;
 
+  /// The same for only one of those parts in each array: 0 for the real, and 1 for the imaginary.
+  [[nodiscard]] BoxCopy of_halves(std::uint64_t in_input, std::uint64_t in_output) const;
+
+  /// From the output to the input.
+  [[nodiscard]] BoxCopy reversed() const;
+
+  /// Copies a stretch of the input's elements to the start of a dense array instead.
+  [[nodiscard]] BoxCopy packing(std::uint64_t first, std::uint64_t length) const;
+
   [[nodiscard]] MESHARD_ON_BOTH Offsets row_at(std::uint64_t row) const {
     Offsets place = start;
     for (std::uint64_t dim = 0; dim < dims; ++dim) {
@@ -61,7 +70,7 @@ struct BoxCopy {
 /// Calls body(Offsets, rows, length) for bands that make up the stretch: rows of one length, which
 /// lie the strides of the first outer dimension apart.
 template <class Body>
-void for_each_band(const BoxCopy& box, const Body& body) {
+[[gnu::always_inline]] inline void for_each_band(const BoxCopy& box, const Body& body) {
   const std::uint64_t end = box.begin + box.count;
   for (std::uint64_t index = box.begin; index < end;) {
     const std::uint64_t row = index / box.row_length;
@@ -74,6 +83,14 @@ void for_each_band(const BoxCopy& box, const Body& body) {
     const BoxCopy::Offsets place = box.row_at(row);
     body(BoxCopy::Offsets{place.input + column, place.output + column}, rows, length);
     index += rows * length;
+    // Whole bands along the second outer dimension are found without a division.
+    if (box.dims < 2 || rows != box.outer[0].extent) continue;
+    BoxCopy::Offsets next = place;
+    for (std::uint64_t left = box.outer[1].extent - 1 - (row / rows % box.outer[1].extent);
+         left > 0 && end - index >= rows * length; --left, index += rows * length) {
+      next = {next.input + box.outer[1].input_stride, next.output + box.outer[1].output_stride};
+      body(next, rows, length);
+    }
   }
 }
 

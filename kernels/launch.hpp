@@ -5,6 +5,7 @@
 
 #include "device/device.hpp"
 #include "kernels/box_copy.hpp"
+#include "kernels/exact_terms.hpp"
 #include "kernels/grad_check.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
@@ -30,6 +31,18 @@ class Launcher {
   /// On a host stream, the table must outlive the work.
   virtual void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
                           std::size_t round) const = 0;
+
+  /// Adds each of the table's boxes to the output, whole and in their order. The views have one
+  /// dtype.
+  virtual void add_boxes(Stream& stream, ConstView input, View output,
+                         const BoxTable& table) const = 0;
+
+  /// Adds to i64 that hold one or more exact sums. Each term goes to any one of them.
+  virtual void add_products(Stream& stream, const Products& terms, View words) const = 0;
+
+  /// Searches the box's input. `found` holds kExtremeWords i64 of 0.
+  virtual void find_extreme(Stream& stream, ConstView values, const BoxCopy& box, Extreme extreme,
+                            View found) const = 0;
 
   /// The box's input offsets are the indices of its numbers. The output is of a float dtype.
   virtual void fill_random(Stream& stream, View output, const BoxCopy& box,

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "meshard/dtype.hpp"
+#include "core/views.hpp"
 
 namespace meshard::kernels {
 
@@ -18,12 +18,15 @@ auto with_float_type(DType dtype, Body body) {
   }
 }
 
-/// The same for an integer dtype.
+/// The same for an integer dtype, or bool as u8.
 template <class Body>
 auto with_integer_type(DType dtype, Body body) {
   switch (dtype) {
     case DType::i8: return body(std::int8_t{});
-    case DType::u8: return body(std::uint8_t{});
+    case DType::u8:
+    case DType::boolean: return body(std::uint8_t{});
+    case DType::i16: return body(std::int16_t{});
+    case DType::u16: return body(std::uint16_t{});
     case DType::i32: return body(std::int32_t{});
     case DType::u32: return body(std::uint32_t{});
     case DType::i64: return body(std::int64_t{});
@@ -31,13 +34,24 @@ auto with_integer_type(DType dtype, Body body) {
   }
 }
 
-/// Calls body(In{}, Out{}) for the types that a cast between two dtypes works on: the parts of
-/// complex numbers, and plain bits where the dtypes are equal.
+/// The same for the dtype of a Located.
+template <class Body>
+auto with_located_type(DType dtype, Body body) {
+  switch (dtype) {
+    case DType::located_f64: return body(Located<double>{});
+    case DType::located_f32: return body(Located<float>{});
+    case DType::located_i64: return body(Located<std::int64_t>{});
+    default: return body(Located<std::int32_t>{});
+  }
+}
+
+/// Calls body(In{}, Out{}) for the types that a cast between two dtypes works on: the halves of
+/// an element that has them, and plain bits where the dtypes are equal.
 template <class Body>
 void with_cast_types(DType from, DType to, Body body) {
-  if (is_complex(from)) {
-    from = from == DType::c64 ? DType::f32 : DType::f64;
-    to = to == DType::c64 ? DType::f32 : DType::f64;
+  if (detail::has_halves(from)) {
+    from = detail::half_of(from);
+    to = detail::half_of(to);
   }
   if (from == to) {
     switch (size_of(from)) {

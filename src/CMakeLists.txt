@@ -14,9 +14,12 @@ meshard_part(meshard-base
   core/trace.cpp
   core/version.cpp
   core/views.cpp
+  layout/aliasing.cpp
   layout/boxes.cpp
   layout/distribution.cpp
   layout/exchange.cpp
+  layout/grid.cpp
+  layout/halo.cpp
   layout/layout.cpp
   layout/mesh_shape.cpp
   layout/transfer.cpp
@@ -63,6 +66,7 @@ meshard_part(meshard-offline
   checkpoint/files/folder.cpp
   checkpoint/files/json_file.cpp
   checkpoint/files/manifest.cpp
+  checkpoint/files/npy.cpp
   checkpoint/files/plain_folder.cpp
   checkpoint/files/progress_line.cpp
   checkpoint/files/safetensors.cpp
@@ -88,12 +92,15 @@ meshard_part(meshard-calls
   comm/algorithms/coroutine.cpp
   comm/algorithms/host/direct_messages.cpp
   comm/algorithms/host/host_backend.cpp
+  comm/algorithms/host/message_matching.cpp
   comm/algorithms/host/point_to_point.cpp
+  comm/algorithms/host/receives.cpp
   comm/algorithms/inter_node/pair_exchange.cpp
   comm/algorithms/intra_node/gathers.cpp
   comm/algorithms/intra_node/intra_node_collectives.cpp
   comm/algorithms/intra_node/reductions.cpp
   comm/algorithms/intra_node/rounds.cpp
+  comm/algorithms/intra_node/scans.cpp
   comm/algorithms/intra_node/scatters.cpp
   comm/algorithms/selection.cpp
   comm/api/group_calls.cpp
@@ -102,6 +109,7 @@ meshard_part(meshard-calls
   comm/bootstrap/endpoint.cpp
   comm/descriptors/arguments.cpp
   comm/descriptors/call.cpp
+  comm/descriptors/uneven_slices.cpp
   comm/diagnostics/flight_recorder.cpp
   comm/transports/shm/node_channel.cpp
   comm/transports/shm/shm_peer_channel.cpp
@@ -110,6 +118,9 @@ set_target_properties(meshard-calls PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_
 target_link_libraries(meshard-calls PRIVATE MPI::MPI_CXX)
 
 meshard_part(meshard-distributed
+  comm/algorithms/composer.cpp
+  comm/algorithms/host/host_composer.cpp
+  comm/algorithms/host/neighbor_exchange.cpp
   comm/algorithms/inter_node/bruck.cpp
   comm/algorithms/inter_node/inter_node_collectives.cpp
   comm/algorithms/inter_node/leader_exchange.cpp
@@ -126,12 +137,14 @@ meshard_part(meshard-distributed
   comm/api/context.cpp
   comm/api/context_end.cpp
   comm/api/context_start.cpp
+  comm/api/custom_op.cpp
   comm/api/gpu_requests.cpp
   comm/api/graph.cpp
   comm/api/group.cpp
   comm/api/group_factory.cpp
   comm/api/group_registry.cpp
   comm/api/group_requests.cpp
+  comm/api/group_unknown_lengths.cpp
   comm/api/mesh.cpp
   comm/api/mesh_groups.cpp
   comm/api/rank_state.cpp
@@ -173,11 +186,15 @@ meshard_part(meshard-distributed
   comm/transports/shm/zero_copy.cpp
   tensor/dist_tensor.cpp
   tensor/fill.cpp
+  tensor/halo.cpp
+  tensor/halo_exchange.cpp
+  tensor/halo_plan.cpp
   tensor/mover_plan.cpp
   tensor/mover_run.cpp
   tensor/packing.cpp
   tensor/patch.cpp
   tensor/redistribution.cpp
+  tensor/statistics.cpp
   tensor/tensor_state.cpp
   tensor/whole.cpp
   checkpoint/background_save.cpp
@@ -188,10 +205,12 @@ meshard_part(meshard-distributed
   checkpoint/files/file_plan.cpp
   checkpoint/local_shard.cpp
   checkpoint/inventory.cpp
+  checkpoint/listing.cpp
   checkpoint/load.cpp
   checkpoint/load_plan.cpp
   checkpoint/metadata_exchange.cpp
   checkpoint/replicas.cpp
+  checkpoint/rows.cpp
   checkpoint/save.cpp
   checkpoint/series.cpp
   checkpoint/shard_copy.cpp
@@ -234,11 +253,14 @@ meshard_part(meshard-capi
   capi/fsdp.cpp
   capi/group_handles.cpp
   capi/groups.cpp
+  capi/halo.cpp
   capi/nonblocking.cpp
   capi/optimizer.cpp
   capi/requests.cpp
+  capi/statistics.cpp
   capi/streams.cpp
   capi/tensor.cpp
+  capi/unknown_lengths.cpp
 )
 set_target_properties(meshard-capi PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(meshard-capi PRIVATE MPI::MPI_CXX)
@@ -249,6 +271,7 @@ set(MESHARD_DISTRIBUTED_PARTS ${distributed_parts} PARENT_SCOPE)
 if(MESHARD_WITH_CUDA)
   meshard_part(meshard-nccl
     comm/algorithms/gpu/gpu_backend.cpp
+    comm/algorithms/gpu/gpu_composer.cpp
     comm/algorithms/gpu/moves.cpp
     comm/algorithms/gpu/native_sum.cpp
     comm/algorithms/gpu/node_sum.cpp

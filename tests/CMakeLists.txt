@@ -6,7 +6,8 @@ meshard_test_code(test-support STATIC
 target_compile_definitions(test-support PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 meshard_test_code(test-machine-real OBJECT support/machine_real.cpp)
 meshard_test_code(kernel-tests OBJECT
-  kernels/box_test.cpp kernels/cast_test.cpp kernels/optimizer_test.cpp kernels/reduce_test.cpp)
+  kernels/box_test.cpp kernels/cast_test.cpp kernels/exact_sum_test.cpp kernels/optimizer_test.cpp
+  kernels/reduce_test.cpp)
 
 if(MESHARD_WITH_CUDA)
   # It needs a GPU, so only ci/gpu runs it.
@@ -35,10 +36,11 @@ meshard_test(local
   checkpoint/safetensors_test.cpp comm/comparison_tree_test.cpp comm/diagnostics_test.cpp
   comm/direct_buffers_test.cpp comm/hardware_test.cpp comm/protocol_tuner_test.cpp
   comm/selection_test.cpp comm/tree_walk_test.cpp core/core_test.cpp device/host_stream_test.cpp
-  fsdp/plan_test.cpp layout/distribution_test.cpp layout/layout_test.cpp layout/transfer_test.cpp
+  fsdp/plan_test.cpp layout/decomposition_test.cpp layout/distribution_test.cpp
+  layout/layout_test.cpp layout/transfer_test.cpp
   LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(host HOST comm/buffers_test.cpp comm/context_test.cpp comm/errors_test.cpp
-  comm/limits_test.cpp)
+  comm/limits_test.cpp comm/matching_test.cpp)
 
 meshard_test_code(resource-tests OBJECT comm/resources_test.cpp support/footprint.cpp)
 meshard_test_program(test-resources resource-tests test-mpi-main test-machine-real test-support meshard-internal)
@@ -63,14 +65,15 @@ meshard_register(scale-np32 COMMAND ${MPIEXEC_EXECUTABLE} -n 32 $<TARGET_FILE:te
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/ensemble_test.cpp
   comm/groups_test.cpp comm/mesh_test.cpp comm/messages_test.cpp comm/requests_test.cpp comm/soak_test.cpp
-  comm/timeline_test.cpp comm/trial.cpp
+  comm/timeline_test.cpp comm/trial.cpp comm/variants_test.cpp
   LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
-  tensor/fill_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp tensor/tensor_test.cpp)
+  tensor/fill_test.cpp tensor/halo_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp
+  tensor/statistics_test.cpp tensor/tensor_test.cpp)
 meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
   api/guards_test.cpp checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
   checkpoint/replicas_test.cpp checkpoint/reshard_test.cpp checkpoint/series_test.cpp
-  checkpoint/state_test.cpp)
+  checkpoint/listing_test.cpp checkpoint/npy_test.cpp checkpoint/rows_test.cpp checkpoint/state_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
   fsdp/bad_gradients_test.cpp fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp
   fsdp/shared_weights_test.cpp fsdp/step_test.cpp)
@@ -79,7 +82,7 @@ meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp
 
 # The C API, on the host through the library that users get.
 meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/groups_test.cpp
-  capi/requests_test.cpp capi/state_test.cpp)
+  capi/requests_test.cpp capi/simulation_test.cpp capi/state_test.cpp capi/variants_test.cpp)
 meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
 set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
 meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)
@@ -206,7 +209,7 @@ meshard_test_runs(crashes CRASHING_SAVE crashing-save)
 meshard_test_code(fuzz-readers OBJECT EXCLUDE_FROM_ALL checkpoint/fuzz_readers.cpp)
 
 if(TARGET meshard-tool)
-  meshard_test(tools tools/checkpoint_test.cpp tools/info_test.cpp tools/layout_test.cpp
+  meshard_test(tools tools/checkpoint_test.cpp tools/export_test.cpp tools/info_test.cpp tools/layout_test.cpp
     tools/plan_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(tools TOOL meshard-tool)
 endif()
@@ -231,7 +234,10 @@ endif()
 # The other examples and the benchmarks, for GPUs from their own objects. Each fails on a wrong result.
 if(TARGET meshard-fit)
   meshard_test(languages examples/languages_test.cpp)
-  meshard_test_runs(languages FIT meshard-fit)
+  meshard_test_runs(languages FIT meshard-fit POISSON meshard-poisson)
+  if(TARGET meshard-particles)
+    meshard_test_runs(languages PARTICLES meshard-particles)
+  endif()
 endif()
 if(TARGET meshard-heat)
   add_subdirectory(fortran)

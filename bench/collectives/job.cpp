@@ -9,11 +9,11 @@ namespace {
 using enum Collective;
 
 bool is_uneven(Collective each) {
-  return each == all_gather_v || each == reduce_scatter_v || each == all_to_all_v;
+  return each == all_gather_v || each == reduce_scatter_v || has_pair_counts(each);
 }
 
 bool is_sliced(Collective each) {
-  return each != all_reduce && each != reduce && each != broadcast && each < barrier;
+  return each != all_reduce && each != reduce && each != broadcast && !scans(each) && each < barrier;
 }
 
 std::size_t start_of(const std::vector<std::size_t>& counts, int rank) {
@@ -37,13 +37,13 @@ Job::Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int
   bytes = whole * element * (options.redistributes ? size : 1);
   counts = counts_at(rank);
   const bool gathers =
-      collective == all_gather || collective == all_gather_v || collective == gather;
+      collective == all_gather || collective == all_gather_v || collective == gather || collective == gather_v;
   const bool scatters =
-      collective == reduce_scatter || collective == reduce_scatter_v || collective == scatter;
+      collective == reduce_scatter || collective == reduce_scatter_v || collective == scatter || collective == scatter_v;
   input_count = gathers ? counts[rank] : whole;
   output_count = scatters ? counts[rank] : whole;
-  if (rank != options.root && (collective == broadcast || collective == scatter)) input_count = 0;
-  if (rank != options.root && (collective == reduce || collective == gather)) output_count = 0;
+  if (rank != options.root && (collective == broadcast || collective == scatter || collective == scatter_v)) input_count = 0;
+  if (rank != options.root && (collective == reduce || collective == gather || collective == gather_v)) output_count = 0;
   find_partners();
 }
 
@@ -76,13 +76,14 @@ std::vector<std::size_t> Job::counts_at(int holder) const {
 }
 
 std::vector<Job::Source> Job::sources() const {
-  if (output_count == 0) return {};
+  // MPI leaves the first output of an exclusive scan undefined.
+  if (output_count == 0 || (collective == exclusive_scan && rank == 0)) return {};
   if (reduces(collective)) {
     return {{0, output_count, kNobody, is_sliced(collective) ? own_start() : 0}};
   }
   if (is_pairwise(collective)) return {{0, output_count, from, 0}};
-  if (collective == broadcast || collective == scatter) {
-    return {{0, output_count, options.root, collective == scatter ? own_start() : 0}};
+  if (collective == broadcast || collective == scatter || collective == scatter_v) {
+    return {{0, output_count, options.root, collective != broadcast ? own_start() : 0}};
   }
   std::vector<Source> all;
   if (options.redistributes) {
@@ -109,7 +110,7 @@ double Job::bus_factor() const {
 
 bool Job::has_root() const {
   return collective == reduce || collective == gather || collective == broadcast ||
-         collective == scatter;
+         collective == scatter || collective == gather_v || collective == scatter_v;
 }
 
 bool Job::has_form_in_place() const {
@@ -131,6 +132,10 @@ void Job::run(const Group& group, ConstView input, View output, const Stream& st
     case reduce: group.reduce(input, output, options.root, summed); break;
     case reduce_scatter: group.reduce_scatter(input, output, scattered); break;
     case reduce_scatter_v: group.reduce_scatter_v(input, output, counts, scattered); break;
+    case scan: group.scan(input, output, summed); break;
+    case exclusive_scan: group.exclusive_scan(input, output, summed); break;
+    case gather_v: group.gather_v(input, output, counts, options.root, moved); break;
+    case scatter_v: group.scatter_v(input, output, counts, options.root, moved); break;
     case all_gather: group.all_gather(input, output, moved); break;
     case all_gather_v: group.all_gather_v(input, output, counts, moved); break;
     case gather: group.gather(input, output, options.root, moved); break;

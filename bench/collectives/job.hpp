@@ -15,7 +15,7 @@ struct Job {
   struct Source {
     std::size_t in_output;
     std::size_t count;
-    int rank;  ///< kNobody for the reduction of all ranks.
+    int rank;  ///< kNobody for the reduction of all ranks, or in a scan of those that count.
     std::size_t in_input;
   };
 

@@ -53,7 +53,9 @@ class NcclPeer final : public Peer {
 
   bool prepare(const Job& job) override {
     return job.collective != Collective::reduce_scatter_v &&
-           job.collective != Collective::barrier && !job.options.redistributes;
+           job.collective != Collective::barrier && !scans(job.collective) &&
+           job.collective != Collective::gather_v && job.collective != Collective::scatter_v &&
+           !job.options.redistributes;
   }
 
   void run(const Job& job, ConstView input, View output) override {

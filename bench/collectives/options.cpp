@@ -19,7 +19,7 @@ std::vector<std::string> collective_names() {
   std::vector<std::string> names;
   for (const Collective each : public_collectives()) names.emplace_back(name_of(each));
   names.insert(names.end(),
-               {"redistribute", "step", "checkpoint", "gradients", "groups", "selftest"});
+               {"redistribute", "variants", "halo", "dot", "step", "checkpoint", "gradients", "groups", "selftest"});
   return names;
 }
 
@@ -32,6 +32,7 @@ Collective parse_collective(const std::string& text) {
   std::string wanted = squeezed(text);
   if (wanted == "sendrecv") wanted = "exchange";
   if (wanted == "bcast") wanted = "broadcast";
+  if (wanted == "exscan") wanted = "exclusivescan";
   if (wanted == "recv") wanted = "send";
   for (const Collective each : public_collectives()) {
     if (squeezed(std::string(name_of(each))) == wanted) return each;
@@ -113,7 +114,7 @@ std::optional<Options> parse_options(int argc, char** argv, const Context& conte
   flag("-w,--warmup_iters", "N", "6", "Calls before those");
   flag("-d,--datatype", "DTYPE", "f32", "Of the input, as meshard or nccl-tests names it");
   flag("-o,--op", "OP", "sum", "sum, avg, prod, min or max");
-  flag("-r,--root", "RANK", "0", "Of broadcast, reduce, gather and scatter");
+  flag("-r,--root", "RANK", "0", "Of broadcast, reduce, the gathers and the scatters");
   flag("-g,--ngpus", "N", "1", "GPUs for each rank, which must be 1");
   flag("--out-dtype", "DTYPE", "", "Of the output [as -d]");
   flag("--buffers", "", "user", "Ordinary memory, or Group::allocate's")

@@ -27,6 +27,7 @@ class Pattern {
 
   const Options& options_;
   int size_;
+  int terms_;  ///< The ranks whose inputs this rank's reduction takes.
   Table own_;
   std::map<int, Table> expected_;  ///< By Job::Source::rank.
   std::vector<std::byte> on_host_;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "meshard/shape.hpp"
 #include "meshard/version.h"
 
 namespace meshard {
@@ -46,5 +47,11 @@ class AxisNames : public std::vector<std::string> {
 
 /// Reads axes as a command line gives them: "dp=3,tp=2". A bare name, or -1, means kRest.
 [[nodiscard]] MESHARD_API std::vector<Axis> parse_axes(std::string_view text);
+
+/// Local. Takes an axis for each dimension of a tensor, and chooses the sizes that are kRest so
+/// that all multiply to `ranks`. It leaves as few ranks as possible without cells, and then cuts
+/// the least surface. Among equals it cuts the earlier dimensions, whose faces are contiguous.
+[[nodiscard]] MESHARD_API std::vector<Axis> choose_grid(std::vector<Axis> axes, const Shape& shape,
+                                                        int ranks);
 
 }  // namespace meshard

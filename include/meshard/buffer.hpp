@@ -33,7 +33,7 @@ class MESHARD_API Buffer {
   operator View() const& { return view(); }
   operator ConstView() const& { return view(); }
 
-  template <Element T>
+  template <Movable T>
   [[nodiscard]] std::span<T> as() const& {
     return view().as<T>();
   }
@@ -42,7 +42,7 @@ class MESHARD_API Buffer {
   void view() const&& = delete;
   operator View() const&& = delete;
   operator ConstView() const&& = delete;
-  template <Element T>
+  template <Movable T>
   void as() const&& = delete;
 
  private:

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "meshard/fill.hpp"
+#include "meshard/ghosts.hpp"
 #include "meshard/layout.hpp"
 #include "meshard/mesh.hpp"
 #include "meshard/shape.hpp"
@@ -32,10 +34,23 @@ struct LocalArray {
   std::vector<std::int64_t> strides{};
 
   std::int64_t first = 0;  ///< The element of `data` at which the part begins.
+
+  /// With these, `first` is where the ghost cells begin, and by default the part with its ghost
+  /// cells is dense.
+  Ghosts ghosts{};
 };
 
 struct TensorOptions {
   std::optional<Device> device{};  ///< By default the context's.
+  Ghosts ghosts{};
+};
+
+/// The result of a Statistic.
+struct StatisticValue {
+  double value = 0;
+  double imaginary = 0;  ///< Of a complex result.
+  /// Of a min, a max or a max norm: the index of the first such element, in row-major order.
+  std::vector<std::int64_t> place{};
 };
 
 struct TargetOptions {
@@ -60,7 +75,7 @@ class MESHARD_API DistTensor {
 
   /// Collective. The memory must outlive the tensor's use, and gives its dtype and device;
   /// an empty view takes those of the others.
-  /// Nothing between the part's elements is ever read or written.
+  /// Nothing between the part's elements and its ghost cells is ever read or written.
   [[nodiscard]] static DistTensor wrap(const Mesh& mesh, const Shape& shape, const Layout& layout,
                                        const LocalArray& memory);
 
@@ -74,17 +89,46 @@ class MESHARD_API DistTensor {
   [[nodiscard]] const Box& box() const;
   [[nodiscard]] Box box_of(int rank) const;
 
-  /// The part's elements, dense and row-major. Throws for wrapped memory that is not.
+  /// Local. The rank that holds an element, in this rank's replica. In a periodic dimension any
+  /// index counts; outside another the result is kNobody.
+  [[nodiscard]] int owner_of(Index index) const;
+  [[nodiscard]] int owner_of(std::initializer_list<std::int64_t> index) const {
+    return owner_of(Index(index.begin(), index.size()));
+  }
+
+  /// With an entry for each dimension in both lists.
+  [[nodiscard]] const Ghosts& ghosts() const;
+
+  /// The part's elements, dense and row-major. Throws for memory that is not, as with ghost cells.
   [[nodiscard]] View local() const&;
 
   /// The memory from the part's first element on, and the part's strides in it. A tensor's own
-  /// storage is padded at its end, with zeros, to one length on all ranks of the mesh.
+  /// storage, without ghost cells, is padded at its end with zeros, to one length on all ranks.
   [[nodiscard]] View storage() const&;
   [[nodiscard]] const std::vector<std::int64_t>& strides() const;
+
+  /// The memory from the first ghost cell on, with the same strides.
+  [[nodiscard]] View storage_with_ghosts() const&;
+
+  /// The part and its ghost cells as an array, on the tensor's device. Throws unless T is the dtype
+  /// and the tensor has so many dimensions.
+  template <Element T, std::size_t Dims>
+  [[nodiscard]] Cells<T, Dims> cells() const& {
+    Cells<T, Dims> cells{static_cast<T*>(checked_start(kDTypeOf<T>, Dims)), {}, {}, {}};
+    for (std::size_t dim = 0; dim < Dims; ++dim) {
+      cells.begin[dim] = box().offset[dim];
+      cells.end[dim] = box().offset[dim] + box().shape[dim];
+      cells.stride[dim] = strides()[dim];
+    }
+    return cells;
+  }
 
   // A temporary's memory may be back in the pool before it is used.
   void local() const&& = delete;
   void storage() const&& = delete;
+  void storage_with_ghosts() const&& = delete;
+  template <Element T, std::size_t Dims>
+  void cells() const&& = delete;
 
   /// Local. Sets each element to `value_at(Index)`, which runs on the host. A float is rounded to a
   /// float or complex dtype; an integer also wraps into an integer dtype. On a GPU, a part that is
@@ -114,8 +158,26 @@ class MESHARD_API DistTensor {
   /// The same into this tensor. To do it often, or on a stream, keep a Redistribution.
   void copy_from(const DistTensor& source, Caller caller = Caller::current()) const;
 
+  /// Collective, but a rank waits only for its neighbors. As HaloExchange::fill and
+  /// HaloExchange::add, with a plan that the first call makes and the tensor keeps.
+  void fill_ghosts(Caller caller = Caller::current()) const;
+  void add_ghosts(Caller caller = Caller::current()) const;
+
+  /// Collective. These are exact until one final rounding to f64, so they have the same bits on any
+  /// mesh and device. They leave out ghost cells. A rank that is not in the mesh gets NaN.
+  /// `evaluate` computes several with one collective, and takes complex numbers.
+  [[nodiscard]] double sum(Caller caller = Caller::current()) const;
+  [[nodiscard]] double mean(Caller caller = Caller::current()) const;
+  [[nodiscard]] double dot(const DistTensor& other, Caller caller = Caller::current()) const;
+  [[nodiscard]] double norm(Norm kind = Norm::two, Caller caller = Caller::current()) const;
+
+  /// Collective. NaN counts as the least and as the largest, and -0 lies below +0.
+  [[nodiscard]] StatisticValue min(Caller caller = Caller::current()) const;
+  [[nodiscard]] StatisticValue max(Caller caller = Caller::current()) const;
+
  private:
   friend struct detail::Access;
+  [[nodiscard]] void* checked_start(DType dtype, std::size_t dims) const;
   void fill_rows(const detail::RowFiller& filler) const;
 
   std::shared_ptr<const detail::TensorState> state_;

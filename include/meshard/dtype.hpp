@@ -13,7 +13,8 @@
 namespace meshard {
 
 /// c64 and c128 are complex numbers of two f32 or f64, which can be summed and averaged.
-/// The dtypes after them can only be moved.
+/// The 8-bit floats can only be moved. The dtypes after them are for a group's calls alone: no
+/// tensor or checkpoint has one.
 enum class DType : std::uint8_t {
   f64,
   f32,
@@ -32,6 +33,22 @@ enum class DType : std::uint8_t {
   boolean,
   f8_e4m3,
   f8_e5m2,
+  // Those of Located<T>.
+  located_f64,
+  located_f32,
+  located_i64,
+  located_i32,
+  bytes,  ///< The bytes of a struct, which only a CustomOp can reduce.
+};
+
+/// A value and where it was found. Op::min and Op::max keep the index of the value that they
+/// choose, and among equal values the lowest index.
+template <class T>
+struct Located {
+  T value;
+  std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t> index;
+
+  friend bool operator==(const Located&, const Located&) = default;
 };
 
 /// Storage for the narrow formats. They have no arithmetic: convert the 16-bit ones with `cast`.
@@ -50,8 +67,8 @@ struct Float8E5M2 {
 
 namespace detail {
 
-inline constexpr std::array<std::uint8_t, 17> kSizes = {8, 4, 2,  2, 1, 1, 4, 4, 8,
-                                                        8, 8, 16, 2, 2, 1, 1, 1};
+inline constexpr std::array<std::uint8_t, 22> kSizes = {8,  4, 2, 2, 1, 1, 4,  4, 8,  8, 8,
+                                                        16, 2, 2, 1, 1, 1, 16, 8, 16, 8, 1};
 
 template <class T, class... Types>
 concept OneOf = (std::same_as<std::remove_const_t<T>, Types> || ...);
@@ -81,12 +98,24 @@ concept OneOf = (std::same_as<std::remove_const_t<T>, Types> || ...);
 /// A C++ type that has a dtype.
 template <class T>
 concept Element = detail::OneOf<T, double, float, Float16, BFloat16, Float8E4M3, Float8E5M2,
-                                std::complex<float>, std::complex<double>> ||
+                                std::complex<float>, std::complex<double>, Located<double>,
+                                Located<float>, Located<std::int64_t>, Located<std::int32_t>> ||
                   (std::integral<T> && sizeof(T) <= 8);
 
-template <Element T>
+/// A type that a call can move: one that has a dtype, or a trivially copyable struct or enum, which
+/// travels as its bytes.
+template <class T>
+concept Movable = Element<T> || (std::is_trivially_copyable_v<T> &&
+                                 (std::is_class_v<T> || std::is_union_v<T> || std::is_enum_v<T>));
+
+template <Movable T>
 inline constexpr DType kDTypeOf = [] {
   using detail::OneOf;
+  if (!Element<T>) return DType::bytes;
+  if (OneOf<T, Located<double>>) return DType::located_f64;
+  if (OneOf<T, Located<float>>) return DType::located_f32;
+  if (OneOf<T, Located<std::int64_t>>) return DType::located_i64;
+  if (OneOf<T, Located<std::int32_t>>) return DType::located_i32;
   if (std::floating_point<T>) return sizeof(T) == 8 ? DType::f64 : DType::f32;
   if (OneOf<T, Float16>) return DType::f16;
   if (OneOf<T, BFloat16>) return DType::bf16;

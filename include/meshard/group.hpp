@@ -4,10 +4,8 @@
 
 #include <chrono>
 #include <cstddef>
-#include <initializer_list>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -15,7 +13,9 @@
 #include "meshard/caller.hpp"
 #include "meshard/context_options.hpp"
 #include "meshard/counters.hpp"
+#include "meshard/custom_op.hpp"
 #include "meshard/peer.hpp"
+#include "meshard/records.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/request.hpp"
 #include "meshard/stream.hpp"
@@ -28,18 +28,15 @@ struct Access;
 class Communicator;
 }  // namespace detail
 
-/// The length of each rank's slice, in group order: a vector, an array, `{pointer, count}` or a
-/// list in braces. A call copies it.
-class Counts : public std::span<const std::size_t> {
- public:
-  using span::span;
-  Counts(std::initializer_list<std::size_t> counts) : span(counts.begin(), counts.size()) {}
-};
-
 struct ReduceOptions {
   Op op = Op::sum;
   Stream stream{};  ///< With a stream the call is enqueued; without, it is done on return.
   SumOrder order = SumOrder::automatic;
+
+  /// Multiplies this rank's input before a sum or average of floats. Each rank may have its own,
+  /// but all give one or none does. The products have the dtype that the sum is made in.
+  std::optional<double> factor{};
+  CustomOp custom{};  ///< Instead of `op`.
 };
 
 struct ReduceScatterOptions {
@@ -47,6 +44,8 @@ struct ReduceScatterOptions {
   bool accumulate = false;  ///< Add a sum or average to the output's old value. Not in place.
   Stream stream{};          ///< With a stream the call is enqueued; without, it is done on return.
   SumOrder order = SumOrder::automatic;
+  std::optional<double> factor{};  ///< As in ReduceOptions.
+  CustomOp custom{};               ///< Instead of `op`.
 };
 
 struct AllocateOptions {
@@ -111,22 +110,45 @@ class MESHARD_API Group {
                       Caller caller = Caller::current()) const;
 
   /// The same with slices of any lengths, which lie side by side.
-  void reduce_scatter_v(ConstView input, View output, Counts counts,
+  void reduce_scatter_v(ConstRecords input, Records output, Counts counts,
                         const ReduceScatterOptions& options = {},
                         Caller caller = Caller::current()) const;
+
+  /// Reduces the inputs of the ranks 0 to r, from left to right, into rank r's output. It has no
+  /// average. In place, input and output are the same view.
+  void scan(ConstView input, View output, const ReduceOptions& options = {},
+            Caller caller = Caller::current()) const;
+
+  /// The same for the ranks 0 to r - 1. Rank 0 gets the op's identity, such as 0 for a sum; with a
+  /// CustomOp its output stays as it is.
+  void exclusive_scan(ConstView input, View output, const ReduceOptions& options = {},
+                      Caller caller = Caller::current()) const;
 
   /// Puts rank r's input into slice r of every rank's output, which is size() times as long.
   /// In place, the input is slice rank() of the output.
   void all_gather(ConstView input, View output, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;
 
-  /// The same with slices of any lengths, which lie side by side.
-  void all_gather_v(ConstView input, View output, Counts counts, const CallOptions& options = {},
-                    Caller caller = Caller::current()) const;
+  /// The same with slices of any lengths.
+  void all_gather_v(ConstRecords input, Records output, Counts counts,
+                    const CallOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// The same for ranks that know only their own lengths. It blocks, and returns the counts.
+  std::vector<std::size_t> all_gather_v(ConstRecords input, const Resizable& output,
+                                        Caller caller = Caller::current()) const;
 
   /// An all_gather into the root's output alone. Other ranks' outputs are ignored.
   void gather(ConstView input, View output, int root, const CallOptions& options = {},
               Caller caller = Caller::current()) const;
+
+  /// The same with slices of any lengths. Other ranks' outputs and counts are ignored.
+  void gather_v(ConstRecords input, Records output, Counts counts, int root,
+                const CallOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// The same for a root that does not know the lengths. It blocks, and returns the counts to the
+  /// root and an empty list to the others.
+  std::vector<std::size_t> gather_v(ConstRecords input, const Resizable& output, int root,
+                                    Caller caller = Caller::current()) const;
 
   /// Puts the root's input into every rank's output. Other ranks' inputs are ignored.
   /// In place, input and output are the same view.
@@ -138,28 +160,57 @@ class MESHARD_API Group {
   void scatter(ConstView input, View output, int root, const CallOptions& options = {},
                Caller caller = Caller::current()) const;
 
-  /// Puts slice s of rank r's input into slice r of rank s's output. Never in place.
+  /// The same with slices of any lengths. Other ranks' inputs and counts are ignored.
+  void scatter_v(ConstRecords input, Records output, Counts counts, int root,
+                 const CallOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// Puts slice s of rank r's input into slice r of rank s's output.
+  /// In place, input and output are the same view, on all ranks.
   void all_to_all(ConstView input, View output, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;
 
-  /// The same with slices of any lengths, which lie side by side. Each rank has counts of its own:
-  /// rank r's input_counts[s] is rank s's output_counts[r].
-  void all_to_all_v(ConstView input, View output, Counts input_counts, Counts output_counts,
+  /// The same with slices of any lengths, and never in place. Each rank has counts of its own: rank
+  /// r's input_counts[s] is rank s's output_counts[r]. An empty slice costs no message.
+  void all_to_all_v(ConstRecords input, Records output, Counts input_counts, Counts output_counts,
                     const CallOptions& options = {}, Caller caller = Caller::current()) const;
+
+  /// The same for ranks that know only what they send. It blocks, and returns the output's counts.
+  std::vector<std::size_t> all_to_all_v(ConstRecords input, const Resizable& output,
+                                        Counts input_counts,
+                                        Caller caller = Caller::current()) const;
+
+  /// Its first step alone: returns what each rank has listed for this one. It blocks. Between nodes
+  /// it takes log2(size()) messages, which hold only the counts that are not 0.
+  [[nodiscard]] std::vector<std::size_t> receive_counts(Counts send_counts,
+                                                        Caller caller = Caller::current()) const;
 
   /// No rank passes it before all have reached it. Without a stream it waits for no GPU.
   void barrier(const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
-  /// A message, which involves only its two ranks. Both give one count and dtype. Messages from one
-  /// rank to another match in their order of issue. A send may wait for its recv.
-  void send(ConstView input, int to, const CallOptions& options = {},
+  /// A message, which involves only its two ranks. Both give one count and dtype. A receive takes
+  /// the oldest message that fits its envelope, and a message goes to the oldest such receive.
+  /// A send may wait for its recv.
+  void send(ConstView input, Envelope to, const CallOptions& options = {},
             Caller caller = Caller::current()) const;
-  void recv(View output, int from, const CallOptions& options = {},
+  void recv(View output, Envelope from, const CallOptions& options = {},
             Caller caller = Caller::current()) const;
 
+  // These four are for host memory. All but try_probe block.
+
+  /// Receives a message of any length that fits, and leaves the rest of the output as it is.
+  MessageInfo recv_up_to(Records output, Envelope from, Caller caller = Caller::current()) const;
+
+  /// Receives a message of any length.
+  MessageInfo recv(const Resizable& output, Envelope from, Caller caller = Caller::current()) const;
+
+  /// Waits for a message that no receive has taken, and leaves it for the next that fits.
+  [[nodiscard]] MessageInfo probe(Envelope from, Caller caller = Caller::current()) const;
+  [[nodiscard]] std::optional<MessageInfo> try_probe(Envelope from,
+                                                     Caller caller = Caller::current()) const;
+
   /// A send and a recv side by side, so that pairs and rings of ranks cannot deadlock.
-  void exchange(ConstView input, int to, View output, int from, const CallOptions& options = {},
-                Caller caller = Caller::current()) const;
+  void exchange(ConstView input, Envelope to, View output, Envelope from,
+                const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// The non-blocking forms. Each matches its blocking and enqueued forms on other ranks. With a
   /// stream in its options, the call starts after the work that is on that stream now, and does not
@@ -173,35 +224,50 @@ class MESHARD_API Group {
   [[nodiscard]] Request ireduce_scatter(ConstView input, View output,
                                         const ReduceScatterOptions& options = {},
                                         Caller caller = Caller::current()) const;
-  [[nodiscard]] Request ireduce_scatter_v(ConstView input, View output, Counts counts,
+  [[nodiscard]] Request ireduce_scatter_v(ConstRecords input, Records output, Counts counts,
                                           const ReduceScatterOptions& options = {},
                                           Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iscan(ConstView input, View output, const ReduceOptions& options = {},
+                              Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iexclusive_scan(ConstView input, View output,
+                                        const ReduceOptions& options = {},
+                                        Caller caller = Caller::current()) const;
   [[nodiscard]] Request iall_gather(ConstView input, View output, const CallOptions& options = {},
                                     Caller caller = Caller::current()) const;
-  [[nodiscard]] Request iall_gather_v(ConstView input, View output, Counts counts,
+  [[nodiscard]] Request iall_gather_v(ConstRecords input, Records output, Counts counts,
                                       const CallOptions& options = {},
                                       Caller caller = Caller::current()) const;
   [[nodiscard]] Request igather(ConstView input, View output, int root,
                                 const CallOptions& options = {},
                                 Caller caller = Caller::current()) const;
+  [[nodiscard]] Request igather_v(ConstRecords input, Records output, Counts counts, int root,
+                                  const CallOptions& options = {},
+                                  Caller caller = Caller::current()) const;
   [[nodiscard]] Request ibroadcast(ConstView input, View output, int root,
                                    const CallOptions& options = {},
                                    Caller caller = Caller::current()) const;
   [[nodiscard]] Request iscatter(ConstView input, View output, int root,
                                  const CallOptions& options = {},
                                  Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iscatter_v(ConstRecords input, Records output, Counts counts, int root,
+                                   const CallOptions& options = {},
+                                   Caller caller = Caller::current()) const;
   [[nodiscard]] Request iall_to_all(ConstView input, View output, const CallOptions& options = {},
                                     Caller caller = Caller::current()) const;
-  [[nodiscard]] Request iall_to_all_v(ConstView input, View output, Counts input_counts,
+  [[nodiscard]] Request iall_to_all_v(ConstRecords input, Records output, Counts input_counts,
                                       Counts output_counts, const CallOptions& options = {},
                                       Caller caller = Caller::current()) const;
   [[nodiscard]] Request ibarrier(const CallOptions& options = {},
                                  Caller caller = Caller::current()) const;
-  [[nodiscard]] Request isend(ConstView input, int to, const CallOptions& options = {},
+  [[nodiscard]] Request isend(ConstView input, Envelope to, const CallOptions& options = {},
                               Caller caller = Caller::current()) const;
-  [[nodiscard]] Request irecv(View output, int from, const CallOptions& options = {},
+  [[nodiscard]] Request irecv(View output, Envelope from, const CallOptions& options = {},
                               Caller caller = Caller::current()) const;
-  [[nodiscard]] Request iexchange(ConstView input, int to, View output, int from,
+  /// `info` is written when the message has come, so it must outlive the call, as the output does.
+  [[nodiscard]] Request irecv_up_to(Records output, Envelope from, MessageInfo& info,
+                                    const CallOptions& options = {},
+                                    Caller caller = Caller::current()) const;
+  [[nodiscard]] Request iexchange(ConstView input, Envelope to, View output, Envelope from,
                                   const CallOptions& options = {},
                                   Caller caller = Caller::current()) const;
 

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "meshard/axis.hpp"
 #include "meshard/reduction.hpp"
 #include "meshard/version.h"
 
@@ -26,8 +27,16 @@ struct Cut {
   Cut(std::string name, std::vector<std::int64_t> at)
       : axis(std::move(name)), points(std::move(at)) {}
 
+  /// Cuts into lengths that differ by at most 1 instead, the longer ones first.
+  [[nodiscard]] static Cut balanced(std::string name) {
+    Cut cut(std::move(name));
+    cut.is_balanced = true;
+    return cut;
+  }
+
   std::string axis;
   std::vector<std::int64_t> points;
+  bool is_balanced = false;
 
   friend bool operator==(const Cut&, const Cut&) = default;
 };
@@ -36,7 +45,7 @@ struct Cut {
 using Split = std::vector<std::vector<Cut>>;
 
 /// Reads a split as a command line gives it: "tp+dp,-" cuts the first of two dimensions by tp and
-/// then by dp, and "x:3:7" cuts by x before the indices 3 and 7.
+/// then by dp, "x:3:7" cuts by x before the indices 3 and 7, and "x:balanced" is a balanced cut.
 [[nodiscard]] MESHARD_API Split parse_split(std::string_view text);
 
 /// An axis whose ranks each hold a term. The tensor's value is their reduction by `op`.
@@ -101,6 +110,15 @@ class Layout {
   /// One role for each axis of the mesh. Axes that shard one dimension cut it in the mesh's order.
   Layout(std::initializer_list<AxisRole> roles) : roles_(roles) {}
   Layout(std::vector<AxisRole> roles) : roles_(std::move(roles)) {}
+
+  /// Each of these axes makes a balanced cut of one dimension, in order. "-" leaves one uncut.
+  [[nodiscard]] static Layout balanced(const AxisNames& axes) {
+    Split split(axes.size());
+    for (std::size_t dim = 0; dim < axes.size(); ++dim) {
+      if (axes[dim] != "-") split[dim] = {Cut::balanced(axes[dim])};
+    }
+    return split;
+  }
 
   /// This layout with one more partial axis, by sum, avg, min or max.
   /// Sums and averages can be mixed in a layout; the others cannot.

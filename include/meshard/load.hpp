@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -38,12 +39,37 @@ struct LoadReport {
 
 /// Fills the state on any mesh, casting between float dtypes as needed. `path` is a checkpoint, a
 /// Hugging Face folder, one of PyTorch's sharded safetensors or, for one section, a file or index.
+/// The array of a .npy file fills the only tensor that takes part, or else the one named after the
+/// file: "u" for u.npy.
 ///
 /// Collective over the state's group, and blocking. All ranks throw the same error, which says
 /// whether the state was touched. Names, shapes, dtypes and file sizes are checked before it is.
 /// A finite value that is too large for its target's dtype is an error.
 MESHARD_API LoadReport load(const StateDict& state, const std::filesystem::path& path,
                             const LoadOptions& options = {});
+
+/// A stored tensor. Extra state is listed too, as a vector of u8.
+struct TensorInfo {
+  std::string section;  ///< "model" for a single file.
+  std::string name;
+  Shape shape;
+  std::optional<DType> dtype;  ///< What it loads as without a cast. Nothing if it cannot be loaded.
+  /// Such as "f32", or the file's own name for a dtype that meshard lacks, such as "F8_E8M0".
+  std::string dtype_name;
+  bool is_alias = false;  ///< A second name of a tied tensor.
+  /// How many rows this rank gets if all ranks of the group load the tensor through `add_rows`.
+  /// Without a group, all of them.
+  std::int64_t local_rows = 0;
+
+  friend bool operator==(const TensorInfo&, const TensorInfo&) = default;
+};
+
+/// What any path that `load` takes holds, sorted by section and name. It reads only headers. Local.
+[[nodiscard]] MESHARD_API std::vector<TensorInfo> list_tensors(const std::filesystem::path& path);
+
+/// The same, but collective: only rank 0 opens files, and all ranks throw the same error.
+[[nodiscard]] MESHARD_API std::vector<TensorInfo> list_tensors(const Group& group,
+                                                               const std::filesystem::path& path);
 
 /// Where to open the files that were saved with a checkpoint. That is `path`, unless a crash while
 /// it was being replaced has left it aside, until the next save there. Local.

@@ -48,6 +48,10 @@ class MESHARD_API Mesh {
   /// This rank's place along an axis.
   [[nodiscard]] int coordinate(std::string_view axis) const;
 
+  /// The context rank that lies `steps` further along an axis, or before this one if that is
+  /// negative. Past an end it is kNobody, unless the axis is periodic.
+  [[nodiscard]] int neighbor(std::string_view axis, int steps, bool periodic = false) const;
+
   /// The ranks that differ from this one only along `axes`, row-major in the order given. For one
   /// axis it is local. The first request for several is collective over the group.
   [[nodiscard]] Group group(const AxisNames& axes) const;

@@ -11,6 +11,7 @@
 #include "meshard/dist_tensor.hpp"
 #include "meshard/error.hpp"
 #include "meshard/fsdp.hpp"
+#include "meshard/halo_exchange.hpp"
 #include "meshard/load.hpp"
 #include "meshard/loss_scaler.hpp"
 #include "meshard/mesh.hpp"
@@ -19,4 +20,5 @@
 #include "meshard/request.hpp"
 #include "meshard/save.hpp"
 #include "meshard/state_copy.hpp"
+#include "meshard/statistics.hpp"
 #include "meshard/trace.hpp"

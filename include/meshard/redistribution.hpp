@@ -34,11 +34,12 @@ class MESHARD_API Redistribution {
   Redistribution(const DistTensor& source, const DistTensor& target,
                  const RedistributionOptions& options = {});
 
-  /// For these tensors, or any that match them in mesh, layout, dtype and strides. Their memory
-  /// must be apart, but an all_reduce also works in place. With a stream it is enqueued, behind the
-  /// plan's last run. It allocates nothing, but a host stream's queue grows to the most runs that
-  /// were pending at once. On GPUs, the first run can block while NCCL connects its peers.
-  /// Destroying the plan waits for its work on a host stream, unless an exception is unwinding.
+  /// For these tensors, or any that match them in mesh, layout, dtype and strides. They may
+  /// interleave in memory but must share no element, except that an all_reduce works in place. With
+  /// a stream it is enqueued, behind the plan's last run. It allocates nothing, but a host stream's
+  /// queue grows to the most runs that were pending at once. On GPUs, the first run can block while
+  /// NCCL connects its peers. Destroying the plan waits for its work on a host stream, unless an
+  /// exception is unwinding.
   void run(const DistTensor& source, const DistTensor& target, const CallOptions& options = {},
            Caller caller = Caller::current()) const;
 

@@ -5,7 +5,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "meshard/dist_tensor.hpp"
@@ -89,6 +92,23 @@ struct ExtraState {
   std::function<void(const std::map<int, Bytes>&)> set_all{};
 };
 
+/// An array of which each rank has any number of rows, such as particles. The ranks' rows are saved
+/// end to end, as one tensor. The functions must not communicate.
+struct Rows {
+  DType dtype = DType::f32;
+  Shape row_shape{};  ///< Of one row. If it is empty, a row is one number.
+
+  /// The rows that this rank has now, on any device. Work on them must be done when this returns,
+  /// unless it is on CUDA's legacy default stream.
+  std::function<View()> get{};
+
+  /// Makes `get` give that many rows, of any values. A load calls it once it has passed its checks.
+  std::function<void(std::int64_t count)> resize{};
+
+  /// The most rows that `resize` can make. A load checks its share against that.
+  std::optional<std::int64_t> capacity{};
+};
+
 /// What a checkpoint holds: named tensors and extra state, in sections. It refers to them and
 /// copies nothing, so they must outlive it. Adding is local.
 ///
@@ -122,11 +142,60 @@ class MESHARD_API StateDict {
   void add_value(const std::string& section, const std::string& name, View value);
   void add_values(const std::string& section, const std::string& name, View values);
 
+  /// Rows, whose number is taken anew at each save. A load on as many ranks gives each its own rows
+  /// back. Any other load gives them even shares, in order. Adding a name again replaces its array.
+  void add_rows(const std::string& section, const std::string& name, Rows rows);
+
+  /// Numbers, of which each `row_shape` make a row: with {3}, the tensor is [rows, 3].
+  template <Element T, class Allocator>
+  void add_rows(const std::string& section, const std::string& name,
+                std::vector<T, Allocator>& values, Shape row_shape = {}) {
+    add_vector(section, name, values, kDTypeOf<T>, std::move(row_shape));
+  }
+
+  /// A struct for each row, stored as its bytes, or as columns if all its members have `dtype`.
+  template <class T, class Allocator>
+    requires(!Element<T> && std::is_trivially_copyable_v<T>)
+  void add_rows(const std::string& section, const std::string& name,
+                std::vector<T, Allocator>& structs, DType dtype = DType::u8) {
+    add_vector(section, name, structs, dtype, {columns_in(name, sizeof(T), dtype)});
+  }
+
+  /// Rows at the start of `storage`, which lies on any device and may have room for more. `count`
+  /// is their number: one i32, i64 or u64 in host memory, which a save reads and a load sets.
+  /// Several arrays may share it.
+  void add_row_buffer(const std::string& section, const std::string& name, View storage,
+                      Shape row_shape, View count);
+  template <detail::OneOf<std::int32_t, std::int64_t, std::uint64_t> Count>
+  void add_row_buffer(const std::string& section, const std::string& name, View storage,
+                      Shape row_shape, Count& count) {
+    add_row_buffer(section, name, storage, std::move(row_shape), View(&count, 1));
+  }
+
   /// Its name is "<owner>._extra_state". No two sections may have the same owner.
   void add_extra(const std::string& section, const std::string& owner, ExtraState extra);
 
  private:
   friend struct detail::Access;
+
+  static std::int64_t columns_in(const std::string& name, std::size_t row_bytes, DType dtype);
+
+  template <class T, class Allocator>
+  void add_vector(const std::string& section, const std::string& name,
+                  std::vector<T, Allocator>& values, DType dtype, Shape row_shape) {
+    const std::size_t columns = sizeof(T) / size_of(dtype);
+    const std::size_t per_row = static_cast<std::size_t>(element_count(row_shape)) / columns;
+    const auto get = [&values, columns, dtype] {
+      return View(values.data(), values.size() * columns, dtype);
+    };
+    const auto resize = [&values, per_row](std::int64_t count) {
+      // Otherwise growing would copy the old rows, and might double the capacity.
+      values.clear();
+      values.resize(static_cast<std::size_t>(count) * per_row);
+    };
+    add_rows(section, name, Rows{dtype, std::move(row_shape), get, resize});
+  }
+
   std::unique_ptr<detail::Contents> state_;
 };
 

@@ -23,14 +23,18 @@ inline void check_elements(DType held, Device place, DType asked, Device asked_p
 
 // Only ranges that outlive the expression qualify, because enqueued work reads them later.
 template <class Range>
-concept ElementRange =
+concept MovableRange =
     std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
-    std::ranges::borrowed_range<Range> && Element<std::ranges::range_value_t<Range>>;
+    std::ranges::borrowed_range<Range> && Movable<std::ranges::range_value_t<Range>>;
+
+template <class T>
+inline constexpr std::size_t kElementsIn = Element<T> ? 1 : sizeof(T);
 
 }  // namespace detail
 
 /// Contiguous elements that someone else owns. Use it as `View` or `ConstView`.
-/// A std::vector, std::array, std::span or Buffer converts to either.
+/// A std::vector, std::array, std::span or Buffer converts to either. The elements of a view of
+/// structs are their bytes.
 template <class Void>
 class BasicView {
   template <class T>
@@ -43,11 +47,12 @@ class BasicView {
   BasicView(Void* data, std::size_t count, DType dtype, Device device = Device::host) noexcept
       : data_(data), facts_(pack(count, dtype, device)) {}
 
-  template <Element T>
+  template <Movable T>
     requires std::is_convertible_v<T*, Void*>
-  BasicView(T* data, std::size_t count) noexcept : BasicView(data, count, kDTypeOf<T>) {}
+  BasicView(T* data, std::size_t count) noexcept
+      : BasicView(data, count * detail::kElementsIn<T>, kDTypeOf<T>) {}
 
-  template <detail::ElementRange Range>
+  template <detail::MovableRange Range>
     requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Void*>
   BasicView(Range&& range) noexcept
       : BasicView(std::ranges::data(range), std::ranges::size(range)) {}
@@ -63,10 +68,10 @@ class BasicView {
   [[nodiscard]] Device device() const noexcept { return static_cast<Device>((facts_ >> 6) & 3); }
 
   /// The elements as T. Throws if T is not the view's dtype, or if they lie on a GPU.
-  template <Element T>
+  template <Movable T>
   [[nodiscard]] std::span<Qualified<T>> as() const {
     detail::check_elements(dtype(), device(), kDTypeOf<T>, Device::host);
-    return {static_cast<Qualified<T>*>(data_), count()};
+    return {static_cast<Qualified<T>*>(data_), count() / detail::kElementsIn<T>};
   }
 
   /// `length` elements from `offset` on. Throws if they pass the end.

@@ -1,7 +1,8 @@
 #include <array>
 
 #include "core/views.hpp"
-#include "kernels/cuda/divider.cuh"
+#include "kernels/combine.hpp"
+#include "kernels/cuda/box.cuh"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/numbers.cuh"
@@ -12,54 +13,6 @@ namespace meshard::kernels::cuda {
 namespace {
 
 constexpr std::size_t kElementsInFlight = 4;
-
-/// A BoxCopy that finds an element without a division.
-struct Box {
-  struct Dimension {
-    Divider inner;  ///< By the extent of the next faster dimension, or by the length of a row.
-    BoxCopy::Offsets stride;
-  };
-
-  static Box of(const BoxCopy& copy, bool has_aligned_packs) {
-    Box box{
-        copy.start,       copy.begin, copy.begin + copy.count, {}, static_cast<unsigned>(copy.dims),
-        has_aligned_packs};
-    for (unsigned dim = 0; dim < box.dims; ++dim) {
-      box.outer.at[dim] = {Divider::by(dim == 0 ? copy.row_length : copy.outer[dim - 1].extent),
-                           {copy.outer[dim].input_stride, copy.outer[dim].output_stride}};
-    }
-    return box;
-  }
-
-  /// Turns the indices of elements into their offsets.
-  template <std::size_t kCount>
-  [[nodiscard]] __device__ Pack<BoxCopy::Offsets, kCount> locate(
-      Pack<std::uint64_t, kCount> indices) const {
-    Pack<BoxCopy::Offsets, kCount> places;
-    for (std::size_t each = 0; each < kCount; ++each) {
-      const std::uint64_t column =
-          dims == 0 ? indices.at[each] : outer.at[0].inner.divide(indices.at[each]);
-      places.at[each] = {start.input + column, start.output + column};
-    }
-    for (unsigned dim = 0; dim < dims; ++dim) {
-      for (std::size_t each = 0; each < kCount; ++each) {
-        const std::uint64_t index =
-            dim + 1 == dims ? indices.at[each] : outer.at[dim + 1].inner.divide(indices.at[each]);
-        places.at[each].input += index * outer.at[dim].stride.input;
-        places.at[each].output += index * outer.at[dim].stride.output;
-      }
-    }
-    return places;
-  }
-
-  BoxCopy::Offsets start;
-  std::uint64_t begin;
-  std::uint64_t end;
-  Pack<Dimension, detail::kMostDimensions> outer;
-  unsigned dims;
-  /// Whether each pack lies in one row, and is aligned on both sides.
-  bool has_aligned_packs;
-};
 
 // The boxes travel in the kernel's arguments, so a plan needs no table on the GPU.
 template <class In, class Out>
@@ -139,6 +92,24 @@ struct CopyBoxes {
   }
 };
 
+template <class T>
+struct AddBox {
+  using Lane = std::conditional_t<std::is_integral_v<T>, T, LaneFor<T, T>>;
+
+  const T* input;
+  T* output;
+  Box box;
+
+  __device__ void operator()(Thread thread) const {
+    for (std::uint64_t index = box.begin + thread.index; index < box.end; index += thread.count) {
+      const BoxCopy::Offsets place = box.locate<1>({{index}}).at[0];
+      const Lane sum = combine(Op::sum, widen<Lane>(load(output + place.output)),
+                               widen<Lane>(load(input + place.input)));
+      store(output + place.output, narrow<T>(sum));
+    }
+  }
+};
+
 /// `for_each_box` calls its argument with each BoxCopy.
 template <class In, class Out, class ForEachBox>
 void copy_boxes_as(cudaStream_t stream, ConstView input, View output, Footprints footprints,
@@ -153,7 +124,7 @@ void copy_boxes_as(cudaStream_t stream, ConstView input, View output, Footprints
     grid = {.blocks = 1, .rows = 0};
   };
   for_each_box([&](const BoxCopy& whole) {
-    const BoxCopy box = is_complex(output.dtype()) ? whole.in_halves() : whole;
+    const BoxCopy box = detail::has_halves(output.dtype()) ? whole.in_halves() : whole;
     const bool in_packs = body.has_aligned_packs(box);
     body.boxes.at[grid.rows] = Box::of(box, in_packs);
     grid.blocks = std::max(grid.blocks,
@@ -192,6 +163,18 @@ void copy_rows(cudaStream_t stream, ConstView input, View output, std::span<cons
             .count = rows.count * length});
     }
   });
+}
+
+void add_box(cudaStream_t stream, ConstView input, View output, const BoxCopy& copy) {
+  const BoxCopy box = is_complex(output.dtype()) ? copy.in_halves() : copy;
+  const auto add_as = [&]<class T>(T) {
+    launch(stream, "add_box", grid_for(box.count, 1),
+           AddBox<T>{static_cast<const T*>(input.data()), static_cast<T*>(output.data()),
+                     Box::of(box, false)},
+           {reads(input), writes(output)});
+  };
+  const DType dtype = detail::as_real(output).dtype();
+  is_castable_float(dtype) ? with_float_type(dtype, add_as) : with_integer_type(dtype, add_as);
 }
 
 void copy_boxes(cudaStream_t stream, ConstView input, View output, const BoxTable& table,

@@ -72,9 +72,9 @@ void upload(cudaStream_t stream, ConstView from_host, View output) {
 
 void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
   if (input.count() == 0 || input.data() == output.data()) return;
-  if (is_complex(input.dtype())) {
-    input = detail::as_real(input);
-    output = detail::as_real(output);
+  if (detail::has_halves(input.dtype())) {
+    input = {input.data(), 2 * input.count(), detail::half_of(input.dtype()), input.device()};
+    output = {output.data(), 2 * output.count(), detail::half_of(output.dtype()), output.device()};
     rows = {rows.count, 2 * rows.input_pitch, 2 * rows.output_pitch};
   }
   with_cast_types(input.dtype(), output.dtype(), [&]<class In, class Out>(In, Out) {

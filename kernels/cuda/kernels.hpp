@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "kernels/box_copy.hpp"
+#include "kernels/exact_terms.hpp"
 #include "kernels/grad_check.hpp"
+#include "kernels/identity.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
@@ -57,6 +59,7 @@ struct Reduction {
   std::size_t pitch = 0;
   View output;
   double divisor = 1;
+  double factor = 1;
   bool accumulate = false;
   /// One term may lie elsewhere, which spares a rank the copy of its own. It may be the output.
   int elsewhere = -1;
@@ -76,8 +79,16 @@ void reduce(cudaStream_t stream, Reduction reduction);
 /// adds in, are single rows, of which none lies elsewhere, and are overwritten.
 void reduce_as_tree(cudaStream_t stream, Reduction reduction);
 
+// As the host's.
+void add_box(cudaStream_t stream, ConstView input, View output, const BoxCopy& copy);
+void scan_rows(cudaStream_t stream, View all, std::size_t rows, Op op);
+void fill(cudaStream_t stream, View output, const Pattern& pattern);
+
 // As the Launcher's. Squares are summed in f64, in an order that depends only on the counts.
 void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace);
+void add_products(cudaStream_t stream, const Products& terms, View words);
+void find_extreme(cudaStream_t stream, ConstView values, const BoxCopy& box, Extreme extreme,
+                  View found);
 void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,
           double max_norm);
 void add_distinct(cudaStream_t stream, ConstView sums, std::size_t width, View total);

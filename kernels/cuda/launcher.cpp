@@ -58,6 +58,23 @@ class CudaLauncher final : public Launcher {
     cuda::copy_boxes(use.native, input, output, table, round);
   }
 
+  void add_boxes(Stream& stream, ConstView input, View output,
+                 const BoxTable& table) const override {
+    const InUse use(stream);
+    use.keep_for_graph(input, output);
+    for (const BoxTable::Entry& entry : table.entries)
+      cuda::add_box(use.native, input, output, entry.all);
+  }
+
+  void add_products(Stream& stream, const Products& terms, View words) const override {
+    cuda::add_products(InUse(stream).native, terms, words);
+  }
+
+  void find_extreme(Stream& stream, ConstView values, const BoxCopy& box, Extreme extreme,
+                    View found) const override {
+    cuda::find_extreme(InUse(stream).native, values, box, extreme, found);
+  }
+
   void fill_random(Stream& stream, View output, const BoxCopy& box,
                    const RandomFill& fill) const override {
     cuda::fill_random(InUse(stream).native, output, box, fill);

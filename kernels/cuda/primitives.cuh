@@ -73,6 +73,16 @@ __device__ inline void raise_to(std::int32_t* place, std::int32_t value) {
   atomicMax(place, value);
 }
 
+__device__ inline void raise_to(std::uint64_t* place, std::uint64_t value) {
+  // Most threads find that they have lost, without an atomic operation.
+  if (load_flag(place) < value) atomicMax(reinterpret_cast<unsigned long long*>(place), value);
+}
+
+/// An atomic sum.
+__device__ inline void add_to(std::int64_t* place, std::int64_t value) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(place), static_cast<unsigned long long>(value));
+}
+
 /// Stores all threads' values as Measure::combine folds them: a binary tree in each warp, then the
 /// warps in order. Every thread of the block calls it, once, as its last act.
 template <class Measure>

@@ -1,12 +1,12 @@
+#include <array>
 #include <bit>
-#include <cmath>
 
 #include "core/views.hpp"
+#include "kernels/combine.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/cuda/packs.cuh"
-#include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"
 
 namespace meshard::kernels::cuda {
@@ -17,19 +17,6 @@ constexpr int kTermsInFlight = 8;
 // With eight terms, these blocks have 2 MiB of loads in flight. That covers NVLink's 450 GB/s for
 // more than 4 microseconds, which is about twice its latency.
 constexpr unsigned kBlocksForPeers = 64;
-
-template <class Lane>
-__device__ Lane combine(Op op, Lane left, Lane right) {
-  if constexpr (std::is_integral_v<Lane>) {
-    return combine_integers(op, left, right);
-  } else {
-    if (op == Op::sum) return left + right;
-    if (op == Op::prod) return left * right;
-    const bool left_is_less = left == right ? std::signbit(left) : left < right;
-    return std::isnan(left) || (!std::isnan(right) && left_is_less == (op == Op::min)) ? left
-                                                                                       : right;
-  }
-}
 
 template <class Lane, std::size_t kWidth, class T>
 __device__ void combine_pack(Op op, Pack<Lane, kWidth>& results, const T* first) {
@@ -57,6 +44,7 @@ struct Sum {
   int terms;
   int elsewhere;
   Divisor divisor;
+  Divisor factor;
   bool accumulate;
   bool are_aligned_alike;  ///< The terms.
   Op op;
@@ -110,6 +98,12 @@ struct Sum {
     if (kAdds && divisor != 1) {
       for (Lane& sum : sums.at) sum = static_cast<Lane>(sum / divisor);
     }
+    if (kAdds && factor != 1) {
+      for (Lane& sum : sums.at) sum = static_cast<Lane>(sum * factor);
+    }
+    if (!kAdds && op >= Op::logical_and && op <= Op::logical_xor) {
+      for (Lane& sum : sums.at) sum = sum != 0 ? 1 : 0;
+    }
     if (kAdds && accumulate) combine_pack(Op::sum, sums, place);
     Pack<Out, kLanes> results;
     for (std::size_t lane = 0; lane < kLanes; ++lane) results.at[lane] = narrow<Out>(sums.at[lane]);
@@ -127,6 +121,33 @@ struct Sum {
   }
 };
 
+template <class T>
+struct ChooseLocated {
+  const T* first;
+  const T* other_place;
+  T* output;
+  std::size_t pitch;
+  std::size_t count;
+  Rows rows;
+  int terms;
+  int elsewhere;
+  Op op;
+
+  __device__ void operator()(Thread thread) const {
+    for (std::size_t row = thread.row; row < rows.count; row += thread.rows) {
+      for (std::size_t index = thread.index; index < count; index += thread.count) {
+        T result{};
+        for (int number = 0; number < terms; ++number) {
+          const T* const term = number == elsewhere ? other_place : first + (number * pitch);
+          const T value = load(term + (row * rows.input_pitch) + index);
+          result = number == 0 ? value : combine(op, result, value);
+        }
+        store(output + (row * rows.output_pitch) + index, result);
+      }
+    }
+  }
+};
+
 /// Of `terms` terms, of which the first starts at `start`.
 template <class In>
 Footprint reads_terms(const Reduction& reduction, const In* start, int terms) {
@@ -135,6 +156,30 @@ Footprint reads_terms(const Reduction& reduction, const In* start, int terms) {
           /*writes=*/false,
           {reduction.rows.count, reduction.rows.input_pitch * sizeof(In)},
           {static_cast<std::size_t>(terms), reduction.pitch * sizeof(In)}};
+}
+
+template <class In>
+std::array<Footprint, 4> footprints_of(const Reduction& reduction) {
+  const auto* first = static_cast<const In*>(reduction.first.data());
+  const bool has_other = reduction.elsewhere >= 0;
+  const auto* other = has_other ? static_cast<const In*>(reduction.other_place) : first;
+  const int after = reduction.elsewhere + 1;
+  return {reads_terms(reduction, first, std::max(reduction.elsewhere, 0)),
+          reads_terms(reduction, other, has_other ? 1 : 0),
+          reads_terms(reduction, first + (after * reduction.pitch), reduction.terms - after),
+          in_rows(writes(reduction.output), reduction.output.dtype(), reduction.rows.count,
+                  reduction.rows.output_pitch)};
+}
+
+template <class T>
+void choose_located(cudaStream_t stream, const Reduction& reduction) {
+  const std::size_t count = reduction.output.count();
+  launch(stream, "choose_located", grid_for_rows(reduction.rows.count, count, 1),
+         ChooseLocated<T>{static_cast<const T*>(reduction.first.data()),
+                          static_cast<const T*>(reduction.other_place),
+                          static_cast<T*>(reduction.output.data()), reduction.pitch, count,
+                          reduction.rows, reduction.terms, reduction.elsewhere, reduction.op},
+         footprints_of<T>(reduction));
 }
 
 template <class In, class Out, bool kAdds>
@@ -160,16 +205,13 @@ void launch_sum(cudaStream_t stream, const Reduction& reduction) {
       .terms = reduction.terms,
       .elsewhere = reduction.elsewhere,
       .divisor = static_cast<typename Body::Divisor>(reduction.divisor),
+      .factor = static_cast<typename Body::Divisor>(reduction.factor),
       .accumulate = reduction.accumulate,
       .are_aligned_alike = (distance | (reduction.pitch * sizeof(In))) % kVectorBytes == 0,
       .op = reduction.op};
-  const int after = reduction.elsewhere + 1;
   launch(stream, reduction.reads_peers ? "reduce_from_peers" : "reduce",
          grid_for_rows(rows.count, output.count(), Body::kWidth, most_blocks), body,
-         {reads_terms(reduction, first, std::max(reduction.elsewhere, 0)),
-          reads_terms(reduction, other, has_other ? 1 : 0),
-          reads_terms(reduction, first + (after * reduction.pitch), reduction.terms - after),
-          in_rows(writes(output), output.dtype(), rows.count, rows.output_pitch)});
+         footprints_of<In>(reduction));
 }
 
 template <class In, class Out>
@@ -233,13 +275,15 @@ void reduce(cudaStream_t stream, Reduction reduction) {
   if (reduction.output.count() == 0) return;
   const DType input = reduction.first.dtype();
   if (reduction.terms == 1 && reduction.elsewhere < 0 && reduction.divisor == 1 &&
-      !reduction.accumulate) {
+      reduction.factor == 1 && !reduction.accumulate && !detail::is_logical(reduction.op)) {
     cast(stream, reduction.first, reduction.output, reduction.rows);
   } else if (is_castable_float(input)) {
     with_float_type(input, [&]<class In>(In) {
       with_float_type(reduction.output.dtype(),
                       [&]<class Out>(Out) { sum_as<In, Out>(stream, reduction); });
     });
+  } else if (detail::is_located(input)) {
+    with_located_type(input, [&]<class T>(T) { choose_located<T>(stream, reduction); });
   } else {
     with_integer_type(input, [&]<class T>(T) { sum_as<T, T>(stream, reduction); });
   }

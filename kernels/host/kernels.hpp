@@ -5,6 +5,8 @@
 #include <span>
 
 #include "kernels/box_copy.hpp"
+#include "kernels/exact_terms.hpp"
+#include "kernels/identity.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
 #include "meshard/reduction.hpp"
@@ -35,6 +37,14 @@ inline bool slows_memcpy(const void* from, const void* to, std::size_t bytes) {
   return bytes > 2048 && ahead > 0 && ahead < 64;
 }
 
+/// An element of an array that may be misaligned.
+template <class T>
+T element_at(const void* array, std::size_t index) {
+  T value{};
+  std::memcpy(&value, static_cast<const std::byte*>(array) + (index * sizeof(T)), sizeof(T));
+  return value;
+}
+
 /// What cast does where memcpy will not do.
 void cast_in_lanes(ConstView input, View output, Stores stores);
 
@@ -53,6 +63,16 @@ void cast_in_lanes(ConstView input, View output, Stores stores);
 /// Casts the box from one view into the other, or zeroes it if the input is empty.
 void copy_box(ConstView input, View output, const BoxCopy& copy, Stores stores = Stores::cached);
 
+/// Adds the box of the input to that of the output, which has the same dtype.
+void add_box(ConstView input, View output, const BoxCopy& copy);
+
+/// Adds to the words of an exact sum.
+void add_products(const Products& terms, std::span<std::int64_t, kSumWords> words);
+
+/// Searches the box's input, which is of any real dtype.
+void find_extreme(ConstView values, const BoxCopy& box, Extreme extreme,
+                  std::span<std::uint64_t, kExtremeWords> found);
+
 /// The box's input offsets are the indices of its numbers. The output is of a float dtype.
 void fill_random(View output, const BoxCopy& box, const RandomFill& fill);
 
@@ -62,6 +82,7 @@ struct Reduction {
   DType input_dtype = DType::f32;
   View output;
   double divisor = 1;
+  double factor = 1;  ///< Multiplies a sum of floats that has no divisor.
   bool accumulate = false;
   Op op = Op::sum;  ///< An average is a sum with a divisor.
   Stores stores = Stores::cached;
@@ -72,6 +93,12 @@ struct Reduction {
 /// Integers wrap, and their division truncates. Other ops do not divide, and accumulate by
 /// their own operation. min and max pass NaN on, and put -0 below +0.
 void reduce(const Reduction& reduction);
+
+/// Replaces each of the view's equal rows by the reduction of the rows up to it. The dtype is one
+/// that reductions add in.
+void scan_rows(View all, std::size_t rows, Op op);
+
+void fill(View output, const Pattern& pattern);
 
 /// Summed in f64. Any float dtype.
 double sum_of_squares(ConstView input);

@@ -129,6 +129,24 @@ class HostLauncher final : public Launcher {
     });
   }
 
+  void add_boxes(Stream& stream, ConstView input, View output,
+                 const BoxTable& table) const override {
+    for (const BoxTable::Entry& entry : table.entries)
+      launch_once(stream, [=, &entry] { host::add_box(input, output, entry.all); });
+  }
+
+  void add_products(Stream& stream, const Products& terms, View words) const override {
+    launch_once(stream,
+                [=] { host::add_products(terms, words.as<std::int64_t>().first<kSumWords>()); });
+  }
+
+  void find_extreme(Stream& stream, ConstView values, const BoxCopy& box, Extreme extreme,
+                    View found) const override {
+    const std::span<std::uint64_t, kExtremeWords> words(static_cast<std::uint64_t*>(found.data()),
+                                                        kExtremeWords);
+    launch_once(stream, [=] { host::find_extreme(values, box, extreme, words); });
+  }
+
   void fill_random(Stream& stream, View output, const BoxCopy& box,
                    const RandomFill& fill) const override {
     launch(stream, box.count, [=](std::size_t offset, std::size_t count) {

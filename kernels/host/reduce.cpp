@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "core/views.hpp"
+#include "kernels/combine.hpp"
 #include "kernels/host/float_mode.hpp"
 #include "kernels/host/kernels.hpp"
-#include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,14 +57,16 @@ HWY_NOINLINE void sum_floats(Inputs inputs, const Reduction& reduction,
   const bool power_of_two =
       static_cast<double>(whole) == reduction.divisor && std::has_single_bit(whole);
   void* const output = reduction.output.data();
-  for_each_vector<Out>(hn::ScalableTag<Lane>(), reduction.output.count(), output,
-                       reduction.stores == Stores::streaming,
-                       SumFloats<In, Out, Inputs>{.inputs = inputs,
-                                                  .output = output,
-                                                  .operand = power_of_two ? 1 / divisor : divisor,
-                                                  .divide = !power_of_two,
-                                                  .accumulate = reduction.accumulate,
-                                                  .carried = carried});
+  for_each_vector<Out>(
+      hn::ScalableTag<Lane>(), reduction.output.count(), output,
+      reduction.stores == Stores::streaming,
+      SumFloats<In, Out, Inputs>{
+          .inputs = inputs,
+          .output = output,
+          .operand = power_of_two ? static_cast<Lane>(reduction.factor) / divisor : divisor,
+          .divide = !power_of_two,
+          .accumulate = reduction.accumulate,
+          .carried = carried});
 }
 
 // More streams than this overwhelm the prefetchers, and evict each other from the first-level cache
@@ -137,54 +139,122 @@ HWY_NOINLINE void combine_floats(const Reduction& reduction) {
                                          reduction.accumulate});
 }
 
-// Plain loops over a tile in the first-level cache, which the compiler vectorises per target.
+/// A Located as two integers, since the compiler vectorises no struct of mixed members.
+template <class T>
+struct LocatedBits {
+  using Bits = decltype(Located<T>::index);
+
+  Bits value;
+  Bits index;
+};
+
+using kernels::combine;
+
+template <class T>
+HWY_INLINE LocatedBits<T> combine(Op op, LocatedBits<T> left, LocatedBits<T> right) {
+  using Bits = typename LocatedBits<T>::Bits;
+  const Bits first = preference_of_bits<T>(op, left.value);
+  const Bits second = preference_of_bits<T>(op, right.value);
+  const Bits takes_right =
+      second == first ? -Bits{right.index < left.index} : -Bits{second > first};
+  return {left.value ^ ((left.value ^ right.value) & takes_right),
+          left.index ^ ((left.index ^ right.index) & takes_right)};
+}
+
+/// Plain loops over a few cache lines at a time, which the compiler vectorises per target.
 template <class T, Op kOp>
-HWY_INLINE void combine_tile(T* results, const void* buffer, std::size_t first, std::size_t count) {
-  const std::byte* from = static_cast<const std::byte*>(buffer) + (first * sizeof(T));
-  for (std::size_t index = 0; index < count; ++index) {
-    T term = 0;
-    std::memcpy(&term, from + (index * sizeof(T)), sizeof(T));
-    results[index] = combine_integers(kOp, results[index], term);
+HWY_NOINLINE void reduce_elements(const Reduction& reduction) {
+  constexpr std::size_t kTileBytes = 256;
+  using Tile = std::array<T, kTileBytes / sizeof(T)>;
+  auto* const output = static_cast<std::byte*>(reduction.output.data());
+  const std::span inputs = reduction.inputs;
+  const bool streams = reduction.stores == Stores::streaming;
+  const double divisor = reduction.divisor;
+  const bool accumulates = reduction.accumulate;
+  const auto reduce_tile = [&](std::size_t first, auto bytes) HWY_ATTR {
+    const auto load = [&](const void* buffer) HWY_ATTR {
+      const std::byte* const from = static_cast<const std::byte*>(buffer) + first;
+      for (std::size_t line = 0; line < bytes; line += 64) fetch_ahead(from + line);
+      Tile tile{};
+      std::memcpy(tile.data(), from, bytes);
+      return tile;
+    };
+    alignas(64) Tile results = load(inputs[0]);
+    const auto take = [&](const void* buffer) HWY_ATTR {
+      const Tile terms = load(buffer);
+      for (std::size_t index = 0; index < results.size(); ++index)
+        results[index] = combine(kOp, results[index], terms[index]);
+    };
+    for (const void* input : inputs.subspan(1)) take(input);
+    if constexpr (detail::is_logical(kOp)) {
+      for (T& result : results) result = result != 0 ? 1 : 0;
+    } else if constexpr (kOp == Op::sum) {
+      using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+      if (divisor != 1) {
+        for (T& result : results) result = static_cast<T>(result / static_cast<Wide>(divisor));
+      }
+    }
+    if (accumulates) take(output);
+    if (streams && bytes == kTileBytes &&
+        reinterpret_cast<std::uintptr_t>(output + first) % 64 == 0) {
+      stream_lines(reinterpret_cast<const std::byte*>(results.data()), output + first, bytes);
+    } else {
+      std::memcpy(output + first, results.data(), bytes);
+    }
+  };
+  const std::size_t all = reduction.output.bytes();
+  // Only whole lines can be streamed.
+  const std::size_t to_a_line = (0 - reinterpret_cast<std::uintptr_t>(output)) % 64;
+  std::size_t done = streams && to_a_line % sizeof(T) == 0 ? std::min(to_a_line, all) : 0;
+  if (done > 0) reduce_tile(0, done);
+  for (; done + kTileBytes <= all; done += kTileBytes)
+    reduce_tile(done, std::integral_constant<std::size_t, kTileBytes>());
+  if (done < all) reduce_tile(done, all - done);
+  if (streams) hwy::FlushStream();
+}
+
+// Ops that do not look at the sign share the code of the unsigned type.
+template <class T>
+void reduce_integers(const Reduction& reduction) {
+  using Unsigned = std::make_unsigned_t<T>;
+  switch (reduction.op) {
+    case Op::prod: reduce_elements<Unsigned, Op::prod>(reduction); break;
+    case Op::min: reduce_elements<T, Op::min>(reduction); break;
+    case Op::max: reduce_elements<T, Op::max>(reduction); break;
+    case Op::logical_and: reduce_elements<Unsigned, Op::logical_and>(reduction); break;
+    case Op::logical_or: reduce_elements<Unsigned, Op::logical_or>(reduction); break;
+    case Op::logical_xor: reduce_elements<Unsigned, Op::logical_xor>(reduction); break;
+    default: reduce_elements<T, Op::sum>(reduction);
   }
 }
 
-template <class T, Op kOp>
-HWY_NOINLINE void reduce_integers(const Reduction& reduction) {
-  using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-  constexpr std::size_t kTile = 2048 / sizeof(T);
-  const auto divisor = static_cast<Wide>(reduction.divisor);
-  std::array<T, kTile> results;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-
-  for (std::size_t first = 0; first < reduction.output.count(); first += kTile) {
-    const View output = detail::clamp(reduction.output, first, kTile);
-    const std::size_t count = output.count();
-    std::memcpy(results.data(),
-                static_cast<const std::byte*>(reduction.inputs[0]) + (first * sizeof(T)),
-                output.bytes());
-    for (const void* input : reduction.inputs.subspan(1)) {
-      combine_tile<T, kOp>(results.data(), input, first, count);
-    }
-    for (std::size_t index = 0; divisor != 1 && index < count; ++index) {
-      results[index] = static_cast<T>(results[index] / divisor);
-    }
-    if (reduction.accumulate) combine_tile<T, kOp>(results.data(), output.data(), 0, count);
-    std::memcpy(output.data(), results.data(), output.bytes());
+void reduce_bits(const Reduction& reduction) {
+  switch (reduction.op) {
+    case Op::bit_and: reduce_elements<std::uint8_t, Op::bit_and>(reduction); break;
+    case Op::bit_or: reduce_elements<std::uint8_t, Op::bit_or>(reduction); break;
+    default: reduce_elements<std::uint8_t, Op::bit_xor>(reduction);
   }
 }
 
 template <class T>
-void reduce_integers(const Reduction& reduction) {
+void reduce_located(const Reduction& reduction) {
   switch (reduction.op) {
-    case Op::prod: reduce_integers<T, Op::prod>(reduction); break;
-    case Op::min: reduce_integers<T, Op::min>(reduction); break;
-    case Op::max: reduce_integers<T, Op::max>(reduction); break;
-    default: reduce_integers<T, Op::sum>(reduction);
+    case Op::min: reduce_elements<LocatedBits<T>, Op::min>(reduction); break;
+    case Op::max: reduce_elements<LocatedBits<T>, Op::max>(reduction); break;
+    default: reduce_elements<Located<std::int64_t>, detail::kMergeStatistics>(reduction);
   }
 }
 
 void reduce_reals(const Reduction& reduction) {
   if (!is_castable_float(reduction.input_dtype)) {
-    with_integer_type(reduction.input_dtype, [&]<class T>(T) { reduce_integers<T>(reduction); });
+    if (detail::is_bitwise(reduction.op)) {
+      reduce_bits(reduction);
+    } else if (detail::is_located(reduction.input_dtype)) {
+      with_located_type(reduction.input_dtype,
+                        [&]<class T>(Located<T>) { reduce_located<T>(reduction); });
+    } else {
+      with_integer_type(reduction.input_dtype, [&]<class T>(T) { reduce_integers<T>(reduction); });
+    }
     return;
   }
   with_float_type(reduction.input_dtype, [&]<class In>(In) {
@@ -218,6 +288,29 @@ void reduce(const Reduction& reduction) {
   real.input_dtype = detail::as_real(ConstView(nullptr, 0, real.input_dtype)).dtype();
   real.output = detail::as_real(real.output);
   HWY_DYNAMIC_DISPATCH(reduce_reals)(real);
+}
+
+void scan_rows(View all, std::size_t rows, Op op) {
+  const std::size_t length = all.count() / rows;
+  for (std::size_t row = detail::is_logical(op) ? 0 : 1; row < rows; ++row) {
+    const View own = all.slice(row * length, length);
+    const std::array<const void*, 2> terms = {all.slice((row > 0 ? row - 1 : 0) * length, 0).data(),
+                                              own.data()};
+    reduce({.inputs = std::span(terms).last(row > 0 ? 2 : 1),
+            .input_dtype = all.dtype(),
+            .output = own,
+            .op = op});
+  }
+}
+
+void fill(View output, const Pattern& pattern) {
+  auto* const bytes = static_cast<std::byte*>(output.data());
+  const std::size_t all = output.bytes();
+  const std::size_t whole = detail::round_down(all, sizeof(pattern));
+  const Pattern copy = pattern;  // Which the stores cannot alias, so it stays in a register.
+  for (std::size_t at = 0; at < whole; at += sizeof(copy))
+    std::memcpy(bytes + at, copy.data(), sizeof(copy));
+  std::copy_n(copy.begin(), all - whole, bytes + whole);
 }
 
 }  // namespace meshard::kernels::host

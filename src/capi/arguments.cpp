@@ -5,7 +5,7 @@
 namespace meshard::capi {
 
 static_assert(MESHARD_F64 == 1 + static_cast<int>(DType::f64) &&
-              MESHARD_F8_E5M2 == 1 + static_cast<int>(DType::f8_e5m2) &&
+              MESHARD_BYTES == 1 + static_cast<int>(DType::bytes) &&
               MESHARD_CUDA == 1 + static_cast<int>(Device::cuda));
 
 std::optional<DType> dtype_or_default(meshard_dtype dtype) {
@@ -73,6 +73,6 @@ meshard_view meshard_cuda_view(const void* data, size_t count, meshard_dtype dty
 meshard_view meshard_no_view(void) { return meshard::capi::to_c(meshard::ConstView()); }
 
 size_t meshard_dtype_size(meshard_dtype dtype) {
-  const bool is_known = dtype >= MESHARD_F64 && dtype <= MESHARD_F8_E5M2;
+  const bool is_known = dtype >= MESHARD_F64 && dtype <= MESHARD_BYTES;
   return is_known ? size_of(meshard::capi::dtype_of(dtype)) : 0;
 }

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "capi/handles.hpp"
+#include "core/arithmetic.hpp"
 
 using namespace meshard;
 using namespace meshard::capi;
@@ -9,6 +12,11 @@ struct meshard_state {
   int rank;
   PendingSave pending{};
   LoadReport report{};
+};
+
+struct meshard_listing {
+  std::vector<TensorInfo> tensors;
+  std::vector<meshard_tensor_info> infos{};  ///< They point into those.
 };
 
 namespace {
@@ -42,6 +50,36 @@ ExtraState extra_of(const meshard_extra_state& given) {
     };
   }
   return extra;
+}
+
+Rows rows_of(const std::string& name, const meshard_rows& given) {
+  Rows rows = {dtype_of(given.dtype), shape_of(given.row_shape, given.row_ndim, "row_shape")};
+  rows.get = [name, given, get = NEEDED(given.get), row_shape = rows.row_shape] {
+    void* data = nullptr;
+    int64_t count = 0;
+    run_callback("`get`", [&] { return get(&data, &count, given.user); });
+    const int64_t width = element_count(row_shape);
+    const int64_t most = static_cast<int64_t>(detail::kMaxCount) / width;
+    if (count < 0 || count > most)
+      detail::refuse("the count of \"{}\" is {}, but must be from 0 to {}", name, count, most);
+    return View(data, count * width, dtype_of(given.dtype), device_of(given.device));
+  };
+  rows.resize = [resize = NEEDED(given.resize), user = given.user](int64_t count) {
+    run_callback("`resize`", [&] { return resize(count, user); });
+  };
+  return rows;
+}
+
+meshard_listing listing_of(const meshard_group* group, const std::filesystem::path& path) {
+  meshard_listing listing{group != nullptr ? list_tensors(group_of(group), path)
+                                           : list_tensors(path)};
+  for (const TensorInfo& info : listing.tensors) {
+    listing.infos.push_back({info.section.c_str(), info.name.c_str(), info.shape.data(),
+                             info.shape.size(), info.dtype_name.c_str(),
+                             info.dtype ? static_cast<int>(*info.dtype) + 1 : MESHARD_DTYPE_DEFAULT,
+                             info.is_alias ? 1 : 0, info.local_rows});
+  }
+  return listing;
 }
 
 SaveOptions save_options(const meshard_state& state, const meshard_save_options& given) {
@@ -138,6 +176,24 @@ meshard_status meshard_state_add_values(meshard_state* state, const char* sectio
       [&] { NEEDED(state)->dict.add_values(NEEDED(section), NEEDED(name), view_of(values)); });
 }
 
+meshard_status meshard_state_add_rows(meshard_state* state, const char* section, const char* name,
+                                      const meshard_rows* rows) {
+  return guarded([&] {
+    const Rows given = rows_of(NEEDED(name), completed(NEEDED(rows), MESHARD_ROWS_INIT));
+    NEEDED(state)->dict.add_rows(NEEDED(section), name, given);
+  });
+}
+
+meshard_status meshard_state_add_row_buffer(meshard_state* state, const char* section,
+                                            const char* name, meshard_view storage,
+                                            const int64_t* row_shape, size_t row_ndim,
+                                            meshard_view count) {
+  return guarded([&] {
+    NEEDED(state)->dict.add_row_buffer(NEEDED(section), NEEDED(name), view_of(storage),
+                                       shape_of(row_shape, row_ndim, "row_shape"), view_of(count));
+  });
+}
+
 meshard_status meshard_state_add_extra(meshard_state* state, const char* section, const char* owner,
                                        const meshard_extra_state* extra) {
   return guarded([&] {
@@ -179,6 +235,35 @@ const char* meshard_state_unexpected(const meshard_state* state, size_t index) {
                               [&] { return name_at(NEEDED(state)->report.unexpected, index); });
 }
 
+meshard_status meshard_listing_create(const meshard_group* group, const char* path,
+                                      meshard_listing** listing) {
+  return guarded(
+      [&] { hand_out(listing, "listing", [&] { return listing_of(group, NEEDED(path)); }); });
+}
+
+void meshard_listing_destroy(meshard_listing* listing) { delete listing; }
+
+size_t meshard_listing_count(const meshard_listing* listing) {
+  return or_else<size_t>(0, [&] { return NEEDED(listing)->infos.size(); });
+}
+
+const meshard_tensor_info* meshard_listing_at(const meshard_listing* listing, size_t index) {
+  return or_else<const meshard_tensor_info*>(nullptr, [&] {
+    return index < NEEDED(listing)->infos.size() ? &listing->infos[index] : nullptr;
+  });
+}
+
+const meshard_tensor_info* meshard_listing_find(const meshard_listing* listing, const char* section,
+                                                const char* name) {
+  using Key = std::pair<std::string_view, std::string_view>;
+  return or_else<const meshard_tensor_info*>(nullptr, [&] {
+    const auto found = std::ranges::equal_range(
+        NEEDED(listing)->infos, Key(NEEDED(section), NEEDED(name)), {},
+        [](const meshard_tensor_info& info) { return Key(info.section, info.name); });
+    return found.empty() ? nullptr : &found.front();
+  });
+}
+
 meshard_status meshard_series_save(meshard_state* state, const char* folder, int64_t step, int keep,
                                    const meshard_save_options* options) {
   return guarded([&] {
@@ -214,4 +299,12 @@ meshard_status meshard_series_newest(const meshard_group* group, const char* fol
 meshard_status meshard_series_load(meshard_state* state, const char* folder, int64_t step,
                                    const meshard_load_options* options) {
   return guarded([&] { load_into(state, Series(NEEDED(folder)).path_of(step), options); });
+}
+
+meshard_status meshard_series_list(const meshard_group* group, const char* folder, int64_t step,
+                                   meshard_listing** listing) {
+  return guarded([&] {
+    hand_out(listing, "listing",
+             [&] { return listing_of(group, Series(NEEDED(folder)).path_of(step)); });
+  });
 }

@@ -33,8 +33,27 @@ meshard_status meshard_reduce_scatter_v(const meshard_group* group, meshard_view
                                         meshard_view output, const size_t* counts, meshard_op op,
                                         const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).reduce_scatter_v(view_of(input), view_of(output), counts_of(group, counts),
-                                     scatter_options(op, options), caller);
+    const GivenOptions given(
+        options, GivenOptions::kReduction | GivenOptions::kAccumulate | GivenOptions::kInputCounts);
+    group_of(group).reduce_scatter_v(given.records(input), given.records(output),
+                                     given.input_counts(group, counts), given.scattered(op),
+                                     caller);
+  });
+}
+
+meshard_status meshard_scan(const meshard_group* group, meshard_view input, meshard_view output,
+                            meshard_op op, const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    group_of(group).scan(view_of(input), view_of(output), reduce_options(op, options), caller);
+  });
+}
+
+meshard_status meshard_exclusive_scan(const meshard_group* group, meshard_view input,
+                                      meshard_view output, meshard_op op,
+                                      const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    group_of(group).exclusive_scan(view_of(input), view_of(output), reduce_options(op, options),
+                                   caller);
   });
 }
 
@@ -49,8 +68,9 @@ meshard_status meshard_all_gather_v(const meshard_group* group, meshard_view inp
                                     meshard_view output, const size_t* counts,
                                     const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).all_gather_v(view_of(input), view_of(output), counts_of(group, counts),
-                                 call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kOutputCounts);
+    group_of(group).all_gather_v(given.records(input), given.records(output),
+                                 given.output_counts(group, counts), given.plain(), caller);
   });
 }
 
@@ -88,8 +108,30 @@ meshard_status meshard_all_to_all_v(const meshard_group* group, meshard_view inp
                                     const size_t* output_counts,
                                     const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).all_to_all_v(view_of(input), view_of(output), counts_of(group, input_counts),
-                                 counts_of(group, output_counts), call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kInputCounts | GivenOptions::kOutputCounts);
+    group_of(group).all_to_all_v(given.records(input), given.records(output),
+                                 given.input_counts(group, input_counts),
+                                 given.output_counts(group, output_counts), given.plain(), caller);
+  });
+}
+
+meshard_status meshard_gather_v(const meshard_group* group, meshard_view input, meshard_view output,
+                                const size_t* counts, int root,
+                                const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    const GivenOptions given(options, GivenOptions::kOutputCounts);
+    group_of(group).gather_v(given.records(input), given.records(output),
+                             given.output_counts(group, counts), root, given.plain(), caller);
+  });
+}
+
+meshard_status meshard_scatter_v(const meshard_group* group, meshard_view input,
+                                 meshard_view output, const size_t* counts, int root,
+                                 const meshard_call_options* options) {
+  return guarded([&](Caller caller) {
+    const GivenOptions given(options, GivenOptions::kInputCounts);
+    group_of(group).scatter_v(given.records(input), given.records(output),
+                              given.input_counts(group, counts), root, given.plain(), caller);
   });
 }
 
@@ -100,14 +142,16 @@ meshard_status meshard_barrier(const meshard_group* group, const meshard_call_op
 meshard_status meshard_send(const meshard_group* group, meshard_view input, int to,
                             const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).send(view_of(input), to, call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kSendTag);
+    group_of(group).send(view_of(input), given.to(to), given.plain(), caller);
   });
 }
 
 meshard_status meshard_recv(const meshard_group* group, meshard_view output, int from,
                             const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).recv(view_of(output), from, call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kRecvTag);
+    group_of(group).recv(view_of(output), given.from(from), given.plain(), caller);
   });
 }
 
@@ -115,10 +159,24 @@ meshard_status meshard_exchange(const meshard_group* group, meshard_view input, 
                                 meshard_view output, int from,
                                 const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).exchange(view_of(input), to, view_of(output), from, call_options(options),
-                             caller);
+    const GivenOptions given(options, GivenOptions::kSendTag | GivenOptions::kRecvTag);
+    group_of(group).exchange(view_of(input), given.to(to), view_of(output), given.from(from),
+                             given.plain(), caller);
   });
 }
+
+meshard_status meshard_custom_op_create(meshard_combine_function combine, size_t record_bytes,
+                                        void* user, meshard_custom_op** op) {
+  return guarded([&] {
+    const auto function = [call = NEEDED(combine), user](const void* left, void* right,
+                                                         std::size_t count) {
+      call(left, right, count, user);
+    };
+    hand_out(op, "op", [&] { return meshard_custom_op{CustomOp(function, record_bytes)}; });
+  });
+}
+
+void meshard_custom_op_destroy(meshard_custom_op* op) { delete op; }
 
 meshard_status meshard_cast(meshard_view input, meshard_view output,
                             const meshard_call_options* options) {

@@ -197,6 +197,12 @@ meshard_status meshard_mesh_size(const meshard_mesh* mesh, const char* axis, int
   });
 }
 
+meshard_status meshard_mesh_neighbor(const meshard_mesh* mesh, const char* axis, int steps,
+                                     int periodic, int* rank) {
+  return guarded(
+      [&] { *NEEDED(rank) = NEEDED(mesh)->mesh.neighbor(NEEDED(axis), steps, periodic != 0); });
+}
+
 meshard_status meshard_mesh_coordinate(const meshard_mesh* mesh, const char* axis,
                                        int* coordinate) {
   return guarded([&] { *NEEDED(coordinate) = NEEDED(mesh)->mesh.coordinate(NEEDED(axis)); });

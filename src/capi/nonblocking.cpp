@@ -37,9 +37,30 @@ meshard_status meshard_ireduce_scatter_v(const meshard_group* group, meshard_vie
                                          const meshard_call_options* options,
                                          meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).ireduce_scatter_v(view_of(input), view_of(output),
-                                             counts_of(group, counts), scatter_options(op, options),
+    const GivenOptions given(
+        options, GivenOptions::kReduction | GivenOptions::kAccumulate | GivenOptions::kInputCounts);
+    return group_of(group).ireduce_scatter_v(given.records(input), given.records(output),
+                                             given.input_counts(group, counts), given.scattered(op),
                                              caller);
+  });
+}
+
+meshard_status meshard_iscan(const meshard_group* group, meshard_view input, meshard_view output,
+                             meshard_op op, const meshard_call_options* options,
+                             meshard_request** request) {
+  return start_request(request, [&](Caller caller) {
+    return group_of(group).iscan(view_of(input), view_of(output), reduce_options(op, options),
+                                 caller);
+  });
+}
+
+meshard_status meshard_iexclusive_scan(const meshard_group* group, meshard_view input,
+                                       meshard_view output, meshard_op op,
+                                       const meshard_call_options* options,
+                                       meshard_request** request) {
+  return start_request(request, [&](Caller caller) {
+    return group_of(group).iexclusive_scan(view_of(input), view_of(output),
+                                           reduce_options(op, options), caller);
   });
 }
 
@@ -57,8 +78,9 @@ meshard_status meshard_iall_gather_v(const meshard_group* group, meshard_view in
                                      const meshard_call_options* options,
                                      meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).iall_gather_v(view_of(input), view_of(output), counts_of(group, counts),
-                                         call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kOutputCounts);
+    return group_of(group).iall_gather_v(given.records(input), given.records(output),
+                                         given.output_counts(group, counts), given.plain(), caller);
   });
 }
 
@@ -104,9 +126,32 @@ meshard_status meshard_iall_to_all_v(const meshard_group* group, meshard_view in
                                      const meshard_call_options* options,
                                      meshard_request** request) {
   return start_request(request, [&](Caller caller) {
+    const GivenOptions given(options, GivenOptions::kInputCounts | GivenOptions::kOutputCounts);
     return group_of(group).iall_to_all_v(
-        view_of(input), view_of(output), counts_of(group, input_counts),
-        counts_of(group, output_counts), call_options(options), caller);
+        given.records(input), given.records(output), given.input_counts(group, input_counts),
+        given.output_counts(group, output_counts), given.plain(), caller);
+  });
+}
+
+meshard_status meshard_igather_v(const meshard_group* group, meshard_view input,
+                                 meshard_view output, const size_t* counts, int root,
+                                 const meshard_call_options* options, meshard_request** request) {
+  return start_request(request, [&](Caller caller) {
+    const GivenOptions given(options, GivenOptions::kOutputCounts);
+    return group_of(group).igather_v(given.records(input), given.records(output),
+                                     given.output_counts(group, counts), root, given.plain(),
+                                     caller);
+  });
+}
+
+meshard_status meshard_iscatter_v(const meshard_group* group, meshard_view input,
+                                  meshard_view output, const size_t* counts, int root,
+                                  const meshard_call_options* options, meshard_request** request) {
+  return start_request(request, [&](Caller caller) {
+    const GivenOptions given(options, GivenOptions::kInputCounts);
+    return group_of(group).iscatter_v(given.records(input), given.records(output),
+                                      given.input_counts(group, counts), root, given.plain(),
+                                      caller);
   });
 }
 
@@ -120,14 +165,16 @@ meshard_status meshard_ibarrier(const meshard_group* group, const meshard_call_o
 meshard_status meshard_isend(const meshard_group* group, meshard_view input, int to,
                              const meshard_call_options* options, meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).isend(view_of(input), to, call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kSendTag);
+    return group_of(group).isend(view_of(input), given.to(to), given.plain(), caller);
   });
 }
 
 meshard_status meshard_irecv(const meshard_group* group, meshard_view output, int from,
                              const meshard_call_options* options, meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).irecv(view_of(output), from, call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kRecvTag);
+    return group_of(group).irecv(view_of(output), given.from(from), given.plain(), caller);
   });
 }
 
@@ -135,7 +182,8 @@ meshard_status meshard_iexchange(const meshard_group* group, meshard_view input,
                                  meshard_view output, int from, const meshard_call_options* options,
                                  meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).iexchange(view_of(input), to, view_of(output), from,
-                                     call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kSendTag | GivenOptions::kRecvTag);
+    return group_of(group).iexchange(view_of(input), given.to(to), view_of(output),
+                                     given.from(from), given.plain(), caller);
   });
 }

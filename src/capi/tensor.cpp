@@ -18,6 +18,13 @@ Layout layout_of(const char* split, const meshard_tensor_options& options) {
   return layout;
 }
 
+Ghosts ghosts_of(const meshard_tensor_options& options, std::size_t ndim) {
+  const std::span periodic(options.periodic, options.periodic != nullptr ? ndim : 0);
+  return {.width = shape_of(options.ghost_width, options.ghost_width != nullptr ? ndim : 0),
+          .periodic = {periodic.begin(), periodic.end()},
+          .corners = options.corners != 0};
+}
+
 }  // namespace
 
 meshard_status meshard_box_of(const meshard_mesh* mesh, const int64_t* shape, size_t ndim,
@@ -27,16 +34,27 @@ meshard_status meshard_box_of(const meshard_mesh* mesh, const int64_t* shape, si
   });
 }
 
+meshard_status meshard_choose_grid(const int64_t* shape, size_t ndim, int ranks, int* sizes) {
+  return guarded([&] {
+    const Shape whole = shape_of(shape, ndim);
+    std::vector<Axis> axes;
+    for (const int size : list_of(sizes, ndim, "sizes"))
+      axes.push_back({fmt::format("d{}", axes.size()), size});
+    std::ranges::transform(choose_grid(axes, whole, ranks), sizes, &Axis::size);
+  });
+}
+
 meshard_status meshard_tensor_create(const meshard_mesh* mesh, const int64_t* shape, size_t ndim,
                                      meshard_dtype dtype, const char* split,
                                      const meshard_tensor_options* options,
                                      meshard_tensor** tensor) {
   return guarded([&] {
     const meshard_tensor_options given = completed(options, MESHARD_TENSOR_OPTIONS_INIT);
+    const Shape whole = shape_of(shape, ndim);
     hand_out(tensor, "tensor", [&] {
-      return meshard_tensor{DistTensor(NEEDED(mesh)->mesh, shape_of(shape, ndim), dtype_of(dtype),
-                                       layout_of(split, given),
-                                       {.device = device_or_default(given.device)})};
+      return meshard_tensor{DistTensor(
+          NEEDED(mesh)->mesh, whole, dtype_of(dtype), layout_of(split, given),
+          {.device = device_or_default(given.device), .ghosts = ghosts_of(given, ndim)})};
     });
   });
 }
@@ -46,10 +64,12 @@ meshard_status meshard_tensor_wrap(const meshard_mesh* mesh, const int64_t* shap
                                    const int64_t* part_shape, const int64_t* strides,
                                    const meshard_tensor_options* options, meshard_tensor** tensor) {
   return guarded([&] {
-    const Layout layout = layout_of(split, completed(options, MESHARD_TENSOR_OPTIONS_INIT));
+    const meshard_tensor_options given = completed(options, MESHARD_TENSOR_OPTIONS_INIT);
+    const Layout layout = layout_of(split, given);
     const LocalArray part = {.data = view_of(memory),
                              .shape = shape_of(part_shape, ndim, "part_shape"),
-                             .strides = shape_of(strides, strides != nullptr ? ndim : 0)};
+                             .strides = shape_of(strides, strides != nullptr ? ndim : 0),
+                             .ghosts = ghosts_of(given, ndim)};
     hand_out(tensor, "tensor", [&] {
       return meshard_tensor{
           DistTensor::wrap(NEEDED(mesh)->mesh, shape_of(shape, ndim), layout, part)};
@@ -65,6 +85,24 @@ meshard_status meshard_tensor_box(const meshard_tensor* tensor, meshard_box* box
 
 meshard_status meshard_tensor_local(const meshard_tensor* tensor, meshard_view* view) {
   return guarded([&] { *NEEDED(view) = to_c(NEEDED(tensor)->tensor.local()); });
+}
+
+meshard_status meshard_tensor_storage(const meshard_tensor* tensor, meshard_view* view,
+                                      int64_t* strides) {
+  return guarded([&] {
+    const DistTensor& held = NEEDED(tensor)->tensor;
+    NEEDED(strides);
+    *NEEDED(view) = to_c(held.storage_with_ghosts());
+    std::ranges::copy(held.strides(), strides);
+  });
+}
+
+meshard_status meshard_tensor_owner_of(const meshard_tensor* tensor, const int64_t* index,
+                                       int* rank) {
+  return guarded([&] {
+    const DistTensor& held = NEEDED(tensor)->tensor;
+    *NEEDED(rank) = held.owner_of(list_of(index, held.shape().size(), "index"));
+  });
 }
 
 meshard_status meshard_tensor_fill(const meshard_tensor* tensor, meshard_fill_function value_at,

@@ -29,6 +29,13 @@ struct Contents {
     StateEntry entry;
   };
 
+  struct RowArray {
+    std::string section;
+    std::string name;
+    Rows rows;
+    const void* counter = nullptr;  ///< The application's count, which other arrays may share.
+  };
+
   struct Extra {
     std::string section;
     std::string name;
@@ -63,6 +70,7 @@ struct Contents {
   std::vector<Owner> owners{};
   std::vector<Tensor> tensors{};
   std::vector<Small> smalls{};
+  std::vector<RowArray> row_arrays{};
   std::vector<Extra> extras{};
   /// Fresh pages would take longer than the copy into them.
   std::shared_ptr<Allocation> snapshot{};

@@ -5,10 +5,27 @@
 #include "checkpoint/shared_catalog.hpp"
 #include "checkpoint/source.hpp"
 #include "core/access.hpp"
+#include "core/views.hpp"
 #include "layout/boxes.hpp"
 
 namespace meshard::detail {
 namespace {
+
+void swap_byte_order(View values) {
+  const std::size_t width = size_of(as_real(values).dtype());
+  auto* const bytes = static_cast<std::byte*>(values.data());
+  for (std::size_t at = 0; at < values.bytes(); at += width)
+    std::reverse(bytes + at, bytes + at + width);
+}
+
+/// The same memory, as a shard of the tensor whose dimensions are reversed.
+LocalShard transposed(LocalShard shard) {
+  if (shard.strides.empty()) shard.strides = strides_of(shard.box.shape);
+  for (Shape* sizes : {&shard.box.offset, &shard.box.shape, &shard.strides})
+    std::ranges::reverse(*sizes);
+  if (are_dense(shard.box.shape, shard.strides)) shard.strides = {};
+  return shard;
+}
 
 /// Reads a rank's own boxes, and nothing else but short gaps between their rows.
 class BoxReader {
@@ -18,9 +35,12 @@ class BoxReader {
   explicit BoxReader(Environment& environment) : copier_(environment) {}
 
   /// Reads up to kStepBytes of the shard, from element `first` on. Returns the number of elements.
+  /// The shard of a column-major array must have been transposed.
   std::int64_t read(const StoredArray& array, DType dtype, const LocalShard& shard,
                     std::int64_t first) {
     const File& file = file_ && file_->name() == array.file ? *file_ : file_.emplace(array.file);
+    const Shape shape =
+        array.is_column_major ? Shape(array.shape.rbegin(), array.shape.rend()) : array.shape;
     const std::size_t element = size_of(dtype);
     const std::int64_t count = std::min<std::int64_t>(
         element_count(shard.box.shape) - first, static_cast<std::int64_t>(kStepBytes / element));
@@ -28,13 +48,14 @@ class BoxReader {
                                               : View(bounce_.data(), count, dtype);
     std::span rest(static_cast<std::byte*>(values.data()), values.bytes());
     const std::uint64_t end =
-        array.begin + ((flat_index_of(array.shape, shard.box, first + count - 1) + 1) * element);
+        array.begin + ((flat_index_of(shape, shard.box, first + count - 1) + 1) * element);
     window_.clear();
-    for_each_run(array.shape, shard.box, {first, count}, [&](FlatRange run) {
+    for_each_run(shape, shard.box, {first, count}, [&](FlatRange run) {
       const std::span into = rest.first(run.count * element);
       read_run(file, array.begin + (run.begin * element), into, end);
       rest = rest.subspan(into.size());
     });
+    if (array.is_big_endian) swap_byte_order(values);
     if (!shard.is_plain(dtype)) copier_.write(shard, first, values);
     return count;
   }
@@ -119,6 +140,9 @@ class Files final : public Source {
         add_local_shards(entry, arrays.size(), array.shape, array.corner, shards);
         arrays.emplace_back(&array, stored.dtype.value_or(DType::u8));
       }
+    }
+    for (LocalShard& shard : shards) {
+      if (arrays[shard.array].first->is_column_major) shard = transposed(std::move(shard));
     }
     // So that each file is opened once, and read forwards.
     std::ranges::sort(shards, {}, [&](const LocalShard& shard) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/metadata_exchange.hpp"
+#include "checkpoint/rows.hpp"
 #include "core/access.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
@@ -62,6 +63,7 @@ Found found_tensor(Environment& environment, const std::string& section, StateEn
   for (const std::string& alias : entry.aliases) check_key(alias, /*is_extra=*/false);
   const std::string role = fmt::format("data of \"{}\"", entry.name);
   check_view(entry.data, role);
+  check_tensor_dtype(entry.data.dtype(), fmt::format("the {}", role));
   environment.check_place(entry.data, role);
   static_cast<void>(element_count(entry.shape));
   if (entry.shape.size() > kMostDimensions) {
@@ -73,6 +75,16 @@ Found found_tensor(Environment& environment, const std::string& section, StateEn
   item.is_trained = entry.is_trained;
   item.zero_if_absent = entry.zero_if_absent;
   return {std::move(item), {.entry = std::move(entry)}};
+}
+
+Found found_rows(Environment& environment, const Contents::RowArray& array, bool saves) {
+  check_key(array.name, /*is_extra=*/false);
+  Item item{array.section, array.name, Item::Kind::tensor, shape_of_rows(array, 0),
+            array.rows.dtype};
+  item.is_rows = true;
+  // Before a load, the application's count need not mean anything.
+  StateEntry entry = saves ? present_rows(array, environment) : StateEntry{array.name, {}, {}, {}};
+  return {std::move(item), {.entry = std::move(entry), .rows = &array}};
 }
 
 Found found_extra(const Contents::Extra& extra, Bytes* bytes) {
@@ -108,6 +120,9 @@ std::vector<Found> find_own(const Contents& contents, bool saves, std::deque<Byt
     all.push_back(found_tensor(environment, section, entry));
     if (saves) all.back().item.print = print_of(entry.data);
   }
+  for (const Contents::RowArray& array : contents.row_arrays) {
+    all.push_back(found_rows(environment, array, saves));
+  }
   for (const Contents::Extra& extra : contents.extras) {
     all.push_back(found_extra(extra, saves ? &extra_bytes.emplace_back() : nullptr));
   }
@@ -126,7 +141,7 @@ void write_item(ByteWriter& metadata, const Item& item) {
       .numbers(item.shape);
   metadata.number(static_cast<int>(item.dtype)).number(static_cast<std::int64_t>(item.print));
   metadata.number(item.is_trained ? 1 : 0).number(item.zero_if_absent ? 1 : 0);
-  metadata.number(std::ssize(item.aliases));
+  metadata.put(item.is_rows).number(std::ssize(item.aliases));
   for (const std::string& alias : item.aliases) metadata.text(alias);
 }
 
@@ -136,6 +151,7 @@ Item read_item(ByteReader& metadata) {
   item.print = metadata.number();
   item.is_trained = metadata.number() != 0;
   item.zero_if_absent = metadata.number() != 0;
+  metadata.get(item.is_rows);
   item.aliases.resize(metadata.number());
   for (std::string& alias : item.aliases) alias = metadata.text();
   return item;
@@ -146,6 +162,13 @@ Item read_item(ByteReader& metadata) {
   const std::string start = fmt::format(R"(ranks {} and {} differ in "{}" of the section "{}")",
                                         first_rank, second_rank, first.name, first.section);
   if (first.kind != second.kind) fail(ErrorCode::mismatch, "{}: only one has it per rank", start);
+  if (first.is_rows != second.is_rows)
+    fail(ErrorCode::mismatch, "{}: only one has added it as rows", start);
+  if (first.is_rows) {
+    fail(ErrorCode::mismatch, "{}: one has rows of {} [{}], and the other of {} [{}]", start,
+         name_of(first.dtype), join(std::span(first.shape).subspan(1)), name_of(second.dtype),
+         join(std::span(second.shape).subspan(1)));
+  }
   if (first.kind == Item::Kind::common_extra) {
     fail(ErrorCode::mismatch, "{}: they give different bytes; declare it per_rank to keep both",
          start);
@@ -246,7 +269,9 @@ Inventory::Inventory(const Contents& contents, Purpose purpose) {
     each.own.item = item;
     own.push_back(std::move(each.own));
   }
-  if (purpose == Purpose::save) join_rank_extras(contents.group, *this);
+  if (purpose != Purpose::save) return;
+  join_rank_extras(contents.group, *this);
+  join_rows(contents.group, *this);
 }
 
 std::vector<LocalShard> Inventory::shards() const {

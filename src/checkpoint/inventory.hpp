@@ -15,11 +15,13 @@ struct Inventory {
 
   struct Own {
     std::size_t item = 0;
-    StateEntry entry;  ///< For a load of extra state, only its name.
+    StateEntry entry;  ///< For a load of extra state or rows, only its name.
     const ExtraState* extra = nullptr;
+    const Contents::RowArray* rows = nullptr;
   };
 
   /// Collective. For a save, it takes the extra state's bytes, and treats them as tensors of u8.
+  /// It also counts the ranks' rows then.
   Inventory(const Contents& contents, Purpose purpose);
 
   /// This rank's shards. A shard's `array` is an index into `items`.

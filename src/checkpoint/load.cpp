@@ -54,18 +54,24 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
     });
     inventory = std::make_unique<Inventory>(contents, Inventory::Purpose::load);
     setup.all_or_none("matching a checkpoint's names", [&] {
+      name_nameless(*source, *inventory, options, names);
       plan = std::make_unique<LoadPlan>(*source, std::move(names), *inventory, options,
                                         contents.group);
       if (options.strict) check_complete(plan->report, source->name);
     });
     setup.agree("loading a checkpoint",
                 fmt::format("verify_first {}\n{}", options.verify_first, plan->description));
+    if (plan->has_rows()) plan->plan_rows(contents.group);
     if (options.verify_first) plan->report.bytes_read += source->verify(plan->tensors);
     if (plan->aside.stored.empty()) return;
     plan->report.bytes_read += source->read(plan->aside);
     setup.all_or_none("comparing tied tensors", [&] { plan->check_twins(); });
   };
   overwrite(contents, check, [&] {
+    if (plan->has_rows()) {
+      setup.all_or_none("resizing arrays of rows",
+                        [&] { plan->resize_row_arrays(contents.ranks().environment()); });
+    }
     plan->report.bytes_read += source->read(plan->tensors);
     setup.all_or_none("setting extra state", [&] {
       Copier copier(contents.ranks().environment());

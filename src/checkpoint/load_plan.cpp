@@ -21,7 +21,14 @@ std::string list_names(const std::vector<std::string>& names) {
 }
 
 void check_fit(const std::string& name, const StoredTensor& stored, const Item& item) {
-  if (stored.shape != item.shape) {
+  const auto row_of = [](const Shape& shape) { return std::span(shape).subspan(1); };
+  if (item.is_rows &&
+      (stored.shape.empty() || !std::ranges::equal(row_of(stored.shape), row_of(item.shape)))) {
+    fail(ErrorCode::bad_file, "{} holds \"{}\" as {} [{}], but rows of {} [{}] are needed",
+         stored.file, name, dtype_name_of(stored), join(stored.shape), name_of(item.dtype),
+         join(row_of(item.shape)));
+  }
+  if (!item.is_rows && stored.shape != item.shape) {
     fail(ErrorCode::bad_file, "{} holds \"{}\" with the shape [{}], but [{}] is needed{}",
          stored.file, name, join(stored.shape), join(item.shape),
          stored.pieces.empty()
@@ -59,6 +66,19 @@ StoredNames rename_stored(const Source& source, const LoadOptions& options) {
   return all;
 }
 
+void name_nameless(const Source& source, const Inventory& inventory, const LoadOptions& options,
+                   StoredNames& names) {
+  if (options.rename || source.sections.size() != 1) return;
+  const auto& [section, tensors] = *source.sections.begin();
+  if (tensors.size() != 1 || !tensors.begin()->second.is_nameless) return;
+  const auto is_wanted = [&](const Item& item) {
+    return item.kind == Item::Kind::tensor && takes_part(options, item.name);
+  };
+  if (std::ranges::count_if(inventory.items, is_wanted) != 1) return;
+  names[section] = {
+      {std::ranges::find_if(inventory.items, is_wanted)->name, tensors.begin()->first}};
+}
+
 LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inventory,
                    const LoadOptions& options, const Group& group)
     : description(source.version + "\n") {
@@ -81,8 +101,13 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
       continue;
     }
     description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
-    item.kind == Item::Kind::tensor ? add_tensor(item, matches, own)
-                                    : add_extra(matches[0], own, group);
+    if (item.kind != Item::Kind::tensor) {
+      add_extra(matches[0], own, group);
+    } else if (item.is_rows) {
+      add_rows(item, matches[0], own);
+    } else {
+      add_tensor(item, matches, own);
+    }
   }
   for (const auto& [section, unclaimed] : names) {
     for (const auto& [name, stored_name] : unclaimed) {
@@ -114,6 +139,31 @@ void LoadPlan::add_tensor(const Item& item, const std::vector<Match>& matches,
   }
   if (own != nullptr) tensors.targets.push_back({tensors.stored.size(), own->entry});
   tensors.stored.push_back(&first);
+}
+
+void LoadPlan::add_rows(const Item& item, const Match& match, const Inventory::Own* own) {
+  check_fit(match.name, *match.stored, item);
+  // Rank 0 works out the shares, so the others must see as many rows in their files.
+  description += fmt::format("{} rows of {}\n", match.stored->shape[0], item.name);
+  rows_.push_back({match.stored, own != nullptr ? own->rows : nullptr});
+}
+
+void LoadPlan::plan_rows(const Group& group) {
+  assign_shares(group, rows_);
+  Access::state(group).bootstrap().all_or_none("checking the room for rows",
+                                               [&] { check_room(rows_); });
+  for (const StoredRows& rows : rows_) {
+    if (rows.array != nullptr) {
+      row_targets_[tensors.targets.size()] = &rows;
+      tensors.targets.push_back({tensors.stored.size(), entry_for(rows)});
+    }
+    tensors.stored.push_back(rows.stored);
+  }
+}
+
+void LoadPlan::resize_row_arrays(Environment& environment) {
+  for (const auto& [target, rows] : row_targets_)
+    tensors.targets[target].entry.data = resize_rows(*rows->array, rows->share.count, environment);
 }
 
 void LoadPlan::add_twins(const Item& item, const Match& first, const Match& second,

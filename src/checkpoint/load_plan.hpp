@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "checkpoint/inventory.hpp"
+#include "checkpoint/rows.hpp"
 #include "checkpoint/source.hpp"
 
 namespace meshard::detail {
@@ -11,6 +12,11 @@ namespace meshard::detail {
 using StoredNames = std::map<std::string, std::map<std::string, std::string>>;
 
 StoredNames rename_stored(const Source& source, const LoadOptions& options);
+
+/// Gives the array of a .npy file the name of the only tensor that takes part, if there is just
+/// one.
+void name_nameless(const Source& source, const Inventory& inventory, const LoadOptions& options,
+                   StoredNames& names);
 
 /// What a load will do on this rank. Making it is local, and writes nothing.
 /// It refers to the source and the inventory.
@@ -21,6 +27,12 @@ class LoadPlan {
   LoadPlan(const LoadPlan&) = delete;
   LoadPlan& operator=(const LoadPlan&) = delete;
   ~LoadPlan() = default;
+
+  /// Collective, once the ranks have agreed on the description. Adds this rank's shares of rows to
+  /// `tensors`, where they can be verified, but have no memory until resize_row_arrays.
+  void plan_rows(const Group& group);
+  void resize_row_arrays(Environment& environment);
+  [[nodiscard]] bool has_rows() const { return !rows_.empty(); }
 
   /// After `aside` is read. Refuses a tied tensor whose stored copies differ.
   void check_twins() const;
@@ -52,6 +64,7 @@ class LoadPlan {
 
   void add_unmatched(const Source& source, const Item& item, const Inventory::Own* own);
   void add_tensor(const Item& item, const std::vector<Match>& matches, const Inventory::Own* own);
+  void add_rows(const Item& item, const Match& match, const Inventory::Own* own);
   void add_twins(const Item& item, const Match& first, const Match& second,
                  const Inventory::Own* own);
   void add_extra(const Match& match, const Inventory::Own* own, const Group& group);
@@ -59,6 +72,9 @@ class LoadPlan {
   std::deque<StoredTensor> as_bytes_;
   std::deque<Extra> extras_;
   std::deque<Twins> twins_;
+  std::vector<StoredRows> rows_;
+  /// This rank's among them, by their index in `tensors.targets`.
+  std::map<std::size_t, const StoredRows*> row_targets_;
 };
 
 /// Gives extra state that is not all ranks' to whichever setter the owner has.

@@ -36,24 +36,42 @@ void check_shard(const StateEntry& entry, const StateValue& value) {
   }
 }
 
-void check_shards(const Contents& contents, const Inventory& inventory, const StateCopy& shards) {
+/// The rows that a copy holds of an array. `whole` stands for the copy's tensor.
+StoredRows rows_in(const StateValue& value, const Contents::RowArray& array, StoredTensor& whole) {
+  if (!has_rows_of(array, value.shape) || value.boxes.size() != 1 ||
+      !lies_inside(value.boxes[0], value.shape)) {
+    refuse("the copy of \"{}\" is not one box of rows of [{}]", array.name,
+           join(array.rows.row_shape));
+  }
+  whole.shape = value.shape;
+  return {&whole, &array, {value.boxes[0].offset[0], value.boxes[0].shape[0]}};
+}
+
+/// Also gives the entries of rows the boxes of their copies.
+void check_shards(const Contents& contents, Inventory& inventory, const StateCopy& shards) {
   std::set<std::pair<std::string_view, std::string_view>> unclaimed;
   for (const auto& [section, values] : shards) {
     if (!contents.sections.contains(section)) continue;
     for (const auto& [name, value] : values) unclaimed.emplace(section, name);
   }
   LoadReport report;
-  for (const Inventory::Own& own : inventory.own) {
+  std::deque<StoredTensor> wholes;
+  std::vector<StoredRows> rows;
+  for (Inventory::Own& own : inventory.own) {
     const Item& item = inventory.items[own.item];
     if (unclaimed.erase({item.section, item.name}) == 0) {
       if (!item.zero_if_absent || !shards.contains(item.section))
         report.missing.push_back(item.name);
     } else if (own.extra == nullptr) {
-      check_shard(own.entry, shards.at(item.section).at(item.name));
+      const StateValue& value = shards.at(item.section).at(item.name);
+      if (own.rows != nullptr)
+        own.entry = entry_for(rows.emplace_back(rows_in(value, *own.rows, wholes.emplace_back())));
+      check_shard(own.entry, value);
     }
   }
   for (const auto& [section, name] : unclaimed) report.unexpected.emplace_back(name);
   check_complete(report, "the copy");
+  check_room(rows);
 }
 
 }  // namespace
@@ -91,13 +109,17 @@ void set_shards(const StateDict& state, const StateCopy& shards) {
   };
   const auto write = [&] {
     detail::Copier copier(contents.ranks().environment());
-    for (const detail::Inventory::Own& own : inventory->own) {
+    for (detail::Inventory::Own& own : inventory->own) {
       const auto& section = shards.at(inventory->items[own.item].section);
       if (!section.contains(own.entry.name)) {
         copier.zero(own.entry);
         continue;
       }
       const StateValue& value = section.at(own.entry.name);
+      if (own.rows != nullptr) {
+        own.entry.data =
+            detail::resize_rows(*own.rows, value.boxes[0].shape[0], contents.ranks().environment());
+      }
       if (own.extra != nullptr) detail::hand_over(*own.extra, value.bytes, contents.group.rank());
       detail::for_each_shard(own.entry,
                              [&](const auto& shard, std::size_t first, std::size_t count) {

@@ -6,6 +6,7 @@
 
 #include "comm/api/communicator.hpp"
 #include "core/bytes.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -16,17 +17,21 @@ constexpr std::string_view kCheckingACheckpoint = "checking a checkpoint";
 
 void write_array(ByteWriter& out, const StoredArray& array) {
   out.text(array.file).numbers(array.shape).put(array.begin).numbers(array.corner);
+  out.put(array.is_column_major).put(array.is_big_endian);
 }
 
 StoredArray read_array(ByteReader& in) {
-  return {in.text(), in.numbers(), static_cast<std::uint64_t>(in.number()), in.numbers()};
+  StoredArray array{in.text(), in.numbers(), static_cast<std::uint64_t>(in.number()), in.numbers()};
+  in.get(array.is_column_major);
+  in.get(array.is_big_endian);
+  return array;
 }
 
 void write_tensor(ByteWriter& out, const StoredTensor& tensor) {
   write_array(out, tensor);
   out.text(tensor.dtype_name).number(tensor.dtype ? static_cast<int>(*tensor.dtype) : -1);
   out.put(tensor.bytes).numbers(tensor.rank_sizes).put(tensor.by_meshard).put(tensor.is_alias);
-  out.number(std::ssize(tensor.pieces));
+  out.put(tensor.is_nameless).number(std::ssize(tensor.pieces));
   for (const StoredArray& piece : tensor.pieces) write_array(out, piece);
 }
 
@@ -37,6 +42,7 @@ StoredTensor read_tensor(ByteReader& in) {
   tensor.rank_sizes = in.numbers();
   in.get(tensor.by_meshard);
   in.get(tensor.is_alias);
+  in.get(tensor.is_nameless);
   tensor.pieces.resize(in.number());
   for (StoredArray& piece : tensor.pieces) piece = read_array(in);
   return tensor;

@@ -36,6 +36,21 @@ constexpr std::size_t elements_in(std::size_t bytes, DType dtype) {
 
 constexpr bool adds(Op op) { return op == Op::sum || op == Op::avg; }
 
+constexpr bool is_logical(Op op) { return op >= Op::logical_and && op <= Op::logical_xor; }
+constexpr bool is_bitwise(Op op) { return op >= Op::bit_and && op <= Op::bit_xor; }
+
+/// An op that only the library uses, on 16-byte words that pass as located_i64. See
+/// kernels::merge_statistics.
+inline constexpr Op kMergeStatistics{15};
+
+constexpr bool is_integer(DType dtype) {
+  return (dtype >= DType::i8 && dtype <= DType::u64) || dtype == DType::i16 || dtype == DType::u16;
+}
+
+constexpr bool is_located(DType dtype) {
+  return dtype >= DType::located_f64 && dtype <= DType::located_i32;
+}
+
 /// The dtype that a reduction adds in.
 constexpr DType accumulator_of(DType input, DType output) {
   if (is_complex(input)) return output == DType::c128 ? output : input;

@@ -8,9 +8,11 @@
 namespace meshard {
 namespace {
 
-constexpr std::array<std::string_view, 17> kNames = {
-    "f64", "f32", "f16",  "bf16", "i8",  "u8",   "i32",     "u32",    "i64",
-    "u64", "c64", "c128", "i16",  "u16", "bool", "f8_e4m3", "f8_e5m2"};
+constexpr std::array<std::string_view, 22> kNames = {
+    "f64",         "f32",         "f16",         "bf16",    "i8",      "u8",
+    "i32",         "u32",         "i64",         "u64",     "c64",     "c128",
+    "i16",         "u16",         "bool",        "f8_e4m3", "f8_e5m2", "located_f64",
+    "located_f32", "located_i64", "located_i32", "bytes"};
 static_assert(kNames.size() == detail::kSizes.size());
 
 }  // namespace

@@ -23,6 +23,15 @@ void check_dtype(DType dtype) {
   if (!is_known(dtype)) refuse("the dtype is unknown");
 }
 
+void check_tensor_dtype(DType dtype, std::string_view role) {
+  check_dtype(dtype);
+  if (dtype <= DType::f8_e5m2) return;
+  refuse(
+      "{} has the dtype {}, which is only for a group's calls; for a struct, use an array of its "
+      "numbers with one more dimension",
+      role, name_of(dtype));
+}
+
 void check_unusual_view(ConstView view, std::string_view role) {
   if (!is_known(view.dtype())) refuse("the {} has an unknown dtype", role);
   if (view.count() > kMaxCount) {
@@ -33,7 +42,8 @@ void check_unusual_view(ConstView view, std::string_view role) {
     refuse("the {} claims {} elements at a null pointer", role, view.count());
   }
   if (view.device() > Device::cuda) refuse("the {} has an unknown device", role);
-  const std::size_t alignment = size_of(as_real(view).dtype());
+  const std::size_t alignment =
+      size_of(has_halves(view.dtype()) ? half_of(view.dtype()) : view.dtype());
   if (view.device() == Device::cuda &&
       reinterpret_cast<std::uintptr_t>(view.data()) % alignment != 0) {
     refuse("the {} is misaligned: on a GPU, {} needs an address that is a multiple of {}", role,

@@ -26,6 +26,12 @@ AnyView as_real(AnyView view) {
           view.device()};
 }
 
+/// Whether kernels move an element as two numbers: a complex number, or a value and its index.
+constexpr bool has_halves(DType dtype) { return is_complex(dtype) || is_located(dtype); }
+
+/// The dtype in which they move each of those.
+constexpr DType half_of(DType dtype) { return size_of(dtype) == 8 ? DType::f32 : DType::f64; }
+
 inline bool overlap(ConstView first, ConstView second) {
   const auto first_begin = reinterpret_cast<std::uintptr_t>(first.data());
   const auto second_begin = reinterpret_cast<std::uintptr_t>(second.data());
@@ -48,6 +54,9 @@ constexpr bool is_known(DType dtype) { return static_cast<std::size_t>(dtype) < 
 
 /// For a dtype that comes without a view.
 void check_dtype(DType dtype);
+
+/// The same for that of a tensor or a checkpoint.
+void check_tensor_dtype(DType dtype, std::string_view role);
 
 void check_unusual_view(ConstView view, std::string_view role);
 [[noreturn]] void refuse_cast(DType from, DType to);

@@ -3,9 +3,11 @@ configure_file(${MESHARD_FORTRAN_BINDING} binding/ISO_Fortran_binding.h COPYONLY
 
 get_target_property(kind meshard TYPE)
 string(REPLACE _LIBRARY "" kind ${kind})
-add_library(meshard-fortran ${kind} arguments.f90 c_api.f90 c_async_api.f90 checkpoints.f90
-  descriptors.c group_base.f90 groups.f90 meshard.f90 meshes.f90 nonblocking.f90 reductions.f90
-  requests.f90 streams.f90 tensors.f90 views.f90)
+add_library(meshard-fortran ${kind}
+  arguments.f90 c_api.f90 c_async_api.f90 c_collectives_api.f90 c_nonblocking_api.f90 calls.f90
+  checkpoints.f90 descriptors.c ghosts.f90 group_base.f90 groups.f90 halos.f90 meshard.f90
+  meshes.f90 messages.f90 nonblocking.f90 nonblocking_reductions.f90 redistributions.f90
+  reducing.f90 reductions.f90 requests.f90 statistics.f90 streams.f90 tensors.f90 views.f90)
 set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
 file(MAKE_DIRECTORY ${modules})
 set_target_properties(meshard-fortran PROPERTIES

@@ -11,12 +11,23 @@ module meshard_arguments
     meshard_error_not_finite = 14
   integer, parameter :: meshard_f64 = 1, meshard_f32 = 2, meshard_f16 = 3, meshard_bf16 = 4, &
     meshard_i8 = 5, meshard_i32 = 7, meshard_i64 = 9, meshard_c64 = 11, meshard_c128 = 12, &
-    meshard_i16 = 13
+    meshard_i16 = 13, meshard_bytes = 22
+  integer, parameter :: c_located_f64 = 18, c_located_f32 = 19
   integer, parameter :: meshard_host = 1, meshard_cuda = 2
 
   !> As a timeout: wait without limit. It is infinity, for which Fortran has no literal.
   real(c_double), parameter :: meshard_no_timeout = &
     transfer(int(z"7FF0000000000000", c_int64_t), 1.0_c_double)
+
+  !> A value and where it was found, for meshard_min_loc and meshard_max_loc.
+  type, bind(c) :: meshard_located_f64
+    real(c_double) :: value
+    integer(c_int64_t) :: index
+  end type
+  type, bind(c) :: meshard_located_f32
+    real(c_float) :: value
+    integer(c_int32_t) :: index
+  end type
 
   !> As in descriptors.c.
   type, bind(c) :: described
@@ -104,6 +115,13 @@ contains
 
     or_else = default
     if (present(given)) or_else = given
+  end function
+
+  integer(c_int) function flag_of(given)
+    logical, intent(in), optional :: given
+
+    flag_of = 0
+    if (present(given)) flag_of = merge(1, 0, given)
   end function
 
   !> Without the blanks that pad it.

@@ -33,6 +33,14 @@ module meshard_c_api
     real(c_double) :: timeout = 0
   end type
 
+  type, bind(c) :: c_tensor_options
+    integer(c_size_t) :: struct_size = 0
+    type(c_ptr) :: partial = c_null_ptr
+    integer(c_int) :: partial_op = 0, device = 0
+    type(c_ptr) :: ghost_width = c_null_ptr, periodic = c_null_ptr
+    integer(c_int) :: corners = 0, reserved = 0
+  end type
+
   type, bind(c) :: c_save_options
     integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: files = c_null_ptr
@@ -119,6 +127,14 @@ module meshard_c_api
       character(kind=c_char), intent(in) :: axis(*)
       integer(c_int), intent(out) :: coordinate
     end function
+    integer(c_int) function c_mesh_neighbor(mesh, axis, steps, periodic, rank) &
+        bind(c, name="meshard_mesh_neighbor")
+      import
+      type(c_ptr), value :: mesh
+      character(kind=c_char), intent(in) :: axis(*)
+      integer(c_int), value :: steps, periodic
+      integer(c_int), intent(out) :: rank
+    end function
     integer(c_int) function c_mesh_group(mesh, axes, group) bind(c, name="meshard_mesh_group")
       import
       type(c_ptr), value :: mesh
@@ -186,105 +202,6 @@ module meshard_c_api
       import
       type(c_ptr), value :: group
     end function
-    integer(c_int) function c_all_reduce(group, input, output, op, options) &
-        bind(c, name="meshard_all_reduce")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: op
-    end function
-    integer(c_int) function c_reduce(group, input, output, op, root, options) &
-        bind(c, name="meshard_reduce")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: op, root
-    end function
-    integer(c_int) function c_reduce_scatter(group, input, output, op, options) &
-        bind(c, name="meshard_reduce_scatter")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: op
-    end function
-    integer(c_int) function c_reduce_scatter_v(group, input, output, counts, op, options) &
-        bind(c, name="meshard_reduce_scatter_v")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: counts(*)
-      integer(c_int), value :: op
-    end function
-    integer(c_int) function c_all_gather(group, input, output, options) &
-        bind(c, name="meshard_all_gather")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-    end function
-    integer(c_int) function c_all_gather_v(group, input, output, counts, options) &
-        bind(c, name="meshard_all_gather_v")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: counts(*)
-    end function
-    integer(c_int) function c_gather(group, input, output, root, options) &
-        bind(c, name="meshard_gather")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-    end function
-    integer(c_int) function c_broadcast(group, input, output, root, options) &
-        bind(c, name="meshard_broadcast")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-    end function
-    integer(c_int) function c_scatter(group, input, output, root, options) &
-        bind(c, name="meshard_scatter")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-    end function
-    integer(c_int) function c_all_to_all(group, input, output, options) &
-        bind(c, name="meshard_all_to_all")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-    end function
-    integer(c_int) function c_all_to_all_v(group, input, output, input_counts, output_counts, &
-        options) bind(c, name="meshard_all_to_all_v")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: input_counts(*), output_counts(*)
-    end function
-    integer(c_int) function c_barrier(group, options) bind(c, name="meshard_barrier")
-      import
-      type(c_ptr), value :: group, options
-    end function
-    integer(c_int) function c_send(group, input, to, options) bind(c, name="meshard_send")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input
-      integer(c_int), value :: to
-    end function
-    integer(c_int) function c_recv(group, output, from, options) bind(c, name="meshard_recv")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: output
-      integer(c_int), value :: from
-    end function
-    integer(c_int) function c_exchange(group, input, to, output, from, options) &
-        bind(c, name="meshard_exchange")
-      import
-      type(c_ptr), value :: group, options
-      type(c_view), value :: input, output
-      integer(c_int), value :: to, from
-    end function
     integer(c_int) function c_box_of(mesh, shape, ndim, split, rank, box) &
         bind(c, name="meshard_box_of")
       import
@@ -298,7 +215,8 @@ module meshard_c_api
     integer(c_int) function c_tensor_create(mesh, shape, ndim, dtype, split, options, tensor) &
         bind(c, name="meshard_tensor_create")
       import
-      type(c_ptr), value :: mesh, options
+      type(c_ptr), value :: mesh
+      type(c_tensor_options), intent(in) :: options
       integer(c_int64_t), intent(in) :: shape(*)
       integer(c_size_t), value :: ndim
       integer(c_int), value :: dtype
@@ -308,7 +226,8 @@ module meshard_c_api
     integer(c_int) function c_tensor_wrap(mesh, shape, ndim, split, memory, part, strides, &
         options, tensor) bind(c, name="meshard_tensor_wrap")
       import
-      type(c_ptr), value :: mesh, options
+      type(c_ptr), value :: mesh
+      type(c_tensor_options), intent(in) :: options
       integer(c_int64_t), intent(in) :: shape(*), part(*), strides(*)
       integer(c_size_t), value :: ndim
       character(kind=c_char), intent(in) :: split(*)
@@ -328,6 +247,36 @@ module meshard_c_api
       import
       type(c_ptr), value :: tensor
       type(c_view), intent(out) :: view
+    end function
+    integer(c_int) function c_tensor_storage(tensor, view, strides) &
+        bind(c, name="meshard_tensor_storage")
+      import
+      type(c_ptr), value :: tensor
+      type(c_view), intent(inout) :: view
+      integer(c_int64_t), intent(out) :: strides(*)
+    end function
+    integer(c_int) function c_tensor_owner_of(tensor, index, rank) &
+        bind(c, name="meshard_tensor_owner_of")
+      import
+      type(c_ptr), value :: tensor
+      integer(c_int64_t), intent(in) :: index(*)
+      integer(c_int), intent(out) :: rank
+    end function
+    integer(c_int) function c_choose_grid(shape, ndim, ranks, sizes) &
+        bind(c, name="meshard_choose_grid")
+      import
+      integer(c_int64_t), intent(in) :: shape(*)
+      integer(c_size_t), value :: ndim
+      integer(c_int), value :: ranks
+      integer(c_int), intent(inout) :: sizes(*)
+    end function
+    integer(c_int) function c_tensor_fill_ghosts(tensor) bind(c, name="meshard_tensor_fill_ghosts")
+      import
+      type(c_ptr), value :: tensor
+    end function
+    integer(c_int) function c_tensor_add_ghosts(tensor) bind(c, name="meshard_tensor_add_ghosts")
+      import
+      type(c_ptr), value :: tensor
     end function
     integer(c_int) function c_tensor_fill_uniform(tensor, seed, low, high) &
         bind(c, name="meshard_tensor_fill_uniform")

@@ -1,4 +1,4 @@
-!> The C API's own structs and functions for streams, requests and non-blocking calls.
+!> The C API's own structs and functions for streams and requests.
 module meshard_c_async_api
   use meshard_c_api
   implicit none
@@ -12,6 +12,10 @@ module meshard_c_async_api
     integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: stream = c_null_ptr
     integer(c_int) :: order = 0, accumulate = 0
+    type(c_ptr) :: factor = c_null_ptr, custom = c_null_ptr
+    type(c_ptr) :: input_displacements = c_null_ptr, output_displacements = c_null_ptr
+    integer(c_size_t) :: record_size = 0
+    integer(c_int) :: send_tag = 0, recv_tag = 0
   end type
 
   interface
@@ -88,137 +92,6 @@ module meshard_c_async_api
       import
       type(c_ptr), value :: request
     end subroutine
-    integer(c_int) function c_iall_reduce(group, input, output, op, options, request) &
-        bind(c, name="meshard_iall_reduce")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: op
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_ireduce(group, input, output, op, root, options, request) &
-        bind(c, name="meshard_ireduce")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: op, root
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_ireduce_scatter(group, input, output, op, options, request) &
-        bind(c, name="meshard_ireduce_scatter")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: op
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_ireduce_scatter_v(group, input, output, counts, op, options, &
-        request) bind(c, name="meshard_ireduce_scatter_v")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: counts(*)
-      integer(c_int), value :: op
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iall_gather(group, input, output, options, request) &
-        bind(c, name="meshard_iall_gather")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iall_gather_v(group, input, output, counts, options, request) &
-        bind(c, name="meshard_iall_gather_v")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: counts(*)
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_igather(group, input, output, root, options, request) &
-        bind(c, name="meshard_igather")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_ibroadcast(group, input, output, root, options, request) &
-        bind(c, name="meshard_ibroadcast")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iscatter(group, input, output, root, options, request) &
-        bind(c, name="meshard_iscatter")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: root
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iall_to_all(group, input, output, options, request) &
-        bind(c, name="meshard_iall_to_all")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iall_to_all_v(group, input, output, input_counts, output_counts, &
-        options, request) bind(c, name="meshard_iall_to_all_v")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_size_t), intent(in) :: input_counts(*), output_counts(*)
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_ibarrier(group, options, request) bind(c, name="meshard_ibarrier")
-      import
-      type(c_ptr), value :: group
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_isend(group, input, to, options, request) &
-        bind(c, name="meshard_isend")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input
-      integer(c_int), value :: to
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_irecv(group, output, from, options, request) &
-        bind(c, name="meshard_irecv")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: output
-      integer(c_int), value :: from
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
-    integer(c_int) function c_iexchange(group, input, to, output, from, options, request) &
-        bind(c, name="meshard_iexchange")
-      import
-      type(c_ptr), value :: group
-      type(c_view), value :: input, output
-      integer(c_int), value :: to, from
-      type(c_call_options), intent(in) :: options
-      type(c_ptr), intent(inout) :: request
-    end function
     integer(c_int) function c_redistribution_irun(plan, source, into, options, request) &
         bind(c, name="meshard_redistribution_irun")
       import

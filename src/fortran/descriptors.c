@@ -37,7 +37,8 @@ static meshard_dtype dtype_of(const CFI_cdesc_t* array) {
                {CFI_type_int8_t, MESHARD_I8},         {CFI_type_int16_t, MESHARD_I16},
                {CFI_type_int32_t, MESHARD_I32},       {CFI_type_int64_t, MESHARD_I64},
                {CFI_type_float_Complex, MESHARD_C64}, {CFI_type_double_Complex, MESHARD_C128},
-               {CFI_type_Bool, MESHARD_BOOL},         {CFI_type_char, MESHARD_U8}};
+               {CFI_type_Bool, MESHARD_BOOL},         {CFI_type_char, MESHARD_U8},
+               {CFI_type_struct, MESHARD_BYTES}};
   for (size_t index = 0; index < sizeof known / sizeof known[0]; ++index) {
     if (array->type == known[index].type) return known[index].dtype;
   }
@@ -75,7 +76,7 @@ int meshard_fortran_describe(const CFI_cdesc_t* array, Described* described) {
     described->stride_bytes[dim] = along->sm;
     count *= (size_t)extent;
   }
-  if (described->is_text) count *= array->elem_len;
+  if (described->is_text || dtype == MESHARD_BYTES) count *= array->elem_len;
   if (count == 0) described->contiguous = 1;
   described->view = meshard_host_view(count > 0 ? array->base_addr : NULL, count, dtype);
   return described->rank < 1 || array->dim[described->rank - 1].extent != -1;

@@ -5,7 +5,7 @@ module meshard_group_base
   use mpi_f08, only: MPI_Comm
   implicit none
   private
-  public :: group_options, has_one_each
+  public :: group_options
 
   !> What a meshard_group has besides its collectives and messages.
   type, public, abstract :: group_base
@@ -80,19 +80,6 @@ contains
 
     allocate(ranks(self%size()))
     call report(c_group_ranks(self%handle, ranks))
-  end function
-
-  logical function has_one_each(group, counts, stat)
-    class(group_base), intent(in) :: group
-    integer(c_int64_t), intent(in) :: counts(:)
-    integer, intent(out), optional :: stat
-    character(80) :: message
-
-    has_one_each = size(counts) == group%size()
-    if (has_one_each) return
-    write (message, '("a list has ", i0, " counts, but the group has ", i0, " ranks")') &
-      size(counts), group%size()
-    call refuse(trim(message), stat)
   end function
 
   !> Collective. The ranks that give the same color form a new group, in the order of their keys,

@@ -1,12 +1,14 @@
-!> Collectives and messages. They block, and have the contracts of meshard/group.hpp.
+!> A group, and its collectives that only move. They block, and have the contracts of
+!> meshard/group.hpp.
 !>
 !> An array is a scalar, a whole array or a section, in its element order. `device` says where the
-!> arrays lie: by default on the host. Ranks count from 0, as in MPI.
+!> arrays lie: by default on the host. Ranks count from 0, as in MPI. Lists of counts and of
+!> displacements are integers of 32 or 64 bits, and displacements count from 0.
 module meshard_groups
   use meshard_arguments
-  use meshard_group_base
-  use meshard_nonblocking
-  use meshard_reductions
+  use meshard_c_collectives_api
+  use meshard_calls
+  use meshard_messages
   implicit none
   private
 
@@ -14,124 +16,16 @@ module meshard_groups
   !> It lies outside Fortran's range of literals.
   integer, parameter, public :: meshard_nobody = ibset(0, 31)
 
-  !> It inherits its handle and its life cycle from group_base.f90, and its non-blocking calls from
-  !> nonblocking.f90.
-  type, public, extends(nonblocking_group) :: meshard_group
+  !> It inherits its other calls from messages.f90, reducing.f90, the two files of non-blocking
+  !> calls, and group_base.f90.
+  type, public, extends(messaging_group) :: meshard_group
   contains
-    procedure :: all_reduce, all_reduce_in_place, reduce, reduce_scatter, all_gather
-    procedure :: gather, broadcast, scatter, all_to_all, barrier, send, recv, exchange
-    procedure, private :: reduce_scatter_v64, all_gather_v64, all_to_all_v64
-    procedure, private :: reduce_scatter_v32, all_gather_v32, all_to_all_v32
-    generic :: reduce_scatter_v => reduce_scatter_v64, reduce_scatter_v32
-    generic :: all_gather_v => all_gather_v64, all_gather_v32
-    generic :: all_to_all_v => all_to_all_v64, all_to_all_v32
+    procedure :: all_gather, all_gather_v, gather, gather_v, broadcast, scatter, scatter_v
+    procedure :: all_to_all, all_to_all_v, barrier, all_to_all_in_place, receive_counts
+    procedure :: all_to_all_v_up_to
   end type
 
 contains
-
-  subroutine barrier(self, stat)
-    class(meshard_group), intent(in) :: self
-    integer, intent(out), optional :: stat
-
-    call report(c_barrier(self%handle, c_null_ptr), stat)
-  end subroutine
-
-  subroutine all_reduce(self, input, output, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: given, filled
-
-    call given%take(input, device)
-    call filled%take(output, device)
-    if (.not. is_reducible(given%array, op, stat)) return
-    call report(c_all_reduce(self%handle, given%view, filled%view, &
-      code_of(op), c_null_ptr), stat)
-    call filled%write_back()
-  end subroutine
-
-  subroutine all_reduce_in_place(self, array, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(inout), target :: array
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: filled
-
-    call filled%take(array, device)
-    if (.not. is_reducible(filled%array, op, stat)) return
-    call report(c_all_reduce(self%handle, filled%view, filled%view, code_of(op), c_null_ptr), stat)
-    call filled%write_back()
-  end subroutine
-
-  subroutine reduce(self, input, output, root, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer, intent(in) :: root
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: given, filled
-
-    call given%take(input, device)
-    call filled%take(output, device)
-    if (.not. is_reducible(given%array, op, stat)) return
-    call report(c_reduce(self%handle, given%view, filled%view, &
-      code_of(op), root, c_null_ptr), stat)
-    call filled%write_back()
-  end subroutine
-
-  subroutine reduce_scatter(self, input, output, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: given, filled
-
-    call given%take(input, device)
-    call filled%take(output, device)
-    if (.not. is_reducible(given%array, op, stat)) return
-    call report(c_reduce_scatter(self%handle, given%view, filled%view, &
-      code_of(op), c_null_ptr), stat)
-    call filled%write_back()
-  end subroutine
-
-  subroutine reduce_scatter_v64(self, input, output, counts, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer(c_int64_t), intent(in) :: counts(:)
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: given, filled
-
-    if (.not. has_one_each(self, counts, stat)) return
-    call given%take(input, device)
-    call filled%take(output, device)
-    if (.not. is_reducible(given%array, op, stat)) return
-    call report(c_reduce_scatter_v(self%handle, given%view, filled%view, &
-      counts, code_of(op), c_null_ptr), stat)
-    call filled%write_back()
-  end subroutine
-
-  subroutine reduce_scatter_v32(self, input, output, counts, op, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer(c_int32_t), intent(in) :: counts(:)
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-
-    call reduce_scatter_v64(self, input, output, int(counts, c_int64_t), op, device, stat)
-  end subroutine
 
   subroutine all_gather(self, input, output, device, stat)
     class(meshard_group), intent(in) :: self
@@ -140,39 +34,34 @@ contains
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_all_gather(self%handle, given%view, filled%view, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call report(c_all_gather(self%handle, it%input, it%output, it%options), stat)
     call filled%write_back()
   end subroutine
 
-  subroutine all_gather_v64(self, input, output, counts, device, stat)
+  subroutine all_gather_v(self, input, output, counts, device, stat, displacements, record_size)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(in), target :: input, counts
     type(*), dimension(..), intent(inout), target :: output
-    integer(c_int64_t), intent(in) :: counts(:)
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, record_size
     integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
-    if (.not. has_one_each(self, counts, stat)) return
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_all_gather_v(self%handle, given%view, filled%view, &
-      counts, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call it%count_records(given%array, record_size)
+    call it%slice_output(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_all_gather_v(self%handle, it%input, it%output, it%output_counts, it%options), &
+      stat)
     call filled%write_back()
-  end subroutine
-
-  subroutine all_gather_v32(self, input, output, counts, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer(c_int32_t), intent(in) :: counts(:)
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-
-    call all_gather_v64(self, input, output, int(counts, c_int64_t), device, stat)
   end subroutine
 
   subroutine gather(self, input, output, root, device, stat)
@@ -183,10 +72,34 @@ contains
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_gather(self%handle, given%view, filled%view, root, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call report(c_gather(self%handle, it%input, it%output, root, it%options), stat)
+    call filled%write_back()
+  end subroutine
+
+  subroutine gather_v(self, input, output, counts, root, device, stat, displacements, record_size)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input, counts
+    type(*), dimension(..), intent(inout), target :: output
+    integer, intent(in) :: root
+    integer, intent(in), optional :: device, record_size
+    integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
+    type(dense_array) :: given, filled
+    type(group_call), target :: it
+
+    call given%take(input, device)
+    call filled%take(output, device)
+    call it%start(given%view, filled%view, device)
+    call it%count_records(given%array, record_size)
+    if (self%rank() == root) call it%slice_output(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_gather_v(self%handle, it%input, it%output, it%output_counts, root, it%options), &
+      stat)
     call filled%write_back()
   end subroutine
 
@@ -197,9 +110,11 @@ contains
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: filled
+    type(group_call), target :: it
 
     call filled%take(array, device)
-    call report(c_broadcast(self%handle, filled%view, filled%view, root, c_null_ptr), stat)
+    call it%start(filled%view, filled%view, device)
+    call report(c_broadcast(self%handle, it%input, it%output, root, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -211,10 +126,34 @@ contains
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_scatter(self%handle, given%view, filled%view, root, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call report(c_scatter(self%handle, it%input, it%output, root, it%options), stat)
+    call filled%write_back()
+  end subroutine
+
+  subroutine scatter_v(self, input, output, counts, root, device, stat, displacements, record_size)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input, counts
+    type(*), dimension(..), intent(inout), target :: output
+    integer, intent(in) :: root
+    integer, intent(in), optional :: device, record_size
+    integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
+    type(dense_array) :: given, filled
+    type(group_call), target :: it
+
+    call given%take(input, device)
+    call filled%take(output, device)
+    call it%start(given%view, filled%view, device)
+    call it%count_records(filled%array, record_size)
+    if (self%rank() == root) call it%slice_input(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_scatter_v(self%handle, it%input, it%output, it%input_counts, root, it%options), &
+      stat)
     call filled%write_back()
   end subroutine
 
@@ -225,80 +164,111 @@ contains
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_all_to_all(self%handle, given%view, filled%view, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call report(c_all_to_all(self%handle, it%input, it%output, it%options), stat)
     call filled%write_back()
   end subroutine
 
-  subroutine all_to_all_v64(self, input, output, input_counts, output_counts, device, stat)
+  subroutine all_to_all_v(self, input, output, input_counts, output_counts, device, stat, &
+      input_displacements, output_displacements, record_size)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
+    type(*), dimension(..), intent(in), target :: input, input_counts, output_counts
     type(*), dimension(..), intent(inout), target :: output
-    integer(c_int64_t), intent(in) :: input_counts(:), output_counts(:)
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, record_size
     integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: input_displacements, &
+      output_displacements
     type(dense_array) :: given, filled
+    type(group_call), target :: it
 
-    if (.not. has_one_each(self, input_counts, stat)) return
-    if (.not. has_one_each(self, output_counts, stat)) return
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_all_to_all_v(self%handle, given%view, filled%view, &
-      input_counts, output_counts, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call it%count_records(given%array, record_size)
+    call it%slice_input(self, input_counts, input_displacements, stat)
+    call it%slice_output(self, output_counts, output_displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_all_to_all_v(self%handle, it%input, it%output, it%input_counts, &
+      it%output_counts, it%options), stat)
     call filled%write_back()
   end subroutine
 
-  subroutine all_to_all_v32(self, input, output, input_counts, output_counts, device, stat)
+  subroutine barrier(self, stat)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer(c_int32_t), intent(in) :: input_counts(:), output_counts(:)
-    integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
-    call all_to_all_v64(self, input, output, int(input_counts, c_int64_t), &
-      int(output_counts, c_int64_t), device, stat)
+    call it%start()
+    call report(c_barrier(self%handle, it%options), stat)
   end subroutine
 
-  subroutine send(self, input, to, device, stat)
+  subroutine all_to_all_in_place(self, array, device, stat)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    integer, intent(in) :: to
-    integer, intent(in), optional :: device
-    integer, intent(out), optional :: stat
-    type(dense_array) :: given
-
-    call given%take(input, device)
-    call report(c_send(self%handle, given%view, to, c_null_ptr), stat)
-  end subroutine
-
-  subroutine recv(self, output, from, device, stat)
-    class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(inout), target :: output
-    integer, intent(in) :: from
+    type(*), dimension(..), intent(inout), target :: array
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(dense_array) :: filled
+    type(group_call), target :: it
 
-    call filled%take(output, device)
-    call report(c_recv(self%handle, filled%view, from, c_null_ptr), stat)
+    call filled%take(array, device)
+    call it%start(filled%view, filled%view, device)
+    call report(c_all_to_all(self%handle, it%input, it%output, it%options), stat)
     call filled%write_back()
   end subroutine
 
-  subroutine exchange(self, input, to, output, from, device, stat)
+  !> Gives what each rank has listed for this one.
+  subroutine receive_counts(self, send_counts, received_counts, stat)
     class(meshard_group), intent(in) :: self
-    type(*), dimension(..), intent(in), target :: input
-    type(*), dimension(..), intent(inout), target :: output
-    integer, intent(in) :: to, from
-    integer, intent(in), optional :: device
+    type(*), dimension(..), intent(in), target :: send_counts
+    type(*), dimension(..), intent(inout), target :: received_counts
     integer, intent(out), optional :: stat
-    type(dense_array) :: given, filled
+    type(dense_array) :: list
+    type(group_call), target :: it
+    integer(c_int64_t), allocatable, target :: found(:)
+    integer(c_int) :: status
 
+    call list%take(received_counts)
+    if (.not. is_list_for(self, list, "counts", stat)) return
+    call it%slice_input(self, send_counts, stat=stat)
+    if (.not. it%is_valid) return
+    allocate(found(self%size()))
+    status = c_receive_counts(self%handle, it%input_counts, c_loc(found))
+    call report(status, stat)
+    if (status == meshard_ok) call give_back_counts(found, list, stat)
+  end subroutine
+
+  !> An all_to_all_v that finds `output_counts`, and puts the slices side by side at the start of
+  !> the output, which may have room for more.
+  subroutine all_to_all_v_up_to(self, input, output, input_counts, output_counts, device, stat, &
+      input_displacements, record_size)
+    class(meshard_group), intent(in) :: self
+    type(*), dimension(..), intent(in), target :: input, input_counts
+    type(*), dimension(..), intent(inout), target :: output, output_counts
+    integer, intent(in), optional :: device, record_size
+    integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: input_displacements
+    type(dense_array) :: given, filled, list
+    type(group_call), target :: it
+    integer(c_int64_t), allocatable, target :: found(:)
+    integer(c_int) :: status
+
+    call list%take(output_counts)
+    if (.not. is_list_for(self, list, "counts", stat)) return
     call given%take(input, device)
     call filled%take(output, device)
-    call report(c_exchange(self%handle, given%view, to, filled%view, from, c_null_ptr), stat)
+    call it%start(given%view, filled%view, device)
+    call it%count_records(given%array, record_size)
+    call it%slice_input(self, input_counts, input_displacements, stat)
+    if (.not. it%is_valid) return
+    allocate(found(self%size()))
+    status = c_all_to_all_v_up_to(self%handle, it%input, it%output, it%input_counts, &
+      c_loc(found), it%options)
+    call report(status, stat)
     call filled%write_back()
+    if (status == meshard_ok) call give_back_counts(found, list, stat)
   end subroutine
 end module

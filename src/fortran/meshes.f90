@@ -33,7 +33,7 @@ module meshard_meshes
     integer, private :: rank = -1
   contains
     procedure :: create => create_mesh, destroy => destroy_mesh
-    procedure :: size => axis_size, coordinate, group, submesh
+    procedure :: size => axis_size, coordinate, neighbor, group, submesh
   end type
 
   interface
@@ -261,6 +261,18 @@ contains
     integer, intent(out), optional :: stat
 
     call report(c_mesh_coordinate(self%handle, c_text(axis), coordinate), stat)
+  end function
+
+  !> The context rank that lies `steps` further along an axis. Past an end it is meshard_nobody,
+  !> unless the axis is periodic.
+  integer function neighbor(self, axis, steps, periodic, stat)
+    class(meshard_mesh), intent(in) :: self
+    character(*), intent(in) :: axis
+    integer, intent(in) :: steps
+    logical, intent(in), optional :: periodic
+    integer, intent(out), optional :: stat
+
+    call report(c_mesh_neighbor(self%handle, c_text(axis), steps, flag_of(periodic), neighbor), stat)
   end function
 
   !> The first request for several axes is collective over the group.

@@ -1,127 +1,27 @@
-!> The non-blocking forms of the calls in groups.f90. Each gives a request, which you destroy.
+!> The non-blocking forms of the calls in groups.f90 and messages.f90.
+!> Each gives a request, which you destroy.
 !>
 !> The library uses an array after the call has returned, so a temporary copy would be freed too
 !> early. Arrays therefore come as a meshard_view, for which the compiler cannot make one. Pass the
 !> same array twice for a call in place. With `stream`, a call starts after that stream's work.
 module meshard_nonblocking
   use meshard_arguments
-  use meshard_c_async_api
-  use meshard_group_base
-  use meshard_reductions
+  use meshard_c_nonblocking_api
+  use meshard_calls
+  use meshard_nonblocking_reductions
   use meshard_requests
   use meshard_streams
   use meshard_views
   implicit none
   private
 
-  type, public, abstract, extends(group_base) :: nonblocking_group
+  type, public, abstract, extends(nonblocking_reducer) :: nonblocking_group
   contains
-    procedure :: iall_reduce, ireduce, ireduce_scatter, iall_gather, igather, ibroadcast, iscatter
-    procedure :: iall_to_all, ibarrier, isend, irecv, iexchange
-    procedure, private :: ireduce_scatter_v64, iall_gather_v64, iall_to_all_v64
-    procedure, private :: ireduce_scatter_v32, iall_gather_v32, iall_to_all_v32
-    generic :: ireduce_scatter_v => ireduce_scatter_v64, ireduce_scatter_v32
-    generic :: iall_gather_v => iall_gather_v64, iall_gather_v32
-    generic :: iall_to_all_v => iall_to_all_v64, iall_to_all_v32
+    procedure :: iall_gather, iall_gather_v, igather, igather_v, ibroadcast, iscatter, iscatter_v
+    procedure :: iall_to_all, iall_to_all_v, ibarrier, isend, irecv, iexchange, irecv_up_to
   end type
 
 contains
-
-  logical function are_contiguous(arrays, stat)
-    type(kept_array), intent(in) :: arrays(:)
-    integer, intent(out), optional :: stat
-    integer :: i
-
-    are_contiguous = .not. any([(has_gaps(arrays(i)), i=1, size(arrays))])
-    if (are_contiguous) return
-    call refuse("a non-blocking call needs contiguous arrays, but got a component or a " // &
-      "section with gaps; copy it into an array of its own, or use the blocking call", stat)
-  end function
-
-  type(c_view) function view_of(kept, device)
-    type(kept_array), intent(in) :: kept
-    integer, intent(in), optional :: device
-
-    view_of = kept%array%view
-    view_of%device = or_else(device, meshard_host)
-  end function
-
-  subroutine iall_reduce(self, input, output, request, op, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    type(meshard_request), intent(out) :: request
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    if (.not. are_contiguous([input, output], stat)) return
-    if (.not. is_reducible(input%array, op, stat)) return
-    call report(c_iall_reduce(self%handle, view_of(input, device), view_of(output, device), &
-      code_of(op), options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine ireduce(self, input, output, root, request, op, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    integer, intent(in) :: root
-    type(meshard_request), intent(out) :: request
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    if (.not. are_contiguous([input, output], stat)) return
-    if (.not. is_reducible(input%array, op, stat)) return
-    call report(c_ireduce(self%handle, view_of(input, device), view_of(output, device), &
-      code_of(op), root, options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine ireduce_scatter(self, input, output, request, op, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    type(meshard_request), intent(out) :: request
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    if (.not. are_contiguous([input, output], stat)) return
-    if (.not. is_reducible(input%array, op, stat)) return
-    call report(c_ireduce_scatter(self%handle, view_of(input, device), view_of(output, device), &
-      code_of(op), options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine ireduce_scatter_v64(self, input, output, counts, request, op, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    integer(c_int64_t), intent(in) :: counts(:)
-    type(meshard_request), intent(out) :: request
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    if (.not. has_one_each(self, counts, stat)) return
-    if (.not. are_contiguous([input, output], stat)) return
-    if (.not. is_reducible(input%array, op, stat)) return
-    call report(c_ireduce_scatter_v(self%handle, view_of(input, device), view_of(output, device), &
-      counts, code_of(op), options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine ireduce_scatter_v32(self, input, output, counts, request, op, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    integer(c_int32_t), intent(in) :: counts(:)
-    type(meshard_request), intent(out) :: request
-    type(meshard_op), intent(in), optional :: op
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    call ireduce_scatter_v64(self, input, output, int(counts, c_int64_t), request, op, device, &
-      stream, stat)
-  end subroutine
 
   subroutine iall_gather(self, input, output, request, device, stream, stat)
     class(nonblocking_group), intent(in) :: self
@@ -130,37 +30,32 @@ contains
     integer, intent(in), optional :: device
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iall_gather(self%handle, view_of(input, device), view_of(output, device), &
-      options_after(stream), request%handle), stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call report(c_iall_gather(self%handle, it%input, it%output, it%options, request%handle), stat)
   end subroutine
 
-  subroutine iall_gather_v64(self, input, output, counts, request, device, stream, stat)
+  subroutine iall_gather_v(self, input, output, counts, request, device, stream, stat, &
+      displacements, record_size)
     class(nonblocking_group), intent(in) :: self
     type(kept_array), intent(in) :: input, output
-    integer(c_int64_t), intent(in) :: counts(:)
+    type(*), dimension(..), intent(in), target :: counts
     type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, record_size
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
+    type(group_call), target :: it
 
-    if (.not. has_one_each(self, counts, stat)) return
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iall_gather_v(self%handle, view_of(input, device), view_of(output, device), &
-      counts, options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine iall_gather_v32(self, input, output, counts, request, device, stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    integer(c_int32_t), intent(in) :: counts(:)
-    type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    call iall_gather_v64(self, input, output, int(counts, c_int64_t), request, device, stream, stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call it%count_records(input%array, record_size)
+    call it%slice_output(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_iall_gather_v(self%handle, it%input, it%output, it%output_counts, it%options, &
+      request%handle), stat)
   end subroutine
 
   subroutine igather(self, input, output, root, request, device, stream, stat)
@@ -171,10 +66,33 @@ contains
     integer, intent(in), optional :: device
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_igather(self%handle, view_of(input, device), view_of(output, device), root, &
-      options_after(stream), request%handle), stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call report(c_igather(self%handle, it%input, it%output, root, it%options, request%handle), stat)
+  end subroutine
+
+  subroutine igather_v(self, input, output, counts, root, request, device, stream, stat, &
+      displacements, record_size)
+    class(nonblocking_group), intent(in) :: self
+    type(kept_array), intent(in) :: input, output
+    type(*), dimension(..), intent(in), target :: counts
+    integer, intent(in) :: root
+    type(meshard_request), intent(out) :: request
+    integer, intent(in), optional :: device, record_size
+    type(meshard_stream), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
+    type(group_call), target :: it
+
+    if (.not. are_contiguous([input, output], stat)) return
+    call it%start(input%array%view, output%array%view, device, stream)
+    call it%count_records(input%array, record_size)
+    if (self%rank() == root) call it%slice_output(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_igather_v(self%handle, it%input, it%output, it%output_counts, root, it%options, &
+      request%handle), stat)
   end subroutine
 
   subroutine ibroadcast(self, array, root, request, device, stream, stat)
@@ -185,10 +103,12 @@ contains
     integer, intent(in), optional :: device
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([array], stat)) return
-    call report(c_ibroadcast(self%handle, view_of(array, device), view_of(array, device), root, &
-      options_after(stream), request%handle), stat)
+    call it%start(array%array%view, array%array%view, device, stream)
+    call report(c_ibroadcast(self%handle, it%input, it%output, root, it%options, request%handle), &
+      stat)
   end subroutine
 
   subroutine iscatter(self, input, output, root, request, device, stream, stat)
@@ -199,10 +119,34 @@ contains
     integer, intent(in), optional :: device
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iscatter(self%handle, view_of(input, device), view_of(output, device), root, &
-      options_after(stream), request%handle), stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call report(c_iscatter(self%handle, it%input, it%output, root, it%options, request%handle), &
+      stat)
+  end subroutine
+
+  subroutine iscatter_v(self, input, output, counts, root, request, device, stream, stat, &
+      displacements, record_size)
+    class(nonblocking_group), intent(in) :: self
+    type(kept_array), intent(in) :: input, output
+    type(*), dimension(..), intent(in), target :: counts
+    integer, intent(in) :: root
+    type(meshard_request), intent(out) :: request
+    integer, intent(in), optional :: device, record_size
+    type(meshard_stream), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: displacements
+    type(group_call), target :: it
+
+    if (.not. are_contiguous([input, output], stat)) return
+    call it%start(input%array%view, output%array%view, device, stream)
+    call it%count_records(output%array, record_size)
+    if (self%rank() == root) call it%slice_input(self, counts, displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_iscatter_v(self%handle, it%input, it%output, it%input_counts, root, it%options, &
+      request%handle), stat)
   end subroutine
 
   subroutine iall_to_all(self, input, output, request, device, stream, stat)
@@ -212,41 +156,34 @@ contains
     integer, intent(in), optional :: device
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iall_to_all(self%handle, view_of(input, device), view_of(output, device), &
-      options_after(stream), request%handle), stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call report(c_iall_to_all(self%handle, it%input, it%output, it%options, request%handle), stat)
   end subroutine
 
-  subroutine iall_to_all_v64(self, input, output, input_counts, output_counts, request, device, &
-      stream, stat)
+  subroutine iall_to_all_v(self, input, output, input_counts, output_counts, request, device, &
+      stream, stat, input_displacements, output_displacements, record_size)
     class(nonblocking_group), intent(in) :: self
     type(kept_array), intent(in) :: input, output
-    integer(c_int64_t), intent(in) :: input_counts(:), output_counts(:)
+    type(*), dimension(..), intent(in), target :: input_counts, output_counts
     type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, record_size
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(*), dimension(..), intent(in), target, optional :: input_displacements, &
+      output_displacements
+    type(group_call), target :: it
 
-    if (.not. has_one_each(self, input_counts, stat)) return
-    if (.not. has_one_each(self, output_counts, stat)) return
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iall_to_all_v(self%handle, view_of(input, device), view_of(output, device), &
-      input_counts, output_counts, options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine iall_to_all_v32(self, input, output, input_counts, output_counts, request, device, &
-      stream, stat)
-    class(nonblocking_group), intent(in) :: self
-    type(kept_array), intent(in) :: input, output
-    integer(c_int32_t), intent(in) :: input_counts(:), output_counts(:)
-    type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    call iall_to_all_v64(self, input, output, int(input_counts, c_int64_t), &
-      int(output_counts, c_int64_t), request, device, stream, stat)
+    call it%start(input%array%view, output%array%view, device, stream)
+    call it%count_records(input%array, record_size)
+    call it%slice_input(self, input_counts, input_displacements, stat)
+    call it%slice_output(self, output_counts, output_displacements, stat)
+    if (.not. it%is_valid) return
+    call report(c_iall_to_all_v(self%handle, it%input, it%output, it%input_counts, &
+      it%output_counts, it%options, request%handle), stat)
   end subroutine
 
   subroutine ibarrier(self, request, stream, stat)
@@ -254,49 +191,76 @@ contains
     type(meshard_request), intent(out) :: request
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
-    call report(c_ibarrier(self%handle, options_after(stream), request%handle), stat)
+    call it%start(stream=stream)
+    call report(c_ibarrier(self%handle, it%options, request%handle), stat)
   end subroutine
 
-  subroutine isend(self, input, to, request, device, stream, stat)
+  subroutine isend(self, input, to, request, device, stream, stat, tag)
     class(nonblocking_group), intent(in) :: self
     type(kept_array), intent(in) :: input
     integer, intent(in) :: to
     type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, tag
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input], stat)) return
-    call report(c_isend(self%handle, view_of(input, device), to, options_after(stream), &
-      request%handle), stat)
+    call it%start(input%array%view, device=device, stream=stream, send_tag=tag)
+    call report(c_isend(self%handle, it%input, to, it%options, request%handle), stat)
   end subroutine
 
-  subroutine irecv(self, output, from, request, device, stream, stat)
+  subroutine irecv(self, output, from, request, device, stream, stat, tag)
     class(nonblocking_group), intent(in) :: self
     type(kept_array), intent(in) :: output
     integer, intent(in) :: from
     type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, tag
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([output], stat)) return
-    call report(c_irecv(self%handle, view_of(output, device), from, options_after(stream), &
-      request%handle), stat)
+    call it%start(output=output%array%view, device=device, stream=stream, recv_tag=tag)
+    call report(c_irecv(self%handle, it%output, from, it%options, request%handle), stat)
   end subroutine
 
-  subroutine iexchange(self, input, to, output, from, request, device, stream, stat)
+  subroutine iexchange(self, input, to, output, from, request, device, stream, stat, send_tag, &
+      recv_tag)
     class(nonblocking_group), intent(in) :: self
     type(kept_array), intent(in) :: input, output
     integer, intent(in) :: to, from
     type(meshard_request), intent(out) :: request
-    integer, intent(in), optional :: device
+    integer, intent(in), optional :: device, send_tag, recv_tag
     type(meshard_stream), intent(in), optional :: stream
     integer, intent(out), optional :: stat
+    type(group_call), target :: it
 
     if (.not. are_contiguous([input, output], stat)) return
-    call report(c_iexchange(self%handle, view_of(input, device), to, view_of(output, device), &
-      from, options_after(stream), request%handle), stat)
+    call it%start(input%array%view, output%array%view, device, stream, send_tag=send_tag, &
+      recv_tag=recv_tag)
+    call report(c_iexchange(self%handle, it%input, to, it%output, from, it%options, &
+      request%handle), stat)
+  end subroutine
+
+  !> `info` is written when the request is complete, so it needs the TARGET attribute too.
+  subroutine irecv_up_to(self, output, from, info, request, stream, stat, tag, record_size)
+    class(nonblocking_group), intent(in) :: self
+    type(kept_array), intent(in) :: output
+    integer, intent(in) :: from
+    type(meshard_message_info), pointer, asynchronous, intent(in) :: info
+    type(meshard_request), intent(out) :: request
+    type(meshard_stream), intent(in), optional :: stream
+    integer, intent(out), optional :: stat
+    integer, intent(in), optional :: tag, record_size
+    type(group_call), target :: it
+
+    if (.not. are_contiguous([output], stat)) return
+    call it%start(output=output%array%view, stream=stream, recv_tag=tag)
+    call it%count_records(output%array, record_size)
+    call report(c_irecv_up_to(self%handle, it%output, from, it%options, c_loc(info), &
+      request%handle), stat)
   end subroutine
 end module

@@ -1,22 +1,82 @@
-!> The operations of a reduction, and which arrays they take.
+!> The operations of a reduction.
 module meshard_reductions
   use meshard_arguments
   implicit none
   private
-  public :: code_of, is_reducible
+  public :: meshard_custom_op, meshard_combine, code_of, custom_of, takes_locations, is_reducible
 
   !> A type, so that it cannot be taken for a root.
   type, public :: meshard_op
     integer(c_int), private :: code = 0
+    logical, private :: is_located = .false.
+    type(c_ptr), private :: custom = c_null_ptr
+  contains
+    procedure :: destroy
   end type
-  type(meshard_op), parameter, public :: meshard_sum = meshard_op(0), meshard_avg = meshard_op(1), &
-    meshard_prod = meshard_op(2), meshard_min = meshard_op(3), meshard_max = meshard_op(4)
+  type(meshard_op), parameter, public :: meshard_sum = meshard_op(0), &
+    meshard_avg = meshard_op(1), meshard_prod = meshard_op(2), meshard_min = meshard_op(3), &
+    meshard_max = meshard_op(4)
+  type(meshard_op), parameter, public :: meshard_logical_and = meshard_op(5), &
+    meshard_logical_or = meshard_op(6), meshard_logical_xor = meshard_op(7), &
+    meshard_bit_and = meshard_op(8), meshard_bit_or = meshard_op(9), &
+    meshard_bit_xor = meshard_op(10)
+  !> For meshard_located_f64 and meshard_located_f32.
+  type(meshard_op), parameter, public :: meshard_min_loc = meshard_op(3, .true.), &
+    meshard_max_loc = meshard_op(4, .true.)
 
   !> Who adds, on GPUs: meshard's kernel in a fixed order, or NCCL.
   integer, parameter, public :: meshard_order_automatic = 0, meshard_order_ordered = 1, &
     meshard_order_native = 2
 
+  abstract interface
+    !> Sets each of `count` records of `right` to its combination with that of `left`.
+    subroutine meshard_combine(left, right, count, user) bind(c)
+      import
+      type(c_ptr), value :: left, right, user
+      integer(c_size_t), value :: count
+    end subroutine
+  end interface
+
+  interface
+    integer(c_int) function c_custom_op_create(combine, record_bytes, user, op) &
+        bind(c, name="meshard_custom_op_create")
+      import
+      type(c_funptr), value :: combine
+      integer(c_size_t), value :: record_bytes
+      type(c_ptr), value :: user
+      type(c_ptr), intent(inout) :: op
+    end function
+    subroutine c_custom_op_destroy(handle) bind(c, name="meshard_custom_op_destroy")
+      import
+      type(c_ptr), value :: handle
+    end subroutine
+  end interface
+
 contains
+
+  !> Your own reduction, for host memory, which you destroy.
+  type(meshard_op) function meshard_custom_op(combine, record_bytes, user, stat) result(op)
+    procedure(meshard_combine) :: combine
+    integer, intent(in) :: record_bytes
+    type(c_ptr), intent(in), optional :: user
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: given
+
+    given = c_null_ptr
+    if (present(user)) given = user
+    call report(c_custom_op_create(c_funloc(combine), int(record_bytes, c_size_t), given, &
+      op%custom), stat)
+    ! An op that was not made must not pass for a sum.
+    if (.not. c_associated(op%custom)) op%code = -1
+  end function
+
+  subroutine destroy(self)
+    class(meshard_op), intent(inout) :: self
+
+    call c_custom_op_destroy(self%custom)
+    self%custom = c_null_ptr
+    self%code = -1
+  end subroutine
 
   integer(c_int) function code_of(op)
     type(meshard_op), intent(in), optional :: op
@@ -25,16 +85,39 @@ contains
     if (present(op)) code_of = op%code
   end function
 
+  type(c_ptr) function custom_of(op)
+    type(meshard_op), intent(in), optional :: op
+
+    custom_of = c_null_ptr
+    if (present(op)) custom_of = op%custom
+  end function
+
+  logical function takes_locations(op)
+    type(meshard_op), intent(in), optional :: op
+
+    takes_locations = .false.
+    if (present(op)) takes_locations = op%is_located
+  end function
+
   !> The library sees logicals and characters as integers, and would add them.
   logical function is_reducible(array, op, stat)
     type(described), intent(in) :: array
     type(meshard_op), intent(in), optional :: op
     integer, intent(out), optional :: stat
 
+    is_reducible = .true.
+    if (c_associated(custom_of(op))) return
+    if (takes_locations(op)) then
+      is_reducible = array%view%dtype == meshard_bytes .and. any(array%element_bytes == [8, 16])
+      if (is_reducible) return
+      call refuse("meshard_min_loc and meshard_max_loc take meshard_located_f64 or " // &
+        "meshard_located_f32", stat)
+      return
+    end if
     is_reducible = array%is_text == 0 .and. &
-      (array%is_logical == 0 .or. any(code_of(op) == [meshard_min%code, meshard_max%code]))
+      (array%is_logical == 0 .or. code_of(op) >= meshard_min%code)
     if (is_reducible) return
-    call refuse("characters cannot be reduced, and logicals only by meshard_min (all) or " // &
-      "meshard_max (any)", stat)
+    call refuse("characters cannot be reduced, and logicals only by meshard_min (all), " // &
+      "meshard_max (any) or a logical op", stat)
   end function
 end module

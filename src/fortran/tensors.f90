@@ -4,14 +4,13 @@
 !> checkpoints and the library's messages have the same memory with the dimensions reversed.
 module meshard_tensors
   use meshard_arguments
-  use meshard_c_async_api
+  use meshard_ghosts
   use meshard_meshes
-  use meshard_requests
-  use meshard_streams
+  use meshard_statistics
   use meshard_views
   implicit none
   private
-  public :: meshard_box_of
+  public :: meshard_box_of, meshard_choose_grid, meshard_statistic
 
   !> A rank's part: whole(lower(1):upper(1), lower(2):upper(2), ...).
   type, public :: meshard_box
@@ -20,24 +19,22 @@ module meshard_tensors
 
   type, public :: meshard_tensor
     type(c_ptr) :: handle = c_null_ptr
-    integer(c_int64_t), allocatable, private :: shape(:)
+    ! Not allocatable, so that [u, v] allocates nothing.
+    integer(c_int64_t), private :: shape(c_max_dims) = 0
+    integer, private :: ndim = 0
   contains
     procedure, private :: create32, create64, wrap32, wrap64
     generic :: create => create32, create64
     generic :: wrap => wrap32, wrap64
-    procedure :: destroy, box, local, fill_uniform, fill_normal
+    procedure :: destroy, box, local, local_with_ghosts, owner_of, fill_uniform, fill_normal
+    procedure :: fill_ghosts, add_ghosts
+    procedure :: sum => sum_of, mean, dot, norm, max_norm, min => min_of, max => max_of
     procedure :: scatter, gather, all_gather, copy_from
   end type
 
-  !> A plan for doing one copy_from often.
-  type, public :: meshard_redistribution
-    type(c_ptr) :: handle = c_null_ptr
-  contains
-    procedure :: create => create_plan, run, irun, destroy => destroy_plan
-  end type
-
   !> Local. The part that this rank, or another, would hold. A split has an entry for each dimension:
-  !> "x,-" cuts the first of two by the axis x, and "x:3:7" cuts after the indices 3 and 7.
+  !> "x,-" cuts the first of two by the axis x, "x:3:7" cuts after the indices 3 and 7, and
+  !> "x:balanced" cuts into lengths that differ by at most 1.
   interface meshard_box_of
     module procedure box_of32, box_of64
   end interface
@@ -98,34 +95,57 @@ contains
     box_of32 = box_of64(mesh, int(shape, c_int64_t), split, rank, stat)
   end function
 
+  !> Local. The size of an axis for each dimension, so that all multiply to `ranks` and cut the least
+  !> surface. It keeps the entries of `fixed` that are not meshard_rest.
+  function meshard_choose_grid(shape, ranks, fixed, stat) result(sizes)
+    integer, intent(in) :: shape(:), ranks
+    integer, intent(in), optional :: fixed(size(shape))
+    integer, intent(out), optional :: stat
+    integer :: sizes(size(shape))
+    integer(c_int) :: chosen(size(shape))
+
+    chosen = meshard_rest
+    if (present(fixed)) chosen = fixed(size(shape):1:-1)
+    call report(c_choose_grid(c_shape(int(shape, c_int64_t)), size(shape, kind=c_size_t), ranks, &
+      chosen), stat)
+    sizes = chosen(size(shape):1:-1)
+  end function
+
   !> Collective. Zeroed storage of its own, on the context's device.
-  subroutine create64(self, mesh, shape, dtype, split, stat)
+  subroutine create64(self, mesh, shape, dtype, split, stat, ghosts, periodic, corners)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int64_t), intent(in) :: shape(:)
     integer, intent(in) :: dtype
     character(*), intent(in) :: split
     integer, intent(out), optional :: stat
+    integer, intent(in), optional :: ghosts(:)
+    logical, intent(in), optional :: periodic(:), corners
+    type(ghost_options), target :: cells
 
-    self%shape = shape
+    if (.not. cells%take(size(shape), ghosts, periodic, corners, stat)) return
+    call keep_shape(self, shape)
     call report(c_tensor_create(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), dtype, &
-      c_text(reversed(split)), c_null_ptr, self%handle), stat)
+      c_text(reversed(split)), cells%options, self%handle), stat)
   end subroutine
 
-  subroutine create32(self, mesh, shape, dtype, split, stat)
+  subroutine create32(self, mesh, shape, dtype, split, stat, ghosts, periodic, corners)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int32_t), intent(in) :: shape(:)
     integer, intent(in) :: dtype
     character(*), intent(in) :: split
     integer, intent(out), optional :: stat
+    integer, intent(in), optional :: ghosts(:)
+    logical, intent(in), optional :: periodic(:), corners
 
-    call create64(self, mesh, int(shape, c_int64_t), dtype, split, stat)
+    call create64(self, mesh, int(shape, c_int64_t), dtype, split, stat, ghosts, periodic, corners)
   end subroutine
 
-  !> Collective. `part` is the meshard_view of this rank's, which may be a section, as of an array
-  !> with ghost cells. One with gaps along its first dimension needs `first`, its first element.
-  subroutine wrap64(self, mesh, shape, split, part, first, device, stat)
+  !> Collective. `part` is the meshard_view of this rank's, with its ghost cells if `ghosts` gives
+  !> their widths. It may be a section. One with gaps along its first dimension needs `first`, its
+  !> first element.
+  subroutine wrap64(self, mesh, shape, split, part, first, device, stat, ghosts, periodic, corners)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int64_t), intent(in) :: shape(:)
@@ -134,9 +154,13 @@ contains
     type(*), intent(in), optional, target :: first
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
+    integer, intent(in), optional :: ghosts(:)
+    logical, intent(in), optional :: periodic(:), corners
+    type(ghost_options), target :: cells
     type(described) :: array
     integer(c_int64_t) :: extents(size(shape)), strides(size(shape))
 
+    if (.not. cells%take(size(shape), ghosts, periodic, corners, stat)) return
     array = part%array
     if (array%rank /= size(shape)) then
       call refuse("a wrapped array needs as many dimensions as its tensor's shape", stat)
@@ -156,8 +180,8 @@ contains
     end if
     if (may_be_component(part)) then
       if (.not. present(first)) then
-        call refuse("an array with gaps along its first dimension needs its first element too, " // &
-          "as in meshard_view(cells%x), first=cells(1)%x", stat)
+        call refuse("an array with gaps along its first dimension needs its first element " // &
+          "too, as in meshard_view(cells%x), first=cells(1)%x", stat)
         return
       else if (.not. starts_near(part, c_loc(first))) then
         call refuse("first is not the first element of the wrapped array", stat)
@@ -166,12 +190,13 @@ contains
       array%view%data = c_loc(first)
     end if
     array%view%device = or_else(device, meshard_host)
-    self%shape = shape
+    call keep_shape(self, shape)
     call report(c_tensor_wrap(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
-      c_text(reversed(split)), array%view, extents, strides, c_null_ptr, self%handle), stat)
+      c_text(reversed(split)), array%view, extents - (2 * cells%width), strides, cells%options, &
+        self%handle), stat)
   end subroutine
 
-  subroutine wrap32(self, mesh, shape, split, part, first, device, stat)
+  subroutine wrap32(self, mesh, shape, split, part, first, device, stat, ghosts, periodic, corners)
     class(meshard_tensor), intent(out) :: self
     type(meshard_mesh), intent(in) :: mesh
     integer(c_int32_t), intent(in) :: shape(:)
@@ -180,8 +205,11 @@ contains
     type(*), intent(in), optional, target :: first
     integer, intent(in), optional :: device
     integer, intent(out), optional :: stat
+    integer, intent(in), optional :: ghosts(:)
+    logical, intent(in), optional :: periodic(:), corners
 
-    call wrap64(self, mesh, int(shape, c_int64_t), split, part, first, device, stat)
+    call wrap64(self, mesh, int(shape, c_int64_t), split, part, first, device, stat, ghosts, &
+      periodic, corners)
   end subroutine
 
   subroutine destroy(self)
@@ -212,6 +240,119 @@ contains
     local = view%data
   end function
 
+  !> The address of the first ghost cell of a tensor's own storage, which is contiguous.
+  type(c_ptr) function local_with_ghosts(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+    type(c_view) :: view
+    integer(c_int64_t) :: strides(c_max_dims)
+
+    call report(c_tensor_storage(self%handle, view, strides), stat)
+    local_with_ghosts = view%data
+  end function
+
+  !> Local. The rank that holds an element. Outside a dimension that is not periodic: meshard_nobody.
+  integer function owner_of(self, index, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(in) :: index(:)
+    integer, intent(out), optional :: stat
+    integer(c_int64_t) :: from_zero(c_max_dims)
+
+    owner_of = -1
+    if (size(index) /= self%ndim) then
+      call refuse("an index needs one entry for each of the tensor's dimensions", stat)
+      return
+    end if
+    from_zero(:size(index)) = index(size(index):1:-1) - 1_c_int64_t
+    call report(c_tensor_owner_of(self%handle, from_zero, owner_of), stat)
+  end function
+
+  !> The library refuses more dimensions than fit.
+  subroutine keep_shape(tensor, shape)
+    class(meshard_tensor), intent(inout) :: tensor
+    integer(c_int64_t), intent(in) :: shape(:)
+
+    tensor%ndim = min(size(shape), c_max_dims)
+    tensor%shape(:tensor%ndim) = shape(:tensor%ndim)
+  end subroutine
+
+  subroutine fill_ghosts(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+
+    call report(c_tensor_fill_ghosts(self%handle), stat)
+  end subroutine
+
+  subroutine add_ghosts(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+
+    call report(c_tensor_add_ghosts(self%handle), stat)
+  end subroutine
+
+  !> One of the list that meshard_evaluate takes. `other` is for a dot product.
+  type(statistic) function meshard_statistic(kind, tensor, other) result(wanted)
+    integer, intent(in) :: kind
+    class(meshard_tensor), intent(in) :: tensor
+    type(meshard_tensor), intent(in), optional :: other
+
+    wanted = statistic(c_statistic(kind, tensor%handle), tensor%ndim)
+    if (present(other)) wanted%of%other = other%handle
+  end function
+
+  real(c_double) function sum_of(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+
+    sum_of = real_value(meshard_statistic(meshard_statistic_sum, self), stat=stat)
+  end function
+
+  real(c_double) function mean(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+
+    mean = real_value(meshard_statistic(meshard_statistic_mean, self), stat=stat)
+  end function
+
+  real(c_double) function dot(self, other, stat)
+    class(meshard_tensor), intent(in) :: self
+    type(meshard_tensor), intent(in) :: other
+    integer, intent(out), optional :: stat
+
+    dot = real_value(meshard_statistic(meshard_statistic_dot, self, other), stat=stat)
+  end function
+
+  real(c_double) function norm(self, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: stat
+
+    norm = real_value(meshard_statistic(meshard_statistic_norm, self), stat=stat)
+  end function
+
+  real(c_double) function max_norm(self, place, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: place(:)
+    integer, intent(out), optional :: stat
+
+    max_norm = real_value(meshard_statistic(meshard_statistic_max_norm, self), place, stat)
+  end function
+
+  real(c_double) function min_of(self, place, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: place(:)
+    integer, intent(out), optional :: stat
+
+    min_of = real_value(meshard_statistic(meshard_statistic_min, self), place, stat)
+  end function
+
+  real(c_double) function max_of(self, place, stat)
+    class(meshard_tensor), intent(in) :: self
+    integer, intent(out), optional :: place(:)
+    integer, intent(out), optional :: stat
+
+    max_of = real_value(meshard_statistic(meshard_statistic_max, self), place, stat)
+  end function
+
   subroutine fill_uniform(self, seed, low, high, stat)
     class(meshard_tensor), intent(in) :: self
     class(*), intent(in) :: seed
@@ -238,14 +379,14 @@ contains
     character(800) :: message
 
     has_its_shape = .true.
-    if (.not. allocated(self%shape) .or. whole%array%rank < 2) return
-    associate (extents => whole%array%extent(:whole%array%rank))
-      if (product(extents) /= product(self%shape) .or. product(extents) == 0) return
-      has_its_shape = size(extents) == size(self%shape)
-      if (has_its_shape) has_its_shape = all(extents == self%shape)
+    if (.not. c_associated(self%handle) .or. whole%array%rank < 2) return
+    associate (extents => whole%array%extent(:whole%array%rank), shape => self%shape(:self%ndim))
+      if (product(extents) /= product(shape) .or. product(extents) == 0) return
+      has_its_shape = size(extents) == size(shape)
+      if (has_its_shape) has_its_shape = all(extents == shape)
       if (has_its_shape) return
       write (message, '("the array has the shape", *(1x, i0))') extents
-      write (message(len_trim(message) + 1:), '(", but the tensor", *(1x, i0))') self%shape
+      write (message(len_trim(message) + 1:), '(", but the tensor", *(1x, i0))') shape
     end associate
     call refuse(trim(message), stat)
   end function
@@ -296,41 +437,5 @@ contains
     integer, intent(out), optional :: stat
 
     call report(c_tensor_copy(source%handle, self%handle), stat)
-  end subroutine
-
-  subroutine create_plan(self, source, target, stat)
-    class(meshard_redistribution), intent(out) :: self
-    type(meshard_tensor), intent(in) :: source, target
-    integer, intent(out), optional :: stat
-
-    call report(c_redistribution_create(source%handle, target%handle, c_null_ptr, self%handle), &
-      stat)
-  end subroutine
-
-  subroutine run(self, source, target, stat)
-    class(meshard_redistribution), intent(in) :: self
-    type(meshard_tensor), intent(in) :: source, target
-    integer, intent(out), optional :: stat
-
-    call report(c_redistribution_run(self%handle, source%handle, target%handle, c_null_ptr), stat)
-  end subroutine
-
-  !> The non-blocking form. The request keeps the plan and both tensors, but not a wrapped array.
-  subroutine irun(self, source, target, request, stream, stat)
-    class(meshard_redistribution), intent(in) :: self
-    type(meshard_tensor), intent(in) :: source, target
-    type(meshard_request), intent(out) :: request
-    type(meshard_stream), intent(in), optional :: stream
-    integer, intent(out), optional :: stat
-
-    call report(c_redistribution_irun(self%handle, source%handle, target%handle, &
-      options_after(stream), request%handle), stat)
-  end subroutine
-
-  subroutine destroy_plan(self)
-    class(meshard_redistribution), intent(inout) :: self
-
-    call c_redistribution_destroy(self%handle)
-    self%handle = c_null_ptr
   end subroutine
 end module

@@ -5,6 +5,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "layout/boxes.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -84,8 +85,9 @@ Distribution::Distribution(MeshShape mesh, std::vector<int> ranks, Shape shape,
 
 void Distribution::cut(std::size_t dim, const Cut& by) {
   const std::int64_t parts = mesh_.size(by.axis);
-  const std::vector<std::int64_t> before =
-      levels_[dim].empty() ? std::vector<std::int64_t>{0, shape_[dim]} : levels_[dim].back().edges;
+  const std::vector<std::int64_t> before = edges_of(dim);
+  if (by.is_balanced && !by.points.empty())
+    refuse("the cut by \"{}\" is balanced, and so takes no cut points", by.axis);
   const std::size_t needed = (before.size() - 1) * (parts - 1);
   if (!by.points.empty() && by.points.size() != needed) {
     refuse("the axis \"{}\" has {}, but needs {} to cut {} of dimension {} into {}", by.axis,
@@ -102,7 +104,8 @@ void Distribution::cut(std::size_t dim, const Cut& by) {
     const std::int64_t length = (end - before[piece - 1] + parts - 1) / parts;
     for (std::int64_t part = 1; part < parts; ++part) {
       const std::int64_t last = level.edges.back();
-      const std::int64_t edge = by.points.empty() ? std::min(last + length, end) : *point++;
+      std::int64_t edge = by.points.empty() ? std::min(last + length, end) : *point++;
+      if (by.is_balanced) edge = last + even_part(end - before[piece - 1], parts, part - 1).count;
       if (edge < last || edge > end) {
         refuse(
             "the axis \"{}\" cuts dimension {} at {}, but that point must lie from {} to {}: cut "
@@ -149,6 +152,35 @@ std::size_t Distribution::piece_at(int position, std::size_t dim) const {
     piece = (piece * mesh_.size(level.axis)) + mesh_.coordinate(position, level.axis);
   }
   return piece;
+}
+
+std::vector<std::int64_t> Distribution::edges_of(std::size_t dim) const {
+  return levels_[dim].empty() ? std::vector<std::int64_t>{0, shape_[dim]}
+                              : levels_[dim].back().edges;
+}
+
+int Distribution::with_piece(int position, std::size_t dim, std::size_t piece) const {
+  for (auto level = levels_[dim].rbegin(); level != levels_[dim].rend(); ++level) {
+    const int size = mesh_.size(level->axis);
+    position += (static_cast<int>(piece % size) - mesh_.coordinate(position, level->axis)) *
+                mesh_.stride(level->axis);
+    piece /= size;
+  }
+  return position;
+}
+
+int Distribution::with_index(int position, std::size_t dim, std::int64_t index) const {
+  if (levels_[dim].empty()) return position;
+  const std::vector<std::int64_t>& edges = levels_[dim].back().edges;
+  return with_piece(position, dim, std::ranges::upper_bound(edges, index) - edges.begin() - 1);
+}
+
+bool Distribution::is_in_first_replica(int rank) const {
+  const std::optional position = position_of(rank);
+  for (int axis = 0; position && axis < std::ssize(partial_); ++axis) {
+    if (mesh_.coordinate(*position, axis) > 0 && replicates(axis)) return false;
+  }
+  return position.has_value();
 }
 
 Box Distribution::box_of(int rank) const {

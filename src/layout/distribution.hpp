@@ -44,6 +44,17 @@ class Distribution {
   /// Which of the dimension's pieces a position holds.
   [[nodiscard]] std::size_t piece_at(int position, std::size_t dim) const;
 
+  /// Where each of the dimension's pieces begins, and where the last one ends.
+  [[nodiscard]] std::vector<std::int64_t> edges_of(std::size_t dim) const;
+
+  /// The position that differs from this one only in holding that piece of the dimension, or the
+  /// piece with that index.
+  [[nodiscard]] int with_piece(int position, std::size_t dim, std::size_t piece) const;
+  [[nodiscard]] int with_index(int position, std::size_t dim, std::int64_t index) const;
+
+  /// Whether the rank's coordinate is 0 along each axis that replicates.
+  [[nodiscard]] bool is_in_first_replica(int rank) const;
+
   /// All its sizes are 0 for a rank that is not in the mesh.
   [[nodiscard]] Box box_of(int rank) const;
   [[nodiscard]] std::int64_t count_of(int rank) const;
@@ -57,6 +68,11 @@ class Distribution {
 
   [[nodiscard]] bool has_mesh_of(const Distribution& other) const {
     return mesh_.axes() == other.mesh_.axes() && ranks_ == other.ranks_;
+  }
+
+  /// Whether each rank holds the same box of both.
+  [[nodiscard]] bool cuts_like(const Distribution& other) const {
+    return shape_ == other.shape_ && has_mesh_of(other) && levels_ == other.levels_;
   }
 
   /// Narrows all ranks' boxes, by an axis that replicated.

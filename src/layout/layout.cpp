@@ -14,14 +14,15 @@ Cut parse_cut(std::string_view cut_text, std::string_view split_text) {
   const std::vector<std::string_view> parts = detail::split(cut_text, ':');
   Cut cut{std::string(parts[0])};
   bool is_readable = detail::is_identifier(cut.axis);
-  for (std::size_t index = 1; index < parts.size(); ++index) {
+  cut.is_balanced = parts.size() == 2 && parts[1] == "balanced";
+  for (std::size_t index = 1; index < parts.size() && !cut.is_balanced; ++index) {
     const std::optional point = detail::parse_number<std::int64_t>(parts[index]);
     is_readable = is_readable && point;
     cut.points.push_back(point.value_or(0));
   }
   if (!is_readable) {
-    detail::refuse(R"(the split "{}" has the cut "{}"; write a dimension as "-", "dp", "tp+dp" or )"
-                   R"(with cut points as "dp:3:7")",
+    detail::refuse(R"(the split "{}" has the cut "{}"; write a dimension as "-", "dp", "tp+dp", )"
+                   R"("dp:balanced", or with cut points as "dp:3:7")",
                    split_text, cut_text);
   }
   return cut;
@@ -31,7 +32,8 @@ std::string describe_cuts(const std::vector<Cut>& cuts) {
   std::vector<std::string> each;
   each.reserve(cuts.size());
   for (const Cut& cut : cuts) {
-    each.push_back(cut.axis + (cut.points.empty() ? "" : ":") + detail::join(cut.points, ":"));
+    each.push_back(cut.axis + (cut.points.empty() ? "" : ":") + detail::join(cut.points, ":") +
+                   (cut.is_balanced ? ":balanced" : ""));
   }
   return cuts.empty() ? "-" : detail::join(each, "+");
 }

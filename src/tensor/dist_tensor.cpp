@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
+#include "layout/halo.hpp"
 #include "tensor/fill.hpp"
 #include "tensor/tensor_state.hpp"
 
@@ -20,16 +21,20 @@ constexpr std::string_view kMaking = "making a tensor";
 
 /// Collective. The arguments are compared as they are given, so that all ranks refuse them alike.
 std::shared_ptr<TensorState> agree_on(detail::Communicator* participants, const Mesh& mesh,
-                                      const Shape& shape, const Layout& layout, ConstView kind) {
+                                      const Shape& shape, const Layout& layout, ConstView kind,
+                                      const Ghosts& ghosts) {
   if (participants != nullptr) {
     participants->bootstrap().agree(
         kMaking,
-        fmt::format("the mesh {}\nthe shape [{}]\nthe layout {}\n{} in {} memory\n{}",
+        fmt::format("the mesh {}\nthe shape [{}]\nthe layout {}\n{} in {} memory\nghost widths "
+                    "[{}], periodic [{}], corners {}\n{}",
                     detail::describe_axes(mesh.axes()), detail::join(shape), to_string(layout),
-                    name_of(kind.dtype()), name_of(kind.device()), detail::join(mesh.ranks())));
+                    name_of(kind.dtype()), name_of(kind.device()), detail::join(ghosts.width),
+                    detail::join(std::vector<int>(ghosts.periodic.begin(), ghosts.periodic.end())),
+                    ghosts.corners, detail::join(mesh.ranks())));
   }
   detail::check_view({nullptr, 0, kind.dtype(), kind.device()}, "tensor");
-  return std::make_shared<TensorState>(mesh, shape, layout, kind.dtype(), kind.device());
+  return std::make_shared<TensorState>(mesh, shape, layout, kind.dtype(), kind.device(), ghosts);
 }
 
 /// "rank 0 [2, 4], rank 1 [2, 3]", for as many as fit a line or two.
@@ -82,9 +87,13 @@ DistTensor::DistTensor(const Mesh& mesh, const Shape& shape, DType dtype, const 
   const detail::SetupLock setting_up = environment.lock_setup();
   const std::shared_ptr participants = detail::union_group(mesh, mesh);
   const Device device = options.device.value_or(environment.settings().device);
-  const std::shared_ptr state =
-      agree_on(participants.get(), mesh, shape, layout, {nullptr, 0, dtype, device});
-  if (participants != nullptr) {
+  const std::shared_ptr state = agree_on(participants.get(), mesh, shape, layout,
+                                         {nullptr, 0, dtype, device}, options.ghosts);
+  if (participants != nullptr && detail::with_ghosts(shape, state->ghosts) != shape) {
+    const std::size_t count = element_count(detail::with_ghosts(state->box.shape, state->ghosts));
+    state->owned = participants->allocate(device, {.count = count, .dtype = dtype});
+    state->lay_on({.data = state->owned->view(), .shape = state->box.shape});
+  } else if (participants != nullptr) {
     const std::size_t padded = state->distribution.padded_count();
     state->owned = participants->allocate(
         device, {.count = padded, .dtype = dtype, .padding = padded - state->count});
@@ -97,8 +106,8 @@ DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& 
                             const LocalArray& memory) {
   const detail::SetupLock setting_up = Access::state(mesh).environment->lock_setup();
   const std::shared_ptr participants = detail::union_group(mesh, mesh);
-  const std::shared_ptr state =
-      agree_on(participants.get(), mesh, shape, layout, kind_of(participants.get(), memory.data));
+  const std::shared_ptr state = agree_on(participants.get(), mesh, shape, layout,
+                                         kind_of(participants.get(), memory.data), memory.ghosts);
   if (participants == nullptr) return Access::make<DistTensor>(state);
   participants->bootstrap().all_or_none(kMaking, [&] {
     try {
@@ -135,12 +144,46 @@ Box DistTensor::box_of(int rank) const {
   return state_->distribution.box_of(rank);
 }
 
+const Ghosts& DistTensor::ghosts() const { return Access::state(*this).ghosts; }
+
+View DistTensor::storage_with_ghosts() const& {
+  const View part = storage();
+  return state_->ghosts_before > 0 ? state_->padded : part;
+}
+
+void* DistTensor::checked_start(DType dtype, std::size_t dims) const {
+  if (dtype != this->dtype() || dims != shape().size()) {
+    detail::refuse("a tensor of {} [{}] was read as {} in {}", name_of(this->dtype()),
+                   detail::join(shape()), name_of(dtype), detail::counted(dims, "dimension"));
+  }
+  return storage().data();
+}
+
+int DistTensor::owner_of(Index index) const {
+  const TensorState& tensor = Access::state(*this);
+  const Shape& whole = tensor.distribution.shape();
+  if (index.size() != whole.size()) {
+    detail::refuse("the index [{}] is not one of the shape [{}]", detail::join(index),
+                   detail::join(whole));
+  }
+  int position = tensor.distribution.position_of(tensor.rank()).value_or(0);
+  for (std::size_t dim = 0; dim < whole.size(); ++dim) {
+    std::int64_t along = index[dim];
+    if (along < 0 || along >= whole[dim]) {
+      if (!tensor.ghosts.periodic[dim] || whole[dim] == 0) return kNobody;
+      along = ((along % whole[dim]) + whole[dim]) % whole[dim];
+    }
+    position = tensor.distribution.with_index(position, dim, along);
+  }
+  return tensor.distribution.ranks()[position];
+}
+
 View DistTensor::local() const& {
   const detail::Patch part = Access::state(*this).patch();
   if (!part.is_dense()) {
     detail::fail(ErrorCode::misuse,
-                 "the part [{}] has the strides [{}], so it is no dense view; use storage() and "
-                 "strides()",
+                 "the part [{}] has the strides [{}], so it is no dense view; use cells(), or "
+                 "storage() and strides()",
                  detail::join(part.box.shape), detail::join(part.strides));
   }
   return part.memory.slice(0, part.count);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/rank_set.hpp"
 #include "core/text.hpp"
 #include "kernels/launch.hpp"
+#include "layout/aliasing.hpp"
 #include "tensor/mover.hpp"
 
 namespace meshard::detail {
@@ -17,14 +17,7 @@ bool are_even(Counts counts) {
 }  // namespace
 
 Mover::Form::Form(const TensorState& tensor)
-    : print(tensor.print),
-      strides(tensor.strides),
-      text(fmt::format(
-          "{} [{}] on the {}, with the layout {} and the strides [{}], on the mesh {} of {}",
-          name_of(tensor.memory.dtype()), join(tensor.distribution.shape()),
-          tensor.memory.device() == Device::host ? "host" : "GPU",
-          to_string(tensor.distribution.layout()), join(strides), describe_axes(tensor.mesh.axes()),
-          describe_ranks(tensor.mesh.ranks()))) {}
+    : print(tensor.print), strides(tensor.strides), text(tensor.describe_form()) {}
 
 void Mover::check_fit(const TensorState& source, const TensorState& target,
                       const DeviceStream* stream) const {
@@ -43,7 +36,13 @@ void Mover::check_fit(const TensorState& source, const TensorState& target,
   const View to = target.view();
   if (source.count > 0 && target.count > 0 && overlap(from, to) &&
       !(may_be_in_place_ && from.data() == to.data())) {
-    refuse("the source's memory and the target's overlap; give the target its own");
+    const std::optional shares = share_bytes({from, source.box.shape, source.strides},
+                                             {to, target.box.shape, target.strides});
+    if (shares != false) {
+      refuse("the source's memory and the target's overlap, {}; give the target its own",
+             shares ? "and share an element"
+                    : "with strides too unlike to show that they share no element");
+    }
   }
   if (stream == nullptr) return;
   if (stream->device() != device_) {

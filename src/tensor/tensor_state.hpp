@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -12,10 +13,13 @@
 
 namespace meshard::detail {
 
+class Halo;
+
 /// A distributed tensor behind its public handle. Making one is local.
 struct TensorState {
   /// It has no memory yet.
-  TensorState(const Mesh& on, const Shape& shape, const Layout& layout, DType dtype, Device device);
+  TensorState(const Mesh& on, const Shape& shape, const Layout& layout, DType dtype, Device device,
+              const Ghosts& given_ghosts = {});
 
   [[nodiscard]] Environment& environment() const { return *Access::state(mesh).environment; }
   [[nodiscard]] int rank() const { return environment().topology().rank; }
@@ -49,17 +53,29 @@ struct TensorState {
   /// A line for each fact that the ranks must agree on.
   [[nodiscard]] std::string describe() const;
 
+  /// One line on what a plan for this tensor depends on.
+  [[nodiscard]] std::string describe_form() const;
+
   Mesh mesh;
   Distribution distribution;
   Box box;
   std::size_t count;  ///< Of the box, but 0 for a scalar on a rank that is not in the mesh.
   std::vector<std::int64_t> strides;
   View memory;
+  Ghosts ghosts;  ///< Resolved.
+  /// The memory from the first ghost cell on, and the elements of it before `memory`.
+  View padded;
+  std::int64_t ghosts_before = 0;
   std::uint64_t print;  ///< A hash of the description.
   std::shared_ptr<Allocation> owned;
   /// For memory that is another's, and moves or ends. It throws while there is none.
   std::function<View()> lender;
   std::string read_only_because;
+
+  // What the tensor's collective calls keep for the next.
+  mutable std::shared_ptr<Communicator> participants;
+  mutable std::shared_ptr<Halo> halo;
+  mutable std::array<std::shared_ptr<Allocation>, 2> sum_workspace;
 };
 
 }  // namespace meshard::detail

@@ -14,7 +14,7 @@ namespace {
 using Listing = nlohmann::ordered_json;
 
 constexpr const char* kPathHelp =
-    "A checkpoint, a Hugging Face folder, or a safetensors file or index";
+    "A checkpoint, a Hugging Face folder, a safetensors file or index, or a .npy file";
 
 struct CheckpointFlags {
   std::string path;
@@ -24,12 +24,6 @@ struct CheckpointFlags {
 
 /// Every row of the table is as wide as its widest.
 std::string as_cell(const std::string& text) { return detail::printable(text, 150); }
-
-/// meshard's name, or the file's for a dtype that meshard lacks or loads as bytes.
-std::string dtype_name_of(const detail::StoredTensor& tensor) {
-  const bool is_raw = !tensor.dtype || (tensor.dtype == DType::u8 && tensor.dtype_name != "U8");
-  return is_raw ? tensor.dtype_name : std::string(name_of(*tensor.dtype));
-}
 
 Listing listing_of(const detail::Catalog& catalog) {
   Listing tensors = Listing::array();

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "meshard/version.h"
 #include "tools/checkpoint_commands.hpp"
+#include "tools/export_command.hpp"
 #include "tools/info_command.hpp"
 #include "tools/layout_command.hpp"
 #include "tools/plan_command.hpp"
@@ -23,6 +24,7 @@ void run(int argc, char** argv) {
   meshard::tools::add_layout_command(app);
   meshard::tools::add_plan_command(app);
   meshard::tools::add_checkpoint_commands(app);
+  meshard::tools::add_export_command(app);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())

@@ -267,6 +267,60 @@ TEST_F(CState, ASeriesKeepsTensorsValuesAndExtraState) {
   EXPECT_EQ(meshard_state_unexpected(other, 1), nullptr);
 }
 
+TEST_F(CState, RowsAreSavedListedAndLoaded) {
+  struct Particles {
+    Floats values;
+    std::int64_t count;
+  };
+  Particles own = {sequence(2UL * (rank + 1), 100 * rank), rank + 1};
+  const Floats saved = own.values;
+  const std::int64_t width = 2;
+  meshard_rows rows = MESHARD_ROWS_INIT;
+  rows.dtype = MESHARD_F32;
+  rows.row_shape = &width;
+  rows.row_ndim = 1;
+  rows.user = &own;
+  rows.get = [](void** data, std::int64_t* count, void* user) {
+    *data = static_cast<Particles*>(user)->values.data();
+    *count = static_cast<Particles*>(user)->count;
+    return 0;
+  };
+  EXPECT_TRUE(is_refusal(meshard_state_add_rows(state, "run", "x", &rows), {"resize` is NULL"}));
+  rows.resize = [](std::int64_t count, void* user) {
+    *static_cast<Particles*>(user) = {Floats(2 * count), count};
+    return 0;
+  };
+  EXPECT_OK(meshard_state_add_rows(state, "run", "x", &rows));
+  EXPECT_OK(meshard_series_save(state, path.c_str(), 3, 0, nullptr));
+  own = {{}, -4};
+  EXPECT_TRUE(is_refusal(meshard_series_save(state, path.c_str(), 4, 0, nullptr),
+                         {"count of \"x\" is -4"}));
+  EXPECT_OK(meshard_series_load(state, path.c_str(), 3, nullptr));
+  EXPECT_EQ(own.values, saved);
+
+  meshard_listing* listing = nullptr;
+  EXPECT_TRUE(gives(meshard_listing_create(nullptr, path.c_str(), &listing), MESHARD_ERROR_IO,
+                    {"it is a series"}));
+  EXPECT_OK(meshard_series_list(world, path.c_str(), 3, &listing));
+  EXPECT_EQ(meshard_listing_count(kept(listing, meshard_listing_destroy)), 1U);
+  EXPECT_EQ(meshard_listing_at(listing, 1), nullptr);
+  EXPECT_EQ(meshard_listing_find(listing, "model", "x"), nullptr);
+  const meshard_tensor_info* info = meshard_listing_find(listing, "run", "x");
+  ASSERT_NE(info, nullptr);
+  EXPECT_EQ(info, meshard_listing_at(listing, 0));
+  EXPECT_EQ(Shape(info->shape, info->shape + info->ndim), (Shape{size * (size + 1) / 2, 2}));
+  EXPECT_EQ(info->dtype, MESHARD_F32);
+  EXPECT_STREQ(info->dtype_name, "f32");
+
+  const meshard_view storage = zeros(2 * info->local_rows);
+  int count = 0;
+  EXPECT_OK(meshard_state_add_row_buffer(state, "run", "x", storage, &width, 1,
+                                         meshard_host_view(&count, 1, MESHARD_I32)));
+  EXPECT_OK(meshard_series_load(state, path.c_str(), 3, nullptr));
+  EXPECT_EQ(count, rank + 1);
+  EXPECT_EQ(floats_in(storage), saved);
+}
+
 TEST_F(CState, AGradientThatIsNotFiniteHasAStatusOfItsOwn) {
   build_model();
   meshard_optimizer* optimizer = nullptr;

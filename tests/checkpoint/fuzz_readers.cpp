@@ -1,4 +1,4 @@
-// A libFuzzer target for all that reads a checkpoint's folder. ci/fuzz builds and runs it.
+// A libFuzzer target for all that reads a checkpoint's folder or a .npy file. ci/fuzz runs it.
 // An input is a folder: each file is its name, a line feed and its bytes, and kNextFile parts them.
 
 #include <unistd.h>
@@ -58,7 +58,8 @@ void check_inside(const detail::StoredArray& array, meshard::DType dtype, const 
 }
 
 void read_all(const fs::path& folder) {
-  const detail::Catalog catalog = detail::read_catalog(folder, {});
+  const fs::path npy = folder / "array.npy";
+  const detail::Catalog catalog = detail::read_catalog(exists(npy) ? npy : folder, {});
   for (const auto& [section, tensors] : catalog.sections) {
     for (const auto& [name, tensor] : tensors) {
       if (!tensor.dtype) continue;

@@ -37,6 +37,8 @@ program module_test
   call test_arrays_on_the_device()
   if (device == meshard_host) call test_components()
   call test_checkpoints()
+  call test_rows()
+  call test_rows_on_the_device()
 
   call line%destroy()
   call context%destroy()
@@ -350,5 +352,85 @@ contains
     call state%destroy()
     call rows%destroy()
     call columns%destroy()
+  end subroutine
+
+  subroutine test_rows()
+    type(meshard_state) :: state
+    type(meshard_tensor_info), allocatable :: stored(:)
+    real(c_double), allocatable, target :: particles(:, :)
+    integer(c_int64_t), target :: ids(40)
+    integer, target :: count, time
+    real(c_double), allocatable :: saved(:, :)
+    character(:), allocatable :: series
+    integer(c_int64_t) :: resumed
+    integer :: at
+
+    series = trim(folder) // "/rows"
+    allocate(particles(3, 40))
+    particles(:, :) = reshape([(1000 * me + i, i=1, 120)], [3, 40])
+    ids = [(100 * me + i, i=1, 40)]
+    count = 2 + me
+    time = 5
+    allocate(saved, source=particles(:, :count))
+    call state%create(world)
+    call state%add_value("run", "time", meshard_view(time))
+    call state%add_rows("run", "x", meshard_view(particles(:2, :)), meshard_view(count), stat=stat)
+    call expect_error(meshard_error_invalid_argument, '"x" must be an array without gaps')
+    call state%add_rows("run", "x", meshard_view(particles), meshard_view(count))
+    call state%add_rows("run", "ids", meshard_view(ids), meshard_view(count))
+    call state%save_step(series, 8)
+    count = 41
+    call state%save_step(series, 9, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "is 41, but must be from 0 to its capacity of 40")
+
+    deallocate(particles)
+    allocate(particles(3, 1))
+    call state%add_rows("run", "x", meshard_view(particles), meshard_view(count))
+    call state%resume(series, resumed, stat=stat)
+    call expect_error(meshard_error_invalid_argument, "room for 1 row, but this rank's share is 2")
+
+    call meshard_list_tensors(series, stored, world, step=meshard_newest_step(world, series))
+    at = meshard_find_tensor(stored, "run", "x")
+    call check(size(stored) == 3 .and. at == 3, "the names in a listing")
+    call check(all(stored(at)%shape == [3, n * (n + 3) / 2]), "a listed shape")
+    call check(stored(at)%dtype == meshard_f64 .and. stored(at)%dtype_name == "f64", "a listed dtype")
+    call check(size(stored(2)%shape) == 0 .and. stored(2)%name == "time", "a listed scalar")
+    deallocate(particles)
+    allocate(particles(3, stored(at)%local_rows))
+    call state%add_rows("run", "x", meshard_view(particles), meshard_view(count))
+    ids = 0
+    call state%resume(series, resumed)
+    call check(count == 2 + me .and. .not. any(abs(particles - saved) > 0), "resumed rows")
+    call check(ids(count) == 100 * me + count .and. ids(count + 1) == 0, "rows of one number")
+    call state%destroy()
+
+    call meshard_list_tensors(series // "/step-8", stored)
+    call check(stored(1)%local_rows == n * (n + 3) / 2, "a local listing")
+    call check(meshard_find_tensor(stored, "run", "y") == 0, "a name that a listing lacks")
+    call meshard_list_tensors(series, stored, world, step=7, stat=stat)
+    call expect_error(meshard_error_io, "step-7")
+  end subroutine
+
+  subroutine test_rows_on_the_device()
+    type(meshard_tensor) :: owner
+    type(meshard_state) :: state
+    integer, pointer :: cells(:)
+    integer, target :: count
+    integer :: got(2 * n)
+
+    call owner%create(line, [2 * n], meshard_i32, "x")
+    call owner%scatter([(i, -i, i=1, n)], 0)
+    call c_f_pointer(owner%local(), cells, [2])
+    count = 1
+    call state%create(world)
+    call state%add_rows("run", "cells", meshard_view(cells), meshard_view(count), device=device)
+    call state%save(trim(folder) // "/device")
+    call owner%scatter([(0, 9, i=1, n)], 0)
+    count = 0
+    call state%load(trim(folder) // "/device")
+    call owner%all_gather(got)
+    call check(count == 1 .and. all(got == [(i, 9, i=1, n)]), "rows on the device")
+    call state%destroy()
+    call owner%destroy()
   end subroutine
 end program

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "comm/transports/nccl/api.hpp"
+#include "kernels/combine.hpp"
 #include "kernels/cuda/numbers.cuh"
-#include "kernels/integers.hpp"
 #include "kernels/with_type.hpp"
 #include "simulator/communicator.hpp"
 

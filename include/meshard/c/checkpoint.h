@@ -35,6 +35,34 @@ MESHARD_API meshard_status meshard_state_add_value(meshard_state* state, const c
 MESHARD_API meshard_status meshard_state_add_values(meshard_state* state, const char* section,
                                                     const char* name, meshard_view values);
 
+/* An array of which each rank has any number of rows, such as particles. The ranks' rows are saved
+ * end to end, as one tensor. A load on as many ranks gives each its own rows back, and any other
+ * gives even shares. The functions return 0 on success, and must not communicate. */
+typedef struct meshard_rows {
+  size_t struct_size;
+  meshard_dtype dtype;      /* For a struct, MESHARD_U8, with its size as the row's shape. */
+  meshard_device device;    /* Where the rows lie: MESHARD_HOST or MESHARD_CUDA. */
+  const int64_t* row_shape; /* Of one row. It is copied at once. */
+  size_t row_ndim;          /* If 0, a row is one number. */
+  int (*get)(void** data, int64_t* count, void* user); /* The rows that this rank has now. */
+  /* Makes `get` give that many rows. A load calls it once it has passed its checks. */
+  int (*resize)(int64_t count, void* user);
+  void* user;
+} meshard_rows;
+#define MESHARD_ROWS_INIT \
+  {sizeof(meshard_rows), MESHARD_U8, MESHARD_HOST, NULL, 0, NULL, NULL, NULL}
+
+/* Adding a name again replaces its array. */
+MESHARD_API meshard_status meshard_state_add_rows(meshard_state* state, const char* section,
+                                                  const char* name, const meshard_rows* rows);
+
+/* The same for rows at the start of `storage`, which may have room for more. `count` is their
+ * number: one I32, I64 or U64 in host memory, which a save reads and a load sets. */
+MESHARD_API meshard_status meshard_state_add_row_buffer(meshard_state* state, const char* section,
+                                                        const char* name, meshard_view storage,
+                                                        const int64_t* row_shape, size_t row_ndim,
+                                                        meshard_view count);
+
 /* Bytes that mean nothing to meshard. The functions return 0 on success, and must not communicate.
  */
 typedef struct meshard_extra_state {
@@ -94,13 +122,43 @@ typedef struct meshard_load_options {
 } meshard_load_options;
 #define MESHARD_LOAD_OPTIONS_INIT {sizeof(meshard_load_options), NULL, NULL, NULL, 1, 0, 1, 0}
 
-/* Fills the state on any mesh, from a checkpoint, a Hugging Face folder or a safetensors file. */
+/* Fills the state on any mesh, from a checkpoint, a Hugging Face folder, or a safetensors or .npy
+ * file. */
 MESHARD_API meshard_status meshard_load(meshard_state* state, const char* path,
                                         const meshard_load_options* options);
 
 /* The names that, in its last load, only the state had, or only the files. NULL after the last. */
 MESHARD_API const char* meshard_state_missing(const meshard_state* state, size_t index);
 MESHARD_API const char* meshard_state_unexpected(const meshard_state* state, size_t index);
+
+/* The tensors that a path holds, sorted by section and name. */
+typedef struct meshard_listing meshard_listing;
+
+/* Only the library makes these, so a later version may add fields at the end. */
+typedef struct meshard_tensor_info {
+  const char* section; /* "model" for a single file. */
+  const char* name;
+  const int64_t* shape;
+  size_t ndim;
+  const char* dtype_name; /* Such as "f32", or the file's own for a dtype that meshard lacks. */
+  meshard_dtype dtype;    /* MESHARD_DTYPE_DEFAULT if it cannot be loaded. */
+  int is_alias;           /* A second name of a tied tensor. */
+  int64_t local_rows;     /* This rank's share, if all ranks of the group load it as rows. */
+} meshard_tensor_info;
+
+/* Reads the headers of any path that meshard_load takes. With a group it is collective, and only
+ * rank 0 opens files. With NULL it is local. */
+MESHARD_API meshard_status meshard_listing_create(const meshard_group* group, const char* path,
+                                                  meshard_listing** listing);
+MESHARD_API void meshard_listing_destroy(meshard_listing* listing);
+
+MESHARD_API size_t meshard_listing_count(const meshard_listing* listing);
+
+/* These live as long as the listing. They are NULL after the last, or for a name that it lacks. */
+MESHARD_API const meshard_tensor_info* meshard_listing_at(const meshard_listing* listing,
+                                                          size_t index);
+MESHARD_API const meshard_tensor_info* meshard_listing_find(const meshard_listing* listing,
+                                                            const char* section, const char* name);
 
 /* A series is a folder of checkpoints named step-N. */
 
@@ -120,6 +178,10 @@ MESHARD_API meshard_status meshard_series_newest(const meshard_group* group, con
                                                  int64_t* step);
 MESHARD_API meshard_status meshard_series_load(meshard_state* state, const char* folder,
                                                int64_t step, const meshard_load_options* options);
+
+/* meshard_listing_create for one step. */
+MESHARD_API meshard_status meshard_series_list(const meshard_group* group, const char* folder,
+                                               int64_t step, meshard_listing** listing);
 
 #ifdef __cplusplus
 }

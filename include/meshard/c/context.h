@@ -130,6 +130,11 @@ MESHARD_API meshard_status meshard_mesh_size(const meshard_mesh* mesh, const cha
 MESHARD_API meshard_status meshard_mesh_coordinate(const meshard_mesh* mesh, const char* axis,
                                                    int* coordinate);
 
+/* The context rank that lies `steps` further along an axis. Past an end it is MESHARD_NOBODY,
+ * unless the axis is periodic. */
+MESHARD_API meshard_status meshard_mesh_neighbor(const meshard_mesh* mesh, const char* axis,
+                                                 int steps, int periodic, int* rank);
+
 /* The ranks that differ from this one only along `axes`. The first request for several axes is
  * collective over the group. */
 MESHARD_API meshard_status meshard_mesh_group(const meshard_mesh* mesh, const char* axes,

@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 
+#include "meshard/c/collectives.h"
 #include "meshard/c/request.h"
 
 #ifdef __cplusplus
@@ -33,6 +34,14 @@ MESHARD_API meshard_status meshard_ireduce_scatter_v(const meshard_group* group,
                                                      meshard_op op,
                                                      const meshard_call_options* options,
                                                      meshard_request** request);
+MESHARD_API meshard_status meshard_iscan(const meshard_group* group, meshard_view input,
+                                         meshard_view output, meshard_op op,
+                                         const meshard_call_options* options,
+                                         meshard_request** request);
+MESHARD_API meshard_status meshard_iexclusive_scan(const meshard_group* group, meshard_view input,
+                                                   meshard_view output, meshard_op op,
+                                                   const meshard_call_options* options,
+                                                   meshard_request** request);
 MESHARD_API meshard_status meshard_iall_gather(const meshard_group* group, meshard_view input,
                                                meshard_view output,
                                                const meshard_call_options* options,
@@ -45,6 +54,10 @@ MESHARD_API meshard_status meshard_igather(const meshard_group* group, meshard_v
                                            meshard_view output, int root,
                                            const meshard_call_options* options,
                                            meshard_request** request);
+MESHARD_API meshard_status meshard_igather_v(const meshard_group* group, meshard_view input,
+                                             meshard_view output, const size_t* counts, int root,
+                                             const meshard_call_options* options,
+                                             meshard_request** request);
 MESHARD_API meshard_status meshard_ibroadcast(const meshard_group* group, meshard_view input,
                                               meshard_view output, int root,
                                               const meshard_call_options* options,
@@ -53,6 +66,10 @@ MESHARD_API meshard_status meshard_iscatter(const meshard_group* group, meshard_
                                             meshard_view output, int root,
                                             const meshard_call_options* options,
                                             meshard_request** request);
+MESHARD_API meshard_status meshard_iscatter_v(const meshard_group* group, meshard_view input,
+                                              meshard_view output, const size_t* counts, int root,
+                                              const meshard_call_options* options,
+                                              meshard_request** request);
 MESHARD_API meshard_status meshard_iall_to_all(const meshard_group* group, meshard_view input,
                                                meshard_view output,
                                                const meshard_call_options* options,
@@ -72,6 +89,11 @@ MESHARD_API meshard_status meshard_isend(const meshard_group* group, meshard_vie
 MESHARD_API meshard_status meshard_irecv(const meshard_group* group, meshard_view output, int from,
                                          const meshard_call_options* options,
                                          meshard_request** request);
+/* `info` is written when the request is complete, and must last until then. */
+MESHARD_API meshard_status meshard_irecv_up_to(const meshard_group* group, meshard_view output,
+                                               int from, const meshard_call_options* options,
+                                               meshard_message_info* info,
+                                               meshard_request** request);
 MESHARD_API meshard_status meshard_iexchange(const meshard_group* group, meshard_view input, int to,
                                              meshard_view output, int from,
                                              const meshard_call_options* options,

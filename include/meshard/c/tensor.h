@@ -14,7 +14,8 @@ extern "C" {
 /* A tensor that is spread over a mesh. Shapes are row-major, and ranks are the context's.
  *
  * A split names the axes that cut each dimension: "tp+dp,-" cuts the first of two by tp and then by
- * dp, and "x:3:7" cuts by x before the indices 3 and 7. NULL cuts nothing. */
+ * dp, "x:3:7" cuts by x before the indices 3 and 7, and "x:balanced" cuts into lengths that differ
+ * by at most 1. NULL cuts nothing. */
 typedef struct meshard_tensor meshard_tensor;
 
 #define MESHARD_MAX_DIMS 8
@@ -31,14 +32,23 @@ MESHARD_API meshard_status meshard_box_of(const meshard_mesh* mesh, const int64_
                                           size_t ndim, const char* split, int rank,
                                           meshard_box* box);
 
+/* Local. `sizes` has an entry for each dimension. It replaces those that are MESHARD_REST, so that
+ * all multiply to `ranks` and cut the least surface. */
+MESHARD_API meshard_status meshard_choose_grid(const int64_t* shape, size_t ndim, int ranks,
+                                               int* sizes);
+
 typedef struct meshard_tensor_options {
   size_t struct_size;
   const char* partial; /* Axes whose ranks each hold a term, which `partial_op` reduces. */
   meshard_op partial_op;
-  meshard_device device; /* Not for wrapped memory, which has its own. */
+  meshard_device device;      /* Not for wrapped memory, which has its own. */
+  const int64_t* ghost_width; /* For each dimension, the ghost cells on each side. NULL for none. */
+  const int* periodic;        /* For each dimension, whether it wraps around. NULL for none. */
+  int corners; /* Whether edges and corners are exchanged, and not the faces alone. */
+  int reserved;
 } meshard_tensor_options;
 #define MESHARD_TENSOR_OPTIONS_INIT \
-  {sizeof(meshard_tensor_options), NULL, MESHARD_SUM, MESHARD_DEVICE_DEFAULT}
+  {sizeof(meshard_tensor_options), NULL, MESHARD_SUM, MESHARD_DEVICE_DEFAULT, NULL, NULL, 0, 0}
 
 /* Collective. Zeroed storage of its own. */
 MESHARD_API meshard_status meshard_tensor_create(const meshard_mesh* mesh, const int64_t* shape,
@@ -47,8 +57,9 @@ MESHARD_API meshard_status meshard_tensor_create(const meshard_mesh* mesh, const
                                                  const meshard_tensor_options* options,
                                                  meshard_tensor** tensor);
 
-/* Collective. `memory` must outlive the tensor's use, and begins with the part's first element.
- * `part_shape` and `strides`, in elements, have `ndim` entries. NULL strides are dense. */
+/* Collective. `memory` must outlive the tensor's use, and begins with the part's first element, or
+ * with its first ghost cell. `part_shape`, without ghost cells, and `strides`, in elements, have
+ * `ndim` entries. NULL strides are dense. */
 MESHARD_API meshard_status meshard_tensor_wrap(const meshard_mesh* mesh, const int64_t* shape,
                                                size_t ndim, const char* split, meshard_view memory,
                                                const int64_t* part_shape, const int64_t* strides,
@@ -60,6 +71,15 @@ MESHARD_API void meshard_tensor_destroy(meshard_tensor* tensor);
 /* This rank's part, and its elements, which must be dense. */
 MESHARD_API meshard_status meshard_tensor_box(const meshard_tensor* tensor, meshard_box* box);
 MESHARD_API meshard_status meshard_tensor_local(const meshard_tensor* tensor, meshard_view* view);
+
+/* Its memory from the first ghost cell on, and a stride for each dimension. */
+MESHARD_API meshard_status meshard_tensor_storage(const meshard_tensor* tensor, meshard_view* view,
+                                                  int64_t* strides);
+
+/* Local. The rank that holds an element. Outside a dimension that is not periodic: MESHARD_NOBODY.
+ */
+MESHARD_API meshard_status meshard_tensor_owner_of(const meshard_tensor* tensor,
+                                                   const int64_t* index, int* rank);
 
 /* Gives the element at an index of the whole tensor. */
 typedef double (*meshard_fill_function)(const int64_t* index, void* user);

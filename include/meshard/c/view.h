@@ -2,6 +2,7 @@
 #define MESHARD_C_VIEW_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "meshard/version.h"
 
@@ -24,13 +25,36 @@ enum {
   MESHARD_U64 = 10,
   MESHARD_C64 = 11,
   MESHARD_C128 = 12,
-  /* These can only be moved. */
   MESHARD_I16 = 13,
   MESHARD_U16 = 14,
   MESHARD_BOOL = 15,
   MESHARD_F8_E4M3 = 16,
-  MESHARD_F8_E5M2 = 17
+  MESHARD_F8_E5M2 = 17,
+  /* These are for a group's calls alone. The first four are the structs below. */
+  MESHARD_LOCATED_F64 = 18,
+  MESHARD_LOCATED_F32 = 19,
+  MESHARD_LOCATED_I64 = 20,
+  MESHARD_LOCATED_I32 = 21,
+  MESHARD_BYTES = 22 /* Of any other struct. */
 };
+
+/* A value and where it was found, for MESHARD_MIN and MESHARD_MAX. */
+typedef struct meshard_located_f64 {
+  double value;
+  int64_t index;
+} meshard_located_f64;
+typedef struct meshard_located_f32 {
+  float value;
+  int32_t index;
+} meshard_located_f32;
+typedef struct meshard_located_i64 {
+  int64_t value;
+  int64_t index;
+} meshard_located_i64;
+typedef struct meshard_located_i32 {
+  int32_t value;
+  int32_t index;
+} meshard_located_i32;
 
 typedef int meshard_device;
 enum {

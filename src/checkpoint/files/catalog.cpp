@@ -57,6 +57,27 @@ StoredTensor& listed_tensor(const Catalog& catalog, StoredTensors& tensors,
   return found->second;
 }
 
+/// Other tensors of the same length take the same counts, so that a load keeps their rows together.
+void apply_row_counts(const Catalog& catalog, const Manifest::Section& section,
+                      StoredTensors& tensors) {
+  std::map<std::int64_t, decltype(StoredTensor::row_counts)> by_length;
+  for (const auto& [name, counts] : section.rows) {
+    StoredTensor& tensor = listed_tensor(catalog, tensors, name);
+    if (tensor.shape.empty() || std::ranges::count(counts, -1) > 0 ||
+        !add_up_to(counts, tensor.shape[0])) {
+      reject_manifest(catalog, "the ranks' rows of \"{}\" do not add up to its shape [{}]", name,
+                      join(tensor.shape));
+    }
+    tensor.is_rows = true;
+    tensor.row_counts = std::make_shared<const std::vector<std::int64_t>>(counts);
+    by_length.try_emplace(tensor.shape[0], tensor.row_counts);
+  }
+  for (auto& [name, tensor] : tensors) {
+    if (!tensor.row_counts && !tensor.shape.empty() && by_length.contains(tensor.shape[0]))
+      tensor.row_counts = by_length.at(tensor.shape[0]);
+  }
+}
+
 void apply_metadata(const Catalog& catalog, const Manifest::Section& section, StoredTensors& extras,
                     StoredTensors& tensors) {
   for (const std::string& name : section.c128) {
@@ -69,6 +90,7 @@ void apply_metadata(const Catalog& catalog, const Manifest::Section& section, St
     tensor.dtype = DType::c128;
     tensor.dtype_name = "C128";
   }
+  apply_row_counts(catalog, section, tensors);
   for (const auto& [alias, name] : section.aliases) {
     tensors.emplace(alias, listed_tensor(catalog, tensors, name)).first->second.is_alias = true;
   }

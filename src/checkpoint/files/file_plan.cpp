@@ -125,6 +125,7 @@ FilePlan::FilePlan(std::span<const Item> items, std::uint64_t block_bytes, std::
     const bool is_extra = item.kind != Item::Kind::tensor;
     by_section[is_extra ? kExtraSection : item.section].push_back(number);
     if (is_extra) section.extra_state[item.name] = item.rank_sizes;
+    if (!item.row_counts.empty()) section.rows[item.name] = item.row_counts;
     if (item.dtype == DType::c128) section.c128.push_back(item.name);
     for (const std::string& alias : item.aliases) section.aliases[alias] = item.name;
   }

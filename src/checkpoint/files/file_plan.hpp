@@ -25,6 +25,9 @@ struct Item {
   // As in StateEntry.
   bool is_trained = false;
   bool zero_if_absent = false;
+  /// The ranks have any number of its rows. The first size is 0 until a save has counted them.
+  bool is_rows = false;
+  std::vector<std::int64_t> row_counts{};  ///< Of each rank that has it. Only rank 0 knows them.
 
   [[nodiscard]] std::uint64_t bytes() const { return element_count(shape) * size_of(dtype); }
 

@@ -72,8 +72,8 @@ void reject_impostors(const File& file) {
   }
   // The first bytes of a real header's length can look like anything, but its text starts with {.
   if (start.size() > 8 && start[8] == '{') return;
-  for (const auto& [magic, kind] : {std::pair{"\x93NUMPY", "a NumPy .npy"},
-                                    {"\x89HDF", "an HDF5"},
+  if (start.starts_with("\x93NUMPY")) reject(file, "is a NumPy .npy file, so give it that ending");
+  for (const auto& [magic, kind] : {std::pair{"\x89HDF", "an HDF5"},
                                     {"GGUF", "a GGUF"},
                                     {"CDF\x01", "a NetCDF"},
                                     {"CDF\x02", "a NetCDF"},
@@ -82,7 +82,7 @@ void reject_impostors(const File& file) {
       reject(file, "is {} file, which meshard does not open; it reads safetensors", kind);
   }
   if (start.starts_with("PK\x03\x04") && start.find(".npy") != std::string::npos) {
-    reject(file, "is a NumPy .npz file, which meshard does not open; it reads safetensors");
+    reject(file, "is a NumPy .npz file; unzip it, and load each .npy file in it");
   }
   if (start.starts_with("PK\x03\x04") ||
       (start[0] == '\x80' && start.size() > 1 && start[1] <= 5)) {

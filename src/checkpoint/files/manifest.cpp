@@ -42,10 +42,8 @@ class ManifestReader {
         each.at("not_finite").get_to(section.not_finite);
         each.at("diverged").get_to(section.diverged);
       }
-      for (const auto& [owner, sizes] : each.at("extra_state").get_ref<const Json::object_t&>()) {
-        require(std::ranges::all_of(sizes, &Json::is_number_integer), "a size is no whole number");
-        sizes.get_to(section.extra_state[owner]);
-      }
+      section.extra_state = sizes_by_name(each.at("extra_state"));
+      if (each.contains("rows")) section.rows = sizes_by_name(each.at("rows"));
       for (const std::string& file : section.files) {
         require(manifest.files.contains(file),
                 "a section has the unlisted file " + printable(file));
@@ -64,6 +62,15 @@ class ManifestReader {
     require(value.is_number_unsigned() && value.get<std::int64_t>() >= 0,
             std::string(key) + " is no size");
     return value;
+  }
+
+  static std::map<std::string, std::vector<std::int64_t>> sizes_by_name(const Json& object) {
+    std::map<std::string, std::vector<std::int64_t>> all;
+    for (const auto& [name, sizes] : object.get_ref<const Json::object_t&>()) {
+      require(std::ranges::all_of(sizes, &Json::is_number_integer), "a size is no whole number");
+      sizes.get_to(all[name]);
+    }
+    return all;
   }
 
   static std::vector<std::uint64_t> sums(const Json& object, const char* key, std::size_t count) {
@@ -145,6 +152,7 @@ std::string to_text(const Manifest& manifest) {
     json["sections"][name] = {{"files", section.files},       {"aliases", section.aliases},
                               {"c128", section.c128},         {"not_finite", section.not_finite},
                               {"diverged", section.diverged}, {"extra_state", section.extra_state}};
+    if (!section.rows.empty()) json["sections"][name]["rows"] = section.rows;
   }
   json["checksum"] = to_hex(checksum_of(json.dump()));
   std::string text = json.dump(1) + "\n";

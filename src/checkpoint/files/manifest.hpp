@@ -40,6 +40,8 @@ struct Manifest {
     std::vector<std::string> diverged;    ///< Those of them that are trained weights.
     /// Each rank's bytes, or nothing where all have the same.
     std::map<std::string, std::vector<std::int64_t>> extra_state;
+    /// For each tensor that was saved as rows: the count of each rank that had it.
+    std::map<std::string, std::vector<std::int64_t>> rows;
   };
 
   /// What the paths of a section's files start with, such as "model" or "optimizer/model".

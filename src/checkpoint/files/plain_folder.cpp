@@ -5,6 +5,7 @@
 
 #include "checkpoint/files/file.hpp"
 #include "checkpoint/files/manifest.hpp"
+#include "checkpoint/files/npy.hpp"
 #include "checkpoint/files/steps.hpp"
 #include "checkpoint/files/torch_shards.hpp"
 #include "core/fail.hpp"
@@ -86,6 +87,8 @@ std::string hint_for(const fs::path& folder, const FileNames& names) {
   if (!name.empty())
     return fmt::format("; it is a series, so resume it, or name one of its steps, such as {}",
                        name);
+  name = find([](const std::string& each) { return each.ends_with(".npy"); });
+  if (!name.empty()) return fmt::format("; load each .npy file, such as {}, by its own path", name);
   name = find([](const std::string& each) {
     const std::set<fs::path> pickles = {".bin", ".pt", ".pth", ".distcp"};
     return pickles.contains(fs::path(each).extension()) || each.ends_with(".bin.index.json");
@@ -99,6 +102,7 @@ std::string hint_for(const fs::path& folder, const FileNames& names) {
 
 // One shard's file alone must not pass for whole tensors.
 StoredTensors read_plain_file(const fs::path& path) {
+  if (is_npy(path)) return read_npy(path);
   StoredTensors tensors = path.extension() == ".json" ? read_index(path) : read_header(path);
   if (std::ranges::all_of(tensors, [](const auto& each) { return each.second.corner.empty(); })) {
     return tensors;

@@ -11,7 +11,7 @@
 
 namespace meshard::detail {
 
-/// A safetensors file or an index.
+/// A safetensors file, an index or a .npy file.
 StoredTensors read_plain_file(const std::filesystem::path& path);
 
 /// Those of the wanted sections that the folder has, or all if none is named. Throws if it has

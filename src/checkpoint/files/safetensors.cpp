@@ -148,6 +148,11 @@ std::string_view stored_name_of(DType dtype) {
   return format != kFormats.end() ? format->name : "";
 }
 
+std::string dtype_name_of(const StoredTensor& tensor) {
+  const bool is_raw = !tensor.dtype || (tensor.dtype == DType::u8 && tensor.dtype_name != "U8");
+  return is_raw ? tensor.dtype_name : std::string(name_of(*tensor.dtype));
+}
+
 StoredTensors read_header(const std::filesystem::path& path) {
   const File file(path);
   reject_impostors(file);

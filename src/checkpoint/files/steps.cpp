@@ -83,19 +83,6 @@ bool is_our_own(const fs::path& folder) {
   }
 }
 
-/// From the highest down, in any condition. An empty folder is none.
-std::vector<std::int64_t> steps_in(const fs::path& series) {
-  if (!is_listed(series)) return {};
-  std::set<std::int64_t, std::greater<>> steps;
-  for (const std::string& name : list_folder(series)) {
-    const bool is_aside = name.ends_with("-old");
-    const std::optional step = step_of(is_aside ? owner_of_debris(name).value_or("") : name);
-    std::error_code ignored;
-    if (step && !fs::is_empty(series / name, ignored)) steps.insert(*step);
-  }
-  return {steps.begin(), steps.end()};
-}
-
 void prune_or_throw(const fs::path& series, std::int64_t saved, int keep, const Log& log) {
   const Condition newest = examine(series, saved);
   if (!newest.fault().empty()) return;
@@ -133,6 +120,18 @@ std::optional<std::int64_t> step_of(const std::string& name) {
   const std::int64_t step =
       parse_number<std::int64_t>(name.substr(kStepPrefix.size())).value_or(-1);
   return step >= 0 && name == name_of_step(step) ? std::optional(step) : std::nullopt;
+}
+
+std::vector<std::int64_t> steps_in(const fs::path& series) {
+  if (!is_listed(series)) return {};
+  std::set<std::int64_t, std::greater<>> steps;
+  for (const std::string& name : list_folder(series)) {
+    const bool is_aside = name.ends_with("-old");
+    const std::optional step = step_of(is_aside ? owner_of_debris(name).value_or("") : name);
+    std::error_code ignored;
+    if (step && !fs::is_empty(series / name, ignored)) steps.insert(*step);
+  }
+  return {steps.begin(), steps.end()};
 }
 
 std::optional<std::int64_t> newest_sound_step(const fs::path& series, std::int64_t highest,

@@ -15,6 +15,9 @@ namespace meshard::detail {
 std::string name_of_step(std::int64_t step);
 std::optional<std::int64_t> step_of(const std::string& name);
 
+/// From the highest down, in any condition. An empty folder is none.
+std::vector<std::int64_t> steps_in(const std::filesystem::path& series);
+
 /// The highest step up to `highest` that is complete and has finite weights. It logs those that it
 /// passes over. One that cannot be read, or is of a newer format, is an error.
 std::optional<std::int64_t> newest_sound_step(const std::filesystem::path& series,

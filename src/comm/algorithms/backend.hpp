@@ -43,6 +43,9 @@ class Backend {
   /// that order, so that enqueuing those calls later neither waits nor allocates.
   virtual void prepare(SumOrder order, DType dtype) = 0;
 
+  /// Collective, and once for a group. Makes all that its neighbor_exchange needs.
+  virtual void connect_neighbors(const NeighborPattern& /*pattern*/) {}
+
   /// Local, when this rank has no pending call. Compares the peers' signatures that arrived after
   /// this rank had left its last calls, and throws if one differs.
   virtual void compare_calls(bool /*may_call_mpi*/) {}
@@ -56,6 +59,9 @@ class Backend {
     // Acquire pairs with set_failure, which the progress thread may have run.
     return failed_.load(std::memory_order_acquire) && failure_ ? &*failure_ : nullptr;
   }
+
+  /// What Call::balance has left out, for the receives that have finished.
+  [[nodiscard]] virtual std::uint64_t late_balance() { return 0; }
 
   /// If the backend has failed only because receives were cancelled, which spoils no result: the
   /// sum of their Call::balance.

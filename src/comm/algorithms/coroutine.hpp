@@ -138,9 +138,9 @@ class CoroutineRunner {
 
   void push(std::coroutine_handle<> handle) { awaiting_.at(depth_++) = handle; }
 
-  alignas(std::max_align_t) std::array<std::byte, 8192> frames_{};
+  alignas(std::max_align_t) std::array<std::byte, 12288> frames_{};
   std::size_t frames_end_ = 0;
-  std::array<std::coroutine_handle<>, 6> awaiting_{};
+  std::array<std::coroutine_handle<>, 10> awaiting_{};
   std::size_t depth_ = 0;
   Awaiter awaited_;
   Coroutine root_;

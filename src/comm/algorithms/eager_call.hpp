@@ -19,8 +19,9 @@ struct EagerCall {
         size(members.size()),
         dtype(call.sent_dtype()),
         is_scattered(scatters(call.collective)),
-        sends(call.input.count() > 0 && call.sink() != self),
-        reads(call.source() != self && (call.sink() == kNobody || call.sink() == self)),
+        sends(call.input.count() > 0 && call.sink() != self &&
+              (!scans(call.collective) || self + 1 < size)),
+        reads(call.needs_peers(self)),
         pitch(is_scattered ? pitch_of(call.longest_piece(size) * size_of(dtype)) : 0),
         bytes(is_scattered ? pitch * (size - 1) : call.longest_piece(size) * size_of(dtype)) {}
 
@@ -39,6 +40,7 @@ struct EagerCall {
 
   /// The part of the output that needs no message. Do this while the messages travel.
   void copy_own() const {
+    if (scans(call.collective) && self == 0) start_scan(call, members, call.input, call.output);
     if (reduces(call.collective) || call.input.count() == 0 || call.output.count() == 0) return;
     kernels::host::cast(own_piece(), call.output_slices(size).of(call.output, self));
   }
@@ -53,6 +55,7 @@ struct EagerCall {
     if (reduces(call.collective)) {
       for (int peer = 0; peer < size; ++peer)
         terms[peer] = peer == self ? own_piece().data() : piece_from(peer);
+      if (scans(call.collective)) terms = terms.first(terms_of_scan(call, self));
       kernels::host::reduce(epilogue_of(call, members, terms, dtype, call.output));
     } else if (call.source() != kNobody) {
       kernels::host::cast({piece_from(call.root), call.output.count(), dtype}, call.output);

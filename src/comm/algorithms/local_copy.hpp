@@ -21,7 +21,8 @@ inline Coroutine cast_in_pieces(ConstView input, View output, kernels::host::Sto
 /// Turns finished sums into a call's output: divides an average, accumulates, and rounds.
 inline Coroutine finish_in_pieces(const Call& call, const Members& members, ConstView sums,
                                   View output, kernels::host::Stores stores) {
-  if (!call.accumulate && call.divisor_on(members.size()) == 1) {
+  if (!call.accumulate && call.divisor_on(members.size()) == 1 && !call.has_factor &&
+      !is_logical(call.op)) {
     co_await cast_in_pieces(sums, output, stores);
     co_return;
   }
@@ -30,6 +31,15 @@ inline Coroutine finish_in_pieces(const Call& call, const Members& members, Cons
     const std::array term = {clamp(sums, done, kLocalPiece).data()};
     kernels::host::reduce(
         epilogue_of(call, members, term, sums.dtype(), clamp(output, done, kLocalPiece), stores));
+  }
+}
+
+/// A whole call of a group of one rank.
+inline Coroutine run_alone(const Call& call, const Members& members, kernels::host::Stores stores) {
+  if (call.collective != Collective::exclusive_scan) {
+    co_await finish_in_pieces(call, members, call.own_input(), call.own_output(), stores);
+  } else if (call.custom == nullptr) {
+    start_scan(call, members, call.input, call.output);
   }
 }
 

@@ -5,20 +5,26 @@
 #include <optional>
 
 #include "comm/transports/message_header.hpp"
+#include "comm/transports/shm/node_layout.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
 
-constexpr std::array<std::string_view, 21> kAlgorithmNames = {
-    "local_copy",        "point_to_point",     "node_eager",
-    "node_gather",       "node_scatter",       "node_chain",
-    "node_reduce_whole", "node_reduce_slices", "node_reduce_scatter_gather",
-    "pair_exchange",     "leader_tree",        "bruck",
-    "pairwise",          "pipeline",           "flat_flags",
-    "flag_tree",         "nccl_move",          "nccl_sum",
-    "nccl_sum_widened",  "ordered_sum",        "ordered_in_node"};
+constexpr std::array<std::string_view, 23> kAlgorithmNames = {
+    "local_copy",         "point_to_point",
+    "composed",           "node_eager",
+    "node_gather",        "node_scatter",
+    "node_chain",         "node_reduce_whole",
+    "node_reduce_slices", "node_reduce_scatter_gather",
+    "node_scan",          "pair_exchange",
+    "leader_tree",        "bruck",
+    "pairwise",           "pipeline",
+    "flat_flags",         "flag_tree",
+    "nccl_move",          "nccl_sum",
+    "nccl_sum_widened",   "ordered_sum",
+    "ordered_in_node"};
 static_assert(kAlgorithmNames.size() == static_cast<std::size_t>(Algorithm::ordered_in_node) + 1);
 
 /// What the rules ask about a call on the host. Their limits are multiples of the chunk size, so
@@ -32,6 +38,8 @@ struct Case {
     return ((call.collective == kinds) || ...);
   }
   [[nodiscard]] bool adds() const { return reduces(call.collective); }
+  [[nodiscard]] bool scans() const { return detail::scans(call.collective); }
+  [[nodiscard]] bool has_pair_counts() const { return detail::has_pair_counts(call.collective); }
   [[nodiscard]] std::size_t chunk() const { return group.chunk_bytes; }
   [[nodiscard]] std::size_t ranks() const { return group.ranks; }
 
@@ -63,7 +71,7 @@ constexpr std::array kOnOneNode = {
     Rule{Algorithm::node_eager,
          [](const Case& it) {
            const std::size_t pieces = scatters(it.call.collective) ? it.ranks() - 1 : 1;
-           return !it.is(shared_gather) && (!it.is(all_to_all_v) || it.ranks() == 2) &&
+           return !it.is(shared_gather) && (!it.has_pair_counts() || it.ranks() == 2) &&
                   it.piece_bytes() <= it.group.step_bytes &&
                   pitch_of(it.piece_bytes()) * pieces <= it.group.step_bytes;
          },
@@ -72,13 +80,16 @@ constexpr std::array kOnOneNode = {
          // work. Between two ranks, sharing the work would not even save traffic.
          [](const Case& it) {
            if (it.is(all_reduce) && it.ranks() == 2) return true;
-           if (it.is(all_reduce, reduce) && it.ranks() > 2)
+           if ((it.is(all_reduce, reduce) || it.scans()) && it.ranks() > 2)
              return it.piece_bytes() * it.ranks() <= it.chunk() / 4;
            return it.piece_bytes() <= it.chunk() / 2;
          }},
+    // The last rank reads all other inputs, while in a composed scan each reads two inputs' worth.
+    Rule{Algorithm::node_scan, [](const Case& it) { return it.scans(); },
+         [](const Case& it) { return it.ranks() <= 4; }},
     // A chain copies nothing, but its last rank waits for a piece to pass through all others. So it
     // needs several pieces for each rank, unless staging would cut pieces below 8 KiB.
-    Rule{Algorithm::node_chain, [](const Case& it) { return it.adds(); },
+    Rule{Algorithm::node_chain, [](const Case& it) { return it.adds() && !it.scans(); },
          [](const Case& it) {
            const std::size_t bytes = it.call.input.bytes();
            if (it.ranks() <= 8 || bytes <= it.group.step_bytes) return false;
@@ -96,12 +107,20 @@ constexpr std::array kOnOneNode = {
          [](const Case& it) { return it.is(all_reduce, reduce) && it.call.input.count() > 0; }},
     Rule{Algorithm::node_reduce_slices,
          [](const Case& it) { return it.is(reduce_scatter, reduce_scatter_v); }},
+    // In place, a piece must be staged in the round in which it is overwritten, so each round must
+    // serve all peers.
     Rule{Algorithm::node_scatter,
-         [](const Case& it) { return it.is(scatter, all_to_all, all_to_all_v); }},
+         [](const Case& it) {
+           return (it.is(scatter, all_to_all) || it.has_pair_counts()) &&
+                  (!it.call.swaps_in_place ||
+                   (it.ranks() - 1) * NodeLayout::least_piece_bytes(it.chunk()) <=
+                       it.group.step_bytes);
+         }},
     Rule{Algorithm::node_gather,
          [](const Case& it) {
            return !it.adds() && !scatters(it.call.collective) && !it.is(barrier);
          }},
+    Rule{Algorithm::composed, [](const Case& it) { return it.scans() || it.call.swaps_in_place; }},
 };
 
 constexpr std::array kAcrossNodes = {
@@ -109,7 +128,7 @@ constexpr std::array kAcrossNodes = {
          [](const Case& it) { return it.ranks() == 2 && it.piece_bytes() <= it.group.step_bytes; }},
     Rule{Algorithm::leader_tree,
          [](const Case& it) {
-           return it.ranks() > 2 && !it.is(all_to_all_v) &&
+           return it.ranks() > 2 && !it.has_pair_counts() && !it.scans() &&
                   (!it.is(shared_gather) || it.group.most_on_a_node == 1) &&
                   it.call.signature.count <= it.group.step_bytes &&
                   it.tree_bytes() <= it.group.step_bytes;
@@ -132,13 +151,19 @@ constexpr std::array kAcrossNodes = {
          }},
     // The pipeline joins the slices of a node's ranks, which saves messages but costs a copy.
     Rule{Algorithm::pairwise,
-         [](const Case& it) { return it.is(all_to_all, all_to_all_v, gather, scatter); },
          [](const Case& it) {
-           return it.is(all_to_all, all_to_all_v) || it.group.most_on_a_node == 1 ||
+           return (it.is(all_to_all, gather, scatter) || it.has_pair_counts()) &&
+                  !it.call.swaps_in_place;
+         },
+         [](const Case& it) {
+           return it.is(all_to_all) || it.has_pair_counts() || it.group.most_on_a_node == 1 ||
                   it.piece_bytes() >= it.chunk() / 2;
          }},
     Rule{Algorithm::pipeline,
-         [](const Case& it) { return !it.is(all_to_all, all_to_all_v, barrier); }},
+         [](const Case& it) {
+           return !it.is(all_to_all, barrier) && !it.has_pair_counts() && !it.scans();
+         }},
+    Rule{Algorithm::composed, [](const Case& it) { return it.scans() || it.call.swaps_in_place; }},
 };
 
 // Unrolled, so that the rules are inlined: the first one is on the path of every short call.
@@ -173,7 +198,9 @@ Algorithm select_from(const Case& it) {
 Algorithm select_on_gpus(const Call& call, const GroupShape& group) {
   using enum Algorithm;
   if (!reduces(call.collective)) return nccl_move;
+  if (scans(call.collective)) return composed;
   const DType input = call.input.dtype();
+  if (input > DType::c128 || call.op > Op::max) return ordered_sum;
   // NCCL's min and max drop NaN.
   const bool compares_floats =
       is_castable_float(input) && (call.op == Op::min || call.op == Op::max);
@@ -190,6 +217,7 @@ Algorithm select_on_gpus(const Call& call, const GroupShape& group) {
 Algorithm select_algorithm(const Call& call, const GroupShape& group) {
   if (is_pairwise(call.collective)) return Algorithm::point_to_point;
   if (group.ranks == 1) return Algorithm::local_copy;
+  if (call.has_factor || call.custom != nullptr) return Algorithm::composed;
   if (call.input.device() != Device::host) return select_on_gpus(call, group);
   const Case it{call, group};
   return group.nodes == 1 ? select_from<kOnOneNode>(it) : select_from<kAcrossNodes>(it);

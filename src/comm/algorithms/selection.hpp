@@ -15,6 +15,7 @@ namespace meshard::detail {
 enum class Algorithm : std::uint8_t {
   local_copy,      ///< A group of one rank.
   point_to_point,  ///< host/point_to_point.cpp, or ncclSend and ncclRecv.
+  composed,        ///< composer.cpp builds it from other collectives.
 
   // Host memory on one node: intra_node/
   node_eager,                  ///< One round. Each rank that needs a sum adds up all of it.
@@ -24,6 +25,7 @@ enum class Algorithm : std::uint8_t {
   node_reduce_whole,           ///< The root adds up all of the result.
   node_reduce_slices,          ///< Each rank adds up its own slice.
   node_reduce_scatter_gather,  ///< Each rank adds up a slice, and reads the others' sums.
+  node_scan,                   ///< Each rank adds up the inputs of the ranks before it.
 
   // Host memory across nodes: inter_node/
   pair_exchange,  ///< Two ranks swap one message, with the data behind the signature.

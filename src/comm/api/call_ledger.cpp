@@ -103,7 +103,8 @@ CallLedger::Summary CallLedger::Summary::of(const GroupConnection& connection) {
           .rank = members.ranks[members.self],
           .collectives = connection.on(Device::host).collectives,
           .last_call = connection.on(Device::host).backend->uncompared_call(),
-          .balance = connection.balance - cancelled_receives(connection).value_or(0),
+          .balance = connection.balance + connection.on(Device::host).backend->late_balance() -
+                     cancelled_receives(connection).value_or(0),
           .label = members.describe()};
 }
 

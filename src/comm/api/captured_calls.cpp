@@ -8,10 +8,10 @@ namespace {
 /// The group's next call would overwrite the offsets of uneven slices.
 void copy_starts(TrackedCall& call, std::size_t members) {
   auto starts = std::make_shared<std::vector<std::size_t>>();
-  starts->reserve(2 * (members + 1));
+  starts->reserve(starts_needed(members));
   for (const std::size_t** of_view : {&call.input_starts, &call.output_starts}) {
     if (*of_view == nullptr) continue;
-    *of_view = &*starts->insert(starts->end(), *of_view, *of_view + members + 1);
+    *of_view = &*starts->insert(starts->end(), *of_view, *of_view + (starts_needed(members) / 2));
   }
   call.kept_starts = std::move(starts);
 }

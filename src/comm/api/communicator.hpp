@@ -43,11 +43,12 @@ class Communicator {
     submit(call, site, stream, {});
   }
 
-  // These three are collective, and need the set-up lock. Backend describes them.
+  // These four are collective, and need the set-up lock. Backend describes them.
   virtual std::shared_ptr<Allocation> allocate(Device device, const AllocationRequest& request) = 0;
   virtual std::shared_ptr<Allocation> allocate_node_copy(Device device, std::size_t count,
                                                          DType dtype) = 0;
   virtual void prepare(Device device, SumOrder order, DType dtype) = 0;
+  virtual void connect_neighbors(Device device, const NeighborPattern& pattern) = 0;
 
   /// Makes room for this many pending calls with uneven slices on host streams.
   virtual void reserve_uneven(std::size_t calls) = 0;
@@ -55,6 +56,8 @@ class Communicator {
   /// Tells the other members that this rank's collective call was refused, so that they do not wait
   /// for it until their timeout.
   virtual void announce_refusal(const Error& error) = 0;
+  /// The same for a neighbor_exchange, and these members.
+  virtual void announce_refusal_to(const Error& error, std::span<const Neighbor> neighbors) = 0;
   /// Withdraws that announcement. Any later call on the group does so too.
   virtual void withdraw_refusal() = 0;
 

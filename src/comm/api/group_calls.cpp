@@ -69,13 +69,31 @@ void submit_inline(const Group& group, ConstView input, ConstView output, const 
   });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::reduce_scatter_v(ConstView input, View output, Counts counts,
+[[gnu::flatten, gnu::hot]] void Group::reduce_scatter_v(ConstRecords input, Records output,
+                                                        Counts counts,
                                                         const ReduceScatterOptions& options,
                                                         Caller caller) const {
   submit_inline(
-      *this, input, output, options.stream, caller,
-      [&] { return reduce_call(Collective::reduce_scatter_v, input, output, options, caller); },
-      {.of_input = counts});
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] {
+        return reduce_call(Collective::reduce_scatter_v, input.view(), output.view(), options,
+                           caller);
+      },
+      detail::counts_of_input(input, counts));
+}
+
+[[gnu::flatten, gnu::hot]] void Group::scan(ConstView input, View output,
+                                            const ReduceOptions& options, Caller caller) const {
+  submit_inline(*this, input, output, options.stream, caller,
+                [&] { return reduce_call(Collective::scan, input, output, options, caller); });
+}
+
+[[gnu::flatten, gnu::hot]] void Group::exclusive_scan(ConstView input, View output,
+                                                      const ReduceOptions& options,
+                                                      Caller caller) const {
+  submit_inline(*this, input, output, options.stream, caller, [&] {
+    return reduce_call(Collective::exclusive_scan, input, output, options, caller);
+  });
 }
 
 [[gnu::flatten, gnu::hot]] void Group::all_gather(ConstView input, View output,
@@ -84,12 +102,13 @@ void submit_inline(const Group& group, ConstView input, ConstView output, const 
                 [&] { return move_call(Collective::all_gather, input, output, caller); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::all_gather_v(ConstView input, View output, Counts counts,
-                                                    const CallOptions& options,
+[[gnu::flatten, gnu::hot]] void Group::all_gather_v(ConstRecords input, Records output,
+                                                    Counts counts, const CallOptions& options,
                                                     Caller caller) const {
-  submit_inline(*this, input, output, options.stream, caller,
-                [&] { return move_call(Collective::all_gather_v, input, output, caller); },
-                {.of_output = counts});
+  submit_inline(
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] { return move_call(Collective::all_gather_v, input.view(), output.view(), caller); },
+      detail::counts_of_output(output, counts));
 }
 
 [[gnu::flatten, gnu::hot]] void Group::gather(ConstView input, View output, int root,
@@ -116,13 +135,32 @@ void submit_inline(const Group& group, ConstView input, ConstView output, const 
                 [&] { return move_call(Collective::all_to_all, input, output, caller); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::all_to_all_v(ConstView input, View output,
+[[gnu::flatten, gnu::hot]] void Group::all_to_all_v(ConstRecords input, Records output,
                                                     Counts input_counts, Counts output_counts,
                                                     const CallOptions& options,
                                                     Caller caller) const {
-  submit_inline(*this, input, output, options.stream, caller,
-                [&] { return move_call(Collective::all_to_all_v, input, output, caller); },
-                {input_counts, output_counts});
+  submit_inline(
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] { return move_call(Collective::all_to_all_v, input.view(), output.view(), caller); },
+      {input_counts, output_counts, input.record_size(), output.record_size()});
+}
+
+[[gnu::flatten, gnu::hot]] void Group::gather_v(ConstRecords input, Records output, Counts counts,
+                                                int root, const CallOptions& options,
+                                                Caller caller) const {
+  submit_inline(
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] { return move_call(Collective::gather_v, input.view(), output.view(), caller, root); },
+      detail::counts_of_output(output, counts));
+}
+
+[[gnu::flatten, gnu::hot]] void Group::scatter_v(ConstRecords input, Records output, Counts counts,
+                                                 int root, const CallOptions& options,
+                                                 Caller caller) const {
+  submit_inline(
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] { return move_call(Collective::scatter_v, input.view(), output.view(), caller, root); },
+      detail::counts_of_input(input, counts));
 }
 
 [[gnu::flatten, gnu::hot]] void Group::barrier(const CallOptions& options, Caller caller) const {
@@ -130,20 +168,21 @@ void submit_inline(const Group& group, ConstView input, ConstView output, const 
                 [&] { return barrier_call(options, caller); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::send(ConstView input, int to, const CallOptions& options,
-                                            Caller caller) const {
+[[gnu::flatten, gnu::hot]] void Group::send(ConstView input, Envelope to,
+                                            const CallOptions& options, Caller caller) const {
   submit_inline(*this, input, {}, options.stream, caller,
                 [&] { return send_call(input, to, caller); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::recv(View output, int from, const CallOptions& options,
+[[gnu::flatten, gnu::hot]] void Group::recv(View output, Envelope from, const CallOptions& options,
                                             Caller caller) const {
   submit_inline(*this, {}, output, options.stream, caller,
                 [&] { return pairwise_call(Collective::recv, {}, kNobody, output, from, caller); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::exchange(ConstView input, int to, View output, int from,
-                                                const CallOptions& options, Caller caller) const {
+[[gnu::flatten, gnu::hot]] void Group::exchange(ConstView input, Envelope to, View output,
+                                                Envelope from, const CallOptions& options,
+                                                Caller caller) const {
   submit_inline(*this, input, output, options.stream, caller, [&] {
     return pairwise_call(Collective::exchange, input, to, output, from, caller);
   });

@@ -69,10 +69,24 @@ Request Group::ireduce_scatter(ConstView input, View output, const ReduceScatter
                options.stream);
 }
 
-Request Group::ireduce_scatter_v(ConstView input, View output, Counts counts,
+Request Group::ireduce_scatter_v(ConstRecords input, Records output, Counts counts,
                                  const ReduceScatterOptions& options, Caller caller) const {
-  return start(*this, reduce_call(Collective::reduce_scatter_v, input, output, options, caller),
-               options.stream, {.of_input = counts});
+  return start(
+      *this,
+      reduce_call(Collective::reduce_scatter_v, input.view(), output.view(), options, caller),
+      options.stream, detail::counts_of_input(input, counts));
+}
+
+Request Group::iscan(ConstView input, View output, const ReduceOptions& options,
+                     Caller caller) const {
+  return start(*this, reduce_call(Collective::scan, input, output, options, caller),
+               options.stream);
+}
+
+Request Group::iexclusive_scan(ConstView input, View output, const ReduceOptions& options,
+                               Caller caller) const {
+  return start(*this, reduce_call(Collective::exclusive_scan, input, output, options, caller),
+               options.stream);
 }
 
 Request Group::iall_gather(ConstView input, View output, const CallOptions& options,
@@ -80,10 +94,10 @@ Request Group::iall_gather(ConstView input, View output, const CallOptions& opti
   return start(*this, move_call(Collective::all_gather, input, output, caller), options.stream);
 }
 
-Request Group::iall_gather_v(ConstView input, View output, Counts counts,
+Request Group::iall_gather_v(ConstRecords input, Records output, Counts counts,
                              const CallOptions& options, Caller caller) const {
-  return start(*this, move_call(Collective::all_gather_v, input, output, caller), options.stream,
-               {.of_output = counts});
+  return start(*this, move_call(Collective::all_gather_v, input.view(), output.view(), caller),
+               options.stream, detail::counts_of_output(output, counts));
 }
 
 Request Group::igather(ConstView input, View output, int root, const CallOptions& options,
@@ -107,28 +121,47 @@ Request Group::iall_to_all(ConstView input, View output, const CallOptions& opti
   return start(*this, move_call(Collective::all_to_all, input, output, caller), options.stream);
 }
 
-Request Group::iall_to_all_v(ConstView input, View output, Counts input_counts,
+Request Group::iall_to_all_v(ConstRecords input, Records output, Counts input_counts,
                              Counts output_counts, const CallOptions& options,
                              Caller caller) const {
-  return start(*this, move_call(Collective::all_to_all_v, input, output, caller), options.stream,
-               {input_counts, output_counts});
+  return start(*this, move_call(Collective::all_to_all_v, input.view(), output.view(), caller),
+               options.stream,
+               {input_counts, output_counts, input.record_size(), output.record_size()});
+}
+
+Request Group::igather_v(ConstRecords input, Records output, Counts counts, int root,
+                         const CallOptions& options, Caller caller) const {
+  return start(*this, move_call(Collective::gather_v, input.view(), output.view(), caller, root),
+               options.stream, detail::counts_of_output(output, counts));
+}
+
+Request Group::iscatter_v(ConstRecords input, Records output, Counts counts, int root,
+                          const CallOptions& options, Caller caller) const {
+  return start(*this, move_call(Collective::scatter_v, input.view(), output.view(), caller, root),
+               options.stream, detail::counts_of_input(input, counts));
 }
 
 Request Group::ibarrier(const CallOptions& options, Caller caller) const {
   return start(*this, barrier_call(options, caller), options.stream);
 }
 
-Request Group::isend(ConstView input, int to, const CallOptions& options, Caller caller) const {
+Request Group::isend(ConstView input, Envelope to, const CallOptions& options,
+                     Caller caller) const {
   return start(*this, send_call(input, to, caller), options.stream);
 }
 
-Request Group::irecv(View output, int from, const CallOptions& options, Caller caller) const {
+Request Group::irecv(View output, Envelope from, const CallOptions& options, Caller caller) const {
   return start(*this, pairwise_call(Collective::recv, {}, kNobody, output, from, caller),
                options.stream);
 }
 
-Request Group::iexchange(ConstView input, int to, View output, int from, const CallOptions& options,
-                         Caller caller) const {
+Request Group::irecv_up_to(Records output, Envelope from, MessageInfo& info,
+                           const CallOptions& options, Caller caller) const {
+  return start(*this, detail::recv_up_to_call(output, from, info, caller), options.stream);
+}
+
+Request Group::iexchange(ConstView input, Envelope to, View output, Envelope from,
+                         const CallOptions& options, Caller caller) const {
   return start(*this, pairwise_call(Collective::exchange, input, to, output, from, caller),
                options.stream);
 }

@@ -17,7 +17,7 @@ GroupState::GroupState(std::shared_ptr<RankState> rank, GroupRegistry& registry,
       connection_(std::move(connection)),
       serial_(connection_->channel->serial()),
       scope_(connection_->scope),
-      starts_(2 * (members_->ranks.size() + 1)),
+      starts_(starts_needed(members_->ranks.size())),
       enqueued_starts_(starts_.size()),
       race_error_(ErrorCode::misuse,
                   fmt::format("{}: two threads made calls on {} at once, so they may have met the "
@@ -119,7 +119,11 @@ void GroupState::check_and_launch(TrackedCall& call, DeviceStream* stream,
   } else if (host_backend().run_straight(call, [&]() -> Record& { return enter(call, *stream); })) {
     return;
   }
-  if (!call.hints.is_blocking || device != Device::host) call.kept_group = connection_;
+  if (!call.hints.is_blocking || device != Device::host) {
+    call.kept_group = connection_;
+    if (call.custom != nullptr) call.kept_work = call.custom->shared_from_this();
+    if (call.neighbors != nullptr) call.kept_work = call.neighbors->shared_from_this();
+  }
   if (device == Device::host) {
     // On the host, a blocking call is done when `launch` returns.
     group.on(device).backend->launch({&call, 1}, *stream);
@@ -186,7 +190,7 @@ DeviceStream& GroupState::check_call(TrackedCall& call, DeviceStream* stream,
   // An enqueued host call reads its slices' offsets later, and so needs its own copy. A GPU call is
   // done with them once it is launched.
   if (!call.hints.is_blocking && stream->device() == Device::host &&
-      counts.of_input.size() + counts.of_output.size() > 0) {
+      (counts.of_input.size() + counts.of_output.size() > 0 || has_pair_counts(call.collective))) {
     std::shared_ptr own = enqueued_starts_.take();
     starts = own.get();
     call.kept_starts = std::move(own);
@@ -243,6 +247,12 @@ void GroupState::announce_refusal(const Error& error, Refusals::Reach reach,
   if (rank_->has_ended()) return;
   refusal_is_announced_ = true;
   rank_->watchdog().announce_refusal(*scope(), reach, error.what(), peers);
+}
+
+void GroupState::announce_refusal_to(const Error& error, std::span<const Neighbor> neighbors) {
+  std::vector<int> peers;
+  for (const Neighbor& each : neighbors) peers.push_back(members_->ranks[each.member]);
+  announce_refusal(error, Refusals::Reach::messages, peers);
 }
 
 [[gnu::noinline]] void GroupState::withdraw_refusal() {

@@ -49,10 +49,14 @@ class GroupState final : public Communicator {
   std::shared_ptr<Allocation> allocate_node_copy(Device device, std::size_t count,
                                                  DType dtype) override;
   void prepare(Device device, SumOrder order, DType dtype) override;
+  void connect_neighbors(Device device, const NeighborPattern& pattern) override {
+    backend(device).connect_neighbors(pattern);
+  }
   void reserve_uneven(std::size_t calls) override { enqueued_starts_.reserve(calls); }
   void announce_refusal(const Error& error) override {
     announce_refusal(error, Refusals::Reach::collectives, {});
   }
+  void announce_refusal_to(const Error& error, std::span<const Neighbor> neighbors) override;
   void withdraw_refusal() override;
   void set_pending_operation(std::shared_ptr<PendingOperation> operation) override {
     pending_operation_ = std::move(operation);
@@ -73,6 +77,9 @@ class GroupState final : public Communicator {
   /// GPU. `make_call` returns its TrackedCall.
   template <class MakeCall>
   void run_on_host(const Caller& caller, const UnevenCounts& counts, const MakeCall& make_call);
+
+  /// Throws the error as the refusal of the call, which the other members then do not wait for.
+  [[noreturn, gnu::noinline]] void refuse_call(TrackedCall& call, const Error& error);
 
   /// Throws unless the group can run a call that it has captured.
   void check_can_replay(const TrackedCall& call) const;
@@ -101,7 +108,6 @@ class GroupState final : public Communicator {
   [[gnu::noinline]] Record& enter(TrackedCall& call, const DeviceStream& stream);
   DeviceStream& check_call(TrackedCall& call, DeviceStream* stream, const UnevenCounts& counts);
   void check_places(const Call& call, const DeviceStream& stream) const;
-  [[noreturn, gnu::noinline]] void refuse_call(TrackedCall& call, const Error& error);
   [[noreturn, gnu::noinline]] void refuse_two_threads();
   void announce_refusal(const Error& error, Refusals::Reach reach, const std::vector<int>& peers);
   std::uint16_t hash_of_file(const Caller& caller);
@@ -143,8 +149,9 @@ void GroupState::run_on_host(const Caller& caller, const UnevenCounts& counts,
     }
     // No change, but the compiler must assume that a check of an unusual view has made one.
     call.collective = collective;
-    if (counts.of_input.empty()) call.input_starts = nullptr;
-    if (counts.of_output.empty()) call.output_starts = nullptr;
+    if (counts.of_input.empty() && !has_pair_counts(collective)) call.input_starts = nullptr;
+    if (counts.of_output.empty() && !has_pair_counts(collective)) call.output_starts = nullptr;
+    if (collective != Collective::all_to_all) call.swaps_in_place = false;
     call.site.subject = {};
     sign_and_number(call, file);
     DeviceStream& stream = rank_->host_device().caller_stream();

@@ -90,6 +90,16 @@ int Mesh::coordinate(std::string_view axis) const {
   return state.shape.coordinate(state.own_position(), axis);
 }
 
+int Mesh::neighbor(std::string_view axis, int steps, bool periodic) const {
+  const MeshState& state = Access::state(*this);
+  const std::int64_t length = size(axis);
+  const std::int64_t own = coordinate(axis);
+  const std::int64_t other = (((own + steps) % length) + length) % length;
+  if (other != own + steps && !periodic) return kNobody;
+  return state.ranks[state.own_position() +
+                     ((other - own) * state.shape.stride(state.shape.index_of(axis)))];
+}
+
 Group Mesh::group(const AxisNames& axes) const {
   const MeshState& state = Access::state(*this);
   detail::GroupRegistry& registry = state.groups->registry;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <utility>
@@ -8,6 +9,7 @@
 #include "comm/bootstrap/endpoint.hpp"
 #include "comm/bootstrap/mpi_calls.hpp"
 #include "comm/bootstrap/tag_ranges.hpp"
+#include "meshard/peer.hpp"
 
 namespace meshard::detail {
 
@@ -83,6 +85,14 @@ class GroupChannel {
 
   [[nodiscard]] std::optional<Endpoint::Arrival> probe(Traffic kind, int member) const {
     return endpoint_->probe(Endpoint::Plane::data, ranks_[member], tag_of(kind));
+  }
+
+  /// A member whose message has arrived, or kNobody.
+  [[nodiscard]] int probe_any(Traffic kind) const {
+    const std::optional arrival =
+        endpoint_->probe(Endpoint::Plane::data, MPI_ANY_SOURCE, tag_of(kind));
+    const auto sender = arrival ? std::ranges::find(ranks_, arrival->rank) : ranks_.end();
+    return sender != ranks_.end() ? static_cast<int>(sender - ranks_.begin()) : kNobody;
   }
 
   /// Keeps the tags from ever being reused, so that the unmatched messages of a failed group cannot

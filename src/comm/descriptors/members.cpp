@@ -59,7 +59,14 @@ Members Members::one_to_a_node() const {
 std::string Members::describe(const Call& call, const CallSite& site) const {
   std::string text = fmt::format("{}: {} on {}", self_label, name_of(call.collective), describe());
   if (call.to != kNobody) text += fmt::format(", to its rank {}", call.to);
-  if (call.from != kNobody) text += fmt::format(", from its rank {}", call.from);
+  if (call.to != kNobody && call.to_tag != 0) text += fmt::format(" with the tag {}", call.to_tag);
+  if (call.from == kAnySource) {
+    text += ", from any rank";
+  } else if (call.from != kNobody) {
+    text += fmt::format(", from its rank {}", call.from);
+  }
+  if (call.from != kNobody && call.from_tag != 0 && call.from_tag != kAnyTag)
+    text += fmt::format(" with the tag {}", call.from_tag);
   if (!site.subject.empty()) text += fmt::format(" for {}", site.subject);
   if (!site.stream.empty()) text += fmt::format(", stream \"{}\"", site.stream);
   if (site.caller.line() != 0) {

@@ -36,11 +36,17 @@ std::string_view hint_for(const CallMismatch::Side& one, const CallMismatch::Sid
                ? "; they do not all pass the same slice of a symmetric buffer"
                : "; they ask for different orders of summation";
   }
-  if (first.collective == Collective::all_to_all_v && second.collective == first.collective &&
+  if (has_pair_counts(first.collective) && second.collective == first.collective &&
       first.count != second.count)
     return "; one sends another count than the other expects";
   if (first.subject == second.subject || first.collective != second.collective) return "";
   if (has_listed_counts(first)) return "; their lists of counts differ";
+  if (((first.reduction | second.reduction) & Signature::kIsCustom) != 0)
+    return first.reduction == second.reduction
+               ? "; their custom ops have records of different sizes"
+               : "";
+  if (static_cast<Op>(first.reduction) == kMergeStatistics)
+    return "; they ask for different statistics, or of different tensors";
   return "; they are at different places in a model, or divide or clip differently; they must run "
          "its passes in one order";
 }
@@ -66,10 +72,10 @@ std::string CallMismatch::describe(const Names& named) const {
 
 void report_mismatch(std::uint64_t number, int first_rank, const Signature& first, int second_rank,
                      const Signature& second) {
-  // The two sides of an all_to_all_v with PairCounts are the members 0 and 1.
-  const bool has_pair_counts =
-      first.collective == Collective::all_to_all_v && second.collective == first.collective;
-  for (int sender = 0; has_pair_counts && sender < 2; ++sender) {
+  // The two sides of a call with PairCounts are the members 0 and 1.
+  const bool packs_counts = has_pair_counts(first.collective) &&
+                            second.collective == first.collective && first.root == second.root;
+  for (int sender = 0; packs_counts && sender < 2; ++sender) {
     const std::uint64_t sent = PairCounts::from(sender, sender == 0 ? first : second);
     const std::uint64_t expected = PairCounts::from(sender, sender == 0 ? second : first);
     if (sent == expected || std::max(sent, expected) == PairCounts::kMany) continue;

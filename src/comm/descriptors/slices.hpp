@@ -19,22 +19,31 @@ class Slices {
   /// The whole buffer is the slice of `member`, and all other slices are empty.
   static Slices only(int member, std::size_t total) { return {nullptr, total, total, member}; }
 
-  /// `starts` holds where each of `size` slices begins, and where the last one ends.
-  static Slices listed(const std::size_t* starts, int size) {
+  /// `starts` holds where each of `size` slices begins, and where the last one ends, if they lie
+  /// side by side. With `is_displaced`, the next `size` numbers are where they really begin.
+  static Slices listed(const std::size_t* starts, int size, bool is_displaced = false) {
     std::size_t longest = 0;
     for (int member = 0; member < size; ++member) {
       longest = std::max(longest, starts[member + 1] - starts[member]);
     }
-    return {starts, longest, starts[size], kEveryone};
+    Slices slices(starts, longest, starts[size], kEveryone);
+    if (is_displaced) slices.places_ = starts + size + 1;
+    return slices;
   }
 
   [[nodiscard]] std::size_t start(int member) const {
+    return places_ != nullptr ? places_[member] : before(member);
+  }
+
+  /// The elements of the slices of all lower members.
+  [[nodiscard]] std::size_t before(int member) const {
     if (starts_ != nullptr) return starts_[member];
     if (has_one_owner()) return member > owner_ ? total_ : 0;
     return std::min(member * longest_, total_);
   }
 
-  [[nodiscard]] std::size_t count(int member) const { return start(member + 1) - start(member); }
+  [[nodiscard]] bool is_displaced() const { return places_ != nullptr; }
+  [[nodiscard]] std::size_t count(int member) const { return before(member + 1) - before(member); }
   [[nodiscard]] std::size_t longest() const { return longest_; }
   [[nodiscard]] std::size_t total() const { return total_; }
   [[nodiscard]] bool has_one_owner() const { return owner_ != kEveryone; }
@@ -66,6 +75,7 @@ class Slices {
       : starts_(starts), longest_(longest), total_(total), owner_(owner) {}
 
   const std::size_t* starts_;
+  const std::size_t* places_ = nullptr;
   std::size_t longest_;
   std::size_t total_;
   int owner_;

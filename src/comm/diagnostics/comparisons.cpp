@@ -12,9 +12,10 @@ namespace {
 // A call of eight ranks takes 14 messages, but not all calls are pending at once.
 constexpr std::size_t kSpareMessagesPerComparison = 8;
 
-/// The signature of what a point-to-point call or an all_to_all_v sends to one member, or receives
-/// from it.
+/// The signature of what a point-to-point call or a call with pair counts sends to one member, or
+/// receives from it.
 Signature transfer_with(int peer, Collective side, const TrackedCall& call, int size) {
+  if (call.neighbors != nullptr) return call.signature;
   if (is_pairwise(call.collective)) return call.half(side);
   Signature signature = call.signature;
   signature.count =
@@ -89,7 +90,13 @@ void Comparisons::start_transfers(Comparison& comparison) {
   };
   if (call.to != kNobody) announce_to(call.to);
   if (call.from != kNobody) expect(call.from);
-  if (call.collective != Collective::all_to_all_v) return;
+  if (call.neighbors != nullptr) {
+    for (const NeighborWork::Transfer& each : call.neighbors->transfers) {
+      announce_to(each.member);
+      expect(each.member);
+    }
+  }
+  if (!has_pair_counts(call.collective)) return;
   // A count that is 0 on only one side shows in the sum of all members' balances, so pairs without
   // data need no message. A ring has no such sum.
   const bool all_pairs = comparison.group->tree.role == ComparisonTree::Role::ring;
@@ -171,7 +178,9 @@ bool Comparisons::check_transfers(Comparison& comparison) {
     const CallMismatch::Side own{members.ranks[members.self], message.expected, 0,
                                  comparison.group->serial, call.graph};
     const Signature& sent = sender.signature;
-    if ((sent.collective == Collective::send) != is_pairwise(call.collective) ||
+    if (is_pairwise(sent.collective) != is_pairwise(call.collective) ||
+        sent.reduction != own.signature.reduction ||
+        (sent.collective == Collective::neighbor_exchange) != (call.neighbors != nullptr) ||
         sent.input_dtype != own.signature.input_dtype || sender.group != own.group ||
         sender.graph != own.graph) {
       report(comparison, sender, own);

@@ -76,6 +76,7 @@ RankSet find_missing(const StatusReport& report, const StalledWait& stalled,
     if (!stalled.awaited.empty()) return stalled.awaited;
     return RankSet::of(std::array{operation.to, operation.from}) & members;
   }
+  if (operation.has_unlisted_peers() && !stalled.awaited.empty()) return stalled.awaited;
   if (operation.number == 0) return members - report.heard();
   const RankSet missing = members - report.ranks_of(Fact::about(operation, Fact::Kind::arrived));
   // A rank that has done its part, and now computes, may give no answer.
@@ -87,7 +88,9 @@ std::string describe_absence(const StalledWait& stalled, const RankSet& missing,
                              const Topology& topology) {
   const Operation& operation = stalled.operation;
   std::string text = describe_with_hosts(missing, topology);
-  text += operation.is_pairwise() ? " did not make the matching call" : " did not arrive";
+  text += operation.is_pairwise() || operation.has_unlisted_peers()
+              ? " did not make the matching call"
+              : " did not arrive";
   if (operation.number != 0 && operation.call_kind != CallKind::setup) {
     text += fmt::format(" at call {}", operation.number);
   }

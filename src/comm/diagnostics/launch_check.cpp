@@ -26,6 +26,12 @@ void compare_with_peers(std::span<const TrackedCall> calls, const Members& membe
   for (const Call& call : calls) {
     if (call.to != kNobody)
       own.push_back({call.to, true, std::string(bytes_of(call.half(Collective::send)))});
+    if (call.neighbors != nullptr) {
+      for (const NeighborWork::Transfer& each : call.neighbors->transfers) {
+        for (const bool sends : {true, false})
+          own.push_back({each.member, sends, std::string(bytes_of(call.signature))});
+      }
+    }
     if (call.from != kNobody)
       own.push_back({call.from, false, std::string(bytes_of(call.half(Collective::recv)))});
   }
@@ -37,6 +43,7 @@ void compare_with_peers(std::span<const TrackedCall> calls, const Members& membe
                                 signature_in(theirs[index].bytes)};
     if (!own[index].sends) std::swap(sender, receiver);
     if (sender.signature.count != receiver.signature.count ||
+        sender.signature.reduction != receiver.signature.reduction ||
         sender.signature.input_dtype != receiver.signature.input_dtype) {
       throw CallMismatch(0, sender, receiver);
     }
@@ -81,7 +88,7 @@ void compare_before_launch(std::span<const TrackedCall> calls, const Members& me
     report_mismatch(call.number, members.ranks[0], signature_in(first), members.ranks[other],
                     signature_in(second));
   }
-  if (call.collective == Collective::all_to_all_v) compare_counts(call, members, setup);
+  if (has_pair_counts(call.collective)) compare_counts(call, members, setup);
 }
 
 }  // namespace meshard::detail

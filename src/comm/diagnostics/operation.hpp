@@ -67,6 +67,12 @@ struct Operation {
 
   [[nodiscard]] bool is_pairwise() const { return to != kNobody || from != kNobody; }
 
+  /// Whether it waits for other ranks than `to` and `from`, but not for all: for any sender, or for
+  /// its neighbors.
+  [[nodiscard]] bool has_unlisted_peers() const {
+    return detail::is_pairwise(signature.collective) && !is_pairwise();
+  }
+
   /// Whether no rank can finish it before all have begun it.
   [[nodiscard]] bool needs_all() const;
 };

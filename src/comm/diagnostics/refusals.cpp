@@ -87,7 +87,8 @@ void Refusals::poll() {
 const Refusals::Notice* Refusals::blocking_notice(const Operation& operation) const {
   const auto own = own_.find(operation.scope->id);
   for (const auto& [key, notice] : notices_) {
-    const bool is_peer = notice.rank == operation.to || notice.rank == operation.from;
+    const bool is_peer = notice.rank == operation.to || notice.rank == operation.from ||
+                         operation.signature.collective == Collective::neighbor_exchange;
     if (notice.reach == Reach::everything) {
       const bool is_member = std::ranges::count(operation.scope->ranks, notice.rank) > 0;
       if (operation.is_pairwise() ? is_peer : is_member) return &notice;

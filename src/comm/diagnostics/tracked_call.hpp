@@ -28,6 +28,8 @@ struct TrackedCall : Call {
   Record* record = nullptr;  ///< The call's entry in the flight recorder.
   /// Owns the descriptor's `input_starts` and `output_starts` while the call is enqueued.
   std::shared_ptr<const std::vector<std::size_t>> kept_starts{};
+  /// The same for its `custom` or its `neighbors`.
+  std::shared_ptr<const void> kept_work{};
   /// Keeps the group's resources while the call is enqueued, even if its last handle is dropped.
   std::shared_ptr<void> kept_group{};
 };

@@ -46,7 +46,7 @@ class TaskQueue {
  private:
   friend class Engine;
 
-  static constexpr std::size_t kCellBytes = 512;
+  static constexpr std::size_t kCellBytes = 640;
 
   struct Cell {
     alignas(std::max_align_t) std::array<std::byte, kCellBytes> storage{};

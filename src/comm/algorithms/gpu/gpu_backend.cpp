@@ -17,7 +17,7 @@ DType native_dtype(const Call& call) {
   return stays ? input : accumulator_of(input, output);
 }
 
-/// All members give the same answer, except in sends, receives and all_to_all_v, where each rank
+/// All members give the same answer, except in messages and calls with pair counts, where each rank
 /// has counts of its own.
 bool has_nothing_to_do(const Call& call) {
   if (call.collective == Collective::barrier) return false;
@@ -104,11 +104,15 @@ void GpuBackend::keep_for_graph(std::span<const TrackedCall> calls, Capture& cap
 
 void GpuBackend::run_alone(const TrackedCall& call, cudaStream_t stream) {
   FlightRecorder::start(*call.record);
-  if (!has_nothing_to_do(call)) {
-    kernels::cuda::reduce(stream, {.first = call.input,
-                                   .output = call.output,
+  if (call.collective == Collective::exclusive_scan) {
+    kernels::cuda::fill(stream, call.output, kernels::identity_of(call.op, call.output.dtype()));
+  } else if (!has_nothing_to_do(call)) {
+    kernels::cuda::reduce(stream, {.first = call.own_input(),
+                                   .output = call.own_output(),
                                    .divisor = call.divisor_on(1),
-                                   .accumulate = call.accumulate});
+                                   .factor = call.factor,
+                                   .accumulate = call.accumulate,
+                                   .op = call.op});
   }
   context_.recorder.finish(*call.record, {});
 }
@@ -158,6 +162,13 @@ void GpuBackend::communicate(std::span<const TrackedCall> calls, cudaStream_t st
   if (is_pairwise(first.collective)) {
     link.exchange([&](auto& exchange) {
       for (const Call& call : calls) {
+        if (call.neighbors != nullptr) {
+          for (const NeighborWork::Transfer& each : call.neighbors->transfers) {
+            exchange.send(each.sent, each.member);
+            exchange.receive(each.received, each.member);
+          }
+          continue;
+        }
         exchange.send(call.input, call.to);
         exchange.receive(call.output, call.from);
       }
@@ -204,6 +215,7 @@ void GpuBackend::become_communicator_user() {
   }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): the parts of a composed call are not composed.
 void GpuBackend::run_collective(const GpuCall& work, Comparisons::Ticket ticket) {
   const Call& call = work.call;
   // A watchdog ends a barrier through the abort flag. Unlike the GPU's clock, its deadline does not
@@ -226,6 +238,9 @@ void GpuBackend::run_collective(const GpuCall& work, Comparisons::Ticket ticket)
       break;
     case Algorithm::ordered_sum: reduce_in_order(work, route_with(/*rail=*/nullptr)); break;
     case Algorithm::ordered_in_node: reduce_in_order(work, route_with(shared_->rail)); break;
+    case Algorithm::composed:
+      compose(work, [&](const GpuCall& part) { run_collective(part, ticket); });
+      break;
     default: move_data(work);
   }
 }

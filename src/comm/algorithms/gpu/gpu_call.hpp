@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "comm/algorithms/gpu/peer_route.hpp"
 #include "comm/algorithms/gpu/slice_leaders.hpp"
@@ -53,6 +54,9 @@ void move_data(const GpuCall& work);
 /// NCCL adds, in `dtype`. The slices of a reduce_scatter are even.
 void reduce_natively(const GpuCall& reduction, DType dtype);
 
+/// Runs a call of the Composer. `run_part` gets each collective that it is made of.
+void compose(const GpuCall& work, const std::function<void(const GpuCall&)>& run_part);
+
 /// On which the stages of a long ordered sum overlap. The pairs are by half of the staging memory.
 struct SumStreams {
   explicit SumStreams(CudaDevice& device)
@@ -83,7 +87,8 @@ struct SumRoute {
 /// meshard's kernel adds inside a node, and without a rail also between nodes.
 void reduce_in_order(const GpuCall& reduction, const SumRoute& route);
 
-/// The least staging memory in which every reduction can work on rows of kRowAlignment elements.
+/// The least staging memory in which every reduction can work on rows of kRowAlignment elements,
+/// also as a part of a composed call, which has half of it.
 std::size_t least_staging_bytes(const Members& members, const SliceLeaders& slice_leaders);
 
 }  // namespace meshard::detail

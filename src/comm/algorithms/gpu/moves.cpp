@@ -23,7 +23,7 @@ void cast_rows(const GpuCall& work, const Slices& slices, ConstView input, View 
                         output.slice(stages ? member * row : in_slices, count), rows);
   };
   const std::size_t pitch = slices.longest();
-  if (pitch * size == slices.total() && !slices.has_one_owner()) {
+  if (pitch * size == slices.total() && !slices.has_one_owner() && !slices.is_displaced()) {
     cast(0, {static_cast<std::size_t>(size), stages ? pitch : row, stages ? row : pitch});
     return;
   }
@@ -37,10 +37,11 @@ void move_pairs(const GpuCall& work, const Pairs& pairs) {
   const std::size_t longest = std::max(pairs.sent.longest(), pairs.received.longest());
   // In a gather or scatter, the other ranks cannot know whether the root casts, so all cut the call
   // as if it did.
-  const bool may_cast = call.root != kNobody || call.input.dtype() != call.output.dtype();
+  const bool may_cast =
+      call.swaps_in_place || call.root != kNobody || call.input.dtype() != call.output.dtype();
   const std::size_t row = may_cast ? work.longest_row(size, pairs.dtype) : longest;
   const View rows = work.stage(0, may_cast ? size * row : 0, pairs.dtype);
-  const bool stages_input = call.input.dtype() != pairs.dtype;
+  const bool stages_input = call.input.dtype() != pairs.dtype || call.swaps_in_place;
   const bool stages_output = call.output.dtype() != pairs.dtype;
   const bool in_place = overlap(call.input, call.output);
 
@@ -100,6 +101,8 @@ void move_data(const GpuCall& work) {
       break;
     case Collective::all_to_all:
     case Collective::all_to_all_v:
+    case Collective::gather_v:
+    case Collective::scatter_v:
       move_pairs(work, {call.input_slices(size), call.output_slices(size), call.transfer_dtype()});
       break;
     default: {

@@ -235,7 +235,7 @@ void reduce_in_order(const GpuCall& reduction, const SumRoute& route) {
 std::size_t least_staging_bytes(const Members& members, const SliceLeaders& slice_leaders) {
   const StagingPlan widest(members, slice_leaders, NodeSum::most_staged_rows(slice_leaders),
                            DType::c128, DType::c128, /*gathers=*/true);
-  return 2 * widest.end * kRowAlignment;
+  return 4 * widest.end * kRowAlignment;
 }
 
 }  // namespace meshard::detail

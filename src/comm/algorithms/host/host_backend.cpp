@@ -72,6 +72,7 @@ class HostBackend::PointToPointTask final : public Task {
  public:
   PointToPointTask(HostBackend& backend, const TrackedCall& call)
       : backend_(&backend), call_(call), timer_(untimed_polls_of(backend.context_)) {
+    const std::lock_guard lock(backend.lock_);
     backend.point_to_point().enqueue(call, transfer_);
   }
 
@@ -82,6 +83,22 @@ class HostBackend::PointToPointTask final : public Task {
   HostBackend* backend_;
   StoredCall call_;
   PointToPoint::Transfer transfer_;
+  WaitTimer timer_;
+};
+
+template <class StoredCall>
+class HostBackend::NeighborTask final : public Task {
+ public:
+  // NOLINTNEXTLINE(modernize-pass-by-value): a blocking call is not copied.
+  NeighborTask(HostBackend& backend, const TrackedCall& call)
+      : backend_(&backend), call_(call), timer_(untimed_polls_of(backend.context_)) {}
+
+  Progress poll(Poller poller) override { return backend_->poll(call_, timer_, poller); }
+  void cancel(const Error& cause) noexcept override { backend_->cancel(call_, cause); }
+
+ private:
+  HostBackend* backend_;
+  StoredCall call_;
   WaitTimer timer_;
 };
 
@@ -215,6 +232,17 @@ void HostBackend::prepare(SumOrder /*order*/, DType /*dtype*/) {
   if (inter_node_) inter_node_->expect_overlap();
 }
 
+void HostBackend::connect_neighbors(const NeighborPattern& pattern) {
+  neighbors_ =
+      std::make_unique<NeighborExchange>(context_, group_, on_node_ ? &on_node_->channel : nullptr,
+                                         nodes_share_memory_, zero_copy_, pattern);
+}
+
+std::uint64_t HostBackend::late_balance() {
+  const std::lock_guard lock(lock_);
+  return point_to_point_ ? point_to_point_->late_balance() : 0;
+}
+
 void HostBackend::compare_calls(bool may_call_mpi) {
   const std::lock_guard lock(lock_);
   // If two ranks each post a header and then drop the group, this fence makes at least one of them
@@ -233,7 +261,10 @@ void HostBackend::launch(std::span<const TrackedCall> calls, DeviceStream& strea
   const TrackedCall& call = calls.front();
   HostStream& host = HostStream::of(stream);
   if (must_warn_of_no_overlap_ && !host.is_caller()) warn_of_no_overlap();
-  if (is_pairwise(call.collective)) {
+  if (call.collective == Collective::neighbor_exchange) {
+    host.is_caller() ? host.run(NeighborTask<const TrackedCall&>(*this, call))
+                     : host.submit(NeighborTask<TrackedCall>(*this, call));
+  } else if (is_pairwise(call.collective)) {
     host.is_caller() ? host.run(PointToPointTask<const TrackedCall&>(*this, call))
                      : host.submit(PointToPointTask<TrackedCall>(*this, call));
   } else {
@@ -247,7 +278,8 @@ Coroutine HostBackend::start(const Call& call) {
   const bool is_posted = std::exchange(is_posted_, false);
   const Algorithm algorithm = algorithm_for(call);
   if (algorithm == Algorithm::local_copy)
-    return finish_in_pieces(call, members_, call.input, call.output, stores_.for_output_of(call));
+    return run_alone(call, members_, stores_.for_output_of(call));
+  if (algorithm == Algorithm::composed) return composer().run(call);
   if (algorithm == Algorithm::node_eager)
     return run_eagerly(on_node_->eager, call, members_, is_posted);
   if (algorithm == Algorithm::pair_exchange)
@@ -257,6 +289,25 @@ Coroutine HostBackend::start(const Call& call) {
       context_.heap->arenas().contains(members_.local_ranks[0], call.output.data());
   return inter_node_ ? inter_node_->run(call, algorithm, into_node_copy)
                      : on_node_->collectives.run(call, algorithm, into_node_copy);
+}
+
+Coroutine HostBackend::compare(const Call& call) {
+  if (inter_node_) {
+    Agreement nothing;
+    co_await inter_node_->agree(call, nothing);
+  } else {
+    on_node_->rounds.begin(call.signature, call.number);
+    co_await on_node_->rounds.barrier();
+  }
+}
+
+Composer& HostBackend::composer() {
+  if (!composer_) {
+    composer_ = std::make_unique<HostComposer>(
+        members_, chunk_bytes_, [this](const Call& part) { return start(part); },
+        [this](const Call& call) { return compare(call); });
+  }
+  return *composer_;
 }
 
 // A rank that shares its core sleeps in a wait that is likely to be long, unless it has other work
@@ -309,11 +360,30 @@ Progress HostBackend::poll(const TrackedCall& call, PointToPoint::Transfer& tran
   if (call.record->is_queued()) FlightRecorder::start(*call.record);
   try {
     const Progress progress = point_to_point_->poll(call, transfer);
-    // A transfer that is queued behind another is not timed: the earlier transfer has a deadline.
-    if (progress != Progress::blocked || !transfer.waits_for_a_peer()) {
+    if (progress != Progress::blocked || !point_to_point_->waits_for_a_peer(call, transfer)) {
       timer.end_wait();
     } else if (has_timed_out(timer, call, poller)) {
       report_timeout(call, point_to_point_->missing_ranks(call, transfer));
+    }
+    if (progress == Progress::done) watchdog_.recorder().finish(*call.record, timer.take_total());
+    return progress;
+  } catch (const Error& error) {
+    report_failure(call, error, poller);
+  }
+}
+
+Progress HostBackend::poll(const TrackedCall& call, WaitTimer& timer, Poller poller) {
+  const std::unique_lock lock(lock_, std::try_to_lock);
+  if (!lock) return Progress::blocked;
+  if (const Error* cause = failure()) throw Error(*cause);
+  if (!may_call_mpi(poller) && neighbors_->needs_mpi()) return Progress::blocked;
+  if (call.record->is_queued()) FlightRecorder::start(*call.record);
+  try {
+    const Progress progress = neighbors_->poll(*call.neighbors);
+    if (progress != Progress::blocked) {
+      timer.end_wait();
+    } else if (has_timed_out(timer, call, poller)) {
+      report_timeout(call, neighbors_->missing_ranks());
     }
     if (progress == Progress::done) watchdog_.recorder().finish(*call.record, timer.take_total());
     return progress;
@@ -327,7 +397,7 @@ void HostBackend::cancel(const TrackedCall& call, const Error& cause) noexcept {
   const std::lock_guard lock(lock_);
   const bool is_dropped_message =
       cause.code() == ErrorCode::cancelled && is_pairwise(call.collective);
-  if (is_dropped_message && call.to == kNobody) {
+  if (is_dropped_message && call.to == kNobody && call.neighbors == nullptr) {
     cancelled_balance_ += call.balance(members_.self, members_.size());
   } else {
     has_lost_other_calls_ = true;
@@ -395,7 +465,7 @@ void HostBackend::announce_cancellation(const TrackedCall& call, const Error& ca
   try {
     std::vector<int> peers;
     for (const int peer : {call.to, call.from}) {
-      if (peer != kNobody) peers.push_back(members_.ranks[peer]);
+      if (peer >= 0) peers.push_back(members_.ranks[peer]);
     }
     watchdog_.announce_refusal(group_.waits.scope(), Refusals::Reach::cancelled, cause.what(),
                                peers);
@@ -413,8 +483,11 @@ bool HostBackend::has_timed_out(WaitTimer& timer, const TrackedCall& call, Polle
 }
 
 void HostBackend::report_timeout(const TrackedCall& call, const std::vector<int>& awaited) const {
-  throw watchdog_.explain({ErrorCode::timeout, ""}, call.record->operation,
-                          group_.waits.scope().timeout.load(), RankSet::of(awaited));
+  const Error error = watchdog_.explain({ErrorCode::timeout, ""}, call.record->operation,
+                                        group_.waits.scope().timeout.load(), RankSet::of(awaited));
+  const std::string unexpected =
+      call.from != kNobody ? point_to_point_->matching().describe_unexpected() : "";
+  throw unexpected.empty() ? error : suffixed(error, unexpected);
 }
 
 void HostBackend::report_failure(const TrackedCall& call, const Error& error, Poller poller) const {

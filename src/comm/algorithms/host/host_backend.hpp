@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "comm/algorithms/backend.hpp"
+#include "comm/algorithms/host/host_composer.hpp"
 #include "comm/algorithms/host/host_context.hpp"
+#include "comm/algorithms/host/neighbor_exchange.hpp"
 #include "comm/algorithms/host/point_to_point.hpp"
 #include "comm/algorithms/host/wait_timer.hpp"
 #include "comm/algorithms/inter_node/inter_node_collectives.hpp"
@@ -32,6 +34,8 @@ class HostBackend final : public Backend {
   std::shared_ptr<Allocation> allocate(const AllocationRequest& request) override;
   std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) override;
   void prepare(SumOrder order, DType dtype) override;
+  void connect_neighbors(const NeighborPattern& pattern) override;
+  [[nodiscard]] std::uint64_t late_balance() override;
   void compare_calls(bool may_call_mpi) override;
   [[nodiscard]] std::uint64_t uncompared_call() const override;
   [[nodiscard]] std::optional<std::uint64_t> cancelled_receives() const override;
@@ -41,6 +45,8 @@ class HostBackend final : public Backend {
   class CollectiveTask;
   template <class StoredCall>
   class PointToPointTask;
+  template <class StoredCall>
+  class NeighborTask;
 
   /// What a member has if it shares memory with others of the group.
   struct OnNode {
@@ -66,8 +72,11 @@ class HostBackend final : public Backend {
   Progress poll(const TrackedCall& call, Poller poller);
   Progress poll(const TrackedCall& call, PointToPoint::Transfer& transfer, WaitTimer& timer,
                 Poller poller);
+  Progress poll(const TrackedCall& call, WaitTimer& timer, Poller poller);
   bool is_met(WaitCondition& condition, const Call& call);
   Coroutine start(const Call& call);
+  Coroutine compare(const Call& call);
+  Composer& composer();
   void cancel(const TrackedCall& call, const Error& cause) noexcept;
   void finish_after_failure() noexcept;
   void abandon_messages(const Error& cause) noexcept;
@@ -95,6 +104,8 @@ class HostBackend final : public Backend {
   /// Null if all members share memory, or if there is only one.
   std::unique_ptr<InterNodeCollectives> inter_node_;
   std::unique_ptr<PointToPoint> point_to_point_;  ///< Null until the first message.
+  std::unique_ptr<HostComposer> composer_;        ///< Null until the first call that needs it.
+  std::unique_ptr<NeighborExchange> neighbors_;
   bool mpi_from_any_thread_;
   bool must_warn_of_no_overlap_;
   SpinLock lock_;
@@ -110,7 +121,8 @@ class HostBackend final : public Backend {
 
 template <class Enter>
 bool HostBackend::run_straight(const Call& call, const Enter& enter) {
-  if (is_pairwise(call.collective)) return run_pairwise_straight(call, enter);
+  if (is_pairwise(call.collective) && call.collective != Collective::neighbor_exchange)
+    return run_pairwise_straight(call, enter);
   const Algorithm algorithm = algorithm_for(call);
   if (algorithm == Algorithm::node_eager) return run_straight(on_node_->eager, call, enter);
   if (algorithm == Algorithm::pair_exchange) return run_straight(*inter_node_->pair(), call, enter);

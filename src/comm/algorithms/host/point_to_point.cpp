@@ -3,20 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "comm/descriptors/mismatch.hpp"
 #include "comm/transports/network/limits.hpp"
 
 namespace meshard::detail {
-namespace {
-
-// The bytes of a zero-copy transfer that one poll copies.
-constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
-
-bool matches(const MessageHeader& header, ConstView output) {
-  return header.signature.count == output.count() && header.signature.input_dtype == output.dtype();
-}
-
-}  // namespace
 
 PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
                            const ZeroCopy& zero_copy, const GroupChannel& network,
@@ -33,7 +22,10 @@ PointToPoint::PointToPoint(const Members& members, const NodeChannel* channel,
       direct_(network),
       sends_(members.size()),
       receives_(members.size()),
-      flows_(members.size()) {
+      inbound_(members.size()),
+      flows_(members.size()),
+      matching_(members) {
+  open_senders_.reserve(2);
   if (channel != nullptr)
     rings_.emplace(channel->block(), channel->layout(), members.local_index, chunk_bytes);
 }
@@ -60,27 +52,13 @@ bool PointToPoint::send_at_once(const Call& call) {
   return true;
 }
 
-bool PointToPoint::receive_at_once(const Call& call) {
-  if (call.from == kNobody) return true;
-  const View output = call.output;
-  ShmPeerChannel* const ring = ring_for_short(output.bytes(), call.from, receives_[call.from]);
-  const MessageHeader* const header =
-      ring != nullptr ? ring->peek(spins_, output.bytes()) : nullptr;
-  if (header == nullptr || !matches(*header, output) || header->bytes != output.bytes() ||
-      header->form != MessageHeader::kStaged) {
-    has_sent_at_once_ = true;
-    return false;
-  }
-  kernels::host::cast({ring->inbox(), output.count(), output.dtype()}, output);
-  ring->take();
-  return true;
-}
-
 void PointToPoint::enqueue(const Call& call, Transfer& transfer) {
   transfer.send.is_done = std::exchange(has_sent_at_once_, false) || call.to == kNobody;
   transfer.receive.is_done = call.from == kNobody;
   if (!transfer.send.is_done) transfer.send.ticket = sends_[call.to].enqueued++;
-  if (!transfer.receive.is_done) transfer.receive.ticket = receives_[call.from].enqueued++;
+  if (transfer.receive.is_done || call.from == members_.self) return;
+  transfer.receive.ticket = queue_of(call.from).enqueued++;
+  transfer.receive.id = matching_.post(call);
 }
 
 bool PointToPoint::shares_memory_with(int member) const {
@@ -89,8 +67,9 @@ bool PointToPoint::shares_memory_with(int member) const {
 
 bool PointToPoint::needs_mpi(const Call& call) const {
   const auto is_remote = [&](int member) {
-    return member != kNobody && member != members_.self && !shares_memory_with(member);
+    return member >= 0 && member != members_.self && !shares_memory_with(member);
   };
+  if (call.from == kAnySource && (!rings_ || members_.nodes.size() > 1)) return true;
   return is_remote(call.to) || is_remote(call.from);
 }
 
@@ -118,35 +97,36 @@ bool PointToPoint::copy_to_self(const Call& call, Transfer& transfer) {
   return true;
 }
 
-/// Gives the send or receive its channel, unless an earlier transfer still uses it, and returns
-/// whether it did. `messages_expected` is 0 for a send.
-bool PointToPoint::open(Half& half, const Queue& queue, int member, std::size_t messages_expected) {
-  if (half.ticket != queue.finished) return false;
+/// `messages_expected` is 0 for a send.
+PeerChannel& PointToPoint::open(int member, std::size_t messages_expected) {
   if (rings_ && shares_memory_with(member)) {
     ShmPeerChannel& ring = rings_->channel(members_.index_on_node(member));
     ring.open();
-    half.channel = &ring;
-    return true;
+    return ring;
   }
   // Two from the start, since timing decides whether the halves of an exchange overlap.
   while (idle_channels_.empty() || mpi_channels_.size() < 2)
     idle_channels_.push_back(&mpi_channels_.emplace_back(network_, mpi_capacity_));
   idle_channels_.back()->open(member, flows_[member], messages_expected);
-  half.channel = idle_channels_.back();
+  MpiPeerChannel& channel = *idle_channels_.back();
   idle_channels_.pop_back();
-  return true;
+  return channel;
 }
 
-void PointToPoint::finish(Half& half, Queue& queue, int member) {
-  if (!shares_memory_with(member))
-    idle_channels_.push_back(static_cast<MpiPeerChannel*>(half.channel));
-  ++queue.finished;
+void PointToPoint::release(PeerChannel& channel, int member) {
+  if (!shares_memory_with(member)) idle_channels_.push_back(static_cast<MpiPeerChannel*>(&channel));
+}
+
+void PointToPoint::finish_send(const Call& call, Half& half) {
+  release(*half.channel, call.to);
+  ++sends_[call.to].finished;
   half.is_done = true;
 }
 
 bool PointToPoint::advance_send(const Call& call, Half& half) {
   if (half.channel == nullptr) {
-    if (!open(half, sends_[call.to], call.to, 0)) return false;
+    if (half.ticket != sends_[call.to].finished) return false;
+    half.channel = &open(call.to, 0);
     if (call.input.bytes() > zero_copy_.longest_copy() && shares_memory_with(call.to)) {
       half.exposed = zero_copy_.for_copying(call, call.input.bytes(), ZeroCopy::Readers::one,
                                             tuners_[call.from == kNobody ? 0 : 1], half.sample);
@@ -159,7 +139,7 @@ bool PointToPoint::advance_send(const Call& call, Half& half) {
   if (half.way != Way::staged) return advance_direct_send(call, half);
   const bool posted = !half.all_posted && post_next(call, half);
   if (half.all_posted && half.channel->flushed(/*taken=*/static_cast<bool>(half.exposed))) {
-    finish(half, sends_[call.to], call.to);
+    finish_send(call, half);
     return true;
   }
   if (!posted) check_peer(call.to);
@@ -178,26 +158,11 @@ bool PointToPoint::advance_direct_send(const Call& call, Half& half) {
   if (!direct_.sending.is_met()) return direct_.sending.has_advanced();
   if (!half.channel->flushed(/*taken=*/false)) return false;
   if (half.way == Way::direct) {
-    finish(half, sends_[call.to], call.to);
+    finish_send(call, half);
   } else {
     half.way = direct_.send_if_accepted(call.input, call.to) ? Way::direct : Way::staged;
   }
   return true;
-}
-
-/// Returns whether the first message was an offer, which has no data.
-bool PointToPoint::choose_way_to_receive(const Call& call, Half& half, const MessageHeader& first) {
-  const bool is_offer = first.form == MessageHeader::kZeroCopy;
-  half.way = is_offer && call.hints.is_blocking ? Way::direct : Way::staged;
-  if (half.way == Way::direct) {
-    direct_.accept(call.output, call.from);
-  } else {
-    static_cast<MpiPeerChannel*>(half.channel)
-        ->expect(ceil_div(call.output.bytes(), mpi_capacity_) + (is_offer ? 1 : 0));
-    if (is_offer) direct_.decline(call.from);
-  }
-  if (is_offer) half.channel->take();
-  return is_offer;
 }
 
 bool PointToPoint::post_next(const Call& call, Half& half) {
@@ -225,70 +190,26 @@ bool PointToPoint::post_next(const Call& call, Half& half) {
   return true;
 }
 
-const MessageHeader* PointToPoint::peek(PeerChannel& channel, int from) const {
-  const MessageHeader* header = channel.peek();
-  if (header != nullptr) return header;
-  try {
-    check_peer(from);
-  } catch (const Error&) {
-    // The peer may have posted just before it gave up.
-    header = channel.peek();
-    if (header == nullptr) throw;
-  }
-  return header;
-}
-
-bool PointToPoint::advance_receive(const Call& call, Half& half) {
-  const View output = call.output;
-  if (half.channel == nullptr) {
-    // Until the first message has shown the way, no receive may be posted for a second.
-    const bool is_undecided = output.bytes() > longest_staged_ && !shares_memory_with(call.from);
-    const std::size_t messages = output.bytes() <= mpi_capacity_ || is_undecided
-                                     ? 1
-                                     : ceil_div(output.bytes(), mpi_capacity_);
-    if (!open(half, receives_[call.from], call.from, messages)) return false;
-    if (is_undecided) half.way = Way::undecided;
-  }
-  if (half.way == Way::direct) {
-    if (!direct_.receiving.is_met()) return direct_.receiving.has_advanced();
-    finish(half, receives_[call.from], call.from);
-    return true;
-  }
-  const MessageHeader* header = peek(*half.channel, call.from);
-  if (header == nullptr) return false;
-  if (!matches(*header, output)) {
-    report_mismatch(0, members_.ranks[call.from], header->signature, members_.ranks[members_.self],
-                    call.half(Collective::recv));
-  }
-  if (half.way == Way::undecided && choose_way_to_receive(call, half, *header)) return true;
-  const bool exposed = header->form == MessageHeader::kZeroCopy;
-  const View piece = clamp(output, half.done,
-                           elements_in(exposed ? kZeroCopyPiece : header->bytes, output.dtype()));
-  const kernels::host::Stores stores = stores_.for_output_of(call);
-  if (exposed) {
-    Location location;
-    std::memcpy(&location, half.channel->inbox(), sizeof(location));
-    zero_copy_.copy(zero_copy_.follow(location, members_.index_on_node(call.from), output.dtype()),
-                    half.done, piece, stores);
-    check_peer(call.from);
-  } else {
-    kernels::host::cast({half.channel->inbox(), piece.count(), piece.dtype()}, piece, stores);
-  }
-  half.done += piece.count();
-  if (!exposed || half.done == output.count()) half.channel->take();
-  if (half.done == output.count()) finish(half, receives_[call.from], call.from);
-  return true;
-}
-
 void PointToPoint::check_peer(int member) const {
   if (shares_memory_with(member)) channel_->check_peer(members_.index_on_node(member));
 }
 
-std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& transfer) const {
+// Receives can finish out of order, but when the oldest is left, all with lower tickets have.
+bool PointToPoint::waits_for_a_peer(const Call& call, const Transfer& transfer) {
+  if (!transfer.send.is_done && transfer.send.channel != nullptr) return true;
+  return !transfer.receive.is_done && call.from != members_.self &&
+         static_cast<std::int32_t>(queue_of(call.from).finished - transfer.receive.ticket) >= 0;
+}
+
+std::vector<int> PointToPoint::missing_ranks(const Call& call, const Transfer& transfer) {
   std::vector<int> ranks;
-  if (transfer.send.is_active()) ranks.push_back(members_.ranks[call.to]);
-  if (transfer.receive.is_active() && (ranks.empty() || call.to != call.from)) {
-    ranks.push_back(members_.ranks[call.from]);
+  if (!transfer.send.is_done) ranks.push_back(members_.ranks[call.to]);
+  if (transfer.receive.is_done) return ranks;
+  const MessageMatching::Receive& receive = matching_.find(transfer.receive.id);
+  const int from = receive.is_matched() ? receive.source : call.from;
+  for (int member = 0; member < members_.size(); ++member) {
+    if (member == from || (from == kAnySource && member != members_.self))
+      ranks.push_back(members_.ranks[member]);
   }
   return ranks;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/algorithms/host/direct_messages.hpp"
+#include "comm/algorithms/host/message_matching.hpp"
 #include "comm/algorithms/store_policy.hpp"
 #include "comm/transports/network/mpi_peer_channel.hpp"
 #include "comm/transports/shm/node_channel.hpp"
@@ -14,10 +15,10 @@
 
 namespace meshard::detail {
 
-/// A group's sends and receives on the host. A transfer waits only for the previous one with the
-/// same peer and direction, and not for the group's collectives.
+/// A group's sends and receives on the host. A send waits only for the previous one to the same
+/// peer, a receive only for its message, and neither for the group's collectives.
 ///
-/// `enqueue` runs on the thread that makes the call. Polling needs the HostBackend's lock.
+/// Using it needs the HostBackend's lock.
 class PointToPoint {
  public:
   /// How far a long transfer between nodes has come in choosing between staging and DirectMessages.
@@ -27,21 +28,19 @@ class PointToPoint {
   struct Half {
     std::uint32_t ticket = 0;  ///< The place in the order of issue, for this peer and direction.
     bool is_done = true;
+    std::uint64_t id = 0;  ///< Of a receive, in the MessageMatching.
+    // The rest is for a send.
     bool all_posted = false;
     Way way = Way::staged;
     PeerChannel* channel = nullptr;
     std::size_t done = 0;  ///< In elements.
-    Location exposed{};    ///< For a zero-copy send: where the receiver reads the input.
+    Location exposed{};    ///< With zero-copy: where the receiver reads the input.
     ProtocolTuner::Sample sample{};
-
-    [[nodiscard]] bool is_active() const { return !is_done && channel != nullptr; }
   };
 
   struct Transfer {
     Half send;
     Half receive;
-
-    [[nodiscard]] bool waits_for_a_peer() const { return send.is_active() || receive.is_active(); }
   };
 
   /// `channel` is null if the group shares no memory on this node. Its block also holds the rings.
@@ -54,7 +53,7 @@ class PointToPoint {
 
   // A blocking call with short messages inside the node needs no Transfer, unless it must wait.
   // These two return whether that half of the call is done. If one is not, `enqueue` must follow,
-  // and the polls report what is wrong. They need the HostBackend's lock.
+  // and the polls report what is wrong.
   bool send_at_once(const Call& call);
   bool receive_at_once(const Call& call);
 
@@ -66,10 +65,17 @@ class PointToPoint {
   /// Does a bounded piece of the work.
   Progress poll(const Call& call, Transfer& transfer);
 
+  /// False for a transfer that waits only for earlier ones, which have deadlines of their own.
+  [[nodiscard]] bool waits_for_a_peer(const Call& call, const Transfer& transfer);
+
   /// The context ranks that the transfer waits for.
-  [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer) const;
+  [[nodiscard]] std::vector<int> missing_ranks(const Call& call, const Transfer& transfer);
 
   [[nodiscard]] DirectMessages& direct() { return direct_; }
+  [[nodiscard]] const MessageMatching& matching() const { return matching_; }
+
+  /// What Call::balance has left out, for the open-ended receives that have finished.
+  [[nodiscard]] std::uint64_t late_balance() const { return late_balance_; }
 
  private:
   struct Queue {
@@ -79,18 +85,40 @@ class PointToPoint {
     [[nodiscard]] bool is_empty() const { return enqueued == finished; }
   };
 
+  /// The message that is next in a sender's stream.
+  struct Inbound {
+    PeerChannel* channel = nullptr;
+    MessageMatching::Unexpected* unexpected = nullptr;  ///< If it is being copied out.
+    std::size_t done = 0;                               ///< In elements.
+    bool is_taken = false;                              ///< By a receive, or to be copied out.
+    Way way = Way::staged;
+  };
+
+  /// The bytes of a zero-copy transfer that one poll copies.
+  static constexpr std::size_t kZeroCopyPiece = std::size_t{512} * 1024;
+
   [[nodiscard]] bool shares_memory_with(int member) const;
+  Queue& queue_of(int from) { return from == kAnySource ? from_any_ : receives_[from]; }
   ShmPeerChannel* ring_for_short(std::size_t bytes, int member, const Queue& queue);
-  bool open(Half& half, const Queue& queue, int member, std::size_t messages_expected);
-  void finish(Half& half, Queue& queue, int member);
+  PeerChannel& open(int member, std::size_t messages_expected);
+  void release(PeerChannel& channel, int member);
   bool advance_send(const Call& call, Half& half);
   bool advance_direct_send(const Call& call, Half& half);
-  bool choose_way_to_receive(const Call& call, Half& half, const MessageHeader& first);
   bool post_next(const Call& call, Half& half);
-  const MessageHeader* peek(PeerChannel& channel, int from) const;
-  bool advance_receive(const Call& call, Half& half);
+  void finish_send(const Call& call, Half& half);
   static bool copy_to_self(const Call& call, Transfer& transfer);
   void check_peer(int member) const;
+
+  // receives.cpp
+  bool advance_receive(const Call& call, Half& half);
+  void finish_receive(const Call& call, Half& half);
+  [[nodiscard]] View output_for(const Call& call, const MessageMatching::Receive& receive) const;
+  bool listen(const Call& call, std::uint64_t id);
+  bool look_at(int source);
+  bool pull_unexpected(int source);
+  Progress pull(int source, View output, bool may_be_direct, kernels::host::Stores stores);
+  Progress close(int source);
+  const MessageHeader* peek(PeerChannel& channel, int from) const;
 
   const Members& members_;
   const NodeChannel* channel_;
@@ -110,7 +138,13 @@ class PointToPoint {
   std::vector<MpiPeerChannel*> idle_channels_;
   std::vector<Queue> sends_;  ///< By member.
   std::vector<Queue> receives_;
+  std::vector<Inbound> inbound_;
   std::vector<FlowControl> flows_;
+  Queue from_any_;
+  std::vector<int> open_senders_;  ///< Those on other nodes whose Inbound has a channel.
+  std::size_t turn_ = 0;
+  MessageMatching matching_;
+  std::uint64_t late_balance_ = 0;
 };
 
 }  // namespace meshard::detail

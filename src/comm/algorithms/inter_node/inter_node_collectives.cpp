@@ -66,7 +66,7 @@ Coroutine InterNodeCollectives::run_long(const Call& call, Algorithm algorithm,
   if (algorithm == Algorithm::pipeline) usable = pipeline_.prepare(call, into_node_copy);
   if (algorithm == Algorithm::pairwise) usable = Pairwise::usable(call);
   Agreement all{.facts = direct_.offer(call, usable)};
-  if (call.collective == Collective::all_to_all_v)
+  if (has_pair_counts(call.collective))
     all.balance = call.balance_of_slices(members_.self, members_.size());
   must_finish_ = call.hints.is_blocking;
   // This is also a barrier: after it, no rank still reads a slot, or the old contents of a node's

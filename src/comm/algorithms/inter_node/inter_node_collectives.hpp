@@ -49,6 +49,9 @@ class InterNodeCollectives {
   /// For any algorithm but pair_exchange. `call` must stay alive until the coroutine ends.
   Coroutine run(const Call& call, Algorithm algorithm, bool into_node_copy);
 
+  /// The first step of a long call, which compares the signatures.
+  Coroutine agree(const Call& call, Agreement& agreement);
+
   /// Whether the running call is a blocking one that the peers may need to get their buffers back.
   [[nodiscard]] bool must_finish() const { return must_finish_; }
 
@@ -59,7 +62,6 @@ class InterNodeCollectives {
 
  private:
   Coroutine run_long(const Call& call, Algorithm algorithm, bool into_node_copy);
-  Coroutine agree(const Call& call, Agreement& agreement);
   Coroutine report_unequal_counts(const Call& call);
   [[nodiscard]] std::span<std::byte> memory_for_bruck(std::size_t wanted) const;
 

@@ -28,7 +28,9 @@ class NodeShares {
   [[nodiscard]] std::size_t longest() const { return longest_; }
 
   /// Whether each share is a single run.
-  [[nodiscard]] bool are_contiguous() const { return !is_sliced_ || are_consecutive_; }
+  [[nodiscard]] bool are_contiguous() const {
+    return !is_sliced_ || (are_consecutive_ && !slices_.is_displaced());
+  }
   /// For such a share: where it starts in the buffer.
   [[nodiscard]] std::size_t start(int node) const {
     return slices_.start(is_sliced_ ? members_.nodes[node][0] : node);

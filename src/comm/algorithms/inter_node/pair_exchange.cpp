@@ -55,7 +55,7 @@ void PairExchange::post(const EagerCall& eager) {
   std::byte* const data = write_header(eager.call);
   const std::size_t used = eager.sends ? eager.write(data) : 0;
   send(std::min(used, fragment_bytes_));
-  const bool peer_reads = eager.call.source() != peer_ && eager.call.sink() != members_.self;
+  const bool peer_reads = eager.call.needs_peers(peer_);
   for (std::size_t done = fragment_bytes_; peer_reads && done < eager.bytes;
        done += fragment_bytes_) {
     // The peer waits for every fragment, and a batch would skip an empty one.

@@ -53,7 +53,8 @@ Coroutine Pairwise::run(const Call& call, DirectAccess direct, std::span<std::by
                   .cell_bytes = plan_.cell_bytes,
                   .piece = elements_in(direct.on_all_members ? longest : plan_.cell_bytes,
                                        call.transfer_dtype()),
-                  .skips_node = on_node_ != nullptr && call.root == kNobody,
+                  .skips_node = on_node_ != nullptr &&
+                                (call.root == kNobody || has_pair_counts(call.collective)),
                   .is_paced = call.sink() != kNobody && size > 2 &&
                               call.signature.count * size * size_of(call.transfer_dtype()) >
                                   kMostUnexpectedBytes};

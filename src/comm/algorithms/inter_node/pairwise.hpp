@@ -10,11 +10,12 @@
 
 namespace meshard::detail {
 
-/// A long all_to_all, gather or scatter across nodes, or any all_to_all_v. Each byte has one
-/// receiver, so it goes straight there, and an empty slice costs no message. At distance d, member
-/// r sends to r + d and receives from r - d. All members go through the distances, and through the
-/// pieces of each slice, in the same order, with a few messages in flight in each direction. A few
-/// distances take turns, since a TCP connection that starts on a busy link is slow to fill it.
+/// A long all_to_all, gather or scatter across nodes, or any call with pair counts. Each byte has
+/// one receiver, so it goes straight there, and an empty slice costs no message. At distance d,
+/// member r sends to r + d and receives from r - d. All members go through the distances, and
+/// through the pieces of each slice, in the same order, with a few messages in flight in each
+/// direction. A few distances take turns, since a TCP connection that starts on a busy link is slow
+/// to fill it.
 ///
 /// Using it needs the HostBackend's lock.
 class Pairwise final : public WaitCondition {

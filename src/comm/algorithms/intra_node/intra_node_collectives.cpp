@@ -41,6 +41,7 @@ Coroutine IntraNodeCollectives::run(const Call& call, Algorithm algorithm, bool 
     case Algorithm::node_scatter: return scatters_.run(call);
     case Algorithm::node_chain: return reduce_in_chain(call);
     case Algorithm::node_reduce_scatter_gather: return reduce_scatter_and_gather(call);
+    case Algorithm::node_scan: return scan(call);
     default: return reduce(call);
   }
 }

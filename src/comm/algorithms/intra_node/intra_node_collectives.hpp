@@ -63,6 +63,11 @@ class IntraNodeCollectives {
     using RoundPlan::RoundPlan;
   };
 
+  /// For a scan in which each rank adds up the inputs before its own.
+  struct ScanPlan : RoundPlan {
+    using RoundPlan::RoundPlan;
+  };
+
   /// The piece of each slice that a round covers, in elements.
   struct Range {
     std::size_t offset = 0;
@@ -82,9 +87,6 @@ class IntraNodeCollectives {
   Coroutine run_rounds(Plan plan);
   template <class Plan>
   Form post_round(const Plan& plan, Range range);
-  [[nodiscard]] bool needs_peers(const Call& call) const {
-    return call.source() != self_ && (call.sink() == kNobody || call.sink() == self_);
-  }
   Awaiter arrival(const Call& call, bool needs_all);
   /// Notes the buffers that this rank will read, and returns the forms that it has waited for.
   Form note_first_round(const Call& call, bool needs_all, Form own);
@@ -107,6 +109,12 @@ class IntraNodeCollectives {
   std::size_t post_sums(const ReducePlan& plan, Range range, View output);
   Coroutine reduce_in_chain(const Call& call);
 
+  // scans.cpp
+  Coroutine scan(const Call& call);
+  Form post_chunk(const ScanPlan& plan, Range range);
+  void copy_own(const ScanPlan& plan, Range range) const;
+  void read_chunk(const ScanPlan& plan, Range range);
+
   Rounds& rounds_;
   NodeChannel& channel_;
   const Members& members_;
@@ -127,7 +135,7 @@ class IntraNodeCollectives {
   /// A tuner for each kind of call, since only calls of one kind have comparable times.
   struct {
     ProtocolTuner all_gather, broadcast, narrowed, narrowed_in_shared_memory, gather_or_widened;
-    ProtocolTuner reduce_scatter, reduce, terms_and_sums, sums_alone;
+    ProtocolTuner reduce_scatter, reduce, terms_and_sums, sums_alone, scan;
   } tuners_;
 };
 

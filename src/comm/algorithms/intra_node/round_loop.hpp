@@ -18,12 +18,12 @@ MessageHeader::Form IntraNodeCollectives::post_round(const Plan& plan, Range ran
 
 inline Awaiter IntraNodeCollectives::arrival(const Call& call, bool needs_all) {
   if (needs_all) return rounds_.all();
-  return needs_peers(call) ? rounds_.from(call.source()) : rounds_.sent();
+  return call.needs_peers(self_) ? rounds_.from(call.source()) : rounds_.sent();
 }
 
 inline MessageHeader::Form IntraNodeCollectives::note_first_round(const Call& call, bool needs_all,
                                                                   Form own) {
-  if (!needs_peers(call)) return needs_all ? rounds_.forms() : own;
+  if (!call.needs_peers(self_)) return needs_all ? rounds_.forms() : own;
   if (!needs_all) {
     peers_.note_posted(call.source());
     return rounds_.header_from(call.source()).form;
@@ -36,7 +36,7 @@ inline MessageHeader::Form IntraNodeCollectives::note_first_round(const Call& ca
 /// the buffer's location in the first round, and no data after that.
 template <class Plan>
 Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
-  const bool reads = needs_peers(plan.call);
+  const bool reads = plan.call.needs_peers(self_);
   const std::size_t length = plan.slices.longest();
   // The forms of the first round, as far as this rank needs to know them.
   Form forms = MessageHeader::kStaged;
@@ -69,8 +69,9 @@ Coroutine IntraNodeCollectives::run_rounds(Plan plan) {
     if (reads) read_chunk(plan, range);
     range.offset += range.count;
   } while (range.offset < length);
-  // The senders to one sink may not know whether another has exposed its buffer.
-  if ((forms & MessageHeader::kZeroCopy) != 0 || plan.call.sink() != kNobody)
+  // Ranks that only send may not know whether another has exposed its buffer.
+  if ((forms & MessageHeader::kZeroCopy) != 0 || plan.call.sink() != kNobody ||
+      scans(plan.call.collective))
     co_await peers_.finish(static_cast<bool>(plan.exposed));
   plan.sample.finish();
 }

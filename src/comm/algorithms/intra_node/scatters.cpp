@@ -109,8 +109,12 @@ Scatters::Plan Scatters::make_plan(const Call& call) {
     return plan;
 
   const std::size_t bytes_each = bytes / plan.unserved;
-  if (call.input.dtype() == call.output.dtype()) {
-    ProtocolTuner& tuner = call.source() != kNobody ? tuners_.scatter : tuners_.all_to_all;
+  // In place, the peers must not read what this member overwrites. And a gather_v's root may cast,
+  // which the operating system's single copy cannot.
+  if (call.swaps_in_place) {
+    plan.sample = zero_copy_.staging_sample(bytes_each, tuners_.in_place);
+  } else if (call.input.dtype() == call.output.dtype() && call.collective != Collective::gather_v) {
+    ProtocolTuner& tuner = call.root != kNobody ? tuners_.scatter : tuners_.all_to_all;
     plan.exposed =
         zero_copy_.for_copying(call, bytes_each, ZeroCopy::Readers::one, tuner, plan.sample);
   } else {

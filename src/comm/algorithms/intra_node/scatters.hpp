@@ -7,8 +7,8 @@
 
 namespace meshard::detail {
 
-/// A long scatter or all_to_all, or any all_to_all_v, among the members of a node. In a group that
-/// spans nodes, it does the part of an all_to_all that stays on this node.
+/// A long scatter or all_to_all, or any call with pair counts, among the members of a node. In a
+/// group that spans nodes, it does the part of an all_to_all that stays on this node.
 ///
 /// A member's message starts with a directory that has an entry for each peer. The sender fills its
 /// round with pieces for as many peers as fit, nearest first, and no piece is shorter than
@@ -53,7 +53,7 @@ class Scatters {
   std::vector<std::size_t> received_;
 
   struct {
-    ProtocolTuner all_to_all, scatter, with_cast;
+    ProtocolTuner all_to_all, scatter, with_cast, in_place;
   } tuners_;
 };
 

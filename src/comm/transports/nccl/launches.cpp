@@ -84,6 +84,7 @@ void Launches::retire() {
   while (!unverified_.empty() && comparisons_.has_passed(unverified_.front().comparison)) {
     finish(unverified_.front());
     unverified_.front().call.kept_group.reset();
+    unverified_.front().call.kept_work.reset();
     spare_.splice(spare_.end(), unverified_, unverified_.begin());
     deadline_.restart();
   }
@@ -179,7 +180,10 @@ void Launches::give_up() noexcept {
   }
   // The backend has already marked the records of the calls that it could not launch as failed.
   spare_.splice(spare_.end(), launching_);
-  for (Launch& launch : spare_) launch.call.kept_group.reset();
+  for (Launch& launch : spare_) {
+    launch.call.kept_group.reset();
+    launch.call.kept_work.reset();
+  }
 }
 
 std::string Launches::describe_oldest() const {

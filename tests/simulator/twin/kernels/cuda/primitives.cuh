@@ -44,9 +44,12 @@ inline std::uint64_t nanoseconds_now() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
 }
 
-inline void raise_to(std::int32_t* place, std::int32_t value) {
+template <class T>
+void raise_to(T* place, std::type_identity_t<T> value) {
   if (load(place) < value) store(place, value);
 }
+
+inline void add_to(std::int64_t* place, std::int64_t value) { store(place, load(place) + value); }
 
 template <class Measure>
 void store_block_result(double* place, double value) {

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <string>
+#include <vector>
+
+#include "comm/descriptors/members.hpp"
+
+namespace meshard::detail {
+
+/// Matches a group's receives with its messages, by MPI's rule: a message goes to the oldest
+/// receive that it fits, and a receive takes the oldest message that fits it. It moves no data.
+///
+/// Messages from one sender arrive in one stream. So a message that fits no receive is copied out
+/// as an *unexpected* message, but only while some receive waits for a later one.
+class MessageMatching {
+ public:
+  /// Beyond this, a second unexpected message is an error.
+  static constexpr std::size_t kMostUnexpectedBytes = std::size_t{256} << 20;
+
+  struct Unexpected {
+    int source = 0;
+    Signature signature;
+    std::vector<std::byte> data{};
+    bool is_complete = false;
+    bool is_matched = false;
+  };
+
+  struct Receive {
+    std::uint64_t id = 0;
+    int from = kNobody;
+    int tag = 0;
+    bool is_probe = false;
+    // Once it is matched:
+    int source = kNobody;
+    Signature message{};
+    Unexpected* unexpected = nullptr;  ///< Null if the message is next in its sender's stream.
+
+    [[nodiscard]] bool is_matched() const { return source != kNobody; }
+  };
+
+  explicit MessageMatching(const Members& members) : members_(members) { posted_.reserve(16); }
+
+  /// Returns the id of a new receive or probe.
+  std::uint64_t post(const Call& call);
+  /// The reference lasts until the next `post` or `remove`.
+  [[nodiscard]] Receive& find(std::uint64_t id);
+  /// Also frees the unexpected message of a receive.
+  void remove(std::uint64_t id);
+
+  /// Matches the next message of a stream. Returns null if it fits no receive or probe.
+  const Receive* offer(int source, const Signature& message);
+  /// Makes room for such a message.
+  Unexpected& keep(int source, const Signature& message);
+
+  [[nodiscard]] bool has_unexpected() const { return !unexpected_.empty(); }
+  /// For an error: the first message that no receive wants, or nothing.
+  [[nodiscard]] std::string describe_unexpected() const;
+
+ private:
+  const Members& members_;
+  std::uint64_t last_id_ = 0;
+  std::vector<Receive> posted_;  ///< In their order of issue.
+  std::list<Unexpected> unexpected_;
+  std::size_t unexpected_bytes_ = 0;
+};
+
+}  // namespace meshard::detail
