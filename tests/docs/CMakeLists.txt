@@ -51,3 +51,8 @@ if(NOT functions)
   message(FATAL_ERROR "No C++ block was found in the manual.")
 endif()
 write_if_changed(blocks.cpp "${includes}${functions}")
+
+# It reads only sources, so it needs no Fortran compiler.
+meshard_register(fortran-reference COMMAND ${CMAKE_COMMAND}
+  -DPAGE=${PROJECT_SOURCE_DIR}/docs/fortran-reference.md -DSOURCES=${PROJECT_SOURCE_DIR}/src/fortran
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/fortran_reference.cmake)

@@ -24,7 +24,7 @@ extern ms::Context context;
 extern ms::Mesh mesh;
 extern ms::Group dp, row;
 extern ms::Stream side;
-extern ms::DistTensor rows, columns;
+extern ms::DistTensor rows, columns, density, velocity;
 extern ms::Shape shape;
 extern ms::Layout layout;
 extern ms::Fsdp model, encoder, decoder, stage;
