@@ -24,10 +24,8 @@ class SumSearch {
 
   std::optional<bool> reaches(std::int64_t low, std::int64_t high) {
     std::ranges::sort(steps(), std::greater(), &Step::bytes);
-    for (std::size_t index = count_; index-- > 0;) {
+    for (std::size_t index = count_; index-- > 0;)
       all_[index].reach = all_[index + 1].reach + (all_[index].bytes * all_[index].most);
-      all_[index].divisor = std::gcd(all_[index + 1].divisor, all_[index].bytes);
-    }
     const bool is_found = search(0, low, high);
     return budget_ > 0 ? std::optional(is_found) : std::nullopt;
   }
@@ -36,9 +34,7 @@ class SumSearch {
   struct Step {
     std::int64_t bytes = 0;
     std::int64_t most = 0;
-    // Of this step and the shorter ones together: the largest sum, and what divides every sum.
-    std::int64_t reach = 0;
-    std::int64_t divisor = 0;
+    std::int64_t reach = 0;  ///< The largest sum of this step and the shorter ones.
   };
 
   std::span<Step> steps() { return std::span(all_).first(count_); }
@@ -48,7 +44,13 @@ class SumSearch {
     const Step& step = all_[index];
     if (high < 0 || low > step.reach) return false;
     if (low <= 0) return true;
-    if (high / step.divisor * step.divisor < low) return false;
+    // The longer steps add up to a multiple of their common divisor, and the shorter ones must
+    // bridge the rest. That tells the even rows of an array from odd ones without visiting them.
+    std::int64_t divisor = 0;
+    for (std::size_t last = index; last < count_ && divisor != 1; ++last) {
+      divisor = std::gcd(divisor, all_[last].bytes);
+      if ((high / divisor * divisor) + all_[last + 1].reach < low) return false;
+    }
     const std::int64_t beyond = low - all_[index + 1].reach;
     const std::int64_t first = beyond > 0 ? (beyond + step.bytes - 1) / step.bytes : 0;
     for (std::int64_t times = first;

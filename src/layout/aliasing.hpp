@@ -16,7 +16,7 @@ struct StridedArray {
 };
 
 /// Whether any byte belongs to an element of both. It allocates nothing. It gives no answer if the
-/// search takes over a million steps, which sections of one array never need.
+/// search takes over a million steps, which needs unlike strides and millions of rows.
 std::optional<bool> share_bytes(const StridedArray& first, const StridedArray& second);
 
 }  // namespace meshard::detail

@@ -1,8 +1,9 @@
 // Chooses a process grid.
 
 #include <algorithm>
-#include <optional>
+#include <map>
 #include <tuple>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
@@ -14,52 +15,57 @@ namespace {
 
 __extension__ using Wide = unsigned __int128;
 
-/// Less is better: the ranks without cells; then the cells at the cuts; then the cuts of the last
-/// dimension, whose faces are scattered in memory, of the one before, and so on.
-using Cost = std::tuple<std::int64_t, Wide, std::vector<int>>;
+/// Sizes for the first few axes.
+struct PartialGrid {
+  /// Less is better: the ranks without cells; then the cells at the cuts; then the cuts of the last
+  /// dimension, whose faces are scattered in memory, of the one before, and so on.
+  [[nodiscard]] auto cost() const { return std::tuple(-busy_ranks, surface, last_first); }
 
-Cost cost_of(const std::vector<int>& sizes, const Shape& shape, int ranks) {
-  const auto cells = static_cast<Wide>(element_count(shape));
-  std::int64_t busy = 1;
+  std::int64_t busy_ranks = 1;
   Wide surface = 0;
-  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-    const std::int64_t pieces = std::min<std::int64_t>(sizes[dim], shape[dim]);
-    busy *= pieces;
-    if (pieces > 0) surface += (pieces - 1) * (cells / shape[dim]);
-  }
-  return {ranks - busy, surface, {sizes.rbegin(), sizes.rend()}};
+  std::vector<int> last_first{};
+};
+
+/// With a size for the next axis, whose dimension has `length` of the tensor's `cells`.
+PartialGrid extended(PartialGrid grid, int size, std::int64_t length, std::int64_t cells) {
+  grid.last_first.insert(grid.last_first.begin(), size);
+  if (cells == 0) return grid;
+  const std::int64_t pieces = std::min<std::int64_t>(size, length);
+  grid.busy_ranks *= pieces;
+  grid.surface += static_cast<Wide>(pieces - 1) * (cells / length);
+  return grid;
 }
 
-struct Search {
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tensor has dimensions.
-  void from(std::size_t dim, int left) {
-    if (dim == axes.size()) {
-      if (left != 1) return;
-      Cost cost = cost_of(sizes, shape, ranks);
-      if (!best || cost < *best) best = std::move(cost);
-      return;
-    }
-    const auto take = [&](int size) {  // NOLINT(misc-no-recursion)
-      sizes[dim] = size;
-      if (axes[dim].size == kRest || axes[dim].size == size) from(dim + 1, left / size);
-    };
-    if (dim + 1 == axes.size()) {
-      take(left);
-      return;
-    }
-    for (int size = 1; size <= left / size; ++size) {
-      if (left % size != 0) continue;
-      take(size);
-      if (size != left / size) take(left / size);
+std::vector<int> divisors_of(int number) {
+  std::vector<int> divisors;
+  for (int small = 1; small <= number / small; ++small) {
+    if (number % small != 0) continue;
+    divisors.push_back(small);
+    if (small != number / small) divisors.push_back(number / small);
+  }
+  return divisors;
+}
+
+/// For each divisor of `ranks`, the best grid of so many ranks, if there is one. The best grid
+/// starts with the best for its first axes, so the search need not try every factorisation.
+std::map<int, PartialGrid> best_grids(const std::vector<Axis>& axes, const Shape& shape,
+                                      int ranks) {
+  const std::int64_t cells = element_count(shape);
+  const std::vector<int> sizes = divisors_of(ranks);
+  std::map<int, PartialGrid> best = {{1, {}}};
+  for (std::size_t dim = 0; dim < axes.size(); ++dim) {
+    for (const auto& [used, start] : std::exchange(best, {})) {
+      for (const int size : sizes) {
+        if (ranks / used % size != 0 || (axes[dim].size != kRest && axes[dim].size != size))
+          continue;
+        const PartialGrid grid = extended(start, size, shape[dim], cells);
+        PartialGrid& kept = best.try_emplace(used * size, grid).first->second;
+        if (grid.cost() < kept.cost()) kept = grid;
+      }
     }
   }
-
-  const std::vector<Axis>& axes;
-  const Shape& shape;
-  int ranks;
-  std::vector<int> sizes = std::vector<int>(axes.size());
-  std::optional<Cost> best{};
-};
+  return best;
+}
 
 }  // namespace
 
@@ -74,13 +80,12 @@ std::vector<Axis> choose_grid(std::vector<Axis> axes, const Shape& shape, int ra
   constexpr int kMostRanks = 1 << 24;
   if (ranks < 1 || ranks > kMostRanks)
     detail::refuse("a grid has from 1 to {} ranks, and not {}", kMostRanks, ranks);
-  Search search{axes, shape, ranks};
-  search.from(0, ranks);
-  if (!search.best)
+  const std::map<int, PartialGrid> best = best_grids(axes, shape, ranks);
+  if (!best.contains(ranks))
     detail::refuse("no grid {} has {}", detail::describe_axes(axes),
                    detail::counted(ranks, "rank"));
   for (std::size_t dim = 0; dim < axes.size(); ++dim)
-    axes[dim].size = std::get<2>(*search.best)[axes.size() - 1 - dim];
+    axes[dim].size = best.at(ranks).last_first[axes.size() - 1 - dim];
   return axes;
 }
 

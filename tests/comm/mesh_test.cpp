@@ -84,6 +84,35 @@ TEST_F(Meshes, AllRanksCanNameASliceAtACoordinate) {
   EXPECT_TRUE(refused({"no axis but \"dp\""}, [&] { std::ignore = stage.at("dp", 0); }));
 }
 
+TEST_F(Meshes, NeighborsAreContextRanks) {
+  NEEDS_RANKS(size == 6);
+  const std::vector ranks = {4, 0, 5, 2, 1, 3};
+  const Mesh mesh(context, {{"y", 3}, {"x", 2}}, {ranks});
+  const int y = mesh.coordinate("y");
+  const int x = mesh.coordinate("x");
+  EXPECT_EQ(mesh.neighbor("x", 1), x == 0 ? ranks[(2 * y) + 1] : kNobody);
+  EXPECT_EQ(mesh.neighbor("x", -1, true), ranks[(2 * y) + 1 - x]);
+  for (int steps = -7; steps <= 7; ++steps) {
+    const int wrapped = ranks[(2 * ((y + steps + 9) % 3)) + x];
+    EXPECT_EQ(mesh.neighbor("y", steps, true), wrapped);
+    EXPECT_EQ(mesh.neighbor("y", steps), y + steps >= 0 && y + steps < 3 ? wrapped : kNobody);
+    EXPECT_EQ(mesh.submesh("y").neighbor("y", steps, true), wrapped);
+  }
+}
+
+TEST_F(Meshes, ALoneRankIsItsOwnPeriodicNeighbor) {
+  const Mesh mesh(context, {{"x", 1}}, {.ranks = {size - 1}});
+  if (!mesh.contains(rank)) {
+    EXPECT_TRUE(refused({"is not in the mesh"}, [&] { std::ignore = mesh.neighbor("x", 1); }));
+    return;
+  }
+  for (const int steps : {1, std::numeric_limits<int>::max(), std::numeric_limits<int>::min()}) {
+    EXPECT_EQ(mesh.neighbor("x", steps, true), rank);
+    EXPECT_EQ(mesh.neighbor("x", steps), kNobody);
+  }
+  EXPECT_TRUE(refused({"unknown axis \"y\""}, [&] { std::ignore = mesh.neighbor("y", 1); }));
+}
+
 TEST_F(Meshes, OneRankCanLookUpAnAxisAlone) {
   const Mesh mesh(context, {{"dp", kRest}});
   if (rank == size - 1) {

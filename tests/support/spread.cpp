@@ -22,6 +22,12 @@ std::vector<std::int64_t> edges_after(const std::vector<std::int64_t>& edges, co
     const auto length = static_cast<std::int64_t>(
         std::ceil(static_cast<double>(edges[piece + 1] - edges[piece]) / parts));
     for (int part = 1; part < parts; ++part) {
+      if (cut.is_balanced) {
+        // Each part takes its share of what is left, rounded up.
+        const int left = parts - part + 1;
+        after.push_back(after.back() + ((edges[piece + 1] - after.back() + left - 1) / left));
+        continue;
+      }
       after.push_back(cut.points.empty()
                           ? std::min(edges[piece] + (part * length), edges[piece + 1])
                           : cut.points[(piece * (parts - 1)) + part - 1]);
@@ -114,9 +120,10 @@ Spread Spread::draw(std::mt19937_64& random, const Grid& grid, const Shape& shap
     if (role < 3 && !shape.empty()) {
       const std::size_t dim = random() % shape.size();
       Cut cut(axis.name);
-      if (random() % 4 == 0) {
+      const auto kind = random() % 4;
+      cut.is_balanced = kind == 1;
+      if (kind == 0)
         cut.points = draw_points(random, edges_of(grid, split[dim], shape[dim]), axis.size);
-      }
       split[dim].push_back(cut);
     } else if (role >= 4 && !ops.empty()) {
       const bool mixes = op == Op::sum && std::ranges::count(ops, Op::avg) > 0 && random() % 4 == 0;

@@ -1,4 +1,5 @@
 #include "support/array.hpp"
+#include "support/spread.hpp"
 #include "tensor/helpers.hpp"
 
 namespace meshard::test {
@@ -111,6 +112,51 @@ TEST_F(Redistributions, ReduceInPlace) {
   EXPECT_TRUE(holds(memory, {1.0 * size, -1, 2.0 * size, -1}));
 }
 
+// Source, target and a third field are the members of an array of structs.
+TEST_F(Redistributions, SourceAndTargetMayInterleave) {
+  std::mt19937_64 random((test_seed() * 100) + size);
+  const Grid grid = Grid::draw(random, size, true);
+  const Mesh mesh(context, grid.axes, {grid.ranks});
+  for (int trial = 0; trial < 20; ++trial) {
+    const Shape shape = draw_shape(random, 200);
+    const Spread from = Spread::draw(random, grid, shape, {Op::sum});
+    const Spread to = Spread::draw(random, grid, shape, {});
+    SCOPED_TRACE(testing::Message() << from << " to " << to);
+    const Parts parts = from.draw_parts(random, size);
+    const auto source_member = static_cast<std::int64_t>(random() % 2);
+    Values structs(3 * (element_count(shape) + 1), -1);
+    for (std::size_t index = 0; index < parts[rank].size(); ++index)
+      structs[(3 * index) + source_member] = parts[rank][index];
+    const Array<double> memory(context, structs);
+    const auto member_as = [&](const Spread& spread, std::int64_t member) {
+      LocalArray array{memory, spread.box(rank).shape, Shape(shape.size()), member};
+      for (std::int64_t dim = std::ssize(shape), stride = 3; dim-- > 0; stride *= array.shape[dim])
+        array.strides[dim] = stride;
+      return DistTensor::wrap(mesh, shape, spread.layout, array);
+    };
+    const DistTensor source = member_as(from, source_member);
+    const DistTensor target = member_as(to, 1 - source_member);
+    Redistribution(source, target, {.scratch_bytes = 200 + (random() % 2000)}).run(source, target);
+
+    const Values whole = from.value_of(parts);
+    const std::vector<std::int64_t> elements = to.elements(rank);
+    for (std::size_t index = 0; index < elements.size(); ++index)
+      structs[(3 * index) + 1 - source_member] = whole[elements[index]];
+    EXPECT_EQ(memory.get(), structs);
+  }
+}
+
+TEST_F(Redistributions, InterleavedTensorsThatShareAnElementAreRefused) {
+  const Array<double> memory(context, count_up(12));
+  const auto section = [&](std::int64_t first, std::int64_t stride) {
+    return DistTensor::wrap(line, {3}, {}, {memory, {3}, {stride}, first});
+  };
+  const DistTensor source = section(0, 4);
+  EXPECT_TRUE(refused({"overlap, and share an element"}, [&] { section(2, 3).copy_from(source); }));
+  section(3, 3).copy_from(source);
+  EXPECT_EQ(memory.get(), (Values{0, 1, 2, 0, 4, 5, 4, 7, 8, 8, 10, 11}));
+}
+
 TEST_F(Redistributions, TermsAreAddedInF32AndRoundedOnce) {
   NEEDS_RANKS(size == 4);
   const Mesh mesh(context, {{"a", 2}, {"b", 2}});
@@ -151,6 +197,49 @@ TEST_F(Redistributions, BadPairsAreRefused) {
   }
   plan.run(source, target);
   EXPECT_EQ(whole_of(target), count_up(24));
+}
+
+using Owners = Tensors;
+
+TEST_F(Owners, HoldTheElementInThisRanksReplica) {
+  std::mt19937_64 random((test_seed() * 100) + size);
+  for (int trial = 0; trial < 10; ++trial) {
+    const Grid grid = Grid::draw(random, size, trial % 2 == 0);
+    const Spread spread = Spread::draw(random, grid, draw_shape(random, 100), {});
+    SCOPED_TRACE(testing::Message() << spread);
+    const Mesh mesh(context, grid.axes, {grid.ranks});
+    const DistTensor tensor(mesh, spread.shape, DType::f32, spread.layout);
+    std::vector<Axis> replicating = grid.axes;
+    for (const std::vector<Cut>& cuts : spread.layout.split()) {
+      for (const Cut& cut : cuts)
+        std::erase_if(replicating, [&](const Axis& axis) { return axis.name == cut.axis; });
+    }
+    for (const int holder : grid.ranks) {
+      // A rank outside the mesh gets the first replica.
+      const auto differs = [&](const Axis& axis) {
+        return spread.coordinate(holder, axis.name) !=
+               std::max(spread.coordinate(rank, axis.name), 0);
+      };
+      if (std::ranges::any_of(replicating, differs)) continue;
+      for (std::int64_t element : spread.elements(holder)) {
+        Shape index(spread.shape.size());
+        for (std::size_t dim = index.size(); dim-- > 0; element /= spread.shape[dim])
+          index[dim] = element % spread.shape[dim];
+        EXPECT_EQ(tensor.owner_of(index), holder);
+      }
+    }
+  }
+}
+
+TEST_F(Owners, OutsideTheTensorExistOnlyInPeriodicDimensions) {
+  const DistTensor tensor(line, {size, 4}, DType::f32, {Shard(0)},
+                          {.ghosts = {.width = {1}, .periodic = {true, false}}});
+  EXPECT_EQ(tensor.owner_of({-1, 3}), size - 1);
+  EXPECT_EQ(tensor.owner_of({(std::int64_t{5} * size) + rank, 0}), rank);
+  EXPECT_EQ(tensor.owner_of({0, 4}), kNobody);
+  EXPECT_EQ(tensor.owner_of({0, -1}), kNobody);
+  EXPECT_TRUE(refused({"the index [2] is not one of the shape"},
+                      [&] { std::ignore = tensor.owner_of({2}); }));
 }
 
 }  // namespace
