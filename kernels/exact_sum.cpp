@@ -45,7 +45,7 @@ double round_to_f64(Leading leading, int exponent) {
   const int width = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(leading.bits)));
   const int dropped = std::max(width - 53, -1074 - exponent);
   if (dropped > width) return 0;
-  const Wide half = Wide{1} << (dropped - 1);
+  const Wide half = (Wide{1} << dropped) / 2;
   const Wide rest = leading.bits & ((2 * half) - 1);
   auto kept = static_cast<std::uint64_t>(leading.bits >> dropped);
   if (rest > half || (rest == half && (leading.is_inexact || kept % 2 == 1))) ++kept;
@@ -65,6 +65,14 @@ Wide floor_of_root(Wide square) {
 }
 
 }  // namespace
+
+ExactSum ExactSum::of(ExactNumber term) {
+  ExactSum sum;
+  add_product(term, {}, /*is_negated=*/false,
+              [&](int word, std::int64_t amount) { sum.words_[word] += amount; });
+  carry(sum.words_);
+  return sum;
+}
 
 void ExactSum::carry(Words words) {
   for (int limb = 0; limb + 1 < kLimbs; ++limb) {

@@ -19,6 +19,8 @@ class ExactSum {
   /// ranks.
   static constexpr std::size_t kLanes = kSumWords / 3;
 
+  static ExactSum of(ExactNumber term);
+
   /// Brings each limb but the last into 32 bits, which makes room for more additions.
   static void carry(Words words);
 

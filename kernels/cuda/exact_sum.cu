@@ -18,7 +18,7 @@ constexpr std::size_t kElementsForAThread = 16;
 struct Numbers {
   /// Calls body(value) with an f64, or with the integer itself.
   template <class Body>
-  __device__ auto visit(std::uint64_t index, const Body& body) const {
+  [[nodiscard]] __device__ auto visit(std::uint64_t index, const Body& body) const {
     const auto at = [&]<class T>(T) { return load(static_cast<const T*>(data) + index); };
     switch (dtype) {
       case DType::f64: return body(at(double{}));

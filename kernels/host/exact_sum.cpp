@@ -75,12 +75,12 @@ class BlockSum {
     const std::size_t lanes = hn::Lanes(kLanes);
     const Vector zero = hn::Zero(kLanes);
     Vector largest_product = zero;
-    Vector largest_error = zero;
+    Vector largest_error = zero;  // NOLINT(misc-const-correctness): only products change it.
     auto is_usable = hn::Eq(zero, zero);
     const auto take = [&](auto part) HWY_ATTR {
       fetch(reinterpret_cast<std::uintptr_t>(x + part.index) + kAhead);
       const Vector first = part.template load<double>(kLanes, x);
-      Vector product = first;
+      Vector product = first;  // NOLINT(misc-const-correctness): as above.
       if constexpr (kMultiplies) {
         fetch(reinterpret_cast<std::uintptr_t>(y + part.index) + kAhead);
         const Vector second = part.template load<double>(kLanes, y);
@@ -160,24 +160,25 @@ void gather(ConstView array, BoxCopy box, bool is_output, std::uint64_t first, V
   copy_box(array, tile, box.packing(first, tile.count()));
 }
 
-void add_terms(const Products& terms, ExactSum::Words words) {
-  BlockSum sum(words, terms.is_negated);
+/// Reads f64 where they lie.
+void add_rows(const Products& terms, BlockSum& sum) {
   const BoxCopy& box = terms.box;
   const bool multiplies = terms.y.count() > 0;
   const auto* const x = static_cast<const double*>(terms.x.data());
   const auto* const y = static_cast<const double*>(terms.y.data());
-  if (terms.x.dtype() == DType::f64 && (!multiplies || terms.y.dtype() == DType::f64) &&
-      box.row_length >= 16) {
-    for_each_band(box, [&](BoxCopy::Offsets place, std::size_t rows, std::size_t length) HWY_ATTR {
-      for (std::size_t row = 0; row < rows; ++row) {
-        sum.add_row(x + place.input + (row * box.outer[0].input_stride),
-                    multiplies ? y + place.output + (row * box.outer[0].output_stride) : nullptr,
-                    length);
-      }
-    });
-    sum.flush();
-    return;
-  }
+  for_each_band(box, [&](BoxCopy::Offsets place, std::size_t rows, std::size_t length) HWY_ATTR {
+    for (std::size_t row = 0; row < rows; ++row) {
+      sum.add_row(x + place.input + (row * box.outer[0].input_stride),
+                  multiplies ? y + place.output + (row * box.outer[0].output_stride) : nullptr,
+                  length);
+    }
+  });
+}
+
+/// Copies other dtypes, and short rows, into dense tiles first.
+void add_tiles(const Products& terms, BlockSum& sum) {
+  const BoxCopy& box = terms.box;
+  const bool multiplies = terms.y.count() > 0;
   const bool is_float = is_castable_float(terms.x.dtype());
   const DType dtype = is_float ? DType::f64 : terms.x.dtype();
   std::array<std::array<double, BlockSum::kBlock>, 2> tiles{};
@@ -197,6 +198,13 @@ void add_terms(const Products& terms, ExactSum::Words words) {
       }
     });
   }
+}
+
+void add_terms(const Products& terms, ExactSum::Words words) {
+  BlockSum sum(words, terms.is_negated);
+  const bool are_f64 =
+      terms.x.dtype() == DType::f64 && (terms.y.count() == 0 || terms.y.dtype() == DType::f64);
+  are_f64&& terms.box.row_length >= 16 ? add_rows(terms, sum) : add_tiles(terms, sum);
   sum.flush();
 }
 

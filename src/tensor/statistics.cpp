@@ -202,9 +202,12 @@ double value_of_key(std::uint64_t key, Kind kind, DType dtype) {
     return std::bit_cast<double>((key & kMark) != 0 ? key ^ kMark : ~key);
   const bool is_signed =
       dtype == DType::i8 || dtype == DType::i16 || dtype == DType::i32 || dtype == DType::i64;
-  return is_signed && kind != Kind::max_norm
-             ? static_cast<double>(static_cast<std::int64_t>(key ^ kMark))
-             : static_cast<double>(key);
+  // A cast would round in the direction that the application has set.
+  const ExactSum sum =
+      ExactSum::of(is_signed && kind != Kind::max_norm
+                       ? kernels::ExactNumber::of(static_cast<std::int64_t>(key ^ kMark))
+                       : kernels::ExactNumber::of(key));
+  return sum.divided_by(1);
 }
 
 StatisticValue result_of(const Statistic& statistic, std::span<const Lane> lanes) {
