@@ -16,6 +16,7 @@ meshard_status meshard_evaluate(const meshard_statistic* statistics, size_t coun
     }
     for (const StatisticValue& result : evaluate(wanted, caller)) {
       *values = {result.value, result.imaginary, {}};
+      std::ranges::fill(values->place, -1);
       std::ranges::copy(result.place, std::begin(values++->place));
     }
   });

@@ -66,13 +66,17 @@ meshard_status meshard_irecv_up_to(const meshard_group* group, meshard_view outp
 
 meshard_status meshard_probe(const meshard_group* group, int from, int tag,
                              meshard_message_info* info) {
-  return guarded(
-      [&](Caller caller) { *NEEDED(info) = to_c(group_of(group).probe({from, tag}, caller)); });
+  return guarded([&](Caller caller) {
+    // Not in the assignment, whose right side would wait for a message first.
+    NEEDED(info);
+    *info = to_c(group_of(group).probe({from, tag}, caller));
+  });
 }
 
 meshard_status meshard_try_probe(const meshard_group* group, int from, int tag,
                                  meshard_message_info* info) {
   return guarded([&](Caller caller) {
-    *NEEDED(info) = to_c(group_of(group).try_probe({from, tag}, caller).value_or(MessageInfo()));
+    NEEDED(info);
+    *info = to_c(group_of(group).try_probe({from, tag}, caller).value_or(MessageInfo()));
   });
 }

@@ -31,8 +31,9 @@ typedef struct meshard_statistic {
 
 typedef struct meshard_statistic_value {
   double value;
-  double imaginary;                /* Of a complex result. */
-  int64_t place[MESHARD_MAX_DIMS]; /* Of a min, a max or a max norm: the first such element. */
+  double imaginary; /* Of a complex result. */
+  /* Of a min, a max or a max norm: the first such element. Entries that do not apply are -1. */
+  int64_t place[MESHARD_MAX_DIMS];
 } meshard_statistic_value;
 
 /* Collective. Computes them all with one collective. */

@@ -72,7 +72,8 @@ MESHARD_API void meshard_tensor_destroy(meshard_tensor* tensor);
 MESHARD_API meshard_status meshard_tensor_box(const meshard_tensor* tensor, meshard_box* box);
 MESHARD_API meshard_status meshard_tensor_local(const meshard_tensor* tensor, meshard_view* view);
 
-/* Its memory from the first ghost cell on, and a stride for each dimension. */
+/* Its memory from the first ghost cell on, and a stride for each dimension. A part without cells
+ * has no ghost cells either. */
 MESHARD_API meshard_status meshard_tensor_storage(const meshard_tensor* tensor, meshard_view* view,
                                                   int64_t* strides);
 
