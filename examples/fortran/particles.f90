@@ -22,9 +22,9 @@ program particles
   real(dp) :: all_charge, most
   character(4096) :: folder
 
-  call get_command_argument(1, folder)
-  if (folder == "") error stop "usage: meshard-particles FOLDER"
   call context%start()
+  call get_command_argument(1, folder)
+  if (folder == "") call context%abort("usage: meshard-particles FOLDER")
   world = context%world()
   me = world%rank()
   ranks = world%size()

@@ -9,6 +9,9 @@
 #include <cmath>
 #include <cstdio>
 #include <meshard/meshard.hpp>
+#include <stdexcept>
+#include <string>
+#include <utility>
 
 namespace ms = meshard;
 

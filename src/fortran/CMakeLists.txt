@@ -8,6 +8,9 @@ add_library(meshard-fortran ${kind}
   checkpoints.f90 descriptors.c ghosts.f90 group_base.f90 groups.f90 halos.f90 meshard.f90
   meshes.f90 messages.f90 nonblocking.f90 nonblocking_reductions.f90 redistributions.f90
   reducing.f90 reductions.f90 requests.f90 statistics.f90 streams.f90 tensors.f90 views.f90)
+# Otherwise gfortran allocates the list of handles in each run of a halo exchange.
+set_source_files_properties(halos.f90 PROPERTIES
+  COMPILE_OPTIONS $<$<Fortran_COMPILER_ID:GNU>:-fstack-arrays>)
 set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
 file(MAKE_DIRECTORY ${modules})
 set_target_properties(meshard-fortran PROPERTIES

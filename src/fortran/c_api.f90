@@ -260,7 +260,7 @@ module meshard_c_api
       import
       type(c_ptr), value :: tensor
       integer(c_int64_t), intent(in) :: index(*)
-      integer(c_int), intent(out) :: rank
+      integer(c_int), intent(inout) :: rank
     end function
     integer(c_int) function c_choose_grid(shape, ndim, ranks, sizes) &
         bind(c, name="meshard_choose_grid")

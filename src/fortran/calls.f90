@@ -23,12 +23,13 @@ module meshard_calls
     integer(c_int64_t), allocatable :: values(:)
   end type
 
-  !> It points into itself, so it needs the TARGET attribute. Once an argument is refused, `is_valid`
-  !> is false, and the later steps do nothing.
+  !> It points into itself, so it needs the TARGET attribute. Once an argument is refused,
+  !> `is_valid` is false, and the later steps do nothing.
   type, public :: group_call
     type(c_call_options) :: options
     type(c_view) :: input, output
     type(c_ptr) :: input_counts = c_null_ptr, output_counts = c_null_ptr
+    integer(c_int) :: op = 0
     logical :: is_valid = .true.
     real(c_double), private :: factor = 1
     type(number_list), private :: lists(4)
@@ -62,6 +63,7 @@ contains
     integer, intent(out), optional :: stat
 
     this%is_valid = is_reducible(input, op, stat)
+    this%op = code_for(input, op)
     this%options%custom = custom_of(op)
     if (present(factor)) then
       this%factor = factor
@@ -81,12 +83,22 @@ contains
   end subroutine
 
   !> Counts are in records of `record_size` elements of the array, which may be of a derived type.
-  subroutine count_records(this, array, record_size)
+  subroutine count_records(this, array, record_size, stat)
     class(group_call), intent(inout) :: this
     type(described), intent(in) :: array
     integer, intent(in), optional :: record_size
+    integer, intent(inout), optional :: stat
+    character(100) :: message
 
+    if (.not. this%is_valid) return
     this%options%record_size = or_else(record_size, 1)
+    ! C takes 0 for its default, which for a derived type would count single bytes.
+    if (this%options%record_size < 1) then
+      write (message, '("record_size is ", i0, ", but must be 1 or more")') record_size
+      call refuse(trim(message), stat)
+      this%is_valid = .false.
+      return
+    end if
     if (array%view%dtype /= meshard_bytes) return
     if (any([this%input%dtype, this%output%dtype] == meshard_bytes)) then
       this%options%record_size = this%options%record_size * array%element_bytes

@@ -10,7 +10,7 @@ module meshard_ghosts
     integer(c_int64_t), allocatable :: width(:)  !< In C's order of dimensions.
     integer(c_int), allocatable, private :: periodic(:)
   contains
-    procedure :: take => take_lists
+    procedure :: take => take_lists, report_wrap
   end type
 
 contains
@@ -52,4 +52,21 @@ contains
       call refuse(trim(message), stat)
     end function
   end function
+
+  !> The library sees a wrapped array's shape less its ghost cells, so its refusal alone would show
+  !> a shape that the program never gave, and not the widths that are the likely mistake.
+  subroutine report_wrap(this, status, stat)
+    class(ghost_options), intent(in) :: this
+    integer(c_int), intent(in) :: status
+    integer, intent(out), optional :: stat
+    character(200) :: widths
+
+    if (status /= meshard_error_invalid_argument .or. all(this%width <= 0)) then
+      call report(status, stat)
+      return
+    end if
+    write (widths, '(*(i0, :, ", "))') this%width(size(this%width):1:-1)
+    call refuse(meshard_text(c_last_error()) // "; with ghosts=[" // trim(widths) // &
+      "], the array must hold its part and that many ghost cells on each side", stat)
+  end subroutine
 end module

@@ -56,7 +56,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
-    call it%count_records(given%array, record_size)
+    call it%count_records(given%array, record_size, stat)
     call it%slice_output(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_all_gather_v(self%handle, it%input, it%output, it%output_counts, it%options), &
@@ -95,7 +95,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
-    call it%count_records(given%array, record_size)
+    call it%count_records(given%array, record_size, stat)
     if (self%rank() == root) call it%slice_output(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_gather_v(self%handle, it%input, it%output, it%output_counts, root, it%options), &
@@ -149,7 +149,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
-    call it%count_records(filled%array, record_size)
+    call it%count_records(filled%array, record_size, stat)
     if (self%rank() == root) call it%slice_input(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_scatter_v(self%handle, it%input, it%output, it%input_counts, root, it%options), &
@@ -188,7 +188,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
-    call it%count_records(given%array, record_size)
+    call it%count_records(given%array, record_size, stat)
     call it%slice_input(self, input_counts, input_displacements, stat)
     call it%slice_output(self, output_counts, output_displacements, stat)
     if (.not. it%is_valid) return
@@ -261,7 +261,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
-    call it%count_records(given%array, record_size)
+    call it%count_records(given%array, record_size, stat)
     call it%slice_input(self, input_counts, input_displacements, stat)
     if (.not. it%is_valid) return
     allocate(found(self%size()))

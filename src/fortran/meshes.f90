@@ -272,7 +272,8 @@ contains
     logical, intent(in), optional :: periodic
     integer, intent(out), optional :: stat
 
-    call report(c_mesh_neighbor(self%handle, c_text(axis), steps, flag_of(periodic), neighbor), stat)
+    call report(c_mesh_neighbor(self%handle, c_text(axis), steps, flag_of(periodic), neighbor), &
+      stat)
   end function
 
   !> The first request for several axes is collective over the group.

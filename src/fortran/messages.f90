@@ -73,7 +73,8 @@ contains
 
     call filled%take(output)
     call it%start(output=filled%view, recv_tag=tag)
-    call it%count_records(filled%array, record_size)
+    call it%count_records(filled%array, record_size, stat)
+    if (.not. it%is_valid) return
     call report(c_recv_up_to(self%handle, it%output, from, it%options, c_loc(info)), stat)
     call filled%write_back()
   end subroutine

@@ -51,7 +51,7 @@ contains
 
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
-    call it%count_records(input%array, record_size)
+    call it%count_records(input%array, record_size, stat)
     call it%slice_output(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_iall_gather_v(self%handle, it%input, it%output, it%output_counts, it%options, &
@@ -88,7 +88,7 @@ contains
 
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
-    call it%count_records(input%array, record_size)
+    call it%count_records(input%array, record_size, stat)
     if (self%rank() == root) call it%slice_output(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_igather_v(self%handle, it%input, it%output, it%output_counts, root, it%options, &
@@ -142,7 +142,7 @@ contains
 
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
-    call it%count_records(output%array, record_size)
+    call it%count_records(output%array, record_size, stat)
     if (self%rank() == root) call it%slice_input(self, counts, displacements, stat)
     if (.not. it%is_valid) return
     call report(c_iscatter_v(self%handle, it%input, it%output, it%input_counts, root, it%options, &
@@ -178,7 +178,7 @@ contains
 
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
-    call it%count_records(input%array, record_size)
+    call it%count_records(input%array, record_size, stat)
     call it%slice_input(self, input_counts, input_displacements, stat)
     call it%slice_output(self, output_counts, output_displacements, stat)
     if (.not. it%is_valid) return
@@ -259,7 +259,8 @@ contains
 
     if (.not. are_contiguous([output], stat)) return
     call it%start(output=output%array%view, stream=stream, recv_tag=tag)
-    call it%count_records(output%array, record_size)
+    call it%count_records(output%array, record_size, stat)
+    if (.not. it%is_valid) return
     call report(c_irecv_up_to(self%handle, it%output, from, it%options, c_loc(info), &
       request%handle), stat)
   end subroutine

@@ -33,7 +33,7 @@ contains
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_iall_reduce(self%handle, it%input, it%output, code_of(op), it%options, &
+    call report(c_iall_reduce(self%handle, it%input, it%output, it%op, it%options, &
       request%handle), stat)
   end subroutine
 
@@ -53,7 +53,7 @@ contains
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_ireduce(self%handle, it%input, it%output, code_of(op), root, it%options, &
+    call report(c_ireduce(self%handle, it%input, it%output, it%op, root, it%options, &
       request%handle), stat)
   end subroutine
 
@@ -72,7 +72,7 @@ contains
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_ireduce_scatter(self%handle, it%input, it%output, code_of(op), it%options, &
+    call report(c_ireduce_scatter(self%handle, it%input, it%output, it%op, it%options, &
       request%handle), stat)
   end subroutine
 
@@ -92,11 +92,11 @@ contains
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
-    call it%count_records(input%array, record_size)
+    call it%count_records(input%array, record_size, stat)
     call it%slice_input(self, counts, stat=stat)
     if (.not. it%is_valid) return
     call report(c_ireduce_scatter_v(self%handle, it%input, it%output, it%input_counts, &
-      code_of(op), it%options, request%handle), stat)
+      it%op, it%options, request%handle), stat)
   end subroutine
 
   subroutine iscan(self, input, output, request, op, device, stream, stat, factor)
@@ -114,7 +114,7 @@ contains
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_iscan(self%handle, it%input, it%output, code_of(op), it%options, &
+    call report(c_iscan(self%handle, it%input, it%output, it%op, it%options, &
       request%handle), stat)
   end subroutine
 
@@ -133,7 +133,7 @@ contains
     call it%start(input%array%view, output%array%view, device, stream)
     call it%reduce(input%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_iexclusive_scan(self%handle, it%input, it%output, code_of(op), it%options, &
+    call report(c_iexclusive_scan(self%handle, it%input, it%output, it%op, it%options, &
       request%handle), stat)
   end subroutine
 end module

@@ -32,7 +32,7 @@ contains
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_all_reduce(self%handle, it%input, it%output, code_of(op), it%options), stat)
+    call report(c_all_reduce(self%handle, it%input, it%output, it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -53,7 +53,7 @@ contains
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_reduce(self%handle, it%input, it%output, code_of(op), root, it%options), stat)
+    call report(c_reduce(self%handle, it%input, it%output, it%op, root, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -73,7 +73,7 @@ contains
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_reduce_scatter(self%handle, it%input, it%output, code_of(op), it%options), stat)
+    call report(c_reduce_scatter(self%handle, it%input, it%output, it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -92,11 +92,11 @@ contains
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
-    call it%count_records(given%array, record_size)
+    call it%count_records(given%array, record_size, stat)
     call it%slice_input(self, counts, stat=stat)
     if (.not. it%is_valid) return
     call report(c_reduce_scatter_v(self%handle, it%input, it%output, it%input_counts, &
-      code_of(op), it%options), stat)
+      it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -116,7 +116,7 @@ contains
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_scan(self%handle, it%input, it%output, code_of(op), it%options), stat)
+    call report(c_scan(self%handle, it%input, it%output, it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -136,7 +136,7 @@ contains
     call it%start(given%view, filled%view, device)
     call it%reduce(given%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_exclusive_scan(self%handle, it%input, it%output, code_of(op), it%options), stat)
+    call report(c_exclusive_scan(self%handle, it%input, it%output, it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 
@@ -154,7 +154,7 @@ contains
     call it%start(filled%view, filled%view, device)
     call it%reduce(filled%array, op, factor, stat)
     if (.not. it%is_valid) return
-    call report(c_all_reduce(self%handle, it%input, it%output, code_of(op), it%options), stat)
+    call report(c_all_reduce(self%handle, it%input, it%output, it%op, it%options), stat)
     call filled%write_back()
   end subroutine
 end module

@@ -3,7 +3,9 @@ module meshard_reductions
   use meshard_arguments
   implicit none
   private
-  public :: meshard_custom_op, meshard_combine, code_of, custom_of, takes_locations, is_reducible
+  public :: meshard_custom_op, meshard_combine, code_for, custom_of, takes_locations, is_reducible
+
+  integer(c_int), parameter :: no_op = -1
 
   !> A type, so that it cannot be taken for a root.
   type, public :: meshard_op
@@ -20,7 +22,8 @@ module meshard_reductions
     meshard_logical_or = meshard_op(6), meshard_logical_xor = meshard_op(7), &
     meshard_bit_and = meshard_op(8), meshard_bit_or = meshard_op(9), &
     meshard_bit_xor = meshard_op(10)
-  !> For meshard_located_f64 and meshard_located_f32.
+  !> For meshard_located_f64 and meshard_located_f32. Fortran shows the library only the size of a
+  !> derived type, so any other type of 16 or 8 bytes is read as one of those two.
   type(meshard_op), parameter, public :: meshard_min_loc = meshard_op(3, .true.), &
     meshard_max_loc = meshard_op(4, .true.)
 
@@ -67,7 +70,7 @@ contains
     call report(c_custom_op_create(c_funloc(combine), int(record_bytes, c_size_t), given, &
       op%custom), stat)
     ! An op that was not made must not pass for a sum.
-    if (.not. c_associated(op%custom)) op%code = -1
+    if (.not. c_associated(op%custom)) op%code = no_op
   end function
 
   subroutine destroy(self)
@@ -75,7 +78,7 @@ contains
 
     call c_custom_op_destroy(self%custom)
     self%custom = c_null_ptr
-    self%code = -1
+    self%code = no_op
   end subroutine
 
   integer(c_int) function code_of(op)
@@ -83,6 +86,22 @@ contains
 
     code_of = meshard_sum%code
     if (present(op)) code_of = op%code
+  end function
+
+  !> Logicals get the logical op of the same meaning. They travel as integers, and the identity of
+  !> an integer min, max or bit_and, which an exclusive scan gives to rank 0, is no valid logical.
+  integer(c_int) function code_for(array, op)
+    type(described), intent(in) :: array
+    type(meshard_op), intent(in), optional :: op
+
+    code_for = code_of(op)
+    if (array%is_logical == 0) return
+    select case (code_for)
+    case (meshard_min%code, meshard_bit_and%code)
+      code_for = meshard_logical_and%code
+    case (meshard_max%code)
+      code_for = meshard_logical_or%code
+    end select
   end function
 
   type(c_ptr) function custom_of(op)
@@ -105,7 +124,11 @@ contains
     type(meshard_op), intent(in), optional :: op
     integer, intent(out), optional :: stat
 
-    is_reducible = .true.
+    is_reducible = code_of(op) /= no_op
+    if (.not. is_reducible) then
+      call refuse("the op has been destroyed, or meshard_custom_op failed to make it", stat)
+      return
+    end if
     if (c_associated(custom_of(op))) return
     if (takes_locations(op)) then
       is_reducible = array%view%dtype == meshard_bytes .and. any(array%element_bytes == [8, 16])

@@ -16,10 +16,11 @@ module meshard_statistics
 
   type, bind(c) :: c_statistic_value
     real(c_double) :: value = 0, imaginary = 0
-    integer(c_int64_t) :: place(c_max_dims) = 0
+    integer(c_int64_t) :: place(c_max_dims) = -1
   end type
 
-  type, public :: statistic
+  !> An entry of the list that meshard_evaluate takes. The function of this name makes one.
+  type, public :: meshard_statistic
     type(c_statistic) :: of
     integer :: ndim
   end type
@@ -27,7 +28,8 @@ module meshard_statistics
   type, public :: meshard_statistic_value
     real(c_double) :: value = 0
     real(c_double) :: imaginary = 0  !< Of a complex result.
-    !> Of a min, a max or a max norm: the first such element, as MINLOC finds it.
+    !> Of a min, a max or a max norm: the first such element, as MINLOC finds it. Where there is
+    !> none, as for a sum, it holds zeros.
     integer(c_int64_t), allocatable :: place(:)
   end type
 
@@ -44,7 +46,7 @@ contains
 
   !> Collective. Computes them all with one collective.
   subroutine meshard_evaluate(statistics, values, stat)
-    type(statistic), intent(in) :: statistics(:)
+    type(meshard_statistic), intent(in) :: statistics(:)
     type(meshard_statistic_value), intent(out) :: values(:)
     integer, intent(out), optional :: stat
     type(c_statistic) :: wanted(size(statistics))
@@ -65,12 +67,15 @@ contains
   end subroutine
 
   real(c_double) function real_value(wanted, place, stat)
-    type(statistic), intent(in) :: wanted
+    type(meshard_statistic), intent(in) :: wanted
     integer, intent(out), optional :: place(:), stat
     type(meshard_statistic_value) :: values(1)
 
     call meshard_evaluate([wanted], values, stat)
     real_value = values(1)%value
+    if (present(stat)) then
+      if (stat /= meshard_ok) return
+    end if
     if (.not. abs(values(1)%imaginary) <= 0) then
       call refuse("the result is complex; get it from meshard_evaluate", stat)
     else if (present(place)) then

@@ -23,20 +23,31 @@ module meshard_tensors
     integer(c_int64_t), private :: shape(c_max_dims) = 0
     integer, private :: ndim = 0
   contains
-    procedure, private :: create32, create64, wrap32, wrap64
+    procedure, private :: create32, create64, wrap32, wrap64, owner_of32, owner_of64
     generic :: create => create32, create64
     generic :: wrap => wrap32, wrap64
-    procedure :: destroy, box, local, local_with_ghosts, owner_of, fill_uniform, fill_normal
+    generic :: owner_of => owner_of32, owner_of64
+    procedure :: destroy, box, local, local_with_ghosts, fill_uniform, fill_normal
     procedure :: fill_ghosts, add_ghosts
     procedure :: sum => sum_of, mean, dot, norm, max_norm, min => min_of, max => max_of
     procedure :: scatter, gather, all_gather, copy_from
   end type
 
-  !> Local. The part that this rank, or another, would hold. A split has an entry for each dimension:
-  !> "x,-" cuts the first of two by the axis x, "x:3:7" cuts after the indices 3 and 7, and
-  !> "x:balanced" cuts into lengths that differ by at most 1.
+  !> Local. The part that this rank, or another, would hold. A split has an entry for each
+  !> dimension: "x,-" cuts the first of two by the axis x, "x:3:7" cuts after the indices 3 and 7,
+  !> and "x:balanced" cuts into lengths that differ by at most 1.
   interface meshard_box_of
     module procedure box_of32, box_of64
+  end interface
+
+  !> Local. The size of an axis for each dimension, so that all multiply to `ranks` and cut the
+  !> least surface. It keeps the entries of `fixed` that are not meshard_rest.
+  interface meshard_choose_grid
+    module procedure choose_grid32, choose_grid64
+  end interface
+
+  interface meshard_statistic
+    module procedure statistic_of
   end interface
 
 contains
@@ -95,20 +106,35 @@ contains
     box_of32 = box_of64(mesh, int(shape, c_int64_t), split, rank, stat)
   end function
 
-  !> Local. The size of an axis for each dimension, so that all multiply to `ranks` and cut the least
-  !> surface. It keeps the entries of `fixed` that are not meshard_rest.
-  function meshard_choose_grid(shape, ranks, fixed, stat) result(sizes)
-    integer, intent(in) :: shape(:), ranks
-    integer, intent(in), optional :: fixed(size(shape))
+  function choose_grid64(shape, ranks, fixed, stat) result(sizes)
+    integer(c_int64_t), intent(in) :: shape(:)
+    integer, intent(in) :: ranks
+    integer, intent(in), optional :: fixed(:)
     integer, intent(out), optional :: stat
     integer :: sizes(size(shape))
     integer(c_int) :: chosen(size(shape))
 
     chosen = meshard_rest
-    if (present(fixed)) chosen = fixed(size(shape):1:-1)
-    call report(c_choose_grid(c_shape(int(shape, c_int64_t)), size(shape, kind=c_size_t), ranks, &
-      chosen), stat)
+    sizes = meshard_rest
+    if (present(fixed)) then
+      if (size(fixed) /= size(shape)) then
+        call refuse("fixed needs one entry for each dimension of the shape", stat)
+        return
+      end if
+      chosen = fixed(size(shape):1:-1)
+    end if
+    call report(c_choose_grid(c_shape(shape), size(shape, kind=c_size_t), ranks, chosen), stat)
     sizes = chosen(size(shape):1:-1)
+  end function
+
+  function choose_grid32(shape, ranks, fixed, stat) result(sizes)
+    integer(c_int32_t), intent(in) :: shape(:)
+    integer, intent(in) :: ranks
+    integer, intent(in), optional :: fixed(:)
+    integer, intent(out), optional :: stat
+    integer :: sizes(size(shape))
+
+    sizes = choose_grid64(int(shape, c_int64_t), ranks, fixed, stat)
   end function
 
   !> Collective. Zeroed storage of its own, on the context's device.
@@ -159,6 +185,7 @@ contains
     type(ghost_options), target :: cells
     type(described) :: array
     integer(c_int64_t) :: extents(size(shape)), strides(size(shape))
+    integer(c_int) :: status
 
     if (.not. cells%take(size(shape), ghosts, periodic, corners, stat)) return
     array = part%array
@@ -191,9 +218,11 @@ contains
     end if
     array%view%device = or_else(device, meshard_host)
     call keep_shape(self, shape)
-    call report(c_tensor_wrap(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
-      c_text(reversed(split)), array%view, extents - (2 * cells%width), strides, cells%options, &
-        self%handle), stat)
+    ! A rank without cells may leave the ghost cells of its empty dimension out too.
+    extents = max(extents - (2 * cells%width), 0_c_int64_t)
+    status = c_tensor_wrap(mesh%handle, c_shape(shape), size(shape, kind=c_size_t), &
+      c_text(reversed(split)), array%view, extents, strides, cells%options, self%handle)
+    call cells%report_wrap(status, stat)
   end subroutine
 
   subroutine wrap32(self, mesh, shape, split, part, first, device, stat, ghosts, periodic, corners)
@@ -240,7 +269,8 @@ contains
     local = view%data
   end function
 
-  !> The address of the first ghost cell of a tensor's own storage, which is contiguous.
+  !> The address of the first ghost cell of a tensor's own storage, which is contiguous. A part
+  !> without cells has no ghost cells either, and so no storage.
   type(c_ptr) function local_with_ghosts(self, stat)
     class(meshard_tensor), intent(in) :: self
     integer, intent(out), optional :: stat
@@ -251,20 +281,35 @@ contains
     local_with_ghosts = view%data
   end function
 
-  !> Local. The rank that holds an element. Outside a dimension that is not periodic: meshard_nobody.
-  integer function owner_of(self, index, stat)
+  !> Local. The rank that holds an element. Outside a dimension that is not periodic, it is
+  !> meshard_nobody.
+  integer function owner_of64(self, index, stat) result(owner)
     class(meshard_tensor), intent(in) :: self
-    integer, intent(in) :: index(:)
+    integer(c_int64_t), intent(in) :: index(:)
     integer, intent(out), optional :: stat
     integer(c_int64_t) :: from_zero(c_max_dims)
 
-    owner_of = -1
+    owner = -1
     if (size(index) /= self%ndim) then
       call refuse("an index needs one entry for each of the tensor's dimensions", stat)
       return
     end if
-    from_zero(:size(index)) = index(size(index):1:-1) - 1_c_int64_t
-    call report(c_tensor_owner_of(self%handle, from_zero, owner_of), stat)
+    from_zero(:size(index)) = index(size(index):1:-1) - 1
+    call report(c_tensor_owner_of(self%handle, from_zero, owner), stat)
+  end function
+
+  integer function owner_of32(self, index, stat) result(owner)
+    class(meshard_tensor), intent(in) :: self
+    integer(c_int32_t), intent(in) :: index(:)
+    integer, intent(out), optional :: stat
+    ! Of a fixed size, because particle codes ask once for each particle, and gfortran would
+    ! allocate a temporary. One entry more than fits lets owner_of64 refuse a longer index.
+    integer(c_int64_t) :: wide(c_max_dims + 1)
+    integer :: ndim
+
+    ndim = min(size(index), size(wide))
+    wide(:ndim) = index(:ndim)
+    owner = owner_of64(self, wide(:ndim), stat)
   end function
 
   !> The library refuses more dimensions than fit.
@@ -290,13 +335,14 @@ contains
     call report(c_tensor_add_ghosts(self%handle), stat)
   end subroutine
 
-  !> One of the list that meshard_evaluate takes. `other` is for a dot product.
-  type(statistic) function meshard_statistic(kind, tensor, other) result(wanted)
+  !> `other` is for a dot product.
+  type(meshard_statistic) function statistic_of(kind, tensor, other) result(wanted)
     integer, intent(in) :: kind
     class(meshard_tensor), intent(in) :: tensor
     type(meshard_tensor), intent(in), optional :: other
 
-    wanted = statistic(c_statistic(kind, tensor%handle), tensor%ndim)
+    wanted%of = c_statistic(kind, tensor%handle)
+    wanted%ndim = tensor%ndim
     if (present(other)) wanted%of%other = other%handle
   end function
 
@@ -304,14 +350,14 @@ contains
     class(meshard_tensor), intent(in) :: self
     integer, intent(out), optional :: stat
 
-    sum_of = real_value(meshard_statistic(meshard_statistic_sum, self), stat=stat)
+    sum_of = real_value(statistic_of(meshard_statistic_sum, self), stat=stat)
   end function
 
   real(c_double) function mean(self, stat)
     class(meshard_tensor), intent(in) :: self
     integer, intent(out), optional :: stat
 
-    mean = real_value(meshard_statistic(meshard_statistic_mean, self), stat=stat)
+    mean = real_value(statistic_of(meshard_statistic_mean, self), stat=stat)
   end function
 
   real(c_double) function dot(self, other, stat)
@@ -319,14 +365,14 @@ contains
     type(meshard_tensor), intent(in) :: other
     integer, intent(out), optional :: stat
 
-    dot = real_value(meshard_statistic(meshard_statistic_dot, self, other), stat=stat)
+    dot = real_value(statistic_of(meshard_statistic_dot, self, other), stat=stat)
   end function
 
   real(c_double) function norm(self, stat)
     class(meshard_tensor), intent(in) :: self
     integer, intent(out), optional :: stat
 
-    norm = real_value(meshard_statistic(meshard_statistic_norm, self), stat=stat)
+    norm = real_value(statistic_of(meshard_statistic_norm, self), stat=stat)
   end function
 
   real(c_double) function max_norm(self, place, stat)
@@ -334,7 +380,7 @@ contains
     integer, intent(out), optional :: place(:)
     integer, intent(out), optional :: stat
 
-    max_norm = real_value(meshard_statistic(meshard_statistic_max_norm, self), place, stat)
+    max_norm = real_value(statistic_of(meshard_statistic_max_norm, self), place, stat)
   end function
 
   real(c_double) function min_of(self, place, stat)
@@ -342,7 +388,7 @@ contains
     integer, intent(out), optional :: place(:)
     integer, intent(out), optional :: stat
 
-    min_of = real_value(meshard_statistic(meshard_statistic_min, self), place, stat)
+    min_of = real_value(statistic_of(meshard_statistic_min, self), place, stat)
   end function
 
   real(c_double) function max_of(self, place, stat)
@@ -350,7 +396,7 @@ contains
     integer, intent(out), optional :: place(:)
     integer, intent(out), optional :: stat
 
-    max_of = real_value(meshard_statistic(meshard_statistic_max, self), place, stat)
+    max_of = real_value(statistic_of(meshard_statistic_max, self), place, stat)
   end function
 
   subroutine fill_uniform(self, seed, low, high, stat)

@@ -1,4 +1,8 @@
-// The programs in C and Fortran.
+// The programs in C and Fortran, and the Poisson solver.
+
+#include <cmath>
+#include <cstring>
+#include <regex>
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -21,6 +25,95 @@ TEST(C, AnAbortWithoutAContextEndsTheJob) {
   EXPECT_TRUE(mentions(outcome.err, {"error: ", "MESHARD_TIMEOUT"}));
 }
 
+// Of 8 ranks each has a corner of the cube, and 5 cut it unevenly.
+constexpr int kPoissonCells = 9;
+
+Arguments poisson(int steps) {
+  return {POISSON, "--cells", std::to_string(kPoissonCells), "--steps", std::to_string(steps)};
+}
+
+/// One of the solver's vectors, from a step of its series.
+std::vector<double> saved_vector(const std::filesystem::path& step, const std::string& name) {
+  const std::string file = read_file(step / "cg/model.safetensors");
+  std::uint64_t header = 0;
+  std::memcpy(&header, file.data(), sizeof(header));
+  const std::size_t offsets =
+      file.find('[', file.find("data_offsets", file.find('"' + name + '"')));
+  std::vector<double> values(std::size_t{kPoissonCells} * kPoissonCells * kPoissonCells);
+  const std::string bytes =
+      file.substr(sizeof(header) + header + std::stoul(file.substr(offsets + 1)),
+                  values.size() * sizeof(double));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
+}
+
+/// The norm of b - Au, which the solver itself only follows by a recurrence.
+double true_residual(const std::vector<double>& b, const std::vector<double>& u) {
+  double squares = 0;
+  for (std::size_t cell = 0; cell < u.size(); ++cell) {
+    double residual = b[cell] - (6 * u[cell]);
+    for (std::size_t stride = 1; stride < u.size(); stride *= kPoissonCells) {
+      const std::size_t along = cell / stride % kPoissonCells;
+      if (along > 0) residual += u[cell - stride];
+      if (along + 1 < kPoissonCells) residual += u[cell + stride];
+    }
+    squares += residual * residual;
+  }
+  return std::sqrt(squares);
+}
+
+TEST(Poisson, PrintsTheSameResidualsOnAnyRanksAndAfterARestart) {
+  const std::string alone = output_of(1, poisson(30));
+  EXPECT_EQ(lines_starting(alone, "step ").size(), 30);
+  for (const int ranks : {2, 5, 8}) EXPECT_EQ(output_of(ranks, poisson(30)), alone) << ranks;
+
+  const Scratch series;
+  std::string printed = output_of(8, poisson(12) + Arguments{"--save", series.path()});
+  printed +=
+      output_of(5, poisson(20) + Arguments{"--resume", series.path(), "--save", series.path()});
+  printed += output_of(2, poisson(30) + Arguments{"--resume", series.path()});
+  EXPECT_EQ(printed, alone);
+}
+
+TEST(Poisson, SolvesItsEquation) {
+  const Scratch series;
+  const Arguments saving = {"--save", series.path()};
+  // Before the first step, the residual is the right-hand side.
+  EXPECT_EQ(output_of(1, poisson(0) + saving), "");
+  const std::vector<double> b = saved_vector(series.path() / "step-0", "residual");
+  const std::vector<std::string> lines = lines_starting(output_of(2, poisson(40) + saving), "");
+  ASSERT_EQ(lines.size(), 40);
+  double residual = 0;
+  for (std::size_t step = 1; step <= lines.size(); ++step) {
+    const std::string start = "step " + std::to_string(step) + " residual ";
+    ASSERT_TRUE(std::regex_match(lines[step - 1], std::regex(start + R"(\d\.\d{16}e[-+]\d\d)")))
+        << lines[step - 1];
+    residual = std::stod(lines[step - 1].substr(start.size()));
+  }
+  EXPECT_LT(residual, 1e-6 * true_residual(b, std::vector<double>(b.size())));
+  EXPECT_NEAR(true_residual(b, saved_vector(series.path() / "step-40", "solution")), residual,
+              1e-12);
+}
+
+TEST(Poisson, StopsWhenNoResidualIsLeft) {
+  EXPECT_EQ(output_of(3, {POISSON, "--cells", "1"}), "step 1 residual 0.0000000000000000e+00\n");
+}
+
+TEST(Poisson, RefusesBadOptions) {
+  EXPECT_TRUE(ends_in_one_error(launch(2, {POISSON, "--cells", "0"}), {"--cells", "not in range"}));
+  EXPECT_TRUE(ends_in_one_error(launch(2, {POISSON, "--steps", "many"}), {"--steps", "many"}));
+  EXPECT_TRUE(ends_in_one_error(launch(2, {POISSON, "--sells"}), {"not expected: --sells"}));
+}
+
+TEST(Poisson, RefusesASeriesThatIsMissingOrOfAnotherCube) {
+  const Scratch scratch;
+  const std::string series = scratch.path() / "run";
+  const Arguments resume = poisson(5) + Arguments{"--resume", series};
+  EXPECT_TRUE(ends_in_one_error(launch(2, resume), {series, "has no step to resume from"}));
+  output_of(1, {POISSON, "--cells", "4", "--steps", "1", "--save", series});
+  EXPECT_TRUE(ends_in_one_error(launch(2, resume), {"[4, 4, 4], but [9, 9, 9] is needed"}));
+}
+
 #ifdef HEAT
 TEST(Fortran, TheModulePassesItsChecks) {
   for (const int ranks : {1, 2, 3, 6}) {
@@ -31,6 +124,14 @@ TEST(Fortran, TheModulePassesItsChecks) {
 
 TEST(Fortran, GroupsAndRequestsPassTheirChecks) {
   EXPECT_EQ(output_of(3, {FORTRAN_REQUESTS_TEST}), "");
+}
+
+TEST(Fortran, HalosAndStatisticsPassTheirChecks) {
+  for (const int ranks : {1, 2, 4, 6}) EXPECT_EQ(output_of(ranks, {FORTRAN_SIMULATION_TEST}), "");
+}
+
+TEST(Fortran, ScansSlicesAndTagsPassTheirChecks) {
+  for (const int ranks : {1, 2, 5}) EXPECT_EQ(output_of(ranks, {FORTRAN_VARIANTS_TEST}), "");
 }
 
 TEST(Fortran, TheExampleRestartsOnOtherRankCounts) {
@@ -59,6 +160,25 @@ TEST(Fortran, AnArrayOfAssumedSizeIsRefused) {
 }
 #endif
 
+#ifdef PARTICLES
+TEST(Particles, KeepTheirChargeAndRestartOnOtherRankCounts) {
+  const Scratch alone;
+  const Scratch shared;
+  int step = 0;
+  for (const int ranks : {4, 5, 2}) {
+    const std::string printed = output_of(ranks, {PARTICLES, shared.path()});
+    EXPECT_EQ(printed, output_of(1, {PARTICLES, alone.path()}));
+    for (const std::string& line : lines_starting(printed, ""))
+      EXPECT_TRUE(mentions(line, {"step " + std::to_string(++step) + ": charge 3000.0, at most "}));
+  }
+  EXPECT_EQ(step, 30);
+}
+
+TEST(Particles, NeedAFolder) {
+  EXPECT_TRUE(ends_in_one_error(launch(2, {PARTICLES}), {"usage: meshard-particles FOLDER"}));
+}
+#endif
+
 #ifdef SIMULATED_FORTRAN_TEST
 TEST(Fortran, TensorsAndCheckpointsWorkOnGpus) {
   const Scratch scratch;
@@ -67,6 +187,14 @@ TEST(Fortran, TensorsAndCheckpointsWorkOnGpus) {
 
 TEST(Fortran, GroupsAndRequestsWorkOnGpus) {
   EXPECT_EQ(output_of(2, {SIMULATED_FORTRAN_REQUESTS_TEST, "cuda"}), "");
+}
+
+TEST(Fortran, HalosAndStatisticsWorkOnGpus) {
+  EXPECT_EQ(output_of(3, {SIMULATED_FORTRAN_SIMULATION_TEST, "cuda"}), "");
+}
+
+TEST(Fortran, ScansAndSlicesWorkOnGpus) {
+  EXPECT_EQ(output_of(3, {SIMULATED_FORTRAN_VARIANTS_TEST, "cuda"}), "");
 }
 #endif
 

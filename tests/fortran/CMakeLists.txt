@@ -14,4 +14,6 @@ endfunction()
 
 fortran_test(fortran FORTRAN_TEST module_test.f90)
 fortran_test(fortran-requests FORTRAN_REQUESTS_TEST requests_test.f90)
+fortran_test(fortran-simulation FORTRAN_SIMULATION_TEST simulation_test.f90)
+fortran_test(fortran-variants FORTRAN_VARIANTS_TEST variants_test.f90)
 meshard_test_runs(languages HEAT meshard-heat)
