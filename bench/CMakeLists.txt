@@ -30,7 +30,7 @@ if(NOT MESHARD_KERNELS_ONLY)
   target_link_libraries(meshard-bench PRIVATE meshard meshard-bench-support CLI11::CLI11
     nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
   if(MESHARD_BENCH_PETSC)
-    pkg_check_modules(PETSc REQUIRED IMPORTED_TARGET PETSc)
+    pkg_check_modules(PETSc REQUIRED IMPORTED_TARGET GLOBAL PETSc)
     target_link_libraries(meshard-bench PRIVATE PkgConfig::PETSc)
     # Its header turns MPI's functions into macros.
     set_source_files_properties(halo/petsc_halos.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

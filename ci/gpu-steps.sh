@@ -55,6 +55,7 @@ smoke_tests+=':BadGradients.*:LikePyTorch.*:SharedWeights.*:SavedReplicas.*:Step
 smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode:Groups.ASplit*:Groups.ADuplicate*'
 smoke_tests+=':Requests.OfEveryCall*:Requests.RunACallback*:PostedReceives.*/OneNode'
 smoke_tests+=':GpuRoutes.*OnOneNode:PlacedGraphs.*/OneNode'
+smoke_tests+=':RandomHalos.*/OneNode:Variants.*/OneNode:Statistics.OfDoubles*:RowArrays.LieOn*'
 
 # Takes a name, a limit, a number of ranks and a filter.
 run_suites() {
@@ -196,6 +197,8 @@ step_benchmarks() {
   check=(succeeded)
   run bench-latency 60 $ranks bin/meshard-bench all_reduce --device cuda --compare nccl -b 8 -e 4K -f 8 \
     --json "$logs/latency.json"
+  run bench-halo 60 $ranks bin/meshard-bench halo --device cuda --json "$logs/halo.json"
+  run bench-dot 60 "$gpus" bin/meshard-bench dot --device cuda --json "$logs/dot.json"
   run bench-step 90 "$gpus" bin/meshard-bench step --device cuda --json "$logs/step.json"
   run bench-groups 60 $ranks bin/meshard-bench groups --device cuda -n 100 --json "$logs/groups.json"
   run bench-checkpoint 90 "$gpus" bin/meshard-bench checkpoint --device cuda --dir "$work" -n 2 \

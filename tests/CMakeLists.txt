@@ -107,6 +107,13 @@ add_subdirectory(docs)
 meshard_register(collectives-np7 COMMAND ${MPIEXEC_EXECUTABLE} -n 7 $<TARGET_FILE:test-collectives>
   --gtest_brief=1 --gtest_filter=*Averages*:*OnAllRanks*)
 
+foreach(suite IN ITEMS collectives collectives-simulated)
+  if(TARGET test-${suite})
+    meshard_register(${suite}-np8 COMMAND ${MPIEXEC_EXECUTABLE} -n 8 $<TARGET_FILE:test-${suite}>
+      --gtest_brief=1 --gtest_filter=Variants.*)
+  endif()
+endforeach()
+
 # Eight ranks make a mesh of three axes.
 foreach(suite IN ITEMS tensor tensor-simulated)
   if(TARGET test-${suite})
@@ -268,7 +275,8 @@ if(TARGET meshard-bench)
   endif()
   if(MESHARD_WITH_CUDA)
     meshard_test_program(bench-simulated $<TARGET_OBJECTS:meshard-bench>
-      $<TARGET_OBJECTS:meshard-bench-checks> meshard-simulated)
+      $<TARGET_OBJECTS:meshard-bench-checks> meshard-simulated
+      $<TARGET_NAME_IF_EXISTS:PkgConfig::PETSc>)
     meshard_test_runs(bench SIMULATED_BENCH bench-simulated)
   endif()
 endif()

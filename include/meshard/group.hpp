@@ -179,8 +179,9 @@ class MESHARD_API Group {
                                         Counts input_counts,
                                         Caller caller = Caller::current()) const;
 
-  /// Its first step alone: returns what each rank has listed for this one. It blocks. Between nodes
-  /// it takes log2(size()) messages, which hold only the counts that are not 0.
+  /// Its first step alone: returns what each rank has listed for this one. It blocks. Between
+  /// nodes, more than 16 ranks take log2(size()) messages, which hold only the counts that are not
+  /// 0.
   [[nodiscard]] std::vector<std::size_t> receive_counts(Counts send_counts,
                                                         Caller caller = Caller::current()) const;
 

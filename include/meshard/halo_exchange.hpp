@@ -39,7 +39,8 @@ class MESHARD_API HaloExchange {
 
   // A run takes these tensors, or any that match them in order, layout, dtype, strides and ghost
   // cells. With a stream it is enqueued, behind the plan's last run. It allocates nothing, but a
-  // host stream's queue and the plan grow to the most runs that were pending at once.
+  // host stream's queue grows to the most calls that were pending at once, and so does the plan
+  // beyond four.
 
   /// Gives each ghost cell the value of the element that it stands for.
   void fill(Fields fields, const CallOptions& options = {},
@@ -50,7 +51,8 @@ class MESHARD_API HaloExchange {
   void add(Fields fields, const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// The first halves of those two. They read all that they send, and wait for no other rank. Until
-  /// `finish`, the program may use every cell but the ghost cells of a fill.
+  /// `finish`, the program may use every cell but those that the run writes: the ghost cells of a
+  /// fill, or the elements that they stand for in an add. It may add to those elements itself.
   /// Other ranks may make the whole call instead.
   void begin_fill(Fields fields, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;

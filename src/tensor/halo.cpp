@@ -12,6 +12,9 @@ namespace {
 
 constexpr std::string_view kPlanningAHalo = "planning a halo exchange";
 
+// The halves of a fill and of an add can all be pending before the plan must grow.
+constexpr std::size_t kPreparedRuns = 4;
+
 const TensorState& first_of(Fields fields) {
   if (fields.empty()) refuse("a halo exchange needs at least one tensor");
   return Access::state(fields[0]);
@@ -142,7 +145,8 @@ void Halo::connect(Fields fields) {
   everyone->bootstrap().all_or_none(kPlanningAHalo, [&] {
     check_fields(fields);
     shared_ = std::make_shared<Shared>(Shared{HaloPlan(fields, everyone->members())});
-    runs_.push_back(std::make_shared<Run>(shared_, fields.size()));
+    while (runs_.size() < kPreparedRuns)
+      runs_.push_back(std::make_shared<Run>(shared_, fields.size()));
   });
   group_ = Access::pointer(
       everyone->handle().duplicate({.name = fmt::format("halo of [{}]", join(fields[0].shape()))}));

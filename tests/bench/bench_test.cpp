@@ -24,6 +24,10 @@ std::vector<Operation> operations() {
           {"reduce", 1},
           {"reduce_scatter", sliced},
           {"reduce_scatter_v", sliced},
+          {"scan", 1},
+          {"exclusive_scan", 1},
+          {"gather_v", sliced},
+          {"scatter_v", sliced},
           {"all_gather", sliced},
           {"all_gather_v", sliced},
           {"gather", sliced},
@@ -120,8 +124,9 @@ TEST_F(Bench, AgreesWithNcclOnGpus) {
   const Arguments settings = {"MESHARD_GPU_STAGING_BYTES=65536"};
   for (const Operation& operation : operations()) {
     const Json json = run(command + Arguments{operation.name, "--buffers", "library"}, settings);
-    // NCCL has no such call.
-    EXPECT_EQ(json["results"][2]["nccl_time_us"].is_null(), operation.name == "reduce_scatter_v");
+    const bool lacks_peer = operation.name.ends_with("scan") ||
+                            operation.name.ends_with("scatter_v") || operation.name == "gather_v";
+    EXPECT_EQ(json["results"][2]["nccl_time_us"].is_null(), lacks_peer) << operation.name;
   }
   run(command + Arguments{"reduce_scatter", "-d", "bf16", "--out-dtype", "f32", "-o", "avg"},
       settings);
@@ -198,7 +203,7 @@ TEST_F(Bench, SaysWhatIsWrongWithItsFlags) {
   EXPECT_TRUE(refuses({"gather", "-f", "1"}, {"-f is \"1\"", "from 2"}));
   EXPECT_TRUE(refuses({"gather", "-r", "2"}, {"-r is \"2\"", "from 0 to 1"}));
   EXPECT_TRUE(refuses({"gather", "-d", "i32", "--out-dtype", "f32"}, {"i32 cannot be cast"}));
-  EXPECT_TRUE(refuses({"all_reduce", "-d", "bool"}, {"bool can be moved, but not reduced"}));
+  EXPECT_TRUE(refuses({"all_reduce", "-d", "bool"}, {"bool has no sum"}));
   EXPECT_TRUE(refuses({"gather", "--compare", "nccl"}, {"the peer for --compare is mpi"}));
   EXPECT_TRUE(
       refuses({"gather", "--json", folder.path() / "no" / "x"}, {"cannot write", "No such"}));
@@ -276,6 +281,29 @@ TEST_F(Bench, OfGroupsTimesEachWayBesideMpi) {
   const Json results = Json::parse(read_file(file))["results"];
   EXPECT_EQ(results.size(), 8U);
   for (const Json& row : results) EXPECT_TRUE(row["time_us"] > 0 && row["mpi_time_us"] > 0) << row;
+}
+
+// Each of these ends in an error if any contestant's result is wrong.
+TEST_F(Bench, OfHalosDotProductsAndVariantsTimeEachRowBesideItsPeer) {
+  const auto expect_rows = [&](const Arguments& command, std::size_t rows, const char* column) {
+    outcome = launch(3, command + Arguments{"-n", "2", "-w", "1", "--json", file});
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const Json results = Json::parse(read_file(file))["results"];
+    EXPECT_EQ(results.size(), rows);
+    for (const Json& row : results) EXPECT_GT(row.at(column), 0) << row;
+  };
+  expect_rows({BENCH, "halo", "--compare", "mpi", "--sides", "7,32", "--periodic", "all"}, 6,
+              "vs_mpi");
+  expect_rows({BENCH, "halo", "--compare", "mpi", "--sides", "7", "--buffers", "user"}, 3,
+              "vs_mpi");
+  expect_rows({BENCH, "dot", "--counts", "1000"}, 3, "exact/plain");
+  expect_rows({BENCH, "variants", "--sizes", "4K"}, 11, "vs_mpi");
+#ifdef SIMULATED_BENCH
+  const Arguments on_gpus = {"env", "MESHARD_GPU_STAGING_BYTES=65536", SIMULATED_BENCH};
+  expect_rows(on_gpus + Arguments{"halo", "--device", "cuda", "--sides", "7"}, 3, "meshard_us");
+  expect_rows(on_gpus + Arguments{"dot", "--device", "cuda", "--counts", "1000"}, 3, "exact_us");
+#endif
+  EXPECT_TRUE(refuses({"halo", "--sides", "0"}, {"--sides", "not in range"}));
 }
 
 TEST(CheckpointBench, ChecksWhatComesBackAndLeavesNothing) {

@@ -67,7 +67,8 @@ TEST_F(Refusals, OfRootsPeersOpsAndCounts) {
   EXPECT_TRUE(refused({"the sender is 99"}, [&] { world.recv(out, 99); }));
   EXPECT_TRUE(refused({"reach itself only by an exchange"}, [&] { world.send(in, rank); }));
   EXPECT_TRUE(refused({"no form in place"}, [&] { world.exchange(in, rank, in, rank); }));
-  EXPECT_TRUE(refused({"no form in place"}, [&] { world.all_to_all(in, in); }));
+  EXPECT_TRUE(
+      refused({"overlap"}, [&] { world.all_to_all(floats(0, 2 * size), floats(1, 2 * size)); }));
   EXPECT_TRUE(refused({"gather", "are needed"}, [&] { world.gather(in, floats(100, 99), rank); }));
   EXPECT_TRUE(
       refused({"scatter", "are needed"}, [&] { world.scatter(floats(100, 99), in, rank); }));
@@ -89,10 +90,10 @@ TEST_F(Refusals, OfRootsPeersOpsAndCounts) {
   counts[0] = static_cast<std::size_t>(-3);
   EXPECT_TRUE(refused({"slice 0", "negative"}, [&] { world.all_gather_v(in, out, counts); }));
 
-  std::vector<std::int16_t> shorts(2);
+  std::vector<Float8E4M3> narrow(2);
   std::vector<std::complex<float>> complex(2);
-  EXPECT_TRUE(
-      refused({"i16 can be moved, but not reduced"}, [&] { world.all_reduce(shorts, shorts); }));
+  EXPECT_TRUE(refused({"f8_e4m3 can be moved, but not reduced"},
+                      [&] { world.all_reduce(narrow, narrow); }));
   EXPECT_TRUE(refused({"have no max"}, [&] { world.all_reduce(complex, complex, {Op::max}); }));
   EXPECT_TRUE(
       refused({"c64 cannot be cast to f32"}, [&] { world.all_reduce(complex, floats(0, 2)); }));

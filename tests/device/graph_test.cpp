@@ -54,6 +54,28 @@ TEST_P(PlacedGraphs, ReplayCollectivesOnNewInputs) {
   EXPECT_EQ(world.counters().calls - calls_before, (4 * 4) + 3U);
 }
 
+TEST_P(PlacedGraphs, ReplayHalosAndScans) {
+  const Mesh line(context, {{"x", kRest}});
+  const DistTensor field(line, {size}, DType::f32, {{"x"}}, {.ghosts = {{1}, {true}}});
+  const HaloExchange halo(field);
+  const Array<float> prefix(context, 1);
+  const Stream stream = context.make_stream("s");
+  const Graph graph = context.capture(stream, "step", [&] {
+    halo.begin_fill(field, {stream});
+    world.scan(field.storage().slice(0, 1), prefix, {.stream = stream});
+    halo.finish({stream});
+    halo.add(field, {stream});
+  });
+  for (const double value : {1, 2, 3}) {
+    write(std::vector<double>{0, value, 0}, field.storage_with_ghosts().slice(0, 3));
+    graph.launch();
+    stream.synchronize();
+    EXPECT_TRUE(holds(field.storage_with_ghosts().slice(0, 3), {value, 3 * value, value}));
+    EXPECT_EQ(prefix.get()[0], value * (rank + 1));
+    halo.fill(field);
+  }
+}
+
 TEST_P(PlacedGraphs, TrainToTheBitsOfOrdinaryStepsWithALearningRateThatChanges) {
   const bool is_hybrid = size == 4 || size == 6;
   const Mesh mesh(context, {{"copies", is_hybrid ? 2 : 1}, {"dp", kRest}});

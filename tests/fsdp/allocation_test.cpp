@@ -187,6 +187,11 @@ TEST_P(Allocations, NoneInABlockingCallAfterTheFirst) {
     world.reduce_scatter_v(whole, slice, counts);
     world.all_to_all_v(whole, other, counts, counts);
     world.exchange(whole, (rank + 1) % size, other, (rank + size - 1) % size);
+    world.gather_v(slice, whole, counts, 0);
+    world.scatter_v(whole, slice, counts, 0);
+    world.all_to_all(whole, whole);
+    world.scan(whole, other);
+    world.all_reduce(whole, other, {.factor = 2});
     world.barrier();
   };
   calls();
@@ -209,6 +214,25 @@ TEST_P(Allocations, NoneInARedistributionAfterTheFirst) {
     if (rank == 0) fall_behind();
     EXPECT_EQ(allocations_in(runs), 0);
   }
+}
+
+TEST_P(Allocations, NoneInAHaloExchange) {
+  const Mesh mesh(context, {{"a", size % 2 == 0 ? 2 : 1}, {"b", kRest}});
+  const TensorOptions options{.ghosts = {.width = {2}, .periodic = {true}, .corners = true}};
+  const std::array fields = {DistTensor(mesh, {30, 500}, DType::f64, {{"a"}, {"b"}}, options),
+                             DistTensor(mesh, {30, 50}, DType::f32, {{"b"}, {"a"}}, options)};
+  const HaloExchange halo(fields);
+  const Stream side = context.make_stream("side");
+  const auto runs = [&] {
+    halo.fill(fields);
+    halo.begin_add(fields);
+    halo.finish();
+    halo.fill(fields, {side});
+    halo.add(fields);
+  };
+  runs();
+  if (rank == 0) fall_behind();
+  EXPECT_EQ(allocations_in(runs), 0);
 }
 
 RUN_IN_ALL_PLACEMENTS(Allocations);

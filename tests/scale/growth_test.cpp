@@ -36,6 +36,16 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
   const DistTensor blocks(*mesh, shape, DType::f32, {{"b", "a"}, {}});
   rows.fill([](Index at) { return at[0]; });
   count("a redistribution", [&] { Redistribution(rows, blocks).run(rows, blocks); });
+  const DistTensor field(*mesh, shape, DType::f32, {{"a"}, {"b"}}, {.ghosts = {{1}, {true}, true}});
+  count("planning a halo", [&] { field.fill_ghosts(); });
+  count("a halo", [&] { field.fill_ghosts(); });
+  std::vector<double> offset(1);
+  count("a scan", [&] { context->world().exclusive_scan(offset, offset); });
+  std::vector<std::size_t> to_next(ranks);
+  to_next[(context->rank() + 1) % ranks] = 1;
+  std::vector<double> arrived;
+  count("a sparse all_to_all_v",
+        [&] { std::ignore = context->world().all_to_all_v(offset, resizing(arrived), to_next); });
   // Each rank has a name of its own, as pipeline stages do. Data would give a block more peers.
   std::vector<float> none;
   Entries stage({{"bias" + std::to_string(context->rank()), {0}, {}, none}});
@@ -48,6 +58,11 @@ Counts count_messages(MPI_Comm comm, int ranks, const std::filesystem::path& fol
   count("a save", [&] { save(state_of(rows), folder, {.block_bytes = 16'384}); });
   count("a load", [&] { load(state_of(blocks), folder); });
   count("closing", [&] { context->close(); });
+
+  // An accumulator has one size at any scale, and is short beside the default chunk.
+  const Context usual(comm, {.timeout = kTimeout, .pretend_nodes = options.pretend_nodes});
+  const DistTensor terms(Mesh(usual, {{"x", kRest}}), shape, DType::f64, {{"x"}, {}});
+  count("an exact sum", [&] { std::ignore = terms.dot(terms); });
   return counts;
 }
 

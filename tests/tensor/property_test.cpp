@@ -8,37 +8,12 @@
 #include "support/ranks.hpp"
 #include "support/reference.hpp"
 #include "support/spread.hpp"
+#include "tensor/encoding.hpp"
 
 namespace meshard::test {
 namespace {
 
 constexpr std::uint8_t kUntouched = 0x5B;
-
-DType real_of(DType dtype) {
-  if (!is_complex(dtype)) return dtype;
-  return dtype == DType::c64 ? DType::f32 : DType::f64;
-}
-
-/// A complex number has two equal parts.
-void encode(double value, DType dtype, std::uint8_t* place) {
-  const DType real = real_of(dtype);
-  const auto whole = static_cast<std::int64_t>(value);
-  for (std::size_t byte = 0; byte < size_of(dtype); byte += size_of(real)) {
-    if (is_castable_float(real)) write({&value, 1}, {place + byte, 1, real});
-    if (!is_castable_float(real)) std::memcpy(place + byte, &whole, size_of(real));
-  }
-}
-
-double decode(const std::uint8_t* place, DType dtype) {
-  const DType real = real_of(dtype);
-  if (!is_castable_float(real)) {
-    std::int64_t whole = 0;
-    std::memcpy(&whole, place, size_of(real));
-    return static_cast<double>(whole);
-  }
-  const std::vector<double> parts = read({place, is_complex(dtype) ? 2U : 1U, real});
-  return parts.front() == parts.back() ? parts[0] : kInfinity;
-}
 
 /// A tensor with storage of its own, or on memory with gaps and its dimensions in any order.
 class Subject {
