@@ -132,6 +132,7 @@ TEST_P(ExactSums, MeansAndNormsRoundOnce) {
   EXPECT_EQ(norm_of({kLargest, kLargest}), kInfinity);
   // These squares add up to that of 1 + 2^-53.
   EXPECT_EQ(norm_of({1, 0x1p-26, 0x1p-53}), 1);
+  EXPECT_EQ(norm_of({1, 0x1p-26, 0x1p-53, 0x1p-59}), 1 + 0x1p-52);
   EXPECT_EQ(norm_of({1, 0x1p-26, 0x1p-53, kLeast}), 1 + 0x1p-52);
   EXPECT_EQ(exact_sum_of({kLargest, kLargest, kLargest}).divided_by(3), kLargest);
   EXPECT_EQ(exact_sum_of({3, 0x3p-53}).divided_by(3), 1);

@@ -227,6 +227,12 @@ struct KnownDot {
 
 inline std::vector<KnownDot> known_dots() {
   constexpr double kAboveOne = 1 + 0x1p-52;
+  // Each pair leaves 2^-1079, which no f64 holds.
+  KnownDot tiny_errors{"errors of products that underflow", {}, {}, kLeast};
+  for (int pair = 0; pair < 32; ++pair) {
+    tiny_errors.x.insert(tiny_errors.x.end(), {kAboveOne * 0x1p-975, -0x1p-975});
+    tiny_errors.y.insert(tiny_errors.y.end(), {kAboveOne, 1 + 0x1p-51});
+  }
   return {{"cancellation", {kLargest, kLeast, -kLargest}, {}, kLeast},
           {"a tie down to even", {1, 0x1p-53}, {}, 1},
           {"a tie up to even", {kAboveOne, 0x1p-53}, {}, 1 + 0x1p-51},
@@ -243,6 +249,8 @@ inline std::vector<KnownDot> known_dots() {
           {"the error of a product", {kAboveOne, -1}, {kAboveOne, 1 + 0x1p-51}, 0x1p-104},
           {"products that overflow", {kLargest, 3, -kLargest}, {kLargest, 5, kLargest}, 15},
           {"products that underflow", Numbers(4, 0x1p-538), Numbers(4, 0x1p-538), kLeast},
+          tiny_errors,
+          {"terms near the largest", {kLargest / 2, 1, -kLargest / 4, -kLargest / 4}, {}, 1},
           {"a tie with zero", {kLeast}, {0.5}, 0},
           {"just above that tie", {kLeast, kLeast}, {0.5, kLeast}, kLeast},
           {"a subnormal tie", {kLeast}, {1.5}, 2 * kLeast},
