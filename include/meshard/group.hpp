@@ -134,6 +134,7 @@ class MESHARD_API Group {
                     const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// The same for ranks that know only their own lengths. It blocks, and returns the counts.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the output has its length too.
   std::vector<std::size_t> all_gather_v(ConstRecords input, const Resizable& output,
                                         Caller caller = Caller::current()) const;
 
@@ -147,6 +148,7 @@ class MESHARD_API Group {
 
   /// The same for a root that does not know the lengths. It blocks, and returns the counts to the
   /// root and an empty list to the others.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the output has its length too.
   std::vector<std::size_t> gather_v(ConstRecords input, const Resizable& output, int root,
                                     Caller caller = Caller::current()) const;
 
@@ -175,6 +177,7 @@ class MESHARD_API Group {
                     const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
   /// The same for ranks that know only what they send. It blocks, and returns the output's counts.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the output has its length too.
   std::vector<std::size_t> all_to_all_v(ConstRecords input, const Resizable& output,
                                         Counts input_counts,
                                         Caller caller = Caller::current()) const;
@@ -199,9 +202,11 @@ class MESHARD_API Group {
   // These four are for host memory. All but try_probe block.
 
   /// Receives a message of any length that fits, and leaves the rest of the output as it is.
-  MessageInfo recv_up_to(Records output, Envelope from, Caller caller = Caller::current()) const;
+  [[nodiscard]] MessageInfo recv_up_to(Records output, Envelope from,
+                                       Caller caller = Caller::current()) const;
 
   /// Receives a message of any length.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the output has its length too.
   MessageInfo recv(const Resizable& output, Envelope from, Caller caller = Caller::current()) const;
 
   /// Waits for a message that no receive has taken, and leaves it for the next that fits.

@@ -12,7 +12,8 @@ module meshard_arguments
   integer, parameter :: meshard_f64 = 1, meshard_f32 = 2, meshard_f16 = 3, meshard_bf16 = 4, &
     meshard_i8 = 5, meshard_i32 = 7, meshard_i64 = 9, meshard_c64 = 11, meshard_c128 = 12, &
     meshard_i16 = 13, meshard_bytes = 22
-  integer, parameter :: c_located_f64 = 18, c_located_f32 = 19
+  integer, parameter :: c_located_f64 = 18, c_located_f32 = 19, c_located_i64 = 20, &
+    c_located_i32 = 21
   integer, parameter :: meshard_host = 1, meshard_cuda = 2
 
   !> As a timeout: wait without limit. It is infinity, for which Fortran has no literal.
@@ -27,6 +28,12 @@ module meshard_arguments
   type, bind(c) :: meshard_located_f32
     real(c_float) :: value
     integer(c_int32_t) :: index
+  end type
+  type, bind(c) :: meshard_located_i64
+    integer(c_int64_t) :: value, index
+  end type
+  type, bind(c) :: meshard_located_i32
+    integer(c_int32_t) :: value, index
   end type
 
   !> As in descriptors.c.

@@ -69,7 +69,7 @@ contains
       this%factor = factor
       this%options%factor = c_loc(this%factor)
     end if
-    if (.not. (this%is_valid .and. takes_locations(op))) return
+    if (.not. (this%is_valid .and. located_dtype(op) /= 0)) return
     call see_locations(this%input)
     call see_locations(this%output)
   contains
@@ -77,7 +77,7 @@ contains
       type(c_view), intent(inout) :: view
 
       if (view%dtype /= meshard_bytes) return
-      view%dtype = merge(c_located_f64, c_located_f32, input%element_bytes == 16)
+      view%dtype = located_dtype(op)
       view%count = view%count / input%element_bytes
     end subroutine
   end subroutine

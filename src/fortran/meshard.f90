@@ -8,7 +8,7 @@ module meshard
     meshard_f64, meshard_f32, meshard_f16, meshard_bf16, &
     meshard_i8, meshard_i16, meshard_i32, meshard_i64, meshard_c64, meshard_c128, meshard_host, &
     meshard_cuda, meshard_no_timeout, meshard_text, meshard_bytes, meshard_located_f64, &
-    meshard_located_f32
+    meshard_located_f32, meshard_located_i64, meshard_located_i32
   use meshard_calls, only: meshard_any_source, meshard_any_tag, meshard_message_info
   use meshard_checkpoints
   use meshard_groups

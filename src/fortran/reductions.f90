@@ -3,14 +3,15 @@ module meshard_reductions
   use meshard_arguments
   implicit none
   private
-  public :: meshard_custom_op, meshard_combine, code_for, custom_of, takes_locations, is_reducible
+  public :: meshard_custom_op, meshard_combine, code_for, custom_of, located_dtype, is_reducible
+  public :: meshard_min_loc, meshard_max_loc
 
   integer(c_int), parameter :: no_op = -1
 
   !> A type, so that it cannot be taken for a root.
   type, public :: meshard_op
     integer(c_int), private :: code = 0
-    logical, private :: is_located = .false.
+    integer(c_int), private :: located = 0, located_bytes = 0
     type(c_ptr), private :: custom = c_null_ptr
   contains
     procedure :: destroy
@@ -22,10 +23,15 @@ module meshard_reductions
     meshard_logical_or = meshard_op(6), meshard_logical_xor = meshard_op(7), &
     meshard_bit_and = meshard_op(8), meshard_bit_or = meshard_op(9), &
     meshard_bit_xor = meshard_op(10)
-  !> For meshard_located_f64 and meshard_located_f32. Fortran shows the library only the size of a
-  !> derived type, so any other type of 16 or 8 bytes is read as one of those two.
-  type(meshard_op), parameter, public :: meshard_min_loc = meshard_op(3, .true.), &
-    meshard_max_loc = meshard_op(4, .true.)
+
+  !> These take the values, or any of their type: a call sees only the size of a derived type, and
+  !> could not tell a pair of integers from a real with its index.
+  interface meshard_min_loc
+    module procedure min_of_f64, min_of_f32, min_of_i64, min_of_i32
+  end interface
+  interface meshard_max_loc
+    module procedure max_of_f64, max_of_f32, max_of_i64, max_of_i32
+  end interface
 
   !> Who adds, on GPUs: meshard's kernel in a fixed order, or NCCL.
   integer, parameter, public :: meshard_order_automatic = 0, meshard_order_ordered = 1, &
@@ -56,6 +62,46 @@ module meshard_reductions
   end interface
 
 contains
+
+  type(meshard_op) function min_of_f64(values) result(op)
+    type(meshard_located_f64), intent(in) :: values(..)
+    op = meshard_op(meshard_min%code, c_located_f64, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function min_of_f32(values) result(op)
+    type(meshard_located_f32), intent(in) :: values(..)
+    op = meshard_op(meshard_min%code, c_located_f32, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function min_of_i64(values) result(op)
+    type(meshard_located_i64), intent(in) :: values(..)
+    op = meshard_op(meshard_min%code, c_located_i64, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function min_of_i32(values) result(op)
+    type(meshard_located_i32), intent(in) :: values(..)
+    op = meshard_op(meshard_min%code, c_located_i32, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function max_of_f64(values) result(op)
+    type(meshard_located_f64), intent(in) :: values(..)
+    op = meshard_op(meshard_max%code, c_located_f64, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function max_of_f32(values) result(op)
+    type(meshard_located_f32), intent(in) :: values(..)
+    op = meshard_op(meshard_max%code, c_located_f32, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function max_of_i64(values) result(op)
+    type(meshard_located_i64), intent(in) :: values(..)
+    op = meshard_op(meshard_max%code, c_located_i64, storage_size(values) / 8)
+  end function
+
+  type(meshard_op) function max_of_i32(values) result(op)
+    type(meshard_located_i32), intent(in) :: values(..)
+    op = meshard_op(meshard_max%code, c_located_i32, storage_size(values) / 8)
+  end function
 
   !> Your own reduction, for host memory, which you destroy.
   type(meshard_op) function meshard_custom_op(combine, record_bytes, user, stat) result(op)
@@ -111,11 +157,12 @@ contains
     if (present(op)) custom_of = op%custom
   end function
 
-  logical function takes_locations(op)
+  !> 0 unless the op comes from meshard_min_loc or meshard_max_loc.
+  integer(c_int) function located_dtype(op)
     type(meshard_op), intent(in), optional :: op
 
-    takes_locations = .false.
-    if (present(op)) takes_locations = op%is_located
+    located_dtype = 0
+    if (present(op)) located_dtype = op%located
   end function
 
   !> The library sees logicals and characters as integers, and would add them.
@@ -130,11 +177,11 @@ contains
       return
     end if
     if (c_associated(custom_of(op))) return
-    if (takes_locations(op)) then
-      is_reducible = array%view%dtype == meshard_bytes .and. any(array%element_bytes == [8, 16])
+    if (located_dtype(op) /= 0) then
+      is_reducible = array%view%dtype == meshard_bytes .and. array%element_bytes == op%located_bytes
       if (is_reducible) return
-      call refuse("meshard_min_loc and meshard_max_loc take meshard_located_f64 or " // &
-        "meshard_located_f32", stat)
+      call refuse("the input lacks the type that meshard_min_loc or meshard_max_loc " // &
+        "was given", stat)
       return
     end if
     is_reducible = array%is_text == 0 .and. &

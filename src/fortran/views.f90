@@ -13,7 +13,8 @@ module meshard_views
   !> that the compiler checks this, and cannot pass a temporary copy. Pointers need a type.
   interface meshard_view
     module procedure of_f32, of_f64, of_c64, of_c128, of_i8, of_i16, of_i32, of_i64, of_bool, &
-      of_logical, of_text, of_located_f64, of_located_f32, of_records
+      of_logical, of_text, of_located_f64, of_located_f32, of_located_i64, of_located_i32, &
+      of_records
   end interface
 
 contains
@@ -117,6 +118,16 @@ contains
 
   type(kept_array) function of_located_f32(array) result(kept)
     type(meshard_located_f32), pointer, asynchronous, intent(in) :: array(..)
+    call check_bounded(c_describe(array, kept%array))
+  end function
+
+  type(kept_array) function of_located_i64(array) result(kept)
+    type(meshard_located_i64), pointer, asynchronous, intent(in) :: array(..)
+    call check_bounded(c_describe(array, kept%array))
+  end function
+
+  type(kept_array) function of_located_i32(array) result(kept)
+    type(meshard_located_i32), pointer, asynchronous, intent(in) :: array(..)
     call check_bounded(c_describe(array, kept%array))
   end function
 

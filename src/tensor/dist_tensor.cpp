@@ -113,9 +113,10 @@ DistTensor DistTensor::wrap(const Mesh& mesh, const Shape& shape, const Layout& 
     try {
       if (memory.shape != state->box.shape) {
         detail::refuse(
-            "the memory has the shape [{}], but its part has [{}]. The layout gives {}; cut "
+            "the memory has the shape [{}], but its part has [{}]{}. The layout gives {}; cut "
             "points describe any other decomposition",
             detail::join(memory.shape), detail::join(state->box.shape),
+            memory.ghosts.width.empty() ? "" : ", and neither counts ghost cells",
             describe_parts(state->distribution));
       }
       state->lay_on(memory);

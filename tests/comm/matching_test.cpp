@@ -110,7 +110,7 @@ TEST_P(Matching, AMessageThatIsTooLongIsNamed) {
   if (rank == 0) world.send(message, 1);
   if (rank == 1) {
     EXPECT_TRUE(fails(ErrorCode::mismatch, {"rank 0 sends 4 i32", "has room for 3"},
-                      [&] { world.recv_up_to(room, kAnySource); }));
+                      [&] { std::ignore = world.recv_up_to(room, kAnySource); }));
   }
   MPI_Barrier(MPI_COMM_WORLD);
 }

@@ -1,6 +1,11 @@
+# CMake 3.25 does not rebuild an object library when a module that it uses changes.
+get_target_property(module_sources meshard-fortran SOURCES)
+list(TRANSFORM module_sources PREPEND ${PROJECT_SOURCE_DIR}/src/fortran/)
+
 # Makes test-NAME from a source, and test-NAME-simulated. The languages test runs them.
 function(fortran_test name macro source)
   add_library(${name}-tests OBJECT ${source})
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${module_sources}")
   target_link_libraries(${name}-tests PRIVATE meshard-fortran)
   meshard_warnings(${name}-tests)
   meshard_test_program(test-${name} $<TARGET_OBJECTS:${name}-tests> meshard-fortran)

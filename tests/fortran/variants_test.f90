@@ -164,23 +164,31 @@ contains
   subroutine test_locations()
     type(meshard_located_f64) :: wide(2), best(2), many(size(packed)), mine(me)
     type(meshard_located_f32) :: narrow
+    type(meshard_located_i64) :: long
+    type(meshard_located_i32) :: short
     real(dp) :: pair(2)
 
+    ! As reals, the bits of negative integers would be in the opposite order.
+    long = meshard_located_i64(-1000000000 - me, me)
+    short = meshard_located_i32(-1000000000 - me, me)
+    call world%all_reduce_in_place(long, meshard_min_loc(long))
+    call world%all_reduce_in_place(short, meshard_max_loc(short))
+    call check(long%index == last .and. short%index == 0, "located integers")
     wide = [meshard_located_f64(-me, 10 + me), meshard_located_f64(3, 20 - me)]
-    call world%all_reduce(wide, best, meshard_min_loc)
+    call world%all_reduce(wide, best, meshard_min_loc(wide))
     call check(all(nint(best%value) == [-last, 3]), "the values of min_loc")
     call check(all(best%index == [10 + last, 20 - last]), "min_loc, and the lowest of equals")
-    call world%scan(wide, best, meshard_max_loc)
+    call world%scan(wide, best, meshard_max_loc(wide))
     call check(all(best%index == [10, 20 - me]), "a scan by max_loc")
     narrow = meshard_located_f32(real(me), 7 * me)
-    call world%all_reduce_in_place(narrow, meshard_max_loc)
+    call world%all_reduce_in_place(narrow, meshard_max_loc(narrow))
     call check(nint(narrow%value) == last .and. narrow%index == 7 * last, "max_loc in 32 bits")
     many = meshard_located_f64(me, me)
-    call world%reduce_scatter_v(many, mine, counts, meshard_max_loc)
+    call world%reduce_scatter_v(many, mine, counts, meshard_max_loc(many))
     call check(all(mine%index == last), "counts of located values")
     pair = 0
-    call world%all_reduce_in_place(pair, meshard_min_loc, stat=stat)
-    call expect_refusal("take meshard_located_f64")
+    call world%all_reduce_in_place(pair, meshard_min_loc(wide), stat=stat)
+    call expect_refusal("lacks the type that meshard_min_loc")
     call world%all_reduce_in_place(wide, meshard_min, stat=stat)
     call expect_refusal("can be moved, but not reduced")
   end subroutine
@@ -430,10 +438,11 @@ contains
     call check(all(nint(mine) == triangle(n)), "the factor and records of ireduce_scatter_v")
 
     wide = meshard_located_f64(me, me)
-    call world%iall_reduce(meshard_view(wide), meshard_view(wide), request, meshard_max_loc)
+    call world%iall_reduce(meshard_view(wide), meshard_view(wide), request, meshard_max_loc(wide))
     call finish()
     narrow = meshard_located_f32(real(-me), me)
-    call world%iscan(meshard_view(narrow(1)), meshard_view(narrow(2)), request, meshard_max_loc)
+    call world%iscan(meshard_view(narrow(1)), meshard_view(narrow(2)), request, &
+      meshard_max_loc(narrow))
     call finish()
     call check(wide%index == last .and. narrow(2)%index == 0, "views of located values")
     flag = .true.
@@ -453,9 +462,9 @@ contains
     call op%destroy()
     call finish()
     call check(string%number == digits_to(n), "a non-blocking custom op")
-    call world%iscan(meshard_view(ones(1)), meshard_view(each(1)), request, meshard_min_loc, &
+    call world%iscan(meshard_view(ones(1)), meshard_view(each(1)), request, meshard_min_loc(wide), &
       stat=stat)
-    call expect_refusal("take meshard_located_f64")
+    call expect_refusal("lacks the type that meshard_min_loc")
   end subroutine
 
   subroutine test_nonblocking_moves()
