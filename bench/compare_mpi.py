@@ -34,7 +34,8 @@ LINK_BYTES_PER_SECOND = 1e9 / 8
 
 MAIN = ["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"]
 EVEN = [*MAIN, "reduce", "gather", "scatter"]
-OPERATIONS = [*EVEN, "reduce_scatter_v", "all_gather_v", "all_to_all_v", "send", "exchange"]
+UNEVEN = ["reduce_scatter_v", "all_gather_v", "all_to_all_v", "gather_v", "scatter_v"]
+OPERATIONS = [*EVEN, *UNEVEN, "scan", "exclusive_scan", "send", "exchange"]
 
 # The first thousand calls of a process are slower, on both sides.
 SHORT = "-b 8 -e 4K -f 8 -n 500 -w 1500"

@@ -36,9 +36,12 @@ MESHARD_ON_BOTH constexpr T combine_integers(Op op, T left, T right) {
 }
 
 /// An integer that is largest for the value that min or max takes. NaN beats all numbers, and -0
-/// lies below +0. It has no branch, so loops over it are vectorised.
-template <class T, class Bits>
-MESHARD_ON_BOTH Bits preference_of_bits(Op op, Bits bits) {
+/// lies below +0.
+template <class T>
+MESHARD_ON_BOTH auto preference_of(Op op, T value) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t>;
+  Bits bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
   const Bits flipped = op == Op::min ? -1 : 0;
   if constexpr (std::is_floating_point_v<T>) {
     constexpr auto kLargest = static_cast<Bits>(~std::make_unsigned_t<Bits>{0} >> 1);
@@ -47,13 +50,6 @@ MESHARD_ON_BOTH Bits preference_of_bits(Op op, Bits bits) {
   } else {
     return bits ^ flipped;
   }
-}
-
-template <class T>
-MESHARD_ON_BOTH auto preference_of(Op op, T value) {
-  std::conditional_t<sizeof(T) == 8, std::int64_t, std::int32_t> bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
-  return preference_of_bits<T>(op, bits);
 }
 
 /// Lets sums and maxima share one all_reduce. A word is a number of 127 bits, with `index` as its

@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 #include "core/views.hpp"
 #include "kernels/combine.hpp"
@@ -139,27 +140,46 @@ HWY_NOINLINE void combine_floats(const Reduction& reduction) {
                                          reduction.accumulate});
 }
 
-/// A Located as two integers, since the compiler vectorises no struct of mixed members.
-template <class T>
-struct LocatedBits {
-  using Bits = decltype(Located<T>::index);
-
-  Bits value;
-  Bits index;
-};
-
-using kernels::combine;
-
-template <class T>
-HWY_INLINE LocatedBits<T> combine(Op op, LocatedBits<T> left, LocatedBits<T> right) {
-  using Bits = typename LocatedBits<T>::Bits;
-  const Bits first = preference_of_bits<T>(op, left.value);
-  const Bits second = preference_of_bits<T>(op, right.value);
-  const Bits takes_right =
-      second == first ? -Bits{right.index < left.index} : -Bits{second > first};
-  return {left.value ^ ((left.value ^ right.value) & takes_right),
-          left.index ^ ((left.index ^ right.index) & takes_right)};
+template <Op kOp, class T, std::size_t kCount>
+HWY_INLINE void combine_tiles(std::array<T, kCount>& results, const std::array<T, kCount>& terms) {
+  for (std::size_t index = 0; index < kCount; ++index)
+    results[index] = combine(kOp, results[index], terms[index]);
 }
+
+#if HWY_TARGET != HWY_SCALAR
+/// Values lie in the even lanes and their indices in the odd ones, which no compiler vectorises
+/// well.
+template <Op kOp, class T, std::size_t kCount>
+  requires(kOp != detail::kMergeStatistics)
+HWY_INLINE void combine_tiles(std::array<Located<T>, kCount>& results,
+                              const std::array<Located<T>, kCount>& terms) {
+  using Bits = decltype(Located<T>::index);
+  const hn::CappedTag<Bits, 64 / sizeof(Bits)> d;
+  // The larger key wins: as preference_of for a value, and the complement of an index.
+  const auto keys_of = [&](auto pairs) HWY_ATTR {
+    auto values = kOp == Op::min ? hn::Not(pairs) : pairs;
+    if constexpr (std::is_floating_point_v<T>) {
+      const auto largest = hn::Set(d, std::numeric_limits<Bits>::max());
+      const auto infinity = hn::Set(d, std::bit_cast<Bits>(std::numeric_limits<T>::infinity()));
+      values = hn::IfThenElse(hn::Gt(hn::And(pairs, largest), infinity), largest,
+                              hn::Xor(values, hn::And(hn::BroadcastSignBit(pairs), largest)));
+    }
+    return hn::OddEven(hn::Not(pairs), values);
+  };
+  auto* const lefts = reinterpret_cast<Bits*>(results.data());
+  const auto* const rights = reinterpret_cast<const Bits*>(terms.data());
+  for (std::size_t lane = 0; lane < 2 * kCount; lane += hn::Lanes(d)) {
+    const auto left = hn::LoadU(d, lefts + lane);
+    const auto right = hn::LoadU(d, rights + lane);
+    const auto first = keys_of(left);
+    const auto second = keys_of(right);
+    const auto takes_right = hn::Or(hn::Gt(hn::DupEven(second), hn::DupEven(first)),
+                                    hn::And(hn::Eq(hn::DupEven(second), hn::DupEven(first)),
+                                            hn::Gt(hn::DupOdd(second), hn::DupOdd(first))));
+    hn::StoreU(hn::IfThenElse(takes_right, right, left), d, lefts + lane);
+  }
+}
+#endif
 
 /// Plain loops over a few cache lines at a time, which the compiler vectorises per target.
 template <class T, Op kOp>
@@ -180,11 +200,8 @@ HWY_NOINLINE void reduce_elements(const Reduction& reduction) {
       return tile;
     };
     alignas(64) Tile results = load(inputs[0]);
-    const auto take = [&](const void* buffer) HWY_ATTR {
-      const Tile terms = load(buffer);
-      for (std::size_t index = 0; index < results.size(); ++index)
-        results[index] = combine(kOp, results[index], terms[index]);
-    };
+    const auto take = [&](const void* buffer)
+                          HWY_ATTR { combine_tiles<kOp>(results, load(buffer)); };
     for (const void* input : inputs.subspan(1)) take(input);
     if constexpr (detail::is_logical(kOp)) {
       for (T& result : results) result = result != 0 ? 1 : 0;
@@ -239,8 +256,8 @@ void reduce_bits(const Reduction& reduction) {
 template <class T>
 void reduce_located(const Reduction& reduction) {
   switch (reduction.op) {
-    case Op::min: reduce_elements<LocatedBits<T>, Op::min>(reduction); break;
-    case Op::max: reduce_elements<LocatedBits<T>, Op::max>(reduction); break;
+    case Op::min: reduce_elements<Located<T>, Op::min>(reduction); break;
+    case Op::max: reduce_elements<Located<T>, Op::max>(reduction); break;
     default: reduce_elements<Located<std::int64_t>, detail::kMergeStatistics>(reduction);
   }
 }

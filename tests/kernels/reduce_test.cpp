@@ -33,6 +33,60 @@ class Reduce : public OnTarget {
     return holds(output.view(), reference.result());
   }
 
+  /// `fold(op, left, right)` is the reference, for three inputs whose elements come from `draw`.
+  template <class T>
+  void check_folds(std::initializer_list<Op> ops, const auto& draw, const auto& fold) {
+    for (const Op op : ops) {
+      for (const std::size_t length : kLengths) {
+        std::array<std::vector<T>, 3> terms;
+        std::vector<T> expected(length);
+        std::vector<T> output(length);
+        for (std::size_t index = 0; index < length; ++index) {
+          for (std::vector<T>& values : terms) values.push_back(draw());
+          expected[index] = fold(op, fold(op, terms[0][index], terms[1][index]), terms[2][index]);
+        }
+        const std::array<const void*, 3> inputs = {terms[0].data(), terms[1].data(),
+                                                   terms[2].data()};
+        target.reduce({.inputs = inputs,
+                       .input_dtype = kDTypeOf<T>,
+                       .output = output,
+                       .op = op,
+                       .stores = any_stores()});
+        EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(output)),
+                                       std::as_bytes(std::span(expected))))
+            << name_of(op) << " of " << length << " " << name_of(kDTypeOf<T>);
+      }
+    }
+  }
+
+  template <class T>
+  void check_located() {
+    using Limits = std::numeric_limits<T>;
+    std::vector<T> ascending = {Limits::lowest(), -2, -1, 0, 1, Limits::max()};
+    if constexpr (std::is_floating_point_v<T>) {
+      ascending = {
+          -Limits::infinity(), -2, -1, -T{0}, 0, Limits::denorm_min(), 1, Limits::infinity(),
+          Limits::quiet_NaN()};
+    }
+    const auto draw = [&] {
+      return Located<T>{ascending[random() % ascending.size()], static_cast<int>(random() % 9) - 4};
+    };
+    const auto merit = [&](Op op, Located<T> each) {
+      const auto place =
+          std::ranges::find_if(ascending,
+                               [&](T value) {
+                                 return value == each.value &&
+                                        std::signbit(value) == std::signbit(each.value);
+                               }) -
+          ascending.begin();
+      return std::pair(op == Op::max || std::isnan(each.value) ? place : -place, -each.index);
+    };
+    check_folds<Located<T>>({Op::min, Op::max}, draw,
+                            [&](Op op, Located<T> left, Located<T> right) {
+                              return merit(op, right) > merit(op, left) ? right : left;
+                            });
+  }
+
   template <class T>
   void check_integers() {
     using Unsigned = std::make_unsigned_t<T>;
@@ -145,10 +199,34 @@ TEST_P(Reduce, TheOutputMayBeAnInput) {
 TEST_P(Reduce, IntegersWrapAndTruncate) {
   check_integers<std::int8_t>();
   check_integers<std::uint8_t>();
+  check_integers<std::int16_t>();
+  check_integers<std::uint16_t>();
   check_integers<std::int32_t>();
   check_integers<std::uint32_t>();
   check_integers<std::int64_t>();
   check_integers<std::uint64_t>();
+}
+
+TEST_P(Reduce, LocatedValuesPreferNaNAndThenTheLowestIndex) {
+  check_located<double>();
+  check_located<float>();
+  check_located<std::int64_t>();
+  check_located<std::int32_t>();
+}
+
+TEST_P(Reduce, LogicalAndBitwiseOps) {
+  using enum Op;
+  check_folds<std::uint32_t>(
+      {logical_and, logical_or, logical_xor, bit_and, bit_or, bit_xor},
+      [&] { return static_cast<std::uint32_t>(random() % 4 << random() % 31); },
+      [](Op op, std::uint32_t left, std::uint32_t right) {
+        if (op < bit_and) {
+          left = std::min(left, 1U);
+          right = std::min(right, 1U);
+        }
+        if (op == logical_and || op == bit_and) return left & right;
+        return op == logical_or || op == bit_or ? left | right : left ^ right;
+      });
 }
 
 RUN_ON_ALL_TARGETS(Reduce);
