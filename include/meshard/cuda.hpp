@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "meshard/context.hpp"
+#include "meshard/records.hpp"
 #include "meshard/stream.hpp"
 #include "meshard/view.hpp"
 
@@ -42,6 +43,16 @@ template <class T>
 [[nodiscard]] auto view(T* data, std::size_t count) noexcept {
   using Result = std::conditional_t<std::is_const_v<T>, ConstView, View>;
   return Result(data, count, kDTypeOf<detail::AsElement<T>>, Device::cuda);
+}
+
+/// Structs in GPU memory, for a call with counts. For any other call, take its `view()`.
+template <Movable T>
+[[nodiscard]] auto records(T* data, std::size_t count) noexcept {
+  using Void = std::conditional_t<std::is_const_v<T>, const void, void>;
+  using Held = detail::AsElement<T>;
+  return BasicRecords<Void>(BasicView<Void>(data, count * detail::kElementsIn<Held>,
+                                            detail::kMovedAs<Held>, Device::cuda),
+                            detail::kElementsIn<Held>);
 }
 
 /// The pointer for a kernel. Throws unless the view holds T, on the GPU.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "meshard/dtype.hpp"
@@ -30,12 +31,15 @@ class MESHARD_API CustomOp {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   /// A record is a whole number of the call's elements, and has at most 16 MiB.
-  CustomOp(Function function, std::size_t record_bytes);
+  /// With a `dtype`, a call on any other is refused.
+  CustomOp(Function function, std::size_t record_bytes, std::optional<DType> dtype = {});
 
   /// From a function of two T that returns a T.
   template <Movable T, class Combine>
   [[nodiscard]] static CustomOp of(Combine combine) {
     static_assert(alignof(T) <= 64);
+    std::optional<DType> dtype;
+    if constexpr (Element<T>) dtype = kDTypeOf<T>;
     return {[combine](const void* left, void* right, std::size_t count) {
               const T* const lefts = static_cast<const T*>(left);
               T* const rights = static_cast<T*>(right);
@@ -43,7 +47,7 @@ class MESHARD_API CustomOp {
                 rights[index] = combine(lefts[index], std::as_const(rights[index]));
               }
             },
-            sizeof(T)};
+            sizeof(T), dtype};
   }
 
  private:

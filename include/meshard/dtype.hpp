@@ -5,6 +5,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <ranges>
 #include <string_view>
 #include <type_traits>
 
@@ -102,16 +104,35 @@ concept Element = detail::OneOf<T, double, float, Float16, BFloat16, Float8E4M3,
                                 Located<float>, Located<std::int64_t>, Located<std::int32_t>> ||
                   (std::integral<T> && sizeof(T) <= 8);
 
+template <class Void>
+class BasicView;
+template <class Void>
+class BasicRecords;
+
+namespace detail {
+
+// A list of these is a list of buffers. To move its bytes would move addresses, and no data.
+template <class T>
+inline constexpr bool kRefersElsewhere = std::ranges::view<T>;
+template <class Void>
+inline constexpr bool kRefersElsewhere<BasicView<Void>> = true;
+template <class Void>
+inline constexpr bool kRefersElsewhere<BasicRecords<Void>> = true;
+template <class T>
+inline constexpr bool kRefersElsewhere<std::reference_wrapper<T>> = true;
+
+}  // namespace detail
+
 /// A type that a call can move: one that has a dtype, or a trivially copyable struct or enum, which
-/// travels as its bytes.
+/// travels as its bytes. Views and spans are not.
 template <class T>
 concept Movable = Element<T> || (std::is_trivially_copyable_v<T> &&
-                                 (std::is_class_v<T> || std::is_union_v<T> || std::is_enum_v<T>));
+                                 (std::is_class_v<T> || std::is_union_v<T> || std::is_enum_v<T>) &&
+                                 !detail::kRefersElsewhere<std::remove_const_t<T>>);
 
-template <Movable T>
+template <Element T>
 inline constexpr DType kDTypeOf = [] {
   using detail::OneOf;
-  if (!Element<T>) return DType::bytes;
   if (OneOf<T, Located<double>>) return DType::located_f64;
   if (OneOf<T, Located<float>>) return DType::located_f32;
   if (OneOf<T, Located<std::int64_t>>) return DType::located_i64;

@@ -166,9 +166,9 @@ class MESHARD_API Group {
   void scatter_v(ConstRecords input, Records output, Counts counts, int root,
                  const CallOptions& options = {}, Caller caller = Caller::current()) const;
 
-  /// Puts slice s of rank r's input into slice r of rank s's output.
+  /// Puts slice s of rank r's input into slice r of rank s's output. It never cuts a record.
   /// In place, input and output are the same view, on all ranks.
-  void all_to_all(ConstView input, View output, const CallOptions& options = {},
+  void all_to_all(ConstRecords input, Records output, const CallOptions& options = {},
                   Caller caller = Caller::current()) const;
 
   /// The same with slices of any lengths, and never in place. Each rank has counts of its own: rank
@@ -258,7 +258,8 @@ class MESHARD_API Group {
   [[nodiscard]] Request iscatter_v(ConstRecords input, Records output, Counts counts, int root,
                                    const CallOptions& options = {},
                                    Caller caller = Caller::current()) const;
-  [[nodiscard]] Request iall_to_all(ConstView input, View output, const CallOptions& options = {},
+  [[nodiscard]] Request iall_to_all(ConstRecords input, Records output,
+                                    const CallOptions& options = {},
                                     Caller caller = Caller::current()) const;
   [[nodiscard]] Request iall_to_all_v(ConstRecords input, Records output, Counts input_counts,
                                       Counts output_counts, const CallOptions& options = {},

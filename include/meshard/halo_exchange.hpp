@@ -38,9 +38,9 @@ class MESHARD_API HaloExchange {
   explicit HaloExchange(Fields fields);
 
   // A run takes these tensors, or any that match them in order, layout, dtype, strides and ghost
-  // cells. With a stream it is enqueued, behind the plan's last run. It allocates nothing, but a
-  // host stream's queue grows to the most calls that were pending at once, and so does the plan
-  // beyond four.
+  // cells. With a stream it is enqueued, behind the plan's last run. It allocates nothing, but for
+  // a host stream's queue at its first use, or if more than four runs or halves are pending at
+  // once.
 
   /// Gives each ghost cell the value of the element that it stands for.
   void fill(Fields fields, const CallOptions& options = {},

@@ -16,7 +16,7 @@
 namespace meshard {
 
 /// A view for a call that takes or gives counts. These count records. A record is one element, or
-/// one struct of a range of structs, or a stated number of elements: `{coordinates, 3}`.
+/// one struct of a range of structs, or a stated number of those: `{coordinates, 3}`.
 /// Use it as `Records` or `ConstRecords`.
 template <class Void>
 class BasicRecords {
@@ -42,6 +42,13 @@ class BasicRecords {
 
   BasicRecords(Base view, std::size_t record_size) noexcept
       : view_(view), record_size_(record_size) {}
+
+  /// A record is `width` of the range's entries.
+  template <detail::MovableRange Range>
+    requires std::convertible_to<Range, Base>
+  BasicRecords(Range&& range, std::size_t width) noexcept
+      : view_(std::forward<Range>(range)),
+        record_size_(width * detail::kElementsIn<std::ranges::range_value_t<Range>>) {}
 
   template <class Other>
     requires(std::is_const_v<Void> && !std::is_const_v<Other>)
@@ -85,20 +92,21 @@ class Resizable {
   /// Gives room for exactly that many records, on any device. It must not communicate.
   using Resize = std::function<View(std::size_t records)>;
 
-  /// `present` is its memory so far, if a call should refuse that as its input.
-  explicit Resizable(Resize resize, std::size_t record_size = 1, ConstView present = {})
-      : resize_(std::move(resize)), record_size_(record_size), present_(present) {}
+  /// `present` gives its memory so far, if a call should refuse that as its input.
+  explicit Resizable(Resize resize, std::size_t record_size = 1,
+                     std::function<ConstView()> present = {})
+      : resize_(std::move(resize)), record_size_(record_size), present_(std::move(present)) {}
 
   [[nodiscard]] Records resize(std::size_t records) const {
     return {resize_(records), record_size_};
   }
   [[nodiscard]] std::size_t record_size() const noexcept { return record_size_; }
-  [[nodiscard]] ConstView present() const noexcept { return present_; }
+  [[nodiscard]] ConstView present() const { return present_ ? present_() : ConstView(); }
 
  private:
   Resize resize_;
   std::size_t record_size_;
-  ConstView present_;
+  std::function<ConstView()> present_;
 };
 
 /// A record is `width` of the vector's entries.
@@ -109,7 +117,7 @@ template <Movable T, class Allocator>
         vector.resize(records * width);
         return View(vector);
       },
-      width * detail::kElementsIn<T>, vector);
+      width * detail::kElementsIn<T>, [&vector] { return ConstView(vector); });
 }
 
 }  // namespace meshard

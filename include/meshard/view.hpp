@@ -27,8 +27,13 @@ concept MovableRange =
     std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
     std::ranges::borrowed_range<Range> && Movable<std::ranges::range_value_t<Range>>;
 
+// A Movable is so many elements of this dtype.
 template <class T>
 inline constexpr std::size_t kElementsIn = Element<T> ? 1 : sizeof(T);
+template <class T>
+inline constexpr DType kMovedAs = DType::bytes;
+template <Element T>
+inline constexpr DType kMovedAs<T> = kDTypeOf<T>;
 
 }  // namespace detail
 
@@ -50,7 +55,7 @@ class BasicView {
   template <Movable T>
     requires std::is_convertible_v<T*, Void*>
   BasicView(T* data, std::size_t count) noexcept
-      : BasicView(data, count * detail::kElementsIn<T>, kDTypeOf<T>) {}
+      : BasicView(data, count * detail::kElementsIn<T>, detail::kMovedAs<T>) {}
 
   template <detail::MovableRange Range>
     requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Void*>
@@ -64,13 +69,15 @@ class BasicView {
   [[nodiscard]] Void* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t count() const noexcept { return static_cast<std::size_t>(facts_ >> 8); }
   [[nodiscard]] std::size_t bytes() const noexcept { return count() * size_of(dtype()); }
-  [[nodiscard]] DType dtype() const noexcept { return static_cast<DType>(facts_ & 63); }
+  [[nodiscard]] DType dtype() const noexcept { return static_cast<DType>(facts_ & 31); }
+  /// False for a view that was made from nothing. Its `dtype` says f32.
+  [[nodiscard]] bool has_dtype() const noexcept { return (facts_ & kWithoutDType) == 0; }
   [[nodiscard]] Device device() const noexcept { return static_cast<Device>((facts_ >> 6) & 3); }
 
   /// The elements as T. Throws if T is not the view's dtype, or if they lie on a GPU.
   template <Movable T>
   [[nodiscard]] std::span<Qualified<T>> as() const {
-    detail::check_elements(dtype(), device(), kDTypeOf<T>, Device::host);
+    detail::check_elements(dtype(), device(), detail::kMovedAs<T>, Device::host);
     return {static_cast<Qualified<T>*>(data_), count() / detail::kElementsIn<T>};
   }
 
@@ -94,11 +101,13 @@ class BasicView {
     const auto shifted = static_cast<std::int64_t>(count << 8);
     const std::int64_t high = static_cast<std::size_t>(shifted >> 8) == count ? shifted : -256;
     return high | (std::min(static_cast<int>(device), 3) << 6) |
-           std::min(static_cast<int>(dtype), 63);
+           std::min(static_cast<int>(dtype), 31);
   }
 
+  static constexpr std::int64_t kWithoutDType = 32;
+
   Void* data_ = nullptr;
-  std::int64_t facts_ = pack(0, DType::f32, Device::host);
+  std::int64_t facts_ = pack(0, DType::f32, Device::host) | kWithoutDType;
 };
 
 using View = BasicView<void>;

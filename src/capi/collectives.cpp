@@ -99,7 +99,8 @@ meshard_status meshard_scatter(const meshard_group* group, meshard_view input, m
 meshard_status meshard_all_to_all(const meshard_group* group, meshard_view input,
                                   meshard_view output, const meshard_call_options* options) {
   return guarded([&](Caller caller) {
-    group_of(group).all_to_all(view_of(input), view_of(output), call_options(options), caller);
+    const GivenOptions given(options, GivenOptions::kRecords);
+    group_of(group).all_to_all(given.records(input), given.records(output), given.plain(), caller);
   });
 }
 

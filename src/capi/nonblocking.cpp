@@ -115,7 +115,8 @@ meshard_status meshard_iall_to_all(const meshard_group* group, meshard_view inpu
                                    meshard_view output, const meshard_call_options* options,
                                    meshard_request** request) {
   return start_request(request, [&](Caller caller) {
-    return group_of(group).iall_to_all(view_of(input), view_of(output), call_options(options),
+    const GivenOptions given(options, GivenOptions::kRecords);
+    return group_of(group).iall_to_all(given.records(input), given.records(output), given.plain(),
                                        caller);
   });
 }

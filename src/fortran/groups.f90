@@ -169,6 +169,7 @@ contains
     call given%take(input, device)
     call filled%take(output, device)
     call it%start(given%view, filled%view, device)
+    call it%count_records(given%array)
     call report(c_all_to_all(self%handle, it%input, it%output, it%options), stat)
     call filled%write_back()
   end subroutine
@@ -216,6 +217,7 @@ contains
 
     call filled%take(array, device)
     call it%start(filled%view, filled%view, device)
+    call it%count_records(filled%array)
     call report(c_all_to_all(self%handle, it%input, it%output, it%options), stat)
     call filled%write_back()
   end subroutine

@@ -160,6 +160,7 @@ contains
 
     if (.not. are_contiguous([input, output], stat)) return
     call it%start(input%array%view, output%array%view, device, stream)
+    call it%count_records(input%array)
     call report(c_iall_to_all(self%handle, it%input, it%output, it%options, request%handle), stat)
   end subroutine
 

@@ -273,6 +273,7 @@ void Halo::run_on_host(const Run& run, DeviceStream* stream, Caller caller) {
     return;
   }
   has_enqueued_ = true;
+  stream->reserve(3 * kPreparedRuns);  // A wait, the call and a record for each.
   stream->wait(*last_run_);
   group_->submit(call, {.caller = caller}, stream);
   stream->record(*last_run_);

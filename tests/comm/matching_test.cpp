@@ -128,15 +128,73 @@ TEST_P(Matching, AReceiveThatTimesOutNamesTheTagThatCameInstead) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+TEST_P(Matching, AReceiveThatWaitsOnItsStreamHoldsUpNoOtherTag) {
+  NEEDS_RANKS(size == 2);
+  std::vector<int> first(30'000, rank);
+  std::vector<int> second(1, 2 * rank);
+  const Stream side = context.make_stream("side");
+  if (rank == 0) {
+    world.barrier({side});
+    world.recv(first, {1, 1}, {side});
+    world.recv(second, {1, 2});
+    world.send(second, 1);
+  } else {
+    std::array sends = {world.isend(first, {0, 1}), world.isend(second, {0, 2})};
+    std::vector<int> reply(1);
+    world.recv(reply, 0);
+    world.barrier();
+    for (Request& send : sends) send.wait();
+  }
+  side.synchronize();
+  EXPECT_EQ(first, std::vector(30'000, 1));
+  EXPECT_EQ(second[0], 2);
+}
+
 RUN_IN_ALL_PLACEMENTS(Matching);
 
 using Envelopes = WithContext;
+
+// Two of these are more than a rank keeps.
+constexpr std::size_t kLongMessage = std::size_t{130} << 20;
+
+TEST_F(Envelopes, AWildcardLeavesWhatItCannotKeepWithItsSender) {
+  NEEDS_RANKS(size == 4);
+  std::vector<std::uint8_t> data(rank < 3 ? kLongMessage : 0, static_cast<std::uint8_t>(rank));
+  std::vector<int> word(1);
+  if (rank == 1 || rank == 2) world.send(data, {0, 1});
+  if (rank == 3) {
+    world.recv(word, 0);
+    fall_behind();
+    world.send(word, {0, 0});
+  }
+  if (rank != 0) return;
+  for (const int sender : {1, 2}) EXPECT_EQ(world.probe({sender, 1}).count, kLongMessage);
+  for (int look = 0; look < 4; ++look) EXPECT_FALSE(world.try_probe({kAnySource, 9}));
+  world.send(word, 3);
+  EXPECT_EQ(world.recv_up_to(word, {kAnySource, 0}).source, 3);
+  for (const int sender : {2, 1}) {
+    world.recv(data, {sender, 1});
+    EXPECT_EQ(data.back(), sender);
+  }
+}
+
+TEST_F(Envelopes, AReceiveBehindTooMuchFromItsSenderSaysSo) {
+  NEEDS_RANKS(size == 2);
+  std::vector<std::uint8_t> data(rank == 1 ? kLongMessage : 1);
+  const Group own = world.duplicate();
+  EXPECT_TRUE(fails(rank == 0 ? ErrorCode::out_of_memory : ErrorCode::peer_failed,
+                    {"the tag 1", "more than 256.0 MiB"}, [&] {
+                      if (rank == 0) own.recv(data, {1, 2});
+                      for (const int tag : {1, 1}) own.send(data, {0, tag});
+                    }));
+}
 
 TEST_F(Envelopes, ThatCannotBeRightAreRefused) {
   std::vector<int> values(1);
   EXPECT_TRUE(
       refused({"tag of a send is -3"}, [&] { world.send(values, {(rank + 1) % size, -3}); }));
-  EXPECT_TRUE(refused({"tag of a receive is -3"}, [&] { world.recv(values, {kAnySource, -3}); }));
+  EXPECT_TRUE(
+      refused({"tag of a receive is -3"}, [&] { world.recv(values, {(rank + 1) % size, -3}); }));
   const Group alone = world.split(rank);
   EXPECT_TRUE(refused({"the group has none"}, [&] { alone.recv(values, kAnySource); }));
 }

@@ -1,6 +1,7 @@
 // Scans, the further ops, factors, displacements, structs and counts that a call finds out, against
 // a reference on one process. All ranks draw every rank's input from one seed.
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -419,7 +420,96 @@ TEST_P(Variants, ACustomOpNeedNotCommute) {
   }
 }
 
+// On one node, and between nodes with small chunks, a record of each rank is more than the scratch
+// memory should hold.
+TEST_P(Variants, ACustomOpTakesLongRecords) {
+  constexpr std::size_t kWords = 40'000;
+  const auto digits_then = [](const void* left, void* right, std::size_t count) {
+    const auto* const firsts = static_cast<const std::uint64_t*>(left);
+    auto* const seconds = static_cast<std::uint64_t*>(right);
+    for (std::size_t index = 0; index < count * kWords; ++index)
+      seconds[index] |= firsts[index] << ((std::bit_width(seconds[index]) + 3) / 4 * 4);
+  };
+  const ReduceOptions options{.custom = CustomOp(digits_then, kWords * 8)};
+  // The hexadecimal digits of the ranks from `first` to before `end`, for each of those records.
+  const auto digits = [&](int first, int end, std::size_t records) {
+    std::vector<std::uint64_t> words(records * kWords);
+    for (std::size_t index = 0; index < words.size(); ++index) {
+      for (int each = first; each < end; ++each)
+        words[index] = (words[index] << 4) + 1 + ((each + (index / 999)) % 15);
+    }
+    return words;
+  };
+  const std::vector own = digits(rank, rank + 1, 3);
+  const std::vector all = digits(0, size, 3);
+  std::vector result = own;
+  world.all_reduce(result, result, options);
+  EXPECT_TRUE(result == all);
+  world.scan(own, result, options);
+  EXPECT_TRUE(result == digits(0, rank + 1, 3));
+  world.exclusive_scan(own, result, options);
+  EXPECT_TRUE(result == digits(0, std::max(rank, 1), 3));
+  result = own;
+  world.reduce(own, result, 0, options);
+  EXPECT_TRUE(result == (rank == 0 ? all : own));
+  Sizes counts(size);
+  counts.front() += kWords;
+  counts.back() += 2 * kWords;
+  result.resize(counts[rank]);
+  world.reduce_scatter_v(own, result, counts, {.custom = options.custom});
+  EXPECT_TRUE(
+      std::ranges::equal(result, std::span(all).subspan(rank > 0 ? kWords : 0, counts[rank])));
+}
+
 RUN_IN_ALL_PLACEMENTS(Variants);
+
+using VariantForms = WithContext;
+using Triple = std::array<int, 3>;
+
+static_assert(Movable<Triple> && !Movable<std::span<float>> && !Movable<std::string_view> &&
+              !Movable<View> && !Movable<const Records>);
+
+TEST_F(VariantForms, RecordsOfSeveralStructsCountStructs) {
+  const std::vector input(2 * size, Triple{rank, 1, 2});
+  std::vector<Triple> output(input.size());
+  const Sizes ones(size, 1);
+  Sizes starts(size);
+  std::iota(starts.begin(), starts.end(), 0);
+  world.all_to_all_v({input, 2}, {output, 2}, {ones, starts}, {ones, starts});
+  EXPECT_EQ(output.back(), (Triple{size - 1, 1, 2}));
+}
+
+TEST_F(VariantForms, AnAllToAllNeverCutsAStruct) {
+  NEEDS_RANKS(size > 1 && 12 % size == 0);
+  std::vector<Triple> one(1);
+  EXPECT_TRUE(refused({"whole records of 12"}, [&] { world.all_to_all(one, one); }));
+}
+
+TEST_F(VariantForms, AKeptResizableFollowsItsVector) {
+  std::vector<int> input(size, rank);
+  std::vector<int> output(size);
+  const Resizable kept = resizing(output);
+  for (int step = 0; step < 2; ++step) {
+    world.all_to_all_v(input, kept, Sizes(size, 1));
+    input.swap(output);
+  }
+  EXPECT_EQ(input, std::vector(size, rank));
+}
+
+TEST_F(VariantForms, ARootWithoutASliceMayGiveAnEmptyVectorOrNothing) {
+  Sizes counts(size, 1);
+  counts[0] = 0;
+  std::vector<float> narrow(counts[rank], 3);
+  std::vector<double> whole(size - 1);
+  world.gather_v(narrow, whole, counts, 0);
+  world.scatter_v(whole, narrow, counts, 0);
+  EXPECT_EQ(whole, std::vector<double>(size - 1, rank == 0 ? 3 : 0));
+  const std::vector<double> wide(counts[rank], 4);
+  world.gather_v(rank == 0 ? ConstView() : ConstView(wide), whole, counts, 0);
+  EXPECT_EQ(whole, std::vector<double>(size - 1, rank == 0 ? 4 : 0));
+  std::vector<int> none;
+  EXPECT_NO_THROW(world.gather_v(rank == 0 ? View() : View(none), none, Sizes(size), 0));
+}
 
 using VariantErrors = WithContext;
 
@@ -468,6 +558,9 @@ TEST_F(VariantErrors, NameAnOpThatTheDtypeLacks) {
   EXPECT_TRUE(refused({"bool has no sum"}, reduce(DType::boolean, {})));
   EXPECT_TRUE(refused({"location", "no sum"}, reduce(DType::located_f32, {})));
   EXPECT_TRUE(refused({"except by a custom op"}, reduce(DType::bytes, {})));
+  EXPECT_TRUE(refused(
+      {on_gpu() ? "runs on the host" : "is for i16, but the input is i32"},
+      reduce(DType::i32, {.custom = CustomOp::of<std::int16_t>(std::bit_or<std::int16_t>())})));
   EXPECT_TRUE(refused({"a scan has no avg"}, reduce(DType::f32, {.op = Op::avg})));
   EXPECT_TRUE(refused({"a factor is for", "i32"}, reduce(DType::i32, {.factor = 2})));
   EXPECT_TRUE(refused({on_gpu() ? "runs on the host" : "records have 8 bytes"},

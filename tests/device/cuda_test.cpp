@@ -81,6 +81,15 @@ TEST_F(Cuda, TheApplicationsMemoryAndStreamWorkInItsOrder) {
   EXPECT_EQ(cudaFree(memory), cudaSuccess);
 }
 
+TEST_F(Cuda, RecordsOfStructsMoveWhole) {
+  using Point = std::array<double, 3>;
+  const Array<double> memory(context, std::size_t{3} * size, rank);
+  auto* const points = reinterpret_cast<Point*>(cuda::data<double>(View(memory)));
+  world.all_gather_v(cuda::records(points + rank, 1), cuda::records(points, size),
+                     std::vector<std::size_t>(size, 1));
+  EXPECT_EQ(memory.get().back(), size - 1);
+}
+
 TEST_F(Cuda, HostCollectivesWorkBesideIt) {
   const Buffer shared = world.allocate(10, DType::i32, {.device = Device::host});
   const Stream side = context.make_stream("side", {.device = Device::host});

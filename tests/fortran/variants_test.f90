@@ -385,6 +385,10 @@ contains
     own = one
     call world%all_gather(one, each)
     call check(all(each%id == counts .and. nint(2 * each%x(2)) == 3), "a derived type")
+    if (n == 2) then
+      call world%all_to_all_in_place(one, stat=stat)
+      call expect_refusal("equal slices of whole records")
+    end if
     room%id = -1
     call world%all_gather_v(own, room, counts, displacements=backwards)
     call check(all(room%id == placed), "counts and displacements in whole structs")

@@ -19,6 +19,8 @@ Coroutine Composer::run(const Call& call) {
   if (call.swaps_in_place) return swap_in_place(call);
   if (call.custom == nullptr && !scans(call.collective))
     return scatters(call.collective) ? scatter_with_factor(call) : sum_with_factor(call);
+  if (call.custom != nullptr && call.custom->record_bytes * members_.size() > longest_row(1))
+    return fold_by_doubling(call);
   const DType dtype = call.custom != nullptr ? call.input.dtype() : call.wide_dtype();
   const bool is_short = call.input.count() <= unit_of(call) ||
                         call.input.count() * size_of(dtype) <= most_gathered() / members_.size();
@@ -37,6 +39,11 @@ Call Composer::part_of(const Call& call, Collective collective, ConstView input,
             .hints = {.is_blocking = call.hints.is_blocking,
                       .whole_output_bytes = overlap(output, call.output) ? call.output.bytes() : 0},
             .number = call.number};
+  if (collective == Collective::broadcast) part.root = members_.size() - 1;
+  if (collective == Collective::all_to_all_v) {
+    part.input_starts = shift_starts_.data();
+    part.output_starts = shift_starts_.data() + members_.size() + 1;
+  }
   part.sign(members_.self, members_.size(), {});
   return part;
 }
@@ -180,6 +187,58 @@ Coroutine Composer::fold_transposed(const Call& call, DType dtype) {
       combine_rows(call, part.output, size);
       co_await pass_on(call, rows, spare, clamp(call.output, done, size * row));
     }
+  }
+}
+
+/// Sends `own` to the member that lies `distance` further, and fills `left` from the one as far
+/// before.
+Coroutine Composer::shift(const Call& call, ConstView own, View left, int distance) {
+  const int size = members_.size();
+  const int to = members_.self + distance;
+  const int from = members_.self - distance;
+  if (to >= size) own = own.slice(0, 0);
+  if (from < 0) left = left.slice(0, 0);
+  shift_starts_.clear();
+  for (int member = 0; member <= size; ++member)
+    shift_starts_.push_back(member > to ? own.count() : 0);
+  for (int member = 0; member <= size; ++member)
+    shift_starts_.push_back(member > from ? left.count() : 0);
+  const Call part = part_of(call, Collective::all_to_all_v, own, left);
+  co_await run_part(part);
+}
+
+Coroutine Composer::fold_by_doubling(const Call& call) {
+  co_await compare(call);
+  const int self = members_.self;
+  const std::size_t longest = row_length(call.input.count(), 2, call.input.dtype(), unit_of(call));
+  const View memory = scratch(2 * longest, call.input.dtype());
+  // Where this member's output lies in the whole result.
+  const std::size_t start =
+      scatters(call.collective) ? call.input_slices(members_.size()).start(self) : 0;
+  for (std::size_t done = 0; done < call.input.count(); done += longest) {
+    const std::size_t row = std::min(longest, call.input.count() - done);
+    const View left = memory.slice(0, row);
+    const View own = memory.slice(row, row);
+    copy(call.input.slice(done, row), own);
+    for (int distance = 1; distance < members_.size(); distance *= 2) {
+      co_await shift(call, own, left, distance);
+      if (self >= distance) combine_rows(call, memory.slice(0, 2 * row), 2);
+    }
+    if (call.collective == Collective::exclusive_scan) {
+      co_await shift(call, own, left, 1);
+      if (self > 0) copy(left, call.output.slice(done, row));
+      continue;
+    }
+    if (!scans(call.collective)) {
+      // Only the root of a broadcast may have an input.
+      const View result = own.slice(0, self + 1 == members_.size() ? row : 0);
+      const Call part = part_of(call, Collective::broadcast, result, own);
+      co_await run_part(part);
+    }
+    const std::size_t first = std::max(done, start);
+    const std::size_t end = std::min(done + row, start + call.output.count());
+    if (first < end)
+      copy(own.slice(first - done, end - first), call.output.slice(first - start, end - first));
   }
 }
 

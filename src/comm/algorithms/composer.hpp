@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "comm/algorithms/coroutine.hpp"
 #include "comm/descriptors/members.hpp"
 
@@ -13,9 +15,11 @@ namespace meshard::detail {
 ///   scan or custom op    A short input is gathered, and each member combines what it needs. A long
 ///                        one is transposed: an all_to_all gives each member one stretch of all
 ///                        inputs, which it combines, and a second part sends the results on.
+///   long custom records  Those ways need room for a record of each member. Beyond a bound, members
+///                        instead combine with the one 1, 2, 4, ... before them, in room for two.
 ///   all_to_all in place  A piece of each slice goes through scratch memory.
 ///
-/// Either way the members' values are combined from left to right. One call at a time may run.
+/// In each way the members' values are combined from left to right. One call at a time may run.
 class Composer {
  public:
   explicit Composer(const Members& members) : members_(members) {}
@@ -66,10 +70,13 @@ class Composer {
   Coroutine scatter_with_factor(const Call& call);
   Coroutine fold_gathered(const Call& call, DType dtype);
   Coroutine fold_transposed(const Call& call, DType dtype);
+  Coroutine fold_by_doubling(const Call& call);
+  Coroutine shift(const Call& call, ConstView own, View left, int distance);
   Coroutine pass_on(const Call& call, View rows, View spare, View output);
   Coroutine swap_in_place(const Call& call);
 
   const Members& members_;
+  std::vector<std::size_t> shift_starts_;  ///< The slices of a running shift: sent, then received.
 };
 
 }  // namespace meshard::detail

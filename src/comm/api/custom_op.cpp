@@ -3,7 +3,7 @@
 
 namespace meshard {
 
-CustomOp::CustomOp(Function function, std::size_t record_bytes) {
+CustomOp::CustomOp(Function function, std::size_t record_bytes, std::optional<DType> dtype) {
   constexpr std::size_t kLongestRecord = std::size_t{16} << 20;
   if (!function) detail::refuse("a custom op needs a function");
   if (record_bytes == 0 || record_bytes > kLongestRecord) {
@@ -13,6 +13,7 @@ CustomOp::CustomOp(Function function, std::size_t record_bytes) {
   const auto state = std::make_shared<detail::CustomOpState>();
   state->function = std::move(function);
   state->record_bytes = record_bytes;
+  state->dtype = dtype;
   state_ = state;
 }
 

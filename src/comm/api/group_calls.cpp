@@ -129,10 +129,12 @@ void submit_inline(const Group& group, ConstView input, ConstView output, const 
                 [&] { return move_call(Collective::scatter, input, output, caller, root); });
 }
 
-[[gnu::flatten, gnu::hot]] void Group::all_to_all(ConstView input, View output,
+[[gnu::flatten, gnu::hot]] void Group::all_to_all(ConstRecords input, Records output,
                                                   const CallOptions& options, Caller caller) const {
-  submit_inline(*this, input, output, options.stream, caller,
-                [&] { return move_call(Collective::all_to_all, input, output, caller); });
+  submit_inline(
+      *this, input.view(), output.view(), options.stream, caller,
+      [&] { return move_call(Collective::all_to_all, input.view(), output.view(), caller); },
+      {.input_record = input.record_size()});
 }
 
 [[gnu::flatten, gnu::hot]] void Group::all_to_all_v(ConstRecords input, Records output,

@@ -116,9 +116,10 @@ Request Group::iscatter(ConstView input, View output, int root, const CallOption
   return start(*this, move_call(Collective::scatter, input, output, caller, root), options.stream);
 }
 
-Request Group::iall_to_all(ConstView input, View output, const CallOptions& options,
+Request Group::iall_to_all(ConstRecords input, Records output, const CallOptions& options,
                            Caller caller) const {
-  return start(*this, move_call(Collective::all_to_all, input, output, caller), options.stream);
+  return start(*this, move_call(Collective::all_to_all, input.view(), output.view(), caller),
+               options.stream, {.input_record = input.record_size()});
 }
 
 Request Group::iall_to_all_v(ConstRecords input, Records output, Counts input_counts,

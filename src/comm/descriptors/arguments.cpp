@@ -122,6 +122,11 @@ void check_op(Op op, DType dtype) {
     refuse("a custom op does not cast, but the input is {} and the output {}",
            name_of(call.input.dtype()), name_of(call.output.dtype()));
   }
+  if (const DType wanted = call.custom->dtype.value_or(call.input.dtype());
+      wanted != call.input.dtype()) {
+    refuse("the custom op is for {}, but the input is {}", name_of(wanted),
+           name_of(call.input.dtype()));
+  }
   if (record % size_of(call.input.dtype()) != 0 || call.input.bytes() % record != 0 ||
       call.output.bytes() % record != 0) {
     refuse("the custom op's records have {} bytes, but the input holds {} {} and the output {}",
@@ -169,12 +174,15 @@ bool drop_unused_view(Call& call, int rank, int size) {
     return true;
   check_member("root", call.root, size);
   if (rank != call.root) from_root ? drop_input(call) : drop_output(call);
-  // A root without a slice of its own may give a view that says nothing of the dtype.
-  if (rank == call.root && has_pair_counts(kind) &&
-      (from_root ? ConstView(call.output) : call.input).data() == nullptr &&
-      (from_root ? call.output.count() : call.input.count()) == 0 &&
-      (from_root ? call.input : ConstView(call.output)).count() > 0) {
-    from_root ? drop_output(call) : drop_input(call);
+  // A root without a slice of its own may give any empty view. If that has a dtype which the call
+  // could cast, it stands for the other ranks' dtype, as it would with elements in it.
+  const ConstView own = from_root ? ConstView(call.output) : call.input;
+  const ConstView whole = from_root ? call.input : ConstView(call.output);
+  if (rank == call.root && has_pair_counts(kind) && own.count() == 0) {
+    const bool keeps_dtype = own.has_dtype() && castable(own.dtype(), whole.dtype());
+    const View none(nullptr, 0, (keeps_dtype ? own : whole).dtype(), whole.device());
+    if (from_root) call.output = none;
+    if (!from_root) call.input = none;
   }
   return rank == call.root || has_pair_counts(kind);
 }
@@ -225,6 +233,12 @@ void check_pairwise(Call& call, int rank, int size) {
   }
 }
 
+[[gnu::noinline]] void check_whole_records(ConstView input, std::size_t record_size, int size) {
+  if (record_size != 0 && input.count() / size % record_size == 0) return;
+  refuse("the input's {} elements cannot be cut into {} equal slices of whole records of {}",
+         input.count(), size, record_size);
+}
+
 void check_shapes(Call& call, const UnevenCounts& counts, std::vector<std::size_t>& starts,
                   int rank, int size) {
   const Side input{.role = "input", .view = call.input};
@@ -265,6 +279,7 @@ void check_shapes(Call& call, const UnevenCounts& counts, std::vector<std::size_
         refuse("the input's {} elements cannot be cut into {} equal slices", call.input.count(),
                size);
       }
+      if (counts.input_record != 1) check_whole_records(call.input, counts.input_record, size);
       check_pair(call.input, call.output);
       call.swaps_in_place = overlap(call.input, call.output);
       break;

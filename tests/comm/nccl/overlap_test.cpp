@@ -42,7 +42,7 @@ class Overlap : public testing::Test {
     sim::configure({.gpus = size});
     const Context context(MPI_COMM_WORLD, options);
     const Group world = context.world();
-    const std::size_t slice = (peers ? 12'000 : 80'000 / size);
+    const std::size_t slice = (peers ? 24'000 : 80'000 / size);
     const Buffer gradients = world.allocate(slice * size, DType::bf16, {.symmetric = true});
     const Buffer sums = context.allocate(slice, DType::f32);
     write(std::vector<double>(slice * size, rank), gradients);

@@ -41,6 +41,8 @@ void MessageMatching::remove(std::uint64_t id) {
   const auto receive = std::ranges::lower_bound(posted_, id, {}, &Receive::id);
   if (receive->unexpected != nullptr && !receive->is_probe) {
     unexpected_bytes_ -= charge_for(receive->message);
+    kept_from_[receive->source] -= charge_for(receive->message);
+    is_full_ = false;
     unexpected_.erase(std::ranges::find_if(
         unexpected_, [&](const Unexpected& each) { return &each == receive->unexpected; }));
   }
@@ -57,14 +59,17 @@ const MessageMatching::Receive* MessageMatching::offer(int source, const Signatu
   return nullptr;
 }
 
+bool MessageMatching::may_keep(int source, const Signature& message, bool for_any_source) {
+  // So that the long messages of some senders cannot hide what lies behind a short one of another.
+  constexpr std::size_t kAlwaysKept = std::size_t{64} << 10;
+  const std::size_t counted = for_any_source ? unexpected_bytes_ : kept_from_[source];
+  is_full_ = counted > 0 && counted + charge_for(message) > kMostUnexpectedBytes &&
+             kept_from_[source] + charge_for(message) > kAlwaysKept;
+  return !is_full_;
+}
+
 MessageMatching::Unexpected& MessageMatching::keep(int source, const Signature& message) {
   const std::size_t bytes = message.count * size_of(message.input_dtype);
-  if (has_unexpected() && unexpected_bytes_ + charge_for(message) > kMostUnexpectedBytes) {
-    fail(ErrorCode::out_of_memory,
-         "the messages that it must pass over take more than {}; {}; post the receives for those "
-         "first",
-         describe_bytes(kMostUnexpectedBytes), describe_unexpected());
-  }
   try {
     unexpected_.push_back({source, message, std::vector<std::byte>(bytes)});
   } catch (const std::bad_alloc&) {
@@ -73,14 +78,25 @@ MessageMatching::Unexpected& MessageMatching::keep(int source, const Signature& 
          describe_bytes(bytes), message.root, members_.ranks[source]);
   }
   unexpected_bytes_ += charge_for(message);
+  kept_from_[source] += charge_for(message);
   return unexpected_.back();
 }
 
 std::string MessageMatching::describe_unexpected() const {
   const auto first = std::ranges::find(unexpected_, false, &Unexpected::is_matched);
-  if (first == unexpected_.end()) return "";
-  return fmt::format("rank {} has sent a message with the tag {}, which no receive has asked for",
-                     members_.ranks[first->source], first->signature.root);
+  std::vector<std::string> parts;
+  if (first != unexpected_.end()) {
+    parts.push_back(
+        fmt::format("rank {} has sent a message with the tag {}, which no receive has asked for",
+                    members_.ranks[first->source], first->signature.root));
+  }
+  if (is_full_) {
+    parts.push_back(
+        fmt::format("the messages that it must pass over take more than {}, so post the receives "
+                    "for those first",
+                    describe_bytes(kMostUnexpectedBytes)));
+  }
+  return join(parts, "; ");
 }
 
 }  // namespace meshard::detail

@@ -16,7 +16,7 @@ namespace meshard::detail {
 /// as an *unexpected* message, but only while some receive waits for a later one.
 class MessageMatching {
  public:
-  /// Beyond this, a second unexpected message is an error.
+  /// The bound for a second unexpected message: see `may_keep`.
   static constexpr std::size_t kMostUnexpectedBytes = std::size_t{256} << 20;
 
   struct Unexpected {
@@ -32,6 +32,7 @@ class MessageMatching {
     int from = kNobody;
     int tag = 0;
     bool is_probe = false;
+    bool has_started = false;  ///< False while it waits behind other work on its stream.
     // Once it is matched:
     int source = kNobody;
     Signature message{};
@@ -40,7 +41,9 @@ class MessageMatching {
     [[nodiscard]] bool is_matched() const { return source != kNobody; }
   };
 
-  explicit MessageMatching(const Members& members) : members_(members) { posted_.reserve(16); }
+  explicit MessageMatching(const Members& members) : members_(members), kept_from_(members.size()) {
+    posted_.reserve(16);
+  }
 
   /// Returns the id of a new receive or probe.
   std::uint64_t post(const Call& call);
@@ -51,7 +54,10 @@ class MessageMatching {
 
   /// Matches the next message of a stream. Returns null if it fits no receive or probe.
   const Receive* offer(int source, const Signature& message);
-  /// Makes room for such a message.
+  /// Whether such a message may be copied out. A receive from its sender needs that, so only this
+  /// sender's messages count. One from any source may be served by others, so all count.
+  [[nodiscard]] bool may_keep(int source, const Signature& message, bool for_any_source);
+  /// Makes room for it.
   Unexpected& keep(int source, const Signature& message);
 
   [[nodiscard]] bool has_unexpected() const { return !unexpected_.empty(); }
@@ -64,6 +70,8 @@ class MessageMatching {
   std::vector<Receive> posted_;  ///< In their order of issue.
   std::list<Unexpected> unexpected_;
   std::size_t unexpected_bytes_ = 0;
+  std::vector<std::size_t> kept_from_;  ///< Those bytes, by sender.
+  bool is_full_ = false;                ///< Whether the last `may_keep` said no.
 };
 
 }  // namespace meshard::detail

@@ -92,6 +92,8 @@ class PointToPoint {
     std::size_t done = 0;                               ///< In elements.
     bool is_taken = false;                              ///< By a receive, or to be copied out.
     Way way = Way::staged;
+    std::uint64_t taker = 0;  ///< That receive.
+    int looks = 0;            ///< By others, while the receive has not started.
   };
 
   /// The bytes of a zero-copy transfer that one poll copies.
@@ -114,7 +116,8 @@ class PointToPoint {
   void finish_receive(const Call& call, Half& half);
   [[nodiscard]] View output_for(const Call& call, const MessageMatching::Receive& receive) const;
   bool listen(const Call& call, std::uint64_t id);
-  bool look_at(int source);
+  bool look_at(const Call& call, int source);
+  bool set_aside_for_late_receive(int source);
   bool pull_unexpected(int source);
   Progress pull(int source, View output, bool may_be_direct, kernels::host::Stores stores);
   Progress close(int source);

@@ -36,6 +36,7 @@ bool PointToPoint::receive_at_once(const Call& call) {
 
 bool PointToPoint::advance_receive(const Call& call, Half& half) {
   bool has_moved = false;
+  matching_.find(half.id).has_started = true;
   if (!matching_.find(half.id).is_matched()) has_moved = listen(call, half.id);
   const MessageMatching::Receive& receive = matching_.find(half.id);
   if (!receive.is_matched()) {
@@ -97,11 +98,11 @@ bool PointToPoint::listen(const Call& call, std::uint64_t id) {
     const bool may_open = call.length != Length::if_arrived || shares_memory_with(call.from) ||
                           inbound_[call.from].channel != nullptr ||
                           network_.probe(Traffic::message, call.from);
-    return may_open && look_at(call.from);
+    return may_open && look_at(call, call.from);
   }
   bool has_moved = false;
   const auto finds_at = [&](int source) {
-    has_moved = look_at(source) || has_moved;
+    has_moved = look_at(call, source) || has_moved;
     return matching_.find(id).is_matched();
   };
   // The first sender changes each time, so that a busy one cannot starve the others.
@@ -133,10 +134,10 @@ bool PointToPoint::listen(const Call& call, std::uint64_t id) {
 }
 
 /// Gives the sender's next message to the receive that it fits, or else starts to copy it out.
-bool PointToPoint::look_at(int source) {
+bool PointToPoint::look_at(const Call& call, int source) {
   Inbound& stream = inbound_[source];
   if (stream.unexpected != nullptr) return pull_unexpected(source);
-  if (stream.is_taken) return false;
+  if (stream.is_taken) return set_aside_for_late_receive(source);
   if (stream.channel == nullptr) {
     // Until the first message has shown the length and the way, no receive is posted for a second.
     stream.channel = &open(source, /*messages_expected=*/1);
@@ -145,9 +146,31 @@ bool PointToPoint::look_at(int source) {
   const MessageHeader* const header = peek(*stream.channel, source);
   if (header == nullptr) return false;
   const MessageMatching::Receive* const receive = matching_.offer(source, header->signature);
-  if (receive == nullptr) stream.unexpected = &matching_.keep(source, header->signature);
+  if (receive != nullptr) {
+    stream.taker = receive->id;
+  } else if (matching_.may_keep(source, header->signature, call.from == kAnySource)) {
+    stream.unexpected = &matching_.keep(source, header->signature);
+  } else if (call.from == source && call.hints.is_blocking && call.length != Length::if_arrived) {
+    fail(ErrorCode::out_of_memory, "{}", matching_.describe_unexpected());
+  } else {
+    // It stays in its stream until a receive takes it, or frees enough room.
+    return false;
+  }
   stream.is_taken = receive == nullptr || !receive->is_probe;
   stream.way = shares_memory_with(source) ? Way::staged : Way::undecided;
+  return true;
+}
+
+/// A receive that waits on its stream must not hold up the sender's later messages, on which that
+/// stream may depend.
+bool PointToPoint::set_aside_for_late_receive(int source) {
+  // Most receives start at their next poll, and would gain only a second copy.
+  constexpr int kLooksBeforeCopying = 64;
+  Inbound& stream = inbound_[source];
+  MessageMatching::Receive& taker = matching_.find(stream.taker);
+  if (taker.has_started || ++stream.looks < kLooksBeforeCopying) return false;
+  taker.unexpected = stream.unexpected = &matching_.keep(source, taker.message);
+  taker.unexpected->is_matched = true;
   return true;
 }
 
