@@ -28,10 +28,12 @@ void Race::run(std::vector<Runner>& runners) const {
       if (turn >= 0) times[index].push_back(slowest);
       std::uint64_t wrong = count_wrong();
       MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
-      if (wrong > 0) detail::fail(ErrorCode::mismatch, "{} gave {} wrong values", runners[index].name, wrong);
+      if (wrong > 0)
+        detail::fail(ErrorCode::mismatch, "{} gave {} wrong values", runners[index].name, wrong);
     }
   }
-  for (std::size_t index = 0; index < runners.size(); ++index) runners[index].microseconds = median_of(times[index]);
+  for (std::size_t index = 0; index < runners.size(); ++index)
+    runners[index].microseconds = median_of(times[index]);
 }
 
 }  // namespace meshard::bench

@@ -11,8 +11,11 @@ void finish_table(const Context& context, Json report, const std::string& path) 
   if (context.rank() != 0) return;
   print_run(report);
   const Json rows = report["results"];
-  const auto width_of = [&](const std::string& name) { return rows[0][name].is_string() ? 26 : std::max<std::size_t>(name.size() + 2, 10); };
-  for (const auto& column : rows[0].items()) fmt::print("{:>{}}", column.key(), width_of(column.key()));
+  const auto width_of = [&](const std::string& name) {
+    return rows[0][name].is_string() ? 26 : std::max<std::size_t>(name.size() + 2, 10);
+  };
+  for (const auto& column : rows[0].items())
+    fmt::print("{:>{}}", column.key(), width_of(column.key()));
   for (const Json& row : rows) {
     fmt::print("\n");
     for (const auto& cell : row.items()) {

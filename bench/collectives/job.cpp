@@ -13,7 +13,8 @@ bool is_uneven(Collective each) {
 }
 
 bool is_sliced(Collective each) {
-  return each != all_reduce && each != reduce && each != broadcast && !scans(each) && each < barrier;
+  return each != all_reduce && each != reduce && each != broadcast && !scans(each) &&
+         each < barrier;
 }
 
 std::size_t start_of(const std::vector<std::size_t>& counts, int rank) {
@@ -36,14 +37,18 @@ Job::Job(const Options& all_options, std::size_t wanted_bytes, int own_rank, int
   whole = slice * (is_sliced(collective) ? size : 1);
   bytes = whole * element * (options.redistributes ? size : 1);
   counts = counts_at(rank);
-  const bool gathers =
-      collective == all_gather || collective == all_gather_v || collective == gather || collective == gather_v;
-  const bool scatters =
-      collective == reduce_scatter || collective == reduce_scatter_v || collective == scatter || collective == scatter_v;
+  const bool gathers = collective == all_gather || collective == all_gather_v ||
+                       collective == gather || collective == gather_v;
+  const bool scatters = collective == reduce_scatter || collective == reduce_scatter_v ||
+                        collective == scatter || collective == scatter_v;
   input_count = gathers ? counts[rank] : whole;
   output_count = scatters ? counts[rank] : whole;
-  if (rank != options.root && (collective == broadcast || collective == scatter || collective == scatter_v)) input_count = 0;
-  if (rank != options.root && (collective == reduce || collective == gather || collective == gather_v)) output_count = 0;
+  if (rank != options.root &&
+      (collective == broadcast || collective == scatter || collective == scatter_v))
+    input_count = 0;
+  if (rank != options.root &&
+      (collective == reduce || collective == gather || collective == gather_v))
+    output_count = 0;
   find_partners();
 }
 

@@ -108,8 +108,10 @@ class MpiPeer final : public Peer {
       case reduce_scatter_v: return MPI_Reduce_scatter(from, to, counts, type, op, all);
       case scan: return MPI_Scan(from, to, count, type, op, all);
       case exclusive_scan: return MPI_Exscan(from, to, count, type, op, all);
-      case gather_v: return MPI_Gatherv(from, counts[job.rank], type, to, counts, starts, type, root, all);
-      case scatter_v: return MPI_Scatterv(from, counts, starts, type, to, counts[job.rank], type, root, all);
+      case gather_v:
+        return MPI_Gatherv(from, counts[job.rank], type, to, counts, starts, type, root, all);
+      case scatter_v:
+        return MPI_Scatterv(from, counts, starts, type, to, counts[job.rank], type, root, all);
       case all_gather: return MPI_Allgather(from, count, type, to, count, type, all);
       case all_gather_v:
         return MPI_Allgatherv(from, counts[job.rank], type, to, counts, starts, type, all);

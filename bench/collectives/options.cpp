@@ -18,8 +18,8 @@ using detail::refuse;
 std::vector<std::string> collective_names() {
   std::vector<std::string> names;
   for (const Collective each : public_collectives()) names.emplace_back(name_of(each));
-  names.insert(names.end(),
-               {"redistribute", "variants", "halo", "dot", "step", "checkpoint", "gradients", "groups", "selftest"});
+  names.insert(names.end(), {"redistribute", "variants", "halo", "dot", "step", "checkpoint",
+                             "gradients", "groups", "selftest"});
   return names;
 }
 

@@ -26,7 +26,11 @@ void for_each_run(std::size_t first, std::size_t count, std::size_t turn, const 
 }  // namespace
 
 Pattern::Pattern(const Options& options, int rank, int size)
-    : options_(options), size_(size), terms_(scans(options.collective) ? rank + (options.collective == Collective::scan ? 1 : 0) : size), own_(table_of(rank, options.dtype)) {}
+    : options_(options),
+      size_(size),
+      terms_(scans(options.collective) ? rank + (options.collective == Collective::scan ? 1 : 0)
+                                       : size),
+      own_(table_of(rank, options.dtype)) {}
 
 int Pattern::value(int rank, std::size_t index) const {
   const auto noise = static_cast<int>(detail::mix(detail::mix(rank, index), 0) >> 40);

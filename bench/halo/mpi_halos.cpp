@@ -12,7 +12,8 @@ namespace {
 /// A layer of cells, as two nested loops.
 struct Layer {
   Layer(const Slab& slab, int dim, int index) {
-    const std::array<std::ptrdiff_t, 3> strides = {std::ptrdiff_t{slab.extent[1] + 2} * (slab.extent[2] + 2), slab.extent[2] + 2, 1};
+    const std::array<std::ptrdiff_t, 3> strides = {
+        std::ptrdiff_t{slab.extent[1] + 2} * (slab.extent[2] + 2), slab.extent[2] + 2, 1};
     const int outer = dim == 0 ? 1 : 0;
     const int inner = dim == 2 ? 1 : 2;
     first = slab.cells + (index * strides.at(dim)) + strides.at(outer) + strides.at(inner);
@@ -37,7 +38,8 @@ struct Layer {
       if (step == 1 && to.step == 1) {
         std::memcpy(target, source, length * sizeof(double));
       } else {
-        for (int column = 0; column < length; ++column) target[column * to.step] = source[column * step];
+        for (int column = 0; column < length; ++column)
+          target[column * to.step] = source[column * step];
       }
     }
   }
@@ -56,7 +58,8 @@ MPI_Datatype subarray(const Slab& slab, int dim, int index) {
   part.at(dim) = 1;
   start.at(dim) = index;
   MPI_Datatype type = MPI_DATATYPE_NULL;
-  MPI_Type_create_subarray(3, whole.data(), part.data(), start.data(), MPI_ORDER_C, MPI_DOUBLE, &type);
+  MPI_Type_create_subarray(3, whole.data(), part.data(), start.data(), MPI_ORDER_C, MPI_DOUBLE,
+                           &type);
   MPI_Type_commit(&type);
   return type;
 }
@@ -88,8 +91,9 @@ class MpiHalo {
         const int last = slab.extent.at(dim);
         const int sent = step < 0 ? 1 : last;
         const int received = step < 0 ? last + 1 : 0;
-        shifts_.push_back({neighbor(step), neighbor(-step), Layer(slab, dim, sent), Layer(slab, dim, received),
-                           subarray(slab, dim, sent), subarray(slab, dim, received)});
+        shifts_.push_back({neighbor(step), neighbor(-step), Layer(slab, dim, sent),
+                           Layer(slab, dim, received), subarray(slab, dim, sent),
+                           subarray(slab, dim, received)});
       }
     }
   }
@@ -114,23 +118,26 @@ class MpiHalo {
   void by_hand() {
     const auto is_other = [&](int peer) { return peer != rank_ && peer != MPI_PROC_NULL; };
     MPI_Request* next = requests_.data();
-    for (int tag = 0; Shift& shift : shifts_) {
+    for (int tag = 0; Shift & shift : shifts_) {
       ++tag;
       if (!is_other(shift.from)) continue;
-      MPI_Irecv(shift.incoming.data(), static_cast<int>(shift.incoming.size()), MPI_DOUBLE, shift.from, tag, MPI_COMM_WORLD, next++);
+      MPI_Irecv(shift.incoming.data(), static_cast<int>(shift.incoming.size()), MPI_DOUBLE,
+                shift.from, tag, MPI_COMM_WORLD, next++);
     }
-    for (int tag = 0; Shift& shift : shifts_) {
+    for (int tag = 0; Shift & shift : shifts_) {
       ++tag;
       if (!is_other(shift.to)) continue;
       shift.sent.copy_to(shift.sent.packed_in(shift.outgoing.data()));
-      MPI_Isend(shift.outgoing.data(), static_cast<int>(shift.outgoing.size()), MPI_DOUBLE, shift.to, tag, MPI_COMM_WORLD, next++);
+      MPI_Isend(shift.outgoing.data(), static_cast<int>(shift.outgoing.size()), MPI_DOUBLE,
+                shift.to, tag, MPI_COMM_WORLD, next++);
     }
     for (const Shift& shift : shifts_) {
       if (shift.to == rank_) shift.sent.copy_to(shift.received);
     }
     MPI_Waitall(static_cast<int>(next - requests_.data()), requests_.data(), MPI_STATUSES_IGNORE);
     for (Shift& shift : shifts_) {
-      if (is_other(shift.from)) shift.received.packed_in(shift.incoming.data()).copy_to(shift.received);
+      if (is_other(shift.from))
+        shift.received.packed_in(shift.incoming.data()).copy_to(shift.received);
     }
   }
 
@@ -145,7 +152,8 @@ class MpiHalo {
 
 std::vector<Runner> mpi_halos(const Slab& slab) {
   const auto halo = std::make_shared<MpiHalo>(slab);
-  return {{"mpi_subarray", [halo] { halo->with_types(); }}, {"mpi_packed", [halo] { halo->by_hand(); }}};
+  return {{"mpi_subarray", [halo] { halo->with_types(); }},
+          {"mpi_packed", [halo] { halo->by_hand(); }}};
 }
 
 }  // namespace meshard::bench

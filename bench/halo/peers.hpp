@@ -16,7 +16,8 @@ struct Slab {
   double* cells = nullptr;      ///< Dense, with the ghost cells.
 };
 
-/// Each fills the ghost cells of the faces. The first has subarray types, and the second packs by hand.
+/// Each fills the ghost cells of the faces. The first has subarray types, and the second packs by
+/// hand.
 std::vector<Runner> mpi_halos(const Slab& slab);
 
 /// PETSc's DMDA, in place. Refuses unless the benchmark was built with PETSc.
