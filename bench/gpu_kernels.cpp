@@ -154,7 +154,11 @@ void time_reduce(benchmark::State& state, DType dtype, int terms) {
   for (int term = 0; term < terms; ++term)
     places[term] = input.on_host.slice(term * count, 0).data();
   const double divisor = terms;
-  host::reduce({places, dtype, output.on_host, divisor, /*accumulate=*/true});
+  host::reduce({.inputs = places,
+                .input_dtype = dtype,
+                .output = output.on_host,
+                .divisor = divisor,
+                .accumulate = true});
   measure(
       state, input.on_gpu.bytes() + (2 * output.on_gpu.bytes()),
       [&] {

@@ -107,34 +107,35 @@ class MpiHalo {
   }
 
   void with_types() {
-    MPI_Request* next = requests_.data();
+    int posted = 0;
     for (int tag = 0; const Shift& shift : shifts_)
-      MPI_Irecv(cells_, 1, shift.received_type, shift.from, tag++, MPI_COMM_WORLD, next++);
+      MPI_Irecv(cells_, 1, shift.received_type, shift.from, tag++, MPI_COMM_WORLD,
+                &requests_[posted++]);
     for (int tag = 0; const Shift& shift : shifts_)
-      MPI_Isend(cells_, 1, shift.sent_type, shift.to, tag++, MPI_COMM_WORLD, next++);
-    MPI_Waitall(static_cast<int>(next - requests_.data()), requests_.data(), MPI_STATUSES_IGNORE);
+      MPI_Isend(cells_, 1, shift.sent_type, shift.to, tag++, MPI_COMM_WORLD, &requests_[posted++]);
+    MPI_Waitall(posted, requests_.data(), MPI_STATUSES_IGNORE);
   }
 
   void by_hand() {
     const auto is_other = [&](int peer) { return peer != rank_ && peer != MPI_PROC_NULL; };
-    MPI_Request* next = requests_.data();
+    int posted = 0;
     for (int tag = 0; Shift & shift : shifts_) {
       ++tag;
       if (!is_other(shift.from)) continue;
       MPI_Irecv(shift.incoming.data(), static_cast<int>(shift.incoming.size()), MPI_DOUBLE,
-                shift.from, tag, MPI_COMM_WORLD, next++);
+                shift.from, tag, MPI_COMM_WORLD, &requests_[posted++]);
     }
     for (int tag = 0; Shift & shift : shifts_) {
       ++tag;
       if (!is_other(shift.to)) continue;
       shift.sent.copy_to(shift.sent.packed_in(shift.outgoing.data()));
       MPI_Isend(shift.outgoing.data(), static_cast<int>(shift.outgoing.size()), MPI_DOUBLE,
-                shift.to, tag, MPI_COMM_WORLD, next++);
+                shift.to, tag, MPI_COMM_WORLD, &requests_[posted++]);
     }
     for (const Shift& shift : shifts_) {
       if (shift.to == rank_) shift.sent.copy_to(shift.received);
     }
-    MPI_Waitall(static_cast<int>(next - requests_.data()), requests_.data(), MPI_STATUSES_IGNORE);
+    MPI_Waitall(posted, requests_.data(), MPI_STATUSES_IGNORE);
     for (Shift& shift : shifts_) {
       if (is_other(shift.from))
         shift.received.packed_in(shift.incoming.data()).copy_to(shift.received);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "meshard/dtype.hpp"
+#include "meshard/view.hpp"
 
 namespace meshard {
 
@@ -38,8 +38,7 @@ class MESHARD_API CustomOp {
   template <Movable T, class Combine>
   [[nodiscard]] static CustomOp of(Combine combine) {
     static_assert(alignof(T) <= 64);
-    std::optional<DType> dtype;
-    if constexpr (Element<T>) dtype = kDTypeOf<T>;
+    const auto dtype = Element<T> ? std::optional(detail::kMovedAs<T>) : std::nullopt;
     return {[combine](const void* left, void* right, std::size_t count) {
               const T* const lefts = static_cast<const T*>(left);
               T* const rights = static_cast<T*>(right);

@@ -101,15 +101,25 @@ HWY_INLINE void copy_short_rows(Band band) {
 }
 
 HWY_INLINE void copy_band(const Band& band, Stores stores) {
-  if (band.bytes == 8) return copy_short_rows<8, true>(band);
-  if (band.bytes >= 64)
-    return copy_long_rows(band, band.bytes >= kLongRow ? stores : Stores::cached);
-  if (band.bytes >= 32) return copy_short_rows<32, false>(band);
-  if (band.bytes >= 16) return copy_short_rows<16, false>(band);
-  if (band.bytes > 8) return copy_short_rows<8, false>(band);
-  if (band.bytes == 4) return copy_short_rows<4, true>(band);
-  if (band.bytes > 4) return copy_short_rows<4, false>(band);
-  return band.bytes >= 2 ? copy_short_rows<2, false>(band) : copy_short_rows<1, true>(band);
+  if (band.bytes == 8) {
+    copy_short_rows<8, true>(band);
+  } else if (band.bytes >= 64) {
+    copy_long_rows(band, band.bytes >= kLongRow ? stores : Stores::cached);
+  } else if (band.bytes >= 32) {
+    copy_short_rows<32, false>(band);
+  } else if (band.bytes >= 16) {
+    copy_short_rows<16, false>(band);
+  } else if (band.bytes > 8) {
+    copy_short_rows<8, false>(band);
+  } else if (band.bytes == 4) {
+    copy_short_rows<4, true>(band);
+  } else if (band.bytes > 4) {
+    copy_short_rows<4, false>(band);
+  } else if (band.bytes >= 2) {
+    copy_short_rows<2, false>(band);
+  } else {
+    copy_short_rows<1, true>(band);
+  }
 }
 
 void copy_bits(const std::byte* input, std::byte* output, const BoxCopy& copy, std::size_t element,

@@ -181,6 +181,18 @@ HWY_INLINE void combine_tiles(std::array<Located<T>, kCount>& results,
 }
 #endif
 
+template <Op kOp, class T, std::size_t kCount>
+HWY_INLINE void finish_tile(std::array<T, kCount>& results, double divisor) {
+  if constexpr (detail::is_logical(kOp)) {
+    for (T& result : results) result = result != 0 ? 1 : 0;
+  } else if constexpr (kOp == Op::sum) {
+    using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+    if (divisor != 1) {
+      for (T& result : results) result = static_cast<T>(result / static_cast<Wide>(divisor));
+    }
+  }
+}
+
 /// Plain loops over a few cache lines at a time, which the compiler vectorises per target.
 template <class T, Op kOp>
 HWY_NOINLINE void reduce_elements(const Reduction& reduction) {
@@ -203,14 +215,7 @@ HWY_NOINLINE void reduce_elements(const Reduction& reduction) {
     const auto take = [&](const void* buffer)
                           HWY_ATTR { combine_tiles<kOp>(results, load(buffer)); };
     for (const void* input : inputs.subspan(1)) take(input);
-    if constexpr (detail::is_logical(kOp)) {
-      for (T& result : results) result = result != 0 ? 1 : 0;
-    } else if constexpr (kOp == Op::sum) {
-      using Wide = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
-      if (divisor != 1) {
-        for (T& result : results) result = static_cast<T>(result / static_cast<Wide>(divisor));
-      }
-    }
+    finish_tile<kOp>(results, divisor);
     if (accumulates) take(output);
     if (streams && bytes == kTileBytes &&
         reinterpret_cast<std::uintptr_t>(output + first) % 64 == 0) {

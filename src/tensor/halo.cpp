@@ -190,8 +190,8 @@ void Halo::connect(Fields fields) {
 }
 
 const std::vector<int>& Halo::neighbors() const {
-  static const std::vector<int> kNone;
-  return shared_ ? shared_->plan.neighbor_ranks : kNone;
+  static const std::vector<int> none;
+  return shared_ ? shared_->plan.neighbor_ranks : none;
 }
 
 std::size_t Halo::bytes_sent() const { return shared_ ? shared_->plan.cell_bytes_sent : 0; }

@@ -25,7 +25,7 @@ LAST(event_options, reserved, 12);
 FIELD(call_options, accumulate, 20);
 LAST(call_options, recv_tag, 68);
 LAST(message_info, reserved, 20);
-LAST(statistic, other, 16);
+LAST(statistic, other, 16); /* NOLINT(bugprone-sizeof-expression): the field is a pointer. */
 LAST(statistic_value, place, 16);
 LAST(allocate_options, symmetric, 12);
 FIELD(tensor_options, device, 20);

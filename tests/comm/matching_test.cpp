@@ -11,26 +11,44 @@ namespace {
 
 using Matching = Placed;
 
+struct Sent {
+  int from;
+  int to;
+  int tag;
+  std::vector<int> values;
+};
+
+std::vector<Sent> draw_messages(std::mt19937_64& random, int size) {
+  std::vector<Sent> all;
+  for (int number = 0; number < 12 * size; ++number) {
+    const auto from = static_cast<int>(random() % size);
+    const auto to = static_cast<int>((from + 1 + (random() % (size - 1))) % size);
+    const std::size_t count = random() % (random() % 5 == 0 ? 40'000 : 10);
+    all.push_back({from, to, static_cast<int>(random() % 3), std::vector(count, number)});
+  }
+  return all;
+}
+
+MessageInfo receive_in_form(const Group& world, std::uint64_t form, Envelope asked,
+                            std::vector<int>& values) {
+  MessageInfo info;
+  if (form == 0) info = world.recv(resizing(values), asked);
+  if (form == 1) info = world.recv_up_to(values, asked);
+  if (form == 2) world.irecv_up_to(values, asked, info).wait();
+  if (form == 3) info = world.probe(asked);
+  values.resize(info.count);
+  if (form == 3) world.recv(values, {info.source, info.tag});
+  return info;
+}
+
 // Each rank asks for its messages in an order of its own, with or without wildcards. It must get
 // the oldest that fits from that sender.
 TEST_P(Matching, RandomReceivesTakeTheOldestMessageThatFits) {
   NEEDS_RANKS(size > 1);
-  struct Sent {
-    int from;
-    int to;
-    int tag;
-    std::vector<int> values;
-  };
   std::mt19937_64 random(test_seed());
   std::mt19937_64 own_random(random() + rank);
   for (int trial = 0; trial < 4; ++trial) {
-    std::vector<Sent> all;
-    for (int number = 0; number < 12 * size; ++number) {
-      const auto from = static_cast<int>(random() % size);
-      const auto to = static_cast<int>((from + 1 + (random() % (size - 1))) % size);
-      const std::size_t count = random() % (random() % 5 == 0 ? 40'000 : 10);
-      all.push_back({from, to, static_cast<int>(random() % 3), std::vector(count, number)});
-    }
+    const std::vector all = draw_messages(random, size);
     std::vector<Request> sends;
     std::vector<const Sent*> due;
     for (const Sent& each : all) {
@@ -42,15 +60,7 @@ TEST_P(Matching, RandomReceivesTakeTheOldestMessageThatFits) {
       const Envelope asked(own_random() % 2 == 0 ? kAnySource : wanted.from,
                            own_random() % 3 == 0 ? kAnyTag : wanted.tag);
       std::vector<int> values(40'000);
-      MessageInfo info;
-      const std::uint64_t form = own_random() % 4;
-      if (form == 0) info = world.recv(resizing(values), asked);
-      if (form == 1) info = world.recv_up_to(values, asked);
-      if (form == 2) world.irecv_up_to(values, asked, info).wait();
-      if (form == 3) info = world.probe(asked);
-      values.resize(info.count);
-      if (form == 3) world.recv(values, {info.source, info.tag});
-
+      const MessageInfo info = receive_in_form(world, own_random() % 4, asked, values);
       const auto oldest = std::ranges::find_if(due, [&](const Sent* each) {
         return each->from == info.source && (asked.tag == kAnyTag || each->tag == asked.tag);
       });
@@ -61,7 +71,7 @@ TEST_P(Matching, RandomReceivesTakeTheOldestMessageThatFits) {
       EXPECT_EQ(values, (*oldest)->values);
       due.erase(oldest);
     }
-    for (Request& send : sends) send.wait();
+    for (const Request& send : sends) send.wait();
     EXPECT_FALSE(world.try_probe({kAnySource, kAnyTag}));
     world.barrier();
   }
@@ -139,11 +149,11 @@ TEST_P(Matching, AReceiveThatWaitsOnItsStreamHoldsUpNoOtherTag) {
     world.recv(second, {1, 2});
     world.send(second, 1);
   } else {
-    std::array sends = {world.isend(first, {0, 1}), world.isend(second, {0, 2})};
+    const std::array sends = {world.isend(first, {0, 1}), world.isend(second, {0, 2})};
     std::vector<int> reply(1);
     world.recv(reply, 0);
     world.barrier();
-    for (Request& send : sends) send.wait();
+    for (const Request& send : sends) send.wait();
   }
   side.synchronize();
   EXPECT_EQ(first, std::vector(30'000, 1));

@@ -17,29 +17,34 @@ namespace {
 using Sizes = std::vector<std::size_t>;
 
 template <class T>
+Located<T> combined(Op op, Located<T> left, Located<T> right) {
+  const bool left_is_nan = std::isnan(static_cast<double>(left.value));
+  const bool right_is_nan = std::isnan(static_cast<double>(right.value));
+  if (left_is_nan != right_is_nan) return left_is_nan ? left : right;
+  if (left_is_nan || left.value == right.value) return left.index <= right.index ? left : right;
+  return (left.value < right.value) == (op == Op::min) ? left : right;
+}
+
+double combined(Op op, double left, double right) {
+  if (op == Op::min) return std::min(left, right);
+  if (op == Op::max) return std::max(left, right);
+  return op == Op::sum ? left + right : left * right;
+}
+
+template <std::integral T>
 T combined(Op op, T left, T right) {
-  if constexpr (std::is_class_v<T>) {
-    const bool left_is_nan = std::isnan(static_cast<double>(left.value));
-    const bool right_is_nan = std::isnan(static_cast<double>(right.value));
-    if (left_is_nan != right_is_nan) return left_is_nan ? left : right;
-    if (left_is_nan || left.value == right.value) return left.index <= right.index ? left : right;
-    return (left.value < right.value) == (op == Op::min) ? left : right;
-  } else {
-    if (op == Op::min) return std::min(left, right);
-    if (op == Op::max) return std::max(left, right);
-    if constexpr (std::is_floating_point_v<T>) {
-      return op == Op::sum ? left + right : left * right;
-    } else {
-      const auto one = static_cast<std::uint64_t>(+left);
-      const auto other = static_cast<std::uint64_t>(+right);
-      if (op == Op::logical_and) return static_cast<T>(one != 0 && other != 0);
-      if (op == Op::logical_or) return static_cast<T>(one != 0 || other != 0);
-      if (op == Op::logical_xor) return static_cast<T>((one != 0) != (other != 0));
-      if (op == Op::bit_and) return static_cast<T>(one & other);
-      if (op == Op::bit_or) return static_cast<T>(one | other);
-      if (op == Op::bit_xor) return static_cast<T>(one ^ other);
-      return static_cast<T>(op == Op::sum ? one + other : one * other);
-    }
+  const auto one = static_cast<std::uint64_t>(+left);
+  const auto other = static_cast<std::uint64_t>(+right);
+  switch (op) {
+    case Op::min: return std::min(left, right);
+    case Op::max: return std::max(left, right);
+    case Op::logical_and: return static_cast<T>(one != 0 && other != 0);
+    case Op::logical_or: return static_cast<T>(one != 0 || other != 0);
+    case Op::logical_xor: return static_cast<T>((one != 0) != (other != 0));
+    case Op::bit_and: return static_cast<T>(one & other);
+    case Op::bit_or: return static_cast<T>(one | other);
+    case Op::bit_xor: return static_cast<T>(one ^ other);
+    default: return static_cast<T>(op == Op::sum ? one + other : one * other);
   }
 }
 
@@ -132,6 +137,16 @@ class Variants : public Placed {
     }
   }
 
+  template <class T>
+  std::vector<T> draw_values(std::size_t count, bool as_bool) {
+    std::vector<T> values(count);
+    for (T& value : values) value = draw<T>();
+    if constexpr (std::is_integral_v<T>) {
+      for (T& value : values) value = as_bool ? static_cast<T>(value & 1) : value;
+    }
+    return values;
+  }
+
   /// Each rank chooses a blocking, enqueued or non-blocking call.
   template <class Blocking, class Starting>
   void in_any_form(const Blocking& call, const Starting& start) {
@@ -155,11 +170,7 @@ class Variants : public Placed {
     std::vector<T> own;
     std::vector<std::vector<T>> prefixes;
     for (int each = 0; each < size; ++each) {
-      std::vector<T> values(count);
-      for (T& value : values) value = draw<T>();
-      if constexpr (std::is_integral_v<T>) {
-        for (T& value : values) value = as_bool ? static_cast<T>(value & 1) : value;
-      }
+      std::vector values = draw_values<T>(count, as_bool);
       if (each == rank) own = values;
       for (std::size_t index = 0; index < count; ++index) {
         if (each > 0) {
@@ -470,7 +481,7 @@ static_assert(Movable<Triple> && !Movable<std::span<float>> && !Movable<std::str
               !Movable<View> && !Movable<const Records>);
 
 TEST_F(VariantForms, RecordsOfSeveralStructsCountStructs) {
-  const std::vector input(2 * size, Triple{rank, 1, 2});
+  const std::vector input(std::size_t{2} * size, Triple{rank, 1, 2});
   std::vector<Triple> output(input.size());
   const Sizes ones(size, 1);
   Sizes starts(size);
@@ -560,7 +571,8 @@ TEST_F(VariantErrors, NameAnOpThatTheDtypeLacks) {
   EXPECT_TRUE(refused({"except by a custom op"}, reduce(DType::bytes, {})));
   EXPECT_TRUE(refused(
       {on_gpu() ? "runs on the host" : "is for i16, but the input is i32"},
-      reduce(DType::i32, {.custom = CustomOp::of<std::int16_t>(std::bit_or<std::int16_t>())})));
+      reduce(DType::i32, {.custom = CustomOp::of<std::int16_t>(
+                              [](std::int16_t left, std::int16_t /*right*/) { return left; })})));
   EXPECT_TRUE(refused({"a scan has no avg"}, reduce(DType::f32, {.op = Op::avg})));
   EXPECT_TRUE(refused({"a factor is for", "i32"}, reduce(DType::i32, {.factor = 2})));
   EXPECT_TRUE(refused({on_gpu() ? "runs on the host" : "records have 8 bytes"},

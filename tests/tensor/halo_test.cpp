@@ -160,6 +160,19 @@ class HaloField {
   std::vector<std::int64_t> places_;
 };
 
+/// The forms are the whole call, its halves, and the tensors' own calls.
+void exchange_in_form(std::uint64_t form, const HaloExchange& halo, Fields tensors, bool adds,
+                      const CallOptions& options) {
+  if (form == 2) {
+    for (const DistTensor& tensor : tensors) adds ? tensor.add_ghosts() : tensor.fill_ghosts();
+  } else if (form == 0) {
+    adds ? halo.add(tensors, options) : halo.fill(tensors, options);
+  } else {
+    adds ? halo.begin_add(tensors, options) : halo.begin_fill(tensors, options);
+    halo.finish(options);
+  }
+}
+
 using RandomHalos = Placed;
 
 // Each rank chooses for itself between the whole call and its halves, and a stream or none.
@@ -179,14 +192,7 @@ TEST_P(RandomHalos, MatchTheReference) {
       const bool adds = random() % 3 == 0;
       const CallOptions options{own_random() % 2 == 0 ? side : Stream()};
       for (const HaloField& field : fields) field.put(turn);
-      if (turn == 4) {
-        for (const DistTensor& tensor : tensors) adds ? tensor.add_ghosts() : tensor.fill_ghosts();
-      } else if (own_random() % 2 == 0) {
-        adds ? halo.add(tensors, options) : halo.fill(tensors, options);
-      } else {
-        adds ? halo.begin_add(tensors, options) : halo.begin_fill(tensors, options);
-        halo.finish(options);
-      }
+      exchange_in_form(turn == 4 ? 2 : own_random() % 2, halo, tensors, adds, options);
       side.synchronize();
       for (const HaloField& field : fields)
         EXPECT_TRUE(field.is_right(turn, adds)) << "trial " << trial << ", turn " << turn;

@@ -13,7 +13,7 @@ class GpuComposer final : public Composer {
         run_part_(run_part),
         half_(round_down(work.staging.bytes() / 2, kCacheLine)) {}
 
- private:
+ protected:
   Coroutine run_part(const Call& part) override {
     run_part_({part, work_.members, work_.group, work_.staging.slice(0, half_)});
     co_return;
@@ -46,6 +46,7 @@ class GpuComposer final : public Composer {
     kernels::cuda::fill(work_.group.stream, output, kernels::identity_of(op, output.dtype()));
   }
 
+ private:
   const GpuCall& work_;
   const std::function<void(const GpuCall&)>& run_part_;
   std::size_t half_;

@@ -14,7 +14,7 @@ class HostComposer final : public Composer {
 
   HostComposer(const Members& members, std::size_t chunk_bytes, Step run_part, Step compare);
 
- private:
+ protected:
   Coroutine run_part(const Call& part) override { return run_part_(part); }
   Coroutine compare(const Call& call) override { return compare_(call); }
   [[nodiscard]] std::size_t longest_row(std::size_t rows) const override;
@@ -24,6 +24,7 @@ class HostComposer final : public Composer {
   void scan_rows(View all, std::size_t rows, Op op) override;
   void fill_identity(View output, Op op) override;
 
+ private:
   std::size_t chunk_bytes_;
   bool spans_nodes_;
   Step run_part_;

@@ -116,9 +116,11 @@ class PointToPoint {
   void finish_receive(const Call& call, Half& half);
   [[nodiscard]] View output_for(const Call& call, const MessageMatching::Receive& receive) const;
   bool listen(const Call& call, std::uint64_t id);
+  bool listen_to_all(const Call& call, std::uint64_t id);
   bool look_at(const Call& call, int source);
   bool set_aside_for_late_receive(int source);
   bool pull_unexpected(int source);
+  void choose_way(int source, View output, bool is_offer, bool may_be_direct);
   Progress pull(int source, View output, bool may_be_direct, kernels::host::Stores stores);
   Progress close(int source);
   const MessageHeader* peek(PeerChannel& channel, int from) const;

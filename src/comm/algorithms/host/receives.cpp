@@ -93,13 +93,15 @@ View PointToPoint::output_for(const Call& call, const MessageMatching::Receive& 
 
 /// Looks at the next message of each sender that the call may hear from, until one is its own.
 bool PointToPoint::listen(const Call& call, std::uint64_t id) {
-  if (call.from != kAnySource) {
-    // An MPI receive is posted only for a message that is sure to be taken.
-    const bool may_open = call.length != Length::if_arrived || shares_memory_with(call.from) ||
-                          inbound_[call.from].channel != nullptr ||
-                          network_.probe(Traffic::message, call.from);
-    return may_open && look_at(call, call.from);
-  }
+  if (call.from == kAnySource) return listen_to_all(call, id);
+  // An MPI receive is posted only for a message that is sure to be taken.
+  const bool may_open = call.length != Length::if_arrived || shares_memory_with(call.from) ||
+                        inbound_[call.from].channel != nullptr ||
+                        network_.probe(Traffic::message, call.from);
+  return may_open && look_at(call, call.from);
+}
+
+bool PointToPoint::listen_to_all(const Call& call, std::uint64_t id) {
   bool has_moved = false;
   const auto finds_at = [&](int source) {
     has_moved = look_at(call, source) || has_moved;
@@ -183,6 +185,20 @@ bool PointToPoint::pull_unexpected(int source) {
   return progress != Progress::blocked;
 }
 
+/// Between nodes, the first message may be an offer of DirectMessages, which has no data.
+void PointToPoint::choose_way(int source, View output, bool is_offer, bool may_be_direct) {
+  Inbound& stream = inbound_[source];
+  stream.way = is_offer && may_be_direct ? Way::direct : Way::staged;
+  if (stream.way == Way::direct) {
+    direct_.accept(output, source);
+    return;
+  }
+  static_cast<MpiPeerChannel*>(stream.channel)
+      ->expect(std::max<std::size_t>(ceil_div(output.bytes(), mpi_capacity_), 1) +
+               (is_offer ? 1 : 0));
+  if (is_offer) direct_.decline(source);
+}
+
 /// Takes a piece of the message that is next in the sender's stream.
 Progress PointToPoint::pull(int source, View output, bool may_be_direct,
                             kernels::host::Stores stores) {
@@ -195,16 +211,7 @@ Progress PointToPoint::pull(int source, View output, bool may_be_direct,
   if (header == nullptr) return Progress::blocked;
   const bool exposed = header->form == MessageHeader::kZeroCopy;
   if (stream.way == Way::undecided) {
-    // Between nodes, such a first message is an offer of DirectMessages, and has no data.
-    stream.way = exposed && may_be_direct ? Way::direct : Way::staged;
-    if (stream.way == Way::direct) {
-      direct_.accept(output, source);
-    } else {
-      static_cast<MpiPeerChannel*>(stream.channel)
-          ->expect(std::max<std::size_t>(ceil_div(output.bytes(), mpi_capacity_), 1) +
-                   (exposed ? 1 : 0));
-      if (exposed) direct_.decline(source);
-    }
+    choose_way(source, output, /*is_offer=*/exposed, may_be_direct);
     if (exposed) {
       stream.channel->take();
       return Progress::advanced;
