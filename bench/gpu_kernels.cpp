@@ -162,8 +162,12 @@ void time_reduce(benchmark::State& state, DType dtype, int terms) {
   measure(
       state, input.on_gpu.bytes() + (2 * output.on_gpu.bytes()),
       [&] {
-        gpu::reduce(nullptr, {input.on_gpu.slice(0, count), terms, count, output.on_gpu, divisor,
-                              /*accumulate=*/true});
+        gpu::reduce(nullptr, {.first = input.on_gpu.slice(0, count),
+                              .terms = terms,
+                              .pitch = count,
+                              .output = output.on_gpu,
+                              .divisor = divisor,
+                              .accumulate = true});
       },
       [&] { return output.agree(); });
 }
