@@ -55,6 +55,14 @@ enum class Replicas : std::uint8_t {
 [[nodiscard]] MESHARD_API StateEntry state_entry(const std::string& name, const DistTensor& tensor);
 void state_entry(const std::string& name, const DistTensor&& tensor) = delete;
 
+/// A number that configures an owner and is no tensor, such as a parameter's weight decay.
+struct Setting {
+  std::string name;  ///< Such as "h.0.mlp.weight.weight_decay". Unique in its section.
+  double value = 0;
+  /// Whether a load reports a stored value that differs. False for one that a schedule changes.
+  bool is_compared = true;
+};
+
 /// Something with tensors to checkpoint, as Fsdp, its optimizers and LossScaler are.
 /// All ranks that have the owner make each of these calls.
 class MESHARD_API Stateful {
@@ -70,6 +78,15 @@ class MESHARD_API Stateful {
   /// Around the writing of the entries, once a load has passed its checks.
   virtual void before_load() {}
   virtual void after_load() {}
+
+  /// Local. A save stores these, and a load compares them with the stored ones.
+  [[nodiscard]] virtual std::vector<Setting> settings() { return {}; }
+
+  /// With LoadOptions::restore_settings, comes after all owners' after_load. `stored` has those of
+  /// this rank's settings() that the checkpoint has, in their order, with the stored values. It
+  /// may be empty. Each rank calls its owners in the order in which they were added, so this call
+  /// may communicate among the owner's ranks.
+  virtual void restore_settings(const std::vector<Setting>& /*stored*/) {}
 
  protected:
   Stateful() = default;
