@@ -145,6 +145,29 @@ void time_cast(benchmark::State& state, DType from, DType to) {
       [&] { gpu::cast(nullptr, input.on_gpu, output.on_gpu); }, [&] { return output.agree(); });
 }
 
+/// From f32 shards, or back into bf16 values.
+void time_quantize(benchmark::State& state, bool back) {
+  constexpr std::size_t kBlock = 128;
+  const Twins shard(state.range(), DType::f32);
+  const Twins codes(state.range(), DType::f8_e4m3);
+  const Twins scales(state.range() / kBlock, DType::bf16);
+  const Twins values(back ? state.range() : kBlock, DType::bf16);
+  const kernels::Quantized on_host = {codes.on_host, scales.on_host, kBlock};
+  const kernels::Quantized on_gpu = {codes.on_gpu, scales.on_gpu, kBlock};
+  const std::size_t payload = codes.on_gpu.bytes() + scales.on_gpu.bytes();
+  if (back) {
+    host::dequantize(on_host, values.on_host);
+    measure(
+        state, payload + values.on_gpu.bytes(),
+        [&] { gpu::dequantize(nullptr, on_gpu, values.on_gpu); }, [&] { return values.agree(); });
+    return;
+  }
+  host::quantize(shard.on_host, on_host);
+  measure(
+      state, payload + shard.on_gpu.bytes(), [&] { gpu::quantize(nullptr, shard.on_gpu, on_gpu); },
+      [&] { return codes.agree() && scales.agree(); });
+}
+
 /// What FSDP's reduction does: averages the terms into an f32 shard. The range counts all terms.
 void time_reduce(benchmark::State& state, DType dtype, int terms) {
   const std::size_t count = state.range() / terms;
@@ -266,6 +289,9 @@ BENCHMARK_CAPTURE(time_cast, f32_to_f32, f32, f32)->Apply(sizes);
 BENCHMARK_CAPTURE(time_cast, f32_to_bf16, f32, bf16)->Apply(sizes);
 BENCHMARK_CAPTURE(time_cast, f32_to_f16, f32, f16)->Apply(sizes);
 BENCHMARK_CAPTURE(time_cast, bf16_to_f32, bf16, f32)->Apply(sizes);
+BENCHMARK_CAPTURE(time_cast, f32_to_f8_e4m3, f32, f8_e4m3)->Apply(sizes);
+BENCHMARK_CAPTURE(time_quantize, from_f32, false)->Apply(sizes);
+BENCHMARK_CAPTURE(time_quantize, back_to_bf16, true)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, one_f32, f32, 1)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, two_bf16, bf16, 2)->Apply(sizes);
 BENCHMARK_CAPTURE(time_reduce, eight_bf16, bf16, 8)->Apply(sizes);

@@ -87,6 +87,37 @@ void cast(benchmark::State& state, DType from, DType to) {
       [&] { return output.has_factor(1); });
 }
 
+/// Blocks of 128 of a Ramp, which e4m3 holds exactly.
+struct Codes {
+  explicit Codes(std::size_t count) : codes(count), scales(count / 128) {}
+
+  std::vector<Float8E4M3> codes;
+  std::vector<BFloat16> scales;
+  kernels::Quantized view = {codes, scales, 128};
+};
+
+void quantize(benchmark::State& state, DType from) {
+  const Ramp input(state.range(), from);
+  const Codes output(state.range());
+  race_memcpy(
+      state, input.view.bytes() + output.view.codes.bytes() + output.view.scales.bytes(),
+      [&] { kernel::quantize(input.view, output.view); },
+      [&] {
+        const Ramp back(state.range(), from, 0);
+        kernel::dequantize(output.view, back.view);
+        return back.has_factor(1);
+      });
+}
+
+void dequantize(benchmark::State& state, DType to) {
+  const Codes input(state.range());
+  kernel::quantize(Ramp(state.range(), to).view, input.view);
+  const Ramp output(state.range(), to, 0);
+  race_memcpy(
+      state, input.view.codes.bytes() + input.view.scales.bytes() + output.view.bytes(),
+      [&] { kernel::dequantize(input.view, output.view); }, [&] { return output.has_factor(1); });
+}
+
 /// The range counts all terms.
 void reduce(benchmark::State& state, DType from, DType to, int terms, Op op) {
   const std::size_t count = state.range() / terms;
@@ -145,6 +176,10 @@ BENCHMARK_CAPTURE(cast, f32_to_f16, f32, f16)->Apply(host_sizes);
 BENCHMARK_CAPTURE(cast, bf16_to_f32, bf16, f32)->Apply(host_sizes);
 BENCHMARK_CAPTURE(cast, f16_to_f32, f16, f32)->Apply(host_sizes);
 BENCHMARK_CAPTURE(cast, f64_to_f32, f64, f32)->Apply(host_sizes);
+BENCHMARK_CAPTURE(cast, f32_to_f8_e4m3, f32, f8_e4m3)->Apply(host_sizes);
+BENCHMARK_CAPTURE(quantize, f32, f32)->Apply(host_sizes);
+BENCHMARK_CAPTURE(quantize, bf16, bf16)->Apply(host_sizes);
+BENCHMARK_CAPTURE(dequantize, bf16, bf16)->Apply(host_sizes);
 BENCHMARK_CAPTURE(reduce, sum_2_f32, f32, f32, 2, Op::sum)->Apply(host_sizes);
 BENCHMARK_CAPTURE(reduce, sum_8_f32, f32, f32, 8, Op::sum)->Apply(host_sizes);
 BENCHMARK_CAPTURE(reduce, avg_2_bf16_to_f32, bf16, f32, 2, Op::avg)->Apply(host_sizes);

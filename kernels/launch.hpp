@@ -6,6 +6,7 @@
 #include "device/device.hpp"
 #include "kernels/box_copy.hpp"
 #include "kernels/exact_terms.hpp"
+#include "kernels/float8.hpp"
 #include "kernels/grad_check.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
@@ -26,6 +27,10 @@ class Launcher {
   virtual void add(Stream& stream, ConstView input, View output) const = 0;
 
   virtual void zero(Stream& stream, View output) const = 0;
+
+  /// The values are f32, bf16 or f16, and as many as the codes.
+  virtual void quantize(Stream& stream, ConstView values, const Quantized& output) const = 0;
+  virtual void dequantize(Stream& stream, const Quantized& input, View values) const = 0;
 
   /// Copies and casts a round's pieces, or zeroes them if the input is empty.
   /// On a host stream, the table must outlive the work.
@@ -59,6 +64,10 @@ class Launcher {
   /// A norm that is not finite leaves the pieces as they are.
   virtual void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
                     double max_norm) const = 0;
+
+  /// Divides by the root of one f64, or by `least_norm` if that is more.
+  virtual void normalize(Stream& stream, View values, ConstView squares,
+                         double least_norm) const = 0;
 
   /// Adds rows of `width` f64 sums of squares to the total. A sum that its row has already given
   /// is left out.

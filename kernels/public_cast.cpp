@@ -13,7 +13,11 @@ constexpr std::string_view kCastOutput = "output of a cast";
 void check_cast(ConstView input, ConstView output) {
   detail::check_view(input, kCastInput);
   detail::check_view(output, kCastOutput);
-  detail::check_castable(input.dtype(), output.dtype());
+  const auto is_float = [](DType dtype) {
+    return is_castable_float(dtype) || detail::is_float8(dtype);
+  };
+  if (!is_float(input.dtype()) || !is_float(output.dtype()))
+    detail::check_castable(input.dtype(), output.dtype());
   if (input.count() != output.count()) {
     detail::refuse("cast: the input holds {} elements, but the output {}", input.count(),
                    output.count());

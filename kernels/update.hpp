@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kernels/on_both.hpp"
+#include "kernels/stochastic_rounding.hpp"
 #include "meshard/view.hpp"
 
 // The optimizers' steps. Their constants are worked out in f64 and rounded once. The arithmetic is
@@ -17,6 +17,10 @@ struct UpdateTensors {
   View grad;
   View mean{};
   View variance{};
+  /// For stochastic rounding: where the parameter's part lies, in device memory, and the index in
+  /// that part of the first value.
+  const PartPlace* part = nullptr;
+  std::uint64_t first = 0;
 };
 
 ///   mean     = mean * beta1 + grad * one_minus_beta1
@@ -31,11 +35,12 @@ struct AdamWStep {
   float step_size = 0;
   float variance_correction = 1;
   float epsilon = 0;
+  RoundingNoise noise{};
 };
 
 ///   slope = grad + weight_decay * value
 ///   mean  = mean * momentum + slope * one_minus_dampening
-///   value = value - learning_rate * (nesterov ? slope + momentum * mean : mean)
+///   value = value - learning_rate * (nesterov ? slope * slope_share + momentum * mean : mean)
 /// Without a mean, the slope stands in for the bracket.
 struct SgdStep {
   float learning_rate = 0;
@@ -43,6 +48,8 @@ struct SgdStep {
   float momentum = 0;
   float one_minus_dampening = 1;
   bool nesterov = false;
+  float slope_share = 1;
+  RoundingNoise noise{};
 };
 
 /// By repeated squaring, because the host's pow and a GPU's round differently.
@@ -70,6 +77,7 @@ struct AdamWRule {
   double learning_rate = 0;
   double beta1 = 0;
   double beta2 = 0;
+  std::uint64_t rounding_seed = 0;
 };
 
 struct SgdRule {
@@ -77,13 +85,31 @@ struct SgdRule {
 
   [[nodiscard]] MESHARD_ON_BOTH Step at(std::int64_t number) const {
     Step step = constant;
-    // The mean starts as the first slope.
-    if (number == 1) step.one_minus_dampening = 1;
+    if (number == 1 && mean_starts_as_slope) step.one_minus_dampening = 1;
     return step;
   }
 
   Step constant;
+  bool mean_starts_as_slope = true;
+  std::uint64_t rounding_seed = 0;
 };
+
+/// A parameter's applied steps.
+struct StepCounts {
+  std::int64_t with_moments = 0;
+  std::int64_t without_moments = 0;
+};
+
+/// Counts one more step, and returns its constants.
+template <class Rule>
+MESHARD_ON_BOTH typename Rule::Step next_step(const Rule& rule, bool uses_moments,
+                                              StepCounts& counts) {
+  counts.with_moments += uses_moments ? 1 : 0;
+  counts.without_moments += uses_moments ? 0 : 1;
+  typename Rule::Step step = rule.at(uses_moments ? counts.with_moments : 1);
+  step.noise = RoundingNoise::of(rule.rounding_seed, counts.with_moments + counts.without_moments);
+  return step;
+}
 
 enum class UpdateAction : std::int32_t {
   apply,
@@ -104,9 +130,9 @@ template <class Rule>
 struct PlanRequest {
   const Rule* rule = nullptr;
   const std::int32_t* is_used = nullptr;
-  /// The parameter's steps so far, which an applied one adds to. Null if they are not counted.
-  std::int64_t* steps = nullptr;
+  StepCounts* steps = nullptr;  ///< Null if they are not counted.
   UpdatePlan<typename Rule::Step>* plan = nullptr;
+  bool uses_moments = false;
 };
 
 template <class Step>

@@ -18,6 +18,14 @@ auto with_float_type(DType dtype, Body body) {
   }
 }
 
+/// The same, also for the 8-bit floats.
+template <class Body>
+auto with_any_float_type(DType dtype, Body body) {
+  if (dtype == DType::f8_e4m3) return body(Float8E4M3{});
+  if (dtype == DType::f8_e5m2) return body(Float8E5M2{});
+  return with_float_type(dtype, body);
+}
+
 /// The same for an integer dtype, or bool as u8.
 template <class Body>
 auto with_integer_type(DType dtype, Body body) {

@@ -77,7 +77,9 @@ meshard_part(meshard-offline
   core/trace_json.cpp
   fsdp/model_spec.cpp
   fsdp/gather_schedule.cpp
+  fsdp/muon_plan.cpp
   fsdp/plan.cpp
+  fsdp/precision.cpp
   fsdp/roles.cpp
 )
 target_link_libraries(meshard-offline PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxHash)
@@ -147,6 +149,7 @@ meshard_part(meshard-distributed
   comm/api/group_unknown_lengths.cpp
   comm/api/mesh.cpp
   comm/api/mesh_groups.cpp
+  comm/api/preemption.cpp
   comm/api/rank_state.cpp
   comm/api/request.cpp
   comm/api/request_state.cpp
@@ -219,6 +222,7 @@ meshard_part(meshard-distributed
   checkpoint/source.cpp
   checkpoint/state_dict.cpp
   checkpoint/whole_copy.cpp
+  fsdp/bucket_gather.cpp
   fsdp/clipper.cpp
   fsdp/fsdp.cpp
   fsdp/gatherer.cpp
@@ -229,8 +233,13 @@ meshard_part(meshard-distributed
   fsdp/model.cpp
   fsdp/model_capture.cpp
   fsdp/model_list.cpp
+  fsdp/model_passes.cpp
+  fsdp/muon.cpp
+  fsdp/muon_exchange.cpp
   fsdp/optimizer.cpp
+  fsdp/optimizer_state.cpp
   fsdp/param.cpp
+  fsdp/param_state.cpp
   fsdp/pass_tensors.cpp
   fsdp/reducer.cpp
   fsdp/shard_sums.cpp
@@ -256,6 +265,7 @@ meshard_part(meshard-capi
   capi/halo.cpp
   capi/nonblocking.cpp
   capi/optimizer.cpp
+  capi/preemption.cpp
   capi/requests.cpp
   capi/statistics.cpp
   capi/streams.cpp

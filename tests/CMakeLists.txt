@@ -6,8 +6,8 @@ meshard_test_code(test-support STATIC
 target_compile_definitions(test-support PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 meshard_test_code(test-machine-real OBJECT support/machine_real.cpp)
 meshard_test_code(kernel-tests OBJECT
-  kernels/box_test.cpp kernels/cast_test.cpp kernels/exact_sum_test.cpp kernels/optimizer_test.cpp
-  kernels/reduce_test.cpp)
+  kernels/box_test.cpp kernels/cast_test.cpp kernels/exact_sum_test.cpp kernels/float8_test.cpp
+  kernels/optimizer_test.cpp kernels/reduce_test.cpp)
 
 if(MESHARD_WITH_CUDA)
   # It needs a GPU, so only ci/gpu runs it.
@@ -64,8 +64,8 @@ meshard_register(scale-np32 COMMAND ${MPIEXEC_EXECUTABLE} -n 32 $<TARGET_FILE:te
 # On both devices.
 meshard_mpi_test(collectives HOST SIMULATOR RANDOM
   comm/collectives_property_test.cpp comm/collectives_test.cpp comm/ensemble_test.cpp
-  comm/groups_test.cpp comm/mesh_test.cpp comm/messages_test.cpp comm/requests_test.cpp comm/soak_test.cpp
-  comm/timeline_test.cpp comm/trial.cpp comm/variants_test.cpp
+  comm/groups_test.cpp comm/mesh_test.cpp comm/messages_test.cpp comm/preemption_test.cpp
+  comm/requests_test.cpp comm/soak_test.cpp comm/timeline_test.cpp comm/trial.cpp comm/variants_test.cpp
   LINK nlohmann_json::nlohmann_json)
 meshard_mpi_test(tensor HOST SIMULATOR RANDOM
   tensor/fill_test.cpp tensor/halo_test.cpp tensor/property_test.cpp tensor/redistribution_test.cpp
@@ -75,14 +75,16 @@ meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
   checkpoint/replicas_test.cpp checkpoint/reshard_test.cpp checkpoint/series_test.cpp
   checkpoint/listing_test.cpp checkpoint/npy_test.cpp checkpoint/rows_test.cpp checkpoint/state_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
-  fsdp/bad_gradients_test.cpp fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp
+  fsdp/bad_gradients_test.cpp fsdp/gathers_test.cpp fsdp/gradients_test.cpp fsdp/hooks_test.cpp
+  fsdp/meshes_test.cpp fsdp/muon_test.cpp fsdp/optimizer_state_test.cpp fsdp/scheduler_test.cpp
   fsdp/shared_weights_test.cpp fsdp/step_test.cpp)
 meshard_mpi_test(allocations HOST SIMULATOR fsdp/allocation_test.cpp
   LINK ${CMAKE_DL_LIBS} -Wl,--wrap=mmap)
 
 # The C API, on the host through the library that users get.
 meshard_test_code(capi-tests OBJECT capi/collectives_test.cpp capi/groups_test.cpp
-  capi/requests_test.cpp capi/simulation_test.cpp capi/state_test.cpp capi/variants_test.cpp)
+  capi/requests_test.cpp capi/simulation_test.cpp capi/state_test.cpp capi/training_test.cpp
+  capi/variants_test.cpp)
 meshard_test_code(binary-interface OBJECT capi/binary_interface.c)
 set_target_properties(binary-interface PROPERTIES C_STANDARD 11)
 meshard_test_program(test-capi capi-tests test-mpi-main test-machine-real test-support meshard fmt::fmt)
@@ -232,6 +234,7 @@ if(MESHARD_BUILD_EXAMPLES)
   meshard_mpi_test(gpt2 HOST SIMULATOR gpt2/model_test.cpp LINK gpt2-objects)
   meshard_test(trainer gpt2/trainer_test.cpp LINK nlohmann_json::nlohmann_json)
   meshard_test_runs(trainer TRAINER meshard-gpt2)
+  target_compile_definitions(trainer-tests PRIVATE TRAIN_SBATCH="${PROJECT_SOURCE_DIR}/examples/gpt2/train.sbatch")
   if(MESHARD_WITH_CUDA)
     meshard_test_program(gpt2-simulated $<TARGET_OBJECTS:meshard-gpt2> gpt2-objects meshard-simulated)
     meshard_test_runs(trainer SIMULATED_TRAINER gpt2-simulated)

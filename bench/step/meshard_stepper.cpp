@@ -62,7 +62,8 @@ class MeshardStepper final : public Stepper {
   void run(const Layer& layer, const Pass& pass, bool backward) {
     workload_.wait_for_device();
     const detail::Clock::time_point start = detail::Clock::now();
-    for (const Param& param : layer.read) workload_.check_value(pass.value(param));
+    for (const Param& param : layer.read)
+      workload_.check_value(pass.value(param), param.precision().quantize);
     workload_.compute(backward);
     for (const Param& param : layer.written) {
       if (backward) workload_.write_grad(pass.grad_to_overwrite(param));

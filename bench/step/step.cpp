@@ -28,6 +28,8 @@ struct StepFlags {
   std::string compare;
   std::string json;
   bool keep = false;
+  bool within_node = false;
+  bool offloads = false;
   bool sleeps = false;
 };
 
@@ -39,9 +41,14 @@ std::optional<StepFlags> parse_step_flags(int argc, char** argv, const Context& 
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.add_option("--model", flags.model, std::string(tools::kModelHelp) + " [gpt2-124m]");
   app.add_option("--mesh", flags.mesh, "rep replicates, tp cuts, any other axis shards [dp]");
-  app.add_option("--param-dtype", flags.dtype, "Of gathers and gradients; shards are f32 [bf16]");
+  app.add_option(
+      "--param-dtype", flags.dtype,
+      "Of gathers and gradients; fp8 quantizes the gathers of bf16. Shards are f32 [bf16]");
   app.add_option("--prefetch", flags.prefetch, "Units gathered ahead [1]");
   app.add_flag("--keep", flags.keep, "Does not reshard after forward");
+  app.add_flag("--reshard-within-node", flags.within_node,
+               "Keeps the gathers of backward off the network");
+  app.add_flag("--offload", flags.offloads, "With --device cuda, keeps the shards on the host");
   app.add_option("-n,--iters", flags.steps, "Timed steps [10]");
   app.add_option("--compute-ms", flags.compute_ms,
                  "Busy time for each unit, a third of it in forward; `match` for as long as the "
@@ -49,8 +56,9 @@ std::optional<StepFlags> parse_step_flags(int argc, char** argv, const Context& 
   app.add_flag("--sleep", flags.sleeps, "Sleeps that time, as a host beside a GPU does")
       ->needs("--compute-ms");
   app.add_option("--device", "Where the model lies [host]")->check(CLI::IsMember({"host", "cuda"}));
-  app.add_option("--compare", flags.compare, "Also time this library, in turn")
-      ->check(CLI::IsMember({"mpi"}));
+  app.add_option("--compare", flags.compare,
+                 "Also times the step on MPI, or without fp8, --reshard-within-node and --offload")
+      ->check(CLI::IsMember({"mpi", "plain"}));
   app.add_option("--json", flags.json, "Also write the results to this file");
   return parse_flags(app, argc, argv, context) ? std::optional(flags) : std::nullopt;
 }
@@ -120,9 +128,10 @@ void print_step(const Json& report) {
   const auto number = [&](const char* key) { return report[key].get<double>(); };
   fmt::print("# A time is the slowest rank's, and the median of the steps.\nstep: {:.1f} ms\n",
              number("step_ms"));
-  if (!report["mpi_step_ms"].is_null()) {
-    fmt::print("on MPI: {:.1f} ms, {:.2f} times as long\n", number("mpi_step_ms"),
-               number("mpi_step_ms") / number("step_ms"));
+  for (const auto& [key, peer] : {std::pair{"mpi_step_ms", "on MPI"}, {"plain_step_ms", "plain"}}) {
+    if (report[key].is_null()) continue;
+    fmt::print("{}: {:.1f} ms, {:.2f} times as long\n", peer, number(key),
+               number(key) / number("step_ms"));
   }
   if (report.contains("exposed_ms")) {
     fmt::print(
@@ -156,10 +165,18 @@ void run_step_bench(const Context& context, int argc, char** argv) {
   const tools::ModelShape model = tools::find_model(flags->model);
   const Mesh mesh(context, parse_axes(flags->mesh));
   FsdpOptions options = tools::roles_by_name(mesh.axes());
-  options.precision = {.param = parse_dtype(flags->dtype)};
+  const bool quantizes = flags->dtype == "fp8";
+  const DType dtype = quantizes ? DType::bf16 : parse_dtype(flags->dtype);
+  if (!detail::is_trainable_dtype(dtype))
+    detail::refuse("--param-dtype is {}, but must be f32, bf16, f16 or fp8", flags->dtype);
+  options.precision = {.param = dtype};
   options.prefetch = detail::parse_whole("--prefetch", flags->prefetch, 0);
   options.reshard_after_forward = !flags->keep;
-  const bool compares = !flags->compare.empty();
+  const FsdpOptions plain = options;
+  options.precision.quantize = quantizes;
+  options.reshard_within_node = flags->within_node;
+  options.offload = flags->offloads;
+  const bool compares = flags->compare == "mpi";
   if (compares &&
       (context.gpu() || !options.replicate.empty() || !options.tensor_parallel.empty())) {
     detail::refuse("--compare mpi needs the host, and a mesh without rep and tp");
@@ -167,10 +184,12 @@ void run_step_bench(const Context& context, int argc, char** argv) {
   if (context.rank() == 0) check_writable(flags->json);
 
   const auto [data_rank, data_size] = data_place(mesh);
-  Workload workload(context, parse_dtype(flags->dtype), data_rank, data_size);
+  Workload workload(context, dtype, data_rank, data_size);
   std::vector<std::unique_ptr<Stepper>> steppers;
   steppers.push_back(step_with_meshard(mesh, model, options, workload));
-  if (compares) steppers.push_back(step_with_mpi(model, options, workload));
+  if (compares) steppers.push_back(step_with_mpi(model, plain, workload));
+  if (flags->compare == "plain")
+    steppers.push_back(step_with_meshard(mesh, model, plain, workload));
   // The others would wait in MPI's barrier, and not hear of a rank's error.
   context.world().barrier();
 
@@ -179,6 +198,8 @@ void run_step_bench(const Context& context, int argc, char** argv) {
                  {"mesh", detail::describe_axes(mesh.axes())},
                  {"param_dtype", flags->dtype},
                  {"prefetch", *options.prefetch},
+                 {"reshard_within_node", options.reshard_within_node},
+                 {"offload", options.offload},
                  {"device", name_of(context.device())},
                  {"iterations", steps},
                  {"allocated_bytes", steppers[0]->allocated()}};
@@ -201,6 +222,7 @@ void run_step_bench(const Context& context, int argc, char** argv) {
   context.world().all_reduce({&wrong, 1}, {&wrong, 1});
   report.update({{"step_ms", times[0].whole},
                  {"mpi_step_ms", compares ? Json(times[1].whole) : Json()},
+                 {"plain_step_ms", flags->compare == "plain" ? Json(times[1].whole) : Json()},
                  {"wrong", wrong}});
   report.update(describe_run(context));
   if (context.rank() == 0) {

@@ -1,5 +1,6 @@
 #include "workload.hpp"
 
+#include <array>
 #include <cmath>
 #include <ctime>
 #include <thread>
@@ -17,6 +18,12 @@ Milliseconds thread_time() {
   timespec now{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+/// What e4m3 leaves of a whole number below the period, under a scale that is a power of two.
+float in_four_bits(float value) {
+  const float step = value < 16 ? 1 : std::exp2(std::floor(std::log2(value)) - 3);
+  return std::nearbyint(value / step) * step;
 }
 
 }  // namespace
@@ -52,19 +59,25 @@ void Workload::repeat(ConstView pattern, View into, std::size_t offset) const {
   }
 }
 
-void Workload::compare(ConstView view, std::size_t offset, float shift) {
+void Workload::compare(ConstView view, std::size_t offset, float shift, bool is_quantized) {
+  std::array<float, kStepPeriod> period{};
+  for (std::size_t index = 0; index < kStepPeriod; ++index) {
+    const auto value = static_cast<float>(index);
+    period[index] = is_quantized ? in_four_bits(value) : value + shift;
+  }
   std::vector<float> numbers(std::min(block_, view.count()));
-  std::vector<std::byte> copy(on_gpu_ ? numbers.size() * size_of(view.dtype()) : 0);
+  const bool is_on_gpu = view.device() == Device::cuda;
+  std::vector<std::byte> copy(is_on_gpu ? numbers.size() * size_of(view.dtype()) : 0);
   for (std::size_t done = 0; done < view.count(); done += block_) {
     ConstView block = detail::clamp(view, done, block_);
-    if (on_gpu_) {
+    if (is_on_gpu) {
       const View on_host(copy.data(), block.count(), block.dtype());
       cast(block, on_host);
       block = on_host;
     }
     cast(block, {numbers.data(), block.count()});
     for (std::size_t index = 0; index < block.count(); ++index) {
-      const float expected = static_cast<float>((offset + step_ + index) % kStepPeriod) + shift;
+      const float expected = period[(offset + step_ + index) % kStepPeriod];
       if (!(std::abs(numbers[index] - expected) <= 1e-4F)) ++wrong;
     }
   }
@@ -79,12 +92,12 @@ void Workload::check_grad(ConstView piece, std::size_t offset) {
   compare(piece, offset, static_cast<float>(shares / data_size_));
 }
 
-void Workload::check_value(ConstView part) {
-  if (is_thorough) compare(part, 0, 0);
+void Workload::check_value(ConstView part, bool is_quantized) {
+  if (is_thorough) compare(part, 0, 0, is_quantized);
   // Each read from a GPU would take as long as a small collective.
   if (is_thorough || on_gpu_ || part.count() == 0) return;
   for (const std::size_t index : {std::size_t{0}, part.count() - 1})
-    compare(part.slice(index, 1), index, 0);
+    compare(part.slice(index, 1), index, 0, is_quantized);
 }
 
 // Busy time is the thread's own, so what a progress thread takes from its core counts as exposed.

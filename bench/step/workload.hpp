@@ -26,7 +26,7 @@ class Workload {
   void check_grad(ConstView piece, std::size_t offset);
 
   /// Inside passes. Only a thorough step reads all of a value, and the others its ends.
-  void check_value(ConstView part);
+  void check_value(ConstView part, bool is_quantized = false);
   void write_grad(View part) const;
   void compute(bool backward) const;
 
@@ -37,7 +37,7 @@ class Workload {
 
  private:
   void repeat(ConstView pattern, View into, std::size_t offset) const;
-  void compare(ConstView view, std::size_t offset, float shift);
+  void compare(ConstView view, std::size_t offset, float shift, bool is_quantized = false);
 
   int data_size_;
   bool on_gpu_;

@@ -22,7 +22,7 @@ target_compile_options(meshard-gpt2-model PRIVATE -fno-trapping-math)
 target_compile_options(meshard-gpt2-model PRIVATE $<$<CONFIG:Release>:-O3>)
 meshard_warnings(meshard-gpt2-model)
 
-add_executable(meshard-gpt2 checkpoints.cpp main.cpp options.cpp report.cpp)
+add_executable(meshard-gpt2 checkpoints.cpp main.cpp optimizers.cpp options.cpp report.cpp)
 target_link_libraries(meshard-gpt2 PRIVATE meshard-gpt2-model CLI11::CLI11)
 # The model does the arithmetic. These files are mostly CLI11, which is slow to optimise.
 target_compile_options(meshard-gpt2 PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -157,7 +157,7 @@ Checkpoints::Checkpoints(const Options& options, const Config& config, BatchShap
                          const meshard::Group& ranks)
     : options_(options), tokens_(parts.tokens), state_(ranks) {
   state_.add("model", parts.model);
-  state_.add("optimizer", parts.optimizer);
+  parts.optimizers.add_to(state_);
   state_.add_value("trainer", "step", step_);
   if (parts.scaler != nullptr) state_.add("trainer", *parts.scaler);
   state_.add_extra("trainer", "data",
@@ -185,7 +185,7 @@ std::pair<fs::path, int> Checkpoints::resume() {
   for (const auto* names : {&report.missing, &report.unexpected}) {
     for (const std::string& name : *names) {
       if (is_optional(name)) continue;
-      bad_input("{} is no checkpoint of this trainer and config.json: it {} {}",
+      bad_input("{} is no checkpoint of this trainer, --optimizer and config.json: it {} {}",
                 checkpoint.string(), names == &report.missing ? "lacks" : "has the unexpected",
                 name);
     }
@@ -195,11 +195,10 @@ std::pair<fs::path, int> Checkpoints::resume() {
   return {meshard::checkpoint_folder(checkpoint), step_};
 }
 
-void Checkpoints::after_step(int step) {
+void Checkpoints::after_step(int step, bool is_last) {
   step_ = step;
   // The next save waits for this one, and throws if it has failed.
-  if (series_ && options_.save_every > 0 && step % options_.save_every == 0 &&
-      step < options_.steps) {
+  if (series_ && options_.save_every > 0 && step % options_.save_every == 0 && !is_last) {
     series_->save_async(state_, step, save_options_);
   }
 }

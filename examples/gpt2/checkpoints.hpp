@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "config.hpp"
+#include "optimizers.hpp"
 #include "options.hpp"
 #include "tokens.hpp"
 
@@ -29,7 +30,7 @@ class Checkpoints {
  public:
   struct Parts {
     meshard::Fsdp& model;
-    meshard::AdamW& optimizer;
+    Optimizers& optimizers;
     meshard::LossScaler* scaler;
     Tokens& tokens;
   };
@@ -45,8 +46,8 @@ class Checkpoints {
   /// Loads what --resume names. Returns the checkpoint that it took, and the steps that are done.
   std::pair<std::filesystem::path, int> resume();
 
-  /// Saves in the background, if --save-every says so.
-  void after_step(int step);
+  /// Saves in the background, if --save-every says so. The last step is left to `finish`.
+  void after_step(int step, bool is_last);
 
   /// Returns the path of the last checkpoint, once that is safe.
   std::optional<std::filesystem::path> finish();

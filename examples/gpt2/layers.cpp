@@ -11,6 +11,9 @@ namespace {
 // The vocabulary goes by in blocks of this many words, so that no f32 copy of the table is needed.
 constexpr int kWordsPerBlock = 256;
 
+// Vectors are a thousandth of the bytes, and fp8 is too coarse for a gain near 1.
+const meshard::Precision kUnquantized = {.quantize = false};
+
 template <class AnyView>
 AnyView rows_of(AnyView table, int first, int count, int width) {
   return table.slice(static_cast<std::size_t>(first) * width,
@@ -29,7 +32,8 @@ Linear::Linear(const meshard::Unit& unit, const std::string& name, int inputs, i
                const std::vector<meshard::Cut>& input_cuts,
                const std::vector<meshard::Cut>& output_cuts)
     : weight_(unit.add(name + ".weight", {inputs, outputs}, {.split = {input_cuts, output_cuts}})),
-      bias_(unit.add(name + ".bias", {outputs}, {.split = {output_cuts}})),
+      bias_(
+          unit.add(name + ".bias", {outputs}, {.split = {output_cuts}, .precision = kUnquantized})),
       cuts_inputs_(!input_cuts.empty()),
       cuts_outputs_(!output_cuts.empty()) {}
 
@@ -42,7 +46,7 @@ void Linear::forward(const Work& work, ConstMatrix in, Matrix out) const {
   for (int token = 0; has_bias && token < out.rows; ++token) {
     std::copy_n(bias, out.columns, out.row(token).begin());
   }
-  multiply(in, {weight, in.columns, out.columns}, out, {.add = has_bias});
+  multiply(in, {weight, in.columns, out.columns}, out, {.old_scale = has_bias ? 1.0F : 0.0F});
   if (cuts_inputs_) work.tp.sum(out);
 }
 
@@ -61,8 +65,8 @@ void Linear::backward(const Work& work, ConstMatrix in, ConstMatrix d_out, Matri
 
 LayerNorm::LayerNorm(const meshard::Unit& unit, const std::string& name, int tokens, int width,
                      float epsilon)
-    : weight_(unit.add(name + ".weight", {width})),
-      bias_(unit.add(name + ".bias", {width})),
+    : weight_(unit.add(name + ".weight", {width}, {.precision = kUnquantized})),
+      bias_(unit.add(name + ".bias", {width}, {.precision = kUnquantized})),
       epsilon_(epsilon),
       normalized_(tokens, width),
       inverse_deviations_(tokens) {}
@@ -153,7 +157,8 @@ void Unembedding::backward(const Work& work, ConstMatrix in, ConstMatrix d_logit
     const int words = std::min(kWordsPerBlock, d_logits.rows - word);
     const ConstMatrix d_scores = d_logits.block(word, words, 0, in.rows);
     const float* block = work.weights.read(rows_of(table, word, words, in.columns));
-    multiply(d_scores, {block, words, in.columns}, d_in, {.transpose_left = true, .add = word > 0});
+    multiply(d_scores, {block, words, in.columns}, d_in,
+             {.transpose_left = true, .old_scale = word > 0 ? 1.0F : 0.0F});
     work.weights.write(rows_of(d_table, word, words, in.columns), [&](float* d_block) {
       multiply(d_scores, in, {d_block, words, in.columns});
     });

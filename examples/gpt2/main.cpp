@@ -13,6 +13,7 @@
 #include "config.hpp"
 #include "matrix.hpp"
 #include "model.hpp"
+#include "optimizers.hpp"
 #include "options.hpp"
 #include "report.hpp"
 #include "tokens.hpp"
@@ -48,11 +49,15 @@ Config config_of_new_run(const Options& options, const ms::Group& world) {
   return config;
 }
 
-void decay_only_matrices(ms::Fsdp& fsdp, ms::AdamW& optimizer) {
-  for (const ms::Param& param : fsdp.params()) {
-    if (param.shape().size() == 2) continue;
-    optimizer.edit_options(param, [](ms::AdamWOptions& own) { own.weight_decay = 0; });
-  }
+// The shards are f32; the precision says what passes see and what travels between ranks.
+ms::FsdpOptions fsdp_options_for(const Options& options, const ms::Mesh& mesh) {
+  ms::FsdpOptions fsdp = {
+      .precision = {.param = options.param_dtype, .quantize = options.quantizes},
+      .reshard_within_node = options.reshards_within_node,
+      .offload = options.offloads};
+  if (has_axis(mesh, "rep")) fsdp.replicate = {"rep"};
+  if (has_axis(mesh, "tp")) fsdp.tensor_parallel = {"tp"};
+  return fsdp;
 }
 
 // If the saved run turns out damaged, it does not train, and returns the older checkpoint that did
@@ -70,26 +75,20 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
   Tokens tokens(options, config, shape, world);
 
   // The model describes its parameters to meshard. Then build() allocates everything, once.
-  // The shards are f32; the precision says what passes see and what travels between ranks.
-  ms::FsdpOptions fsdp_options{.precision = {.param = options.param_dtype}};
-  if (has_axis(mesh, "rep")) fsdp_options.replicate = {"rep"};
-  if (has_axis(mesh, "tp")) fsdp_options.tensor_parallel = {"tp"};
-  ms::Fsdp fsdp(mesh, fsdp_options);
+  ms::Fsdp fsdp(mesh, fsdp_options_for(options, mesh));
   Model model(fsdp, mesh, config, shape);
   fsdp.build();
   // The mean over the microbatches of all ranks.
   fsdp.set_grad_divisor(static_cast<double>(shape.global_rows) / shape.rows);
 
-  ms::AdamW optimizer(
-      fsdp, {.learning_rate = options.learning_rate, .weight_decay = options.weight_decay});
-  decay_only_matrices(fsdp, optimizer);
+  Optimizers optimizers(fsdp, options);
   std::optional<ms::LossScaler> scaler;
   if (options.param_dtype == ms::DType::f16)
     scaler.emplace(fsdp, ms::LossScalerOptions{.initial_scale = 1024});
 
   // No rank ever holds the whole model, not even to fill it or to save it.
   Checkpoints checkpoints(options, config, shape, origin,
-                          {fsdp, optimizer, scaler ? &*scaler : nullptr, tokens}, world);
+                          {fsdp, optimizers, scaler ? &*scaler : nullptr, tokens}, world);
   int done = 0;
   if (saved) {
     const auto [loaded, steps] = checkpoints.resume();
@@ -100,6 +99,10 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
   } else {
     randomize_weights(fsdp);
   }
+
+  // From here on, a scheduler's signal ends the run with a checkpoint.
+  std::optional<ms::Preemption> preemption;
+  if (options.save) preemption.emplace(world);
 
   Report report(context, options, shape);
   report.start(origin ? origin->string() : "built-in model", fsdp, tokens.describe(), done);
@@ -119,12 +122,17 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
     if (scaler && !scaler->update(norm)) {
       report.skipped(step, scaler->scale());
     } else {
-      optimizer.step();
+      optimizers.step(step);
       report.step(step, loss, norm.get());
     }
-    checkpoints.after_step(step);
+    const bool is_preempted = preemption && step < options.steps && preemption->should_stop();
+    checkpoints.after_step(step, is_preempted || step == options.steps);
+    if (is_preempted) {
+      report.preempted(step, preemption->signal());
+      break;
+    }
   }
-  report.finish(fsdp, optimizer, checkpoints.finish());
+  report.finish(fsdp, optimizers.state_bytes(), checkpoints.finish());
   return std::nullopt;
 }
 

@@ -48,10 +48,10 @@ struct Product {
   bool transpose_left = false;
   bool transpose_right = false;
   float scale = 1;
-  bool add = false;  ///< To what `out` holds.
+  float old_scale = 0;  ///< Of what `out` holds.
 };
 
-/// out = scale x left x right, by OpenBLAS.
+/// out = scale x left x right + old_scale x out, by OpenBLAS.
 void multiply(ConstMatrix left, ConstMatrix right, Matrix out, const Product& product = {});
 
 /// One thread a rank, unless OPENBLAS_NUM_THREADS asks for more: left alone, OpenBLAS starts a

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <iterator>
@@ -16,6 +17,9 @@ namespace {
 
 constexpr int kDefaultRows = 8;
 constexpr int kDefaultSeq = 64;
+
+/// By Decay.
+constexpr std::array<std::string_view, 3> kDecays = {"none", "linear", "cosine"};
 
 // BLAS counts rows in an int.
 constexpr std::int64_t kMostTokensPerRank = std::int64_t{1} << 30;
@@ -84,6 +88,8 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   std::optional<double> learning_rate;
   std::string mesh = "dp";
   std::string dtype = "f32";
+  std::string optimizer = "adamw";
+  std::string decay = "none";
 
   CLI::App app(
       "Trains GPT-2 with meshard's FSDP, without dropout. Start it with mpirun, or alone for one "
@@ -119,7 +125,16 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
       ->transform(whole_number(1));
   app.add_option("--seq", options.seq, "Tokens in a row [64, or the model's limit]")
       ->transform(whole_number(1));
-  app.add_option("--lr", learning_rate, "AdamW's learning rate [3e-3; with --weights, 5e-5]")
+  app.add_option("--optimizer", optimizer,
+                 "With muon, AdamW keeps all but the blocks' matrices [adamw]")
+      ->check(CLI::IsMember({"adamw", "muon"}));
+  app.add_option("--lr", learning_rate, "The highest learning rate [3e-3; with --weights, 5e-5]")
+      ->check(not_negative());
+  app.add_option("--warmup", options.warmup, "Steps in which the rate rises to --lr [0]")
+      ->transform(whole_number(0));
+  app.add_option("--decay", decay, "How it then falls, until --steps [none]")
+      ->check(CLI::IsMember(kDecays));
+  app.add_option("--min-lr", options.min_learning_rate, "Where the decay ends [0]")
       ->check(not_negative());
   app.add_option("--weight-decay", options.weight_decay, "Applies to matrices only [0.1]")
       ->check(not_negative());
@@ -131,7 +146,10 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
       "--mesh", mesh,
       "As in rep=2,dp=4,tp=2: replicas, shards and tensor parallelism [all ranks on dp]");
   app.add_option("--param-dtype", dtype, "What parameters and gradients travel in [f32]")
-      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+      ->check(CLI::IsMember({"f32", "bf16", "f16", "fp8"}));
+  app.add_flag("--reshard-within-node", options.reshards_within_node,
+               "Keeps the gathers of backward off the network");
+  app.add_flag("--offload", options.offloads, "With --device cuda, keeps the shards on the host");
   app.add_option("--device", "Where the shards and the optimizer are; the CPU computes [host]")
       ->type_name("TEXT")
       ->check(CLI::IsMember({"host", "cuda"}));
@@ -158,15 +176,23 @@ std::optional<Options> parse_options(int argc, char** argv, const meshard::Conte
   options.learning_rate = learning_rate.value_or(options.weights ? 5e-5 : 3e-3);
   if (options.clip == 0) options.clip = std::numeric_limits<double>::infinity();
   options.mesh = parse_mesh(mesh);
-  options.param_dtype = meshard::parse_dtype(dtype);
+  options.quantizes = dtype == "fp8";
+  options.param_dtype = options.quantizes ? meshard::DType::bf16 : meshard::parse_dtype(dtype);
+  options.uses_muon = optimizer == "muon";
+  options.decay = static_cast<Decay>(std::ranges::find(kDecays, decay) - kDecays.begin());
+  if (options.min_learning_rate > options.learning_rate)
+    bad_input("--min-lr {} is above --lr {}", options.min_learning_rate, options.learning_rate);
   return options;
 }
 
 std::string flags_to_save(const Options& options, BatchShape shape) {
   return fmt::format(
-      "--steps {} --batch {} --seq {} --lr {} --weight-decay {} --clip {} --param-dtype {}",
+      "--steps {} --batch {} --seq {} --lr {} --weight-decay {} --clip {} --param-dtype {} "
+      "--optimizer {} --warmup {} --decay {} --min-lr {}",
       options.steps, shape.global_rows, shape.seq, options.learning_rate, options.weight_decay,
-      std::isfinite(options.clip) ? options.clip : 0, meshard::name_of(options.param_dtype));
+      std::isfinite(options.clip) ? options.clip : 0, options.precision(),
+      options.uses_muon ? "muon" : "adamw", options.warmup,
+      kDecays.at(static_cast<std::size_t>(options.decay)), options.min_learning_rate);
 }
 
 BatchShape choose_batch_shape(const Options& options, const Config& config,

@@ -2,6 +2,7 @@
 
 #include <meshard/meshard.hpp>
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "config.hpp"
 
 namespace gpt2 {
+
+enum class Decay : std::uint8_t { none, linear, cosine };
 
 /// The command line.
 struct Options {
@@ -24,11 +27,23 @@ struct Options {
   std::optional<int> batch;
   std::optional<int> seq;
   double learning_rate = 0;
+  double min_learning_rate = 0;
+  int warmup = 0;
+  Decay decay = Decay::none;
+  bool uses_muon = false;
   double weight_decay = 0.1;
   double clip = 1.0;
   int microbatches = 1;
   std::vector<meshard::Axis> mesh;
   meshard::DType param_dtype = meshard::DType::f32;
+  bool quantizes = false;
+  bool reshards_within_node = false;
+  bool offloads = false;
+
+  /// As --param-dtype spells it.
+  [[nodiscard]] std::string_view precision() const {
+    return quantizes ? "fp8" : meshard::name_of(param_dtype);
+  }
 };
 
 /// What --device asks for, which the context must know before the rest is read and checked.

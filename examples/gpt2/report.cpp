@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <fstream>
 #include <numeric>
@@ -55,7 +56,7 @@ void Report::start(const std::string& origin, const meshard::Fsdp& fsdp, const s
   from_all_ranks(context_.world(), 0);
   print(fmt::format("{}: {} parameters, ranks {}, nodes {}, batch {}, seq {}, {}", origin,
                     parameters, context_.size(), context_.node_count(), shape_.global_rows,
-                    shape_.seq, meshard::name_of(options_.param_dtype)));
+                    shape_.seq, options_.precision()));
   print("data: " + data);
   if (steps_done > 0) {
     print(fmt::format("resumed after step {}{}", steps_done,
@@ -84,6 +85,11 @@ void Report::skipped(int step, double loss_scale) {
                     step, loss_scale));
 }
 
+void Report::preempted(int step, int signal) const {
+  print(fmt::format("stopping after step {} on {}; go on with --resume", step,
+                    signal == SIGTERM ? "SIGTERM" : "SIGUSR1"));
+}
+
 void Report::diverged(int step, double loss, double norm) const {
   bad_input(
       "training diverged at step {}, with loss {} and gradient norm {}; try a lower --lr, and "
@@ -93,7 +99,7 @@ void Report::diverged(int step, double loss, double norm) const {
                                                   : "");
 }
 
-void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
+void Report::finish(const meshard::Fsdp& fsdp, std::size_t optimizer_bytes,
                     const std::optional<std::filesystem::path>& saved) const {
   if (saved) print("saved " + saved->string());
   const Seconds elapsed = last_step_ - started_;
@@ -107,9 +113,14 @@ void Report::finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
                     mebibytes(*std::max_element(resident.begin(), resident.end()))));
   print(fmt::format(
       "  shards {}, their gradients {}, optimizer {}, gradients of passes {}, gathered {} {}",
-      mebibytes(memory.shards), mebibytes(memory.shard_grads), mebibytes(optimizer.state_bytes()),
+      mebibytes(memory.shards), mebibytes(memory.shard_grads), mebibytes(optimizer_bytes),
       mebibytes(memory.pass_grads), mebibytes(memory.gathered),
-      context_.gpu() ? "(all on its GPU)" : "a node"));
+      context_.gpu() ? "(on its GPU)" : "a node"));
+  if (memory.node_shards + memory.staging > 0) {
+    print(fmt::format("  node shards {}, staging {}, offloaded to the host {}",
+                      mebibytes(memory.node_shards), mebibytes(memory.staging),
+                      mebibytes(memory.offloaded)));
+  }
   print(fmt::format("waiting for communication: {:.1f}% of {:.2f} s on average, {:.1f}% at most",
                     mean(waiting), elapsed.count(),
                     *std::max_element(waiting.begin(), waiting.end())));

@@ -22,10 +22,11 @@ class Report {
 
   void step(int step, double loss, double norm);
   void skipped(int step, double loss_scale);
+  void preempted(int step, int signal) const;
   [[noreturn]] void diverged(int step, double loss, double norm) const;
 
   /// Collective.
-  void finish(const meshard::Fsdp& fsdp, const meshard::AdamW& optimizer,
+  void finish(const meshard::Fsdp& fsdp, std::size_t optimizer_bytes,
               const std::optional<std::filesystem::path>& saved) const;
 
  private:

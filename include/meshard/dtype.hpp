@@ -15,8 +15,8 @@
 namespace meshard {
 
 /// c64 and c128 are complex numbers of two f32 or f64, which can be summed and averaged.
-/// The 8-bit floats can only be moved. The dtypes after them are for a group's calls alone: no
-/// tensor or checkpoint has one.
+/// The 8-bit floats can only be moved, and converted by `cast`. The dtypes after them are for a
+/// group's calls alone: no tensor or checkpoint has one.
 enum class DType : std::uint8_t {
   f64,
   f32,
@@ -53,7 +53,7 @@ struct Located {
   friend bool operator==(const Located&, const Located&) = default;
 };
 
-/// Storage for the narrow formats. They have no arithmetic: convert the 16-bit ones with `cast`.
+/// Storage for the narrow formats. They have no arithmetic: convert them with `cast`.
 struct Float16 {
   std::uint16_t bits;
 };

@@ -75,6 +75,10 @@ class MESHARD_API Fsdp final : public Stateful {
   GradNorm clip_grad_norm(double max_norm, const ClipOptions& options = {},
                           Caller caller = Caller::current());
 
+  /// Local. Drops the passes that Unit::begin_forward and begin_backward have left open, as after
+  /// an exception. If one was a backward pass, the model then refuses all but zero_grad.
+  void cancel_passes();
+
   /// Also drops gradients that are unreduced, or incomplete. A load does this too.
   void zero_grad();
 
@@ -92,6 +96,10 @@ class MESHARD_API Fsdp final : public Stateful {
 
   [[nodiscard]] std::vector<StateEntry> state_entries() override;
   void before_load() override;
+
+  /// "<parameter>.trainable".
+  [[nodiscard]] std::vector<Setting> settings() override;
+  void restore_settings(const std::vector<Setting>& stored) override;
 
  private:
   friend struct detail::Access;

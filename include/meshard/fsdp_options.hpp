@@ -13,14 +13,25 @@
 
 namespace meshard {
 
-/// Each is f32, bf16 or f16. What a parameter leaves open comes from its unit, then from its model,
-/// and then from these defaults.
+/// Each dtype is f32, bf16 or f16, unless it says otherwise. What a parameter leaves open comes
+/// from its unit, then from its model, and then from these defaults.
 struct Precision {
-  std::optional<DType> param{};   ///< What passes read and gathers carry. As `stored`.
-  std::optional<DType> grad{};    ///< What passes write and reductions carry. As `param`.
-  std::optional<DType> stored{};  ///< Of the shards. f32.
+  /// What passes read and gathers carry. As `stored`. With f8_e4m3, gathers quantize, and passes
+  /// read the codes and Pass::scales.
+  std::optional<DType> param{};
+
+  /// What passes write and reductions carry. As `param`, or bf16 if that is f8_e4m3.
+  std::optional<DType> grad{};
+
+  /// Of the shards. f32. A frozen parameter may have any dtype, and is then gathered as it is.
+  std::optional<DType> stored{};
+
   /// What gradients are reduced into, and travel in between replicas. f32.
   std::optional<DType> reduce{};
+
+  /// Gathers carry e4m3 codes with a scale for each block, and passes read what those stand for in
+  /// the `param` dtype. False.
+  std::optional<bool> quantize{};
 };
 
 /// A Precision with nothing left open.
@@ -29,6 +40,7 @@ struct ResolvedPrecision {
   DType grad = DType::f32;
   DType stored = DType::f32;
   DType reduce = DType::f32;
+  bool quantize = false;
 
   friend bool operator==(const ResolvedPrecision&, const ResolvedPrecision&) = default;
 };
@@ -66,6 +78,17 @@ struct FsdpOptions {
 
   /// How GPUs add up the gradients.
   SumOrder order = SumOrder::automatic;
+
+  /// The ranks of each node keep one copy of a unit between them after forward, so that the gather
+  /// for backward does not cross the network.
+  bool reshard_within_node = false;
+
+  /// On a GPU, keeps the shards, their gradients and the optimizers' state in host memory, where
+  /// the host's kernels update them. It changes nothing on the host.
+  bool offload = false;
+
+  /// The elements that share a scale in a quantized gather: a power of two from 32 to 512.
+  int block_size = 128;
 };
 
 struct UnitOptions {
@@ -81,6 +104,11 @@ struct UnitOptions {
 
   Precision precision{};
   std::optional<bool> reshard_after_forward{};  ///< By default the model's.
+  std::optional<bool> reshard_within_node{};    ///< By default the model's.
+
+  /// Its passes stay open around those of other units, as a root module's do. It gets memory of its
+  /// own for its values and gradients, and so leaves the others all slots.
+  bool encloses = false;
 };
 
 struct ParamOptions {
@@ -110,9 +138,18 @@ struct FsdpMemory {
   std::size_t pass_grads = 0;
   std::size_t local_grads = 0;  ///< For FsdpOptions::local_accumulation.
   std::size_t norms = 0;        ///< For measuring and checking the gradients.
+  std::size_t node_shards = 0;  ///< For FsdpOptions::reshard_within_node.
+  /// For codes that are dequantized, and for copies from and to offloaded shards. On the host it is
+  /// shared as `gathered` is.
+  std::size_t staging = 0;
+  /// With FsdpOptions::offload: `shards`, `shard_grads` and `norms`, which lie in host memory and
+  /// are then 0 above.
+  std::size_t offloaded = 0;
 
+  /// On the model's device, and so without `offloaded`.
   [[nodiscard]] std::size_t total() const {
-    return shards + shard_grads + gathered + pass_grads + local_grads + norms;
+    return shards + shard_grads + gathered + pass_grads + local_grads + norms + node_shards +
+           staging;
   }
 
   friend bool operator==(const FsdpMemory&, const FsdpMemory&) = default;

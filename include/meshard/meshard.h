@@ -20,6 +20,7 @@
 #include "meshard/c/halo.h"
 #include "meshard/c/nonblocking.h"
 #include "meshard/c/optimizer.h"
+#include "meshard/c/preemption.h"
 #include "meshard/c/request.h"
 #include "meshard/c/statistics.h"
 #include "meshard/c/status.h"

@@ -21,6 +21,9 @@ struct AdamWOptions {
   double epsilon = 1e-8;
   double weight_decay = 0.01;
   double rate_factor = 1;  ///< Multiplies the learning rate, whatever that is set to later.
+  /// Of weights that are stored in 16 bits. If false, an update below half a step of theirs is
+  /// lost.
+  bool stochastic_rounding = true;
 };
 
 /// The defaults and the arithmetic are those of torch.optim.SGD.
@@ -31,6 +34,9 @@ struct SgdOptions {
   double weight_decay = 0;
   bool nesterov = false;
   double rate_factor = 1;  ///< Multiplies the learning rate, whatever that is set to later.
+  /// Of weights that are stored in 16 bits. If false, an update below half a step of theirs is
+  /// lost.
+  bool stochastic_rounding = true;
 };
 
 /// Updates this rank's pieces of parameters. It computes in f32, and keeps its moments in f32.
@@ -54,17 +60,22 @@ class MESHARD_API Optimizer : public Stateful {
   /// Of all its parameters.
   void set_learning_rate(double rate);
 
-  /// Of this rank's moments.
+  /// Of this rank's moments, and of Muon's buffers.
   [[nodiscard]] std::size_t state_bytes() const;
 
   /// "<parameter>.step", and ".exp_avg" and ".exp_avg_sq" or ".momentum_buffer", for each parameter
-  /// that has moments. The options are no part of the state.
+  /// that has moments.
   [[nodiscard]] std::vector<StateEntry> state_entries() override;
   void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override;
+
+  /// "<parameter>.<option>", such as "w.weight_decay".
+  [[nodiscard]] std::vector<Setting> settings() override;
+  void restore_settings(const std::vector<Setting>& stored) override;
 
  private:
   friend struct detail::Access;
   friend class AdamW;
+  friend class Muon;
   friend class Sgd;
   explicit Optimizer(std::unique_ptr<detail::Updater> state);
   Optimizer(Optimizer&& other) noexcept;

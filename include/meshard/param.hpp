@@ -39,9 +39,11 @@ class MESHARD_API Param {
 
   // The rest need build().
 
-  /// The piece, in the `stored` dtype, at one address for life. Passes see what is written to it
-  /// between steps, and so does a unit that runs forward again. In the middle of a run of passes,
-  /// the next units may be prefetched already: to write then, call Fsdp::invalidate first.
+  /// The piece, in the `stored` dtype, at one address for life. With FsdpOptions::offload it lies
+  /// on the host, and this call waits for the gathers that still read it. Passes see what is
+  /// written to it between steps, and so does a unit that runs forward again. In the middle of a
+  /// run of passes, the next units may be prefetched already: to write then, call Fsdp::invalidate
+  /// first.
   [[nodiscard]] View shard() const;
 
   /// The piece's gradient, in the `reduce` dtype, at one address for life. It may be empty for a

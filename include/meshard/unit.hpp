@@ -9,17 +9,18 @@
 
 namespace meshard {
 
-/// A unit's gathered parameters, while its forward or backward function runs. The views end with
-/// it: on a GPU, they serve the work that the function enqueues on the model's stream.
+/// A unit's gathered parameters, while a forward or a backward pass of it is open. At other times
+/// its calls throw. On a GPU, the views serve the work that is enqueued on the model's stream
+/// before the pass ends.
 class MESHARD_API Pass {
  public:
-  Pass(const Pass&) = delete;
-  Pass& operator=(const Pass&) = delete;
-  ~Pass();
-
   /// This rank's part, dense and in the `param` dtype. Read-only, because the ranks of a node may
   /// share one copy.
   [[nodiscard]] ConstView value(const Param& param) const;
+
+  /// For a parameter whose `param` dtype is f8_e4m3: a bf16 power of two for each
+  /// FsdpOptions::block_size codes. Element i is value[i] x scales[i / block_size].
+  [[nodiscard]] ConstView scales(const Param& param) const;
 
   /// Backward only, in the `grad` dtype. It starts as zero: add this rank's gradient.
   [[nodiscard]] View grad(const Param& param) const;
@@ -35,14 +36,13 @@ class MESHARD_API Pass {
 
  private:
   friend class Unit;
-  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, Caller caller);
-  void finish();
+  Pass(std::shared_ptr<detail::Model> model, int unit, bool backward)
+      : model_(std::move(model)), unit_(unit), backward_(backward) {}
   [[nodiscard]] int checked(const Param& param, bool for_grad) const;
 
   std::shared_ptr<detail::Model> model_;
   int unit_;
   bool backward_;
-  bool finished_ = false;
 };
 
 /// Parameters that are gathered, and whose gradients are reduced, together: usually one layer.
@@ -78,8 +78,19 @@ class MESHARD_API Unit {
     return run(/*backward=*/true, std::forward<Body>(body), caller);
   }
 
+  /// The same passes, for hooks: each lasts from its begin to its end, and passes of different
+  /// units may end in any order. A unit has at most one of each kind open.
+  ///
+  /// From the first of these calls on, the unit's values have one address for life, in forward and
+  /// in backward. If an open pass or a hold of another unit has that memory, the call throws.
+  Pass begin_forward(Caller caller = Caller::current()) const;  // NOLINT(*-nodiscard)
+  void end_forward(Caller caller = Caller::current()) const;
+  Pass begin_backward(Caller caller = Caller::current()) const;  // NOLINT(*-nodiscard)
+  void end_backward(Caller caller = Caller::current()) const;
+
   /// Collective. Starts to gather the unit, and holds that copy for passes and Param::gathered
-  /// until release(), or until Fsdp::invalidate forgets it.
+  /// until release(), or until Fsdp::invalidate forgets it. Later holds and backward passes get the
+  /// same address, or throw, until an optimizer's step, a load or Fsdp::invalidate.
   void gather(Caller caller = Caller::current()) const;
 
   /// Collective, outside the unit's passes. Forgets its gathered copy, whether held or not.
@@ -89,15 +100,32 @@ class MESHARD_API Unit {
   friend class Fsdp;
   Unit(std::shared_ptr<detail::Model> model, int index) : model_(std::move(model)), index_(index) {}
 
+  /// The pass around a function. If that throws, the pass is dropped.
+  class Scope {
+   public:
+    Scope(const Unit& unit, bool backward, Caller caller);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+    [[nodiscard]] const Pass& pass() const { return pass_; }
+    void finish();
+
+   private:
+    Pass pass_;
+    Caller caller_;
+    bool is_finished_ = false;
+  };
+
   template <class Body>
   auto run(bool backward, Body&& body, Caller caller) const {
-    Pass pass(model_, index_, backward, caller);
+    Scope scope(*this, backward, caller);
     if constexpr (std::is_void_v<std::invoke_result_t<Body, const Pass&>>) {
-      std::forward<Body>(body)(std::as_const(pass));
-      pass.finish();
+      std::forward<Body>(body)(scope.pass());
+      scope.finish();
     } else {
-      auto result = std::forward<Body>(body)(std::as_const(pass));
-      pass.finish();
+      auto result = std::forward<Body>(body)(scope.pass());
+      scope.finish();
       return result;
     }
   }

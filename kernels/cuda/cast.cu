@@ -10,6 +10,9 @@ namespace {
 
 template <class In, class Out>
 struct CastRows {
+  /// A pack is loaded in words of at least 4 bytes.
+  static constexpr std::size_t kPacked = std::max(kPackWidth<Out>, 4 / sizeof(In));
+
   const In* input;
   Out* output;
   std::size_t count;
@@ -19,7 +22,7 @@ struct CastRows {
     for (std::size_t row = thread.row; row < rows.count; row += thread.rows) {
       const In* from = input + (row * rows.input_pitch);
       Out* to = output + (row * rows.output_pitch);
-      for_each_pack<kPackWidth<Out>>(thread, to, count, [&](auto width, std::size_t index) {
+      for_each_pack<kPacked>(thread, to, count, [&](auto width, std::size_t index) {
         constexpr std::size_t kWidth = decltype(width)::value;
         const Pack<In, kWidth> values = load_pack(from + index, width);
         Pack<Out, kWidth> results;
@@ -34,7 +37,7 @@ struct CastRows {
 
 template <class In, class Out>
 void cast_as(cudaStream_t stream, ConstView input, View output, Rows rows) {
-  launch(stream, "cast", grid_for_rows(rows.count, input.count(), kPackWidth<Out>),
+  launch(stream, "cast", grid_for_rows(rows.count, input.count(), CastRows<In, Out>::kPacked),
          CastRows<In, Out>{static_cast<const In*>(input.data()), static_cast<Out*>(output.data()),
                            input.count(), rows},
          {in_rows(reads(input), input.dtype(), rows.count, rows.input_pitch),
@@ -76,6 +79,16 @@ void cast(cudaStream_t stream, ConstView input, View output, Rows rows) {
     input = {input.data(), 2 * input.count(), detail::half_of(input.dtype()), input.device()};
     output = {output.data(), 2 * output.count(), detail::half_of(output.dtype()), output.device()};
     rows = {rows.count, 2 * rows.input_pitch, 2 * rows.output_pitch};
+  }
+  if (input.dtype() != output.dtype() &&
+      (detail::is_float8(input.dtype()) || detail::is_float8(output.dtype()))) {
+    with_any_float_type(input.dtype(), [&]<class In>(In) {
+      with_any_float_type(output.dtype(), [&]<class Out>(Out) {
+        if constexpr (!std::is_same_v<In, Out> && (Float8<In> || Float8<Out>))
+          cast_as<In, Out>(stream, input, output, rows);
+      });
+    });
+    return;
   }
   with_cast_types(input.dtype(), output.dtype(), [&]<class In, class Out>(In, Out) {
     cast_as<In, Out>(stream, input, output, rows);

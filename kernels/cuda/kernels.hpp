@@ -7,6 +7,7 @@
 
 #include "kernels/box_copy.hpp"
 #include "kernels/exact_terms.hpp"
+#include "kernels/float8.hpp"
 #include "kernels/grad_check.hpp"
 #include "kernels/identity.hpp"
 #include "kernels/random.hpp"
@@ -83,6 +84,8 @@ void reduce_as_tree(cudaStream_t stream, Reduction reduction);
 void add_box(cudaStream_t stream, ConstView input, View output, const BoxCopy& copy);
 void scan_rows(cudaStream_t stream, View all, std::size_t rows, Op op);
 void fill(cudaStream_t stream, View output, const Pattern& pattern);
+void quantize(cudaStream_t stream, ConstView values, const Quantized& output);
+void dequantize(cudaStream_t stream, const Quantized& input, View values);
 
 // As the Launcher's. Squares are summed in f64, in an order that depends only on the counts.
 void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace);
@@ -91,6 +94,7 @@ void find_extreme(cudaStream_t stream, ConstView values, const BoxCopy& box, Ext
                   View found);
 void clip(cudaStream_t stream, std::span<const View> pieces, ConstView measured, Norm kind,
           double max_norm);
+void normalize(cudaStream_t stream, View values, ConstView squares, double least_norm);
 void add_distinct(cudaStream_t stream, ConstView sums, std::size_t width, View total);
 void set_flags(cudaStream_t stream, const std::vector<bool>& values, View flags);
 void inspect(cudaStream_t stream, std::span<const InspectedGrad> grads, std::int32_t* culprit,

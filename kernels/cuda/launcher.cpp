@@ -51,6 +51,14 @@ class CudaLauncher final : public Launcher {
                        "cudaMemsetAsync");
   }
 
+  void quantize(Stream& stream, ConstView values, const Quantized& output) const override {
+    cuda::quantize(InUse(stream).native, values, output);
+  }
+
+  void dequantize(Stream& stream, const Quantized& input, View values) const override {
+    cuda::dequantize(InUse(stream).native, input, values);
+  }
+
   void copy_boxes(Stream& stream, ConstView input, View output, const BoxTable& table,
                   std::size_t round) const override {
     const InUse use(stream);
@@ -88,6 +96,10 @@ class CudaLauncher final : public Launcher {
   void clip(Stream& stream, std::span<const View> pieces, ConstView measured, Norm kind,
             double max_norm) const override {
     cuda::clip(InUse(stream).native, pieces, measured, kind, max_norm);
+  }
+
+  void normalize(Stream& stream, View values, ConstView squares, double least_norm) const override {
+    cuda::normalize(InUse(stream).native, values, squares, least_norm);
   }
 
   void add_distinct(Stream& stream, ConstView sums, std::size_t width, View total) const override {

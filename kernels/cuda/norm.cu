@@ -86,6 +86,25 @@ struct Clip {
   }
 };
 
+struct Normalize {
+  Floats values;
+  std::size_t count;
+  const double* squares;
+  double least_norm;
+
+  __device__ void operator()(Thread thread) const {
+    const double norm = sqrt(load(squares));
+    const auto factor = static_cast<float>(1 / (norm < least_norm ? least_norm : norm));
+    // Without an anchor, packs start at the first element.
+    for_each_pack<kPieceWidth>(thread, static_cast<const float*>(nullptr), count,
+                               [&](auto width, std::size_t index) {
+                                 auto pack = values.get(index, width);
+                                 for (float& value : pack.at) value *= factor;
+                                 values.put(index, pack);
+                               });
+  }
+};
+
 template <class Measure>
 void measure_by(cudaStream_t stream, std::span<const View> pieces, View workspace) {
   auto* const result = static_cast<double*>(workspace.data());
@@ -111,6 +130,13 @@ void measure_by(cudaStream_t stream, std::span<const View> pieces, View workspac
 void measure(cudaStream_t stream, std::span<const View> pieces, Norm kind, View workspace) {
   kind == Norm::two ? measure_by<Squares>(stream, pieces, workspace)
                     : measure_by<Magnitudes>(stream, pieces, workspace);
+}
+
+void normalize(cudaStream_t stream, View values, ConstView squares, double least_norm) {
+  launch(stream, "normalize", grid_for(values.count(), kPieceWidth),
+         Normalize{Floats::of(values), values.count(), static_cast<const double*>(squares.data()),
+                   least_norm},
+         {reads(squares), writes(values)});
 }
 
 void add_distinct(cudaStream_t stream, ConstView sums, std::size_t width, View total) {

@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "kernels/float8.hpp"
 #include "kernels/with_type.hpp"
 
 namespace meshard::kernels::cuda {
@@ -16,12 +17,14 @@ __device__ Lane widen(T value) {
     return __half2float(__half_raw{value.bits});
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return __bfloat162float(__nv_bfloat16_raw{value.bits});
+  } else if constexpr (Float8<T>) {
+    return from_float8(value);
   } else {
     return value;
   }
 }
 
-/// Rounds once, to nearest even: an f64 does not pass through f32.
+/// Rounds once, to nearest even: an f64 passes through f32 only on its way to 8 bits.
 template <class T, class Lane>
 __device__ T narrow(Lane value) {
   constexpr bool kFromDouble = std::is_same_v<Lane, double>;
@@ -33,6 +36,8 @@ __device__ T narrow(Lane value) {
     return {__nv_bfloat16_raw(__double2bfloat16(value)).x};
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return {__nv_bfloat16_raw(__float2bfloat16_rn(value)).x};
+  } else if constexpr (Float8<T>) {
+    return to_float8<T>(static_cast<float>(value));
   } else {
     return static_cast<T>(value);
   }

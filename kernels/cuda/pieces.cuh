@@ -103,7 +103,7 @@ class Batch {
   Pieces<Piece> pieces{};
 
  private:
-  std::array<Footprint, 5 * Pieces<Piece>::kMost> footprints_{};
+  std::array<Footprint, 6 * Pieces<Piece>::kMost> footprints_{};
   std::size_t touched_ = 0;
 };
 

@@ -83,6 +83,19 @@ __device__ inline void add_to(std::int64_t* place, std::int64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(place), static_cast<unsigned long long>(value));
 }
 
+/// The largest of value_of(lane) over the lanes of a team. A team is `size` neighbouring threads, a
+/// power of two up to a warp, which all call this together.
+template <class ValueOf>
+__device__ std::int32_t largest_in_team(unsigned size, const ValueOf& value_of) {
+  const unsigned lane = threadIdx.x & (size - 1);
+  const unsigned team = (0xFFFFFFFF >> (kWarpThreads - size))
+                        << ((threadIdx.x % kWarpThreads) - lane);
+  std::int32_t value = value_of(lane);
+  for (unsigned distance = size / 2; distance > 0; distance /= 2)
+    value = max(value, __shfl_xor_sync(team, value, distance));
+  return value;
+}
+
 /// Stores all threads' values as Measure::combine folds them: a binary tree in each warp, then the
 /// warps in order. Every thread of the block calls it, once, as its last act.
 template <class Measure>

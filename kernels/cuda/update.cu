@@ -20,7 +20,7 @@ __device__ void update_element(const SgdStep& step, bool has_mean, float& value,
   float slope = grad + (step.weight_decay * value);
   if (has_mean) {
     mean = (mean * step.momentum) + (slope * step.one_minus_dampening);
-    slope = step.nesterov ? slope + (step.momentum * mean) : mean;
+    slope = step.nesterov ? (slope * step.slope_share) + (step.momentum * mean) : mean;
   }
   value -= step.learning_rate * slope;
 }
@@ -32,7 +32,29 @@ struct Updated {
   float* means;
   float* variances;
   const UpdatePlan<Step>* plan;
+  const PartPlace* part;
+  std::uint64_t first;
 };
+
+/// As PartPlace::whole_index, without a copy of the place in registers.
+__device__ std::uint32_t noise_index(const PartPlace* part, std::uint64_t index) {
+  std::uint64_t whole = load(&part->start) + index;
+  for (std::uint64_t gap = 0; gap < load(&part->gap_count); ++gap)
+    whole += index / load(&part->gaps[gap].run) * load(&part->gaps[gap].length);
+  return static_cast<std::uint32_t>(whole);
+}
+
+template <class Step, std::size_t kWidth>
+__device__ void round_values(Pack<float, kWidth>& values, const Updated<Step>& piece,
+                             std::size_t index, RoundingNoise noise) {
+  MESHARD_UNROLL
+  for (std::size_t lane = 0; lane < kWidth; ++lane) {
+    const std::int32_t bits = noise.at(noise_index(piece.part, piece.first + index + lane));
+    values.at[lane] = piece.values.dtype == DType::f16
+                          ? round_stochastically<true>(values.at[lane], bits)
+                          : round_stochastically<false>(values.at[lane], bits);
+  }
+}
 
 template <class Step>
 struct UpdatePieces {
@@ -56,6 +78,8 @@ struct UpdatePieces {
         update_element(plan.step, has_mean, value.at[lane], grad.at[lane], mean.at[lane],
                        variance.at[lane]);
       }
+      if (plan.step.noise.is_on() && piece.values.dtype != DType::f32)
+        round_values(value, piece, index, plan.step.noise);
       piece.values.put(index, value);
       piece.grads.put(index, Pack<float, kWidth>{});
       if (has_mean) store_pack(piece.means + index, mean);
@@ -72,11 +96,13 @@ void update_all(cudaStream_t stream, const char* name, std::span<const Update<St
   in_batches<Updated<Step>>(
       updates,
       [&](Batch<Updated<Step>>& batch, const Update<Step>& job) {
-        const auto& [value, grad, mean, variance] = job.tensors;
-        batch.add({Floats::of(value), Floats::of(grad), floats(mean), floats(variance), job.plan},
+        const auto& [value, grad, mean, variance, part, first] = job.tensors;
+        batch.add({Floats::of(value), Floats::of(grad), floats(mean), floats(variance), job.plan,
+                   part, first},
                   value.count());
         for (const View view : {value, grad, mean, variance}) batch.touch(writes(view));
         batch.touch(reads(job.plan));
+        batch.touch(reads(part));
       },
       [&](const Batch<Updated<Step>>& batch) {
         launch(stream, name, batch.grid(), UpdatePieces<Step>{batch.pieces}, batch.footprints());
@@ -97,9 +123,9 @@ struct PlanUpdates {
           } else if (load(request.is_used) == 0) {
             plan.action = UpdateAction::leave;
           } else {
-            const std::int64_t number = request.steps != nullptr ? load(request.steps) + 1 : 1;
-            if (request.steps != nullptr) store(request.steps, number);
-            plan.step = load(request.rule).at(number);
+            StepCounts counts = request.steps != nullptr ? load(request.steps) : StepCounts();
+            plan.step = next_step(load(request.rule), request.uses_moments, counts);
+            if (request.steps != nullptr) store(request.steps, counts);
           }
           store(request.plan, plan);
         });

@@ -67,13 +67,15 @@ HWY_EXPORT(copy_lines);
 HWY_EXPORT(target_name);
 
 void cast_in_lanes(ConstView input, View output, Stores stores) {
-  if (input.dtype() != output.dtype()) {
-    const StandardFloatMode mode;
-    HWY_DYNAMIC_DISPATCH(convert)(detail::as_real(input), detail::as_real(output), stores);
-  } else {
+  if (input.dtype() == output.dtype()) {
     const auto copy = HWY_DYNAMIC_DISPATCH(copy_lines);
     copy(static_cast<const std::byte*>(input.data()), static_cast<std::byte*>(output.data()),
          input.bytes(), stores);
+  } else if (detail::is_float8(input.dtype()) || detail::is_float8(output.dtype())) {
+    cast_float8(input, output);
+  } else {
+    const StandardFloatMode mode;
+    HWY_DYNAMIC_DISPATCH(convert)(detail::as_real(input), detail::as_real(output), stores);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "kernels/box_copy.hpp"
 #include "kernels/exact_terms.hpp"
+#include "kernels/float8.hpp"
 #include "kernels/identity.hpp"
 #include "kernels/random.hpp"
 #include "kernels/update.hpp"
@@ -59,6 +60,13 @@ void cast_in_lanes(ConstView input, View output, Stores stores);
     cast_in_lanes(input, output, stores);
   }
 }
+
+/// What cast does if one of two different dtypes is an 8-bit float.
+void cast_float8(ConstView input, View output);
+
+/// The values are f32, bf16 or f16, and as many as the codes.
+void quantize(ConstView values, const Quantized& output);
+void dequantize(const Quantized& input, View values);
 
 /// Casts the box from one view into the other, or zeroes it if the input is empty.
 void copy_box(ConstView input, View output, const BoxCopy& copy, Stores stores = Stores::cached);

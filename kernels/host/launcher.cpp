@@ -14,6 +14,7 @@ namespace {
 
 // An enqueued kernel runs in pieces of this many elements, so that other streams advance too.
 constexpr std::size_t kPiece = std::size_t{64} * 1024;
+static_assert(kPiece % kMostBlock == 0);
 
 template <class Body>
 class KernelTask final : public detail::Task {
@@ -52,9 +53,10 @@ void launch_updates(detail::DeviceStream& stream, std::span<const Update<Step>> 
   for (const Update<Step>& update : updates) {
     launch(stream, update.tensors.value.count(), [=](std::size_t offset, std::size_t count) {
       const auto part = [&](View all) { return detail::clamp(all, offset, count); };
-      const auto& [value, grad, mean, variance] = update.tensors;
+      const auto& [value, grad, mean, variance, place, first] = update.tensors;
       if (update.plan->action == UpdateAction::apply) {
-        kernel({part(value), part(grad), part(mean), part(variance)}, update.plan->step);
+        kernel({part(value), part(grad), part(mean), part(variance), place, first + offset},
+               update.plan->step);
       } else if (update.plan->action == UpdateAction::zero_grad) {
         std::memset(part(grad).data(), 0, part(grad).bytes());
       }
@@ -77,7 +79,9 @@ void launch_plans(detail::DeviceStream& stream, std::span<const PlanRequest<Rule
       if (culprits->any() || *request.is_used == 0) {
         request.plan->action = culprits->any() ? UpdateAction::zero_grad : UpdateAction::leave;
       } else {
-        *request.plan = {request.rule->at(request.steps != nullptr ? ++*request.steps : 1)};
+        StepCounts uncounted;
+        *request.plan = {next_step(*request.rule, request.uses_moments,
+                                   request.steps != nullptr ? *request.steps : uncounted)};
       }
     });
   }
@@ -106,6 +110,18 @@ class HostLauncher final : public Launcher {
     launch(stream, output.count(), [=](std::size_t offset, std::size_t count) {
       const View piece = output.slice(offset, count);
       std::memset(piece.data(), 0, piece.bytes());
+    });
+  }
+
+  void quantize(Stream& stream, ConstView values, const Quantized& output) const override {
+    launch(stream, values.count(), [=](std::size_t offset, std::size_t count) {
+      host::quantize(values.slice(offset, count), output.slice(offset, count));
+    });
+  }
+
+  void dequantize(Stream& stream, const Quantized& input, View values) const override {
+    launch(stream, values.count(), [=](std::size_t offset, std::size_t count) {
+      host::dequantize(input.slice(offset, count), values.slice(offset, count));
     });
   }
 
@@ -183,6 +199,13 @@ class HostLauncher final : public Launcher {
         }
       });
     }
+  }
+
+  void normalize(Stream& stream, View values, ConstView squares, double least_norm) const override {
+    launch(stream, values.count(), [=](std::size_t offset, std::size_t count) {
+      const double norm = std::max(std::sqrt(squares.as<double>()[0]), least_norm);
+      host::scale(values.slice(offset, count), static_cast<float>(1 / norm));
+    });
   }
 
   void add_distinct(Stream& stream, ConstView sums, std::size_t width, View total) const override {

@@ -58,7 +58,9 @@ struct SgdLanes {
           hn::Add(hn::Mul(part.template load<float>(d, tensors.mean.data()), momentum),
                   hn::Mul(slope, hn::Set(d, step.one_minus_dampening)));
       part.template store<float>(d, mean, tensors.mean.data());
-      slope = step.nesterov ? hn::Add(slope, hn::Mul(momentum, mean)) : mean;
+      slope = step.nesterov
+                  ? hn::Add(hn::Mul(slope, hn::Set(d, step.slope_share)), hn::Mul(momentum, mean))
+                  : mean;
     }
     part.template store<float>(d, hn::Sub(value, hn::Mul(hn::Set(d, step.learning_rate), slope)),
                                tensors.value.data());
@@ -74,6 +76,20 @@ void sgd_in_f32(const UpdateTensors& tensors, const SgdStep& step) {
   for_each_vector(hn::ScalableTag<float>(), tensors.value.count(), SgdLanes{tensors, step});
 }
 
+// Plain loops, which the compiler vectorises per target.
+HWY_FLATTEN void round_run(std::span<float> values, DType dtype, RoundingNoise noise,
+                           std::uint32_t first) {
+  const auto count = static_cast<std::uint32_t>(values.size());
+  float* value = values.data();
+  if (dtype == DType::f16) {
+    for (std::uint32_t at = 0; at < count; ++at, ++value)
+      *value = round_stochastically<true>(*value, noise.at(first + at));
+  } else {
+    for (std::uint32_t at = 0; at < count; ++at, ++value)
+      *value = round_stochastically<false>(*value, noise.at(first + at));
+  }
+}
+
 }  // namespace
 }  // namespace meshard::kernels::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -83,13 +99,30 @@ namespace meshard::kernels::host {
 
 HWY_EXPORT(adamw_in_f32);
 HWY_EXPORT(sgd_in_f32);
+HWY_EXPORT(round_run);
 
 namespace {
+
+/// `values` are those of the tensors from `offset` on, widened.
+void round_values(std::span<float> values, const UpdateTensors& tensors, std::size_t offset,
+                  RoundingNoise noise) {
+  const PartPlace& part = *tensors.part;
+  for (std::uint64_t index = tensors.first + offset; !values.empty();) {
+    std::size_t length = values.size();
+    if (part.gap_count > 0)
+      length = std::min(length, part.gaps[0].run - (index % part.gaps[0].run));
+    const auto round = HWY_DYNAMIC_DISPATCH(round_run);
+    round(values.first(length), tensors.value.dtype(), noise,
+          static_cast<std::uint32_t>(part.whole_index(index)));
+    values = values.subspan(length);
+    index += length;
+  }
+}
 
 // 16-bit values are widened a block at a time, in the nearest cache, so memory is still passed
 // once.
 template <class Kernel>
-void run_in_f32(const UpdateTensors& tensors, const Kernel& kernel) {
+void run_in_f32(const UpdateTensors& tensors, RoundingNoise noise, const Kernel& kernel) {
   const StandardFloatMode mode;
   if (tensors.value.dtype() == DType::f32 && tensors.grad.dtype() == DType::f32) {
     kernel(tensors);
@@ -107,6 +140,8 @@ void run_in_f32(const UpdateTensors& tensors, const Kernel& kernel) {
       cast(stored[which], in_f32[which]);
     }
     kernel(UpdateTensors{in_f32[0], in_f32[1], block_of(tensors.mean), block_of(tensors.variance)});
+    if (noise.is_on() && tensors.value.dtype() != DType::f32)
+      round_values(in_f32[0].template as<float>(), tensors, done, noise);
     for (const std::size_t which : {0, 1}) cast(in_f32[which], stored[which]);
   }
 }
@@ -114,12 +149,12 @@ void run_in_f32(const UpdateTensors& tensors, const Kernel& kernel) {
 }  // namespace
 
 void adamw(const UpdateTensors& tensors, const AdamWStep& step) {
-  run_in_f32(tensors,
+  run_in_f32(tensors, step.noise,
              [&](const UpdateTensors& wide) { HWY_DYNAMIC_DISPATCH(adamw_in_f32)(wide, step); });
 }
 
 void sgd(const UpdateTensors& tensors, const SgdStep& step) {
-  run_in_f32(tensors,
+  run_in_f32(tensors, step.noise,
              [&](const UpdateTensors& wide) { HWY_DYNAMIC_DISPATCH(sgd_in_f32)(wide, step); });
 }
 

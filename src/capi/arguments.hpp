@@ -63,6 +63,9 @@ Options completed(const Options* given, Options defaults) {
   if constexpr (requires { defaults.reserved; }) {
     if (defaults.reserved != 0) throw BadArgument("the options' field `reserved` must be 0");
   }
+  if constexpr (requires { defaults.reserved2; }) {
+    if (defaults.reserved2 != 0) throw BadArgument("the options' field `reserved2` must be 0");
+  }
   return defaults;
 }
 

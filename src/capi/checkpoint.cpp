@@ -151,6 +151,11 @@ meshard_status meshard_state_add_optimizer(meshard_state* state, const char* sec
   return guarded([&] { add_owner(state, section, NEEDED(optimizer)->optimizer); });
 }
 
+meshard_status meshard_state_add_param_state(meshard_state* state, const char* section,
+                                             meshard_param_state* arrays) {
+  return guarded([&] { add_owner(state, section, NEEDED(arrays)->state); });
+}
+
 meshard_status meshard_state_add_loss_scaler(meshard_state* state, const char* section,
                                              meshard_loss_scaler* scaler) {
   return guarded([&] { add_owner(state, section, NEEDED(scaler)->scaler); });

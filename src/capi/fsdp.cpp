@@ -3,20 +3,21 @@
 using namespace meshard;
 using namespace meshard::capi;
 
-struct meshard_pass {
-  const Pass& pass;
-};
-
 namespace {
 
 static_assert(MESHARD_SYNC_NONE == static_cast<int>(GradSync::none) &&
               MESHARD_NORM_MAX == static_cast<int>(Norm::max));
 
-Precision precision_of(const meshard_precision& given) {
+std::optional<bool> flag_or_default(int given) {
+  return given != -1 ? std::optional(given != 0) : std::nullopt;
+}
+
+Precision precision_of(const meshard_precision& given, int quantize) {
   return {.param = dtype_or_default(given.param),
           .grad = dtype_or_default(given.grad),
           .stored = dtype_or_default(given.stored),
-          .reduce = dtype_or_default(given.reduce)};
+          .reduce = dtype_or_default(given.reduce),
+          .quantize = flag_or_default(quantize)};
 }
 
 FsdpOptions options_of(const meshard_fsdp_options& given) {
@@ -28,11 +29,14 @@ FsdpOptions options_of(const meshard_fsdp_options& given) {
   FsdpOptions options = {.shard = axes_of(given.shard),
                          .replicate = axes_of(given.replicate),
                          .tensor_parallel = axes_of(given.tensor_parallel),
-                         .precision = precision_of(given.precision),
+                         .precision = precision_of(given.precision, given.quantize),
                          .reshard_after_forward = given.reshard_after_forward != 0,
                          .local_accumulation = given.local_accumulation != 0,
                          .stream = stream_of(given.stream),
-                         .order = enum_of<SumOrder>(given.order)};
+                         .order = enum_of<SumOrder>(given.order),
+                         .reshard_within_node = given.reshard_within_node != 0,
+                         .offload = given.offload != 0,
+                         .block_size = given.block_size};
   if (given.prefetch != -1) options.prefetch = given.prefetch;
   if (given.memory_budget != 0) options.memory_budget = given.memory_budget;
   return options;
@@ -41,17 +45,18 @@ FsdpOptions options_of(const meshard_fsdp_options& given) {
 UnitOptions options_of(const meshard_unit_options& given) {
   UnitOptions options = {.shard = axes_of(given.shard),
                          .sharded = given.shard == nullptr || *given.shard != '\0',
-                         .precision = precision_of(given.precision)};
+                         .precision = precision_of(given.precision, given.quantize),
+                         .reshard_after_forward = flag_or_default(given.reshard_after_forward),
+                         .reshard_within_node = flag_or_default(given.reshard_within_node),
+                         .encloses = given.encloses != 0};
   if (given.prefix != nullptr) options.prefix = given.prefix;
-  if (given.reshard_after_forward != -1)
-    options.reshard_after_forward = given.reshard_after_forward != 0;
   return options;
 }
 
 ParamOptions options_of(const meshard_param_options& given) {
   return {.split = split_of(given.split),
           .partial_grad = axes_of(given.partial_grad),
-          .precision = precision_of(given.precision),
+          .precision = precision_of(given.precision, given.quantize),
           .trainable = given.trainable != 0};
 }
 
@@ -60,6 +65,12 @@ auto pass_of(meshard_pass_function body, void* user) {
     const meshard_pass handle{pass};
     run_callback("the pass's function", [&] { return function(&handle, user); });
   };
+}
+
+void hand_out_pass(const Pass& begun, std::optional<meshard_pass>& kept,
+                   const meshard_pass** pass) {
+  kept = meshard_pass{begun};
+  if (pass != nullptr) *pass = &*kept;
 }
 
 }  // namespace
@@ -117,6 +128,10 @@ meshard_status meshard_fsdp_memory(const meshard_fsdp* model, size_t* bytes) {
   return guarded([&] { *NEEDED(bytes) = NEEDED(model)->model->memory().total(); });
 }
 
+meshard_status meshard_fsdp_offloaded_memory(const meshard_fsdp* model, size_t* bytes) {
+  return guarded([&] { *NEEDED(bytes) = NEEDED(model)->model->memory().offloaded; });
+}
+
 meshard_status meshard_unit_forward(const meshard_unit* unit, meshard_pass_function body,
                                     void* user) {
   return guarded([&](Caller caller) { NEEDED(unit)->unit.forward(pass_of(body, user), caller); });
@@ -125,6 +140,37 @@ meshard_status meshard_unit_forward(const meshard_unit* unit, meshard_pass_funct
 meshard_status meshard_unit_backward(const meshard_unit* unit, meshard_pass_function body,
                                      void* user) {
   return guarded([&](Caller caller) { NEEDED(unit)->unit.backward(pass_of(body, user), caller); });
+}
+
+meshard_status meshard_unit_begin_forward(const meshard_unit* unit, const meshard_pass** pass) {
+  return guarded([&](Caller caller) {
+    const Pass begun = NEEDED(unit)->unit.begin_forward(caller);
+    hand_out_pass(begun, unit->passes[0], pass);
+  });
+}
+
+meshard_status meshard_unit_end_forward(const meshard_unit* unit) {
+  return guarded([&](Caller caller) { NEEDED(unit)->unit.end_forward(caller); });
+}
+
+meshard_status meshard_unit_begin_backward(const meshard_unit* unit, const meshard_pass** pass) {
+  return guarded([&](Caller caller) {
+    const Pass begun = NEEDED(unit)->unit.begin_backward(caller);
+    hand_out_pass(begun, unit->passes[1], pass);
+  });
+}
+
+meshard_status meshard_unit_end_backward(const meshard_unit* unit) {
+  return guarded([&](Caller caller) { NEEDED(unit)->unit.end_backward(caller); });
+}
+
+meshard_status meshard_fsdp_cancel_passes(meshard_fsdp* model) {
+  return guarded([&] { NEEDED(model)->model->cancel_passes(); });
+}
+
+meshard_status meshard_pass_scales(const meshard_pass* pass, const meshard_param* param,
+                                   meshard_view* scales) {
+  return guarded([&] { *NEEDED(scales) = to_c(NEEDED(pass)->pass.scales(NEEDED(param)->param)); });
 }
 
 meshard_status meshard_pass_value(const meshard_pass* pass, const meshard_param* param,

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
+#include <optional>
 
 #include "capi/arguments.hpp"
 #include "capi/group_handles.hpp"
@@ -56,12 +58,18 @@ struct meshard_param {
   std::string name;  ///< A copy, which adding other parameters does not move.
 };
 
+struct meshard_pass {
+  meshard::Pass pass;
+};
+
 struct meshard_unit {
   meshard::Unit unit;
   std::deque<meshard_param>* params;  ///< Its model's.
+  /// The forward and the backward pass that begin by calls.
+  mutable std::array<std::optional<meshard_pass>, 2> passes{};
 };
 
-// A state shares these three, so that they can be destroyed before it.
+// A state shares these four, so that they can be destroyed before it.
 
 struct meshard_fsdp {
   std::shared_ptr<meshard::Fsdp> model;
@@ -71,6 +79,10 @@ struct meshard_fsdp {
 
 struct meshard_optimizer {
   std::shared_ptr<meshard::Optimizer> optimizer;
+};
+
+struct meshard_param_state {
+  std::shared_ptr<meshard::ParamState> state;
 };
 
 struct meshard_loss_scaler {

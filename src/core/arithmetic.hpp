@@ -47,6 +47,8 @@ constexpr bool is_integer(DType dtype) {
   return (dtype >= DType::i8 && dtype <= DType::u64) || dtype == DType::i16 || dtype == DType::u16;
 }
 
+constexpr bool is_float8(DType dtype) { return dtype == DType::f8_e4m3 || dtype == DType::f8_e5m2; }
+
 constexpr bool is_located(DType dtype) {
   return dtype >= DType::located_f64 && dtype <= DType::located_i32;
 }

@@ -25,6 +25,9 @@ class Allocation {
   virtual ~Allocation() = default;
 
   [[nodiscard]] virtual View view() const = 0;
+
+  /// Whether a group's ranks on this node all have this same memory.
+  [[nodiscard]] virtual bool is_node_copy() const { return false; }
 };
 
 /// Work on a GPU's stream that may turn out to be an error after the call that enqueued it has

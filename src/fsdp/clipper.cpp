@@ -15,11 +15,11 @@ constexpr auto kBitsOfNan = std::bit_cast<std::int32_t>(std::numeric_limits<floa
 
 Clipper::Clipper(Shards& shards) : shards_(shards), results_(2 * kKeptNorms) {
   shards.everyone.bootstrap().all_or_none("allocating for the gradient norm", [&] {
-    workspace_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
-    nan_flag_ = shards.device.allocate(1, DType::f32);
-    measures_ = shards.device.allocate_pinned(results_.size(), DType::f64);
+    workspace_ = shards.shard_device.allocate(kernels::kNormWorkspace, DType::f64);
+    nan_flag_ = shards.shard_device.allocate(1, DType::f32);
+    measures_ = shards.shard_device.allocate_pinned(results_.size(), DType::f64);
   });
-  for (Result& result : results_) result.arrived = shards.device.make_event();
+  for (Result& result : results_) result.arrived = shards.shard_device.make_event();
   pieces_.reserve(shards.plan.params.size());
   params_of_pieces_.reserve(shards.plan.params.size());
   counted_.reserve(shards.plan.params.size());
@@ -45,32 +45,33 @@ void Clipper::all_reduce(Communicator& group, View values, Op op, double max_nor
                 .output = values,
                 .op = op,
                 .divisor = max_norm},
-               {.subject = "the gradient norm", .caller = shards_.caller}, &shards_.compute);
+               {.subject = "the gradient norm", .caller = shards_.caller}, &shards_.shard_stream);
 }
 
 // Only the first copy of a piece counts in the norm, but another may have overflowed alone.
 void Clipper::add_nan_of_copies() {
   if (inspected_.empty()) return;
   const View flag = nan_flag_->view();
-  shards_.kernels.zero(shards_.compute, flag);
-  shards_.kernels.inspect(shards_.compute, inspected_, static_cast<std::int32_t*>(flag.data()),
-                          /*norm=*/nullptr);
-  shards_.kernels.add(shards_.compute, flag, total());
+  shards_.shard_kernels.zero(shards_.shard_stream, flag);
+  shards_.shard_kernels.inspect(shards_.shard_stream, inspected_,
+                                static_cast<std::int32_t*>(flag.data()),
+                                /*norm=*/nullptr);
+  shards_.shard_kernels.add(shards_.shard_stream, flag, total());
 }
 
 void Clipper::measure_squares(std::span<const Clipper* const> models, const JointNorm* joint,
                               Communicator& group, double max_norm) {
-  const kernels::Launcher& kernels = shards_.kernels;
-  DeviceStream& compute = shards_.compute;
+  const kernels::Launcher& kernels = shards_.shard_kernels;
+  DeviceStream& stream = shards_.shard_stream;
   const bool has_shared = joint != nullptr && joint->row_width > 0;
   const View sums = has_shared ? joint->sums->view() : total();
   const auto add_up = [&](std::span<const View> pieces, int sum) {
-    kernels.zero(compute, total());
-    kernels.measure(compute, pieces, Norm::two, workspace_->view());
+    kernels.zero(stream, total());
+    kernels.measure(stream, pieces, Norm::two, workspace_->view());
     if (sum == 0) add_nan_of_copies();
-    if (has_shared) kernels.add(compute, total(), sums.slice(sum, 1));
+    if (has_shared) kernels.add(stream, total(), sums.slice(sum, 1));
   };
-  if (has_shared) kernels.zero(compute, sums);
+  if (has_shared) kernels.zero(stream, sums);
   counted_.clear();
   inspected_.clear();
   for (std::size_t index = 0; index < models.size(); ++index) {
@@ -89,8 +90,8 @@ void Clipper::measure_squares(std::span<const Clipper* const> models, const Join
   add_up(counted_, 0);
   all_reduce(group, sums, Op::sum, max_norm);
   if (!has_shared) return;
-  kernels.cast(compute, sums.slice(0, 1), total());
-  kernels.add_distinct(compute, sums.slice(1, sums.count() - 1), joint->row_width, total());
+  kernels.cast(stream, sums.slice(0, 1), total());
+  kernels.add_distinct(stream, sums.slice(1, sums.count() - 1), joint->row_width, total());
 }
 
 void Clipper::find_culprit(std::span<const Clipper* const> models, const JointNorm& joint,
@@ -104,34 +105,35 @@ void Clipper::find_culprit(std::span<const Clipper* const> models, const JointNo
     }
   }
   const View culprit = joint.culprit->view();
-  shards_.kernels.zero(shards_.compute, culprit);
-  shards_.kernels.inspect(shards_.compute, inspected_, static_cast<std::int32_t*>(culprit.data()),
-                          static_cast<const double*>(total().data()));
+  shards_.shard_kernels.zero(shards_.shard_stream, culprit);
+  shards_.shard_kernels.inspect(shards_.shard_stream, inspected_,
+                                static_cast<std::int32_t*>(culprit.data()),
+                                static_cast<const double*>(total().data()));
   all_reduce(group, culprit, Op::max, 0);
 }
 
 std::uint64_t Clipper::clip(std::span<const Clipper* const> models, const JointNorm* joint,
                             Communicator& group, Norm kind, double max_norm) {
-  const kernels::Launcher& kernels = shards_.kernels;
-  DeviceStream& compute = shards_.compute;
-  Capture* const capture = compute.capture("clip_grad_norm");
+  const kernels::Launcher& kernels = shards_.shard_kernels;
+  DeviceStream& stream = shards_.shard_stream;
+  Capture* const capture = stream.capture("clip_grad_norm");
   const std::size_t place = capture != nullptr ? take_place_for(*capture) : measured_ % kKeptNorms;
   if (kind == Norm::two) {
     measure_squares(models, joint, group, max_norm);
   } else {
     // Copies cannot raise a maximum, unless one of them has overflowed alone.
-    kernels.zero(compute, total());
+    kernels.zero(stream, total());
     for (const Clipper* model : models)
-      kernels.measure(compute, model->pieces_, kind, workspace_->view());
+      kernels.measure(stream, model->pieces_, kind, workspace_->view());
     all_reduce(group, total(), Op::max, max_norm);
   }
-  kernels.cast(compute, total(), measures_->view().slice(place, 1));
+  kernels.cast(stream, total(), measures_->view().slice(place, 1));
   results_[place].kind = kind;
-  compute.record(*results_[place].arrived);
+  stream.record(*results_[place].arrived);
 
   if (joint != nullptr) find_culprit(models, *joint, group);
   for (const Clipper* model : models) {
-    if (std::isfinite(max_norm)) kernels.clip(compute, model->pieces_, total(), kind, max_norm);
+    if (std::isfinite(max_norm)) kernels.clip(stream, model->pieces_, total(), kind, max_norm);
   }
   return capture != nullptr ? results_[place].number : measured_++;
 }

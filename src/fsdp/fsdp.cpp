@@ -2,6 +2,7 @@
 
 #include "core/access.hpp"
 #include "fsdp/model.hpp"
+#include "fsdp/stored_settings.hpp"
 
 namespace meshard {
 
@@ -41,9 +42,10 @@ void Fsdp::sum_shared_grad(std::string_view name, const Group& across, Caller ca
   meshard::sum_shared_grad({this}, name, across, caller);
 }
 
+void Fsdp::cancel_passes() { Access::state(*this).cancel_passes(); }
 void Fsdp::zero_grad() { Access::state(*this).zero_grad(); }
 void Fsdp::invalidate() {
-  Access::state(*this).between_passes("Fsdp::invalidate").gatherer.expire();
+  Access::state(*this).between_passes("Fsdp::invalidate").gatherer.invalidate();
 }
 
 void Fsdp::set_grad_sync(GradSync sync) {
@@ -82,13 +84,14 @@ std::vector<Param> Fsdp::params() const {
 
 FsdpMemory Fsdp::memory() const {
   const detail::Model::Built& parts = Access::state(*this).built("Fsdp::memory");
-  FsdpMemory memory{.gathered = parts.gatherer.memory(),
-                    .norms = parts.clipper.memory() + parts.grad_check.memory()};
+  FsdpMemory memory{.norms = parts.clipper.memory() + parts.grad_check.memory()};
+  parts.gatherer.count_memory(memory);
   parts.reducer.count_memory(memory);
   for (const detail::Shards::Bucket& bucket : parts.shards.buckets) {
     memory.shards += detail::bytes_in(bucket.values);
     memory.shard_grads += detail::bytes_in(bucket.grads);
   }
+  if (parts.shards.spec.offloads()) detail::count_as_offloaded(memory);
   return memory;
 }
 
@@ -101,7 +104,7 @@ void Fsdp::before_load() {
   parts.shards.compute.refuse_capture("a save or load");
   // They belong to the weights that the load replaces.
   state_->zero_grad();
-  parts.gatherer.expire();
+  parts.gatherer.invalidate();
   // A load writes from another stream than the model's.
   parts.shards.compute.synchronize();
 }
@@ -111,21 +114,31 @@ std::vector<StateEntry> Fsdp::state_entries() {
   model.settle_for_state();
   const detail::Shards& shards = model.built("a save or load").shards;
   std::vector<StateEntry> entries;
-  for (const Param& param : params()) {
-    entries.push_back({.name = param.name(),
-                       .shape = param.shape(),
-                       .boxes = param.shard_boxes(),
-                       .data = param.shard(),
-                       .aliases = model.spec().params()[entries.size()].aliases,
-                       .replica = model.mesh().ranks()[0],
-                       .is_duplicate = !shards.is_first_copy[entries.size()],
-                       .is_trained = param.trainable() || model.frozen_since_build.contains(
-                                                              static_cast<int>(entries.size()))});
+  for (int param = 0; param < std::ssize(model.spec().params()); ++param) {
+    entries.push_back(model.entry_like(param, shards.value(param), ""));
+    entries.back().is_trained =
+        model.spec().params()[param].trainable || model.frozen_since_build.contains(param);
   }
   for (const auto& [name, buffer] : model.buffers) {
     if (!buffer.transient) entries.push_back(state_entry(name, buffer.tensor));
   }
   return entries;
+}
+
+std::vector<Setting> Fsdp::settings() {
+  std::vector<Setting> all;
+  for (const Param& param : params())
+    all.push_back({param.name() + ".trainable", param.trainable() ? 1.0 : 0.0});
+  return all;
+}
+
+void Fsdp::restore_settings(const std::vector<Setting>& stored) {
+  const detail::StoredSettings values(stored);
+  for (const Param& param : params()) {
+    bool trainable = param.trainable();
+    values.read(param.name() + ".trainable", trainable);
+    if (trainable != param.trainable()) param.set_trainable(trainable);
+  }
 }
 
 }  // namespace meshard

@@ -16,34 +16,50 @@ GatherSchedule::GatherSchedule(const ModelSpec& spec, const Plan& plan)
   to_gather_.reserve(units_.size());
 }
 
-std::span<const int> GatherSchedule::begin_pass(int unit, bool backward) {
-  check_room(unit);
-  follow(unit, backward);
-  for (const int needed : plan_.units[unit].needs) ++units_[needed].passes;
+GatherSchedule::Gathers GatherSchedule::begin_pass(PassId pass) {
+  Unit& own = units_[pass.unit];
+  // The views of a forward function end with it, so it can run in any slot.
+  const bool at_home = own.home != kNone && (own.is_pinned() ? pass.backward || pass.by_calls
+                                                             : pass.backward && pass.by_calls);
+  check_room(pass.unit, at_home);
+  follow(pass.unit, pass.backward);
+  for (const int needed : plan_.units[pass.unit].needs) ++units_[needed].passes;
   ++open_passes_;
-  if (backward) ++open_backward_passes_;
-  want_passes_from(unit, open_backward_passes_ > 0);
-  place_wanted(unit);
+  if (pass.backward) ++open_backward_passes_;
+  want_passes_from(pass.unit, open_backward_passes_ > 0);
+  place_wanted(pass.unit, at_home);
+  if (!own.is_pinned() && (!pass.backward || pass.by_calls)) own.home = own.slot;
+  own.is_pinned_for_life |= pass.by_calls;
   return to_gather_;
 }
 
-void GatherSchedule::end_pass(int unit, bool backward) {
-  for (const int needed : plan_.units[unit].needs) --units_[needed].passes;
+void GatherSchedule::end_pass(PassId pass) {
+  for (const int needed : plan_.units[pass.unit].needs) --units_[needed].passes;
   --open_passes_;
-  if (backward) --open_backward_passes_;
+  if (pass.backward) --open_backward_passes_;
 }
 
-std::span<const int> GatherSchedule::hold(int unit) {
-  check_room(unit);
-  units_[unit].held = true;
+GatherSchedule::Gathers GatherSchedule::look_ahead(PassId pass) {
+  want_passes_from(pass.unit, open_backward_passes_ > 0);
+  place_wanted(kNone, /*at_home=*/false);
+  return to_gather_;
+}
+
+GatherSchedule::Gathers GatherSchedule::hold(int unit) {
+  Unit& own = units_[unit];
+  const bool at_home = own.home != kNone && own.is_pinned();
+  check_room(unit, at_home);
+  own.held = true;
   wanted_.assign(1, unit);
-  place_wanted(unit);
+  place_wanted(unit, at_home);
+  own.home = own.slot;
+  own.is_pinned_by_hold = true;
   return to_gather_;
 }
 
 void GatherSchedule::release(int unit) {
-  units_[unit].held = false;
-  forget(unit);
+  units_[unit].held = units_[unit].is_on_node = false;
+  evict(unit);
 }
 
 void GatherSchedule::end_backward() {
@@ -75,7 +91,7 @@ void GatherSchedule::restart_forward() {
   for (int unit = 0; unit < std::ssize(units_); ++unit) {
     // A pass that is open around this one counts as run, so that it is gathered anew next time.
     if (in_a_pass(unit)) units_[unit].forward_sweep = sweep_;
-    if (!in_use(unit)) forget(unit);
+    if (!in_use(unit)) release(unit);
   }
 }
 
@@ -97,38 +113,60 @@ void GatherSchedule::want_passes_from(int unit, bool backward) {
   for (int next = unit - 1; recomputes && next >= 0 && passes <= plan_.prefetch; --next) want(next);
 }
 
-void GatherSchedule::place_wanted(int needed) {
+void GatherSchedule::place_wanted(int needed, bool at_home) {
   to_gather_.clear();
+  if (at_home && units_[needed].slot != units_[needed].home) evict(needed);
   for (const int unit : wanted_) {
-    if (units_[unit].slot != kNone || plan_.units[unit].gather_bytes == 0) continue;
-    const std::optional<int>& own_slot = plan_.units[unit].gather_slot;
-    const int slot = own_slot ? *own_slot : ring_slot_for(unit, unit == needed);
+    const Plan::Unit& planned = plan_.units[unit];
+    if (units_[unit].slot != kNone || planned.gather_bytes == 0) continue;
+    const bool is_needed = unit == needed;
+    const int slot =
+        planned.gather_slot
+            ? *planned.gather_slot
+            : ring_slot_for(unit, is_needed, is_needed ? at_home : units_[unit].is_pinned());
     if (slot == kNone) continue;
-    if (unit_in_[slot] != kNone) forget(unit_in_[slot]);
+    if (unit_in_[slot] != kNone) evict(unit_in_[slot]);
     unit_in_[slot] = unit;
     units_[unit].slot = slot;
-    to_gather_.push_back(unit);
+    to_gather_.push_back({unit, std::exchange(units_[unit].is_on_node, planned.node_bytes > 0)});
   }
   for (const int unit : wanted_) units_[unit].wanted = false;
 }
 
 // Only a unit that is needed now takes the slot of one that is wanted later.
-int GatherSchedule::ring_slot_for(int unit, bool needed) {
+int GatherSchedule::ring_slot_for(int unit, bool needed, bool at_home) {
+  const auto is_free = [&](int slot, bool even_if_wanted) {
+    const int tenant = unit_in_[slot];
+    return tenant == kNone || (!in_use(tenant) && (even_if_wanted || !units_[tenant].wanted));
+  };
+  const int home = units_[unit].home;
+  if (home != kNone && is_free(home, needed && at_home)) return home;
+  if (at_home) return kNone;
   const int shard_group = plan_.units[unit].shard_group;
   const Plan::Ring& ring = plan_.shard_groups[shard_group].gather_ring;
   for (int turn = 0; turn < (needed ? 2 : 1) * ring.size; ++turn) {
     const int slot = ring.first + cursors_[shard_group];
     cursors_[shard_group] = (cursors_[shard_group] + 1) % ring.size;
-    const int tenant = unit_in_[slot];
-    if (tenant == kNone || (!in_use(tenant) && (turn >= ring.size || !units_[tenant].wanted)))
-      return slot;
+    if (is_free(slot, turn >= ring.size)) return slot;
   }
   return kNone;
 }
 
-void GatherSchedule::check_room(int unit) const {
+void GatherSchedule::check_room(int unit, bool at_home) const {
   const Plan::Unit& planned = plan_.units[unit];
-  if (planned.gather_bytes == 0 || planned.gather_slot || units_[unit].slot != kNone) return;
+  const Unit& own = units_[unit];
+  if (planned.gather_bytes == 0 || planned.gather_slot) return;
+  if (at_home && own.slot != own.home) {
+    const int tenant = unit_in_[own.home];
+    const int holder = tenant != kNone && in_use(tenant) ? tenant : unit;
+    if (!in_use(holder)) return;
+    fail(ErrorCode::misuse,
+         "{} must come back to its earlier address, but an open pass or Unit::gather of {} "
+         "prevents that; end or release that first, or give one of the two units "
+         "reshard_after_forward = false",
+         spec_.units()[unit].label, spec_.units()[holder].label);
+  }
+  if (own.slot != kNone) return;
   const Plan::Ring& ring = plan_.shard_groups[planned.shard_group].gather_ring;
   for (const int tenant : std::span(unit_in_).subspan(ring.first, ring.size)) {
     if (tenant == kNone || !in_use(tenant)) return;
@@ -140,7 +178,7 @@ void GatherSchedule::check_room(int unit) const {
        spec_.units()[unit].label, ring.size, spec_.units()[unit_in_[ring.first]].label);
 }
 
-void GatherSchedule::forget(int unit) {
+void GatherSchedule::evict(int unit) {
   if (units_[unit].slot != kNone) unit_in_[units_[unit].slot] = kNone;
   units_[unit].slot = kNone;
 }

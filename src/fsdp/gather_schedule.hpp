@@ -8,22 +8,47 @@
 
 namespace meshard::detail {
 
+/// One use of a unit by the application.
+struct PassId {
+  int unit = 0;
+  bool backward = false;
+  /// Whether it begins and ends by calls. The application may then keep pointers to its values.
+  bool by_calls = false;
+
+  friend bool operator==(const PassId&, const PassId&) = default;
+};
+
 /// Decides which unit is gathered when, and into which slot. It moves nothing. Every choice follows
 /// from the order of the calls alone, never from what has finished, so all ranks make the same.
+///
+/// An autograd system keeps pointers to a unit's values from forward to backward. So each unit has
+/// a home, the slot in which the application last saw it, and goes back there. A pinned unit must.
 class GatherSchedule {
  public:
   static constexpr int kNone = -1;
 
+  struct Gather {
+    int unit = 0;
+    bool from_node = false;  ///< From the node shards, which an earlier gather has filled.
+  };
+  using Gathers = std::span<const Gather>;
+
   GatherSchedule(const ModelSpec& spec, const Plan& plan);
 
-  /// Returns the units to gather now: what the pass lacks, then what to prefetch.
+  /// Returns what to gather now: what the pass lacks, then what to prefetch.
   /// Throws, and changes nothing, if passes and holds leave no slot for it.
-  std::span<const int> begin_pass(int unit, bool backward);
-  void end_pass(int unit, bool backward);
+  Gathers begin_pass(PassId pass);
+  void end_pass(PassId pass);
 
-  /// The same for a unit that stays until it is released, or expires.
-  std::span<const int> hold(int unit);
+  /// Prefetches for an open pass, once an earlier one has ended and left its slot.
+  Gathers look_ahead(PassId pass);
+
+  /// As begin_pass, for a unit that stays until it is released, or expires.
+  Gathers hold(int unit);
   void release(int unit);
+
+  /// The unit's values change, so pointers from earlier holds have no further use.
+  void unpin_held(int unit) { units_[unit].is_pinned_by_hold = false; }
 
   /// The next pass begins a step, or a microbatch.
   void end_backward();
@@ -37,20 +62,26 @@ class GatherSchedule {
 
  private:
   struct Unit {
+    [[nodiscard]] bool is_pinned() const { return is_pinned_for_life || is_pinned_by_hold; }
+
     int slot = kNone;
+    int home = kNone;
     int passes = 0;  ///< Open ones that need it.
     bool held = false;
     bool wanted = false;
+    bool is_pinned_for_life = false;
+    bool is_pinned_by_hold = false;
+    bool is_on_node = false;          ///< Whether its node shards are filled.
     std::uint64_t forward_sweep = 0;  ///< In which it last ran forward.
   };
 
   void follow(int unit, bool backward);
   void restart_forward();
   void want_passes_from(int unit, bool backward);
-  void place_wanted(int needed);
-  [[nodiscard]] int ring_slot_for(int unit, bool needed);
-  void check_room(int unit) const;
-  void forget(int unit);
+  void place_wanted(int needed, bool at_home);
+  [[nodiscard]] int ring_slot_for(int unit, bool needed, bool at_home);
+  void check_room(int unit, bool at_home) const;
+  void evict(int unit);
 
   const ModelSpec& spec_;
   const Plan& plan_;
@@ -58,7 +89,7 @@ class GatherSchedule {
   std::vector<int> unit_in_;  ///< By slot.
   std::vector<int> cursors_;  ///< By shard group.
   std::vector<int> wanted_;
-  std::vector<int> to_gather_;
+  std::vector<Gather> to_gather_;
   int open_passes_ = 0;
   int open_backward_passes_ = 0;
   int last_backward_ = kNone;

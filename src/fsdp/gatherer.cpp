@@ -3,7 +3,7 @@
 namespace meshard::detail {
 
 Gatherer::Gatherer(Shards& shards)
-    : schedule(shards.spec, shards.plan), shards_(shards), stream_(shards, "fsdp.gather") {
+    : schedule(shards.spec, shards.plan), shards_(shards), gather_(shards) {
   for (const Plan::Slot& planned : shards.plan.gather_slots) {
     Slot& slot = slots_.emplace_back(Slot{.memory = {}, .done = shards.device.make_event()});
     // Another group of the mesh may be out of memory alone.
@@ -14,37 +14,37 @@ Gatherer::Gatherer(Shards& shards)
   }
 }
 
-void Gatherer::begin_pass(int unit, bool backward) {
-  const std::span to_gather = schedule.begin_pass(unit, backward);
+void Gatherer::begin_pass(PassId pass) {
+  const GatherSchedule::Gathers gathers = schedule.begin_pass(pass);
   try {
-    start(to_gather);
-    for (const int needed : shards_.plan.units[unit].needs) {
+    start(gathers);
+    for (const int needed : shards_.plan.units[pass.unit].needs) {
       const int slot = schedule.slot_of(needed);
       if (slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);
     }
   } catch (...) {
-    schedule.end_pass(unit, backward);
+    schedule.end_pass(pass);
     throw;
   }
 }
 
 void Gatherer::hold(int unit) { start(schedule.hold(unit)); }
 
-void Gatherer::start(std::span<const int> units) {
+void Gatherer::start(GatherSchedule::Gathers gathers) {
   try {
-    for (const int unit : units) {
+    for (const auto& [unit, from_node] : gathers) {
+      Slot& slot = slots_[schedule.slot_of(unit)];
+      gather_.stream().follow(shards_.compute);
       for (const int bucket : shards_.plan.units[unit].buckets) {
         if (shards_.plan.buckets[bucket].in_place) continue;
-        stream_.launch(shards_.group_of(unit),
-                       {.collective = Collective::shared_gather,
-                        .input = shards_.buckets[bucket].values->view(),
-                        .output = flat(bucket)},
-                       shards_.label(unit), shards_.compute, slots_[schedule.slot_of(unit)]);
+        from_node ? gather_.from_node(bucket, *slot.memory)
+                  : gather_.from_shards(bucket, *slot.memory);
       }
+      gather_.stream().mark(slot);
     }
   } catch (...) {
     // No later pass may take their slots for filled.
-    for (const int unit : units) schedule.release(unit);
+    for (const GatherSchedule::Gather& gather : gathers) schedule.release(gather.unit);
     throw;
   }
 }
@@ -64,16 +64,36 @@ View Gatherer::value(int param) {
   return shards_.part_in(flat(shards_.plan.params[param].bucket), param);
 }
 
+View Gatherer::scales(int param) {
+  const View codes = value(param);
+  if (codes.count() == 0) return {nullptr, 0, DType::bf16, codes.device()};
+  const auto [bucket, offset] = shards_.plan.params[param];
+  const Plan::Bucket& planned = shards_.plan.buckets[bucket];
+  const Allocation& slot = *slots_[schedule.slot_of(planned.unit)].memory;
+  return Payload::in(slot, planned.gather_offset, planned, planned.count)
+      .slice(offset, round_up(codes.count(), planned.block))
+      .scales;
+}
+
 void Gatherer::expire() {
   schedule.expire();
   // A prefetch that no pass has used may still be reading the shards.
   for (Slot& slot : slots_) slot.claim(shards_.compute);
+  wait_for_uploads();
 }
 
-std::size_t Gatherer::memory() const {
-  std::size_t bytes = 0;
-  for (const Slot& slot : slots_) bytes += bytes_in(slot.memory);
-  return bytes;
+void Gatherer::invalidate() {
+  expire();
+  for (int unit = 0; unit < std::ssize(shards_.plan.units); ++unit) schedule.unpin_held(unit);
+}
+
+void Gatherer::wait_for_uploads() {
+  if (shards_.spec.offloads()) gather_.stream().stream().synchronize();
+}
+
+void Gatherer::count_memory(FsdpMemory& memory) const {
+  for (const Slot& slot : slots_) memory.gathered += bytes_in(slot.memory);
+  gather_.count_memory(memory);
 }
 
 }  // namespace meshard::detail

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "fsdp/bucket_gather.hpp"
 #include "fsdp/gather_schedule.hpp"
-#include "fsdp/side_stream.hpp"
 
 namespace meshard::detail {
 
@@ -14,26 +14,35 @@ class Gatherer {
   explicit Gatherer(Shards& shards);
 
   /// Both leave no pass or hold open if they throw.
-  void begin_pass(int unit, bool backward);
+  void begin_pass(PassId pass);
   void hold(int unit);
 
-  /// Forgets all copies. Compute may then write to the shards.
+  void look_ahead(PassId pass) { start(schedule.look_ahead(pass)); }
+
+  /// Forgets all copies. The shards' stream may then write to them.
   void expire();
+
+  /// The same for the application, which also ends what its holds have promised.
+  void invalidate();
+
+  /// If the shards are offloaded, waits until the GPU has read them.
+  void wait_for_uploads();
 
   /// Of a unit that is in use.
   [[nodiscard]] View value(int param);
+  [[nodiscard]] View scales(int param);
 
-  [[nodiscard]] std::size_t memory() const;
+  void count_memory(FsdpMemory& memory) const;
 
   GatherSchedule schedule;
 
  private:
-  void start(std::span<const int> units);
+  void start(GatherSchedule::Gathers gathers);
   [[nodiscard]] View flat(int bucket) const;
 
   Shards& shards_;
   std::vector<Slot> slots_;
-  SideStream stream_;  ///< Last, so that its work ends before the slots do.
+  BucketGather gather_;  ///< Last, so that its work ends before the slots do.
 };
 
 }  // namespace meshard::detail

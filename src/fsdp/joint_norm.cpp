@@ -64,8 +64,10 @@ JointNorm::JointNorm(Communicator& group, std::span<const Member> models) {
     }
   }
   group.bootstrap().all_or_none("allocating for a norm of several models", [&] {
-    sums = group.environment().device().allocate(1 + (rows * row_width), DType::f64);
-    culprit = group.environment().device().allocate(1, DType::i32);
+    AnyDevice& device =
+        models[0].spec->offloads() ? group.environment().host() : group.environment().device();
+    sums = device.allocate(1 + (rows * row_width), DType::f64);
+    culprit = device.allocate(1, DType::i32);
   });
 }
 

@@ -4,6 +4,17 @@
 #include "core/access.hpp"
 
 namespace meshard::detail {
+namespace {
+
+Placement placement_of(const MeshState& mesh) {
+  Placement placement{.device = mesh.environment->settings().device};
+  placement.nodes.reserve(mesh.ranks.size());
+  for (const int rank : mesh.ranks)
+    placement.nodes.push_back(mesh.environment->topology().node_of[rank]);
+  return placement;
+}
+
+}  // namespace
 
 Model::Built::Built(const ModelSpec& spec, const Mesh& mesh, Communicator& all,
                     DeviceStream& compute)
@@ -16,7 +27,8 @@ Model::Built::Built(const ModelSpec& spec, const Mesh& mesh, Communicator& all,
 Model::Model(Mesh mesh, const FsdpOptions& options)
     : mesh_(std::move(mesh)),
       stream_(Access::pointer(options.stream)),
-      spec_(Access::state(mesh_).shape, Access::state(mesh_).own_position(), options) {
+      spec_(Access::state(mesh_).shape, Access::state(mesh_).own_position(), options,
+            placement_of(Access::state(mesh_))) {
   if (!stream_) return;
   if (stream_->device() == Device::host) {
     refuse(
@@ -64,8 +76,10 @@ void Model::check_capture(std::string_view call) {
 
 Model::Built& Model::between_passes(std::string_view call) {
   if (!passes_.empty()) {
-    fail(ErrorCode::misuse, "{} was called inside a pass of {}; call it after that pass", call,
-         label(passes_.back().unit));
+    const auto [unit, backward, by_calls] = passes_.back().id;
+    const char* const end = backward ? "Unit::end_backward first" : "Unit::end_forward first";
+    fail(ErrorCode::misuse, "{} was called inside a pass of {}; call {}", call, label(unit),
+         by_calls ? end : "it after that pass");
   }
   return running(call);
 }
@@ -137,102 +151,7 @@ void Model::announce_if_refused(const Error& error) {
   for (Communicator* group : built_->shards.groups) group->announce_refusal(error);
 }
 
-void Model::begin_pass(int unit, bool backward) {
-  Built& parts = running(backward ? "Unit::backward" : "Unit::forward");
-  parts.gatherer.begin_pass(unit, backward);
-  if (backward) {
-    try {
-      parts.reducer.before_pass(unit);
-    } catch (...) {
-      parts.gatherer.schedule.end_pass(unit, backward);
-      throw;
-    }
-    last_backward_ = unit;
-    mark_gradients_changed();
-  }
-  // From here, so that a gap in the timeline is time spent waiting for the parameters.
-  passes_.push_back({unit, backward,
-                     trace().open(backward ? "backward" : "forward", spec_.units()[unit].name),
-                     parts.shards.caller});
-}
-
-// If this throws, the pass is still open, and is dropped.
-void Model::end_pass() {
-  const auto [unit, backward, range, caller] = passes_.back();
-  built_->shards.caller = caller;
-  check_capture("the end of a pass");
-  if (backward && !spoilt_by_) built_->reducer.after_pass(unit);
-  built_->gatherer.schedule.end_pass(unit, backward);
-  passes_.pop_back();
-  trace().close(range);
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): the mesh of a model is never empty.
-void Model::drop_pass() noexcept {
-  const auto [unit, backward, range, caller] = passes_.back();
-  if (backward && !spoilt_by_) spoilt_by_ = unit;
-  built_->gatherer.schedule.end_pass(unit, backward);
-  passes_.pop_back();
-  trace().close(range);
-}
-
 Trace& Model::trace() const { return Access::state(mesh_).environment->trace(); }
-
-void Model::hold(int unit) { running("Unit::gather").gatherer.hold(unit); }
-
-void Model::release(int unit) {
-  GatherSchedule& schedule = running("Unit::release").gatherer.schedule;
-  if (schedule.in_a_pass(unit)) {
-    fail(ErrorCode::misuse,
-         "{} was released inside a pass that needs it; release it after that pass", label(unit));
-  }
-  schedule.release(unit);
-}
-
-View Model::value(int param) {
-  Gatherer& gatherer = built("Param::gathered").gatherer;
-  // The memory belongs to the unit only for now, so a graph must hold the gather too.
-  if (built_->shards.device.is_capturing()) check_capture("Pass::value or Param::gathered");
-  const ModelSpec::Param& wanted = spec_.params()[param];
-  if (wanted.room > 0 && !gatherer.schedule.in_use(wanted.unit)) {
-    fail(ErrorCode::misuse,
-         "\"{}\" was read outside a pass of {}, which is not gathered; read it in Unit::forward or "
-         "Unit::backward, or call Unit::gather first",
-         wanted.name, label(wanted.unit));
-  }
-  return gatherer.value(param);
-}
-
-View Model::grad(int param, bool overwrite) {
-  Reducer& reducer = built_->reducer;
-  const ModelSpec::Param& wanted = spec_.params()[param];
-  if (!wanted.trainable) {
-    fail(ErrorCode::misuse, "{}: \"{}\" is frozen, and has no gradient; ask Param::trainable first",
-         label(wanted.unit), wanted.name);
-  }
-  if (wanted.room > 0 && (spoilt_by_ || !reducer.is_writable(wanted.unit))) {
-    fail(ErrorCode::misuse,
-         "the gradient of \"{}\" was used outside a backward pass of {}; after backward, use "
-         "Param::shard_grad",
-         wanted.name, label(wanted.unit));
-  }
-  if (reducer.is_shared_sum(param)) {
-    fail(ErrorCode::misuse,
-         "a pass of {} would add to the gradient of \"{}\" on this stage alone; call "
-         "sum_shared_grad after the last microbatch",
-         label(wanted.unit), wanted.name);
-  }
-  if (overwrite && reducer.touched(param)) {
-    fail(ErrorCode::misuse,
-         "a pass of {} would overwrite the gradient of \"{}\", which already has a part; use "
-         "Pass::grad and add to it",
-         label(passes_.back().unit), wanted.name);
-  }
-  const bool enqueues_zeroing = !overwrite && !reducer.touched(param);
-  if (enqueues_zeroing || built_->shards.device.is_capturing())
-    check_capture(overwrite ? "Pass::grad_to_overwrite" : "Pass::grad");
-  return reducer.grad(param, /*zero=*/!overwrite);
-}
 
 void Model::set_trainable(int param, bool trainable) {
   if (!built_) {
@@ -241,6 +160,7 @@ void Model::set_trainable(int param, bool trainable) {
   }
   Shards& shards = between_steps("Param::set_trainable").shards;
   shards.compute.refuse_capture("Param::set_trainable");
+  if (trainable) spec_.check_can_train(param);
   const SetupLock setting_up = shards.everyone.environment().lock_setup();
   shards.everyone.bootstrap().agree(
       "freezing or unfreezing",
@@ -248,7 +168,7 @@ void Model::set_trainable(int param, bool trainable) {
   const int bucket = shards.plan.params[param].bucket;
   if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
   if (!trainable) {
-    shards.kernels.zero(shards.compute, shards.grad(param));
+    shards.shard_kernels.zero(shards.shard_stream, shards.grad(param));
     built_->reducer.mark_zeroed(param);
     if (spec_.params()[param].trainable) frozen_since_build.insert(param);
   }
@@ -315,6 +235,18 @@ void Model::spoil_unreduced() noexcept {
   if (!spoilt_by_) spoilt_by_ = last_backward_ ? last_backward_ : unreduced_;
 }
 
+StateEntry Model::entry_like(int param, View data, std::string_view suffix) {
+  const ModelSpec::Param& described = spec_.params()[param];
+  StateEntry entry = {.name = described.name + std::string(suffix),
+                      .shape = described.shape,
+                      .boxes = ParamAccess::make(shared_from_this(), param).shard_boxes(),
+                      .data = data,
+                      .replica = mesh_.ranks()[0],
+                      .is_duplicate = !built_->shards.is_first_copy[param]};
+  if (suffix.empty()) entry.aliases = described.aliases;
+  return entry;
+}
+
 GradNorm Model::name_norm(std::shared_ptr<Model> model, std::uint64_t number) {
   GradNorm norm;
   norm.model_ = std::move(model);
@@ -328,6 +260,11 @@ Model& model_of(const std::shared_ptr<Model>& model) {
          "an empty Unit or Param was used; they come from Fsdp::add_unit and Unit::add");
   }
   return *model;
+}
+
+const std::shared_ptr<Model>& owner_of(const std::vector<Param>& params, std::string_view whose) {
+  if (params.empty()) refuse("{} list of parameters is empty", whose);
+  return ParamAccess::model(params[0]);
 }
 
 int ParamAccess::index_in(const std::shared_ptr<Model>& model, const Param& param) {

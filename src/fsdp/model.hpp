@@ -14,6 +14,7 @@
 #include "fsdp/shared_grad.hpp"
 #include "meshard/grad_norm.hpp"
 #include "meshard/param.hpp"
+#include "meshard/state_dict.hpp"
 
 namespace meshard::detail {
 
@@ -85,15 +86,20 @@ class Model : public std::enable_shared_from_this<Model> {
     }
   }
 
-  void begin_pass(int unit, bool backward);
-  void end_pass();
-  /// The pass's body threw. Does not communicate.
-  void drop_pass() noexcept;
+  // In model_passes.cpp.
+  void begin_pass(PassId pass);
+  void end_pass(PassId pass);
+  /// The pass's function threw. Neither this nor cancel_passes communicates.
+  void drop_pass(PassId pass) noexcept;
+  void cancel_passes();
+  /// Throws unless the unit has a pass of that kind open.
+  void check_open(int unit, bool backward) const;
   void hold(int unit);
   void release(int unit);
 
   /// These throw unless the parameter's unit is in use, or for a gradient in a backward pass.
   [[nodiscard]] View value(int param);
+  [[nodiscard]] View scales(int param);
   [[nodiscard]] View grad(int param, bool overwrite);
   [[nodiscard]] const DistTensor& tensor(int param, bool of_grad) const {
     return tensors_[(2 * param) + (of_grad ? 1 : 0)];
@@ -120,6 +126,9 @@ class Model : public std::enable_shared_from_this<Model> {
     compute.synchronize();
   }
 
+  /// The entry of an array that is laid out as the parameter's piece.
+  [[nodiscard]] StateEntry entry_like(int param, View data, std::string_view suffix);
+
   struct NamedBuffer {
     NamedBuffer(DistTensor of, bool is_transient)
         : tensor(std::move(of)), transient(is_transient) {}
@@ -137,11 +146,15 @@ class Model : public std::enable_shared_from_this<Model> {
 
  private:
   struct OpenPass {
-    int unit = 0;
-    bool backward = false;
+    PassId id;
     Trace::OpenRange range;
-    Caller caller;
   };
+
+  // In model_passes.cpp.
+  [[nodiscard]] std::optional<std::size_t> find_pass(PassId pass) const;
+  [[nodiscard]] Trace::OpenRange open_range(PassId pass) const;
+  void close_pass(std::size_t index) noexcept;
+  [[noreturn]] void refuse_end(PassId pass) const;
 
   // In model_capture.cpp.
   void join(Capture& capture, std::string_view call);
@@ -164,7 +177,7 @@ class Model : public std::enable_shared_from_this<Model> {
   ModelSpec spec_;
   std::unique_ptr<Built> built_;
   std::vector<DistTensor> tensors_;
-  std::vector<OpenPass> passes_;      ///< The outermost first.
+  std::vector<OpenPass> passes_;      ///< The earliest first.
   std::optional<int> last_backward_;  ///< Of an unfinished phase.
   std::optional<int> unreduced_;
   std::optional<int> spoilt_by_;
@@ -179,6 +192,9 @@ struct ParamAccess {
   /// Throws for a parameter of another model.
   static int index_in(const std::shared_ptr<Model>& model, const Param& param);
 };
+
+/// The model of a list that an optimizer or a ParamState is given. Throws if the list is empty.
+const std::shared_ptr<Model>& owner_of(const std::vector<Param>& params, std::string_view whose);
 
 /// Throws for the model of an empty handle.
 Model& model_of(const std::shared_ptr<Model>& model);

@@ -84,6 +84,11 @@ void Model::check_fit(const StepState& captured, StepState& present) {
 
 void Model::join(Capture& capture, std::string_view call) {
   if (capture.find<CapturedModel>(this) != nullptr) return;
+  if (spec_.offloads()) {
+    fail(ErrorCode::misuse,
+         "an offloaded model cannot be part of a CUDA graph, because the host takes its steps; "
+         "leave out FsdpOptions::offload, or the graph");
+  }
   if (&capture.stream() != stream_.get()) {
     fail(ErrorCode::misuse,
          "{} was called inside a capture of stream \"{}\", but the model runs on stream \"{}\"; "

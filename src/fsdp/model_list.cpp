@@ -11,6 +11,8 @@ void check_together(std::string_view call, std::size_t count, const ModelAt& mod
         &model_at(0)->built(call).shards.compute) {
       refuse("{} has models on different streams; give them one FsdpOptions::stream", call);
     }
+    if (model_at(index)->spec().offloads() != model_at(0)->spec().offloads())
+      refuse("{} has models of which only some are offloaded; offload all, or none", call);
     for (std::size_t before = 0; before < index; ++before) {
       if (model_at(before) == model_at(index)) refuse("{} has one model twice", call);
     }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "fsdp/precision.hpp"
 #include "layout/mesh_shape.hpp"
 #include "meshard/fsdp_options.hpp"
 #include "meshard/shape.hpp"
@@ -18,6 +19,12 @@ using Axes = std::vector<std::string>;
 inline bool has(const Axes& axes, const std::string& axis) {
   return std::find(axes.begin(), axes.end(), axis) != axes.end();
 }
+
+/// Where a model's ranks run.
+struct Placement {
+  Device device = Device::host;
+  std::vector<int> nodes{};  ///< By position of the mesh. If it is empty, all share one node.
+};
 
 /// A model as the application describes it. Pure data, checked as it is added.
 class ModelSpec {
@@ -45,13 +52,16 @@ class ModelSpec {
     std::vector<int> tied;    ///< Parameters of other units that it uses.
   };
 
-  ModelSpec(MeshShape mesh, int position, FsdpOptions options);
+  ModelSpec(MeshShape mesh, int position, FsdpOptions options, Placement placement = {});
 
   int add_unit(const std::string& name, const UnitOptions& options);
   int add_param(int unit, const std::string& name, const Shape& shape,
                 const ParamOptions& options = {});
   void tie(int unit, int param, const std::string& alias = {});
-  void set_trainable(int param, bool trainable) { params_[param].trainable = trainable; }
+  void set_trainable(int param, bool trainable);
+
+  /// Refuses a parameter of a dtype that has no gradients.
+  void check_can_train(int param) const;
 
   // Deques, because the public handles give out references to names and shapes.
   [[nodiscard]] const std::deque<Unit>& units() const { return units_; }
@@ -59,6 +69,15 @@ class ModelSpec {
 
   [[nodiscard]] const MeshShape& mesh() const { return mesh_; }
   [[nodiscard]] const FsdpOptions& options() const { return options_; }
+  [[nodiscard]] const Placement& placement() const { return placement_; }
+  [[nodiscard]] int position() const { return position_; }
+  [[nodiscard]] bool offloads() const {
+    return options_.offload && placement_.device == Device::cuda;
+  }
+
+  /// The parameter's distinct parts, and the index among them of a position's part.
+  [[nodiscard]] std::vector<Box> parts_of(const Param& param) const;
+  [[nodiscard]] int part_at(const Param& param, int position) const;
 
   /// Whether the unit owns the parameter, or has declared that it uses it.
   [[nodiscard]] bool can_use(int unit, int param) const;
@@ -69,17 +88,16 @@ class ModelSpec {
  private:
   void check_axes(const Axes& axes, std::string_view role) const;
   void find_part(Param& param, const Split& split) const;
+  void check_whole_blocks(const Param& param) const;
 
   MeshShape mesh_;
   int position_;
   FsdpOptions options_;
+  Placement placement_;
   std::deque<Unit> units_;
   std::deque<Param> params_;
   std::set<std::string> unit_names_;
   std::set<std::string> param_names_;
 };
-
-/// "f32 stored, bf16 in passes, bf16 gradients reduced into f32".
-std::string describe(const ResolvedPrecision& policy);
 
 }  // namespace meshard::detail

@@ -5,6 +5,7 @@
 namespace meshard {
 
 using detail::Access;
+using detail::updater_of;
 
 namespace {
 
@@ -12,26 +13,10 @@ template <class Options>
 std::unique_ptr<detail::Updater> updater_for(const std::shared_ptr<detail::Model>& model,
                                              const std::vector<Param>& params,
                                              const Options& options) {
-  return detail::model_of(model).collectively(
-      {}, [&] { return std::make_unique<detail::UpdaterBy<Options>>(model, params, options); });
-}
-
-std::shared_ptr<detail::Model> owner_of(const std::vector<Param>& params) {
-  if (params.empty()) detail::refuse("an optimizer's list of parameters is empty");
-  return detail::ParamAccess::model(params[0]);
-}
-
-template <class Options>
-detail::UpdaterBy<Options>& updater_of(const Optimizer& optimizer) {
-  return static_cast<detail::UpdaterBy<Options>&>(Access::state(optimizer));
-}
-
-template <class Options>
-void edit_in(const Optimizer& optimizer, const Param& param,
-             const std::function<void(Options&)>& edit) {
-  Options edited = updater_of<Options>(optimizer).options_of(param);
-  edit(edited);
-  updater_of<Options>(optimizer).set_options(param, edited);
+  return detail::model_of(model).collectively({}, [&] {
+    detail::check_options(options);
+    return std::make_unique<detail::UpdaterBy<Options>>(model, params, options);
+  });
 }
 
 }  // namespace
@@ -50,32 +35,38 @@ void Optimizer::prepare_entries(const std::function<bool(const std::string&)>& i
   Access::state(*this).prepare_entries(is_stored);
 }
 
+std::vector<Setting> Optimizer::settings() { return Access::state(*this).settings(); }
+
+void Optimizer::restore_settings(const std::vector<Setting>& stored) {
+  Access::state(*this).restore_settings(stored);
+}
+
 AdamW::AdamW(Fsdp& model, const AdamWOptions& options)
     : Optimizer(updater_for(Access::pointer(model), model.params(), options)) {}
 
 AdamW::AdamW(const std::vector<Param>& params, const AdamWOptions& options)
-    : Optimizer(updater_for(owner_of(params), params, options)) {}
+    : Optimizer(updater_for(detail::owner_of(params, "an optimizer's"), params, options)) {}
 
 AdamWOptions AdamW::options(const Param& param) const {
   return updater_of<AdamWOptions>(*this).options_of(param);
 }
 
 void AdamW::edit_options(const Param& param, const std::function<void(AdamWOptions&)>& edit) {
-  edit_in(*this, param, edit);
+  updater_of<AdamWOptions>(*this).edit_options(param, edit);
 }
 
 Sgd::Sgd(Fsdp& model, const SgdOptions& options)
     : Optimizer(updater_for(Access::pointer(model), model.params(), options)) {}
 
 Sgd::Sgd(const std::vector<Param>& params, const SgdOptions& options)
-    : Optimizer(updater_for(owner_of(params), params, options)) {}
+    : Optimizer(updater_for(detail::owner_of(params, "an optimizer's"), params, options)) {}
 
 SgdOptions Sgd::options(const Param& param) const {
   return updater_of<SgdOptions>(*this).options_of(param);
 }
 
 void Sgd::edit_options(const Param& param, const std::function<void(SgdOptions&)>& edit) {
-  edit_in(*this, param, edit);
+  updater_of<SgdOptions>(*this).edit_options(param, edit);
 }
 
 }  // namespace meshard

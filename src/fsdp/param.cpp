@@ -43,7 +43,11 @@ void Param::set_trainable(bool trainable) const {
   model_of(model_).set_trainable(index_, trainable);
 }
 
-View Param::shard() const { return model_of(model_).built("Param::shard").shards.value(index_); }
+View Param::shard() const {
+  detail::Model::Built& parts = model_of(model_).built("Param::shard");
+  parts.gatherer.wait_for_uploads();
+  return parts.shards.value(index_);
+}
 
 View Param::shard_grad() const {
   return model_of(model_).between_steps("Param::shard_grad").shards.grad(index_);
@@ -55,7 +59,8 @@ std::int64_t Param::shard_offset() const {
 }
 
 std::vector<Box> Param::shard_boxes() const {
-  const auto count = static_cast<std::int64_t>(shard().count());
+  const auto count =
+      static_cast<std::int64_t>(model_of(model_).built("Param::shard").shards.piece(index_).count);
   std::vector<Box> boxes = detail::boxes_of_range(box().shape, {shard_offset(), count});
   for (Box& each : boxes) {
     for (std::size_t dim = 0; dim < each.offset.size(); ++dim)

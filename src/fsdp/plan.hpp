@@ -23,11 +23,18 @@ struct Plan {
   /// Those of a unit's parameters that can share a collective: a flat buffer, cut into equal
   /// shards.
   struct Bucket {
+    /// Whether gathers carry codes, and passes read values.
+    [[nodiscard]] bool dequantizes() const { return block > 0 && policy.param != DType::f8_e4m3; }
+
+    /// What a gather carries for so many elements: values, or codes and then their scales.
+    [[nodiscard]] std::size_t payload_bytes(std::size_t elements) const;
+
     int unit = 0;
     ResolvedPrecision policy;
     Axes sum_axes;
     int repeats = 1;
     bool has_grads = false;
+    std::size_t block = 0;  ///< The elements that share a scale, or 0 if it is not quantized.
     std::vector<int> params{};
     std::size_t count = 0;
     std::size_t shard_count = 0;
@@ -37,6 +44,7 @@ struct Plan {
     std::size_t gather_offset = 0;
     std::size_t grad_offset = 0;
     std::size_t local_offset = 0;
+    std::size_t node_offset = 0;
   };
 
   struct Unit {
@@ -50,6 +58,7 @@ struct Plan {
     std::size_t gather_bytes = 0;
     std::size_t grad_bytes = 0;
     std::size_t local_bytes = 0;
+    std::size_t node_bytes = 0;  ///< Of a rank's node shard: its share of what a gather carried.
     /// The unit's own slot, or nothing if it takes turns with other units in its shard group's ring
     /// of slots.
     std::optional<int> gather_slot;
@@ -65,6 +74,9 @@ struct Plan {
   struct ShardGroup {
     Axes axes;
     std::size_t ranks = 1;
+    /// The fewest ranks that any of the mesh's groups along these axes has on one of its nodes.
+    std::size_t fewest_on_a_node = 1;
+    std::size_t code_bytes = 0;  ///< Where codes are gathered, before they are dequantized.
     Ring gather_ring{};
     Ring grad_ring{};
   };
@@ -90,6 +102,9 @@ struct Plan {
 
   /// The piece that `member` of the shard group has of a parameter, at the mesh position in `spec`.
   [[nodiscard]] Piece piece(const ModelSpec& spec, int param, int member) const;
+  /// The same for a part of `count` elements.
+  [[nodiscard]] Piece piece(int param, std::size_t count, int member) const;
+
   [[nodiscard]] std::string describe(const ModelSpec& spec) const;
 
   std::vector<Param> params;
@@ -98,8 +113,14 @@ struct Plan {
   std::vector<ShardGroup> shard_groups;
   std::vector<Slot> gather_slots;
   std::vector<Slot> grad_slots;  ///< Some have no bytes.
+  /// For an offloaded model: the GPU's room for one shard, and for one shard's gradient.
+  std::size_t upload_bytes = 0;
+  std::size_t download_bytes = 0;
   int prefetch = 1;
   FsdpMemory memory;
 };
+
+/// Moves what lies with the shards to FsdpMemory::offloaded.
+void count_as_offloaded(FsdpMemory& memory);
 
 }  // namespace meshard::detail

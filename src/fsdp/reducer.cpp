@@ -124,6 +124,7 @@ void Reducer::set_state(const StepState::Gradients& state) {
 void Reducer::count_memory(FsdpMemory& memory) const {
   for (const Slot& slot : slots_) memory.pass_grads += bytes_in(slot.memory);
   for (const Slot& slot : locals_) memory.local_grads += bytes_in(slot.memory);
+  memory.staging += sums_.staging_bytes();
 }
 
 void Reducer::open(int unit) {
@@ -134,8 +135,7 @@ void Reducer::open(int unit) {
     if (turn == ring.size) {
       fail(ErrorCode::misuse,
            "a backward pass of {} runs inside {} others, which leaves no slot for its gradients; "
-           "end "
-           "one of them first",
+           "end one of them first, or give the outermost unit UnitOptions::encloses",
            shards_.label(unit), ring.size);
     }
     int& cursor = cursors_[planned.shard_group];

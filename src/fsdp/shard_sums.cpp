@@ -14,6 +14,12 @@ ShardSums::ShardSums(Shards& shards)
   const Device device = shards.compute.device();
   const SumOrder order = shards.spec.options().order;
   shards.everyone.prepare(device, SumOrder::native, DType::f32);
+  if (shards.spec.offloads()) {
+    shards.everyone.prepare(Device::host, SumOrder::native, DType::f32);
+    shards.everyone.bootstrap().all_or_none("allocating for offloaded gradients", [&] {
+      staging_ = shards.device.allocate(shards.plan.download_bytes, DType::u8);
+    });
+  }
   for (std::size_t bucket = 0; bucket < summed_.size(); ++bucket) {
     const Plan::Bucket& planned = shards.plan.buckets[bucket];
     Communicator* const replicas = shards.buckets[bucket].replicas;
@@ -24,15 +30,32 @@ ShardSums::ShardSums(Shards& shards)
     }
     if (replicas == nullptr) continue;
     summed_[bucket].done = shards.device.make_event();
-    if (!replica_stream_) replica_stream_.emplace(shards, "fsdp.replicas");
+    if (!replica_stream_ && !staging_) replica_stream_.emplace(shards, "fsdp.replicas");
   }
+}
+
+View ShardSums::sums_of(int bucket) const {
+  const View grads = shards_.buckets[bucket].grads->view();
+  return staging_ ? typed_view(*staging_, 0, grads.count(), grads.dtype()) : grads;
+}
+
+void ShardSums::upload(int bucket) {
+  if (!staging_) return;
+  shards_.kernels.cast(scatter_stream_.stream(), shards_.buckets[bucket].grads->view(),
+                       sums_of(bucket));
+}
+
+void ShardSums::download(int bucket) {
+  if (!staging_) return;
+  shards_.kernels.cast(scatter_stream_.stream(), sums_of(bucket),
+                       shards_.buckets[bucket].grads->view());
 }
 
 Call ShardSums::call_for(int bucket, Collective collective, ConstView input, bool divides) const {
   const Plan::Bucket& planned = shards_.plan.buckets[bucket];
   return {.collective = collective,
           .input = input,
-          .output = shards_.buckets[bucket].grads->view(),
+          .output = sums_of(bucket),
           .op = divides ? Op::avg : Op::sum,
           .order = shards_.spec.options().order,
           .divisor = divisor * loss_scale * planned.repeats};
@@ -52,6 +75,7 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
     scatter_stream_.launch(*replicas,
                            call_for(bucket, Collective::all_reduce, terms, /*divides=*/true),
                            shards_.label(planned.unit), shards_.compute, slot);
+    download(bucket);
     return;
   }
 
@@ -64,25 +88,33 @@ void ShardSums::add(int bucket, ConstView terms, Slot& slot, bool fully) {
   call.accumulate = !is_zero && (content != GradContent::sum || replicas == nullptr ||
                                  replicas->members().self == 0);
   if (summed_[bucket].busy) scatter_stream_.stream().wait(*summed_[bucket].done);
+  if (call.accumulate) upload(bucket);
   scatter_stream_.launch(group, call, shards_.label(planned.unit), shards_.compute, slot);
-  if (replicas == nullptr) return;
-  content = divides ? GradContent::divided_term : GradContent::term;
-  if (fully) complete(bucket);
+  if (replicas != nullptr) content = divides ? GradContent::divided_term : GradContent::term;
+  if (replicas != nullptr && fully) complete(bucket);
+  download(bucket);
 }
 
 void ShardSums::complete(int bucket) {
-  if (!replica_stream_ || contents_[bucket] == GradContent::sum) return;
-  const Shards::Bucket& own = shards_.buckets[bucket];
-  replica_stream_->launch(*own.replicas,
-                          call_for(bucket, Collective::all_reduce, own.grads->view(),
-                                   contents_[bucket] == GradContent::term),
-                          shards_.label(shards_.plan.buckets[bucket].unit),
-                          scatter_stream_.stream(), summed_[bucket]);
+  Communicator& replicas = *shards_.buckets[bucket].replicas;
+  const Call call = call_for(bucket, Collective::all_reduce, sums_of(bucket),
+                             contents_[bucket] == GradContent::term);
+  const std::string& label = shards_.label(shards_.plan.buckets[bucket].unit);
+  if (replica_stream_) {
+    replica_stream_->launch(replicas, call, label, scatter_stream_.stream(), summed_[bucket]);
+  } else {
+    scatter_stream_.submit(replicas, call, label);
+  }
   contents_[bucket] = GradContent::sum;
 }
 
 void ShardSums::complete_all() {
-  for (int bucket = 0; bucket < std::ssize(contents_); ++bucket) complete(bucket);
+  for (int bucket = 0; bucket < std::ssize(contents_); ++bucket) {
+    if (contents_[bucket] == GradContent::sum) continue;
+    upload(bucket);
+    complete(bucket);
+    download(bucket);
+  }
   // The application may now write to any of them, also to one that no pass has reached.
   for (std::size_t param = 0; param < nonzero_.size(); ++param)
     nonzero_[param] = shards_.spec.params()[param].trainable;
@@ -90,11 +122,12 @@ void ShardSums::complete_all() {
 
 void ShardSums::wait() {
   for (Slot& slot : summed_) slot.claim(shards_.compute);
+  if (staging_) scatter_stream_.stream().synchronize();
 }
 
 void ShardSums::zero() {
   for (const Shards::Bucket& bucket : shards_.buckets) {
-    if (bucket.grads) shards_.kernels.zero(shards_.compute, bucket.grads->view());
+    if (bucket.grads) shards_.shard_kernels.zero(shards_.shard_stream, bucket.grads->view());
   }
   std::ranges::fill(contents_, GradContent::sum);
   nonzero_.assign(nonzero_.size(), false);

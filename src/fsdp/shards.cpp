@@ -11,6 +11,9 @@ Shards::Shards(const ModelSpec& model, const Mesh& mesh, Communicator& all, Devi
       device(all.environment().device()),
       compute(passes),
       kernels(kernels::launcher_for(passes)),
+      shard_device(model.offloads() ? all.environment().host() : device),
+      shard_stream(model.offloads() ? shard_device.caller_stream() : passes),
+      shard_kernels(kernels::launcher_for(shard_stream)),
       buckets(plan.buckets.size()) {
   for (const Plan::ShardGroup& shard_group : plan.shard_groups)
     shard_groups.push_back(&group_along(mesh, shard_group.axes));
@@ -30,7 +33,7 @@ Shards::Shards(const ModelSpec& model, const Mesh& mesh, Communicator& all, Devi
   everyone.bootstrap().all_or_none("allocating shards", [&] {
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       const Plan::Bucket& planned = plan.buckets[index];
-      buckets[index].values = device.allocate(planned.shard_count, planned.policy.stored);
+      buckets[index].values = allocate_with_shards(planned.shard_count, planned.policy.stored);
     }
   });
   provide_grads();
@@ -42,7 +45,7 @@ void Shards::provide_grads() {
     for (std::size_t index = 0; index < buckets.size(); ++index) {
       const Plan::Bucket& planned = plan.buckets[index];
       if (!planned.has_grads || buckets[index].grads) continue;
-      made[index] = device.allocate(planned.shard_count, planned.policy.reduce);
+      made[index] = allocate_with_shards(planned.shard_count, planned.policy.reduce);
     }
   });
   for (std::size_t index = 0; index < buckets.size(); ++index) {
@@ -61,7 +64,7 @@ View Shards::value(int param) const {
 
 View Shards::grad(int param) const {
   const std::shared_ptr<Allocation>& grads = buckets[plan.params[param].bucket].grads;
-  if (!grads) return {nullptr, 0, spec.params()[param].policy.reduce, compute.device()};
+  if (!grads) return {nullptr, 0, spec.params()[param].policy.reduce, shard_stream.device()};
   const Plan::Piece own = piece(param);
   return grads->view().slice(own.shard_offset, own.count);
 }

@@ -34,6 +34,12 @@ struct Shards {
   [[nodiscard]] View value(int param) const;
   [[nodiscard]] View grad(int param) const;
 
+  /// For memory that lies with the shards. If they are offloaded, the GPU can copy it quickly.
+  [[nodiscard]] std::shared_ptr<Allocation> allocate_with_shards(std::size_t count,
+                                                                 DType dtype) const {
+    return spec.offloads() ? device.allocate_pinned(count, dtype) : device.allocate(count, dtype);
+  }
+
   /// This rank's part of a parameter, in a buffer of its whole bucket.
   [[nodiscard]] View part_in(View flat, int param) const {
     return flat.slice(plan.params[param].offset, spec.params()[param].count);
@@ -46,6 +52,11 @@ struct Shards {
   /// The stream of the application's passes.
   DeviceStream& compute;
   const kernels::Launcher& kernels;
+  /// The same three for the shards, their gradients and the optimizers. They are the host's if the
+  /// model is offloaded.
+  AnyDevice& shard_device;
+  DeviceStream& shard_stream;
+  const kernels::Launcher& shard_kernels;
   std::vector<Communicator*> shard_groups;
   std::vector<Bucket> buckets;
   /// By parameter: whether this rank is the first of those that keep its piece.
@@ -58,6 +69,13 @@ struct Shards {
 
 inline std::size_t bytes_in(const std::shared_ptr<Allocation>& memory) {
   return memory ? memory->view().bytes() : 0;
+}
+
+/// `count` elements from `offset` bytes on.
+inline View typed_view(const Allocation& bytes, std::size_t offset, std::size_t count,
+                       DType dtype) {
+  const View slice = bytes.view().slice(offset, count * size_of(dtype));
+  return {slice.data(), count, dtype, slice.device()};
 }
 
 }  // namespace meshard::detail

@@ -32,9 +32,10 @@ void describe_keeper(const Shards& shards, const Mesh& mesh, int param, ByteWrit
     copies *= mesh.size(axis);
   }
   const Plan::Piece piece = shards.piece(param);
-  metadata.text(fmt::format("[{}] {} gradients in {}", join(described.shape),
+  metadata.text(fmt::format("[{}] {} gradients in {}{}", join(described.shape),
                             described.trainable ? "with" : "and frozen, for",
-                            name_of(described.policy.reduce)));
+                            name_of(described.policy.reduce),
+                            shards.spec.offloads() ? ", offloaded" : ""));
   metadata.numbers(described.box.offset).numbers(described.box.shape);
   metadata.put(piece.part_offset).put(piece.count).number(copy).number(copies);
 }
@@ -93,8 +94,8 @@ FlatRange run_between(const Keeper& sender, const Keeper& receiver) {
 void allocate_terms(SharedGrad::Holder& holder, std::size_t stages) {
   const Shards& shards = *holder.shards;
   const std::size_t count = shards.piece(holder.param).count;
-  holder.received = shards.device.allocate((stages - 1) * count,
-                                           shards.spec.params()[holder.param].policy.reduce);
+  holder.received = shards.shard_device.allocate((stages - 1) * count,
+                                                 shards.spec.params()[holder.param].policy.reduce);
   for (std::size_t other = 0; other + 1 < stages; ++other)
     holder.terms.push_back(holder.received->view().slice(other * count, count));
   holder.terms.emplace(holder.terms.begin() + static_cast<std::ptrdiff_t>(holder.own_term));
@@ -174,7 +175,7 @@ void SharedGrad::carry_out(const Trade& trade, Caller caller) const {
   const View sent = trade.to != kNobody ? sender.grad().slice(trade.offset, trade.count)
                                         : trade.received.slice(0, 0);
   if (trade.to == across_.members().self) {
-    sender.shards->kernels.cast(sender.shards->compute, sent, trade.received);
+    sender.shards->shard_kernels.cast(sender.shards->shard_stream, sent, trade.received);
     return;
   }
   across_.submit({.collective = Collective::exchange,
@@ -182,7 +183,7 @@ void SharedGrad::carry_out(const Trade& trade, Caller caller) const {
                   .output = trade.from != kNobody ? trade.received : sent.slice(0, 0),
                   .to = trade.to,
                   .from = trade.from},
-                 {.subject = "a shared gradient", .caller = caller}, &sender.shards->compute);
+                 {.subject = "a shared gradient", .caller = caller}, &sender.shards->shard_stream);
 }
 
 void SharedGrad::run(Caller caller) const {
@@ -195,8 +196,8 @@ void SharedGrad::run(Caller caller) const {
       return index == holder.own_term ? own : holder.terms[index];
     };
     for (std::size_t index = 1; index < holder.terms.size(); ++index)
-      shards.kernels.add(shards.compute, term(index), term(0));
-    if (holder.own_term != 0) shards.kernels.cast(shards.compute, term(0), own);
+      shards.shard_kernels.add(shards.shard_stream, term(index), term(0));
+    if (holder.own_term != 0) shards.shard_kernels.cast(shards.shard_stream, term(0), own);
   }
 }
 

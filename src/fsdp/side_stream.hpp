@@ -10,8 +10,7 @@ namespace meshard::detail {
 /// Bytes for one whole unit, and the end of the last collective on them.
 struct Slot {
   [[nodiscard]] View at(std::size_t offset, std::size_t count, DType dtype) const {
-    const View bytes = memory->view().slice(offset, count * size_of(dtype));
-    return {bytes.data(), count, dtype, bytes.device()};
+    return typed_view(*memory, offset, count, dtype);
   }
 
   /// Makes compute wait for the last collective.
@@ -30,21 +29,36 @@ struct Slot {
 /// compute claims a slot before it uses it.
 class SideStream {
  public:
-  SideStream(const Shards& shards, const std::string& name)
+  SideStream(const Shards& shards, const std::string& name, std::size_t tasks_per_bucket = 3)
       : caller_(shards.caller),
         before_(shards.device.make_event()),
         stream_(shards.device.make_stream(name, Priority::high)) {
-    // Two waits and a call for each bucket, and as many again for a unit's second use.
-    stream_->reserve(6 * (shards.plan.buckets.size() + 1));
+    // Twice, for a unit's second use.
+    stream_->reserve(2 * tasks_per_bucket * (shards.plan.buckets.size() + 1));
+  }
+
+  /// What is enqueued next starts after the work that is now on `other`.
+  void follow(DeviceStream& other) {
+    other.record(*before_);
+    stream_->wait(*before_);
+  }
+
+  void submit(Communicator& group, const Call& call, std::string_view subject,
+              const UnevenCounts& counts = {}) {
+    group.submit(call, {.subject = subject, .caller = caller_}, stream_.get(), counts);
+  }
+
+  /// The work so far is the last on the slot.
+  void mark(Slot& slot) {
+    stream_->record(*slot.done);
+    slot.busy = true;
   }
 
   void launch(Communicator& group, const Call& call, std::string_view subject, DeviceStream& after,
               Slot& slot) {
-    after.record(*before_);
-    stream_->wait(*before_);
-    group.submit(call, {.subject = subject, .caller = caller_}, stream_.get());
-    stream_->record(*slot.done);
-    slot.busy = true;
+    follow(after);
+    submit(group, call, subject);
+    mark(slot);
   }
 
   [[nodiscard]] DeviceStream& stream() const { return *stream_; }

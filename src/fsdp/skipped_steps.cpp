@@ -10,10 +10,10 @@ constexpr std::size_t kCountWords = sizeof(kernels::SkipCount) / sizeof(std::int
 }  // namespace
 
 SkippedSteps::SkippedSteps(const Shards& shards)
-    : on_gpu_(shards.compute.device() == Device::cuda),
-      counts_(shards.device.allocate_pinned(kKeptCounts * kCountWords, DType::i32)) {
+    : on_gpu_(shards.shard_stream.device() == Device::cuda),
+      counts_(shards.shard_device.allocate_pinned(kKeptCounts * kCountWords, DType::i32)) {
   for (const ModelSpec::Param& param : shards.spec.params()) own_names_.push_back(param.name);
-  for (Fetch& each : fetches_) each.arrived = shards.device.make_event();
+  for (Fetch& each : fetches_) each.arrived = shards.shard_device.make_event();
 }
 
 View SkippedSteps::slot_of(std::uint64_t fetch) const {
@@ -27,8 +27,8 @@ kernels::SkipCount SkippedSteps::read(std::uint64_t fetch) const {
 void SkippedSteps::fetch(const Shards& shards, ConstView count) {
   const std::lock_guard lock(mutex_);
   Fetch& next = fetches_[fetched_ % kKeptCounts];
-  shards.kernels.cast(shards.compute, count, slot_of(fetched_));
-  shards.compute.record(*next.arrived);
+  shards.shard_kernels.cast(shards.shard_stream, count, slot_of(fetched_));
+  shards.shard_stream.record(*next.arrived);
   next.enqueued = Clock::now();
   ++fetched_;
 }

@@ -7,22 +7,35 @@ namespace meshard {
 using detail::model_of;
 using detail::ParamAccess;
 
-Pass::Pass(std::shared_ptr<detail::Model> model, int unit, bool backward, Caller caller)
-    : model_(std::move(model)), unit_(unit), backward_(backward) {
-  model_of(model_).collectively(caller, [&] { model_->begin_pass(unit, backward); });
+namespace {
+
+void begin_on(detail::Model& model, detail::PassId pass, Caller caller) {
+  model.collectively(caller, [&] { model.begin_pass(pass); });
 }
 
-Pass::~Pass() {
-  if (!finished_) model_->drop_pass();
+void end_on(detail::Model& model, detail::PassId pass, Caller caller) {
+  model.collectively(caller, [&] { model.end_pass(pass); });
 }
 
-void Pass::finish() {
-  model_->end_pass();
-  finished_ = true;
+}  // namespace
+
+Unit::Scope::Scope(const Unit& unit, bool backward, Caller caller)
+    : pass_(unit.model_, unit.index_, backward), caller_(caller) {
+  begin_on(model_of(unit.model_), {unit.index_, backward}, caller);
+}
+
+Unit::Scope::~Scope() {
+  if (!is_finished_) pass_.model_->drop_pass({pass_.unit_, pass_.backward_});
+}
+
+void Unit::Scope::finish() {
+  end_on(*pass_.model_, {pass_.unit_, pass_.backward_}, caller_);
+  is_finished_ = true;
 }
 
 int Pass::checked(const Param& param, bool for_grad) const {
   const int index = ParamAccess::index_in(model_, param);
+  model_->check_open(unit_, backward_);
   const detail::ModelSpec& spec = model_->spec();
   const std::string& label = spec.units()[unit_].label;
   if (!spec.can_use(unit_, index)) {
@@ -43,6 +56,10 @@ int Pass::checked(const Param& param, bool for_grad) const {
 
 ConstView Pass::value(const Param& param) const {
   return model_->value(checked(param, /*for_grad=*/false));
+}
+
+ConstView Pass::scales(const Param& param) const {
+  return model_->scales(checked(param, /*for_grad=*/false));
 }
 
 View Pass::grad(const Param& param) const {
@@ -72,6 +89,24 @@ Param Unit::add(const std::string& name, const Shape& shape, const ParamOptions&
 void Unit::uses(const Param& param, const std::string& name) const {
   const int index = ParamAccess::index_in(model_, param);
   model_->before_build("Unit::uses").tie(index_, index, name);
+}
+
+Pass Unit::begin_forward(Caller caller) const {
+  begin_on(model_of(model_), {.unit = index_, .backward = false, .by_calls = true}, caller);
+  return {model_, index_, /*backward=*/false};
+}
+
+void Unit::end_forward(Caller caller) const {
+  end_on(model_of(model_), {.unit = index_, .backward = false, .by_calls = true}, caller);
+}
+
+Pass Unit::begin_backward(Caller caller) const {
+  begin_on(model_of(model_), {.unit = index_, .backward = true, .by_calls = true}, caller);
+  return {model_, index_, /*backward=*/true};
+}
+
+void Unit::end_backward(Caller caller) const {
+  end_on(model_of(model_), {.unit = index_, .backward = true, .by_calls = true}, caller);
 }
 
 void Unit::gather(Caller caller) const {

@@ -47,10 +47,10 @@ std::vector<StepEvent> schedule_of_step(const detail::ModelSpec& spec, const Pla
   detail::GatherSchedule gathers(spec, plan);
   std::vector<StepEvent> events;
   const auto pass = [&](int unit, bool backward) {
-    for (const int gathered : gathers.begin_pass(unit, backward))
-      events.push_back({Kind::gather, gathered, gathers.slot_of(gathered)});
+    for (const auto& [gathered, from_node] : gathers.begin_pass({unit, backward}))
+      events.push_back({Kind::gather, gathered, gathers.slot_of(gathered), from_node});
     events.push_back({backward ? Kind::backward : Kind::forward, unit});
-    gathers.end_pass(unit, backward);
+    gathers.end_pass({unit, backward});
   };
   const auto count = static_cast<int>(plan.units.size());
   for (int unit = 0; unit < count; ++unit) pass(unit, /*backward=*/false);
@@ -75,8 +75,13 @@ Traffic traffic_of(const StepEvent& event, const detail::ModelSpec& spec, const 
   const Plan::Unit& unit = plan.units[event.unit];
   const GroupShape shards =
       shape_of_group(spec.mesh(), plan.shard_groups[unit.shard_group].axes, ranks_per_node);
-  if (event.kind == Kind::gather)
-    return of_gather(shards, static_cast<double>(unit.gather_bytes), device);
+  if (event.kind == Kind::gather) {
+    std::size_t bytes = 0;
+    for (const int number : unit.buckets)
+      bytes += plan.buckets[number].payload_bytes(plan.buckets[number].count);
+    return of_gather(event.from_node ? GroupShape{shards.on_a_node(), 1} : shards,
+                     static_cast<double>(bytes), device);
+  }
   Traffic all;
   const auto add = [&](Traffic more) {
     all = {all.inside_nodes + more.inside_nodes, all.between_nodes + more.between_nodes};

@@ -13,7 +13,8 @@ struct StepEvent {
 
   Kind kind;
   int unit;
-  int slot = 0;  ///< Of a gather.
+  int slot = 0;            ///< Of a gather.
+  bool from_node = false;  ///< Whether a gather reads the node shards.
 };
 
 /// A forward and a backward through all units, as the scheduler issues them.

@@ -105,6 +105,46 @@ TEST_P(PlacedGraphs, TrainToTheBitsOfOrdinaryStepsWithALearningRateThatChanges) 
   EXPECT_EQ(captured.activations.get(), ordinary.activations.get());
 }
 
+TEST_P(PlacedGraphs, ReplayQuantizedGathersAndMuon) {
+  NEEDS_RANKS(size <= 3);
+  const Stream stream = context.make_stream("compute");
+  const auto trained = [&](bool is_captured) {
+    Fsdp model(flat_mesh(context), {.precision = {.stored = DType::bf16, .quantize = true},
+                                    .prefetch = 0,
+                                    .stream = stream,
+                                    .order = SumOrder::ordered,
+                                    .reshard_within_node = true});
+    const std::array units = {model.add_unit("a"), model.add_unit("b")};
+    const std::vector<Param> params = {units[0].add("w", {18, 18}), units[1].add("w", {18, 18})};
+    model.build();
+    for (const Param& param : params) param.fill_normal(1);
+    // It stands in for a product, since it only enqueues.
+    Muon muon(params, {[&](const MatrixProduct& product) {
+                cast(product.right, product.output, {stream});
+              }},
+              {.learning_rate = 0.1, .iterations = 1});
+    const auto step = [&] {
+      for (const Unit& unit : units) unit.forward([](const Pass& /*pass*/) {});
+      for (const int index : {1, 0}) {
+        const Pass pass = units[index].begin_backward();
+        cast(pass.value(params[index]), pass.grad(params[index]), {stream});
+        units[index].end_backward();
+      }
+      model.finish_backward();
+      muon.step();
+    };
+    const Graph graph = is_captured ? context.capture(stream, "step", step) : Graph();
+    for (int number = 0; number < 3; ++number) is_captured ? graph.launch() : step();
+    stream.synchronize();
+    muon.edit_options(params[0], [](MuonOptions& own) { own.iterations = 2; });
+    if (is_captured) {
+      EXPECT_TRUE(is_misuse({"Muon's iteration was changed"}, [&] { graph.launch(); }));
+    }
+    return read(params[0].shard());
+  };
+  EXPECT_EQ(trained(true), trained(false));
+}
+
 // By its own default, NCCL would register only one of the two kinds in a graph.
 TEST_P(PlacedGraphs, MoveAndAddBetweenOwnMemoryAndTheGroups) {
   constexpr std::size_t kSlice = 9000;

@@ -122,9 +122,15 @@ TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
 }
 
 TEST_P(Allocations, NoneInAStepAfterTheFirst) {
-  for (const auto& [dtype, replicas] : {std::pair{DType::f32, 1}, {DType::bf16, 2}}) {
-    const Mesh mesh(context, {{"rep", std::gcd(size, replicas)}, {"dp", kRest}});
-    Fsdp model(mesh, {.replicate = {"rep"}, .precision = {dtype}, .local_accumulation = true});
+  // The second has all that changes the way of gathers and updates.
+  for (const bool is_full : {false, true}) {
+    const Mesh mesh(context, {{"rep", is_full ? 1 : std::gcd(size, 2)}, {"dp", kRest}});
+    const DType dtype = is_full ? DType::bf16 : DType::f32;
+    Fsdp model(mesh, {.replicate = {"rep"},
+                      .precision = {.stored = dtype, .quantize = is_full},
+                      .local_accumulation = true,
+                      .reshard_within_node = is_full,
+                      .offload = is_full});
     std::vector<std::pair<Unit, Param>> layers;
     for (int index = 0; index < 5; ++index) {
       const Unit unit = model.add_unit("a layer with a long name, number " + std::to_string(index));
@@ -133,14 +139,17 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
     const Param tied = layers[0].second;
     layers.back().first.uses(tied);
     model.build();
-    AdamW optimizer(model);
+    std::vector<Param> params = model.params();
+    params.pop_back();
+    AdamW optimizer(params);
+    Muon muon({layers.back().second}, {[](const MatrixProduct& /*product*/) {}}, {.iterations = 1});
     const Array<float> ones(context, 2000, 1);
     double norm = 0;
 
     const auto microbatch = [&](int number) {
       for (const auto& layer : layers) {
-        layer.first.forward(
-            [&](const Pass& pass) { std::ignore = pass.tensor(layer.second).local(); });
+        std::ignore = layer.first.begin_forward().tensor(layer.second).local();
+        layer.first.end_forward();
       }
       // Queues get longest when a rank is late, and that must not make them grow.
       if (number == 3 && rank == 0) fall_behind();
@@ -163,6 +172,7 @@ TEST_P(Allocations, NoneInAStepAfterTheFirst) {
       norm = model.clip_grad_norm(1).get();
       world.all_reduce({&norm, 1}, {&norm, 1}, {.op = Op::avg});
       optimizer.step();
+      muon.step();
       model.zero_grad();
     };
     step(1);

@@ -100,11 +100,52 @@ bool overlap(const sim::Launch& first, const sim::Launch& second) {
   return !first.follows(second) && !second.follows(first);
 }
 
+using GpuOffload = WithContext;
+
+TEST_F(GpuOffload, CopiesRunBesideThePassesAndTheHostTakesTheStep) {
+  Network plain(context, {.precision = {DType::bf16}});
+  Network network(context, {.precision = {DType::bf16}, .offload = true});
+  const Streams streams(network);
+  for (Network* each : {&plain, &network}) {
+    for (const Param& weight : each->weights) weight.fill_normal(1);
+  }
+  const std::vector<sim::Launch> launches = sim::launches_of([&] { network.step(); });
+  const std::vector<sim::Launch> passes = those_of(launches, streams.compute, "cast");
+  const std::vector<sim::Launch> uploads = those_of(launches, streams.gather, "cudaMemcpy");
+  const std::vector<sim::Launch> downloads = those_of(launches, streams.reduce, "cudaMemcpy");
+  ASSERT_EQ(passes.size(), 8U);
+  ASSERT_EQ(uploads.size(), 6U);
+  ASSERT_EQ(downloads.size(), 4U);
+  for (int unit = 1; unit < Network::kUnits; ++unit) {
+    EXPECT_TRUE(overlap(uploads[unit], passes[unit - 1])) << unit;
+    EXPECT_TRUE(overlap(downloads[unit - 1], passes[Network::kUnits + unit])) << unit;
+  }
+  EXPECT_TRUE(those_of(launches, streams.compute, "adamw").empty());
+
+  plain.step();
+  plain.stream.synchronize();
+  for (int unit = 0; unit < Network::kUnits; ++unit) {
+    EXPECT_EQ(network.weights[unit].shard().device(), Device::host);
+    EXPECT_EQ(read(network.weights[unit].shard()), read(plain.weights[unit].shard()));
+  }
+  EXPECT_TRUE(fails(ErrorCode::misuse, {"offloaded model cannot be part of a CUDA graph"}, [&] {
+    std::ignore = context.capture(network.stream, "step", [&] { network.step(); });
+  }));
+  EXPECT_TRUE(refused({"only some are offloaded"}, [&] {
+    Fsdp other(flat_mesh(context), {.stream = network.stream});
+    other.build();
+    clip_grad_norm({&network.model, &other}, 1);
+  }));
+}
+
 using GpuSteps = Placed;
 
 TEST_P(GpuSteps, NeitherAllocateNorWaitFromTheFirstOn) {
-  for (const FsdpOptions& options :
-       {FsdpOptions{}, {.precision = {DType::bf16}}, {.order = SumOrder::ordered}}) {
+  for (const FsdpOptions& options : {FsdpOptions{},
+                                     {.precision = {DType::bf16}},
+                                     {.precision = {.quantize = true},
+                                      .order = SumOrder::ordered,
+                                      .reshard_within_node = true}}) {
     Network network(context, options);
     network.with_own_collective = true;
     const sim::Counts before = sim::counts();

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "fsdp/helpers.hpp"
+#include "fsdp/model.hpp"
 #include "support/errors.hpp"
 
 namespace meshard::test {
@@ -32,6 +33,7 @@ class RandomModel {
       used_[3].push_back(0);
     }
     model_.build();
+    EXPECT_EQ(model_.memory(), detail::Access::state(model_).built("").shards.plan.memory);
     model_.set_grad_divisor(kDivisor);
     for (Twin& twin : twins_) {
       twin.param.fill([&](Index at) { return twin.value[flat_index(twin.param.shape(), at)]; });
@@ -39,7 +41,7 @@ class RandomModel {
   }
 
   void check_steps() {
-    Sgd optimizer(model_, {.learning_rate = 1});
+    Sgd optimizer(model_, {.learning_rate = 1, .stochastic_rounding = false});
     for (int step = 0; step < 2; ++step) {
       for (auto left = 1 + (random_() % 3); left-- > 0;) {
         model_.set_grad_sync(left == 0 ? GradSync::all : static_cast<GradSync>(random_() % 3));
@@ -62,6 +64,7 @@ class RandomModel {
  private:
   // With small whole numbers, every sum is exact in every dtype.
   static constexpr double kDivisor = 4;
+  static constexpr int kBlock = 32;
 
   bool one_in(unsigned chances) { return random_() % chances == 0; }
 
@@ -85,11 +88,15 @@ class RandomModel {
     options_.prefetch = static_cast<int>(random_() % 3);
     options_.local_accumulation = true;
     options_.order = static_cast<SumOrder>(random_() % 3);
+    options_.reshard_within_node = one_in(2);
+    options_.offload = one_in(2);
+    options_.block_size = kBlock;
     return options_;
   }
 
   void add_unit(int index) {
-    UnitOptions options{.precision = draw_precision(), .reshard_after_forward = !one_in(4)};
+    UnitOptions options{
+        .precision = draw_precision(), .reshard_after_forward = !one_in(6), .encloses = one_in(8)};
     Names shard = options_.shard;
     if (one_in(2)) {
       shard.clear();
@@ -120,6 +127,11 @@ class RandomModel {
         options.partial_grad.push_back(axis.name);
       }
     }
+    // A split of these small shapes would cut a block.
+    if (std::ranges::all_of(options.split, &std::vector<Cut>::empty) && one_in(2)) {
+      options.precision.quantize = true;
+      if (one_in(2)) options.precision.param = DType::f8_e4m3;
+    }
     twin.param = units_.back().add(name, shape, options);
     twin.value.resize(element_count(shape));
     for (double& value : twin.value) value = static_cast<double>(random_() % 100);
@@ -131,11 +143,19 @@ class RandomModel {
   void check_values(const Pass& pass, int unit) const {
     for (const std::size_t index : used_[unit]) {
       const Twin& twin = twins_[index];
+      const ResolvedPrecision& precision = twin.param.precision();
       std::vector<double> expected =
-          elements_in(twin.param.shape(), {twin.param.box()}, twin.value);
-      for (double& value : expected) value = round_to(twin.param.precision().param, value);
-      EXPECT_EQ(pass.value(twin.param).dtype(), twin.param.precision().param);
-      EXPECT_TRUE(holds(pass.value(twin.param), expected)) << twin.param.name();
+          elements_in(twin.param.shape(), {twin.param.box()},
+                      precision.quantize ? quantized(twin.value, kBlock) : twin.value);
+      const ConstView value = pass.value(twin.param);
+      EXPECT_EQ(value.dtype(), precision.param);
+      if (precision.param == DType::f8_e4m3) {
+        EXPECT_EQ(dequantized(value, pass.scales(twin.param), kBlock), expected)
+            << twin.param.name();
+        continue;
+      }
+      for (double& each : expected) each = round_to(precision.param, each);
+      EXPECT_TRUE(holds(value, expected)) << twin.param.name();
     }
   }
 
@@ -158,8 +178,14 @@ class RandomModel {
   }
 
   void run_microbatch() {
-    for (int unit = 0; unit < 4; ++unit)
-      units_[unit].forward([&](const Pass& pass) { check_values(pass, unit); });
+    for (int unit = 0; unit < 4; ++unit) {
+      if (one_in(2)) {
+        units_[unit].forward([&](const Pass& pass) { check_values(pass, unit); });
+      } else {
+        check_values(units_[unit].begin_forward(), unit);
+        units_[unit].end_forward();
+      }
+    }
     for (int unit = 3; unit >= 0; --unit) {
       for (int uses = std::array{1, 1, 1, 1, 0, 2}[random_() % 6]; uses > 0; --uses) {
         units_[unit].backward([&](const Pass& pass) {

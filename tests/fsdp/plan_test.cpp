@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 
+#include "fsdp/muon_plan.hpp"
 #include "support/errors.hpp"
 
 namespace meshard::test {
@@ -100,6 +102,75 @@ TEST(Plan, APolicyComesFromTheParameterThenItsUnitThenTheModel) {
   EXPECT_EQ(memory.pass_grads, 64U * (2 + 4));
   EXPECT_TRUE(refused({"\"u.x\"", "stored dtype is i8"},
                       [&] { model.add_param(unit, "x", {}, {.precision = {.stored = i8}}); }));
+}
+
+/// Eight units of 65,536 elements on 16 ranks, with `per_node` of them on each node.
+FsdpMemory memory_on_nodes(const FsdpOptions& options, Device device, int per_node = 4) {
+  detail::Placement placement{.device = device};
+  for (int rank = 0; rank < 16; ++rank) placement.nodes.push_back(rank / per_node);
+  ModelSpec model({{{"dp", 16}}, 16}, 0, options, placement);
+  for (int unit = 0; unit < 8; ++unit)
+    model.add_param(model.add_unit(std::to_string(unit), {}), "w", {65536});
+  return Plan(model).memory;
+}
+
+TEST(Plan, ANodeKeepsOneCopyOfWhatItsGathersCarried) {
+  constexpr std::size_t kUnit = 65536;
+  constexpr std::size_t kCodes = kUnit + (kUnit / 64);
+  FsdpOptions options = {.precision = {DType::bf16}, .reshard_within_node = true};
+  EXPECT_EQ(memory_on_nodes(options, Device::cuda).node_shards, 8 * kUnit * 2 / 4);
+  EXPECT_EQ(memory_on_nodes(options, Device::cuda, 16).node_shards, 0U);
+  // On the host, that copy is the gathered one.
+  EXPECT_EQ(memory_on_nodes(options, Device::host).node_shards, 0U);
+  EXPECT_EQ(memory_on_nodes(options, Device::host).gathered, 8 * kUnit * 2);
+  options.precision.quantize = true;
+  for (const Device device : {Device::host, Device::cuda}) {
+    const FsdpMemory memory = memory_on_nodes(options, device);
+    EXPECT_EQ(memory.node_shards, 8 * kCodes / 4);
+    EXPECT_EQ(memory.staging, kCodes);
+    EXPECT_EQ(memory.gathered, 2 * kUnit * 2);
+  }
+}
+
+TEST(Plan, AnOffloadedModelKeepsOneShardAndOneGradientOnTheGpu) {
+  const FsdpMemory plain = memory_on_nodes({}, Device::cuda);
+  const FsdpMemory offloaded = memory_on_nodes({.offload = true}, Device::cuda);
+  EXPECT_EQ(offloaded.offloaded, plain.shards + plain.shard_grads + plain.norms);
+  EXPECT_EQ(offloaded.total(), plain.gathered + plain.pass_grads + (std::size_t{2} * 4096 * 4));
+  EXPECT_EQ(memory_on_nodes({.offload = true}, Device::host), plain);
+}
+
+/// Llama 70B's matrices, for one position of a mesh with "rep" and "dp".
+detail::MuonPlan muon_plan_on(int replicas, int shards, int position) {
+  ModelSpec model({{{"rep", replicas}, {"dp", shards}}, replicas * shards}, position,
+                  {.replicate = {"rep"}});
+  std::vector<int> params;
+  for (int layer = 0; layer < 80; ++layer) {
+    const int unit = model.add_unit(std::to_string(layer), {});
+    for (const std::int64_t rows : {8192, 1024, 1024, 8192, 28672, 28672, 28672})
+      params.push_back(model.add_param(unit, std::to_string(params.size()), {rows, 8192}));
+  }
+  return {model, Plan(model), params};
+}
+
+TEST(MuonPlan, OwnersAreBalancedByCost) {
+  for (const int ranks : {3, 8, 48}) {
+    std::vector<double> costs(ranks);
+    for (const detail::MuonPlan::Matrix& matrix : muon_plan_on(1, ranks, 0).matrices)
+      costs[matrix.owner] += matrix.cost();
+    EXPECT_LT(std::ranges::max(costs) * ranks / std::accumulate(costs.begin(), costs.end(), 0.0),
+              1.05)
+        << ranks;
+  }
+}
+
+TEST(MuonPlan, ReplicasCostAnOwnerNoMemory) {
+  const detail::MuonPlan plan = muon_plan_on(32, 512, 0);
+  ASSERT_EQ(plan.owned.size(), 1U);
+  EXPECT_EQ(plan.inbox_count, plan.owned[0].matrix.count());
+  std::size_t sent_back = 0;
+  for (const detail::MuonPlan::Peer& peer : plan.peers) sent_back += peer.in_inbox.count;
+  EXPECT_EQ(sent_back, 32 * plan.inbox_count);
 }
 
 }  // namespace

@@ -91,6 +91,28 @@ TEST(TrainerMeshes, AllMatchPyTorch) {
   }
 }
 
+const Arguments kMuon = {"--optimizer", "muon",   "--warmup", "3",
+                         "--decay",     "cosine", "--min-lr", "3e-4"};
+
+void expect_losses(const std::vector<Step>& steps, std::span<const Step> expected,
+                   double tolerance) {
+  ASSERT_EQ(steps.size(), expected.size());
+  for (std::size_t index = 0; index < steps.size(); ++index)
+    EXPECT_NEAR(steps[index].loss, expected[index].loss, tolerance) << "line " << index + 1;
+}
+
+TEST(TrainerMuon, MatchesPyTorchAndItselfOnAnyMesh) {
+  std::vector<Step> of_pytorch;
+  const Json expected = Json::parse(read_file(kTinyGpt2 / "expected-muon.json"));
+  for (const double loss : expected["losses"]) of_pytorch.push_back({loss});
+  const std::vector<Step> alone = steps_of(execute(tiny_run() + kMuon));
+  // PyTorch iterates in bf16, and the trainer in f32.
+  expect_losses(alone, of_pytorch, 1e-3);
+  for (const auto& [ranks, mesh] : {std::pair{3, "dp"}, {6, "dp=3,tp=2"}})
+    expect_losses(steps_of(launch(ranks, tiny_run() + kMuon + Arguments{"--mesh", mesh})), alone,
+                  1e-4);
+}
+
 /// Has a copy of the tiny model to change.
 class Trainer : public testing::Test {
  protected:
@@ -152,6 +174,51 @@ TEST_F(Trainer, SixStepsASaveAndSixMoreGiveTheBitsOfTwelve) {
     EXPECT_FALSE(exists(straight / "step-5"));
     EXPECT_TRUE(exists(straight / "step-10/config.json"));
   }
+}
+
+TEST_F(Trainer, Fp8StaysCloseOnAnyNodesAndDevice) {
+  const Arguments fp8 = {"--param-dtype", "fp8", "--reshard-within-node"};
+  const Outcome outcome = launch(3, tiny_run() + fp8, {"MESHARD_PRETEND_NODES=0,0,1"});
+  expect_reference(outcome, 2e-2, 1e-1);
+  EXPECT_TRUE(mentions(outcome.out, {"seq 16, fp8", "node shards"}));
+#ifdef SIMULATED_TRAINER
+  Arguments on_gpus = tiny_run() + fp8 + kMuon + Arguments{"--steps", "3"};
+  const std::vector<Step> on_host = steps_of(execute(on_gpus));
+  on_gpus[0] = SIMULATED_TRAINER;
+  expect_losses(steps_of(launch(2, on_gpus + Arguments{"--device", "cuda", "--offload"},
+                                {"MESHARD_GPU_STAGING_BYTES=65536"})),
+                on_host, 2e-3);
+#endif
+}
+
+// The job script, with an srun that sends one of three ranks a signal once a step has been saved.
+TEST_F(Trainer, APreemptedSlurmJobSavesIsRequeuedAndGoesOnWithTheSameBits) {
+  folder.put("srun", R"(#!/bin/sh
+shift 2
+exec "$MPIEXEC" -n 2 "$TRAINER" "$@" : -n 1 sh -c '"$0" "$@" &
+  until [ -e run-7/step-2 ]; do sleep 0.01; done; kill -TERM $!; wait $!' "$TRAINER" "$@"
+)");
+  folder.put("scontrol", "#!/bin/sh\necho scontrol \"$@\"\n");
+  for (const char* program : {"srun", "scontrol"})
+    std::filesystem::permissions(folder.path() / program, std::filesystem::perms::owner_all);
+  Arguments flags = tiny_run() + Arguments{"--optimizer", "muon", "--warmup", "9"};
+  flags.erase(flags.begin());
+  const Outcome job =
+      execute(Arguments{"env", "-C", folder.path(), "bash", TRAIN_SBATCH} + flags +
+                  Arguments{"--steps", "999999", "--save-every", "2"},
+              {"PATH=" + folder.path().string() + ":" + std::getenv("PATH"), "SLURM_JOB_ID=7",
+               "MPIEXEC=" MPIEXEC, std::string("TRAINER=") + TRAINER});
+  const std::size_t done = steps_of(job).size();
+  EXPECT_TRUE(
+      mentions(job.out, {"stopping after step " + std::to_string(done) + " on SIGTERM",
+                         "saved run-7/step-" + std::to_string(done), "scontrol requeue 7"}));
+
+  const Arguments further = {"--steps", std::to_string(done + 2)};
+  const Outcome resumed = launch(3, Arguments{TRAINER, "--resume", folder.path() / "run-7",
+                                              "--tokens", kTinyGpt2 / "tokens.bin"} +
+                                        further);
+  const std::vector<Step> straight = steps_of(launch(3, Arguments{TRAINER} + flags + further));
+  EXPECT_EQ(steps_of(resumed, done + 1), std::vector(straight.end() - 2, straight.end()));
 }
 
 TEST_F(Trainer, ResumesWithTheFlagsOfTheStepThatItLoads) {

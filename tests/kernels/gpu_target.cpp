@@ -68,10 +68,14 @@ template <class Step>
 void update_on_gpu(const kernels::UpdateTensors& tensors, const Step& step) {
   const kernels::UpdatePlan<Step> plan = {step};
   const Mirror on_gpu(ConstView(&plan, sizeof(plan), DType::u8));
+  const Mirror part(
+      ConstView(tensors.part, tensors.part != nullptr ? sizeof(*tensors.part) : 0, DType::u8));
+  const auto* const place = static_cast<const kernels::PartPlace*>(part.view().data());
   kernels::cuda::update(nullptr,
                         std::array{kernels::Update<Step>{
                             {Mirror(tensors.value).view(), Mirror(tensors.grad).view(),
-                             Mirror(tensors.mean).view(), Mirror(tensors.variance).view()},
+                             Mirror(tensors.mean).view(), Mirror(tensors.variance).view(),
+                             tensors.part != nullptr ? place : nullptr, tensors.first},
                             static_cast<const kernels::UpdatePlan<Step>*>(on_gpu.view().data())}});
 }
 
@@ -92,12 +96,26 @@ void fill_random_on_gpu(View output, const kernels::BoxCopy& box, const kernels:
   kernels::cuda::fill_random(nullptr, Mirror(output).view(), box, fill);
 }
 
+void quantize_on_gpu(ConstView values, const kernels::Quantized& output) {
+  kernels::cuda::quantize(
+      nullptr, Mirror(values).view(),
+      {Mirror(output.codes).view(), Mirror(output.scales).view(), output.block});
+}
+
+void dequantize_on_gpu(const kernels::Quantized& input, View values) {
+  kernels::cuda::dequantize(
+      nullptr,
+      {Mirror(ConstView(input.codes)).view(), Mirror(ConstView(input.scales)).view(), input.block},
+      Mirror(values).view());
+}
+
 }  // namespace
 
 std::vector<Target> targets() {
   return {{"Gpu", 0, select_gpu, cast_on_gpu, reduce_on_gpu, measure_on_gpu<Norm::two>,
            measure_on_gpu<Norm::max>, scale_on_gpu, update_on_gpu<kernels::AdamWStep>,
-           update_on_gpu<kernels::SgdStep>, copy_box_on_gpu, fill_random_on_gpu}};
+           update_on_gpu<kernels::SgdStep>, copy_box_on_gpu, fill_random_on_gpu, quantize_on_gpu,
+           dequantize_on_gpu}};
 }
 
 }  // namespace meshard::test

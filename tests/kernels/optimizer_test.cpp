@@ -146,6 +146,34 @@ TEST_P(OptimizerKernels, Sgd) {
   }
 }
 
+TEST_P(OptimizerKernels, StochasticRoundingIsRightOnAverageAndFollowsTheWholeIndex) {
+  constexpr std::size_t kCount = 8192;
+  const kernels::SgdStep step = {.learning_rate = 1, .noise = kernels::RoundingNoise::of(7, 1)};
+  const auto after_step = [&](DType dtype, double start, double change, std::size_t count,
+                              const kernels::PartPlace& part, std::uint64_t first) {
+    Guarded values(std::vector(count, start), dtype, misalignment());
+    Guarded grads(std::vector(count, -change), DType::f32);
+    target.sgd({.value = values.view(), .grad = grads.view(), .part = &part, .first = first}, step);
+    return read(values.view());
+  };
+  for (const auto& [dtype, start, ulp] : {std::tuple{DType::bf16, 1.0, 0x1p-7},
+                                          {DType::f16, -2.0, -0x1p-9},
+                                          {DType::f16, 0x1p-20, 0x1p-24}}) {
+    const std::vector<double> whole = after_step(dtype, start, ulp / 4, kCount, {}, 0);
+    const auto raised = std::ranges::count(whole, start + ulp);
+    EXPECT_EQ(raised + std::ranges::count(whole, start), kCount);
+    EXPECT_NEAR(static_cast<double>(raised), kCount / 4.0, 160);  // Four standard deviations.
+
+    // Columns 5 to 15 of rows of 64, from the part's element 7 on.
+    const std::vector<double> piece =
+        after_step(dtype, start, ulp / 4, 1300, {5, 1, {{11, 53}}}, 7);
+    for (std::size_t index = 7; index < 1307; ++index)
+      ASSERT_EQ(piece[index - 7], whole[(index / 11 * 64) + 5 + (index % 11)]) << index;
+  }
+  EXPECT_EQ(after_step(DType::f16, 65504, 8, 64, {}, 0), std::vector(64, 65504.0));
+  EXPECT_EQ(after_step(DType::bf16, 3, 0, 64, {}, 0), std::vector(64, 3.0));
+}
+
 RUN_ON_ALL_TARGETS(OptimizerKernels);
 
 }  // namespace

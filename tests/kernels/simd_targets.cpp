@@ -14,7 +14,7 @@ std::vector<Target> targets() {
   for (const std::int64_t simd : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({hwy::TargetName(simd), simd, select, host::cast, host::reduce,
                    host::sum_of_squares, host::largest_magnitude, host::scale, host::adamw,
-                   host::sgd, host::copy_box, host::fill_random});
+                   host::sgd, host::copy_box, host::fill_random, host::quantize, host::dequantize});
   }
   return all;
 }

@@ -31,6 +31,8 @@ struct Target {
   decltype(&kernels::host::sgd) sgd = nullptr;
   decltype(&kernels::host::copy_box) copy_box = nullptr;
   decltype(&kernels::host::fill_random) fill_random = nullptr;
+  decltype(&kernels::host::quantize) quantize = nullptr;
+  decltype(&kernels::host::dequantize) dequantize = nullptr;
 
   void cast(ConstView input, View output, kernels::host::Stores stores = {}) const {
     cast_with(input, output, stores);

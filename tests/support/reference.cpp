@@ -23,6 +23,8 @@ struct Format {
 };
 
 Format format_of(DType dtype) {
+  if (dtype == DType::f8_e4m3) return {.fraction_bits = 3, .bias = 7};
+  if (dtype == DType::f8_e5m2) return {.fraction_bits = 2, .bias = 15};
   if (dtype == DType::f16) return {.fraction_bits = 10, .bias = 15};
   return {.fraction_bits = dtype == DType::bf16 ? 7 : 23, .bias = 127};
 }
@@ -39,6 +41,14 @@ double decode(Format format, int bits) {
                            std::max(exponent, 1) - format.bias - format.fraction_bits);
   }
   return bits >= 0x8000 ? -magnitude : magnitude;
+}
+
+double decode_float8(DType dtype, int bits) {
+  const double sign = bits >= 0x80 ? -1 : 1;
+  // e4m3 has numbers where other formats have infinity and all but one NaN.
+  if (dtype == DType::f8_e4m3 && bits % 0x80 >= 0x78 && bits % 0x80 < 0x7F)
+    return sign * (256 + (32 * (bits % 8)));
+  return std::copysign(decode(format_of(dtype), bits % 0x80), sign);
 }
 
 /// `value` is one of the format's.
@@ -77,11 +87,34 @@ double combine(Op op, double left, double right) {
 }  // namespace
 
 double round_to(DType dtype, double value) {
+  if (dtype == DType::f8_e4m3 && std::abs(value) > 448) return std::copysign(448, value);
   if (dtype == DType::f64 || !std::isfinite(value)) return value;
   const Format format = format_of(dtype);
   const double ulp = std::ldexp(1, format.exponent_of(value) - format.fraction_bits);
   const double rounded = std::nearbyint(value / ulp) * ulp;
-  return std::abs(rounded) < std::ldexp(2, format.bias) ? rounded : std::copysign(kInfinity, value);
+  const bool fits = dtype == DType::f8_e4m3 || std::abs(rounded) < std::ldexp(2, format.bias);
+  return fits ? rounded : std::copysign(kInfinity, value);
+}
+
+std::vector<double> quantized(std::vector<double> values, std::size_t block) {
+  for (std::size_t first = 0; first < values.size(); first += block) {
+    const std::span run = std::span(values).subspan(first, std::min(block, values.size() - first));
+    double scale = 0x1p-126;
+    for (const double value : run) {
+      if (!std::isfinite(value)) scale = std::numeric_limits<double>::quiet_NaN();
+      while (std::abs(value) > 448 * scale) scale *= 2;
+    }
+    for (double& value : run) value = round_to(DType::f8_e4m3, value / scale) * scale;
+  }
+  return values;
+}
+
+std::vector<double> dequantized(ConstView codes, ConstView scales, std::size_t block) {
+  std::vector<double> values = read(codes);
+  const std::vector<double> factors = read(scales);
+  for (std::size_t index = 0; index < values.size(); ++index)
+    values[index] *= factors.at(index / block);
+  return values;
 }
 
 std::vector<double> read(ConstView view) {
@@ -97,6 +130,8 @@ std::vector<double> read(ConstView view) {
       values[index] = load<double>(view, index);
     } else if (view.dtype() == DType::f32) {
       values[index] = load<float>(view, index);
+    } else if (size_of(view.dtype()) == 1) {
+      values[index] = decode_float8(view.dtype(), load<std::uint8_t>(view, index));
     } else {
       values[index] = decode(format_of(view.dtype()), load<std::uint16_t>(view, index));
     }

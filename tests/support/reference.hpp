@@ -18,8 +18,14 @@ namespace meshard::test {
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kFloatDTypes = {DType::f64, DType::f32, DType::f16, DType::bf16};
 
-/// The nearest value of a float dtype, ties to even.
+/// The nearest value of a float dtype, ties to even. f8_e4m3 saturates.
 double round_to(DType dtype, double value);
+
+/// What passes see of a whole tensor's values after a quantized gather.
+std::vector<double> quantized(std::vector<double> values, std::size_t block);
+
+/// The same from the codes and the scales.
+std::vector<double> dequantized(ConstView codes, ConstView scales, std::size_t block);
 
 /// The elements of a view of any float dtype, alignment and device.
 std::vector<double> read(ConstView view);

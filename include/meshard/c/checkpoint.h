@@ -22,6 +22,8 @@ MESHARD_API meshard_status meshard_state_add_model(meshard_state* state, const c
                                                    meshard_fsdp* model);
 MESHARD_API meshard_status meshard_state_add_optimizer(meshard_state* state, const char* section,
                                                        meshard_optimizer* optimizer);
+MESHARD_API meshard_status meshard_state_add_param_state(meshard_state* state, const char* section,
+                                                         meshard_param_state* arrays);
 /* The scaler then goes on scaling its model until the state is destroyed too. */
 MESHARD_API meshard_status meshard_state_add_loss_scaler(meshard_state* state, const char* section,
                                                          meshard_loss_scaler* scaler);

@@ -14,9 +14,12 @@ extern "C" {
 typedef struct meshard_fsdp meshard_fsdp;
 typedef struct meshard_unit meshard_unit;   /* Belongs to its model. */
 typedef struct meshard_param meshard_param; /* Belongs to its model. */
-typedef struct meshard_pass meshard_pass;   /* Ends with the function that is given it. */
+typedef struct meshard_pass
+    meshard_pass; /* Belongs to its unit, or to the function that is given it. */
 
-/* Each is f32, bf16 or f16. What a parameter leaves open comes from its unit, then its model. */
+/* Each is f32, bf16 or f16. `param` may also be f8_e4m3, for codes and scales, and a frozen
+ * parameter may be stored in any dtype. What a parameter leaves open comes from its unit, then its
+ * model. */
 typedef struct meshard_precision {
   meshard_dtype param;  /* What passes read. As `stored`. */
   meshard_dtype grad;   /* What passes write. As `param`. */
@@ -38,10 +41,14 @@ typedef struct meshard_fsdp_options {
   int reshard_after_forward;
   int local_accumulation; /* Makes room for MESHARD_SYNC_NONE. */
   meshard_sum_order order;
+  int quantize;            /* Gathers carry fp8 codes, and passes read values in `param`. */
+  int block_size;          /* The elements that share a scale. */
+  int reshard_within_node; /* So that the gather for backward does not cross the network. */
+  int offload;             /* On a GPU, keeps the shards and the optimizer on the host. */
 } meshard_fsdp_options;
 #define MESHARD_FSDP_OPTIONS_INIT                                                             \
   {sizeof(meshard_fsdp_options), NULL, NULL, NULL, NULL, 0, MESHARD_PRECISION_INIT, -1, 1, 0, \
-   MESHARD_ORDER_AUTOMATIC}
+   MESHARD_ORDER_AUTOMATIC,      0,    128,  0,    0}
 
 typedef struct meshard_unit_options {
   size_t struct_size;
@@ -50,9 +57,13 @@ typedef struct meshard_unit_options {
   meshard_precision precision;
   int reshard_after_forward; /* -1 is the model's. */
   int reserved;
+  int quantize;            /* -1 is the model's. */
+  int reshard_within_node; /* -1 is the model's. */
+  int encloses;            /* Its passes stay open around those of other units. */
+  int reserved2;
 } meshard_unit_options;
 #define MESHARD_UNIT_OPTIONS_INIT \
-  {sizeof(meshard_unit_options), NULL, NULL, MESHARD_PRECISION_INIT, -1, 0}
+  {sizeof(meshard_unit_options), NULL, NULL, MESHARD_PRECISION_INIT, -1, 0, -1, -1, 0, 0}
 
 typedef struct meshard_param_options {
   size_t struct_size;
@@ -61,9 +72,11 @@ typedef struct meshard_param_options {
   meshard_precision precision;
   int trainable;
   int reserved;
+  int quantize; /* -1 is the unit's. */
+  int reserved2;
 } meshard_param_options;
 #define MESHARD_PARAM_OPTIONS_INIT \
-  {sizeof(meshard_param_options), NULL, NULL, MESHARD_PRECISION_INIT, 1, 0}
+  {sizeof(meshard_param_options), NULL, NULL, MESHARD_PRECISION_INIT, 1, 0, -1, 0}
 
 /* Describing a model. */
 
@@ -90,8 +103,9 @@ MESHARD_API meshard_status meshard_fsdp_add_buffer(meshard_fsdp* model, const ch
 /* Collective. Allocates everything. */
 MESHARD_API meshard_status meshard_fsdp_build(meshard_fsdp* model);
 
-/* The bytes that it has allocated on each rank. */
+/* The bytes that it has allocated on each rank: on its device, and on the host for `offload`. */
 MESHARD_API meshard_status meshard_fsdp_memory(const meshard_fsdp* model, size_t* bytes);
+MESHARD_API meshard_status meshard_fsdp_offloaded_memory(const meshard_fsdp* model, size_t* bytes);
 
 /* A step. */
 
@@ -103,9 +117,25 @@ MESHARD_API meshard_status meshard_unit_forward(const meshard_unit* unit,
 MESHARD_API meshard_status meshard_unit_backward(const meshard_unit* unit,
                                                  meshard_pass_function body, void* user);
 
+/* The same passes, for hooks. Passes of different units may end in any order. From the first of
+ * these calls on, the unit's values have one address for life. `pass` may be NULL. */
+MESHARD_API meshard_status meshard_unit_begin_forward(const meshard_unit* unit,
+                                                      const meshard_pass** pass);
+MESHARD_API meshard_status meshard_unit_end_forward(const meshard_unit* unit);
+MESHARD_API meshard_status meshard_unit_begin_backward(const meshard_unit* unit,
+                                                       const meshard_pass** pass);
+MESHARD_API meshard_status meshard_unit_end_backward(const meshard_unit* unit);
+
+/* Drops those that are still open. After a backward pass, meshard_fsdp_zero_grad must follow. */
+MESHARD_API meshard_status meshard_fsdp_cancel_passes(meshard_fsdp* model);
+
 /* This rank's part. Never write to it: the ranks of a node may share one copy. */
 MESHARD_API meshard_status meshard_pass_value(const meshard_pass* pass, const meshard_param* param,
                                               meshard_view* value);
+
+/* For a parameter whose `param` dtype is f8_e4m3: one bf16 for each block of its codes. */
+MESHARD_API meshard_status meshard_pass_scales(const meshard_pass* pass, const meshard_param* param,
+                                               meshard_view* scales);
 
 /* Backward only. The first starts as zero; of the second, write every element. */
 MESHARD_API meshard_status meshard_pass_grad(const meshard_pass* pass, const meshard_param* param,

@@ -36,7 +36,8 @@ class Backend {
   virtual std::shared_ptr<Allocation> allocate(const AllocationRequest& request) = 0;
 
   /// Collective; all ranks give the same count. Memory for the output of a shared_gather. The ranks
-  /// of a node may get one shared copy, so nothing but that collective may write to it.
+  /// of a node may get one shared copy, so any other write to it needs a barrier of those ranks
+  /// before and after it.
   virtual std::shared_ptr<Allocation> allocate_node_copy(std::size_t count, DType dtype) = 0;
 
   /// Collective. Makes the connections and allocations that gathers need, and sums of that dtype in

@@ -29,8 +29,13 @@ int untimed_polls_of(const HostContext& context) {
 /// A group's buffer on the host, in shared or in private memory.
 class HostBuffer final : public Allocation {
  public:
-  HostBuffer(View view, std::shared_ptr<void> memory, const HostContext& context)
-      : view_(view), memory_(std::move(memory)), heap_(context.heap), buffers_(context.buffers) {
+  HostBuffer(View view, std::shared_ptr<void> memory, const HostContext& context,
+             bool is_node_copy = false)
+      : view_(view),
+        memory_(std::move(memory)),
+        heap_(context.heap),
+        buffers_(context.buffers),
+        is_node_copy_(is_node_copy) {
     buffers_->add(view_, memory_);
   }
   HostBuffer(const HostBuffer&) = delete;
@@ -43,11 +48,14 @@ class HostBuffer final : public Allocation {
     return view_;
   }
 
+  [[nodiscard]] bool is_node_copy() const override { return is_node_copy_; }
+
  private:
   View view_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<const SharedHeap> heap_;
   std::shared_ptr<LibraryBuffers> buffers_;
+  bool is_node_copy_;
 };
 
 }  // namespace
@@ -193,7 +201,7 @@ std::shared_ptr<Allocation> HostBackend::allocate(const AllocationRequest& reque
   return shared_or_private(context_.allocator.allocate_each(
                                members_, group_.bootstrap, kAllocating, request.count * element,
                                (request.count - request.padding) * element),
-                           request);
+                           request, /*is_node_copy=*/false);
 }
 
 std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, DType dtype) {
@@ -208,17 +216,18 @@ std::shared_ptr<Allocation> HostBackend::allocate_node_copy(std::size_t count, D
                                ? context_.allocator.allocate_per_node(members_, group_.bootstrap,
                                                                       kAllocating, bytes, prepare)
                                : nullptr,
-                           {.count = count, .dtype = dtype});
+                           {.count = count, .dtype = dtype}, /*is_node_copy=*/true);
 }
 
 // Collective, because one rank may be out of memory alone, and the others must not wait for it.
 std::shared_ptr<Allocation> HostBackend::shared_or_private(SharedMemory shared,
-                                                           const AllocationRequest& request) {
+                                                           const AllocationRequest& request,
+                                                           bool is_node_copy) {
   std::shared_ptr<Allocation> buffer;
   group_.bootstrap.all_or_none(kAllocating, [&] {
     if (shared) {
       buffer = std::make_shared<HostBuffer>(View(shared.get(), request.count, request.dtype),
-                                            shared, context_);
+                                            shared, context_, is_node_copy);
       return;
     }
     const std::shared_ptr pages =

@@ -67,7 +67,8 @@ class HostBackend final : public Backend {
   bool run_pairwise_straight(const Call& call, const Enter& enter);
   PointToPoint& point_to_point();
   std::shared_ptr<Allocation> shared_or_private(SharedMemory shared,
-                                                const AllocationRequest& request);
+                                                const AllocationRequest& request,
+                                                bool is_node_copy);
 
   Progress poll(const TrackedCall& call, Poller poller);
   Progress poll(const TrackedCall& call, PointToPoint::Transfer& transfer, WaitTimer& timer,

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
@@ -50,6 +51,14 @@ void raise_to(T* place, std::type_identity_t<T> value) {
 }
 
 inline void add_to(std::int64_t* place, std::int64_t value) { store(place, load(place) + value); }
+
+/// Threads run one after the other here, so each does the work of its whole team.
+template <class ValueOf>
+std::int32_t largest_in_team(unsigned size, const ValueOf& value_of) {
+  std::int32_t value = value_of(0);
+  for (unsigned lane = 1; lane < size; ++lane) value = std::max(value, value_of(lane));
+  return value;
+}
 
 template <class Measure>
 void store_block_result(double* place, double value) {

@@ -1,0 +1,185 @@
+// Passes that begin and end by calls, used as an autograd system uses them.
+
+#include <numeric>
+
+#include "fsdp/helpers.hpp"
+#include "support/errors.hpp"
+
+namespace meshard::test {
+namespace {
+
+/// Keeps each unit's view from forward, and in backward reads it as the unit's gradient.
+struct Autograd {
+  Autograd(const Context& context, FsdpOptions options, int length,
+           const UnitOptions& of_first = {})
+      : model(flat_mesh(context), with_cast(std::move(options))), saved(length) {
+    for (int index = 0; index < length; ++index) {
+      units.push_back(
+          model.add_unit("u" + std::to_string(index), index == 0 ? of_first : UnitOptions()));
+      params.push_back(units.back().add("w", {200}));
+    }
+    model.build();
+    for (int index = 0; index < length; ++index) set_value(params[index], values(index));
+  }
+
+  /// Or one rank would read its shards in place.
+  static FsdpOptions with_cast(FsdpOptions options) {
+    options.precision = {DType::f16};
+    return options;
+  }
+
+  [[nodiscard]] std::vector<double> values(int index) const {
+    return ramp(params[index], 50 * index, 0.5);
+  }
+
+  void forward(int index) {
+    saved[index] = units[index].begin_forward().value(params[index]);
+    units[index].end_forward();
+  }
+
+  void write_grad(const Pass& pass, int index) const {
+    EXPECT_EQ(pass.value(params[index]).data(), saved[index].data()) << index;
+    cast(saved[index], pass.grad_to_overwrite(params[index]));
+  }
+
+  void finish_and_check() {
+    model.finish_backward();
+    for (int index = 0; index < std::ssize(units); ++index)
+      EXPECT_TRUE(has_grad(params[index], values(index)));
+    model.zero_grad();
+  }
+
+  Fsdp model;
+  std::vector<Unit> units;
+  std::vector<Param> params;
+  std::vector<ConstView> saved;
+};
+
+class Hooks : public WithContext {
+ protected:
+  static testing::AssertionResult misused(std::initializer_list<std::string> parts,
+                                          const std::function<void()>& action) {
+    return fails(ErrorCode::misuse, parts, action);
+  }
+};
+
+TEST_F(Hooks, AUnitHasOneAddressInAnyOrder) {
+  std::mt19937_64 random(test_seed());
+  for (int prefetch = 0; prefetch < 3; ++prefetch) {
+    Autograd net(context, {.prefetch = prefetch}, 6);
+    std::vector<int> order(6);
+    std::iota(order.begin(), order.end(), 0);
+    for (int step = 0; step < 2; ++step) {
+      for (const int index : order) net.forward(index);
+      std::ranges::shuffle(order, random);
+      for (const int index : order) {
+        // A recomputation in a function may use another slot meanwhile.
+        if (random() % 3 == 0) net.units[random() % 6].forward([](const Pass& /*pass*/) {});
+        net.write_grad(net.units[index].begin_backward(), index);
+        net.units[index].end_backward();
+      }
+      net.finish_and_check();
+    }
+  }
+}
+
+TEST_F(Hooks, GatherAndReleaseBringAUnitBackToItsAddress) {
+  Autograd net(context, {}, 4);
+  for (int index = 0; index < 4; ++index) {
+    net.units[index].gather();
+    net.saved[index] = net.params[index].gathered().local();
+    net.units[index].release();
+  }
+  for (int index = 3; index >= 0; --index) {
+    net.units[index].gather();
+    net.units[index].backward([&](const Pass& pass) { net.write_grad(pass, index); });
+    net.units[index].release();
+  }
+  net.finish_and_check();
+
+  net.units[0].gather();
+  EXPECT_TRUE(misused({"unit \"u2\" must come back to its earlier address", "unit \"u0\""},
+                      [&] { net.units[2].gather(); }));
+  net.model.invalidate();
+  net.units[0].gather();
+  net.units[2].gather();
+  EXPECT_TRUE(holds(net.params[2].gathered().local(), net.values(2)));
+}
+
+// Autograd enters a layer's backward before it has stored the gradients of the layer above.
+TEST_F(Hooks, OverlappingPassesInsideARootStillPrefetch) {
+  Autograd net(context, {}, 6, {.encloses = true});
+  const Group shards = flat_mesh(context).group("dp");
+  net.saved[0] = net.units[0].begin_forward().value(net.params[0]);
+  for (int index = 1; index < 6; ++index) net.forward(index);
+  net.units[0].end_forward();
+
+  const Pass root = net.units[0].begin_backward();
+  net.write_grad(net.units[5].begin_backward(), 5);
+  for (int index = 4; index > 0; --index) {
+    const std::uint64_t calls = shards.counters().calls;
+    const Pass pass = net.units[index].begin_backward();
+    EXPECT_EQ(shards.counters().calls, calls) << "unit " << index << " was not prefetched";
+    net.units[index + 1].end_backward();
+    net.write_grad(pass, index);
+  }
+  net.units[1].end_backward();
+  net.write_grad(root, 0);
+  net.units[0].end_backward();
+  net.finish_and_check();
+}
+
+TEST_F(Hooks, AnAddressThatIsTakenIsAnErrorAndChangesNothing) {
+  Autograd net(context, {}, 3);
+  for (int index = 0; index < 3; ++index) net.forward(index);
+  net.write_grad(net.units[2].begin_backward(), 2);
+  EXPECT_TRUE(misused({"unit \"u0\" must come back", "unit \"u2\"", "end or release that first"},
+                      [&] { net.units[0].begin_backward(); }));
+  net.units[2].end_backward();
+  for (const int index : {0, 1}) {
+    net.write_grad(net.units[index].begin_backward(), index);
+    net.units[index].end_backward();
+  }
+  net.finish_and_check();
+}
+
+TEST_F(Hooks, MisuseNamesTheUnitAndTheFix) {
+  Autograd net(context, {}, 2);
+  const Unit& unit = net.units[0];
+  EXPECT_TRUE(misused({"unit \"u0\", which has no open forward pass", "Unit::begin_forward first"},
+                      [&] { unit.end_forward(); }));
+  unit.forward([&](const Pass& /*pass*/) {
+    EXPECT_TRUE(misused({"inside Unit::forward of unit \"u0\"", "function returns"},
+                        [&] { unit.end_forward(); }));
+  });
+  const Pass pass = unit.begin_forward();
+  EXPECT_TRUE(
+      misused({"unit \"u0\", whose last forward pass is still open", "Unit::end_forward first"},
+              [&] { unit.begin_forward(); }));
+  EXPECT_TRUE(misused({"unit \"u0\", whose open pass is a forward pass", "call Unit::end_forward"},
+                      [&] { unit.end_backward(); }));
+  EXPECT_TRUE(misused({"inside a pass of unit \"u0\"", "Unit::end_forward first"},
+                      [&] { net.model.finish_backward(); }));
+  unit.end_forward();
+  EXPECT_TRUE(misused({"unit \"u0\" was used after its forward pass had ended"},
+                      [&] { std::ignore = pass.value(net.params[0]); }));
+}
+
+TEST_F(Hooks, CancelledPassesLeaveNoHalfGradient) {
+  Autograd net(context, {}, 2);
+  net.units[1].begin_forward();
+  net.model.cancel_passes();
+  for (const int index : {0, 1}) net.forward(index);
+  write(net.values(0), net.units[1].begin_backward().grad(net.params[1]));
+  net.model.cancel_passes();
+  EXPECT_TRUE(misused({"unit \"u1\"", "Fsdp::zero_grad"}, [&] { net.model.finish_backward(); }));
+  net.model.zero_grad();
+  for (const int index : {1, 0}) {
+    net.write_grad(net.units[index].begin_backward(), index);
+    net.units[index].end_backward();
+  }
+  net.finish_and_check();
+}
+
+}  // namespace
+}  // namespace meshard::test
