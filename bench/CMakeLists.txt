@@ -23,6 +23,7 @@ if(NOT MESHARD_KERNELS_ONLY)
     checkpoint/checkpoint.cpp gradients/gradients.cpp groups/groups.cpp
     race.cpp table.cpp dot/dot.cpp variants/variants.cpp halo/halo.cpp halo/mpi_halos.cpp
     halo/$<IF:$<BOOL:${MESHARD_BENCH_PETSC}>,petsc_halos,without_petsc>.cpp
+    ../src/tools/model_config.cpp ../src/tools/model_tensors.cpp
     ../src/tools/model_shape.cpp ../src/tools/step_cost.cpp
     collectives/mpi_peer.cpp collectives/options.cpp collectives/peer.cpp collectives/report.cpp
     collectives/sweep.cpp selftest/selftest.cpp

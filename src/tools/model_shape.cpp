@@ -1,85 +1,54 @@
 #include "tools/model_shape.hpp"
 
 #include <algorithm>
-#include <map>
 
-#include "checkpoint/files/catalog.hpp"
+#include "checkpoint/files/file.hpp"
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "tools/model_tensors.hpp"
 
 namespace meshard::tools {
 namespace {
 
-using Shapes = std::map<std::string, Shape>;
+using TensorKind = ModelShape::Kind;
 
-Shapes gpt2(std::int64_t layers, std::int64_t width) {
-  Shapes all = {{"wte.weight", {50257, width}}, {"wpe.weight", {1024, width}}};
-  const auto add = [&](const std::string& name, const Shape& weight) {
-    all[name + ".weight"] = weight;
-    all[name + ".bias"] = {weight.back()};
+std::optional<ModelConfig> built_in_config(std::string_view name) {
+  const auto llama3 = [](int layers, std::int64_t heads, std::int64_t intermediate) {
+    return ModelConfig{.layers = layers,
+                       .vocabulary = 128256,
+                       .hidden = heads * 128,
+                       .intermediate = intermediate,
+                       .heads = heads,
+                       .kv_heads = 8,
+                       .head_dim = 128};
   };
-  add("ln_f", {width});
-  for (int layer = 0; layer < layers; ++layer) {
-    const std::string block = fmt::format("h.{}.", layer);
-    for (const char* norm : {"ln_1", "ln_2"}) add(block + norm, {width});
-    add(block + "attn.c_attn", {width, 3 * width});
-    add(block + "attn.c_proj", {width, width});
-    add(block + "mlp.c_fc", {width, 4 * width});
-    add(block + "mlp.c_proj", {4 * width, width});
-  }
-  return all;
+  if (name == "llama-8b") return llama3(32, 32, 14336);
+  if (name == "llama-70b") return llama3(80, 64, 28672);
+  if (name != "gpt2-124m") return std::nullopt;
+  return ModelConfig{.is_gpt2 = true,
+                     .layers = 12,
+                     .vocabulary = 50257,
+                     .hidden = 768,
+                     .intermediate = 3072,
+                     .heads = 12,
+                     .kv_heads = 12,
+                     .head_dim = 64,
+                     .ties_embedding = true,
+                     .positions = 1024,
+                     .has_dropout = true,
+                     .has_unfused_gelu = true};
 }
 
-/// Of Llama 3, which has 8 heads of 128 for keys and values.
-Shapes llama(std::int64_t layers, std::int64_t width, std::int64_t hidden) {
-  Shapes all = {{"model.embed_tokens.weight", {128256, width}},
-                {"model.norm.weight", {width}},
-                {"lm_head.weight", {128256, width}}};
-  const Shapes of_layer = {
-      {"input_layernorm", {width}},         {"post_attention_layernorm", {width}},
-      {"self_attn.q_proj", {width, width}}, {"self_attn.k_proj", {1024, width}},
-      {"self_attn.v_proj", {1024, width}},  {"self_attn.o_proj", {width, width}},
-      {"mlp.gate_proj", {hidden, width}},   {"mlp.up_proj", {hidden, width}},
-      {"mlp.down_proj", {width, hidden}}};
-  for (int layer = 0; layer < layers; ++layer) {
-    for (const auto& [name, shape] : of_layer)
-      all[fmt::format("model.layers.{}.{}.weight", layer, name)] = shape;
-  }
-  return all;
-}
-
-std::optional<Shapes> equal_layers(std::string_view name) {
+std::optional<TensorShapes> equal_layers(std::string_view name) {
   const std::vector sizes = detail::split(name, 'x');
   const int layers = detail::parse_number<int>(sizes[0]).value_or(0);
   const std::int64_t elements = detail::parse_number<std::int64_t>(sizes.back()).value_or(0);
   if (sizes.size() != 2 || layers < 1 || elements < 1) return std::nullopt;
   if (layers > 10'000) detail::refuse("the model {} has more than 10000 units", name);
-  Shapes all;
+  TensorShapes all;
   for (int layer = 0; layer < layers; ++layer)
     all[fmt::format("layers.{}.weight", layer)] = {elements};
-  return all;
-}
-
-Shapes read_shapes(const std::string& path) {
-  std::error_code ignored;
-  if (std::filesystem::symlink_status(path, ignored).type() ==
-      std::filesystem::file_type::not_found) {
-    detail::refuse("there is no model \"{}\"; give {}", path, kModelHelp);
-  }
-  Shapes all;
-  for (const auto& [name, stored] : detail::read_section(path, "model")) {
-    // Older GPT-2 files hold their attention masks.
-    const bool is_mask = name.ends_with(".attn.masked_bias") ||
-                         (name.ends_with(".attn.bias") && stored.shape.size() == 4);
-    const bool has_floats = stored.dtype_name.starts_with("F") || stored.dtype_name == "BF16";
-    // Counters and position ids are small. Anything larger is a quantised weight.
-    if (!has_floats && !is_mask && element_count(stored.shape) > 1 << 16) {
-      detail::refuse("{} holds \"{}\" as {}; only a model of floats can be planned", path, name,
-                     stored.dtype_name);
-    }
-    if (has_floats && !is_mask) all[name] = stored.shape;
-  }
-  if (all.empty()) detail::refuse("{} holds no tensor of floats", path);
   return all;
 }
 
@@ -88,14 +57,32 @@ bool names_any(const std::string& name, std::initializer_list<std::string_view> 
       parts, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
-std::optional<std::size_t> tp_dim_of(const std::string& name, const Shape& shape) {
-  if (shape.empty()) return std::nullopt;
-  if (names_any(name, {"mlp.c_fc."})) return shape.size() - 1;
-  if (names_any(name,
-                {"mlp.c_proj.weight", "q_proj.", "k_proj.", "v_proj.", "gate_proj.", "up_proj."}))
-    return 0;
-  if (names_any(name, {"o_proj.weight", "down_proj.weight"})) return shape.size() - 1;
-  return std::nullopt;
+/// As in Megatron: the first matrices of attention and of an MLP are cut by their outputs, the
+/// last ones by their inputs, and the embedding and the head by the vocabulary.
+ModelShape::Param classify(const std::string& name, const Shape& shape) {
+  const auto is = [&](std::initializer_list<std::string_view> parts) {
+    return !shape.empty() && names_any(name, parts);
+  };
+  const auto cut = [&](TensorKind kind, std::size_t dim) {
+    return ModelShape::Param{name, shape, kind, dim};
+  };
+  const std::size_t last = shape.size() - 1;
+  const bool is_bias = shape.size() == 1 || name.ends_with("bias");
+  const std::size_t outputs = is_bias ? last : last - 1;
+  if (is({"embed_tokens.", "wte.", "embed_in.", "lm_head.", "embed_out."}))
+    return cut(TensorKind::divisible, 0);
+  if (is({"q_proj."})) return cut(TensorKind::attention, outputs);
+  if (is({"k_proj.", "v_proj."})) return cut(TensorKind::keys_values, outputs);
+  if (is({"o_proj.weight"})) return cut(TensorKind::attention, last);
+  if (is({"gate_proj", "up_proj", ".w1.", ".w3."})) return cut(TensorKind::divisible, outputs);
+  if (is({"down_proj", ".w2."}) && !is_bias) return cut(TensorKind::divisible, last);
+  // GPT-2 stores its matrices transposed.
+  if (is({"attn.c_attn."})) return cut(TensorKind::attention, last);
+  if (is({"attn.c_proj.weight"})) return cut(TensorKind::attention, 0);
+  if (is({"mlp.c_fc."})) return cut(TensorKind::divisible, last);
+  if (is({"mlp.c_proj.weight"})) return cut(TensorKind::divisible, 0);
+  const bool is_small = is({"norm", "ln_", "wpe.", "bias", "gate.weight", "router"});
+  return {name, shape, is_small ? TensorKind::small : TensorKind::unknown};
 }
 
 /// What comes before the name's first number, and that number.
@@ -109,14 +96,14 @@ std::optional<std::pair<std::string, int>> layer_of(const std::string& name) {
   return std::nullopt;
 }
 
-ModelShape into_units(const Shapes& shapes) {
+ModelShape into_units(const TensorShapes& shapes) {
   ModelShape::Unit embedding{"embedding"};
   ModelShape::Unit head{"head"};
   std::map<std::pair<std::string, int>, std::vector<ModelShape::Param>> layers;
   ModelShape model;
   bool has_own_head = false;
   for (const auto& [name, shape] : shapes) {
-    const ModelShape::Param param = {name, shape, tp_dim_of(name, shape)};
+    const ModelShape::Param param = classify(name, shape);
     const bool is_head = names_any(name, {"lm_head.", "embed_out."});
     has_own_head = has_own_head || is_head;
     if (const std::optional layer = layer_of(name)) {
@@ -131,34 +118,167 @@ ModelShape into_units(const Shapes& shapes) {
   if (has_own_head) model.tied.reset();
   if (!embedding.params.empty()) model.units.push_back(embedding);
   for (const auto& [layer, params] : layers)
-    model.units.push_back({layer.first + std::to_string(layer.second), params});
+    model.units.push_back({layer.first + std::to_string(layer.second), params, model.layers++});
   if (!head.params.empty() || model.tied) model.units.push_back(head);
   return model;
 }
 
+ModelShape from_config(const ModelConfig& config) {
+  ModelShape model = into_units(tensors_of(config));
+  model.config = config;
+  return model;
+}
+
+ModelShape without_config(const TensorShapes& shapes, std::string why) {
+  ModelShape model = into_units(shapes);
+  model.why_no_config = std::move(why);
+  return model;
+}
+
+/// The weights decide the shapes. The config adds what they do not show, such as the heads.
+ModelShape from_weights_and_config(const std::string& folder, const std::string& config_path) {
+  std::optional<ModelConfig> config;
+  std::string problem;
+  try {
+    config = read_model_config(config_path);
+  } catch (const Error& error) {
+    problem = detail::split(error.what(), ';').front();
+  }
+  TensorShapes shapes;
+  try {
+    shapes = read_tensors(folder);
+  } catch (const Error& error) {
+    if (!config) throw;
+    throw detail::suffixed(
+        error, detail::format_printable("to plan without the weights, give {}", config_path));
+  }
+  if (!config) return without_config(shapes, problem);
+  // Some files hold a copy of a tied head, which transformers drops when it loads them.
+  if (config->ties_embedding) shapes.erase("lm_head.weight");
+  ModelShape model = into_units(shapes);
+  if (model.layers == config->layers) {
+    model.config = config;
+  } else {
+    model.why_no_config = fmt::format("{} has {}, but the weights have {}", config_path,
+                                      detail::counted(config->layers, "layer"), model.layers);
+  }
+  return model;
+}
+
+ModelShape read_model(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::symlink_status(path, ignored).type() == fs::file_type::not_found)
+    detail::refuse("there is no model \"{}\"; give {}", path, kModelHelp);
+  const fs::path config = fs::path(path) / "config.json";
+  if (!fs::is_directory(path, ignored)) {
+    if (is_config_file(path)) return from_config(read_model_config(path));
+  } else if (detail::is_listed(config)) {
+    const auto is_weights = [](const std::string& name) { return name.ends_with(".safetensors"); };
+    return std::ranges::any_of(detail::list_folder(path), is_weights)
+               ? from_weights_and_config(path, config)
+               : from_config(read_model_config(config));
+  }
+  return without_config(read_tensors(path), path + " is no folder with a config.json");
+}
+
+void keep_heads_whole(ModelShape& model, const ModelConfig& config, int tp) {
+  for (ModelShape::Unit& unit : model.units) {
+    for (ModelShape::Param& param : unit.params) {
+      if ((param.kind == TensorKind::attention && config.heads % tp != 0) ||
+          (param.kind == TensorKind::keys_values && config.kv_heads % tp != 0))
+        param.tp_dim.reset();
+    }
+  }
+}
+
+/// Takes the experts out of a layer's unit.
+ModelShape::Unit take_experts(ModelShape::Unit& layer, const AxisNames& shard_axes, int ep) {
+  ModelShape::Unit experts{layer.name + ".experts", {}, layer.layer};
+  experts.options.shard = shard_axes;
+  experts.options.sharded = !shard_axes.empty();
+  for (ModelShape::Param& param : std::exchange(layer.params, {})) {
+    param.is_cut_by_ep = is_stack_of_experts(param.name, param.shape);
+    if (param.is_cut_by_ep && param.shape[0] < ep) {
+      detail::refuse("the axis ep has {} ranks, but {} has only {}; make ep smaller", ep,
+                     layer.name, detail::counted(param.shape[0], "expert"));
+    }
+    (param.is_cut_by_ep ? experts : layer).params.push_back(param);
+  }
+  return experts;
+}
+
+void separate_experts(ModelShape& model, const std::vector<Axis>& axes, int ep) {
+  AxisNames shard_axes = roles_by_name(axes).shard;
+  std::erase(shard_axes, "ep");
+  std::vector<ModelShape::Unit> units;
+  for (ModelShape::Unit& unit : model.units) {
+    units.push_back(std::move(unit));
+    if (!units.back().layer) continue;
+    ModelShape::Unit experts = take_experts(units.back(), shard_axes, ep);
+    if (!experts.params.empty()) units.push_back(std::move(experts));
+  }
+  if (units.size() == model.units.size()) {
+    detail::refuse(
+        "the axis ep divides experts, but the model has none; to shard over it, call it dp");
+  }
+  model.units = std::move(units);
+}
+
 }  // namespace
 
+std::int64_t ModelShape::parameters() const {
+  std::int64_t count = 0;
+  for (const Unit& unit : units) {
+    for (const Param& param : unit.params) {
+      count += element_count(param.shape);
+      if (std::cmp_greater(count, detail::kMaxCount))
+        detail::refuse("the model has too many parameters to count");
+    }
+  }
+  return count;
+}
+
 ModelShape find_model(const std::string& name) {
-  if (name == "gpt2-124m") return into_units(gpt2(12, 768));
-  if (name == "llama-8b") return into_units(llama(32, 4096, 14336));
-  if (name == "llama-70b") return into_units(llama(80, 8192, 28672));
-  const std::optional equal = equal_layers(name);
-  return into_units(equal ? *equal : read_shapes(name));
+  if (const std::optional config = built_in_config(name)) return from_config(*config);
+  if (const std::optional equal = equal_layers(name))
+    return without_config(*equal, name + " gives only the sizes of units");
+  return read_model(name);
+}
+
+int size_of_axis(const std::vector<Axis>& axes, std::string_view name) {
+  const auto axis = std::ranges::find(axes, name, &Axis::name);
+  return axis == axes.end() ? 1 : axis->size;
+}
+
+ModelShape fit_to_mesh(ModelShape model, const std::vector<Axis>& axes) {
+  if (model.config) keep_heads_whole(model, *model.config, size_of_axis(axes, "tp"));
+  if (const int ep = size_of_axis(axes, "ep"); ep > 1) separate_experts(model, axes, ep);
+  return model;
 }
 
 FsdpOptions roles_by_name(const std::vector<Axis>& axes) {
+  const bool has_ep = size_of_axis(axes, "ep") > 1;
   FsdpOptions options;
   for (const Axis& axis : axes) {
-    if (axis.name == "rep") options.replicate = {"rep"};
-    if (axis.name == "tp") options.tensor_parallel = {"tp"};
+    if (axis.name == "rep") {
+      options.replicate = {"rep"};
+    } else if (axis.name == "tp") {
+      options.tensor_parallel = {"tp"};
+    } else if (has_ep) {
+      // The default would leave ep out of the shard axes, because it splits parameters.
+      options.shard.push_back(axis.name);
+    }
   }
   return options;
 }
 
 ParamOptions options_of(const ModelShape::Param& param, const FsdpOptions& model) {
-  if (!param.tp_dim || model.tensor_parallel.empty()) return {};
+  const bool is_cut_by_tp = param.tp_dim && detail::has(model.tensor_parallel, "tp");
+  if (!is_cut_by_tp && !param.is_cut_by_ep) return {};
   ParamOptions options{.split = Split(param.shape.size())};
-  options.split[*param.tp_dim].emplace_back("tp");
+  if (param.is_cut_by_ep) options.split[0].emplace_back("ep");
+  if (is_cut_by_tp) options.split[*param.tp_dim].emplace_back("tp");
   return options;
 }
 
@@ -166,7 +286,7 @@ detail::ModelSpec spec_of(const ModelShape& model, const detail::MeshShape& mesh
                           const FsdpOptions& options) {
   detail::ModelSpec spec(mesh, 0, options);
   for (const ModelShape::Unit& unit : model.units) {
-    const int index = spec.add_unit(unit.name, {.prefix = ""});
+    const int index = spec.add_unit(unit.name, unit.options);
     for (const ModelShape::Param& param : unit.params) {
       spec.add_param(index, param.name, param.shape, options_of(param, options));
     }

@@ -1,24 +1,14 @@
 #include "tools/plan_command.hpp"
 
-#include <array>
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "core/fail.hpp"
-#include "core/text.hpp"
-#include "tools/drawing.hpp"
 #include "tools/flag_values.hpp"
 #include "tools/mesh_flag.hpp"
-#include "tools/model_shape.hpp"
-#include "tools/step_cost.hpp"
+#include "tools/plan/report_text.hpp"
 
 namespace meshard::tools {
 namespace {
-
-using Answer = nlohmann::ordered_json;
-
-constexpr std::array kEventNames = {"gather", "forward", "backward", "reduce_scatter",
-                                    "all_reduce"};
 
 struct PlanFlags {
   std::string model;
@@ -32,138 +22,108 @@ struct PlanFlags {
   std::string budget;
   std::string optimizer = "adamw";
   std::string device = "cuda";
+  std::string batch;
+  std::string seq;
+  std::string microbatches;
+  bool recompute = false;
   bool keep = false;
   bool local_accumulation = false;
   bool json = false;
 };
 
-detail::ModelSpec spec_for(const PlanFlags& flags) {
-  const detail::MeshShape mesh = parse_sized_mesh(flags.mesh);
+void declare_plan_flags(CLI::App& command, PlanFlags& flags) {
+  command.add_option("--model,MODEL", flags.model, kModelHelp)->required();
+  command
+      .add_option("--mesh", flags.mesh,
+                  "As in rep=4,dp=64,tp=8: rep replicates, tp cuts tensors, pp divides layers, ep "
+                  "divides experts, any other axis shards")
+      ->required();
+  command.add_option("--ranks-per-node", flags.ranks_per_node,
+                     "Consecutive ranks share a node [8]");
+  command.add_option("--param-dtype,--precision", flags.param_dtype,
+                     "In passes and gathers: f32, bf16 or f16 [as stored]");
+  command.add_option("--grad-dtype", flags.grad_dtype,
+                     "Of the passes' gradients [as --param-dtype]");
+  command.add_option("--stored-dtype", flags.stored_dtype, "Of the shards [f32]");
+  command.add_option("--reduce-dtype", flags.reduce_dtype, "Of the shards' gradients [f32]");
+  command.add_option("--prefetch", flags.prefetch,
+                     "Units gathered ahead [1, or what --budget allows]");
+  command.add_option(
+      "--budget", flags.budget,
+      "The most for a rank's total, with optimizer, NCCL and activations, as in 40G");
+  command.add_flag("--keep", flags.keep, "Does not reshard after forward");
+  command.add_flag("--local-accumulation", flags.local_accumulation,
+                   "Makes room for microbatches that are not reduced");
+  command.add_option("--optimizer", flags.optimizer, "[adamw]")
+      ->check(CLI::IsMember(optimizer_names()));
+  command.add_option("--device", flags.device, "[cuda]")->check(CLI::IsMember({"host", "cuda"}));
+  CLI::Option* seq =
+      command.add_option("--seq", flags.seq, "Tokens in a sequence. Adds activations to the total");
+  command.add_option("--batch", flags.batch, "Sequences that a rank runs forward at a time [1]")
+      ->needs(seq);
+  command.add_option("--microbatches", flags.microbatches, "In a step of a pipeline [its stages]")
+      ->needs(seq);
+  command.add_flag("--recompute", flags.recompute, "Saves only each layer's input for backward")
+      ->needs(seq);
+  command.add_flag("--json", flags.json, "Prints JSON, with the whole schedule");
+}
+
+FsdpOptions fsdp_options_for(const PlanFlags& flags, const std::vector<Axis>& axes) {
   const auto dtype = [](const std::string& name) {
     return name.empty() ? std::nullopt : std::optional(parse_dtype(name));
   };
-  FsdpOptions options = roles_by_name(mesh.axes());
+  FsdpOptions options = roles_by_name(axes);
   options.precision = {dtype(flags.param_dtype), dtype(flags.grad_dtype), dtype(flags.stored_dtype),
                        dtype(flags.reduce_dtype)};
   if (!flags.prefetch.empty())
     options.prefetch = detail::parse_whole("--prefetch", flags.prefetch, 0);
-  if (!flags.budget.empty()) options.memory_budget = detail::parse_bytes("--budget", flags.budget);
   options.reshard_after_forward = !flags.keep;
   options.local_accumulation = flags.local_accumulation;
-  return spec_of(find_model(flags.model), mesh, options);
+  return options;
 }
 
-Answer memory_of(const detail::Plan& plan, const std::string& optimizer) {
-  const std::map<std::string, std::size_t> moments = {{"adamw", 2}, {"momentum", 1}, {"sgd", 0}};
-  std::size_t state = 0;
-  for (const detail::Plan::Bucket& bucket : plan.buckets)
-    state += moments.at(optimizer) * bucket.shard_count * sizeof(float);
-  const FsdpMemory& memory = plan.memory;
-  return {{"shards", memory.shards},           {"shard_grads", memory.shard_grads},
-          {"gathered", memory.gathered},       {"pass_grads", memory.pass_grads},
-          {"local_grads", memory.local_grads}, {"norms", memory.norms},
-          {"build", memory.total()},           {"optimizer", state},
-          {"total", memory.total() + state}};
-}
-
-Answer answer_for(const PlanFlags& flags) {
-  const int ranks_per_node = detail::parse_whole("--ranks-per-node", flags.ranks_per_node, 1);
-  const detail::ModelSpec spec = spec_for(flags);
-  const detail::Plan plan(spec);
-  std::int64_t parameters = 0;
-  for (const auto& param : spec.params()) parameters += element_count(param.shape);
-
-  Answer schedule = Answer::array();
-  std::array<Traffic, kEventNames.size()> sums{};
-  for (const StepEvent& event : schedule_of_step(spec, plan)) {
-    const auto kind = static_cast<std::size_t>(event.kind);
-    schedule.push_back({kEventNames[kind], spec.units()[event.unit].name});
-    const Traffic more = traffic_of(event, spec, plan, ranks_per_node,
-                                    flags.device == "host" ? Device::host : Device::cuda);
-    sums[kind].inside_nodes += more.inside_nodes;
-    sums[kind].between_nodes += more.between_nodes;
-  }
-  Answer traffic;
-  std::array<std::int64_t, 2> total{};
-  for (const std::size_t kind : {0, 3, 4}) {
-    const std::array bytes = {std::llround(sums[kind].inside_nodes),
-                              std::llround(sums[kind].between_nodes)};
-    traffic[kEventNames[kind]] = {{"inside_nodes", bytes[0]}, {"between_nodes", bytes[1]}};
-    total = {total[0] + bytes[0], total[1] + bytes[1]};
-  }
-  traffic["total"] = {{"inside_nodes", total[0]}, {"between_nodes", total[1]}};
-  return {{"model", flags.model},
-          {"parameters", parameters},
-          {"units", plan.units.size()},
-          {"mesh", detail::describe_axes(spec.mesh().axes())},
-          {"ranks_per_node", ranks_per_node},
-          {"device", flags.device},
-          {"precision", detail::describe(spec.params().front().policy)},
-          {"prefetch", plan.prefetch},
-          {"memory", memory_of(plan, flags.optimizer)},
-          {"traffic", traffic},
-          {"schedule", schedule}};
-}
-
-/// A row for each pass, with the gathers that start before it and the reductions after it.
-Table schedule_table(const Answer& schedule) {
-  constexpr std::size_t kMostPasses = 40;
-  Table rows = {{"starts gathering", "pass", "then starts"}};
-  std::vector<std::string> gathers;
-  for (const Answer& event : schedule) {
-    const std::string text = event[0].get<std::string>() + " " + event[1].get<std::string>();
-    if (event[0] == "gather") {
-      gathers.push_back(event[1]);
-    } else if (event[0] == "forward" || event[0] == "backward") {
-      if (gathers.size() > 3) gathers = {gathers.front() + " to " + gathers.back()};
-      rows.push_back({detail::join(std::exchange(gathers, {})), text, ""});
-    } else {
-      rows.back()[2] += (rows.back()[2].empty() ? "" : ", ") + text;
-    }
-  }
-  if (rows.size() <= kMostPasses) return rows;
-  // The middle of forward, and of backward, repeats itself.
-  const auto half = static_cast<std::ptrdiff_t>(rows.size() / 2);
-  for (const std::ptrdiff_t first : {half + 1, std::ptrdiff_t{1}}) {
-    *(rows.erase(rows.begin() + first + 4, rows.begin() + first + half - 4)) = {"", "...", ""};
-  }
-  return rows;
-}
-
-void print_plan(const Answer& answer) {
-  const auto text = [&](const char* key) {
-    return answer[key].is_string() ? answer[key].get<std::string>() : answer[key].dump();
+Batch batch_for(const PlanFlags& flags, int stages) {
+  const auto count = [](std::string_view flag, const std::string& text, int otherwise) {
+    return text.empty() ? otherwise : detail::parse_whole(flag, text, 1);
   };
-  fmt::print(
-      "{}: {} parameters in {} units, on the mesh {} with {} ranks a node ({}).\n{}; prefetch "
-      "{}.\n\n",
-      text("model"), text("parameters"), text("units"), text("mesh"), text("ranks_per_node"),
-      text("device"), text("precision"), text("prefetch"));
-  fmt::print("{}\n", align(schedule_table(answer["schedule"])));
+  return {.sequences = count("--batch", flags.batch, 1),
+          .length = detail::parse_whole("--seq", flags.seq, 1),
+          .microbatches = count("--microbatches", flags.microbatches, stages),
+          .recomputes = flags.recompute};
+}
 
-  Table memory = {{"memory of a rank", "", "bytes"}};
-  for (const auto& [key, purpose] :
-       {std::pair{"shards", "shards"},
-        {"shard_grads", "their gradients"},
-        {"gathered",
-         answer["device"] == "host" ? "gathered units (shared on a node)" : "gathered units"},
-        {"pass_grads", "gradients of passes"},
-        {"local_grads", "unreduced gradients"},
-        {"norms", "gradient norms"},
-        {"build", "all that build() allocates"},
-        {"optimizer", "optimizer, at most"},
-        {"total", "total, without activations"}}) {
-    const Answer& bytes = answer["memory"][key];
-    memory.push_back({purpose, detail::describe_bytes(bytes), bytes.dump()});
-  }
-  fmt::print("{}\n", align(memory));
+PlanRequest request_for(const PlanFlags& flags) {
+  const detail::MeshShape mesh = parse_sized_mesh(flags.mesh);
+  PlanRequest request{.model = flags.model, .mesh = mesh, .stage_axes = mesh.axes()};
+  std::erase_if(request.stage_axes, [](const Axis& axis) { return axis.name == "pp"; });
+  request.options = fsdp_options_for(flags, request.stage_axes);
+  request.ranks_per_node = detail::parse_whole("--ranks-per-node", flags.ranks_per_node, 1);
+  request.device = flags.device == "host" ? Device::host : Device::cuda;
+  request.optimizer = flags.optimizer;
+  if (!flags.budget.empty()) request.budget = detail::parse_bytes("--budget", flags.budget);
+  if (!flags.seq.empty()) request.batch = batch_for(flags, size_of_axis(mesh.axes(), "pp"));
+  return request;
+}
 
-  Table traffic = {{"a rank receives, each step", "inside nodes", "between nodes"}};
-  for (const auto& [call, bytes] : answer["traffic"].items()) {
-    traffic.push_back({call, detail::describe_bytes(bytes["inside_nodes"]),
-                       detail::describe_bytes(bytes["between_nodes"])});
+void run_plan(const PlanFlags& flags) {
+  const PlanRequest request = request_for(flags);
+  const ModelShape model = fit_to_mesh(find_model(request.model), request.stage_axes);
+  if (request.batch && !model.config) {
+    detail::refuse("an estimate of activations needs the model's config, but {}",
+                   model.why_no_config);
   }
-  fmt::print("{}", align(traffic));
+  const std::vector stages = plan_stages(request, model);
+  const PlanReport report = report_of(request, model, stages);
+  if (const std::optional excess = describe_excess(request, fullest_of(stages))) {
+    std::string tables = describe_memory(report);
+    tables.pop_back();
+    throw Error(ErrorCode::invalid_argument, *excess + "\n\n" + tables);
+  }
+  // JSON in ASCII has no control character that could steer a terminal.
+  fmt::print("{}", flags.json ? report.dump(-1, ' ', /*ensure_ascii=*/true,
+                                            PlanReport::error_handler_t::replace) +
+                                    "\n"
+                              : describe_plan(report));
 }
 
 }  // namespace
@@ -172,34 +132,8 @@ void add_plan_command(CLI::App& app) {
   const auto flags = std::make_shared<PlanFlags>();
   CLI::App* command =
       app.add_subcommand("plan", "Shows an FSDP step's schedule, memory and traffic");
-  command->add_option("--model,MODEL", flags->model, kModelHelp)->required();
-  command
-      ->add_option("--mesh", flags->mesh,
-                   "As in rep=4,dp=64,tp=8: rep replicates, tp cuts, any other axis shards")
-      ->required();
-  command->add_option("--ranks-per-node", flags->ranks_per_node,
-                      "Consecutive ranks share a node [8]");
-  command->add_option("--param-dtype,--precision", flags->param_dtype,
-                      "In passes and gathers: f32, bf16 or f16 [as stored]");
-  command->add_option("--grad-dtype", flags->grad_dtype,
-                      "Of the passes' gradients [as --param-dtype]");
-  command->add_option("--stored-dtype", flags->stored_dtype, "Of the shards [f32]");
-  command->add_option("--reduce-dtype", flags->reduce_dtype, "Of the shards' gradients [f32]");
-  command->add_option("--prefetch", flags->prefetch,
-                      "Units gathered ahead [1, or what --budget allows]");
-  command->add_option("--budget", flags->budget, "The most that build() may allocate, as in 40G");
-  command->add_flag("--keep", flags->keep, "Does not reshard after forward");
-  command->add_flag("--local-accumulation", flags->local_accumulation,
-                    "Makes room for microbatches that are not reduced");
-  command->add_option("--optimizer", flags->optimizer, "[adamw]")
-      ->check(CLI::IsMember({"adamw", "momentum", "sgd"}));
-  command->add_option("--device", flags->device, "[cuda]")->check(CLI::IsMember({"host", "cuda"}));
-  command->add_flag("--json", flags->json, "Prints JSON, with the whole schedule");
-  command->callback([flags] {
-    const Answer answer = answer_for(*flags);
-    flags->json ? fmt::print("{}\n", answer.dump(-1, ' ', false, Answer::error_handler_t::replace))
-                : print_plan(answer);
-  });
+  declare_plan_flags(*command, *flags);
+  command->callback([flags] { run_plan(*flags); });
 }
 
 }  // namespace meshard::tools

@@ -4,7 +4,7 @@
 
 namespace meshard::tools {
 
-/// `meshard plan`: who holds what of a tensor, and what a redistribution would move.
+/// `meshard plan`: the schedule, memory and traffic of an FSDP step.
 void add_plan_command(CLI::App& app);
 
 }  // namespace meshard::tools
