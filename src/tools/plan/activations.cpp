@@ -35,10 +35,17 @@ class TokenBytes {
     return (config_.is_gpt2 ? element_ * hidden_ : rms_norm(hidden_)) + (element_ * hidden_);
   }
 
-  /// The logits themselves, and in f32 their log-softmax and the gradients of both.
-  [[nodiscard]] double logits() const {
-    return (element_ + (3 * kF32Bytes)) * cut(config_.vocabulary);
+  /// At their peak, which is in the MLP.
+  [[nodiscard]] double gradients_in_layer(int index) const {
+    const ModelConfig::Experts& experts = config_.experts;
+    if (!config_.has_experts(index)) return 2 * element_ * cut(config_.intermediate);
+    return 2 * element_ * static_cast<double>(experts.per_token) * cut(experts.intermediate);
   }
+
+  [[nodiscard]] double logits() const { return element_ * cut(config_.vocabulary); }
+
+  /// The log-softmax of the logits, and the gradients of both.
+  [[nodiscard]] double loss() const { return 3 * kF32Bytes * cut(config_.vocabulary); }
 
  private:
   [[nodiscard]] double cut(std::int64_t width) const {
@@ -100,8 +107,11 @@ Activations estimate_activations(const PlanRequest& request, const Stage& stage,
   double recomputed = 0;
   for (int layer = stage.first_layer; layer < stage.first_layer + stage.model.layers; ++layer) {
     saved += batch.recomputes ? token.layer_input() : token.layer(layer);
-    if (batch.recomputes) recomputed = std::max(recomputed, token.layer(layer));
+    if (batch.recomputes)
+      recomputed = std::max(recomputed, token.layer(layer) + token.gradients_in_layer(layer));
   }
+  // The loss is done before the first layer is recomputed, so the layer can reuse its memory.
+  if (stage.is_last()) recomputed = std::max(recomputed - token.loss(), 0.0);
   const auto of_batch = [&](double bytes_of_token) {
     const double bytes = bytes_of_token * batch.sequences * batch.length;
     if (bytes > 0x1p60) {
@@ -111,7 +121,7 @@ Activations estimate_activations(const PlanRequest& request, const Stage& stage,
     return static_cast<std::size_t>(bytes);
   };
   return {.saved = of_batch((saved * microbatches_in_flight(stage, batch)) + recomputed),
-          .logits = stage.is_last() ? of_batch(token.logits()) : 0};
+          .logits = stage.is_last() ? of_batch(token.logits() + token.loss()) : 0};
 }
 
 }  // namespace meshard::tools
