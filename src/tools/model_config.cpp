@@ -264,7 +264,8 @@ const ModelFamily& family_of(const ConfigReader& reader) {
 }  // namespace
 
 bool is_config_file(const std::filesystem::path& path) {
-  if (path.extension() != ".json" || path.filename().string().find(".index.") != std::string::npos)
+  if ((path.extension() != ".json" && path.extension() != ".JSON") ||
+      path.filename().string().find(".index.") != std::string::npos)
     return false;
   const detail::File file(path);
   const std::string start = file.read_text(0, std::min<std::uint64_t>(file.size(), 1 << 16));

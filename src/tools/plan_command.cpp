@@ -101,17 +101,26 @@ PlanRequest request_for(const PlanFlags& flags) {
   request.device = flags.device == "host" ? Device::host : Device::cuda;
   request.optimizer = flags.optimizer;
   if (!flags.budget.empty()) request.budget = detail::parse_bytes("--budget", flags.budget);
-  if (!flags.seq.empty()) request.batch = batch_for(flags, size_of_axis(mesh.axes(), "pp"));
+  if (flags.recompute || !(flags.seq + flags.batch + flags.microbatches).empty())
+    request.batch = batch_for(flags, size_of_axis(mesh.axes(), "pp"));
   return request;
+}
+
+void check_batch(const Batch& batch, const ModelShape& model) {
+  if (!model.config) {
+    detail::refuse("an estimate of activations needs the model's config, but {}",
+                   model.why_no_config);
+  }
+  if (model.config->is_gpt2 && batch.length > model.config->positions) {
+    detail::refuse("--seq is {}, but the model embeds only {} positions", batch.length,
+                   model.config->positions);
+  }
 }
 
 void run_plan(const PlanFlags& flags) {
   const PlanRequest request = request_for(flags);
   const ModelShape model = fit_to_mesh(find_model(request.model), request.stage_axes);
-  if (request.batch && !model.config) {
-    detail::refuse("an estimate of activations needs the model's config, but {}",
-                   model.why_no_config);
-  }
+  if (request.batch) check_batch(*request.batch, model);
   const std::vector stages = plan_stages(request, model);
   const PlanReport report = report_of(request, model, stages);
   if (const std::optional excess = describe_excess(request, fullest_of(stages))) {

@@ -268,8 +268,9 @@ TEST_F(StepBench, BuildAllocatesExactlyWhatThePlanCommandSays) {
        {std::pair{1, "dp=1"}, {5, "dp=5"}, {5, "tp=5"}, {8, "rep=2,dp=2,tp=2"}}) {
     const Arguments flags = Arguments{"--mesh", mesh, "--param-dtype", "bf16"} +
                             (ranks == 8 ? Arguments{"--keep"} : Arguments{});
-    const Json plan =
-        Json::parse(execute(Arguments{TOOL, "plan", kTinyGpt2, "--json"} + flags).out);
+    // The benchmark cuts attention whatever its heads are, as a plan without the config does.
+    const Json plan = Json::parse(
+        execute(Arguments{TOOL, "plan", kTinyGpt2 / "model.safetensors", "--json"} + flags).out);
     EXPECT_EQ(step(BENCH, ranks, flags)["allocated_bytes"], plan["memory"]["build"]) << mesh;
   }
 }

@@ -224,7 +224,7 @@ TEST_F(PlanOfConfig, CountsTheParametersThatTransformersMakes) {
 
 TEST_F(PlanOfConfig, ReadsAConfigAsEditorsSaveIt) {
   const std::string saved =
-      folder.put("my config.json",
+      folder.put("my config.JSON",
                  "\xEF\xBB\xBF{\r\n\t\"model_type\": \"gpt2\",\r\n\t\"n_embd\": 768.0\r\n}\r\n");
   EXPECT_EQ(plan_of(saved, "dp=2")["parameters"], 124'439'808);
   EXPECT_TRUE(stops(folder.put("wide.json", std::string("\xFF\xFE{\0}\0", 6)), {"dp=2"},
@@ -441,6 +441,7 @@ TEST_F(PlanOfConfig, CountsTheActivationsOfEachMicrobatchInFlight) {
   EXPECT_TRUE(stops(model, {"dp=2", "--batch", "4"}, {"--batch requires --seq"}));
   EXPECT_TRUE(stops(model, {"dp=2", "--seq", "0"}, {"--seq is \"0\""}));
   EXPECT_TRUE(stops("llama-8b", {"dp=2", "--seq", "9999999", "--batch", "9999999"}, {"too large"}));
+  EXPECT_TRUE(stops("gpt2-124m", {"dp=2", "--seq", "2048"}, {"only 1024 positions"}));
   EXPECT_TRUE(stops("4x64", {"dp=2", "--seq", "8"}, {"needs the model's config"}));
 }
 

@@ -66,8 +66,10 @@ PlanReport report_batch(const std::optional<Batch>& batch) {
 std::pair<std::string, std::string> explain_uncut(const ModelShape& model,
                                                   const ModelShape::Param& param, int tp) {
   using enum ModelShape::Kind;
-  if (model.config && param.kind == attention)
-    return {"attention", fmt::format("tp={} does not divide {} heads", tp, model.config->heads)};
+  if (model.config && param.kind == attention) {
+    return {"attention", fmt::format("tp={} does not divide {}", tp,
+                                     detail::counted(model.config->heads, "head"))};
+  }
   if (model.config && param.kind == keys_values) {
     return {"keys and values",
             fmt::format("tp={} does not divide {}", tp,
