@@ -10,10 +10,11 @@ class MeshardStepper final : public Stepper {
                  Workload& workload)
       : workload_(workload), model_(mesh, options) {
     for (const tools::ModelShape::Unit& unit : shape.units) {
-      Layer& layer = layers_.emplace_back(Layer{model_.add_unit(unit.name, {.prefix = ""})});
+      Layer& layer = layers_.emplace_back(Layer{model_.add_unit(unit.name, unit.options)});
       for (const tools::ModelShape::Param& param : unit.params) {
         layer.read.push_back(
             layer.unit.add(param.name, param.shape, tools::options_of(param, options)));
+        grad_shares_.push_back(param.is_cut_by_ep ? 1.0F / static_cast<float>(mesh.size("ep")) : 1);
       }
       layer.written = layer.read;
     }
@@ -46,8 +47,9 @@ class MeshardStepper final : public Stepper {
   }
 
   void check() override {
+    auto share = grad_shares_.begin();
     for (const Param& param : model_.params())
-      workload_.check_grad(param.shard_grad(), param.shard_offset());
+      workload_.check_grad(param.shard_grad(), param.shard_offset(), *share++);
   }
 
   [[nodiscard]] std::size_t allocated() const override { return model_.memory().total(); }
@@ -74,6 +76,7 @@ class MeshardStepper final : public Stepper {
   Workload& workload_;
   Fsdp model_;
   std::vector<Layer> layers_;
+  std::vector<float> grad_shares_;  ///< By parameter: the part of the ranks that add to it.
 };
 
 }  // namespace

@@ -40,7 +40,8 @@ std::optional<StepFlags> parse_step_flags(int argc, char** argv, const Context& 
                "meshard-bench step");
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.add_option("--model", flags.model, std::string(tools::kModelHelp) + " [gpt2-124m]");
-  app.add_option("--mesh", flags.mesh, "rep replicates, tp cuts, any other axis shards [dp]");
+  app.add_option("--mesh", flags.mesh,
+                 "rep replicates, tp cuts, ep divides experts, any other axis shards [dp]");
   app.add_option(
       "--param-dtype", flags.dtype,
       "Of gathers and gradients; fp8 quantizes the gathers of bf16. Shards are f32 [bf16]");
@@ -113,11 +114,12 @@ std::vector<StepTime> time_steps(const std::vector<std::unique_ptr<Stepper>>& st
   return medians;
 }
 
-/// This rank's place among those that work on different data, and their number.
+/// This rank's place among those that work on different data, and their number. The ranks along
+/// "ep" share one, so that an expert's gradient is a fixed part of the others'.
 std::pair<int, int> data_place(const Mesh& mesh) {
   std::pair place = {0, 1};
   for (const Axis& axis : mesh.axes()) {
-    if (axis.name == "tp") continue;
+    if (axis.name == "tp" || axis.name == "ep") continue;
     place = {(place.first * axis.size) + mesh.coordinate(axis.name), place.second * axis.size};
   }
   return place;
@@ -162,24 +164,25 @@ void run_step_bench(const Context& context, int argc, char** argv) {
   if (!flags) return;
   const int steps = detail::parse_whole("-n", flags->steps, 1);
   const std::optional<Milliseconds> compute = parse_compute(flags->compute_ms);
-  const tools::ModelShape model = tools::find_model(flags->model);
   const Mesh mesh(context, parse_axes(flags->mesh));
+  const tools::ModelShape model = tools::fit_to_mesh(tools::find_model(flags->model), mesh.axes());
   FsdpOptions options = tools::roles_by_name(mesh.axes());
-  const bool quantizes = flags->dtype == "fp8";
-  const DType dtype = quantizes ? DType::bf16 : parse_dtype(flags->dtype);
+  const Precision precision = tools::precision_named(flags->dtype);
+  const DType dtype = precision.param.value_or(DType::f32);
   if (!detail::is_trainable_dtype(dtype))
     detail::refuse("--param-dtype is {}, but must be f32, bf16, f16 or fp8", flags->dtype);
   options.precision = {.param = dtype};
   options.prefetch = detail::parse_whole("--prefetch", flags->prefetch, 0);
   options.reshard_after_forward = !flags->keep;
   const FsdpOptions plain = options;
-  options.precision.quantize = quantizes;
+  options.precision = precision;
   options.reshard_within_node = flags->within_node;
   options.offload = flags->offloads;
   const bool compares = flags->compare == "mpi";
   if (compares &&
-      (context.gpu() || !options.replicate.empty() || !options.tensor_parallel.empty())) {
-    detail::refuse("--compare mpi needs the host, and a mesh without rep and tp");
+      (context.gpu() || !options.replicate.empty() || !options.tensor_parallel.empty() ||
+       tools::size_of_axis(mesh.axes(), "ep") > 1)) {
+    detail::refuse("--compare mpi needs the host, and a mesh without rep, tp and ep");
   }
   if (context.rank() == 0) check_writable(flags->json);
 

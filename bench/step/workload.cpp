@@ -59,12 +59,11 @@ void Workload::repeat(ConstView pattern, View into, std::size_t offset) const {
   }
 }
 
-void Workload::compare(ConstView view, std::size_t offset, float shift, bool is_quantized) {
+void Workload::compare(ConstView view, std::size_t offset,
+                       const std::function<float(float)>& expected_for) {
   std::array<float, kStepPeriod> period{};
-  for (std::size_t index = 0; index < kStepPeriod; ++index) {
-    const auto value = static_cast<float>(index);
-    period[index] = is_quantized ? in_four_bits(value) : value + shift;
-  }
+  for (std::size_t index = 0; index < kStepPeriod; ++index)
+    period[index] = expected_for(static_cast<float>(index));
   std::vector<float> numbers(std::min(block_, view.count()));
   const bool is_on_gpu = view.device() == Device::cuda;
   std::vector<std::byte> copy(is_on_gpu ? numbers.size() * size_of(view.dtype()) : 0);
@@ -86,18 +85,22 @@ void Workload::compare(ConstView view, std::size_t offset, float shift, bool is_
 void Workload::write_value(View piece, std::size_t offset) const { repeat(values_, piece, offset); }
 void Workload::write_grad(View part) const { repeat(grads_, part, 0); }
 
-void Workload::check_grad(ConstView piece, std::size_t offset) {
+void Workload::check_grad(ConstView piece, std::size_t offset, float factor) {
   double shares = 0;
   for (int rank = 0; rank < data_size_; ++rank) shares += rank % kShares;
-  compare(piece, offset, static_cast<float>(shares / data_size_));
+  const auto shift = static_cast<float>(shares / data_size_);
+  compare(piece, offset, [&](float number) { return (number + shift) * factor; });
 }
 
 void Workload::check_value(ConstView part, bool is_quantized) {
-  if (is_thorough) compare(part, 0, 0, is_quantized);
+  const auto expected_for = [&](float number) {
+    return is_quantized ? in_four_bits(number) : number;
+  };
+  if (is_thorough) compare(part, 0, expected_for);
   // Each read from a GPU would take as long as a small collective.
   if (is_thorough || on_gpu_ || part.count() == 0) return;
   for (const std::size_t index : {std::size_t{0}, part.count() - 1})
-    compare(part.slice(index, 1), index, 0, is_quantized);
+    compare(part.slice(index, 1), index, expected_for);
 }
 
 // Busy time is the thread's own, so what a progress thread takes from its core counts as exposed.

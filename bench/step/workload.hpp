@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <vector>
 
 #include "meshard/meshard.hpp"
@@ -23,7 +24,7 @@ class Workload {
 
   /// For a piece that begins at `offset` in its part.
   void write_value(View piece, std::size_t offset) const;
-  void check_grad(ConstView piece, std::size_t offset);
+  void check_grad(ConstView piece, std::size_t offset, float factor = 1);
 
   /// Inside passes. Only a thorough step reads all of a value, and the others its ends.
   void check_value(ConstView part, bool is_quantized = false);
@@ -37,7 +38,8 @@ class Workload {
 
  private:
   void repeat(ConstView pattern, View into, std::size_t offset) const;
-  void compare(ConstView view, std::size_t offset, float shift, bool is_quantized = false);
+  /// `expected_for` takes the number that was written.
+  void compare(ConstView view, std::size_t offset, const std::function<float(float)>& expected_for);
 
   int data_size_;
   bool on_gpu_;

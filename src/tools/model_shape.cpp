@@ -48,7 +48,7 @@ std::optional<TensorShapes> equal_layers(std::string_view name) {
   if (layers > 10'000) detail::refuse("the model {} has more than 10000 units", name);
   TensorShapes all;
   for (int layer = 0; layer < layers; ++layer)
-    all[fmt::format("layers.{}.weight", layer)] = {elements};
+    all[fmt::format("layers.{}.weight", layer)] = {1, elements};
   return all;
 }
 
@@ -273,18 +273,27 @@ FsdpOptions roles_by_name(const std::vector<Axis>& axes) {
   return options;
 }
 
+Precision precision_named(const std::string& name) {
+  if (name == "fp8") return {.param = DType::bf16, .quantize = true};
+  return {.param = parse_dtype(name)};
+}
+
 ParamOptions options_of(const ModelShape::Param& param, const FsdpOptions& model) {
+  ParamOptions options;
+  if (param.shape.size() < 2) {
+    options.precision.quantize = false;
+    if (model.precision.param == DType::f8_e4m3) options.precision.param = DType::bf16;
+  }
   const bool is_cut_by_tp = param.tp_dim && detail::has(model.tensor_parallel, "tp");
-  if (!is_cut_by_tp && !param.is_cut_by_ep) return {};
-  ParamOptions options{.split = Split(param.shape.size())};
+  if (is_cut_by_tp || param.is_cut_by_ep) options.split = Split(param.shape.size());
   if (param.is_cut_by_ep) options.split[0].emplace_back("ep");
   if (is_cut_by_tp) options.split[*param.tp_dim].emplace_back("tp");
   return options;
 }
 
 detail::ModelSpec spec_of(const ModelShape& model, const detail::MeshShape& mesh,
-                          const FsdpOptions& options) {
-  detail::ModelSpec spec(mesh, 0, options);
+                          const FsdpOptions& options, detail::Placement placement) {
+  detail::ModelSpec spec(mesh, 0, options, std::move(placement));
   for (const ModelShape::Unit& unit : model.units) {
     const int index = spec.add_unit(unit.name, unit.options);
     for (const ModelShape::Param& param : unit.params) {

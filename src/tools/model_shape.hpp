@@ -64,9 +64,13 @@ ModelShape fit_to_mesh(ModelShape model, const std::vector<Axis>& axes);
 /// The axis "rep" replicates, "tp" is tensor-parallel, and all others shard.
 FsdpOptions roles_by_name(const std::vector<Axis>& axes);
 
+/// What --param-dtype asks for: a dtype, or "fp8" for quantized gathers of bf16 values.
+Precision precision_named(const std::string& name);
+
+/// Vectors, such as norms and biases, are not quantized.
 ParamOptions options_of(const ModelShape::Param& param, const FsdpOptions& model);
 
 detail::ModelSpec spec_of(const ModelShape& model, const detail::MeshShape& mesh,
-                          const FsdpOptions& options);
+                          const FsdpOptions& options, detail::Placement placement = {});
 
 }  // namespace meshard::tools

@@ -18,6 +18,7 @@ struct PlanFlags {
   std::string grad_dtype;
   std::string stored_dtype;
   std::string reduce_dtype;
+  std::string block_size;
   std::string prefetch;
   std::string budget;
   std::string optimizer = "adamw";
@@ -27,6 +28,8 @@ struct PlanFlags {
   std::string microbatches;
   bool recompute = false;
   bool keep = false;
+  bool within_node = false;
+  bool offload = false;
   bool local_accumulation = false;
   bool json = false;
 };
@@ -41,7 +44,10 @@ void declare_plan_flags(CLI::App& command, PlanFlags& flags) {
   command.add_option("--ranks-per-node", flags.ranks_per_node,
                      "Consecutive ranks share a node [8]");
   command.add_option("--param-dtype,--precision", flags.param_dtype,
-                     "In passes and gathers: f32, bf16 or f16 [as stored]");
+                     "In passes and gathers: f32, bf16 or f16; fp8 quantizes the gathers of bf16, "
+                     "and f8_e4m3 also gives passes the codes [as stored]");
+  command.add_option("--block-size", flags.block_size,
+                     "Quantized elements that share a scale [128]");
   command.add_option("--grad-dtype", flags.grad_dtype,
                      "Of the passes' gradients [as --param-dtype]");
   command.add_option("--stored-dtype", flags.stored_dtype, "Of the shards [f32]");
@@ -52,6 +58,9 @@ void declare_plan_flags(CLI::App& command, PlanFlags& flags) {
       "--budget", flags.budget,
       "The most for a rank's total, with optimizer, NCCL and activations, as in 40G");
   command.add_flag("--keep", flags.keep, "Does not reshard after forward");
+  command.add_flag("--reshard-within-node", flags.within_node,
+                   "Keeps the gathers of backward off the network");
+  command.add_flag("--offload", flags.offload, "Keeps the shards and the optimizer on the host");
   command.add_flag("--local-accumulation", flags.local_accumulation,
                    "Makes room for microbatches that are not reduced");
   command.add_option("--optimizer", flags.optimizer, "[adamw]")
@@ -73,8 +82,14 @@ FsdpOptions fsdp_options_for(const PlanFlags& flags, const std::vector<Axis>& ax
     return name.empty() ? std::nullopt : std::optional(parse_dtype(name));
   };
   FsdpOptions options = roles_by_name(axes);
-  options.precision = {dtype(flags.param_dtype), dtype(flags.grad_dtype), dtype(flags.stored_dtype),
-                       dtype(flags.reduce_dtype)};
+  if (!flags.param_dtype.empty()) options.precision = precision_named(flags.param_dtype);
+  options.precision.grad = dtype(flags.grad_dtype);
+  options.precision.stored = dtype(flags.stored_dtype);
+  options.precision.reduce = dtype(flags.reduce_dtype);
+  if (!flags.block_size.empty())
+    options.block_size = detail::parse_whole("--block-size", flags.block_size, 1);
+  options.reshard_within_node = flags.within_node;
+  options.offload = flags.offload;
   if (!flags.prefetch.empty())
     options.prefetch = detail::parse_whole("--prefetch", flags.prefetch, 0);
   options.reshard_after_forward = !flags.keep;

@@ -230,10 +230,11 @@ TEST_F(Bench, DockersSmallSharedMemoryDoesNotSlowItDown) {
 
 class StepBench : public Bench {
  protected:
-  Json step(const std::string& program, int ranks, const Arguments& flags) {
+  Json step(const std::string& program, int ranks, const Arguments& flags,
+            const Arguments& settings = {}) {
     outcome = launch(
         ranks, Arguments{program, "step", "--model", kTinyGpt2, "-n", "2", "--json", file} + flags,
-        {"MESHARD_GPU_STAGING_BYTES=65536"});
+        settings + Arguments{"MESHARD_GPU_STAGING_BYTES=65536"});
     EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
     Json report = Json::parse(read_file(file));
     EXPECT_EQ(report["wrong"], 0);
@@ -253,7 +254,7 @@ TEST_F(StepBench, RunsBesideMpiAndWithCompute) {
   EXPECT_TRUE(ends_in_one_error(launch(2, {BENCH, "step", "--compute-ms", "-1"}),
                                 {"--compute-ms is \"-1\""}));
   EXPECT_TRUE(ends_in_one_error(launch(2, {BENCH, "step", "--mesh", "tp", "--compare", "mpi"}),
-                                {"without rep and tp"}));
+                                {"without rep, tp and ep"}));
 }
 
 #ifdef SIMULATED_BENCH
@@ -268,11 +269,37 @@ TEST_F(StepBench, BuildAllocatesExactlyWhatThePlanCommandSays) {
        {std::pair{1, "dp=1"}, {5, "dp=5"}, {5, "tp=5"}, {8, "rep=2,dp=2,tp=2"}}) {
     const Arguments flags = Arguments{"--mesh", mesh, "--param-dtype", "bf16"} +
                             (ranks == 8 ? Arguments{"--keep"} : Arguments{});
-    // The benchmark cuts attention whatever its heads are, as a plan without the config does.
-    const Json plan = Json::parse(
-        execute(Arguments{TOOL, "plan", kTinyGpt2 / "model.safetensors", "--json"} + flags).out);
+    const Json plan =
+        Json::parse(execute(Arguments{TOOL, "plan", kTinyGpt2, "--json"} + flags).out);
     EXPECT_EQ(step(BENCH, ranks, flags)["allocated_bytes"], plan["memory"]["build"]) << mesh;
   }
+}
+
+TEST_F(StepBench, BuildAllocatesWhatThePlanSaysWithExpertsFp8NodeShardsAndOffload) {
+  Scratch models;
+  const std::string experts =
+      models.put("config.json", R"({"model_type": "mixtral", "vocab_size": 50,
+      "hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 3, "num_attention_heads": 2,
+      "num_key_value_heads": 2, "num_local_experts": 4})");
+  const auto check = [&](const std::string& program, const std::string& device,
+                         const std::string& mesh, const std::string& dtype) {
+    const Arguments flags = {"--model",  experts,         "--mesh",
+                             mesh,       "--param-dtype", dtype,
+                             "--device", device,          "--reshard-within-node",
+                             "--offload"};
+    const Json plan = Json::parse(
+        execute(Arguments{TOOL, "plan", "--json", "--ranks-per-node", "4"} + flags).out)["memory"];
+    const Json report = step(program, 6, flags + Arguments{"--compare", "plain"},
+                             {"MESHARD_PRETEND_NODES=0,0,0,0,1,1"});
+    EXPECT_EQ(report["allocated_bytes"], plan["build"]) << mesh;
+    EXPECT_GT(report["plain_step_ms"], 0);
+    EXPECT_GT(plan["node_shards"], 0);
+    EXPECT_EQ(plan["offloaded"] > 0, device == "cuda");
+  };
+  check(BENCH, "host", "dp=3,ep=2", "fp8");
+#ifdef SIMULATED_BENCH
+  check(SIMULATED_BENCH, "cuda", "dp=6", "bf16");
+#endif
 }
 #endif
 

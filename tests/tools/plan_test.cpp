@@ -418,6 +418,29 @@ TEST_F(PlanOfConfig, EstimatesActivationsCloseToPyTorchsPeak) {
          7'962'632);
 }
 
+TEST(PlanOfNewModes, Fp8HalvesTheGathersAndNodeShardsRemoveThoseOfBackward) {
+  const auto crossing = [](const Arguments& flags) {
+    return plan_of("24x4000000", "dp=16", flags)["traffic"]["gather"]["between_nodes"]
+        .get<double>();
+  };
+  const double bf16 = crossing({"--precision", "bf16"});
+  EXPECT_NEAR(crossing({"--precision", "fp8"}) / bf16, 0.5, 0.009);
+  EXPECT_DOUBLE_EQ(crossing({"--precision", "bf16", "--reshard-within-node"}) / bf16, 24.0 / 46);
+}
+
+TEST(PlanOfNewModes, AnOffloadedOptimizerIsOutsideTheBudgetAndMuonsBuffersInside) {
+  const Arguments flags = {"--precision", "bf16",     "--offload", "--prefetch",
+                           "1",           "--budget", "12G"};
+  const nlohmann::json adamw = plan_of("llama-8b", "dp=8", flags)["memory"];
+  EXPECT_EQ(adamw["host"],
+            adamw["offloaded"].get<std::size_t>() + adamw["optimizer"].get<std::size_t>());
+  EXPECT_EQ(adamw["total"], adamw["build"].get<std::size_t>() + adamw["groups"].get<std::size_t>());
+  // An outbox and an inbox, of an eighth of the layers' matrices each, and room for one of them.
+  const double buffers =
+      plan_of("llama-8b", "pp=1,dp=8", {"--optimizer", "muon"})["memory"]["muon_buffers"];
+  EXPECT_NEAR(buffers / 4, (32 * 218103808.0 / 4) + (2 * 4096 * (14336.0 + 4096)), 1e7);
+}
+
 TEST_F(PlanOfConfig, CountsTheActivationsOfEachMicrobatchInFlight) {
   const std::string model = config("llama");
   // For one token in f32: two norms, attention and the MLP, of which tp cuts the last two.

@@ -66,10 +66,14 @@ RankLists find_rank_lists(const PlanRequest& request, const detail::Plan& plan) 
     }
     lists.add_sum({"tp"}, bucket.policy.param);
   }
+  // Muon's exchanges may reach any rank of the stage.
+  if (request.optimizer == "muon")
+    lists.along(axis_names_of(request.stage_axes)).message_peers = request.mesh.positions() - 1;
   // A mesh makes a group for each of its axes, used or not.
   for (const Axis& axis : request.mesh.axes()) {
     RankListUse& use = lists.along({axis.name});
-    if (axis.name == "ep") use.message_peers = axis.size - 1;
+    if (axis.name == "ep")
+      use.message_peers = std::max<std::size_t>(use.message_peers, axis.size - 1);
     if (axis.name == "pp") use.message_peers = std::min(axis.size - 1, 2);
   }
   return lists;
@@ -118,6 +122,15 @@ std::size_t estimate_group_memory(const PlanRequest& request, const detail::Plan
     std::size_t ranks = 1;
     for (const std::string& axis : axes) ranks *= request.mesh.size(axis);
     if (ranks > 1) bytes += bytes_of_rank_list(use, ranks, ranks_on_first_node(request, axes));
+  }
+  // Node shards are gathered by a group of the node's ranks.
+  for (int index = 0; index < std::ssize(plan.shard_groups); ++index) {
+    const std::size_t on_node = plan.shard_groups[index].fewest_on_a_node;
+    const auto has_node_shard = [&](const detail::Plan::Unit& unit) {
+      return unit.shard_group == index && unit.node_bytes > 0;
+    };
+    if (on_node > 1 && std::ranges::any_of(plan.units, has_node_shard))
+      bytes += bytes_of_rank_list({.has_collectives = true}, on_node, on_node);
   }
   return bytes;
 }

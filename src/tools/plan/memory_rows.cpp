@@ -2,32 +2,63 @@
 
 #include <map>
 
+#include "fsdp/muon_plan.hpp"
 #include "tools/plan/activations.hpp"
 #include "tools/plan/group_memory.hpp"
 
 namespace meshard::tools {
 namespace {
 
-using OptimizerState = std::size_t (*)(const detail::ModelSpec&, const detail::Plan&);
+/// The moments of a parameter, by optimizer. Muon leaves some parameters to AdamW.
+const std::map<std::string, std::size_t> kMoments = {
+    {"adamw", 2}, {"momentum", 1}, {"muon", 2}, {"sgd", 0}};
 
 /// An upper bound, since an optimizer keeps no moments for a shard's padding.
-template <std::size_t Moments>
-std::size_t bytes_of_moments(const detail::ModelSpec& /*spec*/, const detail::Plan& plan) {
+std::size_t bytes_of_moments(const detail::Plan& plan, std::size_t moments) {
   std::size_t elements = 0;
   for (const detail::Plan::Bucket& bucket : plan.buckets) elements += bucket.shard_count;
-  return Moments * elements * sizeof(float);
+  return moments * elements * sizeof(float);
 }
 
-const std::map<std::string, OptimizerState> kOptimizerStates = {{"adamw", bytes_of_moments<2>},
-                                                                {"momentum", bytes_of_moments<1>},
-                                                                {"sgd", bytes_of_moments<0>}};
+/// The matrices of the layers.
+std::vector<int> params_of_muon(const Stage& stage, const detail::ModelSpec& spec) {
+  std::vector<int> params;
+  for (int index = 0; index < std::ssize(spec.params()); ++index) {
+    const detail::ModelSpec::Param& param = spec.params()[index];
+    const bool is_matrix = param.shape.size() == 2 || param.shape.size() == 3;
+    if (is_matrix && stage.model.units[param.unit].layer) params.push_back(index);
+  }
+  return params;
+}
+
+struct OptimizerMemory {
+  std::size_t with_shards = 0;
+  std::size_t exchange = 0;
+};
+
+/// Muon's differs between ranks. This is rank 0's, which owns the costliest matrix.
+OptimizerMemory optimizer_memory(const PlanRequest& request, const Stage& stage,
+                                 const detail::ModelSpec& spec, const detail::Plan& plan) {
+  const std::size_t moments = bytes_of_moments(plan, kMoments.at(request.optimizer));
+  if (request.optimizer != "muon") return {moments};
+  // The ranks of the other stages own none of this stage's matrices.
+  const detail::MeshShape mesh(
+      request.stage_axes.empty() ? std::vector<Axis>{{"dp", 1}} : request.stage_axes,
+      request.mesh.positions() / stage.stages);
+  const detail::ModelSpec of_stage = spec_of(stage.model, mesh, request.options);
+  const detail::MuonPlan muon(of_stage, detail::Plan(of_stage), params_of_muon(stage, of_stage));
+  // A matrix has one moment less than with AdamW. Offloading adds a host's copy of the outbox.
+  const std::size_t outbox = muon.outbox_count * sizeof(float);
+  return {spec.offloads() ? moments : moments - outbox,
+          outbox + ((muon.inbox_count + muon.work_count()) * sizeof(float))};
+}
 
 }  // namespace
 
 std::vector<std::string> optimizer_names() {
   std::vector<std::string> names;
-  names.reserve(kOptimizerStates.size());
-  for (const auto& [name, state] : kOptimizerStates) names.push_back(name);
+  names.reserve(kMoments.size());
+  for (const auto& [name, moments] : kMoments) names.push_back(name);
   return names;
 }
 
@@ -38,6 +69,9 @@ std::vector<MemoryRow> memory_rows(const PlanRequest& request, const Stage& stag
   const bool is_host = request.device == Device::host;
   const Activations activations =
       estimate_activations(request, stage, spec.params().front().policy.param);
+  const OptimizerMemory optimizer = optimizer_memory(request, stage, spec, plan);
+  const MemoryRow::Place of_shards =
+      spec.offloads() ? MemoryRow::Place::host : MemoryRow::Place::device;
   return {
       {"shards", "shards", memory.shards},
       {"their gradients", "shard_grads", memory.shard_grads},
@@ -46,7 +80,12 @@ std::vector<MemoryRow> memory_rows(const PlanRequest& request, const Stage& stag
       {"gradients of passes", "pass_grads", memory.pass_grads},
       {"unreduced gradients", "local_grads", memory.local_grads},
       {"gradient norms", "norms", memory.norms},
-      {"optimizer", "optimizer", kOptimizerStates.at(request.optimizer)(spec, plan), at_most},
+      {"node shards", "node_shards", memory.node_shards},
+      {"staging of codes and copies", "staging", memory.staging},
+      {"offloaded shards and gradients", "offloaded", memory.offloaded, build,
+       MemoryRow::Place::host},
+      {"optimizer", "optimizer", optimizer.with_shards, at_most, of_shards},
+      {"Muon's buffers", "muon_buffers", optimizer.exchange, estimate},
       {"NCCL and staging", "groups", estimate_group_memory(request, plan), estimate},
       {"activations", "activations", activations.saved, estimate},
       {"logits and their gradients", "logits", activations.logits, estimate},

@@ -16,8 +16,8 @@ struct MemoryRow {
   };
 
   enum class Place : std::uint8_t {
-    device,       ///< Where the model computes. The total and the budget count only this.
-    pinned_host,  ///< Beside a GPU.
+    device,  ///< Where the model computes. The total and the budget count only this.
+    host,    ///< Beside a GPU, for an offloaded model.
   };
 
   std::string name;

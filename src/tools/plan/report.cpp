@@ -23,14 +23,13 @@ PlanReport report_memory(const StagePlan& planned) {
   for (const MemoryRow& row : planned.rows) memory[row.key] = row.bytes;
   memory["build"] = planned.plan.memory.total();
   memory["total"] = total_of(planned.rows);
-  const std::size_t pinned = total_of(planned.rows, MemoryRow::Place::pinned_host);
-  if (pinned > 0) memory["pinned_host"] = pinned;
+  memory["host"] = total_of(planned.rows, MemoryRow::Place::host);
   return memory;
 }
 
 PlanReport report_rows(const StagePlan& planned) {
   constexpr std::array kBases = {"build", "at_most", "estimate"};
-  constexpr std::array kPlaces = {"device", "pinned_host"};
+  constexpr std::array kPlaces = {"device", "host"};
   PlanReport rows = PlanReport::array();
   for (const MemoryRow& row : planned.rows) {
     rows.push_back({{"key", row.key},

@@ -94,18 +94,18 @@ Table memory_table(const PlanReport& report) {
   };
   const auto add_all = [&](const char* basis, const char* suffix) {
     for (const PlanReport& row : report["memory_rows"]) {
-      if (row["basis"] != basis || (row["basis"] == "estimate" && row["bytes"] == 0)) continue;
-      add(shown(row["name"]) + suffix + (row["place"] == "device" ? "" : " (pinned host memory)"),
+      if (row["basis"] != basis || row["bytes"] == 0) continue;
+      add(shown(row["name"]) + suffix + (row["place"] == "device" ? "" : " (on the host)"),
           row["bytes"]);
     }
   };
   add_all("build", "");
-  add("all that build() allocates", memory["build"]);
+  add(memory["host"] > 0 ? "all that build() allocates on the GPU" : "all that build() allocates",
+      memory["build"]);
   add_all("at_most", ", at most");
   add_all("estimate", ", estimated");
   add(report["batch"].is_null() ? "total, without activations" : "total", memory["total"]);
-  if (memory.contains("pinned_host"))
-    add("beside it, in pinned host memory", memory["pinned_host"]);
+  if (memory["host"] > 0) add("beside it, on the host", memory["host"]);
   return rows;
 }
 

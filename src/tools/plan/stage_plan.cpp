@@ -15,6 +15,20 @@ FsdpOptions on_whole_mesh(const PlanRequest& request, FsdpOptions options) {
   return options;
 }
 
+/// Only the stage's own ranks decide its plan, so each position gets the node of that stage's rank.
+detail::Placement placement_of(const PlanRequest& request, const Stage& stage) {
+  const detail::MeshShape& mesh = request.mesh;
+  const int stride = stage.stages > 1 ? mesh.stride(mesh.index_of("pp")) : 1;
+  detail::Placement placement{.device = request.device};
+  // Only node shards depend on the nodes, and finding those of a huge mesh takes time.
+  for (int position = 0; request.options.reshard_within_node && position < mesh.positions();
+       ++position) {
+    const int rank = position + ((stage.index - (position / stride % stage.stages)) * stride);
+    placement.nodes.push_back(rank / request.ranks_per_node);
+  }
+  return placement;
+}
+
 StagePlan plan_within_budget(const PlanRequest& request, const Stage& stage) {
   if (!request.budget) return {request, stage, request.options};
   FsdpOptions options = request.options;
@@ -35,6 +49,9 @@ std::vector<std::string> ways_to_save(const PlanRequest& request, const StagePla
     if (!request.batch->recomputes) ways.emplace_back("add --recompute");
   }
   if (!request.options.reshard_after_forward) ways.emplace_back("drop --keep");
+  if (request.options.reshard_within_node) ways.emplace_back("drop --reshard-within-node");
+  if (request.device == Device::cuda && !request.options.offload)
+    ways.emplace_back("add --offload");
   if (request.options.local_accumulation) ways.emplace_back("drop --local-accumulation");
   if (planned.spec.params().front().policy.param == DType::f32)
     ways.emplace_back("add --precision bf16");
@@ -52,7 +69,8 @@ std::vector<std::string> ways_to_save(const PlanRequest& request, const StagePla
 
 StagePlan::StagePlan(const PlanRequest& request, Stage of, const FsdpOptions& options)
     : stage(std::move(of)),
-      spec(spec_of(stage.model, request.mesh, on_whole_mesh(request, options))),
+      spec(spec_of(stage.model, request.mesh, on_whole_mesh(request, options),
+                   placement_of(request, stage))),
       plan(spec),
       rows(memory_rows(request, stage, spec, plan)) {}
 
