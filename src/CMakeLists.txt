@@ -70,6 +70,7 @@ meshard_part(meshard-offline
   checkpoint/files/plain_folder.cpp
   checkpoint/files/progress_line.cpp
   checkpoint/files/safetensors.cpp
+  checkpoint/files/settings_file.cpp
   checkpoint/files/steps.cpp
   checkpoint/files/torch_shards.cpp
   checkpoint/files/verify.cpp
@@ -208,7 +209,16 @@ meshard_part(meshard-distributed
   checkpoint/listing.cpp
   checkpoint/load.cpp
   checkpoint/load_plan.cpp
+  checkpoint/load_plan_mapped.cpp
+  checkpoint/mappings/advice.cpp
+  checkpoint/mappings/make_tiling.cpp
+  checkpoint/mappings/mapped_tensor.cpp
+  checkpoint/mappings/name_pattern.cpp
+  checkpoint/mappings/rules.cpp
+  checkpoint/mappings/tiling.cpp
   checkpoint/metadata_exchange.cpp
+  checkpoint/narrowing.cpp
+  checkpoint/owner_settings.cpp
   checkpoint/replicas.cpp
   checkpoint/rows.cpp
   checkpoint/save.cpp
@@ -218,6 +228,7 @@ meshard_part(meshard-distributed
   checkpoint/io_plan.cpp
   checkpoint/source.cpp
   checkpoint/state_dict.cpp
+  checkpoint/stored_state.cpp
   checkpoint/whole_copy.cpp
   fsdp/clipper.cpp
   fsdp/fsdp.cpp
@@ -248,6 +259,7 @@ meshard_part(meshard-capi
   capi/boundary.cpp
   capi/call_options.cpp
   capi/checkpoint.cpp
+  capi/checkpoint_options.cpp
   capi/collectives.cpp
   capi/context.cpp
   capi/fsdp.cpp

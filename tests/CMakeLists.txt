@@ -73,7 +73,9 @@ meshard_mpi_test(tensor HOST SIMULATOR RANDOM
 meshard_mpi_test(checkpoint HOST SIMULATOR RANDOM
   api/guards_test.cpp checkpoint/folder_test.cpp checkpoint/format_test.cpp checkpoint/load_test.cpp
   checkpoint/replicas_test.cpp checkpoint/reshard_test.cpp checkpoint/series_test.cpp
-  checkpoint/listing_test.cpp checkpoint/npy_test.cpp checkpoint/rows_test.cpp checkpoint/state_test.cpp)
+  checkpoint/listing_test.cpp checkpoint/npy_test.cpp checkpoint/rows_test.cpp checkpoint/state_test.cpp
+  checkpoint/mappings_property_test.cpp checkpoint/mappings_test.cpp checkpoint/narrowing_test.cpp
+  checkpoint/settings_test.cpp)
 meshard_mpi_test(fsdp HOST SIMULATOR RANDOM
   fsdp/bad_gradients_test.cpp fsdp/gradients_test.cpp fsdp/meshes_test.cpp fsdp/scheduler_test.cpp
   fsdp/shared_weights_test.cpp fsdp/step_test.cpp)

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "meshard/mapping.hpp"
 #include "meshard/state_dict.hpp"
 
 namespace meshard {
@@ -29,12 +30,32 @@ struct LoadOptions {
   bool verify_first = false;
 
   bool show_progress = true;  ///< Of a long load, if rank 0 writes to a terminal.
+
+  /// Joins, splits, stacks, transposes or pads stored tensors. They apply after `rename`, and
+  /// `filter` sees only the state's name of a mapped tensor.
+  std::vector<Mapping> mappings{};
+
+  /// Gives the owners their stored settings, such as an optimizer's options. Otherwise the owners
+  /// keep their present settings, and the report lists those that differ.
+  bool restore_settings = false;
+};
+
+/// A Setting whose value in a checkpoint is not the value that its owner has.
+struct SettingDifference {
+  std::string section;
+  std::string name;
+  double stored = 0;
+  double present = 0;
+
+  friend bool operator==(const SettingDifference&, const SettingDifference&) = default;
 };
 
 struct LoadReport {
   std::vector<std::string> missing;     ///< In the state only; these were left as they were.
   std::vector<std::string> unexpected;  ///< In the files only, under their names there.
   std::size_t bytes_read = 0;           ///< By this rank, without headers that it only parsed.
+  /// Sorted, and the same on all ranks. Empty with LoadOptions::restore_settings.
+  std::vector<SettingDifference> differing_settings{};
 };
 
 /// Fills the state on any mesh, casting between float dtypes as needed. `path` is a checkpoint, a

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "meshard/load.hpp"
 #include "meshard/state_dict.hpp"
@@ -16,6 +17,16 @@ namespace meshard {
 namespace detail {
 class BackgroundSave;
 }  // namespace detail
+
+/// Stores a section's floats in a narrower dtype, rounded to nearest even. A finite value that
+/// would become infinite fails the save. Integers, complex numbers, floats that are no wider,
+/// single numbers and the lists of add_values keep their dtype.
+struct Narrowing {
+  std::string section = "model";
+  DType dtype = DType::bf16;  ///< bf16, f16 or f32.
+  /// Names in the files that keep their dtype too. They may have placeholders, as in a Mapping.
+  std::vector<std::string> except{};
+};
 
 struct SaveOptions {
   /// Further files for the same commit, such as config.json: names and contents. Rank 0's count.
@@ -31,6 +42,13 @@ struct SaveOptions {
   bool show_progress = true;  ///< Of a long save, if rank 0 writes to a terminal.
 
   Replicas replicas = Replicas::compare;
+
+  /// The same list as for a load. The files get the tensors that the mappings call `stored`.
+  std::vector<Mapping> mappings{};
+
+  /// At most one for each section. If it narrows a tensor of the section "model", the save also
+  /// updates "dtype" and "torch_dtype" in a config.json among `files`.
+  std::vector<Narrowing> narrow{};
 };
 
 /// Writes the state as a folder of safetensors files, which loads on any mesh: all of it, or
@@ -67,6 +85,13 @@ struct SeriesOptions {
   /// After a save, it deletes all but this many sound steps. It deletes none by default, and none
   /// after a save of parameters that are not finite.
   std::optional<int> keep{};
+
+  /// For every save and `resume`, so that the two cannot disagree. They follow a call's own.
+  std::vector<Mapping> mappings{};
+
+  /// Whether steps may be saved with SaveOptions::narrow, and resumed. A run that resumes from such
+  /// a step continues from rounded values, so both are errors by default.
+  bool allow_narrowing = false;
 };
 
 /// A folder of checkpoints named step-N. Its saves also clear what crashed ones have left.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "capi/checkpoint_options.hpp"
 #include "capi/handles.hpp"
 #include "core/arithmetic.hpp"
 
@@ -12,6 +13,7 @@ struct meshard_state {
   int rank;
   PendingSave pending{};
   LoadReport report{};
+  std::vector<meshard_setting_difference> differences{};  ///< They point into the report.
 };
 
 struct meshard_listing {
@@ -82,48 +84,19 @@ meshard_listing listing_of(const meshard_group* group, const std::filesystem::pa
   return listing;
 }
 
-SaveOptions save_options(const meshard_state& state, const meshard_save_options& given) {
-  SaveOptions options = {
-      .show_progress = given.show_progress != 0,
-      .replicas = given.first_replica != 0 ? Replicas::take_first : Replicas::compare};
-  for (const meshard_file& file :
-       list_of(given.files, state.rank == 0 ? given.file_count : 0, "files")) {
-    const std::span text = list_of(static_cast<const char*>(file.bytes), file.count, "file.bytes");
-    if (!options.files.try_emplace(NEEDED(file.name), text.begin(), text.end()).second) {
-      throw BadArgument(fmt::format("two files are named \"{}\"", file.name));
-    }
-  }
-  if (given.file_bytes != 0) options.file_bytes = given.file_bytes;
-  if (given.block_bytes != 0) options.block_bytes = given.block_bytes;
-  return options;
-}
-
-LoadOptions load_options(const meshard_load_options* options) {
-  const meshard_load_options given = completed(options, MESHARD_LOAD_OPTIONS_INIT);
-  LoadOptions chosen = {.strict = given.strict != 0,
-                        .verify_first = given.verify_first != 0,
-                        .show_progress = given.show_progress != 0};
-  if (given.rename != nullptr) {
-    chosen.rename = [given](std::string_view stored) -> std::optional<std::string> {
-      // The answer may point into the question.
-      const std::string asked(stored);
-      if (const char* name = given.rename(asked.c_str(), given.user)) return name;
-      return {};
-    };
-  }
-  if (given.filter != nullptr) {
-    chosen.filter = [given](std::string_view name) {
-      return given.filter(std::string(name).c_str(), given.user) != 0;
-    };
-  }
-  return chosen;
+void keep_report(meshard_state& state, LoadReport report) {
+  state.differences.clear();
+  state.report = std::move(report);
+  for (const SettingDifference& each : state.report.differing_settings)
+    state.differences.push_back(
+        {each.section.c_str(), each.name.c_str(), each.stored, each.present});
 }
 
 void load_into(meshard_state* state, const std::filesystem::path& path,
                const meshard_load_options* options) {
-  const LoadOptions chosen = load_options(options);
-  NEEDED(state)->report = {};
-  state->report = load(state->dict, path, chosen);
+  const LoadOptions chosen = load_options(completed(options, MESHARD_LOAD_OPTIONS_INIT));
+  keep_report(*NEEDED(state), {});
+  keep_report(*state, load(state->dict, path, chosen));
 }
 
 const char* name_at(const std::vector<std::string>& names, size_t index) {
@@ -208,9 +181,9 @@ meshard_status meshard_save(meshard_state* state, const char* path,
     const meshard_save_options given = completed(options, MESHARD_SAVE_OPTIONS_INIT);
     const StateDict& dict = NEEDED(state)->dict;
     if (given.background != 0) {
-      state->pending = save_async(dict, NEEDED(path), save_options(*state, given));
+      state->pending = save_async(dict, NEEDED(path), save_options(given, state->rank));
     } else {
-      save(dict, NEEDED(path), save_options(*state, given));
+      save(dict, NEEDED(path), save_options(given, state->rank));
       state->pending = {};
     }
   });
@@ -233,6 +206,13 @@ const char* meshard_state_missing(const meshard_state* state, size_t index) {
 const char* meshard_state_unexpected(const meshard_state* state, size_t index) {
   return or_else<const char*>(nullptr,
                               [&] { return name_at(NEEDED(state)->report.unexpected, index); });
+}
+
+const meshard_setting_difference* meshard_state_differing_setting(const meshard_state* state,
+                                                                  size_t index) {
+  return or_else<const meshard_setting_difference*>(nullptr, [&] {
+    return index < NEEDED(state)->differences.size() ? &state->differences[index] : nullptr;
+  });
 }
 
 meshard_status meshard_listing_create(const meshard_group* group, const char* path,
@@ -269,11 +249,12 @@ meshard_status meshard_series_save(meshard_state* state, const char* folder, int
   return guarded([&] {
     const meshard_save_options given = completed(options, MESHARD_SAVE_OPTIONS_INIT);
     const StateDict& dict = NEEDED(state)->dict;
-    const Series series(NEEDED(folder), {.keep = keep != 0 ? std::optional(keep) : std::nullopt});
+    const Series series(NEEDED(folder), {.keep = keep != 0 ? std::optional(keep) : std::nullopt,
+                                         .allow_narrowing = given.allow_narrowing != 0});
     if (given.background != 0) {
-      state->pending = series.save_async(dict, step, save_options(*state, given));
+      state->pending = series.save_async(dict, step, save_options(given, state->rank));
     } else {
-      series.save(dict, step, save_options(*state, given));
+      series.save(dict, step, save_options(given, state->rank));
       state->pending = {};
     }
   });
@@ -283,10 +264,12 @@ meshard_status meshard_series_resume(meshard_state* state, const char* folder,
                                      const meshard_load_options* options, int64_t* step) {
   return guarded([&] {
     int64_t& resumed = *NEEDED(step);
-    NEEDED(state)->report = {};
-    resumed = Series(NEEDED(folder))
-                  .resume(state->dict, load_options(options), &state->report)
-                  .value_or(-1);
+    keep_report(*NEEDED(state), {});
+    const meshard_load_options given = completed(options, MESHARD_LOAD_OPTIONS_INIT);
+    const Series series(NEEDED(folder), {.allow_narrowing = given.allow_narrowing != 0});
+    LoadReport report;
+    resumed = series.resume(state->dict, load_options(given), &report).value_or(-1);
+    keep_report(*state, std::move(report));
   });
 }
 

@@ -94,6 +94,7 @@ class Files final : public Source {
       : group_(std::move(group)),
         folder_(std::move(catalog.folder)),
         manifest_(std::move(catalog.manifest)),
+        is_part_(catalog.is_part),
         terminal_(show_progress && group_.rank() == 0 ? terminal() : nullptr) {
     sections = std::move(catalog.sections);
     version = manifest_ ? fmt::format("the manifest {:016x}", manifest_->checksum) : "no manifest";
@@ -106,6 +107,10 @@ class Files final : public Source {
   std::size_t verify(const Reading& reading) override {
     if (!manifest_) refuse("{} has no checksums, so it cannot be verified first", name);
     return in_blocks(*manifest_, reading, process_own_blocks, "verifying");
+  }
+
+  [[nodiscard]] StoredSettings settings() const override {
+    return manifest_ && !is_part_ ? read_settings(folder_, *manifest_) : StoredSettings();
   }
 
  private:
@@ -181,6 +186,7 @@ class Files final : public Source {
   Group group_;
   std::filesystem::path folder_;
   std::optional<Manifest> manifest_;
+  bool is_part_;
   std::FILE* terminal_;
 };
 

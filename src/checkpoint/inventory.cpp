@@ -23,16 +23,6 @@ std::uint64_t print_of(ConstView data) {
   return checksum_of({static_cast<const char*>(data.data()), data.bytes()});
 }
 
-void check_key(const std::string& name, bool is_extra) {
-  if (name.empty() || name == "__metadata__" || !is_utf8(name)) {
-    refuse("\"{}\" cannot be a name in a state: safetensors needs UTF-8, and not __metadata__",
-           name);
-  }
-  if (name.ends_with(kExtraSuffix) != is_extra) {
-    refuse("the tensor \"{}\" has a name that is kept for extra state", name);
-  }
-}
-
 void check_memory(const StateEntry& entry) {
   std::size_t count = 0;
   for (const Box& box : entry.boxes) {
@@ -254,6 +244,16 @@ void join_rank_extras(const Group& group, Inventory& inventory) {
 
 }  // namespace
 
+void check_key(const std::string& name, bool is_extra) {
+  if (name.empty() || name == "__metadata__" || !is_utf8(name)) {
+    refuse("\"{}\" cannot be a name in a state: safetensors needs UTF-8, and not __metadata__",
+           name);
+  }
+  if (name.ends_with(kExtraSuffix) != is_extra) {
+    refuse("the tensor \"{}\" has a name that is kept for extra state", name);
+  }
+}
+
 Inventory::Inventory(const Contents& contents, Purpose purpose) {
   std::vector<Found> found;
   ByteWriter metadata;
@@ -272,6 +272,11 @@ Inventory::Inventory(const Contents& contents, Purpose purpose) {
   if (purpose != Purpose::save) return;
   join_rank_extras(contents.group, *this);
   join_rows(contents.group, *this);
+}
+
+const Inventory::Own* Inventory::own_of(std::size_t item) const {
+  const auto found = std::ranges::lower_bound(own, item, {}, &Own::item);
+  return found != own.end() && found->item == item ? &*found : nullptr;
 }
 
 std::vector<LocalShard> Inventory::shards() const {

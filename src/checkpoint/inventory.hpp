@@ -24,6 +24,9 @@ struct Inventory {
   /// It also counts the ranks' rows then.
   Inventory(const Contents& contents, Purpose purpose);
 
+  /// Null if this rank does not have the item.
+  [[nodiscard]] const Own* own_of(std::size_t item) const;
+
   /// This rank's shards. A shard's `array` is an index into `items`.
   [[nodiscard]] std::vector<LocalShard> shards() const;
 
@@ -31,6 +34,9 @@ struct Inventory {
   std::vector<Own> own;     ///< In that order.
   std::deque<Bytes> extra_bytes;
 };
+
+/// Refuses a name that a tensor, or else extra state, cannot have in a file.
+void check_key(const std::string& name, bool is_extra);
 
 /// Collective. The names of the sections that any rank has.
 std::vector<std::string> all_sections(const Contents& contents);

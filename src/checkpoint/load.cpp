@@ -2,13 +2,14 @@
 
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/load_plan.hpp"
+#include "checkpoint/owner_settings.hpp"
 #include "core/text.hpp"
 
 namespace meshard {
 namespace detail {
 
 void overwrite(const Contents& contents, const std::function<void()>& check,
-               const std::function<void()>& write) {
+               const std::function<void()>& write, const std::function<void()>& finish) {
   const char* verdict = "was not touched";
   try {
     check();
@@ -22,6 +23,7 @@ void overwrite(const Contents& contents, const std::function<void()>& check,
       contents.for_each_owner(
           [](const std::string& /*section*/, Stateful& owner) { owner.after_load(); });
     });
+    if (finish) finish();
   } catch (const Error& error) {
     throw suffixed(error, fmt::format("the state {}", verdict));
   }
@@ -43,31 +45,41 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
   std::unique_ptr<Source> source;
   std::unique_ptr<Inventory> inventory;
   std::unique_ptr<LoadPlan> plan;
+  std::unique_ptr<SettingsLoad> settings;
   const auto check = [&] {
     contents.throw_deferred_error();
-    source = open(all_sections(contents));
+    const std::vector sections = all_sections(contents);
+    source = open(sections);
     StoredNames names;
-    setup.all_or_none("naming a checkpoint's tensors",
-                      [&] { names = rename_stored(*source, options); });
+    MappingRules rules({});
+    setup.all_or_none("naming a checkpoint's tensors", [&] {
+      rules = MappingRules(options.mappings);
+      names = rename_stored(*source, options);
+    });
     prepare_owners(contents, [&](const auto& section, const auto& name) {
-      return names[section].contains(name);
+      return names[section].contains(rules.first_stored_name(section, name)) &&
+             takes_part(options, name);
     });
     inventory = std::make_unique<Inventory>(contents, Inventory::Purpose::load);
     setup.all_or_none("matching a checkpoint's names", [&] {
-      name_nameless(*source, *inventory, options, names);
-      plan = std::make_unique<LoadPlan>(*source, std::move(names), *inventory, options,
+      name_nameless(*source, *inventory, options, rules, names);
+      plan = std::make_unique<LoadPlan>(*source, std::move(names), *inventory,
+                                        MappedState(rules, inventory->items, sections), options,
                                         contents.group);
-      if (options.strict) check_complete(plan->report, source->name);
+      if (options.strict) plan->check_complete();
     });
     setup.agree("loading a checkpoint",
-                fmt::format("verify_first {}\n{}", options.verify_first, plan->description));
+                fmt::format("verify_first {}\nrestore_settings {}\n{}{}", options.verify_first,
+                            options.restore_settings, describe_mappings(options.mappings),
+                            plan->description));
+    settings = std::make_unique<SettingsLoad>(contents, *source, options);
     if (plan->has_rows()) plan->plan_rows(contents.group);
     if (options.verify_first) plan->report.bytes_read += source->verify(plan->tensors);
     if (plan->aside.stored.empty()) return;
     plan->report.bytes_read += source->read(plan->aside);
     setup.all_or_none("comparing tied tensors", [&] { plan->check_twins(); });
   };
-  overwrite(contents, check, [&] {
+  const auto write = [&] {
     if (plan->has_rows()) {
       setup.all_or_none("resizing arrays of rows",
                         [&] { plan->resize_row_arrays(contents.ranks().environment()); });
@@ -78,7 +90,8 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
       for (const StateEntry* entry : plan->zeroed) copier.zero(*entry);
       plan->hand_over_extras();
     });
-  });
+  };
+  overwrite(contents, check, write, [&] { plan->report.differing_settings = settings->finish(); });
   if (contents.group.rank() == 0 && !plan->absent.empty()) {
     contents.ranks().environment().log().write(
         LogLevel::warn, "{} lacks {} of the state, such as \"{}\"; they start from zero",

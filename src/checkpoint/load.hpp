@@ -5,10 +5,10 @@
 
 namespace meshard::detail {
 
-/// Collective. Checks, and then writes between the owners' hooks. Both steps must throw on all
+/// Collective. Checks, writes between the owners' hooks, and finishes. Each step must throw on all
 /// ranks or none. The error then says whether the state was touched.
 void overwrite(const Contents& contents, const std::function<void()>& check,
-               const std::function<void()>& write);
+               const std::function<void()>& write, const std::function<void()>& finish = {});
 
 /// Takes the sections that the state has.
 using OpenSource = std::function<std::unique_ptr<Source>(const std::vector<std::string>&)>;

@@ -2,16 +2,13 @@
 
 #include <algorithm>
 
+#include "checkpoint/mappings/advice.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "layout/boxes.hpp"
 
 namespace meshard::detail {
 namespace {
-
-bool takes_part(const LoadOptions& options, const std::string& name) {
-  return !options.filter || options.filter(name);
-}
 
 std::string list_names(const std::vector<std::string>& names) {
   constexpr std::size_t kShown = 4;
@@ -29,16 +26,15 @@ void check_fit(const std::string& name, const StoredTensor& stored, const Item& 
          join(row_of(item.shape)));
   }
   if (!item.is_rows && stored.shape != item.shape) {
-    fail(ErrorCode::bad_file, "{} holds \"{}\" with the shape [{}], but [{}] is needed{}",
-         stored.file, name, join(stored.shape), join(item.shape),
-         stored.pieces.empty()
-             ? ""
-             : "; that is as far as its pieces reach, so a shard's file may be missing");
+    const std::string advice =
+        stored.pieces.empty()
+            ? advise_on_shape(item.shape, stored.shape)
+            : "that is as far as its pieces reach, so a shard's file may be missing";
+    fail(ErrorCode::bad_file, "{} holds \"{}\" with the shape [{}], but [{}] is needed{}{}",
+         stored.file, name, join(stored.shape), join(item.shape), advice.empty() ? "" : "; ",
+         advice);
   }
-  if (!stored.dtype || !castable(*stored.dtype, item.dtype)) {
-    fail(ErrorCode::bad_file, "{} holds \"{}\" as {}, which cannot be read as {}", stored.file,
-         name, stored.dtype_name, name_of(item.dtype));
-  }
+  check_castable_from(name, stored, item.dtype);
 }
 
 std::int64_t bytes_before(const std::vector<std::int64_t>& rank_sizes, int rank) {
@@ -50,14 +46,21 @@ std::int64_t bytes_before(const std::vector<std::int64_t>& rank_sizes, int rank)
 
 }  // namespace
 
+void check_castable_from(const std::string& name, const StoredTensor& stored, DType dtype) {
+  if (stored.dtype && castable(*stored.dtype, dtype)) return;
+  fail(ErrorCode::bad_file, "{} holds \"{}\" as {}, which cannot be read as {}", stored.file, name,
+       stored.dtype_name, name_of(dtype));
+}
+
 StoredNames rename_stored(const Source& source, const LoadOptions& options) {
   StoredNames all;
   for (const auto& [section, tensors] : source.sections) {
     std::map<std::string, std::string>& names = all[section];
     for (const auto& [stored_name, tensor] : tensors) {
       const std::optional name = options.rename ? options.rename(stored_name) : stored_name;
-      if (!name || !takes_part(options, *name)) continue;
-      if (const auto [first, is_new] = names.emplace(*name, stored_name); !is_new) {
+      if (!name) continue;
+      const auto [first, is_new] = names.emplace(*name, stored_name);
+      if (!is_new && (!options.mappings.empty() || takes_part(options, *name))) {
         fail(ErrorCode::bad_file, R"({} holds "{}", but it and "{}" both stand for "{}")",
              tensor.file, stored_name, first->second, *name);
       }
@@ -67,7 +70,7 @@ StoredNames rename_stored(const Source& source, const LoadOptions& options) {
 }
 
 void name_nameless(const Source& source, const Inventory& inventory, const LoadOptions& options,
-                   StoredNames& names) {
+                   const MappingRules& rules, StoredNames& names) {
   if (options.rename || source.sections.size() != 1) return;
   const auto& [section, tensors] = *source.sections.begin();
   if (tensors.size() != 1 || !tensors.begin()->second.is_nameless) return;
@@ -75,41 +78,25 @@ void name_nameless(const Source& source, const Inventory& inventory, const LoadO
     return item.kind == Item::Kind::tensor && takes_part(options, item.name);
   };
   if (std::ranges::count_if(inventory.items, is_wanted) != 1) return;
-  names[section] = {
-      {std::ranges::find_if(inventory.items, is_wanted)->name, tensors.begin()->first}};
+  const Item& item = *std::ranges::find_if(inventory.items, is_wanted);
+  names[section] = {{rules.first_stored_name(section, item.name), tensors.begin()->first}};
 }
 
 LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inventory,
-                   const LoadOptions& options, const Group& group)
-    : description(source.version + "\n") {
-  auto next_own = inventory.own.begin();
-  std::vector<Match> matches;
-  for (const Item& item : inventory.items) {
-    const bool is_own =
-        next_own != inventory.own.end() && &inventory.items[next_own->item] == &item;
-    const Inventory::Own* own = is_own ? &*next_own++ : nullptr;
-    matches.clear();
-    const auto claim = [&](const std::string& name) {
-      const auto found = names[item.section].extract(name);
-      if (found)
-        matches.push_back({found.mapped(), &source.sections.at(item.section).at(found.mapped())});
-    };
-    claim(item.name);
-    std::ranges::for_each(item.aliases, claim);
-    if (matches.empty()) {
-      if (takes_part(options, item.name)) add_unmatched(source, item, own);
-      continue;
-    }
-    description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
-    if (item.kind != Item::Kind::tensor) {
-      add_extra(matches[0], own, group);
-    } else if (item.is_rows) {
-      add_rows(item, matches[0], own);
-    } else {
-      add_tensor(item, matches, own);
-    }
+                   MappedState mapped, const LoadOptions& options, const Group& group)
+    : description(source.version + "\n"), source_(source), unclaimed_(std::move(names)) {
+  mapped.unmap([&](const MappedTensor& tensor) {
+    return tensor.counts_steps_of_parts() &&
+           !unclaimed_[tensor.stored[0].section].contains(tensor.stored[0].name);
+  });
+  for (const MappedTensor& tensor : mapped.tensors) add_mapped(tensor, inventory, options);
+  for (auto& [section, unclaimed] : unclaimed_)
+    std::erase_if(unclaimed, [&](const auto& each) { return !takes_part(options, each.first); });
+  for (std::size_t index = 0; index < inventory.items.size(); ++index) {
+    if (!mapped.is_mapped[index])
+      add_item(inventory.items[index], inventory.own_of(index), options, group);
   }
-  for (const auto& [section, unclaimed] : names) {
+  for (const auto& [section, unclaimed] : unclaimed_) {
     for (const auto& [name, stored_name] : unclaimed) {
       if (!source.sections.at(section).at(stored_name).is_alias)
         report.unexpected.push_back(stored_name);
@@ -117,27 +104,58 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
   }
 }
 
-void LoadPlan::add_unmatched(const Source& source, const Item& item, const Inventory::Own* own) {
-  const auto section = source.sections.find(item.section);
+std::vector<LoadPlan::Match> LoadPlan::claim(const Item& item) {
+  std::vector<Match> matches;
+  const auto claim_name = [&](const std::string& name) {
+    if (const auto found = unclaimed_[item.section].extract(name))
+      matches.push_back({found.mapped(), &source_.sections.at(item.section).at(found.mapped())});
+  };
+  claim_name(item.name);
+  std::ranges::for_each(item.aliases, claim_name);
+  return matches;
+}
+
+void LoadPlan::add_item(const Item& item, const Inventory::Own* own, const LoadOptions& options,
+                        const Group& group) {
+  const std::vector matches = claim(item);
+  if (matches.empty()) {
+    if (takes_part(options, item.name)) add_unmatched(item, item.name, own);
+    return;
+  }
+  description += fmt::format("{}: {} from {}\n", item.section, item.name, matches[0].name);
+  if (item.kind != Item::Kind::tensor) {
+    add_extra(matches[0], own, group);
+  } else if (item.is_rows) {
+    add_rows(item, matches[0], own);
+  } else {
+    for (const Match& match : matches) check_fit(match.name, *match.stored, item);
+    add_tensor(matches, own != nullptr ? std::span(&own->entry, 1) : std::span<const StateEntry>());
+  }
+}
+
+void LoadPlan::add_unmatched(const Item& item, const std::string& stored_name,
+                             const Inventory::Own* own) {
+  const auto section = source_.sections.find(item.section);
   // One that is stored, but that `rename` has left out, is not absent.
-  if (!item.zero_if_absent || section == source.sections.end() ||
-      section->second.contains(item.name)) {
+  if (!item.zero_if_absent || section == source_.sections.end() ||
+      section->second.contains(stored_name)) {
     report.missing.push_back(item.name);
+    lacking_.push_back(
+        stored_name == item.name ? item.name : fmt::format("{} (for {})", stored_name, item.name));
     return;
   }
   absent.push_back(item.name);
   if (own != nullptr) zeroed.push_back(&own->entry);
 }
 
-void LoadPlan::add_tensor(const Item& item, const std::vector<Match>& matches,
-                          const Inventory::Own* own) {
+void LoadPlan::add_tensor(std::span<const Match> matches, std::span<const StateEntry> entries,
+                          std::string_view tie) {
   const StoredTensor& first = *matches[0].stored;
   for (const Match& match : matches) {
-    check_fit(match.name, *match.stored, item);
     const bool is_the_same = match.stored->file == first.file && match.stored->begin == first.begin;
-    if (!is_the_same) add_twins(item, matches[0], match, own);
+    if (!is_the_same) add_twins(matches[0], match, entries, tie);
   }
-  if (own != nullptr) tensors.targets.push_back({tensors.stored.size(), own->entry});
+  for (const StateEntry& entry : entries) tensors.targets.push_back({tensors.stored.size(), entry});
   tensors.stored.push_back(&first);
 }
 
@@ -166,22 +184,21 @@ void LoadPlan::resize_row_arrays(Environment& environment) {
     tensors.targets[target].entry.data = resize_rows(*rows->array, rows->share.count, environment);
 }
 
-void LoadPlan::add_twins(const Item& item, const Match& first, const Match& second,
-                         const Inventory::Own* own) {
+void LoadPlan::add_twins(const Match& first, const Match& second,
+                         std::span<const StateEntry> entries, std::string_view tie) {
   aside.stored.insert(aside.stored.end(), {first.stored, second.stored});
-  if (own == nullptr) return;
-  Twins& twins = twins_.emplace_back();
-  twins.complaint =
-      fmt::format(R"({} holds a "{}" that differs from "{}", but the state ties them)",
-                  second.stored->file, second.name, first.name);
-  const std::size_t count = count_in(own->entry.boxes);
-  for (const std::size_t twin : {0, 1}) {
-    twins.values[twin].resize(count * size_of(item.dtype));
-    aside.targets.push_back({aside.stored.size() - 2 + twin,
-                             {item.name,
-                              item.shape,
-                              own->entry.boxes,
-                              {twins.values[twin].data(), count, item.dtype}}});
+  for (const StateEntry& entry : entries) {
+    Twins& twins = twins_.emplace_back();
+    twins.complaint = fmt::format(R"({} holds a "{}" that differs from "{}", but {})",
+                                  second.stored->file, second.name, first.name, tie);
+    const std::size_t count = count_in(entry.boxes);
+    const DType dtype = entry.data.dtype();
+    for (const std::size_t twin : {0, 1}) {
+      twins.values[twin].resize(count * size_of(dtype));
+      aside.targets.push_back(
+          {aside.stored.size() - 2 + twin,
+           {entry.name, entry.shape, entry.boxes, {twins.values[twin].data(), count, dtype}}});
+    }
   }
 }
 
@@ -217,6 +234,10 @@ void LoadPlan::add_extra(const Match& match, const Inventory::Own* own, const Gr
   aside.targets.push_back(
       {aside.stored.size() - 1,
        {match.name, stored.shape, {box}, {extra.bytes.data(), extra.bytes.size(), DType::u8}}});
+}
+
+void LoadPlan::check_complete() const {
+  detail::check_complete({lacking_, report.unexpected}, source_.name);
 }
 
 void LoadPlan::check_twins() const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <optional>
 
 #include "core/views.hpp"
 #include "kernels/host/kernels.hpp"
@@ -13,6 +14,9 @@ namespace meshard::detail {
 namespace {
 
 constexpr std::size_t kStageBytes = std::size_t{4} << 20;
+
+/// Stays in the cache between the check of its range and its cast.
+constexpr std::size_t kCastBytes = std::size_t{512} << 10;
 
 using Side = kernels::BoxTable::Packed;
 
@@ -46,23 +50,22 @@ double overflow_limit(DType dtype) {
   return dtype == DType::f32 || dtype == DType::c64 ? 0x1.FFFFFFp127 : HUGE_VAL;
 }
 
-void check_range(ConstView values, const LocalShard& shard) {
-  const double limit = overflow_limit(shard.memory.dtype());
-  if (overflow_limit(values.dtype()) <= limit) return;
+/// The first finite value that a cast to the dtype would make infinite.
+std::optional<double> find_overflow(ConstView values, DType dtype) {
+  const double limit = overflow_limit(dtype);
+  if (overflow_limit(values.dtype()) <= limit) return std::nullopt;
   if (values.dtype() == DType::c128) values = {values.data(), 2 * values.count(), DType::f64};
   if (values.dtype() != DType::f64 && std::isless(kernels::host::largest_magnitude(values), limit))
-    return;
+    return std::nullopt;
   std::array<double, 1024> wide{};
   for (std::size_t done = 0; done < values.count(); done += wide.size()) {
     const ConstView part = clamp(values, done, wide.size());
     kernels::host::cast(part, {wide.data(), part.count()});
     for (const double value : std::span(wide).first(part.count())) {
-      if (!std::isfinite(value) || std::abs(value) < limit) continue;
-      fail(ErrorCode::bad_file,
-           "\"{}\" has the value {}, which is too large for {}; load it into a wider dtype",
-           shard.name, value, name_of(shard.memory.dtype()));
+      if (std::isfinite(value) && std::abs(value) >= limit) return value;
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -92,7 +95,37 @@ View Copier::stage(ConstView like) {
           like.dtype(), Device::cuda};
 }
 
+// A GPU's values are cast on the host too, where the check of their range needs no second wait.
 void Copier::read(const LocalShard& shard, std::int64_t first, View values) {
+  const DType dtype = shard.memory.dtype();
+  if (values.dtype() == dtype) {
+    read_without_cast(shard, first, values);
+    return;
+  }
+  const std::size_t bytes = shard.memory.device() == Device::host ? kCastBytes : kStageBytes;
+  for (std::size_t done = 0; done < values.count();) {
+    const View narrow = clamp(values, done, elements_in(bytes, dtype));
+    const std::int64_t next = first + static_cast<std::int64_t>(done);
+    View wide;
+    if (shard.is_plain(dtype)) {
+      wide = shard.memory.slice(next, narrow.count());
+    } else {
+      before_cast_.resize(std::max(before_cast_.size(), narrow.count() * size_of(dtype)));
+      wide = {before_cast_.data(), narrow.count(), dtype};
+      read_without_cast(shard, next, wide);
+    }
+    if (const std::optional value = find_overflow(wide, values.dtype())) {
+      refuse(
+          "\"{}\" has the value {}, which is too large for {}; narrow its section to a dtype of "
+          "a wider range, or list the tensor in Narrowing::except",
+          shard.name, *value, name_of(values.dtype()));
+    }
+    kernels::host::cast(wide, narrow);
+    done += narrow.count();
+  }
+}
+
+void Copier::read_without_cast(const LocalShard& shard, std::int64_t first, View values) {
   if (shard.strides.empty()) {
     meshard::cast(shard.memory.slice(first, values.count()), values);
   } else if (shard.memory.device() == Device::host) {
@@ -124,7 +157,11 @@ void Copier::zero(const StateEntry& entry) {
 }
 
 void Copier::write(const LocalShard& shard, std::int64_t first, ConstView values) {
-  check_range(values, shard);
+  if (const std::optional value = find_overflow(values, shard.memory.dtype())) {
+    fail(ErrorCode::bad_file,
+         "\"{}\" has the value {}, which is too large for {}; load it into a wider dtype",
+         shard.name, *value, name_of(shard.memory.dtype()));
+  }
   const bool on_host = shard.memory.device() == Device::host;
   if (shard.strides.empty() && (on_host || shard.memory.dtype() == values.dtype())) {
     meshard::cast(values, shard.memory.slice(first, values.count()));

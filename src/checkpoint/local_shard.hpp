@@ -34,7 +34,7 @@ class Copier {
  public:
   explicit Copier(Environment& environment) : environment_(environment) {}
 
-  /// `values` has the shard's dtype.
+  /// Refuses a finite value that would overflow the dtype of `values`.
   void read(const LocalShard& shard, std::int64_t first, View values);
 
   /// Refuses a finite value that would overflow the shard's dtype.
@@ -43,11 +43,14 @@ class Copier {
   void zero(const StateEntry& entry);
 
  private:
+  void read_without_cast(const LocalShard& shard, std::int64_t first, View values);
+
   /// GPU staging memory for the elements of `like`, or for as many of them as fit.
   View stage(ConstView like);
 
   Environment& environment_;
   std::shared_ptr<Allocation> stage_;
+  Bytes before_cast_;
 };
 
 }  // namespace meshard::detail

@@ -3,7 +3,10 @@
 #include "checkpoint/background_save.hpp"
 #include "checkpoint/block_traffic.hpp"
 #include "checkpoint/inventory.hpp"
+#include "checkpoint/narrowing.hpp"
+#include "checkpoint/owner_settings.hpp"
 #include "checkpoint/replicas.hpp"
+#include "checkpoint/stored_state.hpp"
 #include "core/text.hpp"
 #include "kernels/host/kernels.hpp"
 
@@ -16,8 +19,9 @@ namespace fs = std::filesystem;
 void check_request(const Contents& contents, const fs::path& path, const SaveOptions& options) {
   contents.ranks().bootstrap().agree(
       "saving a checkpoint",
-      fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}\nreplicas {}", path.string(),
-                  options.file_bytes, options.block_bytes, static_cast<int>(options.replicas)));
+      fmt::format("the path {}\nfile_bytes {}\nblock_bytes {}\nreplicas {}\n{}{}", path.string(),
+                  options.file_bytes, options.block_bytes, static_cast<int>(options.replicas),
+                  describe_mappings(options.mappings), describe_narrowings(options.narrow)));
   if (path.empty()) refuse("the path is empty");
   if (options.block_bytes != 0 && !Manifest::is_block_size(options.block_bytes)) {
     refuse("block_bytes is {}, but must be a multiple of {} up to {}", options.block_bytes,
@@ -37,15 +41,28 @@ std::uint64_t choose_block_bytes(const Contents& contents, const fs::path& path,
   return contents.ranks().bootstrap().broadcast_number(kAsking, bytes, 0);
 }
 
-std::vector<LocalShard> local_shards_to_save(const Inventory& inventory, FilePlan& plan) {
-  std::vector<LocalShard> shards = inventory.shards();
+std::vector<LocalShard> local_shards_to_save(const StoredState& stored, FilePlan& plan) {
+  std::vector<LocalShard> shards = stored.shards();
   for (std::size_t file = 0; file < plan.headers.size(); ++file) {
     std::string& header = plan.headers[file];
-    shards.push_back({.array = inventory.items.size() + file,
+    shards.push_back({.array = stored.items().size() + file,
                       .box = {{0}, {std::ssize(header)}},
                       .memory = {header.data(), header.size(), DType::u8}});
   }
   return shards;
+}
+
+void add_users_files(const SaveOptions& options, const StoredState& stored, FilePlan& plan) {
+  const auto model = stored.narrowed().find("model");
+  for (const auto& [name, bytes] : options.files) {
+    // Other tools could take it for a section's, in place of the real one.
+    if (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) {
+      refuse("\"{}\" ends in .safetensors or is such an index; add its tensors as a section", name);
+    }
+    // transformers loads a model in the dtype that its configuration names.
+    const bool names_dtype = name == "config.json" && model != stored.narrowed().end();
+    plan.add_small_file(name, names_dtype ? with_config_dtype(bytes, model->second) : bytes);
+  }
 }
 
 /// It must finish the check before it lets the draft be committed.
@@ -71,22 +88,20 @@ void save_by(Contents& contents, const fs::path& path, const SaveOptions& option
     Inventory inventory(contents, Inventory::Purpose::save);
     choose_replicas(contents.group, inventory, options.replicas);
     ReplicaCheck replicas(contents.group, inventory, options.replicas);
-    draft = std::make_shared<Draft>(Draft{FilePlan(
-        inventory.items, choose_block_bytes(contents, path, options), options.file_bytes)});
+    const StoredState stored(contents.group, inventory, sections, options);
+    const StoredSettings settings = gather_settings(contents);
+    draft = std::make_shared<Draft>(Draft{
+        FilePlan(stored.items(), choose_block_bytes(contents, path, options), options.file_bytes)});
     for (const std::string& section : sections) draft->plan.manifest.sections.try_emplace(section);
-    const std::vector shards = local_shards_to_save(inventory, draft->plan);
+    for (const auto& [section, dtype] : stored.narrowed())
+      draft->plan.manifest.sections[section].narrowed = name_of(dtype);
+    const std::vector shards = local_shards_to_save(stored, draft->plan);
     const IoPlan io_plan(contents.group, draft->plan.blocks, draft->plan.arrays, shards,
                          IoPlan::Direction::to_blocks);
     ranks.bootstrap().all_or_none("making a checkpoint's folder", [&] {
       if (!leads) return;
-      for (const auto& [name, bytes] : options.files) {
-        // Other tools could take it for a section's, in place of the real one.
-        if (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) {
-          refuse("\"{}\" ends in .safetensors or is such an index; add its tensors as a section",
-                 name);
-        }
-        draft->plan.add_small_file(name, bytes);
-      }
+      add_users_files(options, stored, draft->plan);
+      draft->plan.add_settings(settings);
       if (chores.before) chores.before(log);
       if (chores.before_commit) draft->before_commit = std::bind_front(chores.before_commit, log);
       if (chores.after_commit) draft->after_commit = std::bind_front(chores.after_commit, log);

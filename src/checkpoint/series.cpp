@@ -1,6 +1,7 @@
 #include "checkpoint/files/folder.hpp"
 #include "checkpoint/files/steps.hpp"
 #include "checkpoint/files/verify.hpp"
+#include "checkpoint/inventory.hpp"
 #include "checkpoint/save.hpp"
 
 namespace meshard {
@@ -52,7 +53,16 @@ void tidy_after_resume(Communicator& ranks, const std::filesystem::path& series,
   });
 }
 
-/// Collective. Reads all of a checkpoint's tensors.
+/// Collective.
+void check_not_narrowed(const Contents& contents, const std::filesystem::path& series,
+                        std::int64_t step) {
+  const std::vector sections = all_sections(contents);
+  contents.ranks().bootstrap().all_or_none("checking a step's precision", [&] {
+    if (contents.group.rank() == 0) refuse_narrowed_step(series, step, sections);
+  });
+}
+
+/// Collective. Reads all of a checkpoint's tensors and settings.
 bool has_damaged_data(Communicator& ranks, const std::filesystem::path& path) {
   try {
     ranks.bootstrap().all_or_none("looking for damage in a checkpoint", [&] {
@@ -72,11 +82,27 @@ using detail::Access;
 
 namespace {
 
-std::filesystem::path path_on_all(const Series& series, const StateDict& state, std::int64_t step) {
+/// Collective. Checks what only a series refuses, and returns the step's path.
+std::filesystem::path path_to_save(const Series& series, const SeriesOptions& of_series,
+                                   const StateDict& state, std::int64_t step,
+                                   const SaveOptions& options) {
   std::filesystem::path path;
-  Access::state(state).ranks().bootstrap().all_or_none("naming a step",
-                                                       [&] { path = series.path_of(step); });
+  Access::state(state).ranks().bootstrap().all_or_none("naming a step", [&] {
+    path = series.path_of(step);
+    if (options.narrow.empty() || of_series.allow_narrowing) return;
+    detail::refuse(
+        "{} cannot be narrowed, since a run that resumed from it would continue from "
+        "rounded values; export with a plain save, or set allow_narrowing",
+        path.string());
+  });
   return path;
+}
+
+template <class Options>
+Options with_mappings_of(const SeriesOptions& of_series, Options options) {
+  options.mappings.insert(options.mappings.end(), of_series.mappings.begin(),
+                          of_series.mappings.end());
+  return options;
 }
 
 }  // namespace
@@ -102,7 +128,7 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
                                            LoadReport* report) const {
   detail::Communicator& ranks = Access::state(state).ranks();
   // An older step overwrites all that a damaged one has left, unless it may lack some names.
-  LoadOptions careful = options;
+  LoadOptions careful = with_mappings_of(options_, options);
   careful.verify_first = options.verify_first || !options.strict;
   std::string damage;
   std::vector<std::int64_t> damaged;
@@ -110,6 +136,8 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
     const std::optional step = detail::find_step(ranks, folder_, highest, damage);
     if (!step) return std::nullopt;
     try {
+      if (!options_.allow_narrowing)
+        detail::check_not_narrowed(Access::state(state), folder_, *step);
       LoadReport loaded = load(state, path_of(*step), careful);
       if (report != nullptr) *report = std::move(loaded);
       detail::tidy_after_resume(ranks, folder_, *step, damaged);
@@ -134,14 +162,15 @@ std::optional<std::int64_t> Series::resume(const StateDict& state, const LoadOpt
 }
 
 void Series::save(const StateDict& state, std::int64_t step, const SaveOptions& options) const {
-  detail::save_now(Access::state(state), path_on_all(*this, state, step), options,
-                   detail::chores_of(folder_, options_, step));
+  detail::save_now(Access::state(state), path_to_save(*this, options_, state, step, options),
+                   with_mappings_of(options_, options), detail::chores_of(folder_, options_, step));
 }
 
 PendingSave Series::save_async(const StateDict& state, std::int64_t step,
                                const SaveOptions& options) const {
-  return detail::save_later(Access::state(state), path_on_all(*this, state, step), options,
-                            detail::chores_of(folder_, options_, step));
+  return detail::save_later(
+      Access::state(state), path_to_save(*this, options_, state, step, options),
+      with_mappings_of(options_, options), detail::chores_of(folder_, options_, step));
 }
 
 }  // namespace meshard

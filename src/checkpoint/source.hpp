@@ -33,6 +33,9 @@ class Source {
   /// Checks the same data against its checksums, and writes nothing.
   virtual std::size_t verify(const Reading& reading) = 0;
 
+  /// Local, and only for rank 0. Empty if the source has none.
+  [[nodiscard]] virtual StoredSettings settings() const { return {}; }
+
   std::string name;
   std::string version;  ///< Differs between ranks that did not open the same thing.
   std::map<std::string, StoredTensors> sections;

@@ -267,6 +267,70 @@ TEST_F(CState, ASeriesKeepsTensorsValuesAndExtraState) {
   EXPECT_EQ(meshard_state_unexpected(other, 1), nullptr);
 }
 
+TEST_F(CState, MappingsAndNarrowingApplyToASeries) {
+  const meshard_tensor* joined = matrix("x,-");
+  EXPECT_OK(meshard_tensor_fill(joined, flat_index, nullptr));
+  EXPECT_OK(meshard_state_add_tensor(state, "model", "h.0.w", joined));
+  const std::array<std::int64_t, 2> sizes = {3, 1};
+  std::array<meshard_mapping, 2> mappings = {{MESHARD_MAPPING_INIT, MESHARD_MAPPING_INIT}};
+  mappings[0].state = "absent";
+  mappings[0].is_optional = 1;
+  mappings[1].state = "h.{i}.w";
+  mappings[1].stored = "h.{i}.a, h.{i}.b";
+  mappings[1].sizes = sizes.data();
+  mappings[1].size_count = sizes.size();
+  mappings[1].transpose = 1;
+  mappings[1].unpadded_size = 4;
+  meshard_narrowing narrowing = MESHARD_NARROWING_INIT;
+  narrowing.except = "h.{i}.b";
+  meshard_save_options saving = MESHARD_SAVE_OPTIONS_INIT;
+  saving.mappings = mappings.data();
+  saving.mapping_count = mappings.size();
+  saving.narrow = &narrowing;
+  saving.narrow_count = 1;
+  EXPECT_TRUE(
+      is_refusal(meshard_series_save(state, path.c_str(), 1, 0, &saving), {"allow_narrowing"}));
+  saving.allow_narrowing = 1;
+  EXPECT_OK(meshard_series_save(state, path.c_str(), 1, 0, &saving));
+  EXPECT_EQ(list_tensors(path + "/step-1"),
+            (std::vector<TensorInfo>{{"model", "h.0.a", {3, 3}, DType::bf16, "bf16", false, 3},
+                                     {"model", "h.0.b", {3, 1}, DType::f32, "f32", false, 3}}));
+
+  meshard_load_options loading = MESHARD_LOAD_OPTIONS_INIT;
+  loading.mappings = mappings.data();
+  loading.mapping_count = mappings.size();
+  std::int64_t step = 0;
+  EXPECT_OK(meshard_tensor_fill_normal(joined, 1, 7, 0));
+  EXPECT_TRUE(is_refusal(meshard_series_resume(state, path.c_str(), &loading, &step),
+                         {"narrowed to bf16"}));
+  loading.allow_narrowing = 1;
+  EXPECT_OK(meshard_series_resume(state, path.c_str(), &loading, &step));
+  Floats padded = sequence(12);
+  padded.resize(15);
+  EXPECT_EQ(whole_of(joined), padded);
+  mappings[1].struct_size = 0;
+  EXPECT_TRUE(is_refusal(meshard_series_load(state, path.c_str(), 1, &loading),
+                         {"`mappings[1]` has the struct_size 0"}));
+}
+
+TEST_F(CState, OptionsOfTheFirstReleaseEndBeforeMappings) {
+  EXPECT_OK(meshard_state_add_tensor(state, "model", "w", matrix("x,-")));
+  meshard_save_options saving = MESHARD_SAVE_OPTIONS_INIT;
+  saving.struct_size = offsetof(meshard_save_options, first_replica);
+  saving.mapping_count = saving.narrow_count = 7;
+  EXPECT_OK(meshard_save(state, path.c_str(), &saving));
+  meshard_load_options loading = MESHARD_LOAD_OPTIONS_INIT;
+  loading.mapping_count = 7;
+  EXPECT_TRUE(is_refusal(meshard_load(state, path.c_str(), &loading), {"`mappings` is NULL"}));
+  loading.struct_size = offsetof(meshard_load_options, mappings);
+  EXPECT_OK(meshard_load(state, path.c_str(), &loading));
+  EXPECT_EQ(meshard_state_differing_setting(state, 0), nullptr);
+  if (size == 1) return;
+  loading.restore_settings = rank == 0 ? 1 : 0;
+  EXPECT_TRUE(gives(meshard_load(state, path.c_str(), &loading), MESHARD_ERROR_MISMATCH,
+                    {"restore_settings"}));
+}
+
 TEST_F(CState, RowsAreSavedListedAndLoaded) {
   struct Particles {
     Floats values;

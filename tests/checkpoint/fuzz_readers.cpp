@@ -8,6 +8,7 @@
 
 #include "checkpoint/files/checksum.hpp"
 #include "checkpoint/files/json_file.hpp"
+#include "checkpoint/files/settings_file.hpp"
 #include "checkpoint/files/verify.hpp"
 
 namespace {
@@ -69,7 +70,21 @@ void read_all(const fs::path& folder) {
     }
   }
   detail::ProgressLine quiet(nullptr, {});
-  if (catalog.manifest) detail::find_damage(folder, *catalog.manifest, quiet);
+  if (!catalog.manifest) return;
+  detail::find_damage(folder, *catalog.manifest, quiet);
+  detail::read_settings(folder, *catalog.manifest);
+}
+
+/// A mutated file of settings would fail its checksum, so the parser gets every JSON file directly.
+void parse_all_as_settings(const fs::path& folder) {
+  for (const std::string& name : detail::list_folder(folder)) {
+    try {
+      if (!name.ends_with(".json")) continue;
+      const detail::File file(folder / name);
+      detail::parse_settings(file, file.read_text(0, file.size()));
+    } catch (const meshard::Error&) {  // NOLINT(bugprone-empty-catch): any other is a find.
+    }
+  }
 }
 
 }  // namespace
@@ -86,6 +101,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     read_all(folder);
   } catch (const meshard::Error&) {  // NOLINT(bugprone-empty-catch): any other exception is a find.
   }
+  parse_all_as_settings(folder);
   fs::remove_all(folder);
   return 0;
 }

@@ -34,6 +34,15 @@ inline std::string shared_text(std::string text, int root = 0) {
   return text;
 }
 
+/// What rank 0 writes to stderr, which must be all that any rank does.
+inline std::string log_of(const std::function<void()>& action) {
+  testing::internal::CaptureStderr();
+  EXPECT_NO_THROW(action());
+  const std::string own = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(world_rank() == 0 || own.empty()) << own;
+  return shared_text(own);
+}
+
 /// One scratch folder for all ranks.
 class SharedFolder {
  public:

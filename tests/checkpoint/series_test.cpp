@@ -28,15 +28,6 @@ class Steps : public WithContext {
     });
   }
 
-  /// What rank 0 writes to stderr, which must be all that any rank does.
-  std::string log_of(const std::function<void()>& action) const {
-    testing::internal::CaptureStderr();
-    EXPECT_NO_THROW(action());
-    const std::string own = testing::internal::GetCapturedStderr();
-    EXPECT_TRUE(rank == 0 || own.empty()) << own;
-    return shared_text(own);
-  }
-
   SharedFolder folder;
   Versioned model{context};
 };

@@ -89,6 +89,36 @@ typedef struct meshard_file {
   size_t count;
 } meshard_file;
 
+/* How tensors of a state relate to tensors in files that are laid out differently. A load applies a
+ * mapping, and a save undoes it. meshard/mapping.hpp explains the fields. For every field but
+ * struct_size, 0 or NULL is the default, so an array can be written with designated initialisers.
+ */
+typedef struct meshard_mapping {
+  size_t struct_size;
+  const char* state;  /* Names with commas between them, such as "h.{i}.qkv". */
+  const char* stored; /* Such as "h.{i}.q,h.{i}.k,h.{i}.v". */
+  const int64_t* sizes;
+  size_t size_count;
+  int64_t groups;
+  int64_t unpadded_size;
+  const char* section;
+  int dim;
+  int transpose;
+  int is_optional;
+  int reserved;
+} meshard_mapping;
+#define MESHARD_MAPPING_INIT {sizeof(meshard_mapping), NULL, NULL, NULL, 0, 0, 0, NULL, 0, 0, 0, 0}
+
+/* Stores a section's floats in a narrower dtype. A finite value that would overflow is an error. */
+typedef struct meshard_narrowing {
+  size_t struct_size;
+  const char* section; /* NULL is "model". */
+  const char* except;  /* Names in the files that keep their dtype, with commas between them. */
+  meshard_dtype dtype; /* MESHARD_BF16, which is the default, MESHARD_F16 or MESHARD_F32. */
+  int reserved;
+} meshard_narrowing;
+#define MESHARD_NARROWING_INIT {sizeof(meshard_narrowing), NULL, NULL, MESHARD_BF16, 0}
+
 typedef struct meshard_save_options {
   size_t struct_size;
   const meshard_file* files; /* Further files for the same commit. Rank 0's count. */
@@ -96,11 +126,16 @@ typedef struct meshard_save_options {
   uint64_t file_bytes; /* A larger section becomes several files. 0 is the default. */
   size_t block_bytes;  /* What has one writer and one checksum. 0 is the default. */
   int show_progress;
-  int background;    /* Return once the state is copied, and write on a thread. */
-  int first_replica; /* Save the first replica, instead of refusing replicas that differ. */
-  int reserved;
+  int background;      /* Return once the state is copied, and write on a thread. */
+  int first_replica;   /* Save the first replica, instead of refusing replicas that differ. */
+  int allow_narrowing; /* Lets meshard_series_save take `narrow`. */
+  const meshard_mapping* mappings;
+  size_t mapping_count;
+  const meshard_narrowing* narrow; /* At most one for each section. */
+  size_t narrow_count;
 } meshard_save_options;
-#define MESHARD_SAVE_OPTIONS_INIT {sizeof(meshard_save_options), NULL, 0, 0, 0, 1, 0, 0, 0}
+#define MESHARD_SAVE_OPTIONS_INIT \
+  {sizeof(meshard_save_options), NULL, 0, 0, 0, 1, 0, 0, 0, NULL, 0, NULL, 0}
 
 /* Writes all of the state, or nothing. */
 MESHARD_API meshard_status meshard_save(meshard_state* state, const char* path,
@@ -118,9 +153,14 @@ typedef struct meshard_load_options {
   int strict;       /* Whether a name that only one side has is an error. */
   int verify_first; /* Read twice, so that damage never touches the state. */
   int show_progress;
+  int restore_settings; /* Gives optimizers their stored options, and models their flags. */
+  const meshard_mapping* mappings; /* They apply after `rename`. */
+  size_t mapping_count;
+  int allow_narrowing; /* Lets meshard_series_resume take a step that was saved with `narrow`. */
   int reserved;
 } meshard_load_options;
-#define MESHARD_LOAD_OPTIONS_INIT {sizeof(meshard_load_options), NULL, NULL, NULL, 1, 0, 1, 0}
+#define MESHARD_LOAD_OPTIONS_INIT \
+  {sizeof(meshard_load_options), NULL, NULL, NULL, 1, 0, 1, 0, NULL, 0, 0, 0}
 
 /* Fills the state on any mesh, from a checkpoint, a Hugging Face folder, or a safetensors or .npy
  * file. */
@@ -130,6 +170,19 @@ MESHARD_API meshard_status meshard_load(meshard_state* state, const char* path,
 /* The names that, in its last load, only the state had, or only the files. NULL after the last. */
 MESHARD_API const char* meshard_state_missing(const meshard_state* state, size_t index);
 MESHARD_API const char* meshard_state_unexpected(const meshard_state* state, size_t index);
+
+/* Only the library makes these, so a later version may add fields at the end. */
+typedef struct meshard_setting_difference {
+  const char* section;
+  const char* name; /* Such as "h.0.mlp.weight.weight_decay". */
+  double stored;
+  double present;
+} meshard_setting_difference;
+
+/* The settings whose stored values differed in the state's last load, and were not restored. NULL
+ * after the last. Each lives until the state's next load. */
+MESHARD_API const meshard_setting_difference* meshard_state_differing_setting(
+    const meshard_state* state, size_t index);
 
 /* The tensors that a path holds, sorted by section and name. */
 typedef struct meshard_listing meshard_listing;

@@ -138,6 +138,7 @@ bool read_part_of(Catalog& catalog, const fs::path& checkpoint, const fs::path& 
         (!is_whole && std::ranges::count(listed.files, part.native()) == 0))
       continue;
     catalog.folder = checkpoint;
+    catalog.is_part = true;
     read_by_manifest(catalog, manifest, {section});
     StoredTensors tensors = std::move(catalog.sections.extract(section).mapped());
     std::erase_if(tensors, [&](const auto& each) {

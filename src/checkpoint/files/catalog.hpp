@@ -16,6 +16,8 @@ struct Catalog {
   std::optional<Manifest> manifest;  ///< Nothing for files that have no checksums.
   /// Extra state is in its owner's section.
   std::map<std::string, StoredTensors> sections;
+  /// The path was one file or section of a checkpoint. A load knows this only on rank 0.
+  bool is_part = false;
 };
 
 /// `path` is a folder, or for one section a file or an index. Reads those of the sections that are

@@ -141,11 +141,15 @@ void FilePlan::add_small_file(const std::string& name, std::string bytes) {
         "\"{}\" cannot name a file of a checkpoint: use UTF-8, without a slash or a dot in front",
         name);
   }
-  if (name == kManifestName || manifest.files.contains(name) ||
+  if (name == kManifestName || name == kSettingsName || manifest.files.contains(name) ||
       subfolders_of(manifest).contains(name)) {
     refuse("the checkpoint has a file or folder {} of its own; choose another name", name);
   }
   list_small_file(*this, name, std::move(bytes));
+}
+
+void FilePlan::add_settings(const StoredSettings& settings) {
+  if (!settings.empty()) list_small_file(*this, kSettingsName, settings_to_text(settings));
 }
 
 void FilePlan::flag_not_finite(std::size_t file, std::uint64_t begin,

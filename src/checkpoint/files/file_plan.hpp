@@ -5,6 +5,7 @@
 
 #include "checkpoint/files/blocks.hpp"
 #include "checkpoint/files/manifest.hpp"
+#include "checkpoint/files/settings_file.hpp"
 #include "meshard/dtype.hpp"
 #include "meshard/shape.hpp"
 
@@ -50,6 +51,9 @@ struct FilePlan {
 
   /// For a file that one rank writes whole. Refuses a name that cannot be one, or is taken.
   void add_small_file(const std::string& name, std::string bytes);
+
+  /// Adds the file of settings, if there are any.
+  void add_settings(const StoredSettings& settings);
 
   /// Writing the blocks gives so many results: a checksum for each block, and then a flag for each
   /// of `floats`, which is 1 if it is not finite. A rank has 0 for those that it knows nothing of.

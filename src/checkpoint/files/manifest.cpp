@@ -44,6 +44,7 @@ class ManifestReader {
       }
       section.extra_state = sizes_by_name(each.at("extra_state"));
       if (each.contains("rows")) section.rows = sizes_by_name(each.at("rows"));
+      if (each.contains("narrowed")) each.at("narrowed").get_to(section.narrowed);
       for (const std::string& file : section.files) {
         require(manifest.files.contains(file),
                 "a section has the unlisted file " + printable(file));
@@ -153,6 +154,7 @@ std::string to_text(const Manifest& manifest) {
                               {"c128", section.c128},         {"not_finite", section.not_finite},
                               {"diverged", section.diverged}, {"extra_state", section.extra_state}};
     if (!section.rows.empty()) json["sections"][name]["rows"] = section.rows;
+    if (!section.narrowed.empty()) json["sections"][name]["narrowed"] = section.narrowed;
   }
   json["checksum"] = to_hex(checksum_of(json.dump()));
   std::string text = json.dump(1) + "\n";

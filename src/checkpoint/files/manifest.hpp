@@ -10,6 +10,7 @@
 namespace meshard::detail {
 
 inline constexpr const char* kManifestName = "meshard.json";
+inline constexpr const char* kSettingsName = "meshard-settings.json";
 
 /// All sections' extra state lies in the files of a section with this name.
 inline constexpr const char* kExtraSection = "extra_state";
@@ -42,6 +43,7 @@ struct Manifest {
     std::map<std::string, std::vector<std::int64_t>> extra_state;
     /// For each tensor that was saved as rows: the count of each rank that had it.
     std::map<std::string, std::vector<std::int64_t>> rows;
+    std::string narrowed;  ///< The dtype that the save rounded tensors to, if it rounded any.
   };
 
   /// What the paths of a section's files start with, such as "model" or "optimizer/model".

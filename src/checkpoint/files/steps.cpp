@@ -42,7 +42,8 @@ Condition examine(const fs::path& folder) {
     for (const auto& [name, listed] : manifest.files) {
       need(name);
       // The application's files may have been edited.
-      if (name.find(".safetensors") != std::string::npos) check_size(folder, manifest, name);
+      if (name.find(".safetensors") != std::string::npos || name == kSettingsName)
+        check_size(folder, manifest, name);
     }
     for (const auto& [section, listed] : manifest.sections) {
       for (const std::string& name : listed.not_finite) condition.not_finite.emplace(section, name);
@@ -164,6 +165,18 @@ void refuse_fresh_start(const fs::path& series, const std::string& damage) {
          "{} has no step, but {} was set aside in it; rename that back, or move the folder away to "
          "start afresh",
          series.string(), name);
+  }
+}
+
+void refuse_narrowed_step(const fs::path& series, std::int64_t step,
+                          const std::vector<std::string>& sections) {
+  const fs::path folder = series / name_of_step(step);
+  for (const auto& [name, section] : read_manifest(folder_to_read(folder)).sections) {
+    if (section.narrowed.empty() || std::ranges::count(sections, name) == 0) continue;
+    refuse(
+        "{} was saved with its section \"{}\" narrowed to {}, so the run would continue from "
+        "rounded values; move that step away, or set allow_narrowing; the state was not touched",
+        folder.string(), name, section.narrowed);
   }
 }
 

@@ -27,6 +27,10 @@ std::optional<std::int64_t> newest_sound_step(const std::filesystem::path& serie
 /// program that started afresh would overwrite or ignore. `damage` is what a load has found.
 void refuse_fresh_start(const std::filesystem::path& series, const std::string& damage);
 
+/// Throws if the step's save has rounded one of these sections to a narrower dtype.
+void refuse_narrowed_step(const std::filesystem::path& series, std::int64_t step,
+                          const std::vector<std::string>& sections);
+
 /// Logs a tensor that is not finite in this step, but is in an older one.
 void report_lost_values(const std::filesystem::path& series, std::int64_t step, const Log& log);
 

@@ -34,7 +34,7 @@ void check_assigned_blocks(const std::filesystem::path& folder, int process, int
   // The turn goes on from file to file, or the first processes would get all short files.
   std::size_t first = process;
   for (const auto& [name, listed] : manifest.files) {
-    if (listed.header_bytes == 0) continue;
+    if (listed.header_bytes == 0 && name != kSettingsName) continue;
     check_blocks(folder, manifest, name, first, processes, [](const Block& /*block*/) {});
     first = (first + processes - (listed.checksums.size() % processes)) % processes;
   }

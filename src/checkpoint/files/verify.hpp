@@ -13,8 +13,8 @@ std::vector<std::string> find_damage(const std::filesystem::path& folder, const 
 /// from those that have checksums. Returns what is wrong with each.
 std::vector<std::string> find_damage_without_checksums(const Catalog& catalog);
 
-/// Divides the blocks of the tensors' files among `processes` processes, and checks those of number
-/// `process`. Throws if one does not match its checksum.
+/// Divides the blocks of the tensors' and settings' files among `processes` processes, and checks
+/// those of number `process`. Throws if one does not match its checksum.
 void check_assigned_blocks(const std::filesystem::path& folder, int process, int processes);
 
 }  // namespace meshard::detail
