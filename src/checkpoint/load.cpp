@@ -57,7 +57,8 @@ LoadReport load_from(const Contents& contents, const OpenSource& open, const Loa
       names = rename_stored(*source, options);
     });
     prepare_owners(contents, [&](const auto& section, const auto& name) {
-      return names[section].contains(rules.first_stored_name(section, name)) &&
+      const std::map<std::string, std::string>& stored = names[section];
+      return (stored.contains(name) || stored.contains(rules.first_stored_name(section, name))) &&
              takes_part(options, name);
     });
     inventory = std::make_unique<Inventory>(contents, Inventory::Purpose::load);

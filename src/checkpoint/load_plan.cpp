@@ -86,7 +86,7 @@ LoadPlan::LoadPlan(const Source& source, StoredNames names, const Inventory& inv
                    MappedState mapped, const LoadOptions& options, const Group& group)
     : description(source.version + "\n"), source_(source), unclaimed_(std::move(names)) {
   mapped.unmap([&](const MappedTensor& tensor) {
-    return tensor.counts_steps_of_parts() &&
+    return tensor.may_stay_unmapped() &&
            !unclaimed_[tensor.stored[0].section].contains(tensor.stored[0].name);
   });
   for (const MappedTensor& tensor : mapped.tensors) add_mapped(tensor, inventory, options);

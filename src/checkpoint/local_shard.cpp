@@ -1,7 +1,9 @@
 #include "checkpoint/local_shard.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "core/views.hpp"
@@ -33,6 +35,31 @@ kernels::BoxCopy stretch_of(const LocalShard& shard, std::size_t first, std::siz
   copy.begin = first;
   copy.count = count;
   return copy;
+}
+
+/// Writes in the order of the shard's memory. Where that is not the order of `values`, as in a
+/// transposed tensor, scattered reads are several times quicker than scattered writes.
+void scatter_on_host(ConstView values, const LocalShard& shard, std::int64_t first) {
+  std::vector<std::size_t> order(shard.strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](std::size_t dim) { return shard.strides[dim]; });
+  const auto ordered = [&](const std::vector<std::int64_t>& list) {
+    std::vector<std::int64_t> result(list.size());
+    for (std::size_t place = 0; place < list.size(); ++place) result[place] = list[order[place]];
+    return result;
+  };
+  const std::vector packed = ordered(strides_of(shard.box.shape));
+  const std::vector held = ordered(shard.strides);
+  std::int64_t done = 0;
+  for (const Box& box :
+       boxes_of_range(shard.box.shape, {first, static_cast<std::int64_t>(values.count())})) {
+    const std::int64_t start = std::inner_product(box.offset.begin(), box.offset.end(),
+                                                  shard.strides.begin(), std::int64_t{0});
+    kernels::host::copy_box(
+        values, shard.memory,
+        kernels::BoxCopy::of(ordered(box.shape), {done, packed}, {start, held}));
+    done += element_count(box.shape);
+  }
 }
 
 void copy_on_gpu(Environment& environment, ConstView input, View output,
@@ -166,8 +193,7 @@ void Copier::write(const LocalShard& shard, std::int64_t first, ConstView values
   if (shard.strides.empty() && (on_host || shard.memory.dtype() == values.dtype())) {
     meshard::cast(values, shard.memory.slice(first, values.count()));
   } else if (on_host) {
-    kernels::host::copy_box(values, shard.memory,
-                            stretch_of(shard, first, values.count(), Side::input));
+    scatter_on_host(values, shard, first);
   } else {
     for (std::size_t done = 0; done < values.count();) {
       const View dense = stage(clamp(values, done, values.count()));

@@ -83,12 +83,16 @@ std::set<const MappedTensor*> find_unequal_scalars(const Group& group, const Inv
   return unequal;
 }
 
-/// Collective. An expert that gets no tokens takes no step, and that must not cost a save.
-void unmap_unequal_steps(const Group& group, const Inventory& inventory, MappedState& mapped) {
+/// Collective.
+void unmap_what_cannot_be_joined(const Group& group, const Inventory& inventory,
+                                 MappedState& mapped) {
   const std::set unequal = find_unequal_scalars(group, inventory, mapped);
   mapped.unmap([&](const MappedTensor& tensor) {
-    if (!unequal.contains(&tensor)) return false;
-    if (tensor.counts_steps_of_parts()) return true;
+    const bool is_unequal = unequal.contains(&tensor);
+    if (tensor.may_stay_unmapped())
+      return is_unequal ||
+             tensor.members.size() < tensor.tiling.slices * tensor.tiling.sizes.size();
+    if (!is_unequal) return false;
     refuse(
         "\"{}\" is one number for the state's \"{}\" and the other parts of its mapping, but "
         "those differ; remove those names from the mapping",
@@ -103,7 +107,7 @@ StoredState::StoredState(const Group& group, const Inventory& inventory,
                          std::span<const std::string> sections, const SaveOptions& options)
     : inventory_(inventory), rules_(options.mappings), mapped_(rules_, inventory.items, sections) {
   if (mapped_.tensors.empty() && options.narrow.empty()) return;
-  unmap_unequal_steps(group, inventory, mapped_);
+  unmap_what_cannot_be_joined(group, inventory, mapped_);
   std::vector<Item>& items = items_.emplace();
   for (std::size_t index = 0; index < inventory.items.size(); ++index) {
     if (!mapped_.is_mapped[index]) items.push_back(inventory.items[index]);

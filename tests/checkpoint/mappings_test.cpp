@@ -103,6 +103,30 @@ TEST_F(Mappings, PartsThatTookDifferentStepsResumeButCannotBeJoined) {
                     [&] { load(one.state, folder / "separate", {.mappings = {kFused}}); }));
 }
 
+TEST_F(Mappings, TheMomentsOfASplitWithAFrozenPartStayUnmapped) {
+  const auto state_of = [&](Fsdp& model, AdamW& adamw) {
+    StateDict both(world);
+    both.add("model", model);
+    both.add("optimizer", adamw);
+    return both;
+  };
+  TrainedUnit two = separate();
+  two.step();
+  two.model.params()[1].set_trainable(false);
+  AdamW of_q(two.model);
+  for (const std::vector<std::int64_t>& sizes : {Shape(), Shape{2, 1}}) {
+    Mapping mapping = kSplit;
+    mapping.sizes = sizes;
+    save(state_of(two.model, of_q), folder / "c", {.mappings = {mapping}});
+    EXPECT_TRUE(saved().contains("h.0.qkv"));
+    EXPECT_EQ(saved("optimizer").size(), 3U);
+    EXPECT_TRUE(saved("optimizer").contains("h.0.q.exp_avg"));
+    EXPECT_EQ(
+        log_of([&] { load(state_of(two.model, of_q), folder / "c", {.mappings = {mapping}}); }),
+        "");
+  }
+}
+
 TEST_F(Mappings, EveryExpertGetsTheStacksStepAndASectionLimitsAMapping) {
   TrainedUnit stacked(mesh, world, {counting("experts", {3, 4, 2})});
   stacked.step();

@@ -11,23 +11,30 @@ namespace {
 /// What a parameter has in common with its optimizer's state.
 using ParameterKey = std::pair<const MappingRule*, NamePattern::Values>;
 
+/// Of the parts of a split.
+bool knows_all_sizes(const MappedTensor& tensor) {
+  const MappingRule& rule = *tensor.match.rule;
+  std::set<std::size_t> parts;
+  for (const auto& [number, item] : tensor.members) parts.insert(number % rule.part_count());
+  return !rule.mapping.sizes.empty() || parts.size() == rule.part_count();
+}
+
 /// Finds the uses of mappings among a state's items.
 class MappingResolver {
  public:
   MappingResolver(const MappingRules& rules, std::span<const Item> items)
       : rules_(rules), items_(items) {}
 
-  /// Returns whether the item is mapped.
-  bool add(std::size_t index) {
+  void add(std::size_t index) {
     const Item& item = items_[index];
-    if (item.kind != Item::Kind::tensor) return false;
+    if (item.kind != Item::Kind::tensor) return;
     std::optional<NameMatch> first;
     for (const std::string& name : names_of(item)) {
       std::optional match = rules_.find(item.section, name);
       if (match) used_.insert(match->rule);
       if (!first) first = std::move(match);
     }
-    if (!first) return false;
+    if (!first) return;
     if (item.is_rows) {
       refuse(
           "\"{}\" was added as rows, which no mapping can apply to; give the mapping other "
@@ -39,7 +46,6 @@ class MappingResolver {
     if (is_new) tensors_.push_back({*first});
     const std::size_t number = (first->slice * first->rule->part_count()) + first->part;
     tensors_[place->second].members[number] = index;
-    return true;
   }
 
   void check_all_used(std::span<const std::string> sections) const {
@@ -55,6 +61,9 @@ class MappingResolver {
   }
 
   std::vector<MappedTensor> finish() {
+    std::erase_if(tensors_, [](const MappedTensor& tensor) {
+      return tensor.may_stay_unmapped() && !knows_all_sizes(tensor);
+    });
     // A count of steps learns the size of its stack from its parameter or its moments.
     std::map<ParameterKey, std::int64_t> slices;
     for (MappedTensor& tensor : tensors_) {
@@ -172,9 +181,12 @@ MappedState::MappedState(const MappingRules& rules, std::span<const Item> items,
     : is_mapped(items.size()) {
   if (rules.all().empty()) return;
   MappingResolver resolver(rules, items);
-  for (std::size_t index = 0; index < items.size(); ++index) is_mapped[index] = resolver.add(index);
+  for (std::size_t index = 0; index < items.size(); ++index) resolver.add(index);
   resolver.check_all_used(sections);
   tensors = resolver.finish();
+  for (const MappedTensor& tensor : tensors) {
+    for (const auto& [number, item] : tensor.members) is_mapped[item] = true;
+  }
   check_stored_names(*this, items);
 }
 

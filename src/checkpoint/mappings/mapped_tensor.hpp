@@ -11,10 +11,11 @@ namespace meshard::detail {
 
 /// One use of a mapping: a single tensor and its parts, such as one layer's q, k, v and qkv.
 struct MappedTensor {
-  /// Whether the members are the counts of steps of a split's parts. The files hold them as one
-  /// count if they are equal, and otherwise unmapped.
-  [[nodiscard]] bool counts_steps_of_parts() const {
-    return tiling.splits && tiling.is_shared_scalar && !match.suffix.empty();
+  /// Whether the members are an optimizer's state for the parts of a split. Parts can be frozen or
+  /// unused one by one, and that must not cost a save. So where such state cannot be joined, the
+  /// files hold it unmapped.
+  [[nodiscard]] bool may_stay_unmapped() const {
+    return match.rule->splits && !match.suffix.empty();
   }
 
   NameMatch match;
