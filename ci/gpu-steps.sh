@@ -56,6 +56,8 @@ smoke_tests+=':Runs.ASaveInTheMiddle*:TinyGpt2.*/OneNode:Groups.ASplit*:Groups.A
 smoke_tests+=':Requests.OfEveryCall*:Requests.RunACallback*:PostedReceives.*/OneNode'
 smoke_tests+=':GpuRoutes.*OnOneNode:PlacedGraphs.*/OneNode'
 smoke_tests+=':RandomHalos.*/OneNode:Variants.*/OneNode:Statistics.OfDoubles*:RowArrays.LieOn*'
+smoke_tests+=':Hooks.Overlapping*:RandomModels.*/OneNode:GathersAcrossNodes.ASlow*:Gathers.Frozen*'
+smoke_tests+=':MuonSteps.Match*:OptimizerStates.Rounding*:OptimizerStates.AParamState*:CTraining.*'
 
 # Takes a name, a limit, a number of ranks and a filter.
 run_suites() {
@@ -64,12 +66,13 @@ run_suites() {
   run "$1" "$2" "$3" tests/test-gpu-suites --gtest_filter="$4"
 }
 
-# Takes a device, a dtype and a tolerance. The reference is PyTorch's run of the same model.
+# Takes a device, a dtype, a tolerance and further flags. The reference is PyTorch's run of the same model.
 run_trainer() {
   local model=$TEST_DATA/tiny-gpt2
   local check=(has_losses "$model/expected.json" "$3")
   run "trainer-$1-$2-np2" 40 2 bin/meshard-gpt2 --device "$1" --param-dtype "$2" --weights "$model" \
-    --tokens "$model/tokens.bin" --steps 12 --batch 12 --seq 16 --lr 0.003 --weight-decay 0.1 --clip 1
+    --tokens "$model/tokens.bin" --steps 12 --batch 12 --seq 16 --lr 0.003 --weight-decay 0.1 --clip 1 \
+    "${@:4}"
 }
 
 step_kernels() {
@@ -88,6 +91,7 @@ step_train() {
   run cuda-mlp-np2 40 2 bin/meshard-cuda-mlp
   run_trainer cuda f32 1e-4
   run_trainer cuda bf16 5e-3
+  run_trainer cuda fp8 2e-2 --offload
 }
 
 # The last 70 seconds are kept for the training, whatever hangs before it.
@@ -200,6 +204,9 @@ step_benchmarks() {
   run bench-halo 60 $ranks bin/meshard-bench halo --device cuda --json "$logs/halo.json"
   run bench-dot 60 "$gpus" bin/meshard-bench dot --device cuda --json "$logs/dot.json"
   run bench-step 90 "$gpus" bin/meshard-bench step --device cuda --json "$logs/step.json"
+  for operation in --param-dtype=fp8 --offload; do
+    run "bench-step${operation%=*}" 60 "$gpus" bin/meshard-bench step --device cuda $operation --compare plain
+  done
   run bench-groups 60 $ranks bin/meshard-bench groups --device cuda -n 100 --json "$logs/groups.json"
   run bench-checkpoint 90 "$gpus" bin/meshard-bench checkpoint --device cuda --dir "$work" -n 2 \
     --json "$logs/checkpoint.json"

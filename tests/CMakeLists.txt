@@ -246,7 +246,8 @@ endif()
 # The other examples and the benchmarks, for GPUs from their own objects. Each fails on a wrong result.
 if(TARGET meshard-fit)
   meshard_test(languages examples/languages_test.cpp)
-  meshard_test_runs(languages FIT meshard-fit POISSON meshard-poisson)
+  meshard_test_runs(languages FIT meshard-fit POISSON meshard-poisson EXPERTS meshard-experts
+    PIPELINE meshard-pipeline)
   if(TARGET meshard-particles)
     meshard_test_runs(languages PARTICLES meshard-particles)
   endif()

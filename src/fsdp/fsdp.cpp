@@ -2,7 +2,7 @@
 
 #include "core/access.hpp"
 #include "fsdp/model.hpp"
-#include "fsdp/stored_settings.hpp"
+#include "fsdp/setting_reader.hpp"
 
 namespace meshard {
 
@@ -133,7 +133,7 @@ std::vector<Setting> Fsdp::settings() {
 }
 
 void Fsdp::restore_settings(const std::vector<Setting>& stored) {
-  const detail::StoredSettings values(stored);
+  const detail::SettingReader values(stored);
   for (const Param& param : params()) {
     bool trainable = param.trainable();
     values.read(param.name() + ".trainable", trainable);

@@ -5,7 +5,7 @@
 #include "core/access.hpp"
 #include "core/text.hpp"
 #include "fsdp/optimizer_state.hpp"
-#include "fsdp/stored_settings.hpp"
+#include "fsdp/setting_reader.hpp"
 #include "fsdp/update_rules.hpp"
 
 namespace meshard::detail {
@@ -82,7 +82,7 @@ class UpdaterBy : public Updater {
   }
 
   void restore_settings(const std::vector<Setting>& stored) override {
-    const StoredSettings values(stored);
+    const SettingReader values(stored);
     std::vector<Options> restored = options_;
     for (std::size_t entry = 0; entry < restored.size(); ++entry) {
       for_each_option(restored[entry], [&](std::string_view option, auto& field) {

@@ -1,4 +1,4 @@
-// The programs in C and Fortran, and the Poisson solver.
+// The programs in C and Fortran, the Poisson solver, the mixture of experts and the pipeline.
 
 #include <cmath>
 #include <cstring>
@@ -23,6 +23,22 @@ TEST(C, AnAbortWithoutAContextEndsTheJob) {
   const Outcome outcome = launch(2, {FIT}, {"MESHARD_TIMEOUT=soon"});
   EXPECT_NE(outcome.status, 0);
   EXPECT_TRUE(mentions(outcome.err, {"error: ", "MESHARD_TIMEOUT"}));
+}
+
+TEST(ParallelExamples, LearnAsOneProcessDoes) {
+  const auto losses_in = [](const std::string& output) {
+    std::vector<double> losses;
+    for (const std::string& line : lines_starting(output, "step ")) losses.push_back(std::stod(line.substr(line.rfind(' '))));
+    return losses;
+  };
+  for (const auto& [program, mesh] : {std::pair{EXPERTS, "dp=2,ep=2"}, {PIPELINE, "pp=2,dp=2"}}) {
+    const std::vector<double> alone = losses_in(execute({program}).out);
+    const std::vector<double> spread = losses_in(output_of(4, {program, mesh}));
+    ASSERT_EQ(alone.size(), 3U);
+    ASSERT_EQ(spread.size(), 3U);
+    EXPECT_LT(alone[2], alone[0] / 2) << mesh;
+    for (std::size_t line = 0; line < 3; ++line) EXPECT_NEAR(spread[line], alone[line], 2e-4) << mesh;
+  }
 }
 
 // Of 8 ranks each has a corner of the cube, and 5 cut it unevenly.

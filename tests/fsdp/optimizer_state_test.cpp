@@ -117,5 +117,27 @@ TEST_F(OptimizerStates, AParamStateIsSavedOnOneMeshAndLoadedOnAnotherOrAsAModel)
   }));
 }
 
+TEST_F(OptimizerStates, ALoadReportsOrRestoresOptionsAndTrainableFlags) {
+  Ones first(cut_by(2, 1), DType::f32);
+  AdamW saved(first.model, {.learning_rate = 0.5});
+  saved.edit_options(first.w, [](AdamWOptions& own) { own.beta2 = 0.95; });
+  first.train(saved, 1);
+  first.bias.set_trainable(false);
+  save(first.state_with(world, saved), folder / "run");
+
+  Ones second(cut_by(1, 2), DType::f32);
+  AdamW loaded(second.model);
+  const std::vector<SettingDifference> differences = {{"model", "u.bias.trainable", 0, 1},
+                                                      {"other", "u.w.beta2", 0.95, 0.999}};
+  EXPECT_EQ(load(second.state_with(world, loaded), folder / "run").differing_settings, differences);
+  EXPECT_TRUE(second.bias.trainable());
+  EXPECT_EQ(loaded.options(second.w).beta2, 0.999);
+
+  load(second.state_with(world, loaded), folder / "run", {.restore_settings = true});
+  EXPECT_FALSE(second.bias.trainable());
+  EXPECT_EQ(loaded.options(second.w).learning_rate, 0.5);
+  EXPECT_EQ(loaded.options(second.w).beta2, 0.95);
+}
+
 }  // namespace
 }  // namespace meshard::test

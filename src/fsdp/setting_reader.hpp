@@ -11,10 +11,10 @@
 
 namespace meshard::detail {
 
-/// A checkpoint's settings, by name.
-class StoredSettings {
+/// Reads a checkpoint's settings into typed fields.
+class SettingReader {
  public:
-  explicit StoredSettings(const std::vector<Setting>& stored) {
+  explicit SettingReader(const std::vector<Setting>& stored) {
     for (const Setting& setting : stored) values_[setting.name] = setting.value;
   }
 
