@@ -26,7 +26,7 @@ std::vector<std::vector<Setting>> settings_of_owners(const Contents& contents) {
   contents.for_each_owner([&](const std::string& section, Stateful& owner) {
     for (const Setting& setting : all.emplace_back(owner.settings())) {
       if (!setting.name.empty() && is_utf8(setting.name)) continue;
-      refuse("the section \"{}\" has a setting named \"{}\"; give it a name in UTF-8", section,
+      refuse(R"(the section "{}" has a setting named "{}"; give it a name in UTF-8)", section,
              setting.name);
     }
   });

@@ -18,7 +18,7 @@ class SettingsLoad {
   SettingsLoad(const Contents& contents, const Source& source, const LoadOptions& options);
 
   /// Collective. Restores the settings, or else logs and returns those that differ.
-  std::vector<SettingDifference> finish() const;
+  [[nodiscard]] std::vector<SettingDifference> finish() const;
 
  private:
   void match(const StoredSettings& stored, const LoadOptions& options);
