@@ -37,7 +37,7 @@ void LoadPlan::add_mapped(const MappedTensor& tensor, const Inventory& inventory
     description += fmt::format("{}: {} by its mapping\n", item.section, item.name);
     loaded = &item;
     if (own == nullptr) continue;
-    for (Tiling::Tile& tile : tensor.tiling.cut(own->entry, number))
+    for (PartTiling::Tile& tile : tensor.tiling.cut(own->entry, number))
       tiles[tile.stored].push_back(std::move(tile.entry));
     for (StateEntry& padding : tensor.tiling.padding_of(own->entry))
       zeroed.push_back(&paddings_.emplace_back(std::move(padding)));

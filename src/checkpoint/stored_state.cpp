@@ -131,7 +131,7 @@ void StoredState::add_shards(const MappedTensor& tensor, std::vector<LocalShard>
     // An IoPlan needs each rank to offer an element only once.
     if (own == nullptr || (tensor.tiling.is_shared_scalar && number > 0)) continue;
     const std::size_t before = shards.size();
-    for (const Tiling::Tile& tile : tensor.tiling.cut(own->entry, number))
+    for (const PartTiling::Tile& tile : tensor.tiling.cut(own->entry, number))
       add_local_shards(tile.entry, index_of(tensor.stored[tile.stored]), {}, {}, shards);
     // The tiles, whose names the shards refer to, are gone.
     for (LocalShard& shard : std::span(shards).subspan(before)) shard.name = own->entry.name;

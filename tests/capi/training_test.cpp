@@ -129,6 +129,27 @@ TEST_F(CTraining, AParamStateIsSavedAndLoaded) {
   }
 }
 
+TEST_F(CTraining, ALoadReportsOrRestoresATrainableFlag) {
+  const SharedFolder folder;
+  const std::string path = folder / "run";
+  meshard_state* state = nullptr;
+  EXPECT_OK(meshard_state_create(world, &state));
+  EXPECT_OK(meshard_state_add_model(kept(state, meshard_state_destroy), "model", model));
+  EXPECT_OK(meshard_save(state, path.c_str(), nullptr));
+  EXPECT_OK(meshard_param_set_trainable(bias, 0));
+  EXPECT_OK(meshard_load(state, path.c_str(), nullptr));
+  const meshard_setting_difference* difference = meshard_state_differing_setting(state, 0);
+  ASSERT_NE(difference, nullptr);
+  EXPECT_STREQ(difference->name, "u.bias.trainable");
+  EXPECT_EQ(std::pair(difference->stored, difference->present), std::pair(1.0, 0.0));
+
+  meshard_load_options options = MESHARD_LOAD_OPTIONS_INIT;
+  options.restore_settings = 1;
+  EXPECT_OK(meshard_load(state, path.c_str(), &options));
+  EXPECT_OK(meshard_load(state, path.c_str(), nullptr));
+  EXPECT_EQ(meshard_state_differing_setting(state, 0), nullptr);
+}
+
 TEST_F(CTraining, AllRanksHearOfOneRanksSignal) {
   meshard_preemption* preemption = nullptr;
   int stop = -1;

@@ -143,7 +143,8 @@ TEST_F(Gathers, FrozenWeightsOfAnyDtypeTravelAsTheyAre) {
     }
     model.build();
     std::vector<std::uint8_t> bytes(std::size_t{3} * 67 * 16);
-    for (std::size_t index = 0; index < bytes.size(); ++index) bytes[index] = index % 251;
+    for (std::size_t index = 0; index < bytes.size(); ++index)
+      bytes[index] = static_cast<std::uint8_t>(index % 251);
     StateDict state(world);
     state.add("model", model);
     for (const Param& param : params) {

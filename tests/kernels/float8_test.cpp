@@ -33,7 +33,8 @@ class Float8Kernels : public OnTarget {
     target.quantize(input.view(), {codes.view(), scales.view(), block});
     target.dequantize({codes.view(), scales.view(), block}, output.view());
     std::vector<double> expected = quantized(read(input.view()), block);
-    EXPECT_TRUE(holds(dequantized(codes.view(), scales.view(), block), expected));
+    const std::vector<double> coded = dequantized(codes.view(), scales.view(), block);
+    EXPECT_TRUE(holds(coded, expected));
     for (double& value : expected) value = round_to(to, round_to(DType::f32, value));
     EXPECT_TRUE(holds(output.view(), expected));
     for (const Guarded* each : {&codes, &scales, &output}) EXPECT_TRUE(each->guards_intact());

@@ -30,7 +30,7 @@ std::optional<Correction> try_join(const Shape& slice, std::span<const Shape> pa
 }
 
 /// Prefers a join that needs no padding, and then the fields that the mapping has.
-std::optional<Correction> find_correction(const Tiling& tiling, std::span<const Shape> parts) {
+std::optional<Correction> find_correction(const PartTiling& tiling, std::span<const Shape> parts) {
   std::optional<Correction> padded;
   const std::size_t dims = tiling.slice.size();
   for (const bool transposes : {tiling.transposes, !tiling.transposes}) {
@@ -44,7 +44,7 @@ std::optional<Correction> find_correction(const Tiling& tiling, std::span<const 
 }
 
 /// As they would be written in an initializer.
-std::string changed_fields(const Tiling& tiling, const Correction& correction) {
+std::string changed_fields(const PartTiling& tiling, const Correction& correction) {
   std::vector<std::string> fields;
   const bool pads = correction.length < tiling.slice[correction.dim];
   const bool has_padded = std::accumulate(tiling.sizes.begin(), tiling.sizes.end(),
@@ -61,7 +61,7 @@ std::string changed_fields(const Tiling& tiling, const Correction& correction) {
 
 }  // namespace
 
-std::string advise_on_mapping(const Tiling& tiling, std::span<const Shape> found) {
+std::string advise_on_mapping(const PartTiling& tiling, std::span<const Shape> found) {
   std::string fields;
   if (tiling.splits) {
     if (tiling.slice.size() >= 2 && transposed_shape(found[0]) == tiling.stored_shape(0))
@@ -76,7 +76,7 @@ std::string advise_on_mapping(const Tiling& tiling, std::span<const Shape> found
 
 std::string advise_on_shape(const Shape& needed, const Shape& found) {
   if (needed.empty()) return {};
-  const Tiling plain = {.slice = needed, .sizes = {needed[0]}};
+  const PartTiling plain = {.slice = needed, .sizes = {needed[0]}};
   const std::optional correction = find_correction(plain, {&found, 1});
   return correction
              ? "if that is intended, add a Mapping with " + changed_fields(plain, *correction)

@@ -10,7 +10,7 @@
 namespace meshard::detail {
 
 /// For a mapped tensor. `found` has the shapes of all its stored tensors, in the tiling's order.
-std::string advise_on_mapping(const Tiling& tiling, std::span<const Shape> found);
+std::string advise_on_mapping(const PartTiling& tiling, std::span<const Shape> found);
 
 /// For a tensor without a mapping. Empty if no mapping would make it fit.
 std::string advise_on_shape(const Shape& needed, const Shape& found);

@@ -1,4 +1,4 @@
-// From a mapping and the shapes of the state's tensors to a Tiling.
+// From a mapping and the shapes of the state's tensors to a PartTiling.
 
 #include <algorithm>
 #include <numeric>
@@ -105,7 +105,7 @@ std::vector<std::int64_t> sizes_of_split(const MappedTensor& tensor, std::span<c
   return sizes;
 }
 
-void set_sizes(const MappedTensor& tensor, std::span<const Item> items, Tiling& tiling) {
+void set_sizes(const MappedTensor& tensor, std::span<const Item> items, PartTiling& tiling) {
   const MappingRule& rule = *tensor.match.rule;
   const Item& first = items[tensor.members.begin()->second];
   tiling.dim = dim_of(rule.mapping, first, tiling.slice);
@@ -129,10 +129,12 @@ void set_sizes(const MappedTensor& tensor, std::span<const Item> items, Tiling& 
 
 }  // namespace
 
-Tiling make_tiling(const MappedTensor& tensor, std::span<const Item> items, std::int64_t slices) {
+PartTiling make_tiling(const MappedTensor& tensor, std::span<const Item> items,
+                       std::int64_t slices) {
   const MappingRule& rule = *tensor.match.rule;
   const Item& first = items[tensor.members.begin()->second];
-  Tiling tiling = {.splits = rule.splits, .is_stacked = rule.is_stacked(), .slice = first.shape};
+  PartTiling tiling = {
+      .splits = rule.splits, .is_stacked = rule.is_stacked(), .slice = first.shape};
   tiling.sizes.assign(rule.part_count(), 1);
   if (rule.splits) {
     tiling.slices =

@@ -125,7 +125,7 @@ class MappingResolver {
   }
 
   void complete(MappedTensor& tensor, std::int64_t slices) const {
-    const Tiling& tiling = tensor.tiling = make_tiling(tensor, items_, slices);
+    const PartTiling& tiling = tensor.tiling = make_tiling(tensor, items_, slices);
     const Item& first = first_of(tensor);
     tensor.stored.resize(tiling.splits ? 1 : tiling.slices * tiling.sizes.size());
     for (std::size_t index = 0; index < tensor.stored.size(); ++index) {

@@ -21,13 +21,14 @@ struct MappedTensor {
   NameMatch match;
   /// Indices of the state's items, by their number in the tiling. Only a split has several.
   std::map<std::size_t, std::size_t> members{};
-  Tiling tiling{};
+  PartTiling tiling{};
   std::vector<Item> stored{};  ///< What the files hold, in the tiling's order.
 };
 
 /// Works out the tiling from the shapes of the members. Refuses shapes that do not fit the mapping.
 /// `slices` is only for a shared scalar, whose own shape does not tell.
-Tiling make_tiling(const MappedTensor& tensor, std::span<const Item> items, std::int64_t slices);
+PartTiling make_tiling(const MappedTensor& tensor, std::span<const Item> items,
+                       std::int64_t slices);
 
 /// Mappings, applied to the items of a whole state. All ranks work out the same.
 struct MappedState {

@@ -25,7 +25,7 @@ void add_stack_dimension(Box& box, std::int64_t first, std::int64_t count) {
   box.shape.insert(box.shape.begin(), count);
 }
 
-Run run_of(const Tiling& tiling, std::size_t number, std::int64_t group) {
+Run run_of(const PartTiling& tiling, std::size_t number, std::int64_t group) {
   const std::size_t part = number % tiling.sizes.size();
   const Box all = {Shape(tiling.slice.size(), 0), tiling.slice};
   Run run = {all, all};
@@ -53,7 +53,7 @@ std::vector<LocalShard> shards_inside(const StateEntry& entry, const Box& box) {
 }
 
 /// Turns a shard of a run in the state into a shard of the stored tensor.
-void move_to_stored(const Tiling& tiling, const Box& in_stored, LocalShard& shard) {
+void move_to_stored(const PartTiling& tiling, const Box& in_stored, LocalShard& shard) {
   const std::array lists = {&shard.box.offset, &shard.box.shape, &shard.strides};
   if (tiling.is_stacked && tiling.splits) {
     add_stack_dimension(shard.box, 0, 1);
@@ -74,7 +74,7 @@ Shape transposed_shape(Shape shape) {
   return shape;
 }
 
-Shape Tiling::stored_shape(std::size_t stored) const {
+Shape PartTiling::stored_shape(std::size_t stored) const {
   Shape shape = slice;
   if (!splits && !shape.empty()) shape[dim] = sizes[stored % sizes.size()];
   if (transposes) shape = transposed_shape(std::move(shape));
@@ -82,7 +82,7 @@ Shape Tiling::stored_shape(std::size_t stored) const {
   return shape;
 }
 
-std::vector<Tiling::Tile> Tiling::cut(const StateEntry& entry, std::size_t number) const {
+std::vector<PartTiling::Tile> PartTiling::cut(const StateEntry& entry, std::size_t number) const {
   std::vector<Tile> tiles;
   const std::size_t stored_count = splits ? 1 : slices * sizes.size();
   for (std::size_t stored = 0; stored < stored_count; ++stored) {
@@ -102,7 +102,7 @@ std::vector<Tiling::Tile> Tiling::cut(const StateEntry& entry, std::size_t numbe
   return tiles;
 }
 
-std::vector<StateEntry> Tiling::padding_of(const StateEntry& entry) const {
+std::vector<StateEntry> PartTiling::padding_of(const StateEntry& entry) const {
   if (splits || slice.empty()) return {};
   Box padding = {Shape(slice.size(), 0), slice};
   padding.offset[dim] = sum_of(sizes);

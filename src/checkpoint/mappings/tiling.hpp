@@ -11,7 +11,7 @@ namespace meshard::detail {
 ///
 /// Parts are numbered slice after slice. Shapes and `dim` are in the state's order of dimensions,
 /// unless their name says "stored".
-struct Tiling {
+struct PartTiling {
   /// A box of one of the stored tensors, in the state's memory.
   struct Tile {
     std::size_t stored = 0;
