@@ -1,6 +1,6 @@
 set(simd_sources
   host/box_copy.cpp host/cast.cpp host/exact_sum.cpp host/finite.cpp host/float8.cpp host/norm.cpp
-  host/random.cpp host/reduce.cpp host/update.cpp)
+  host/quantize.cpp host/random.cpp host/reduce.cpp host/update.cpp)
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp exact_sum.cpp identity.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)

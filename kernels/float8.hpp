@@ -110,9 +110,13 @@ class BlockScale {
     return {static_cast<std::uint16_t>(is_finite_ ? exponent_ << 7 : 0x7FFF)};
   }
 
+  [[nodiscard]] MESHARD_ON_BOTH float inverse() const {
+    return same_bits<float>((254 - exponent_) << 23);
+  }
+
   /// For a block that is finite.
   [[nodiscard]] MESHARD_ON_BOTH std::uint8_t code_of(float value) const {
-    const float scaled = value * same_bits<float>((254 - exponent_) << 23);
+    const float scaled = value * inverse();
     return static_cast<std::uint8_t>(float8_magnitude<Float8E4M3>(magnitude_bits(scaled)) |
                                      float8_sign(scaled));
   }

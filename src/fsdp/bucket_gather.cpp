@@ -77,6 +77,18 @@ void BucketGather::connect_node(int shard_group) {
   on_node->reserve_uneven(4 * shards_.plan.buckets.size());
   shards_.groups.insert(on_node.get());
   counts_.reserve(members.local_members().size());
+  if (shards_.compute.device() == Device::cuda && members.size() % on_node->members().size() != 0)
+    connect_pairs(*on_node);
+}
+
+// Uneven shares travel as messages, which NCCL would otherwise connect in the first step.
+void BucketGather::connect_pairs(Communicator& on_node) {
+  counts_.assign(on_node.members().size(), 1);
+  const std::shared_ptr bytes = shards_.device.allocate(counts_.size(), DType::u8);
+  on_node.submit({.collective = Collective::all_gather_v,
+                  .input = bytes->view().slice(on_node.members().self, 1),
+                  .output = bytes->view()},
+                 {.subject = "its warm-up"}, nullptr, {.of_output = counts_});
 }
 
 BucketGather::PerGroup& BucketGather::group_of(const Plan::Bucket& bucket) {

@@ -51,6 +51,7 @@ class BucketGather {
   };
 
   void connect_node(int shard_group);
+  void connect_pairs(Communicator& on_node);
   [[nodiscard]] PerGroup& group_of(const Plan::Bucket& bucket);
   [[nodiscard]] Share share_of(const Plan::Bucket& bucket, int local_index) const;
   [[nodiscard]] Share own_share(const Plan::Bucket& bucket) const;

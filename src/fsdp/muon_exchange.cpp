@@ -25,6 +25,10 @@ MuonExchange::MuonExchange(const Shards& shards, const Mesh& mesh, std::vector<i
     work_ = shards.device.allocate(plan_.work_count(), dtype);
     norm_ = shards.device.allocate(kernels::kNormWorkspace, DType::f64);
   });
+  if (shards.compute.device() != Device::cuda) return;
+  // NCCL connects two ranks at their first message, and waits for both. A step must not.
+  send_to_owners();
+  send_back();
 }
 
 std::size_t MuonExchange::bytes() const {
@@ -38,18 +42,29 @@ void MuonExchange::exchange(ConstView input, Counts sent, View output, Counts re
       {.of_input = sent, .of_output = received});
 }
 
+View MuonExchange::directions() const {
+  return (outbox_on_gpu_ ? outbox_on_gpu_ : outbox_)->view();
+}
+
+void MuonExchange::send_to_owners() const {
+  exchange(directions(), {of_outbox_.for_own_replica, of_outbox_.offsets}, inbox_->view(),
+           {of_inbox_.for_own_replica, of_inbox_.offsets});
+}
+
+void MuonExchange::send_back() const {
+  exchange(inbox_->view(), {of_inbox_.for_all, of_inbox_.offsets}, directions(),
+           {of_outbox_.for_all, of_outbox_.offsets});
+}
+
 void MuonExchange::run(const MatrixMultiplier& multiplier,
                        const std::function<const MuonOptions&(int)>& options_of) const {
-  const View directions = (outbox_on_gpu_ ? outbox_on_gpu_ : outbox_)->view();
-  if (outbox_on_gpu_) shards_.kernels.cast(shards_.compute, outbox(), directions);
-  exchange(directions, {of_outbox_.for_own_replica, of_outbox_.offsets}, inbox_->view(),
-           {of_inbox_.for_own_replica, of_inbox_.offsets});
+  if (outbox_on_gpu_) shards_.kernels.cast(shards_.compute, outbox(), directions());
+  send_to_owners();
   for (const MuonPlan::Owned& owned : plan_.owned)
     orthogonalize(owned, multiplier, options_of(owned.matrix.param));
-  exchange(inbox_->view(), {of_inbox_.for_all, of_inbox_.offsets}, directions,
-           {of_outbox_.for_all, of_outbox_.offsets});
+  send_back();
   if (!outbox_on_gpu_) return;
-  shards_.kernels.cast(shards_.compute, directions, outbox());
+  shards_.kernels.cast(shards_.compute, directions(), outbox());
   shards_.compute.synchronize();
 }
 

@@ -38,6 +38,10 @@ class MuonExchange {
   };
 
   void exchange(ConstView input, Counts sent, View output, Counts received) const;
+  /// The outbox on the model's device.
+  [[nodiscard]] View directions() const;
+  void send_to_owners() const;
+  void send_back() const;
   void orthogonalize(const MuonPlan::Owned& owned, const MatrixMultiplier& multiplier,
                      const MuonOptions& options) const;
 

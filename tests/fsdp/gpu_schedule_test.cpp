@@ -111,8 +111,8 @@ TEST_F(GpuOffload, CopiesRunBesideThePassesAndTheHostTakesTheStep) {
   }
   const std::vector<sim::Launch> launches = sim::launches_of([&] { network.step(); });
   const std::vector<sim::Launch> passes = those_of(launches, streams.compute, "cast");
-  const std::vector<sim::Launch> uploads = those_of(launches, streams.gather, "cudaMemcpy");
-  const std::vector<sim::Launch> downloads = those_of(launches, streams.reduce, "cudaMemcpy");
+  const std::vector<sim::Launch> uploads = those_of(launches, streams.gather, "a copy");
+  const std::vector<sim::Launch> downloads = those_of(launches, streams.reduce, "a copy");
   ASSERT_EQ(passes.size(), 8U);
   ASSERT_EQ(uploads.size(), 6U);
   ASSERT_EQ(downloads.size(), 4U);
@@ -136,6 +136,21 @@ TEST_F(GpuOffload, CopiesRunBesideThePassesAndTheHostTakesTheStep) {
     other.build();
     clip_grad_norm({&network.model, &other}, 1);
   }));
+}
+
+using GpuMuon = WithContext;
+
+TEST_F(GpuMuon, NeitherAllocatesNorWaitsFromTheFirstStepOn) {
+  Fsdp model(flat_mesh(context));
+  const Unit unit = model.add_unit("u");
+  const std::vector<Param> params = {unit.add("a", {20, 30}), unit.add("b", {3, 9, 7})};
+  model.build();
+  Muon muon(params, {[](const MatrixProduct& /*product*/) {}});
+  const sim::Counts before = sim::counts();
+  model.finish_backward();
+  muon.step();
+  EXPECT_EQ(sim::counts().allocations, before.allocations);
+  EXPECT_EQ(sim::counts().host_waits, before.host_waits);
 }
 
 using GpuSteps = Placed;

@@ -441,7 +441,8 @@ TEST_F(Trainer, StopsAtBadFlags) {
   EXPECT_TRUE(stops({"--seq", "20"}, {"--seq 20", "19 positions"}));
   EXPECT_TRUE(stops({"--steps", "-1"}, {"--steps", "whole number"}));
   EXPECT_TRUE(stops({"--lr", "0,003"}, {"--lr", "\"0,003\""}));
-  EXPECT_TRUE(stops({"--param-dtype", "fp8"}, {"--param-dtype", "fp8"}));
+  EXPECT_TRUE(stops({"--param-dtype", "fp4"}, {"--param-dtype", "fp4"}));
+  EXPECT_TRUE(stops({"--min-lr", "1"}, {"--min-lr 1 is above --lr 0.003"}));
   EXPECT_TRUE(stops({"--wieghts", "x"}, {"--wieghts", "--help"}));
 }
 
