@@ -87,13 +87,17 @@ void cast(benchmark::State& state, DType from, DType to) {
       [&] { return output.has_factor(1); });
 }
 
-/// Blocks of 128 of a Ramp, which e4m3 holds exactly.
+/// Blocks of 128 of a Ramp, which e4m3 holds exactly. They start on a cache line, as in a model.
 struct Codes {
-  explicit Codes(std::size_t count) : codes(count), scales(count / 128) {}
+  struct alignas(64) Block {
+    std::array<Float8E4M3, 128> codes;
+  };
 
-  std::vector<Float8E4M3> codes;
+  explicit Codes(std::size_t count) : blocks(count / 128), scales(count / 128) {}
+
+  std::vector<Block> blocks;
   std::vector<BFloat16> scales;
-  kernels::Quantized view = {codes, scales, 128};
+  kernels::Quantized view = {{blocks.data(), blocks.size() * 128, DType::f8_e4m3}, scales, 128};
 };
 
 void quantize(benchmark::State& state, DType from) {
@@ -101,7 +105,9 @@ void quantize(benchmark::State& state, DType from) {
   const Codes output(state.range());
   race_memcpy(
       state, input.view.bytes() + output.view.codes.bytes() + output.view.scales.bytes(),
-      [&] { kernel::quantize(input.view, output.view); },
+      [&] {
+        kernel::quantize(input.view, output.view, kernel::stores_for(output.view.codes.bytes()));
+      },
       [&] {
         const Ramp back(state.range(), from, 0);
         kernel::dequantize(output.view, back.view);

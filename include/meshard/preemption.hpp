@@ -10,8 +10,8 @@ namespace detail {
 struct PreemptionState;
 }  // namespace detail
 
-/// Lets a job save before a scheduler ends it. While one of these lives, SIGTERM and SIGUSR1 do not
-/// end the process. They are noted, and then passed to a handler that the program had set before.
+/// Lets a job save before a scheduler ends it. While one of these lives, SIGTERM and SIGUSR1 are
+/// only noted: they neither end the process, nor reach a handler that was set before.
 class MESHARD_API Preemption {
  public:
   /// Local. `group` holds the ranks that stop together.

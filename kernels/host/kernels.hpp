@@ -65,7 +65,7 @@ void cast_in_lanes(ConstView input, View output, Stores stores);
 void cast_float8(ConstView input, View output);
 
 /// The values are f32, bf16 or f16, and as many as the codes.
-void quantize(ConstView values, const Quantized& output);
+void quantize(ConstView values, const Quantized& output, Stores stores = Stores::cached);
 void dequantize(const Quantized& input, View values);
 
 /// Casts the box from one view into the other, or zeroes it if the input is empty.

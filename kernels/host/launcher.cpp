@@ -115,7 +115,8 @@ class HostLauncher final : public Launcher {
 
   void quantize(Stream& stream, ConstView values, const Quantized& output) const override {
     launch(stream, values.count(), [=](std::size_t offset, std::size_t count) {
-      host::quantize(values.slice(offset, count), output.slice(offset, count));
+      host::quantize(values.slice(offset, count), output.slice(offset, count),
+                     host::stores_for(output.codes.bytes()));
     });
   }
 

@@ -22,7 +22,7 @@ using E4M3 = Float8Format<Float8E4M3>;
 /// Into the second cache, which has room for more pending reads than the first. That makes this
 /// kernel, which mostly reads, a third faster than with fetch_ahead.
 HWY_INLINE void fetch_far_ahead(const std::byte* place) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(place) + 8192;
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(place) + 16384;
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
                      2);  // NOLINT(performance-no-int-to-ptr)
 }
@@ -59,17 +59,25 @@ HWY_INLINE auto codes_of(hn::Vec<BlockLanes> scaled) {
 }
 
 template <class In>
-HWY_NOINLINE void quantize_as(const std::byte* values, const Quantized output) {
+HWY_NOINLINE void quantize_as(const std::byte* values, const Quantized output, bool streams) {
   const BlockLanes d;
   const hn::Rebind<std::uint8_t, BlockLanes> d8;
   const std::size_t block = output.block;
-  auto* codes = static_cast<std::uint8_t*>(output.codes.data());
+  const std::size_t count = output.codes.count();
+  auto* const all_codes = static_cast<std::byte*>(output.codes.data());
   auto* scales = static_cast<std::byte*>(output.scales.data());
+  // Codes go past the cache in whole tiles of several lines.
+  alignas(detail::kCacheLine) std::array<std::byte, kMostBlock> tile;  // NOLINT(*-member-init)
+  streams = streams && reinterpret_cast<std::uintptr_t>(all_codes) % detail::kCacheLine == 0;
+  const std::size_t streamed = streams ? detail::round_down(count, tile.size()) : 0;
+
   BlockScale next = scale_of<In>(values, block);
-  for (std::size_t left = output.scales.count(); left > 0; --left) {
+  for (std::size_t done = 0; done < count; done += block, values += block * sizeof(In)) {
     const BlockScale scale = next;
     // One block ahead, so that its chain of dependent steps runs beside this block's codes.
-    if (left > 1) next = scale_of<In>(values + (block * sizeof(In)), block);
+    if (done + block < count) next = scale_of<In>(values + (block * sizeof(In)), block);
+    auto* const codes = reinterpret_cast<std::uint8_t*>(done < streamed ? &tile[done % tile.size()]
+                                                                        : all_codes + done);
     const auto inverse = hn::Set(d, scale.inverse());
     for (std::size_t at = 0; at < block; at += hn::Lanes(d)) {
       fetch_far_ahead(values + (at * sizeof(In)));
@@ -77,12 +85,13 @@ HWY_NOINLINE void quantize_as(const std::byte* values, const Quantized output) {
       hn::StoreU(hn::TruncateTo(d8, codes_of(scaled)), d8, codes + at);
     }
     if (!scale.is_finite()) std::memset(codes, kFloat8Nan, block);
+    if (done < streamed && (done + block) % tile.size() == 0)
+      stream_lines(tile.data(), all_codes + done + block - tile.size(), tile.size());
     const BFloat16 stored = scale.stored();
     std::memcpy(scales, &stored, sizeof(stored));
-    values += block * sizeof(In);
-    codes += block;
     scales += sizeof(stored);
   }
+  if (streams) hwy::FlushStream();
 }
 
 // A code that is NaN needs no care, because its scale is NaN too.
@@ -110,10 +119,11 @@ HWY_NOINLINE void dequantize_as(const Quantized input, std::byte* values) {
   }
 }
 
-void quantize_any(ConstView values, const Quantized& output) {
+void quantize_any(ConstView values, const Quantized& output, Stores stores) {
   with_float_type(values.dtype(), [&]<class In>(In) {
     if constexpr (sizeof(In) <= sizeof(float))
-      quantize_as<In>(static_cast<const std::byte*>(values.data()), output);
+      quantize_as<In>(static_cast<const std::byte*>(values.data()), output,
+                      stores == Stores::streaming);
   });
 }
 
@@ -134,9 +144,9 @@ namespace meshard::kernels::host {
 HWY_EXPORT(quantize_any);
 HWY_EXPORT(dequantize_any);
 
-void quantize(ConstView values, const Quantized& output) {
+void quantize(ConstView values, const Quantized& output, Stores stores) {
   const StandardFloatMode mode;
-  if (values.count() > 0) HWY_DYNAMIC_DISPATCH(quantize_any)(values, output);
+  if (values.count() > 0) HWY_DYNAMIC_DISPATCH(quantize_any)(values, output, stores);
 }
 
 void dequantize(const Quantized& input, View values) {

@@ -134,11 +134,15 @@ std::vector<Setting> Fsdp::settings() {
 
 void Fsdp::restore_settings(const std::vector<Setting>& stored) {
   const detail::SettingReader values(stored);
-  for (const Param& param : params()) {
-    bool trainable = param.trainable();
-    values.read(param.name() + ".trainable", trainable);
-    if (trainable != param.trainable()) param.set_trainable(trainable);
+  detail::Model& model = Access::state(*this);
+  std::map<int, bool> changed;
+  for (int index = 0; index < std::ssize(model.spec().params()); ++index) {
+    const detail::ModelSpec::Param& param = model.spec().params()[index];
+    bool trainable = param.trainable;
+    values.read(param.name + ".trainable", trainable);
+    if (trainable != param.trainable) changed[index] = trainable;
   }
+  if (!changed.empty()) model.set_trainable(changed);
 }
 
 }  // namespace meshard

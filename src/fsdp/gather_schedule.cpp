@@ -11,16 +11,20 @@ GatherSchedule::GatherSchedule(const ModelSpec& spec, const Plan& plan)
       plan_(plan),
       units_(plan.units.size()),
       unit_in_(plan.gather_slots.size(), kNone),
-      cursors_(plan.shard_groups.size()) {
+      cursors_(plan.shard_groups.size()),
+      last_slots_(plan.shard_groups.size(), kNone) {
   wanted_.reserve(units_.size());
   to_gather_.reserve(units_.size());
 }
 
 GatherSchedule::Gathers GatherSchedule::begin_pass(PassId pass) {
   Unit& own = units_[pass.unit];
-  // The views of a forward function end with it, so it can run in any slot.
-  const bool at_home = own.home != kNone && (own.is_pinned() ? pass.backward || pass.by_calls
-                                                             : pass.backward && pass.by_calls);
+  if (pass.by_calls && !pass.backward && !own.is_pinned()) choose_home(pass.unit);
+  // The views of a function end with it, so a unit that only functions have seen may move.
+  const bool must_be_home =
+      own.is_pinned_for_life || pass.by_calls || (pass.backward && own.is_pinned_by_hold);
+  const bool at_home =
+      own.home != kNone && (must_be_home || (pass.backward && can_go_home(pass.unit)));
   check_room(pass.unit, at_home);
   follow(pass.unit, pass.backward);
   for (const int needed : plan_.units[pass.unit].needs) ++units_[needed].passes;
@@ -30,6 +34,7 @@ GatherSchedule::Gathers GatherSchedule::begin_pass(PassId pass) {
   place_wanted(pass.unit, at_home);
   if (!own.is_pinned() && (!pass.backward || pass.by_calls)) own.home = own.slot;
   own.is_pinned_for_life |= pass.by_calls;
+  if (takes_turns(pass.unit)) last_slots_[plan_.units[pass.unit].shard_group] = own.slot;
   return to_gather_;
 }
 
@@ -47,7 +52,7 @@ GatherSchedule::Gathers GatherSchedule::look_ahead(PassId pass) {
 
 GatherSchedule::Gathers GatherSchedule::hold(int unit) {
   Unit& own = units_[unit];
-  const bool at_home = own.home != kNone && own.is_pinned();
+  const bool at_home = own.home != kNone && (own.is_pinned() || can_go_home(unit));
   check_room(unit, at_home);
   own.held = true;
   wanted_.assign(1, unit);
@@ -60,6 +65,35 @@ GatherSchedule::Gathers GatherSchedule::hold(int unit) {
 void GatherSchedule::release(int unit) {
   units_[unit].held = units_[unit].is_on_node = false;
   evict(unit);
+}
+
+void GatherSchedule::unpin_held() {
+  for (Unit& unit : units_) unit.is_pinned_by_hold = false;
+}
+
+bool GatherSchedule::takes_turns(int unit) const {
+  return plan_.units[unit].gather_bytes > 0 && !plan_.units[unit].gather_slot;
+}
+
+bool GatherSchedule::can_go_home(int unit) const {
+  const int tenant = unit_in_[units_[unit].home];
+  return tenant == unit || (!in_use(unit) && (tenant == kNone || !in_use(tenant)));
+}
+
+// Autograd opens the backward passes of two units that follow each other at once. So a unit's home
+// for life is not the slot of the pass before, whatever order the units were added in.
+void GatherSchedule::choose_home(int unit) {
+  Unit& own = units_[unit];
+  own.home = own.slot;
+  if (!takes_turns(unit) || in_use(unit)) return;
+  const int before = last_slots_[plan_.units[unit].shard_group];
+  if (before == kNone || (own.slot != kNone && own.slot != before)) return;
+  const Plan::Ring& ring = plan_.shard_groups[plan_.units[unit].shard_group].gather_ring;
+  for (int distance = 1; distance < ring.size; ++distance) {
+    own.home = ring.first + ((before - ring.first + distance) % ring.size);
+    if (can_go_home(unit)) return;
+  }
+  own.home = own.slot;
 }
 
 void GatherSchedule::end_backward() {
@@ -155,11 +189,11 @@ int GatherSchedule::ring_slot_for(int unit, bool needed, bool at_home) {
 void GatherSchedule::check_room(int unit, bool at_home) const {
   const Plan::Unit& planned = plan_.units[unit];
   const Unit& own = units_[unit];
-  if (planned.gather_bytes == 0 || planned.gather_slot) return;
-  if (at_home && own.slot != own.home) {
+  if (!takes_turns(unit)) return;
+  if (at_home) {
+    if (can_go_home(unit)) return;
     const int tenant = unit_in_[own.home];
     const int holder = tenant != kNone && in_use(tenant) ? tenant : unit;
-    if (!in_use(holder)) return;
     fail(ErrorCode::misuse,
          "{} must come back to its earlier address, but an open pass or Unit::gather of {} "
          "prevents that; end or release that first, or give one of the two units "

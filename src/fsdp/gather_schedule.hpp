@@ -22,7 +22,8 @@ struct PassId {
 /// from the order of the calls alone, never from what has finished, so all ranks make the same.
 ///
 /// An autograd system keeps pointers to a unit's values from forward to backward. So each unit has
-/// a home, the slot in which the application last saw it, and goes back there. A pinned unit must.
+/// a home, the slot in which the application last saw it, and goes back there if it can. A
+/// pinned unit must.
 class GatherSchedule {
  public:
   static constexpr int kNone = -1;
@@ -47,8 +48,8 @@ class GatherSchedule {
   Gathers hold(int unit);
   void release(int unit);
 
-  /// The unit's values change, so pointers from earlier holds have no further use.
-  void unpin_held(int unit) { units_[unit].is_pinned_by_hold = false; }
+  /// The weights change, so pointers from earlier holds have no further use.
+  void unpin_held();
 
   /// The next pass begins a step, or a microbatch.
   void end_backward();
@@ -75,6 +76,11 @@ class GatherSchedule {
     std::uint64_t forward_sweep = 0;  ///< In which it last ran forward.
   };
 
+  /// Whether it lies in a ring of slots.
+  [[nodiscard]] bool takes_turns(int unit) const;
+  /// For a unit that has a home.
+  [[nodiscard]] bool can_go_home(int unit) const;
+  void choose_home(int unit);
   void follow(int unit, bool backward);
   void restart_forward();
   void want_passes_from(int unit, bool backward);
@@ -86,8 +92,9 @@ class GatherSchedule {
   const ModelSpec& spec_;
   const Plan& plan_;
   std::vector<Unit> units_;
-  std::vector<int> unit_in_;  ///< By slot.
-  std::vector<int> cursors_;  ///< By shard group.
+  std::vector<int> unit_in_;     ///< By slot.
+  std::vector<int> cursors_;     ///< By shard group.
+  std::vector<int> last_slots_;  ///< By shard group: that of the latest pass in its ring.
   std::vector<int> wanted_;
   std::vector<Gather> to_gather_;
   int open_passes_ = 0;

@@ -84,7 +84,7 @@ void Gatherer::expire() {
 
 void Gatherer::invalidate() {
   expire();
-  for (int unit = 0; unit < std::ssize(shards_.plan.units); ++unit) schedule.unpin_held(unit);
+  schedule.unpin_held();
 }
 
 void Gatherer::wait_for_uploads() {

@@ -22,7 +22,7 @@ class Gatherer {
   /// Forgets all copies. The shards' stream may then write to them.
   void expire();
 
-  /// The same for the application, which also ends what its holds have promised.
+  /// The same before the weights change, which also ends what holds have promised of addresses.
   void invalidate();
 
   /// If the shards are offloaded, waits until the GPU has read them.

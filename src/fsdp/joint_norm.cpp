@@ -37,6 +37,9 @@ std::map<NameAndShape, Holders> gather_holders(Communicator& group,
 }  // namespace
 
 JointNorm::JointNorm(Communicator& group, std::span<const Member> models) {
+  // An offloaded model's norm is summed on the host, and another's on the GPU.
+  group.bootstrap().agree("a gradient norm of several models or stages",
+                          models[0].spec->offloads() ? "offload is on" : "offload is off");
   std::map<NameAndShape, Holders> holders = gather_holders(group, models);
   std::vector<std::string> all_names;
   std::string description;

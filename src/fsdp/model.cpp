@@ -2,6 +2,7 @@
 
 #include "comm/api/mesh_state.hpp"
 #include "core/access.hpp"
+#include "core/text.hpp"
 
 namespace meshard::detail {
 namespace {
@@ -153,34 +154,40 @@ void Model::announce_if_refused(const Error& error) {
 
 Trace& Model::trace() const { return Access::state(mesh_).environment->trace(); }
 
-void Model::set_trainable(int param, bool trainable) {
+void Model::set_trainable(const std::map<int, bool>& flags) {
   if (!built_) {
-    spec_.set_trainable(param, trainable);
+    for (const auto& [param, trainable] : flags) spec_.set_trainable(param, trainable);
     return;
   }
   Shards& shards = between_steps("Param::set_trainable").shards;
   shards.compute.refuse_capture("Param::set_trainable");
-  if (trainable) spec_.check_can_train(param);
-  const SetupLock setting_up = shards.everyone.environment().lock_setup();
-  shards.everyone.bootstrap().agree(
-      "freezing or unfreezing",
-      spec_.params()[param].name + (trainable ? " trains" : " is frozen"));
-  const int bucket = shards.plan.params[param].bucket;
-  if (trainable && !shards.plan.buckets[bucket].has_grads) give_gradients(bucket);
-  if (!trainable) {
-    shards.shard_kernels.zero(shards.shard_stream, shards.grad(param));
-    built_->reducer.mark_zeroed(param);
-    if (spec_.params()[param].trainable) frozen_since_build.insert(param);
+  std::vector<std::string> changes;
+  std::set<int> lacking;
+  for (const auto& [param, trainable] : flags) {
+    if (trainable) spec_.check_can_train(param);
+    changes.push_back(spec_.params()[param].name + (trainable ? " trains" : " is frozen"));
+    const int bucket = shards.plan.params[param].bucket;
+    if (trainable && !shards.plan.buckets[bucket].has_grads) lacking.insert(bucket);
   }
-  spec_.set_trainable(param, trainable);
+  const SetupLock setting_up = shards.everyone.environment().lock_setup();
+  shards.everyone.bootstrap().agree("freezing or unfreezing", detail::join(changes, "\n"));
+  if (!lacking.empty()) give_gradients(lacking);
+  for (const auto& [param, trainable] : flags) {
+    if (!trainable) {
+      shards.shard_kernels.zero(shards.shard_stream, shards.grad(param));
+      built_->reducer.mark_zeroed(param);
+      if (spec_.params()[param].trainable) frozen_since_build.insert(param);
+    }
+    spec_.set_trainable(param, trainable);
+  }
   built_->clipper.list_pieces();
 }
 
-void Model::give_gradients(int bucket) {
+void Model::give_gradients(const std::set<int>& buckets) {
   Shards& shards = built_->shards;
   const Plan before = shards.plan;
   try {
-    shards.plan.give_gradients(spec_, bucket);
+    shards.plan.give_gradients(spec_, buckets);
     built_->reducer.provide();
     shards.provide_grads();
   } catch (...) {

@@ -105,7 +105,8 @@ class Model : public std::enable_shared_from_this<Model> {
     return tensors_[(2 * param) + (of_grad ? 1 : 0)];
   }
 
-  void set_trainable(int param, bool trainable);
+  /// Takes the new flags, by parameter.
+  void set_trainable(const std::map<int, bool>& flags);
   void finish_backward();
   /// The gradients have changed, so what was measured of them no longer holds.
   void mark_gradients_changed();
@@ -169,7 +170,7 @@ class Model : public std::enable_shared_from_this<Model> {
   void check_capture(std::string_view call);
   void begin_collective_call(Caller caller);
   void announce_if_refused(const Error& error);
-  void give_gradients(int bucket);
+  void give_gradients(const std::set<int>& buckets);
   [[nodiscard]] const std::string& label(int unit) const { return spec_.units()[unit].label; }
 
   Mesh mesh_;

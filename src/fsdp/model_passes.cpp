@@ -34,6 +34,7 @@ void Model::begin_pass(PassId pass) {
          "{0} was called on {1}, whose last {2} pass is still open; call Unit::end_{2} first",
          beginning_of(pass), label(pass.unit), direction_of(pass));
   }
+  if (pass.backward) parts.reducer.check_room(pass.unit);
   parts.gatherer.begin_pass(pass);
   if (pass.backward) {
     try {

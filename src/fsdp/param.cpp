@@ -40,7 +40,7 @@ const ResolvedPrecision& Param::precision() const {
 bool Param::trainable() const { return model_of(model_).spec().params()[index_].trainable; }
 
 void Param::set_trainable(bool trainable) const {
-  model_of(model_).set_trainable(index_, trainable);
+  model_of(model_).set_trainable({{index_, trainable}});
 }
 
 View Param::shard() const {

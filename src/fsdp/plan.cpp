@@ -300,8 +300,8 @@ Plan::Plan(const ModelSpec& spec) : params(spec.params().size()), units(spec.uni
   check_budget(spec, *this);
 }
 
-void Plan::give_gradients(const ModelSpec& spec, int bucket) {
-  buckets[bucket].has_grads = true;
+void Plan::give_gradients(const ModelSpec& spec, const std::set<int>& unfrozen) {
+  for (const int bucket : unfrozen) buckets[bucket].has_grads = true;
   plan_gradients(spec, *this);
   check_budget(spec, *this);
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -97,8 +98,8 @@ struct Plan {
   /// Refuses a model that does not fit its memory budget.
   explicit Plan(const ModelSpec& spec);
 
-  /// For a bucket that was built frozen. No slot changes its number, or shrinks.
-  void give_gradients(const ModelSpec& spec, int bucket);
+  /// For buckets that were built frozen. No slot changes its number, or shrinks.
+  void give_gradients(const ModelSpec& spec, const std::set<int>& unfrozen);
 
   /// The piece that `member` of the shard group has of a parameter, at the mesh position in `spec`.
   [[nodiscard]] Piece piece(const ModelSpec& spec, int param, int member) const;

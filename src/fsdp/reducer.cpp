@@ -43,14 +43,31 @@ bool Reducer::trains(int bucket) const {
                              [&](int param) { return shards_.spec.params()[param].trainable; });
 }
 
+bool Reducer::needs_opening(int unit) const {
+  return gradients_[unit].slot == kClosed &&
+         std::ranges::any_of(shards_.plan.units[unit].buckets,
+                             [&](int bucket) { return trains(bucket); });
+}
+
+// The owners of tied parameters have slots of their own.
+void Reducer::check_room(int unit) const {
+  const Plan::Unit& planned = shards_.plan.units[unit];
+  if (planned.grad_slot || !needs_opening(unit)) return;
+  const Plan::Ring& ring = shards_.plan.shard_groups[planned.shard_group].grad_ring;
+  for (int slot = ring.first; slot < ring.first + ring.size; ++slot) {
+    if (!slot_is_open_[slot]) return;
+  }
+  fail(ErrorCode::misuse,
+       "a backward pass of {} runs inside {} others, which leaves no slot for its gradients; end "
+       "one "
+       "of them first, or give the outermost unit UnitOptions::encloses",
+       shards_.label(unit), ring.size);
+}
+
 void Reducer::before_pass(int unit) {
   const std::vector<int>& needs = shards_.plan.units[unit].needs;
   for (const int needed : needs) {
-    if (gradients_[needed].slot != kClosed) continue;
-    if (std::ranges::any_of(shards_.plan.units[needed].buckets,
-                            [&](int bucket) { return trains(bucket); })) {
-      open(needed);
-    }
+    if (needs_opening(needed)) open(needed);
   }
   for (const int needed : needs) ++gradients_[needed].writers;
 }
@@ -131,13 +148,7 @@ void Reducer::open(int unit) {
   const Plan::Unit& planned = shards_.plan.units[unit];
   const Plan::Ring& ring = shards_.plan.shard_groups[planned.shard_group].grad_ring;
   int slot = planned.grad_slot.value_or(kClosed);
-  for (int turn = 0; slot == kClosed; ++turn) {
-    if (turn == ring.size) {
-      fail(ErrorCode::misuse,
-           "a backward pass of {} runs inside {} others, which leaves no slot for its gradients; "
-           "end one of them first, or give the outermost unit UnitOptions::encloses",
-           shards_.label(unit), ring.size);
-    }
+  while (slot == kClosed) {
     int& cursor = cursors_[planned.shard_group];
     cursor = (cursor + 1) % ring.size;
     if (!slot_is_open_[ring.first + cursor]) slot = ring.first + cursor;

@@ -17,7 +17,8 @@ class Reducer {
   /// Collective, between steps. Allocates the buffers that the plan has, and this lacks.
   void provide();
 
-  /// Throws, and changes nothing, if the passes around this one leave no slot for it.
+  /// Comes before `before_pass`. Throws if the open passes leave no slot for this one.
+  void check_room(int unit) const;
   void before_pass(int unit);
   void after_pass(int unit);
 
@@ -67,6 +68,7 @@ class Reducer {
   };
 
   [[nodiscard]] bool trains(int bucket) const;
+  [[nodiscard]] bool needs_opening(int unit) const;
   void open(int unit);
   void close(int unit);
   void zero_untouched(int bucket);

@@ -184,7 +184,7 @@ class UpdaterBy : public Updater {
     }
     if (model_->verdict == Model::Verdict::overflow) return;
     const Traced range(model_->trace(), kCall);
-    parts.gatherer.expire();
+    parts.gatherer.invalidate();
     provide();
     parts.grad_check.run(state_.params(), parts.reducer.used());
     if (Capture* capture = shards_.compute.capture(kCall)) {
@@ -199,7 +199,6 @@ class UpdaterBy : public Updater {
       if (!described(entry).trainable) continue;
       const int param = state_.params()[entry];
       parts.reducer.mark_zeroed(param);
-      parts.gatherer.schedule.unpin_held(described(entry).unit);
       for (std::size_t stage = 0; stage < kStages; ++stage) {
         // As in PyTorch, SGD's momentum starts with the first step that has any.
         requests_.push_back({.rule = rules + (entry * kStages) + stage,

@@ -23,7 +23,7 @@ TEST_F(Preemptions, ASignalOnOneRankStopsAllInTheSameStep) {
   }
 }
 
-TEST_F(Preemptions, TheProgramsOwnHandlerStillRunsAndComesBack) {
+TEST_F(Preemptions, AnEarlierHandlerIsSuspendedAndComesBack) {
   const auto own = +[](int /*number*/) { signals_passed_on = signals_passed_on + 1; };
   const auto before = std::signal(SIGUSR1, own);
   signals_passed_on = 0;
@@ -32,10 +32,9 @@ TEST_F(Preemptions, TheProgramsOwnHandlerStillRunsAndComesBack) {
     std::ignore = Preemption(world);
     std::raise(SIGUSR1);
     EXPECT_TRUE(outer.should_stop());
-    EXPECT_EQ(signals_passed_on, 1);
+    EXPECT_EQ(signals_passed_on, 0);
   }
   EXPECT_EQ(std::signal(SIGUSR1, before), own);
-  EXPECT_EQ(std::signal(SIGTERM, SIG_DFL), SIG_DFL);
 }
 
 }  // namespace

@@ -138,6 +138,14 @@ TEST_F(GpuOffload, CopiesRunBesideThePassesAndTheHostTakesTheStep) {
   }));
 }
 
+TEST_F(GpuOffload, StagesThatDisagreeOnItGetAnError) {
+  NEEDS_RANKS(size > 1);
+  Fsdp stage(Mesh(context, {{"pp", kRest}, {"dp", 1}}).submesh({"dp"}), {.offload = rank == 0});
+  stage.build();
+  EXPECT_TRUE(fails(ErrorCode::mismatch, {"offload is on", "offload is off"},
+                    [&] { stage.clip_grad_norm(1, {.across = world}); }));
+}
+
 using GpuMuon = WithContext;
 
 TEST_F(GpuMuon, NeitherAllocatesNorWaitsFromTheFirstStepOn) {

@@ -73,8 +73,10 @@ TEST_F(Hooks, AUnitHasOneAddressInAnyOrder) {
       for (const int index : order) net.forward(index);
       std::ranges::shuffle(order, random);
       for (const int index : order) {
-        // A recomputation in a function may use another slot meanwhile.
-        if (random() % 3 == 0) net.units[random() % 6].forward([](const Pass& /*pass*/) {});
+        const std::size_t again = random() % 6;
+        net.units[again].forward([&](const Pass& pass) {
+          EXPECT_EQ(pass.value(net.params[again]).data(), net.saved[again].data());
+        });
         net.write_grad(net.units[index].begin_backward(), index);
         net.units[index].end_backward();
       }
@@ -100,7 +102,8 @@ TEST_F(Hooks, GatherAndReleaseBringAUnitBackToItsAddress) {
   net.units[0].gather();
   EXPECT_TRUE(misused({"unit \"u2\" must come back to its earlier address", "unit \"u0\""},
                       [&] { net.units[2].gather(); }));
-  net.model.invalidate();
+  // A step ends the promise, also for units that it does not change.
+  Sgd({net.params[3]}).step();
   net.units[0].gather();
   net.units[2].gather();
   EXPECT_TRUE(holds(net.params[2].gathered().local(), net.values(2)));
@@ -129,12 +132,38 @@ TEST_F(Hooks, OverlappingPassesInsideARootStillPrefetch) {
   net.finish_and_check();
 }
 
+TEST_F(Hooks, UnitsThatFollowEachOtherMayOverlapInWhateverOrderTheyWereAdded) {
+  Autograd net(context, {}, 5);
+  const std::array order = {0, 2, 4, 1, 3};
+  for (int step = 0; step < 2; ++step) {
+    for (const int index : order) net.forward(index);
+    for (int place = 4; place >= 0; --place) {
+      net.write_grad(net.units[order[place]].begin_backward(), order[place]);
+      if (place < 4) net.units[order[place + 1]].end_backward();
+    }
+    net.units[0].end_backward();
+    net.finish_and_check();
+  }
+}
+
+TEST_F(Hooks, FunctionsTooSeeTheAddressOfForwardIfItIsFree) {
+  Autograd net(context, {}, 5);
+  for (const int index : {3, 0, 4, 1, 2})
+    net.saved[index] =
+        net.units[index].forward([&](const Pass& pass) { return pass.value(net.params[index]); });
+  for (const int index : {4, 3, 0, 2, 1})
+    net.units[index].backward([&](const Pass& pass) { net.write_grad(pass, index); });
+  net.finish_and_check();
+}
+
 TEST_F(Hooks, AnAddressThatIsTakenIsAnErrorAndChangesNothing) {
   Autograd net(context, {}, 3);
   for (int index = 0; index < 3; ++index) net.forward(index);
   net.write_grad(net.units[2].begin_backward(), 2);
   EXPECT_TRUE(misused({"unit \"u0\" must come back", "unit \"u2\"", "end or release that first"},
                       [&] { net.units[0].begin_backward(); }));
+  EXPECT_TRUE(misused({"unit \"u0\" must come back"},
+                      [&] { net.units[0].forward([](const Pass& /*pass*/) {}); }));
   net.units[2].end_backward();
   for (const int index : {0, 1}) {
     net.write_grad(net.units[index].begin_backward(), index);

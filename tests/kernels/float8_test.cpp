@@ -24,20 +24,23 @@ class Float8Kernels : public OnTarget {
     return codes;
   }
 
-  void check_round_trip(const std::vector<double>& values, DType from, DType to,
-                        std::size_t block) {
+  void check_round_trip(const std::vector<double>& values, DType from, DType to, std::size_t block,
+                        bool is_streaming) {
+    const auto stores = static_cast<kernels::host::Stores>(is_streaming);
     Guarded input(values, from, misalignment());
-    Guarded codes(values.size(), DType::f8_e4m3, misalignment());
+    Guarded room(values.size() + 64, DType::f8_e4m3);
+    const std::size_t to_line = 64 - (reinterpret_cast<std::uintptr_t>(room.view().data()) % 64);
+    const View codes = room.view().slice(is_streaming ? to_line : misalignment(), values.size());
     Guarded scales(values.size() / block, DType::bf16, misalignment());
     Guarded output(values.size(), to, misalignment());
-    target.quantize(input.view(), {codes.view(), scales.view(), block});
-    target.dequantize({codes.view(), scales.view(), block}, output.view());
+    target.quantize(input.view(), {codes, scales.view(), block}, stores);
+    target.dequantize({codes, scales.view(), block}, output.view());
     std::vector<double> expected = quantized(read(input.view()), block);
-    const std::vector<double> coded = dequantized(codes.view(), scales.view(), block);
+    const std::vector<double> coded = dequantized(codes, scales.view(), block);
     EXPECT_TRUE(holds(coded, expected));
     for (double& value : expected) value = round_to(to, round_to(DType::f32, value));
     EXPECT_TRUE(holds(output.view(), expected));
-    for (const Guarded* each : {&codes, &scales, &output}) EXPECT_TRUE(each->guards_intact());
+    for (const Guarded* each : {&room, &scales, &output}) EXPECT_TRUE(each->guards_intact());
   }
 };
 
@@ -98,8 +101,10 @@ TEST_P(Float8Kernels, BlocksOfEverySizeComeBackRounded) {
   std::size_t turn = 0;
   for (std::size_t block = kernels::kLeastBlock; block <= kernels::kMostBlock; block *= 2, ++turn) {
     const DType from = kDTypes[turn % 3];
-    check_round_trip(random_values(random, from, 1024 + (3 * block)), from, kDTypes[turn / 2],
-                     block);
+    for (const bool is_streaming : {false, true}) {
+      check_round_trip(random_values(random, from, 1024 + (3 * block)), from, kDTypes[turn / 2],
+                       block, is_streaming);
+    }
   }
 }
 
@@ -110,7 +115,7 @@ TEST_P(Float8Kernels, AScaleFitsAnyMagnitudeAndNeverHidesAnOverflow) {
     for (int index = 0; index < 32; ++index)
       values.push_back(index == 21 ? -largest : std::fmin(largest, 1e30) / (index + 2));
   }
-  check_round_trip(values, DType::f32, DType::f32, 32);
+  check_round_trip(values, DType::f32, DType::f32, 32, /*is_streaming=*/false);
 }
 
 RUN_ON_ALL_TARGETS(Float8Kernels);

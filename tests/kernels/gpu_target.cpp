@@ -96,7 +96,8 @@ void fill_random_on_gpu(View output, const kernels::BoxCopy& box, const kernels:
   kernels::cuda::fill_random(nullptr, Mirror(output).view(), box, fill);
 }
 
-void quantize_on_gpu(ConstView values, const kernels::Quantized& output) {
+void quantize_on_gpu(ConstView values, const kernels::Quantized& output,
+                     kernels::host::Stores /*stores*/) {
   kernels::cuda::quantize(
       nullptr, Mirror(values).view(),
       {Mirror(output.codes).view(), Mirror(output.scales).view(), output.block});

@@ -22,13 +22,8 @@ std::array<CaughtSignal, 2> caught_signals = {{{SIGUSR1}, {SIGTERM}}};
 std::mutex catching_mutex;
 int catchers = 0;
 
-void note_signal(int number, siginfo_t* info, void* context) {
-  CaughtSignal& caught = caught_signals[number == SIGTERM ? 1 : 0];
-  ++caught.arrivals;
-  if (caught.before.sa_handler == SIG_DFL || caught.before.sa_handler == SIG_IGN) return;
-  (caught.before.sa_flags & SA_SIGINFO) != 0 ? caught.before.sa_sigaction(number, info, context)
-                                             : caught.before.sa_handler(number);
-}
+// An earlier handler is not called: those of some network libraries end the process.
+void note_signal(int number) { ++caught_signals[number == SIGTERM ? 1 : 0].arrivals; }
 
 }  // namespace
 
@@ -40,14 +35,10 @@ struct detail::PreemptionState {
       arrivals_before[index] = caught_signals[index].arrivals;
     if (catchers++ > 0) return;
     struct sigaction action{};
-    action.sa_sigaction = note_signal;
+    action.sa_handler = note_signal;
     // Or the signal would make the application's reads and writes fail.
-    action.sa_flags = SA_SIGINFO | SA_RESTART;
-    for (CaughtSignal& caught : caught_signals) {
-      // In two calls, since another thread may run the handler before sigaction has returned.
-      sigaction(caught.number, nullptr, &caught.before);
-      sigaction(caught.number, &action, nullptr);
-    }
+    action.sa_flags = SA_RESTART;
+    for (CaughtSignal& caught : caught_signals) sigaction(caught.number, &action, &caught.before);
   }
   PreemptionState(const PreemptionState&) = delete;
   PreemptionState& operator=(const PreemptionState&) = delete;
@@ -59,7 +50,7 @@ struct detail::PreemptionState {
       struct sigaction present{};
       sigaction(caught.number, nullptr, &present);
       // A handler that the program has set since then stays.
-      if (present.sa_sigaction == note_signal) sigaction(caught.number, &caught.before, nullptr);
+      if (present.sa_handler == note_signal) sigaction(caught.number, &caught.before, nullptr);
     }
   }
 
