@@ -58,6 +58,14 @@ MESHARD_ON_BOTH T to_float8(float value) {
       static_cast<std::uint8_t>((bits > kExponentBits ? kFloat8Nan : code) | float8_sign(value))};
 }
 
+/// Keeps 13 significant bits, and sets the last if any was dropped. So an f64 that passes through
+/// this f32 on its way to 8 bits is rounded only once.
+MESHARD_ON_BOTH inline float rounded_to_odd(double value) {
+  constexpr std::uint64_t kDropped = (std::uint64_t{1} << 40) - 1;
+  const auto bits = same_bits<std::uint64_t>(value);
+  return static_cast<float>(same_bits<double>((bits | ((bits & kDropped) + kDropped)) & ~kDropped));
+}
+
 template <Float8 T>
 MESHARD_ON_BOTH float from_float8(T value) {
   using Format = Float8Format<T>;

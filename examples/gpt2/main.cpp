@@ -49,6 +49,11 @@ Config config_of_new_run(const Options& options, const ms::Group& world) {
   return config;
 }
 
+// A loss scale may overflow the gradients of a sound model.
+bool has_diverged(double loss, const ms::GradNorm& norm, bool is_scaled) {
+  return !std::isfinite(loss) || (!is_scaled && !std::isfinite(norm.get()));
+}
+
 // The shards are f32; the precision says what passes see and what travels between ranks.
 ms::FsdpOptions fsdp_options_for(const Options& options, const ms::Mesh& mesh) {
   ms::FsdpOptions fsdp = {
@@ -68,6 +73,10 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
   // divide the batch and the model, those along "rep" only the batch, and those along "tp" the MLP.
   const ms::Mesh mesh(context, options.mesh);
   const ms::Group world = context.world();
+
+  // From here on, a scheduler's signal ends the run with a checkpoint.
+  std::optional<ms::Preemption> preemption;
+  if (options.save) preemption.emplace(world);
 
   const std::optional origin = saved ? saved->folder : options.weights;
   const Config config = saved ? saved->config : config_of_new_run(options, world);
@@ -100,10 +109,6 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
     randomize_weights(fsdp);
   }
 
-  // From here on, a scheduler's signal ends the run with a checkpoint.
-  std::optional<ms::Preemption> preemption;
-  if (options.save) preemption.emplace(world);
-
   Report report(context, options, shape);
   report.start(origin ? origin->string() : "built-in model", fsdp, tokens.describe(), done);
   for (int step = done + 1; step <= options.steps; ++step) {
@@ -116,9 +121,7 @@ std::optional<std::filesystem::path> train(const ms::Context& context, const Opt
     world.all_reduce(mean_loss, mean_loss, {.op = ms::Op::avg});
 
     // All ranks have the same bits here, so they all stop, all skip or all go on.
-    if (!std::isfinite(loss) || (!scaler && !std::isfinite(norm.get()))) {
-      report.diverged(step, loss, norm.get());
-    }
+    if (has_diverged(loss, norm, scaler.has_value())) report.diverged(step, loss, norm.get());
     if (scaler && !scaler->update(norm)) {
       report.skipped(step, scaler->scale());
     } else {

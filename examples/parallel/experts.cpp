@@ -55,7 +55,7 @@ class Mixture {
     dense_.forward([&](const ms::Pass& pass) {
       for (Token& token : tokens) route(pass.value(router_).as<float>(), token);
     });
-    std::ranges::stable_sort(tokens, {}, &Token::expert);
+    std::ranges::sort(tokens, {}, &Token::expert);
     std::vector<std::size_t> sent(ep_.size());
     for (const Token& token : tokens) ++sent[token.expert * ep_.size() / kExperts];
     std::vector<Token> guests;
@@ -65,7 +65,8 @@ class Mixture {
     std::vector<Vector> of_guests(guests.size());
     sparse_.forward([&](const ms::Pass& pass) {
       for (std::size_t index = 0; index < guests.size(); ++index)
-        of_guests[index] = times(matrix_of(guests[index], pass.value(experts_).as<float>()), guests[index].x);
+        of_guests[index] =
+            times(matrix_of(guests[index], pass.value(experts_).as<float>()), guests[index].x);
     });
     std::vector<Vector> outputs(tokens.size());
     ep_.all_to_all_v(of_guests, outputs, received, sent);
@@ -78,7 +79,8 @@ class Mixture {
       for (float& value : y) value *= gate;
       const Vector d_y = compare(y, tokens[index].x, loss);
       d_gates.push_back(dot(d_y, outputs[index]));
-      std::ranges::transform(d_y, outputs[index].begin(), [&](float slope) { return slope * gate; });
+      std::ranges::transform(d_y, outputs[index].begin(),
+                             [&](float slope) { return slope * gate; });
     }
 
     // The outputs' gradients take the same way as the tokens.
@@ -86,8 +88,8 @@ class Mixture {
     sparse_.backward([&](const ms::Pass& pass) {
       for (std::size_t index = 0; index < guests.size(); ++index) {
         const Token& guest = guests[index];
-        times_backward(matrix_of(guest, pass.value(experts_).as<float>()), guest.x, of_guests[index],
-                       matrix_of(guest, pass.grad(experts_).as<float>()));
+        times_backward(matrix_of(guest, pass.value(experts_).as<float>()), guest.x,
+                       of_guests[index], matrix_of(guest, pass.grad(experts_).as<float>()));
       }
     });
     dense_.backward([&](const ms::Pass& pass) {
@@ -137,5 +139,6 @@ void train(const ms::Context& context, const char* axes) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return ms::run(argc, argv, [&](ms::Context& context) { train(context, argc > 1 ? argv[1] : "dp,ep=1"); });
+  return ms::run(argc, argv,
+                 [&](ms::Context& context) { train(context, argc > 1 ? argv[1] : "dp,ep=1"); });
 }

@@ -24,7 +24,8 @@ struct Layer {
 
   void forward(Vector& x) {
     inputs.push_back(x);
-    const Vector sums = unit.forward([&](const ms::Pass& pass) { return times(pass.value(weight).as<float>(), x); });
+    const Vector sums = unit.forward(
+        [&](const ms::Pass& pass) { return times(pass.value(weight).as<float>(), x); });
     for (int index = 0; index < kWidth; ++index) x[index] += std::tanh(sums[index]);
   }
 
@@ -34,7 +35,8 @@ struct Layer {
       Vector d_sums = times(matrix, inputs.back());
       for (int index = 0; index < kWidth; ++index)
         d_sums[index] = d_y[index] * (1 - (std::tanh(d_sums[index]) * std::tanh(d_sums[index])));
-      const Vector d_x = times_backward(matrix, inputs.back(), d_sums, pass.grad(weight).as<float>());
+      const Vector d_x =
+          times_backward(matrix, inputs.back(), d_sums, pass.grad(weight).as<float>());
       for (int index = 0; index < kWidth; ++index) d_y[index] += d_x[index];
     });
     inputs.pop_back();
@@ -56,7 +58,8 @@ std::vector<Layer> add_layers(ms::Fsdp& model, int stage, int stages) {
   return layers;
 }
 
-/// All microbatches go forward, and then backward. Returns the sum of their losses on the last stage.
+/// All microbatches go forward, and then backward. Returns the sum of their losses on the last
+/// stage.
 double forward_and_backward(std::vector<Layer>& layers, const ms::Group& pp, const ms::Group& dp) {
   const bool is_first = pp.rank() == 0;
   const bool is_last = pp.rank() == pp.size() - 1;
@@ -106,5 +109,6 @@ void train(const ms::Context& context, const char* axes) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return ms::run(argc, argv, [&](ms::Context& context) { train(context, argc > 1 ? argv[1] : "pp=1,dp"); });
+  return ms::run(argc, argv,
+                 [&](ms::Context& context) { train(context, argc > 1 ? argv[1] : "pp=1,dp"); });
 }

@@ -90,7 +90,8 @@ class MESHARD_API Unit {
 
   /// Collective. Starts to gather the unit, and holds that copy for passes and Param::gathered
   /// until release(), or until Fsdp::invalidate forgets it. Later holds and backward passes get the
-  /// same address, or throw, until an optimizer's step, a load or Fsdp::invalidate.
+  /// same address, or throw, until an optimizer's step, a load or Fsdp::invalidate. Such a later
+  /// hold also waits for the values.
   void gather(Caller caller = Caller::current()) const;
 
   /// Collective, outside the unit's passes. Forgets its gathered copy, whether held or not.

@@ -24,7 +24,7 @@ __device__ Lane widen(T value) {
   }
 }
 
-/// Rounds once, to nearest even: an f64 passes through f32 only on its way to 8 bits.
+/// Rounds once, to nearest even: an f64 is not rounded to f32 first.
 template <class T, class Lane>
 __device__ T narrow(Lane value) {
   constexpr bool kFromDouble = std::is_same_v<Lane, double>;
@@ -36,8 +36,10 @@ __device__ T narrow(Lane value) {
     return {__nv_bfloat16_raw(__double2bfloat16(value)).x};
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     return {__nv_bfloat16_raw(__float2bfloat16_rn(value)).x};
+  } else if constexpr (Float8<T> && kFromDouble) {
+    return to_float8<T>(rounded_to_odd(value));
   } else if constexpr (Float8<T>) {
-    return to_float8<T>(static_cast<float>(value));
+    return to_float8<T>(value);
   } else {
     return static_cast<T>(value);
   }

@@ -59,7 +59,11 @@ void cast_float8(ConstView input, View output) {
     ConstView from = detail::clamp(input, done, floats.size());
     const View to = output.slice(done, from.count());
     const View tile(floats.data(), from.count());
-    if (from.dtype() != DType::f32) {
+    if (from.dtype() == DType::f64) {
+      for (std::size_t at = 0; at < from.count(); ++at)
+        floats[at] = rounded_to_odd(element_at<double>(from.data(), at));
+      from = tile;
+    } else if (from.dtype() != DType::f32) {
       detail::is_float8(from.dtype()) ? HWY_DYNAMIC_DISPATCH(decode)(from, floats.data())
                                       : cast(from, tile);
       from = tile;

@@ -23,8 +23,8 @@ using E4M3 = Float8Format<Float8E4M3>;
 /// kernel, which mostly reads, a third faster than with fetch_ahead.
 HWY_INLINE void fetch_far_ahead(const std::byte* place) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(place) + 16384;
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the buffer.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 template <class In>

@@ -11,7 +11,7 @@ namespace meshard::detail {
 namespace {
 
 constexpr std::string_view kListingSettings = "listing a state's settings";
-constexpr std::string_view kReadingSettings = "reading a checkpoint's settings";
+constexpr std::string_view kReadingOwnerSettings = "reading a checkpoint's settings";
 
 bool is_same_setting(double first, double second) {
   return first == second || (std::isnan(first) && std::isnan(second));
@@ -138,13 +138,13 @@ SettingsLoad::SettingsLoad(const Contents& contents, const Source& source,
   const auto is_empty = [](const std::vector<Setting>& list) { return list.empty(); };
   if (setup.all(kListingSettings, std::ranges::all_of(present_, is_empty))) return;
   std::string encoded;
-  setup.all_or_none(kReadingSettings, [&] {
+  setup.all_or_none(kReadingOwnerSettings, [&] {
     if (contents.group.rank() == 0) encoded = encode_settings(source.settings());
   });
-  encoded = setup.broadcast(kReadingSettings, encoded, 0);
+  encoded = setup.broadcast(kReadingOwnerSettings, encoded, 0);
   lacks_settings_ = encoded.empty();
   if (lacks_settings_) return;
-  setup.all_or_none(kReadingSettings,
+  setup.all_or_none(kReadingOwnerSettings,
                     [&] { match(decode_settings(encoded, contents, options), options); });
   if (!restores_)
     differences_ = merge_differences(all_gather_distinct(contents.group, encode_differences()));

@@ -53,8 +53,8 @@ void check_unusual_view(ConstView view, std::string_view role) {
 
 void refuse_cast(DType from, DType to) {
   refuse(
-      "{} cannot be cast to {}: only floats of 16 bits or more convert, and complex numbers, so "
-      "give both the same dtype",
+      "{} cannot be cast to {}: only floats convert, and complex numbers, and 8-bit floats only in "
+      "cast itself; give both the same dtype",
       name_of(from), name_of(to));
 }
 

@@ -196,8 +196,8 @@ void GatherSchedule::check_room(int unit, bool at_home) const {
     const int holder = tenant != kNone && in_use(tenant) ? tenant : unit;
     fail(ErrorCode::misuse,
          "{} must come back to its earlier address, but an open pass or Unit::gather of {} "
-         "prevents that; end or release that first, or give one of the two units "
-         "reshard_after_forward = false",
+         "prevents that; end or release that first, build the model with a higher prefetch, or "
+         "give one of the two units reshard_after_forward = false",
          spec_.units()[unit].label, spec_.units()[holder].label);
   }
   if (own.slot != kNone) return;
@@ -208,8 +208,10 @@ void GatherSchedule::check_room(int unit, bool at_home) const {
   fail(ErrorCode::misuse,
        "{} cannot be gathered, because passes and Unit::gather hold all slots, of which there are "
        "{}; "
-       "release {}, give it reshard_after_forward = false, or raise prefetch",
-       spec_.units()[unit].label, ring.size, spec_.units()[unit_in_[ring.first]].label);
+       "{} {}, give it reshard_after_forward = false, or raise prefetch",
+       spec_.units()[unit].label, ring.size,
+       units_[unit_in_[ring.first]].held ? "release" : "end the pass of",
+       spec_.units()[unit_in_[ring.first]].label);
 }
 
 void GatherSchedule::evict(int unit) {

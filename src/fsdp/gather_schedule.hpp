@@ -59,6 +59,7 @@ class GatherSchedule {
 
   [[nodiscard]] int slot_of(int unit) const { return units_[unit].slot; }
   [[nodiscard]] bool in_use(int unit) const { return units_[unit].passes > 0 || units_[unit].held; }
+  [[nodiscard]] bool is_pinned(int unit) const { return units_[unit].is_pinned(); }
   [[nodiscard]] bool in_a_pass(int unit) const { return units_[unit].passes > 0; }
 
  private:

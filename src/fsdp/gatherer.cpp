@@ -28,7 +28,13 @@ void Gatherer::begin_pass(PassId pass) {
   }
 }
 
-void Gatherer::hold(int unit) { start(schedule.hold(unit)); }
+void Gatherer::hold(int unit) {
+  // With a pointer from before, the application can read the values without asking for them.
+  const bool may_be_read_at_once = schedule.is_pinned(unit);
+  start(schedule.hold(unit));
+  const int slot = schedule.slot_of(unit);
+  if (may_be_read_at_once && slot != GatherSchedule::kNone) slots_[slot].claim(shards_.compute);
+}
 
 void Gatherer::start(GatherSchedule::Gathers gathers) {
   try {

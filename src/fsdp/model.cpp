@@ -63,7 +63,8 @@ Model::Built& Model::running(std::string_view call) {
   built(call).shards.everyone.environment().check_running();
   if (spoilt_by_) {
     fail(ErrorCode::misuse,
-         "{} was called after the backward pass of {} threw or lost its LossScaler, which left the "
+         "{} was called after the backward pass of {} threw, was cancelled or lost its LossScaler, "
+         "which left the "
          "gradients incomplete; if that happened on all ranks, call Fsdp::zero_grad to go on",
          call, label(*spoilt_by_));
   }

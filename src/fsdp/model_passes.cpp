@@ -140,10 +140,11 @@ View Model::scales(int param) {
   static_cast<void>(value(param));
   const ModelSpec::Param& wanted = spec_.params()[param];
   if (!wanted.policy.quantize || wanted.policy.param != DType::f8_e4m3) {
-    fail(ErrorCode::misuse,
-         "{}: a pass asked for the scales of \"{}\", but reads its values in {}; for codes and "
-         "scales, store it in f32, bf16 or f16, and give it the parameter dtype f8_e4m3",
-         label(wanted.unit), wanted.name, name_of(wanted.policy.param));
+    fail(ErrorCode::misuse, "{}: a pass asked for the scales of \"{}\", which has none; {}",
+         label(wanted.unit), wanted.name,
+         is_trainable_dtype(wanted.policy.stored)
+             ? "for codes and scales, give it the parameter dtype f8_e4m3"
+             : "it is gathered as it is stored, so add your own scales as another parameter");
   }
   return built_->gatherer.scales(param);
 }

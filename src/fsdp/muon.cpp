@@ -34,9 +34,14 @@ class MuonUpdater final : public UpdaterBy<MuonOptions> {
     return UpdaterBy::state_bytes() + (exchange_ ? exchange_->bytes() : 0);
   }
 
- private:
+ protected:
   /// Frozen matrices get no owner, so freezing or unfreezing one makes a new plan.
   void provide() override {
+    if (is_half_done_) {
+      fail(ErrorCode::misuse,
+           "Muon::step was called after an earlier step threw, which had updated the momenta but "
+           "not the weights; end the job, and resume from a checkpoint");
+    }
     UpdaterBy::provide();
     trained_.clear();
     for (const int param : state_.params()) {
@@ -57,15 +62,19 @@ class MuonUpdater final : public UpdaterBy<MuonOptions> {
 
   void update() override {
     // A graph needs these buffers even after a new plan has replaced them.
-    if (Capture* capture = shards_.compute.capture("Muon::step")) capture->keep(exchange_);
+    Capture* const capture = shards_.compute.capture("Muon::step");
+    if (capture != nullptr) capture->keep(exchange_);
+    is_half_done_ = capture == nullptr;
     shards_.shard_kernels.zero(shards_.shard_stream, exchange_->outbox());
     run_stage(0);
     exchange_->run(multiplier_, [this](int param) -> const MuonOptions& {
       return options_[state_.entry_of(param)];
     });
     run_stage(1);
+    is_half_done_ = false;
   }
 
+ private:
   /// See rules_of.
   void run_stage(std::size_t stage) {
     updates_.clear();
@@ -89,6 +98,7 @@ class MuonUpdater final : public UpdaterBy<MuonOptions> {
   MatrixMultiplier multiplier_;
   std::vector<int> trained_;  ///< Kept, so that a step allocates nothing.
   std::shared_ptr<MuonExchange> exchange_;
+  bool is_half_done_ = false;
 };
 
 std::unique_ptr<Updater> make_muon(const std::vector<Param>& params,

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <queue>
+#include <tuple>
 
 namespace meshard::detail {
 namespace {
@@ -27,7 +28,10 @@ std::vector<Matrix> list_matrices(const ModelSpec& spec, std::span<const int> pa
 /// The costliest first, each to the rank with the least work so far. With fewer matrices than
 /// ranks, the owners are spread over the mesh, and so over its nodes.
 void choose_owners(std::vector<Matrix>& matrices, int positions) {
-  std::ranges::stable_sort(matrices, std::greater(), &Matrix::cost);
+  // No two keys are equal, so all ranks get one order.
+  std::ranges::sort(matrices, {}, [](const Matrix& each) {
+    return std::tuple(-each.cost(), each.param, each.index);
+  });
   using Load = std::pair<double, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   const std::int64_t owners = std::min<std::int64_t>(positions, std::ssize(matrices));
@@ -39,7 +43,9 @@ void choose_owners(std::vector<Matrix>& matrices, int positions) {
     matrix.owner = owner;
     loads.emplace(load + matrix.cost(), owner);
   }
-  std::ranges::stable_sort(matrices, {}, &Matrix::owner);
+  std::ranges::sort(matrices, {}, [](const Matrix& each) {
+    return std::tuple(each.owner, each.param, each.index);
+  });
 }
 
 /// The position that has the coordinates of `other` along the axes, and its own along the rest.

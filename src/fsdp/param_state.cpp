@@ -50,8 +50,10 @@ std::shared_ptr<ParamArrays> make_arrays(const std::shared_ptr<detail::Model>& m
       if (!arrays->pieces.try_emplace(ParamAccess::index_in(model, param)).second)
         detail::refuse("a ParamState was given \"{}\" twice", param.name());
       if (options.copies_values && !detail::castable(param.precision().stored, options.dtype)) {
-        detail::refuse("a ParamState in {} cannot copy \"{}\", which is stored in {}; leave it out",
-                       name_of(options.dtype), param.name(), name_of(param.precision().stored));
+        detail::refuse(
+            "a ParamState in {} cannot copy \"{}\", which is stored in {}; leave out "
+            "copies_values, or that parameter",
+            name_of(options.dtype), param.name(), name_of(param.precision().stored));
       }
     }
     const detail::SetupLock setting_up = shards.everyone.environment().lock_setup();

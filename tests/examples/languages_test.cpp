@@ -28,7 +28,8 @@ TEST(C, AnAbortWithoutAContextEndsTheJob) {
 TEST(ParallelExamples, LearnAsOneProcessDoes) {
   const auto losses_in = [](const std::string& output) {
     std::vector<double> losses;
-    for (const std::string& line : lines_starting(output, "step ")) losses.push_back(std::stod(line.substr(line.rfind(' '))));
+    for (const std::string& line : lines_starting(output, "step "))
+      losses.push_back(std::stod(line.substr(line.rfind(' '))));
     return losses;
   };
   for (const auto& [program, mesh] : {std::pair{EXPERTS, "dp=2,ep=2"}, {PIPELINE, "pp=2,dp=2"}}) {
@@ -37,7 +38,8 @@ TEST(ParallelExamples, LearnAsOneProcessDoes) {
     ASSERT_EQ(alone.size(), 3U);
     ASSERT_EQ(spread.size(), 3U);
     EXPECT_LT(alone[2], alone[0] / 2) << mesh;
-    for (std::size_t line = 0; line < 3; ++line) EXPECT_NEAR(spread[line], alone[line], 2e-4) << mesh;
+    for (std::size_t line = 0; line < 3; ++line)
+      EXPECT_NEAR(spread[line], alone[line], 2e-4) << mesh;
   }
 }
 

@@ -123,9 +123,9 @@ TEST(AllocationCounter, SeesTheLibrarysHeapAndPagesOnAnyThread) {
 
 TEST_P(Allocations, NoneInAStepAfterTheFirst) {
   // The second has all that changes the way of gathers and updates.
-  for (const bool is_full : {false, true}) {
-    const Mesh mesh(context, {{"rep", is_full ? 1 : std::gcd(size, 2)}, {"dp", kRest}});
-    const DType dtype = is_full ? DType::bf16 : DType::f32;
+  for (const auto& [is_full, dtype, replicas] :
+       {std::tuple{false, DType::f32, 2}, {true, DType::bf16, 1}}) {
+    const Mesh mesh(context, {{"rep", std::gcd(size, replicas)}, {"dp", kRest}});
     Fsdp model(mesh, {.replicate = {"rep"},
                       .precision = {.stored = dtype, .quantize = is_full},
                       .local_accumulation = true,

@@ -10,7 +10,7 @@ namespace {
 /// Units of one parameter each, with values that e4m3 must round.
 struct Stack {
   static constexpr int kUnits = 5;
-  static constexpr std::int64_t kCount = 12 * 256;
+  static constexpr std::int64_t kCount = 3072;
 
   Stack(const Mesh& mesh, const FsdpOptions& options) : model(mesh, options) {
     for (int index = 0; index < kUnits; ++index) {
@@ -75,9 +75,9 @@ TEST_F(GathersAcrossNodes, QuantizingHalvesTheBytesAndNodeShardsRemoveThoseOfBac
   const Precision fp8 = {.param = DType::bf16, .quantize = true};
   constexpr std::uint64_t kPayload = Stack::kCount + (Stack::kCount / 64);
   // The last two units are still gathered when backward begins.
-  EXPECT_EQ(gathered_bytes({}), 8 * 4 * Stack::kCount);
+  EXPECT_EQ(gathered_bytes({}), Stack::kCount * 4 * 8);
   EXPECT_EQ(gathered_bytes({.precision = fp8}), 8 * kPayload);
-  EXPECT_EQ(gathered_bytes({.reshard_within_node = true}), 5 * 4 * Stack::kCount);
+  EXPECT_EQ(gathered_bytes({.reshard_within_node = true}), Stack::kCount * 4 * 5);
   EXPECT_EQ(gathered_bytes({.precision = fp8, .reshard_within_node = true}), 5 * kPayload);
 }
 

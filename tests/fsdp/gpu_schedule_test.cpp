@@ -106,7 +106,7 @@ TEST_F(GpuOffload, CopiesRunBesideThePassesAndTheHostTakesTheStep) {
   Network plain(context, {.precision = {DType::bf16}});
   Network network(context, {.precision = {DType::bf16}, .offload = true});
   const Streams streams(network);
-  for (Network* each : {&plain, &network}) {
+  for (const Network* each : {&plain, &network}) {
     for (const Param& weight : each->weights) weight.fill_normal(1);
   }
   const std::vector<sim::Launch> launches = sim::launches_of([&] { network.step(); });

@@ -93,7 +93,9 @@ TEST_F(Hooks, GatherAndReleaseBringAUnitBackToItsAddress) {
     net.units[index].release();
   }
   for (int index = 3; index >= 0; --index) {
+    if (rank == 0) fall_behind();
     net.units[index].gather();
+    EXPECT_TRUE(holds(net.saved[index], net.values(index)));
     net.units[index].backward([&](const Pass& pass) { net.write_grad(pass, index); });
     net.units[index].release();
   }

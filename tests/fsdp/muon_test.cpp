@@ -101,7 +101,8 @@ struct Matrices {
       ++products;
       multiply_plainly(product);
     };
-    muon.emplace(params, MatrixMultiplier{multiply, dtype}, MuonOptions{.learning_rate = 0.1});
+    muon = std::make_unique<Muon>(params, MatrixMultiplier{multiply, dtype},
+                                  MuonOptions{.learning_rate = 0.1});
     muon->edit_options(params[1], [](MuonOptions& own) { own.nesterov = false; });
     muon->edit_options(params[2], [](MuonOptions& own) {
       own.scaling = MuonScaling::match_rms_adamw;
@@ -160,7 +161,7 @@ struct Matrices {
   std::vector<Param> params;
   std::vector<PlainMuon> plain;
   std::vector<std::vector<double>> grads;
-  std::optional<Muon> muon;
+  std::unique_ptr<Muon> muon;
   int products = 0;
 };
 
@@ -248,6 +249,13 @@ TEST_F(MuonSteps, RefuseWhatIsNoMatrixAndBadOptions) {
   EXPECT_TRUE(refused({"a function that multiplies"}, [&] { Muon({w}, {}); }));
   EXPECT_TRUE(refused({"in f16, but must be in f32 or bf16"},
                       [&] { Muon({w}, {multiply_plainly, DType::f16}); }));
+  Muon failing({w},
+               {[](const MatrixProduct& /*product*/) { throw Error(ErrorCode::cuda, "no BLAS"); }});
+  if (size == 1) {
+    EXPECT_TRUE(fails(ErrorCode::cuda, {"no BLAS"}, [&] { failing.step(); }));
+    EXPECT_TRUE(
+        fails(ErrorCode::misuse, {"an earlier step threw", "resume"}, [&] { failing.step(); }));
+  }
   EXPECT_TRUE(refused({"momentum is 1"}, [&] { Muon({w}, {multiply_plainly}, {.momentum = 1}); }));
   EXPECT_TRUE(refused({"epsilon is 0"}, [&] { Muon({w}, {multiply_plainly}, {.epsilon = 0}); }));
 }

@@ -90,10 +90,10 @@ TEST_P(Float8Kernels, TheEdgesHavePyTorchsBits) {
             (Codes{0x7E, 0xFE, 0x7F, 0xFF, 0x7E, 0x7E, 0x7E, 0x7E, 0x7E, 0x80}));
   EXPECT_EQ(codes_of(edges, DType::f8_e5m2),
             (Codes{0x7C, 0xFC, 0x7F, 0xFF, 0x5F, 0x5F, 0x7C, 0x7B, 0x7C, 0x80}));
-  // Through f32 these become ties, which then round down.
+  // Rounding these to f32 first would make ties of them, which round down.
   const std::vector<double> above_ties = {1.0625 + 0x1p-40, 1.125 + 0x1p-40};
-  EXPECT_EQ(codes_of(above_ties, DType::f8_e4m3), (Codes{0x38, 0x39}));
-  EXPECT_EQ(codes_of(above_ties, DType::f8_e5m2), (Codes{0x3C, 0x3C}));
+  EXPECT_EQ(codes_of(above_ties, DType::f8_e4m3), (Codes{0x39, 0x39}));
+  EXPECT_EQ(codes_of(above_ties, DType::f8_e5m2), (Codes{0x3C, 0x3D}));
 }
 
 TEST_P(Float8Kernels, BlocksOfEverySizeComeBackRounded) {

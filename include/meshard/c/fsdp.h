@@ -144,7 +144,7 @@ MESHARD_API meshard_status meshard_pass_grad_to_overwrite(const meshard_pass* pa
                                                           const meshard_param* param,
                                                           meshard_view* grad);
 
-/* Holds the unit gathered, until it is released. */
+/* Starts to gather the unit, and holds it until it is released. meshard_param_gathered waits. */
 MESHARD_API meshard_status meshard_unit_gather(const meshard_unit* unit);
 MESHARD_API meshard_status meshard_unit_release(const meshard_unit* unit);
 

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* The defaults and the arithmetic are PyTorch's. */
+/* The defaults and the formulas are PyTorch's. */
 typedef struct meshard_optimizer meshard_optimizer;
 
 typedef struct meshard_adamw_options {
