@@ -7,7 +7,7 @@ meshard_test_program(test-gpu-suites ${suites} test-machine-real meshard-interna
 meshard_test_program(test-gpu-suites-simulated ${suites} test-machine-simulated meshard-simulated)
 
 # Once more, with sums through peer memory. Four ranks make both even and uneven nodes.
-foreach(suite IN ITEMS allocations capi checkpoint collectives cuda fsdp gpt2 tensor)
+foreach(suite IN LISTS suites_on_peer_memory)
   set(staging "")
   if(suite STREQUAL "capi")
     set(staging MESHARD_GPU_STAGING_BYTES=65536)

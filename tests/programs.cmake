@@ -10,6 +10,8 @@ set(test_environment
   OMPI_MCA_plm=^rsh OMPI_MCA_odls_base_sigkill_timeout=0 OMPI_MCA_btl_tcp_if_include=lo)
 
 set(test_rank_counts 1 2 3 4 6)
+# gpu_steps.cmake runs these in the simulator on four ranks, with sums through peer memory.
+set(suites_on_peer_memory allocations capi checkpoint collectives cuda fsdp gpt2 tensor)
 set(MESHARD_TEST_SEEDS 1 2 3 CACHE STRING "The seeds for random calls, and for the GPU simulator")
 option(MESHARD_TEST_ALL_SEEDS "Run all tests with every seed at every rank count" OFF)
 # The simulator behaves as these versions of NCCL, by the seed: the oldest that the manual
@@ -83,7 +85,12 @@ endfunction()
 # Runs test-<name> at each rank count, which take the seeds in turn, and once more below
 # MPI_THREAD_MULTIPLE. That leaves out the placements whose calls make no use of MPI's thread level.
 function(meshard_register_ranks name seeds)
-  foreach(ranks IN LISTS test_rank_counts)
+  set(rank_counts ${test_rank_counts})
+  if(name MATCHES "^(.*)-simulated$" AND CMAKE_MATCH_1 IN_LIST suites_on_peer_memory
+      AND MESHARD_BUILD_EXAMPLES AND NOT MESHARD_TEST_ALL_SEEDS)
+    list(REMOVE_ITEM rank_counts 4)
+  endif()
+  foreach(ranks IN LISTS rank_counts)
     list(POP_FRONT seeds seed)
     meshard_register_seed(${name} ${ranks} ${seed})
     if(MESHARD_TEST_ALL_SEEDS)
