@@ -178,8 +178,7 @@ meshard_test_program(slow-start-job slow-start-code meshard-internal)
 meshard_test_code(direct-buffers-code OBJECT jobs/direct_buffers_job.cpp)
 meshard_test_program(direct-buffers-job direct-buffers-code meshard-internal)
 meshard_test(jobs jobs/endings_test.cpp jobs/jobs_test.cpp)
-# It mostly sleeps, so it starts first, beside the tests that keep the cores busy.
-set_tests_properties(jobs PROPERTIES LABELS waits COST 1000)
+set_tests_properties(jobs PROPERTIES LABELS waits)
 meshard_test_runs(jobs SCENARIOS scenarios FAILS_ON_LAST_RANK fails-on-last-rank SAVING_JOB saving-job
   SLOW_START_JOB slow-start-job DIRECT_BUFFERS_JOB direct-buffers-job)
 if(MESHARD_WITH_CUDA)
