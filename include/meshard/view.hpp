@@ -86,6 +86,7 @@ class BasicView {
     if (offset > count() || length > count() - offset)
       detail::refuse_slice(count(), offset, length);
     BasicView part;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): an empty view's only offset is 0.
     part.data_ = static_cast<Qualified<std::byte>*>(data_) + (offset * size_of(dtype()));
     part.facts_ = static_cast<std::int64_t>(length << 8) | (facts_ & 255);
     return part;

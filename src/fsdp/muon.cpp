@@ -81,7 +81,6 @@ class MuonUpdater final : public UpdaterBy<MuonOptions> {
     for (const MuonPlan::Run& run : exchange_->runs()) {
       const std::size_t entry = state_.entry_of(run.param);
       const kernels::UpdateTensors all = state_.tensors_of(entry);
-      if (all.grad.count() == 0) continue;
       const auto of_run = [&](View piece) { return piece.slice(run.in_piece, run.count); };
       const View direction = exchange_->outbox().slice(run.in_outbox, run.count);
       updates_.push_back({stage == 0 ? kernels::UpdateTensors{.value = direction,
