@@ -4,6 +4,8 @@ set(simd_sources
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp exact_sum.cpp identity.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
+# Each SIMD target compiles all kernels once more. Processors that end at SSSE3 take the scalar ones.
+target_compile_definitions(meshard-host-kernels PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3)
 # Also where the rest of a release build is optimised less, as in ci/demo.
 target_compile_options(meshard-host-kernels PRIVATE $<$<CONFIG:Release>:-O3>)
 if(MESHARD_NATIVE)

@@ -28,7 +28,7 @@ function(meshard_test_code target)
     $<TARGET_NAME_IF_EXISTS:MPI::MPI_CXX> $<TARGET_NAME_IF_EXISTS:meshard-cuda-headers>)
   target_compile_definitions(${target} PRIVATE MPIEXEC="${MPIEXEC_EXECUTABLE}")
   # Tests take longer to compile than to run. Their references must not fuse operations.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1> -ffp-contract=off)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og> -ffp-contract=off)
   meshard_warnings(${target})
 endfunction()
 
