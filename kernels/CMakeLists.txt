@@ -4,7 +4,8 @@ set(simd_sources
 meshard_part(meshard-host-kernels ${simd_sources} host/launcher.cpp
   box_copy.cpp exact_sum.cpp identity.cpp public_cast.cpp)
 target_link_libraries(meshard-host-kernels PRIVATE hwy::hwy)
-# Each SIMD target compiles all kernels once more. Processors that end at SSSE3 take the scalar ones.
+# Highway compiles every kernel once for each instruction set. Leaving out SSSE3 shortens the build,
+# and only x86 processors that lack SSE4.2 or AES-NI would use it: they run the scalar kernels.
 target_compile_definitions(meshard-host-kernels PRIVATE HWY_DISABLED_TARGETS=HWY_SSSE3)
 # Also where the rest of a release build is optimised less, as in ci/demo.
 target_compile_options(meshard-host-kernels PRIVATE $<$<CONFIG:Release>:-O3>)

@@ -4,7 +4,7 @@ include(programs.cmake)
 meshard_test_code(test-support STATIC
   support/errors.cpp support/files.cpp support/process.cpp support/reference.cpp support/spread.cpp)
 target_compile_definitions(test-support PRIVATE TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
-# The references run for every element that a test checks.
+# Optimised more than other test code, since it computes the expected value of every checked element.
 target_compile_options(test-support PRIVATE $<$<CONFIG:Release>:-O1>)
 meshard_test_code(test-machine-real OBJECT support/machine_real.cpp)
 meshard_test_code(kernel-tests OBJECT
@@ -19,7 +19,7 @@ if(MESHARD_WITH_CUDA)
 endif()
 meshard_test_code(simd-targets OBJECT kernels/simd_targets.cpp)
 target_link_libraries(simd-targets PRIVATE hwy::hwy)
-# The kernels' own, which say for which SIMD targets they were compiled.
+# With the kernels' definitions, it lists only the instruction sets that they were compiled for.
 target_compile_definitions(simd-targets PRIVATE $<TARGET_PROPERTY:meshard-host-kernels,COMPILE_DEFINITIONS>)
 meshard_test_program(test-kernels simd-targets kernel-tests test-support meshard-local GTest::gtest_main)
 meshard_register(kernels COMMAND test-kernels --gtest_brief=1)
