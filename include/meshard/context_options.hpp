@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -127,6 +128,14 @@ struct ContextOptions {
   /// MESHARD_GPU_PEERS: on or off; the same on all ranks. Whether sums that meshard adds itself
   /// read the GPU memory of the node's other ranks directly. Otherwise NCCL moves the terms.
   bool gpu_peers = false;
+
+  /// How long the context's end waits for the other ranks, if not `timeout`. kNoTimeout suits a
+  /// program in which one rank works on alone at the end.
+  std::optional<std::chrono::duration<double>> end_timeout{};
+
+  /// Your threads call it again and again while they wait for other ranks. If it returns true, all
+  /// pending work is dropped, and the wait throws `cancelled`. It must not call meshard.
+  std::function<bool()> is_interrupted{};
 };
 
 }  // namespace meshard

@@ -19,6 +19,14 @@ struct ModelBufferOptions {
   bool transient = false;  ///< It is no part of the state, as a cache or a table of constants.
 };
 
+/// Where a rank's piece lies in the flattened part of a parameter, in elements.
+struct PieceRange {
+  std::int64_t offset = 0;
+  std::int64_t count = 0;
+
+  friend bool operator==(const PieceRange&, const PieceRange&) = default;
+};
+
 /// A fully sharded data parallel model. Each rank keeps a shard of every unit, and whole units
 /// exist only around their passes. The application computes; this moves, casts and reduces.
 ///
@@ -51,6 +59,13 @@ class MESHARD_API Fsdp final : public Stateful {
 
   /// Checks that all ranks describe the same model, and makes every buffer, stream and event.
   void build();
+
+  /// Local, also before build(). By parameter, in the order they were added: the part of its
+  /// flattened elements that this rank keeps. Units that are added later do not change it.
+  [[nodiscard]] std::vector<PieceRange> pieces() const;
+
+  /// Collective, outside a backward phase. Allocates what FsdpOptions::local_accumulation would.
+  void enable_local_accumulation();
 
   /// For the backward phases from now on. Not during one.
   void set_grad_sync(GradSync sync);

@@ -109,6 +109,10 @@ struct UnitOptions {
   /// Its passes stay open around those of other units, as a root module's do. It gets memory of its
   /// own for its values and gradients, and so leaves the others all slots.
   bool encloses = false;
+
+  /// Units take turns in slots only with units of the same level. Where each layer's passes stay
+  /// open around those of an inner unit, give the layers one level and the inner units another.
+  int level = 0;
 };
 
 struct ParamOptions {

@@ -50,6 +50,9 @@ class MESHARD_API Param {
   /// frozen parameter. Read it from the end of backward on, and write it only until it is zeroed.
   [[nodiscard]] View shard_grad() const;
 
+  /// Fsdp::zero_grad for this parameter alone, between steps. All ranks call it.
+  void zero_grad() const;
+
   /// The row-major index, in the part, of the piece's first element.
   [[nodiscard]] std::int64_t shard_offset() const;
 

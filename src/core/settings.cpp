@@ -180,6 +180,7 @@ void check_pretended(const std::vector<int>& topology) {
 
 void check_ranges(const ContextOptions& options) {
   check_timeout(options.timeout, "the timeout (MESHARD_TIMEOUT)");
+  if (options.end_timeout) check_timeout(*options.end_timeout, "the timeout of the context's end");
   if (options.chunk_bytes < kMinChunkBytes || options.chunk_bytes > kMaxChunkBytes) {
     refuse("the chunk size (MESHARD_CHUNK_BYTES) is {} bytes, but must be from {} to {}",
            options.chunk_bytes, kMinChunkBytes, kMaxChunkBytes);
@@ -230,7 +231,9 @@ std::vector<std::string> unknown_variables() {
     // Module systems and CMake say with these where a package lies.
     const bool locates = name.ends_with("_ROOT") || name.ends_with("_DIR") ||
                          name.ends_with("_HOME") || name.ends_with("_VERSION");
-    if (!locates && std::ranges::count(known, name, &SettingValue::variable) == 0) {
+    const bool is_for_python = name == "MESHARD_REPLACE_GLOO" || name == "MESHARD_MPIEXEC";
+    if (!locates && !is_for_python &&
+        std::ranges::count(known, name, &SettingValue::variable) == 0) {
       unknown.emplace_back(name);
     }
   }

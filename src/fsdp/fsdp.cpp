@@ -32,6 +32,13 @@ const DistTensor& Fsdp::buffer(const std::string& name) const {
 
 void Fsdp::build() { Access::state(*this).build(); }
 
+std::vector<PieceRange> Fsdp::pieces() const { return Access::state(*this).pieces(); }
+
+void Fsdp::enable_local_accumulation() {
+  detail::Model& model = Access::state(*this);
+  model.collectively({}, [&] { model.enable_local_accumulation(); });
+}
+
 void Fsdp::finish_backward(Caller caller) {
   detail::Model& model = Access::state(*this);
   const detail::Traced range(model.trace(), "Fsdp::finish_backward");

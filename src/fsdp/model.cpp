@@ -197,6 +197,39 @@ void Model::give_gradients(const std::set<int>& buckets) {
   }
 }
 
+std::vector<PieceRange> Model::pieces() const {
+  const Plan plan = built_ ? built_->shards.plan : Plan(spec_);
+  std::vector<int> members;
+  for (const Plan::ShardGroup& group : plan.shard_groups) {
+    const std::vector<int> positions = spec_.mesh().slice(spec_.position(), group.axes);
+    members.push_back(
+        static_cast<int>(std::ranges::find(positions, spec_.position()) - positions.begin()));
+  }
+  std::vector<PieceRange> all;
+  for (int param = 0; param < std::ssize(plan.params); ++param) {
+    const int member = members[plan.units[spec_.params()[param].unit].shard_group];
+    const Plan::Piece piece = plan.piece(spec_, param, member);
+    all.push_back(
+        {static_cast<std::int64_t>(piece.part_offset), static_cast<std::int64_t>(piece.count)});
+  }
+  return all;
+}
+
+void Model::enable_local_accumulation() {
+  constexpr std::string_view kCall = "Fsdp::enable_local_accumulation";
+  Shards& shards = between_phases(kCall).shards;
+  if (spec_.options().local_accumulation) return;
+  shards.compute.refuse_capture(kCall);
+  const SetupLock setting_up = shards.everyone.environment().lock_setup();
+  spec_.set_local_accumulation(true);
+  try {
+    give_gradients({});
+  } catch (...) {
+    spec_.set_local_accumulation(false);
+    throw;
+  }
+}
+
 void Model::finish_backward() {
   Built& parts = between_passes("Fsdp::finish_backward");
   parts.reducer.finish();
@@ -231,6 +264,14 @@ void Model::zero_grad() {
   parts.grad_check.forget();
   last_backward_.reset();
   unreduced_.reset();
+}
+
+void Model::zero_grad(int param) {
+  Built& parts = between_steps("Param::zero_grad");
+  parts.shards.shard_kernels.zero(parts.shards.shard_stream, parts.shards.grad(param));
+  parts.reducer.mark_zeroed(param);
+  measured_by = {};
+  parts.grad_check.forget();
 }
 
 void Model::mark_gradients_changed() {

@@ -12,6 +12,7 @@
 #include "fsdp/model_list.hpp"
 #include "fsdp/reducer.hpp"
 #include "fsdp/shared_grad.hpp"
+#include "meshard/fsdp.hpp"
 #include "meshard/grad_norm.hpp"
 #include "meshard/param.hpp"
 #include "meshard/state_dict.hpp"
@@ -107,10 +108,14 @@ class Model : public std::enable_shared_from_this<Model> {
 
   /// Takes the new flags, by parameter.
   void set_trainable(const std::map<int, bool>& flags);
+  [[nodiscard]] std::vector<PieceRange> pieces() const;
+  void enable_local_accumulation();
+
   void finish_backward();
   /// The gradients have changed, so what was measured of them no longer holds.
   void mark_gradients_changed();
   void zero_grad();
+  void zero_grad(int param);
 
   static GradNorm name_norm(std::shared_ptr<Model> model, std::uint64_t number);
 

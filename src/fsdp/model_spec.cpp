@@ -222,10 +222,10 @@ std::string ModelSpec::describe() const {
   for (const Unit& unit : units_) {
     text += fmt::format(
         "{0}\n{0} with shard [{1}], sharded {2}, reshard_after_forward {3}, reshard_within_node "
-        "{4}, encloses {5}\n",
+        "{4}, encloses {5}, level {6}\n",
         unit.label, join(unit.options.shard), unit.options.sharded,
         or_default(unit.options.reshard_after_forward),
-        or_default(unit.options.reshard_within_node), unit.options.encloses);
+        or_default(unit.options.reshard_within_node), unit.options.encloses, unit.options.level);
     for (const int index : unit.params) {
       const Param& param = params_[index];
       text += fmt::format("parameter {0} [{1}]\n{0} split {2}, partial_grad [{3}], {4}, {5}\n",

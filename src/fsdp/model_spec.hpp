@@ -59,6 +59,7 @@ class ModelSpec {
                 const ParamOptions& options = {});
   void tie(int unit, int param, const std::string& alias = {});
   void set_trainable(int param, bool trainable);
+  void set_local_accumulation(bool is_on) { options_.local_accumulation = is_on; }
 
   /// Refuses a parameter of a dtype that has no gradients.
   void check_can_train(int param) const;

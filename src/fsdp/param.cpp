@@ -53,6 +53,8 @@ View Param::shard_grad() const {
   return model_of(model_).between_steps("Param::shard_grad").shards.grad(index_);
 }
 
+void Param::zero_grad() const { model_of(model_).zero_grad(index_); }
+
 std::int64_t Param::shard_offset() const {
   return static_cast<std::int64_t>(
       model_of(model_).built("Param::shard_offset").shards.piece(index_).part_offset);

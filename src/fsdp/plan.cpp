@@ -38,13 +38,15 @@ std::size_t fewest_on_a_node(const ModelSpec& spec, const Axes& axes, std::size_
 
 int shard_group_for(const ModelSpec& spec, Plan& plan, const Roles& roles, int unit) {
   const Axes axes = roles.shard_axes(unit);
-  const auto shard_group =
-      static_cast<int>(std::ranges::find(plan.shard_groups, axes, &Plan::ShardGroup::axes) -
-                       plan.shard_groups.begin());
+  const int level = spec.units()[unit].options.level;
+  const auto found = std::ranges::find_if(plan.shard_groups, [&](const Plan::ShardGroup& group) {
+    return group.axes == axes && group.level == level;
+  });
+  const auto shard_group = static_cast<int>(found - plan.shard_groups.begin());
   if (shard_group == std::ssize(plan.shard_groups)) {
     const auto ranks = static_cast<std::size_t>(roles.size_of(axes));
     plan.shard_groups.push_back(
-        {.axes = axes, .ranks = ranks, .fewest_on_a_node = fewest_on_a_node(spec, axes, ranks)});
+        {.axes = axes, .level = level, .ranks = ranks, .fewest_on_a_node = fewest_on_a_node(spec, axes, ranks)});
   }
   return shard_group;
 }

@@ -74,6 +74,7 @@ struct Plan {
   /// The units that shard over one list of axes. Their buffers belong to that group.
   struct ShardGroup {
     Axes axes;
+    int level = 0;  ///< UnitOptions::level.
     std::size_t ranks = 1;
     /// The fewest ranks that any of the mesh's groups along these axes has on one of its nodes.
     std::size_t fewest_on_a_node = 1;

@@ -94,6 +94,8 @@ void ContextState::finish() {
 
 void ContextState::finish_with_all() {
   Bootstrap& everyone = everyone_->bootstrap;
+  if (const std::optional<Seconds>& limit = rank_.settings().end_timeout)
+    everyone_->waits.scope().timeout = *limit;
   if (failure()) everyone_->waits.shorten(kLongestWaitAfterFailure);
   everyone.guard(kEndingTheContext);
   everyone_->waits.shorten(std::nullopt);

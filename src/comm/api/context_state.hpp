@@ -42,6 +42,13 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   /// rank.
   void close() noexcept;
 
+  /// After the end: whether all ranks took part in it. If not, MPI_Finalize may wait forever.
+  [[nodiscard]] bool all_ranks_arrived() const { return shutdown_.all_ranks_arrived; }
+
+  /// Leaves shared buffers mapped after the end, until the last handle is dropped. A language with
+  /// a garbage collector cannot tell when the arrays that point into them are gone.
+  void keep_buffers_mapped() { groups_->factory().host().heap->keep_mapped(); }
+
   [[noreturn]] void abort(const std::exception& error);
 
  private:

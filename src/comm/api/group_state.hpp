@@ -56,6 +56,11 @@ class GroupState final : public Communicator {
   void announce_refusal(const Error& error) override {
     announce_refusal(error, Refusals::Reach::collectives, {});
   }
+  /// Tells the other members that this rank makes no more collective calls on the group, so that
+  /// one of theirs fails at once, and not at its timeout.
+  void announce_departure(const std::string& reason) {
+    announce_refusal({ErrorCode::cancelled, reason}, Refusals::Reach::departed, {});
+  }
   void announce_refusal_to(const Error& error, std::span<const Neighbor> neighbors) override;
   void withdraw_refusal() override;
   void set_pending_operation(std::shared_ptr<PendingOperation> operation) override {

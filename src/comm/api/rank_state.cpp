@@ -26,9 +26,14 @@ void RankState::set_topology(Topology topology, bool is_complete) {
   log_ = Log(settings_.log, topology_.describe_self());
   // Watchdog::poll calls MPI, which also advances the application's own MPI messages. A peer may be
   // waiting for one of those before it joins this rank's call.
+  const auto while_waiting = [this] {
+    watchdog_.poll();
+    if (settings_.is_interrupted && settings_.is_interrupted())
+      fail(ErrorCode::cancelled, "the wait was interrupted");
+  };
   engine().configure({.progress_thread = settings_.progress != ProgressMode::caller,
                       .may_spin = is_complete && topology_.has_a_core_each(),
-                      .while_waiting = [this] { watchdog_.poll(); }});
+                      .while_waiting = while_waiting});
 }
 
 void RankState::set_gpu(std::unique_ptr<GpuContext> gpu) {

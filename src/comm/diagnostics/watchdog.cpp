@@ -145,6 +145,8 @@ void Watchdog::throw_if_refused(const Operation& operation, Seconds waited, bool
     event = "has ended its context after an error";
   } else if (notice->reach == Refusals::Reach::cancelled) {
     event = "has left the group";
+  } else if (notice->reach == Refusals::Reach::departed) {
+    event = "will not come to this call";
   } else if (waited < kTimeToTryAgain) {
     return;
   }

@@ -1,0 +1,286 @@
+"""A tree of units on meshard's scheduler, and the passes that autograd needs of it.
+
+Autograd runs its nodes in the reverse of the order in which forward made them. So when the gradient
+of a call's output arrives, all calls that began after that call are done, and their passes can end.
+"""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from meshard import _core
+from meshard.errors import Error
+from meshard.torch.gathered import GatheredWeights
+from meshard.torch.gradients import Gradients
+from meshard.torch.nested import map_tensors, tensors_in
+from meshard.torch.unit import Unit, Weight, weight_of
+from meshard.torch.world import as_tensor
+
+
+def model_of(unit: Unit) -> "ShardedModel":
+    """Collective at the first call, which builds the model of the outermost unit."""
+    return unit.model or ShardedModel(unit.lineage()[-1])
+
+
+def _in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+class ShardedModel:
+    def __init__(self, root: Unit) -> None:
+        self.mesh = root.mesh
+        self.units = _units_in_order(root)
+        self._check(root)
+        self.native = root.new_native_model(max(unit.prefetch for unit in self.units))
+        self._stream = self._current_stream()
+        self.weights = self._describe(root)
+        self.native.build()
+        with torch.inference_mode(False):
+            self._move_pieces()
+        self.gradients = Gradients(self.native, self.mesh, self.weights)
+        self.gathered = GatheredWeights(self._watch_gradient)
+        for unit in self.units:
+            unit.model = self
+
+        self._calls: list[Unit] = []
+        """The calls of forward that are under way, the outermost first."""
+        self._forward_passes: Counter[Unit] = Counter()
+        self._backward_passes: dict[Unit, _core.Pass] = {}
+        self._suspended: list[Unit] = []
+        self._is_in_backward = False
+        self._sync = _core.GradSync.ALL
+        self._divisor: float | None = None
+        self._copies_may_be_stale = False
+
+    def _check(self, root: Unit) -> None:
+        for unit in self.units:
+            if unit.mesh is not root.mesh or unit.offloads != root.offloads:
+                raise Error(
+                    f"{unit.name} and {root.name} were sharded with different meshes or offload "
+                    "policies, but meshard needs one of each for a whole model"
+                )
+            for weight in unit.weights:
+                if weight.unit not in self.units:
+                    raise Error(
+                        f'"{weight.name}" of {weight.unit.name} is tied to a parameter of '
+                        f"{unit.name}; call fully_shard on a module that holds both before you "
+                        "run them or make an optimizer"
+                    )
+
+    def _describe(self, root: Unit) -> list[Weight]:
+        top = root.modules[0] if len(root.modules) == 1 else nn.ModuleList(root.modules)
+        paths = {module: path for path, module in top.named_modules()}
+        for name, parameter in top.named_parameters():
+            if weight := weight_of(parameter):
+                weight.name = name
+        weights = []
+        for unit in self.units:
+            unit.name = paths[unit.modules[0]] or "(root)"
+            choice = unit.reshard_after_forward
+            unit.native = self.native.add_unit(
+                unit.name,
+                reshards=choice is not False,
+                within_node=type(choice) is int,
+                encloses=unit is root and choice is not True,
+                level=unit.level(),
+            )
+            for weight in unit.weights:
+                if weight.unit is unit:
+                    weight.native = weight.add_to(unit.native)
+                    weights.append(weight)
+        for unit in self.units:
+            for weight in unit.weights:
+                if weight.unit is not unit:
+                    unit.native.uses(weight.native)
+        return weights
+
+    def _move_pieces(self) -> None:
+        for weight in self.weights:
+            piece = weight.sharded.piece
+            # The tensor stays the same object, which earlier state dicts share.
+            piece.data = as_tensor(weight.native.shard(), piece.device).copy_(piece)
+            # Replicas that were initialized from different seeds would never become equal.
+            if self.mesh.replicas.size > 1:
+                self.mesh.replicas.broadcast(piece, root=0)
+        if self.mesh.device.type == "cuda":
+            # PyTorch's cache would keep the memory of the old pieces from meshard's optimizers.
+            torch.cuda.empty_cache()
+
+    def _current_stream(self) -> object:
+        device = self.mesh.device
+        return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+    # Forward
+
+    def call(
+        self, unit: Unit, function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        """Run a module's function with the unit gathered."""
+        if not self._calls and not _in_backward():
+            self._start_forward()
+        policy = unit.policy
+        if unit.parent is None and self._stream is not None:
+            args, kwargs = map_tensors(lambda t: t.to(self.mesh.device), (args, kwargs))
+        if policy.cast_forward_inputs and policy.param_dtype:
+            args, kwargs = _cast((args, kwargs), policy.param_dtype)
+
+        self._begin_forward(unit)
+        try:
+            first_node = torch.autograd._get_sequence_nr()
+            output = function(*args, **kwargs)
+            output = map_tensors(lambda tensor: self._copy_if_weight(unit, tensor), output)
+            if torch.is_grad_enabled():
+                self._watch_outputs(output, first_node)
+        finally:
+            self._end_forward(unit)
+        return _cast(output, policy.output_dtype) if policy.output_dtype else output
+
+    def _start_forward(self) -> None:
+        if self._current_stream() != self._stream:
+            raise Error("a sharded model must run on the CUDA stream of its first call", "misuse")
+        if self._is_in_backward:
+            self.recover()
+        self.gradients.follow_requires_grad()
+        # A backward pass ends by dropping all gathered copies. Without one, the script may have
+        # changed a weight that was gathered.
+        if self._copies_may_be_stale:
+            self.native.invalidate()
+        self._copies_may_be_stale = True
+
+    def _begin_forward(self, unit: Unit) -> None:
+        if not self._forward_passes[unit]:
+            try:
+                opened = unit.native.begin_forward()
+            except Error as error:
+                # A recomputation of several units needs the slot of one that is in backward.
+                others = self._passes_apart_from([*self._calls, unit])
+                if error.code != "misuse" or not others:
+                    raise
+                for other in others:
+                    self._end_backward(other)
+                self._suspended += others
+                opened = unit.native.begin_forward()
+            self.gathered.show(unit, opened)
+        self._forward_passes[unit] += 1
+        self._calls.append(unit)
+
+    def _end_forward(self, unit: Unit) -> None:
+        self._calls.pop()
+        self._forward_passes[unit] -= 1
+        if not self._forward_passes[unit]:
+            unit.native.end_forward()
+            self.gathered.hide(unit)
+        if not self._calls:
+            while self._suspended:
+                self._begin_backward(self._suspended.pop(0))
+
+    def _copy_if_weight(self, unit: Unit, tensor: torch.Tensor) -> torch.Tensor:
+        """A module may return a slice of its weight, whose memory goes to the next unit."""
+        return tensor.clone() if self.gathered.is_view_of_weight(unit, tensor) else tensor
+
+    def _watch_outputs(self, output: object, first_node: int) -> None:
+        units = tuple(self._calls)
+        for tensor in tensors_in(output):
+            # An operation in place on a view bypasses the view's node, but not that of its base.
+            for node in (tensor.grad_fn, getattr(tensor._base, "grad_fn", None)):
+                # An older node belongs to an input that was passed through.
+                if node is not None and node._sequence_nr() >= first_node:
+                    node.register_prehook(lambda _gradients: self.open_backward(units))
+
+    # Backward
+
+    def open_backward(self, units: Sequence[Unit]) -> None:
+        """Autograd is about to run nodes of the last of these nested calls."""
+        if not self._is_in_backward:
+            self._start_backward()
+        if all(unit in self._backward_passes for unit in units):
+            return
+        for other in self._passes_apart_from(units):
+            self._end_backward(other)
+        for unit in units:
+            self._begin_backward(unit)
+
+    def _start_backward(self) -> None:
+        self.gradients.drop_cleared()
+        self._sync = _core.GradSync.ALL
+        if not all(unit.reduces_gradients for unit in self.units):
+            self.native.enable_local_accumulation()
+            self._sync = _core.GradSync.NONE
+        elif self.mesh.replicas.size > 1 and not all(u.reduces_over_replicas for u in self.units):
+            self._sync = _core.GradSync.SHARDS
+        self.native.set_grad_sync(self._sync)
+        divisors = {unit.gradient_divisor for unit in self.units} - {None}
+        if len(divisors) > 1:
+            raise Error(f"a model has one gradient divide factor, but was given {divisors}")
+        if divisors and (divisor := divisors.pop()) is not None and divisor != self._divisor:
+            self.native.set_grad_divisor(divisor)
+            self._divisor = divisor
+        self._is_in_backward = True
+        torch.autograd.Variable._execution_engine.queue_callback(self._finish_backward)
+
+    def _passes_apart_from(self, units: Sequence[Unit]) -> list[Unit]:
+        kept = {outer for unit in units for outer in unit.lineage()}
+        return [unit for unit in reversed(self._backward_passes) if unit not in kept]
+
+    def _begin_backward(self, unit: Unit) -> None:
+        if unit not in self._backward_passes:
+            self._backward_passes[unit] = unit.native.begin_backward()
+            self.gathered.show(unit, self._backward_passes[unit])
+
+    def _end_backward(self, unit: Unit) -> None:
+        unit.native.end_backward()
+        del self._backward_passes[unit]
+        self.gathered.hide(unit)
+
+    def backward_pass_for(self, weight: Weight) -> _core.Pass:
+        for unit, opened in reversed(self._backward_passes.items()):
+            if weight in unit.weights:
+                return opened
+        self.open_backward([weight.unit])
+        return self._backward_passes[weight.unit]
+
+    def _watch_gradient(self, weight: Weight, parameter: nn.Parameter) -> None:
+        # The garbage collector cannot follow a cycle through autograd's hooks.
+        model_reference, weight_reference = weakref.ref(self), weakref.ref(weight)
+
+        def move_gradient(parameter: nn.Parameter) -> None:
+            model, weight = model_reference(), weight_reference()
+            gradient, parameter.grad = parameter.grad, None
+            if model and weight and gradient is not None:
+                model.gradients.add(weight, model.backward_pass_for(weight), gradient.detach())
+
+        parameter.register_post_accumulate_grad_hook(move_gradient)
+
+    def _finish_backward(self) -> None:
+        for unit in list(reversed(self._backward_passes)):
+            self._end_backward(unit)
+        self.native.finish_backward()
+        self._is_in_backward = False
+        self._copies_may_be_stale = False
+        if self._sync == _core.GradSync.ALL:
+            self.gradients.publish()
+        else:
+            self.gradients.are_unreduced = True
+
+    def recover(self) -> None:
+        """Collective. Drop what a backward that raised an exception has left, with its gradients."""
+        self.native.cancel_passes()
+        while self._backward_passes:
+            self.gathered.hide(self._backward_passes.popitem()[0])
+        self._suspended.clear()
+        self._is_in_backward = False
+        self.gradients.drop_all()
+        self._copies_may_be_stale = True
+
+
+def _units_in_order(root: Unit) -> list[Unit]:
+    """Each before the units inside it, which is the usual order of forward."""
+    return [root, *(unit for child in root.children for unit in _units_in_order(child))]
+
+
+def _cast(nested: Any, dtype: torch.dtype) -> Any:  # noqa: ANN401
+    return map_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, nested)
