@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from meshard import _core
-from meshard._core import Box, DistTensor
+from meshard._core import Box, DistTensor, Group
 from meshard.typing import Array
 
 
@@ -60,6 +60,10 @@ class StateDict(_core.StateDict):
     It refers to them and copies nothing. A section's name is made of letters, digits and
     underscores, and names its files: "model" is what transformers reads. Adding is local.
     """
+
+    def __init__(self, group: Group) -> None:
+        super().__init__(group)
+        self.group = group
 
     def add(self, section: str, name: str, value: DistTensor | Array) -> None:
         """Add a DistTensor, or an array that is the same on all ranks, which a save checks."""

@@ -201,9 +201,9 @@ std::vector<PieceRange> Model::pieces() const {
   const Plan plan = built_ ? built_->shards.plan : Plan(spec_);
   std::vector<int> members;
   for (const Plan::ShardGroup& group : plan.shard_groups) {
-    const std::vector<int> positions = spec_.mesh().slice(spec_.position(), group.axes);
-    members.push_back(
-        static_cast<int>(std::ranges::find(positions, spec_.position()) - positions.begin()));
+    int& member = members.emplace_back(0);
+    for (const std::string& axis : group.axes)
+      member = (member * spec_.mesh().size(axis)) + spec_.mesh().coordinate(spec_.position(), axis);
   }
   std::vector<PieceRange> all;
   for (int param = 0; param < std::ssize(plan.params); ++param) {

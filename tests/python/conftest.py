@@ -19,6 +19,11 @@ collect_ignore = ["conformance", "numpy_ranks", "torch_ranks"]
 
 
 @pytest.fixture
+def data():
+    return Path(__file__).parents[1] / "data"
+
+
+@pytest.fixture
 def folder(world):
     """A new folder, which is the same on all ranks."""
     name = bytearray(tempfile.mkdtemp().encode().ljust(512) if world.rank == 0 else 512)

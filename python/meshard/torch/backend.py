@@ -63,6 +63,7 @@ class Backend(torch._C._distributed_c10d.Backend):
         self._options = self.Options("meshard", timeout=timedelta(seconds=group.timeout))
         self._options.global_ranks_in_group = group.ranks
         self._coalesced: list[Work] | None = None
+        self._collectives = 0
 
     @property
     def options(self) -> Options:
@@ -71,8 +72,15 @@ class Backend(torch._C._distributed_c10d.Backend):
     def getBackendName(self) -> str:
         return "meshard"
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self._collectives
+
+    def _set_sequence_number_for_group(self) -> None:
+        """All ranks count from 0."""
+
     def _begin(self, tensor: Tensor, options: Options) -> Call:
         """The caller holds the lock for collectives."""
+        self._collectives += 1
         device = tensor.device
         group = self._groups.get(device) or self._connect(device)
         return Call(group, device, blocks=not options.asyncOp)

@@ -35,8 +35,6 @@ def reduction(op: ReduceOp, tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    if tensor.layout is not torch.strided:
-        raise Error(f"the meshard backend takes a {tensor.layout} tensor only in all_reduce")
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 

@@ -41,7 +41,7 @@ def fully_shard(
     modules = [module] if isinstance(module, nn.Module) else list(module)
     for each in modules:
         if isinstance(each, FSDPModule):
-            raise Error(f"fully_shard was called twice on a {each._original_class.__name__}")
+            raise Error(f"fully_shard was called twice on a {type(each).__name__}")
         if type(each).forward is nn.Module.forward:
             raise Error(f"a {type(each).__name__} has no forward; shard the modules inside it")
     ignored = set(ignored_params or ())
@@ -110,7 +110,8 @@ def _check_parameter(name: str, parameter: nn.Parameter) -> None:
 @functools.cache
 def _sharded_class(original: type[nn.Module]) -> type:
     members = {"_original_class": original, "__module__": original.__module__}
-    return type(f"FSDP{original.__name__}", (FSDPModule, original), members)
+    # It keeps the name, by which transformers looks up a model's architecture.
+    return type(original.__name__, (FSDPModule, original), members)
 
 
 @torch.compiler.disable(recursive=False)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,6 @@ from torch import nn
 
 import meshard
 from meshard.checkpoint import PathLike
-from meshard.torch.fsdp import FSDPModule
 from meshard.torch.state_dict import StateDict
 
 
@@ -48,20 +46,21 @@ def load_pretrained(
     strict: bool = True,
     mappings: Sequence[meshard.Mapping] = (),
 ) -> meshard.LoadReport:
-    """Collective. Load a model from a folder of safetensors files. Each rank reads its pieces."""
+    """Collective. Load a model from a folder of safetensors files. Each rank reads its pieces.
+
+    Without `mappings`, a model of transformers renames, stacks and joins the stored tensors as its
+    `from_pretrained` would.
+    """
     state = StateDict(model)
-    names = model.state_dict().keys()
-    prefix = getattr(model, "base_model_prefix", "") + "."
-    skipped = list(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ())
+    stored = [tensor.name for tensor in meshard.list_tensors(folder, state.group)]
+    if mappings or not hasattr(model, "base_model_prefix"):
+        return meshard.load(state, folder, strict=strict, mappings=mappings)
+    from meshard.torch.transformers_names import plan_load
 
-    def rename(stored: str) -> str | None:
-        # A model with a head and its base model load each other's files.
-        for name in (stored, prefix + stored, stored.removeprefix(prefix)):
-            if name in names:
-                return name
-        return None if any(re.search(pattern, stored) for pattern in skipped) else stored
-
-    return meshard.load(state, folder, strict=strict, rename=rename, mappings=mappings)
+    renamed, conversions = plan_load(model, stored)
+    return meshard.load(
+        state, folder, strict=strict, rename=lambda name: renamed.get(name, name), mappings=conversions
+    )
 
 
 def save_pretrained(
@@ -75,8 +74,7 @@ def save_pretrained(
     """Collective. Write a folder that `from_pretrained` opens. `dtype` may narrow the weights."""
     with tempfile.TemporaryDirectory() as scratch:
         if config := copy.deepcopy(getattr(model, "config", None)):
-            kind = model._original_class if isinstance(model, FSDPModule) else type(model)
-            config.architectures = [kind.__name__]
+            config.architectures = [type(model).__name__]
             config.dtype = next(p.dtype for p in model.parameters() if p.is_floating_point())
             config.save_pretrained(scratch)
         for part in (getattr(model, "generation_config", None), tokenizer):

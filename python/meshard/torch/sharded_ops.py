@@ -45,6 +45,8 @@ def _rule_for(op: Op) -> Callable[[Op, Args, Kwargs], object]:
     name = op.overloadpacket.__name__
     if name in ("detach", "alias"):
         return _alias
+    if op is aten.new_empty.default:
+        return _new_empty
     if op in (aten.linalg_vector_norm.default, aten._foreach_norm.Scalar):
         return _norms
     if name == "_amp_foreach_non_finite_check_and_unscale_":
@@ -86,6 +88,16 @@ def _alias(op: Op, args: Args, kwargs: Kwargs) -> object:
     # A view of a normal tensor must be normal, also in inference mode.
     with torch.inference_mode(tensor.is_inference()):
         return tensors.ShardedTensor(tensor.piece, tensor.sharding)
+
+
+def _new_empty(op: Op, args: Args, kwargs: Kwargs) -> object:
+    """PyTorch's asynchronous checkpoints make their copy of a tensor with this."""
+    tensor, shape = args
+    if isinstance(tensor, tensors.ShardedView):
+        return op(tensor.source.piece, shape, **kwargs)
+    if tuple(shape) != tensor.shape:
+        return op(tensor.piece, shape, **kwargs)
+    return tensors.ShardedTensor(op(tensor.piece, tensor.piece.shape, **kwargs), tensor.sharding)
 
 
 def _view(op: Op, args: Args, kwargs: Kwargs) -> object:

@@ -84,6 +84,9 @@ class _Distributed(torch.Tensor):
     def numpy(self, **_options: object) -> NoReturn:
         self._refuse("turned into a NumPy array")
 
+    def storage(self) -> NoReturn:
+        self._refuse("read as raw memory")
+
     def tolist(self) -> NoReturn:
         self._refuse("turned into a list")
 

@@ -40,7 +40,8 @@ class StateDict(meshard.StateDict):
         self, model: nn.Module, *, group: meshard.Group | None = None, **others: HasStateDict
     ) -> None:
         units = (m._meshard_unit for m in model.modules() if isinstance(m, FSDPModule))
-        group = group or next((u.mesh.everyone for u in units), None) or world.context().world
+        if group is None:
+            group = (next((unit.mesh.context for unit in units), None) or world.context()).world
         super().__init__(group)
         modules = {"model": model} | {k: v for k, v in others.items() if isinstance(v, nn.Module)}
         names: dict[torch.Tensor, str] = {}

@@ -1,11 +1,7 @@
-import os
-from pathlib import Path
-
 import meshard
 import numpy as np
 import pytest
 
-DATA = Path(os.environ.get("TEST_DATA", Path(__file__).parents[2] / "data"))
 WHOLE = np.arange(35.0).reshape(7, 5)
 
 
@@ -88,8 +84,8 @@ def test_renames_maps_and_narrows(world, folder):
     assert (report.missing, report.unexpected) == ([], ["other"])
 
 
-def test_opens_a_checkpoint_of_the_first_format(world):
-    folder = DATA / "checkpoint-v1"
+def test_opens_a_checkpoint_of_the_first_format(world, data):
+    folder = data / "checkpoint-v1"
     stored = [t for t in meshard.list_tensors(folder) if t.section == "model"]
     info = next(t for t in stored if t.dtype == "float32" and t.shape)
     state, values = meshard.StateDict(world), np.full(info.shape, np.nan, "float32")
