@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Time the traffic of a GPT-2 training step in meshard, on tuned MPI, and in PyTorch FSDP2 on Gloo.
+"""Time the traffic of a GPT-2 training step in meshard, on tuned MPI, and in PyTorch FSDP2.
 
-Needs Open MPI, and: pip install -r bench/requirements.txt
+Needs Open MPI, and: pip install . -r bench/requirements.txt
 """
 
 import argparse
@@ -11,6 +11,15 @@ import tempfile
 from pathlib import Path
 
 from peers import KEEP_HEAP, ROOT, mpirun, print_ratios
+
+# The script is unchanged. This setting gives it meshard's backend in place of Gloo.
+BACKEND = {"MESHARD_REPLACE_GLOO": "on"}
+FSDP2_RUNS = {
+    "FSDP2 on Gloo": {},
+    "FSDP2 on Gloo, heap kept": KEEP_HEAP,
+    "FSDP2 on meshard": BACKEND,
+    "FSDP2 on meshard, heap kept": BACKEND | KEEP_HEAP,
+}
 
 
 def main() -> None:
@@ -31,9 +40,9 @@ def main() -> None:
             result = json.loads(report.read_text())
             times.setdefault("meshard", []).append(result["step_ms"])
             times.setdefault("tuned MPI", []).append(result["mpi_step_ms"])
-            for name, environment in {"FSDP2": {}, "FSDP2, heap kept": KEEP_HEAP}.items():
+            for index, (name, environment) in enumerate(FSDP2_RUNS.items()):
                 peer = [sys.executable, str(ROOT / "bench" / "torch_step.py")]
-                rendezvous = f"{scratch}/ranks-{len(environment)}"
+                rendezvous = f"{scratch}/ranks-{index}"
                 printed = mpirun(args.ranks, [*peer, rendezvous], environment)
                 times.setdefault(name, []).append(float(printed))
     print_ratios(times)

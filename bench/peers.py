@@ -32,8 +32,8 @@ def mpirun(ranks: int, command: list[str], environment: dict[str, str]) -> str:
 
 def print_ratios(milliseconds: dict[str, list[float]]) -> None:
     """Print each library's median time, and its time over meshard's in the same round."""
-    print(f"{'':20}{'ms':>9}{'over meshard':>14}{'range':>16}")
+    print(f"{'':28}{'ms':>9}{'over meshard':>14}{'range':>16}")
     for name, each in milliseconds.items():
         ratios = [theirs / own for theirs, own in zip(each, milliseconds["meshard"], strict=True)]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"{name:20}{median(each):9.2f}{median(ratios):14.2f}{spread:>16}")
+        print(f"{name:28}{median(each):9.2f}{median(ratios):14.2f}{spread:>16}")
