@@ -9,7 +9,7 @@ from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
 
 from meshard.errors import Error
-from meshard.torch import data_mesh
+from meshard.torch import data_mesh, direct_gradients
 from meshard.torch.model import model_of
 from meshard.torch.unit import Location, Unit, weight_of
 
@@ -63,6 +63,7 @@ def fully_shard(
     with torch.inference_mode(False):
         unit.take(found)
     for _, each in own_modules:
+        direct_gradients.install(each)
         for name, buffer in each._buffers.items():
             if buffer is not None and not buffer.is_meta:
                 each._buffers[name] = buffer.to(unit.mesh.device)

@@ -68,13 +68,8 @@ class Gradients:
                 weight.sharded.grad = None
             self._held.discard(weight)
 
-    def add(self, weight: Weight, opened: _core.Pass, gradient: torch.Tensor) -> None:
-        """Add this rank's gradient, during a backward pass."""
-        target, is_empty = self.target(weight, opened, may_overwrite=not gradient.is_sparse)
-        target.copy_(gradient) if is_empty else target.add_(gradient)
-
     def target(
-        self, weight: Weight, opened: _core.Pass, *, may_overwrite: bool
+        self, weight: Weight, opened: _core.Pass, may_overwrite: bool
     ) -> tuple[torch.Tensor, bool]:
         """The memory that the reduction reads, and whether the caller must write all of it."""
         is_empty = may_overwrite and weight not in self._written

@@ -4,6 +4,7 @@ Autograd runs its nodes in the reverse of the order in which forward made them. 
 of a call's output arrives, all calls that began after that call are done, and their passes can end.
 """
 
+import ctypes
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from torch import nn
 
 from meshard import _core
 from meshard.errors import Error
+from meshard.torch import direct_gradients
 from meshard.torch.gathered import GatheredWeights
 from meshard.torch.gradients import Gradients
 from meshard.torch.nested import map_tensors, tensors_in
@@ -106,8 +108,9 @@ class ShardedModel:
             # Replicas that were initialized from different seeds would never become equal.
             if self.mesh.replicas.size > 1:
                 self.mesh.replicas.broadcast(piece, root=0)
+        # The allocators would keep the memory of the old pieces, which meshard's cannot reuse.
+        ctypes.CDLL(None).malloc_trim(0)
         if self.mesh.device.type == "cuda":
-            # PyTorch's cache would keep the memory of the old pieces from meshard's optimizers.
             torch.cuda.empty_cache()
 
     def _current_stream(self) -> object:
@@ -236,7 +239,7 @@ class ShardedModel:
         del self._backward_passes[unit]
         self.gathered.hide(unit)
 
-    def backward_pass_for(self, weight: Weight) -> _core.Pass:
+    def _backward_pass_for(self, weight: Weight) -> _core.Pass:
         for unit, opened in reversed(self._backward_passes.items()):
             if weight in unit.weights:
                 return opened
@@ -247,13 +250,20 @@ class ShardedModel:
         # The garbage collector cannot follow a cycle through autograd's hooks.
         model_reference, weight_reference = weakref.ref(self), weakref.ref(weight)
 
-        def move_gradient(parameter: nn.Parameter) -> None:
+        def target(may_overwrite: bool) -> tuple[torch.Tensor, bool]:
             model, weight = model_reference(), weight_reference()
+            if model is None or weight is None:
+                raise Error("backward has reached a sharded model that no longer exists", "misuse")
+            return model.gradients.target(weight, model._backward_pass_for(weight), may_overwrite)
+
+        def move_gradient(parameter: nn.Parameter) -> None:
             gradient, parameter.grad = parameter.grad, None
-            if model and weight and gradient is not None:
-                model.gradients.add(weight, model.backward_pass_for(weight), gradient.detach())
+            if gradient is not None:
+                memory, is_empty = target(not gradient.is_sparse)
+                (memory.copy_ if is_empty else memory.add_)(gradient.detach())
 
         parameter.register_post_accumulate_grad_hook(move_gradient)
+        direct_gradients.set_target(parameter, target)
 
     def _finish_backward(self) -> None:
         for unit in list(reversed(self._backward_passes)):

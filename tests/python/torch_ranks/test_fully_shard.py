@@ -231,6 +231,17 @@ def test_the_gradient_of_an_input_alone_leaves_the_parameters_alone():
     assert_same_gradients(model, plain)
 
 
+def test_derivatives_inside_forward():
+    """As a model of forces takes them. Backward then goes through a backward."""
+
+    class Differentiating(Block):
+        def forward(self, x):
+            (slope,) = torch.autograd.grad(super().forward(x).sum(), x, create_graph=True)
+            return slope + torch.func.vmap(super().forward)(x)
+
+    train_both(Net(Differentiating))
+
+
 def test_the_divide_factor(world):
     plain = Net()
     model = shard_layers(copy.deepcopy(plain))

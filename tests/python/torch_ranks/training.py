@@ -8,7 +8,7 @@ import torch.distributed as dist
 from meshard.torch import fully_shard
 from torch import nn
 
-VOCABULARY, WIDTH = 23, 12
+VOCABULARY, WIDTH = 67, 12
 # Each rank takes its share of the batch, on 1, 2, 3, 4 or 6 ranks.
 BATCH = 12
 
