@@ -6,7 +6,6 @@ A size is that of the larger array. `meshard-bench` gives the same calls' times 
 
 import argparse
 import sys
-from collections.abc import Callable
 
 import meshard
 import numpy as np
@@ -16,9 +15,7 @@ from python_race import describe_bytes, race
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter")
 
 
-def checked_calls(
-    world: meshard.Group, operation: str, count: int
-) -> dict[str, Callable[[], object]]:
+def measure(world: meshard.Group, operation: str, count: int) -> dict[str, float]:
     part = count // world.size
     ours, theirs, inputs, outputs = {
         "all_reduce": (world.all_reduce, MPI.COMM_WORLD.Allreduce, count, count),
@@ -31,7 +28,8 @@ def checked_calls(
     theirs(values, expected)
     if not np.array_equal(result, expected):
         sys.exit(f"error: the two results of {operation} differ for {count} elements")
-    return {"meshard": lambda: ours(values, result), "mpi4py": lambda: theirs(values, result)}
+    calls = {"meshard": lambda: ours(values, result), "mpi4py": lambda: theirs(values, result)}
+    return race(world, calls, lambda: values.fill(1), 4 * count)
 
 
 def main() -> None:
@@ -41,7 +39,7 @@ def main() -> None:
         for operation in OPERATIONS:
             for shift in (6, *range(12, 28)):
                 count = max((1 << shift) // 4 // world.size, 1) * world.size
-                times = race(world, checked_calls(world, operation, count))
+                times = measure(world, operation, count)
                 if world.rank == 0:
                     shown = "  ".join(f"{name} {value:9.2f}" for name, value in times.items())
                     ratio = times["mpi4py"] / times["meshard"]

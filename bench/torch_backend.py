@@ -15,9 +15,7 @@ from collections.abc import Callable
 import meshard.torch
 import torch
 import torch.distributed as dist
-from python_race import describe_bytes, race
-
-Call = Callable[[], object]
+from python_race import Call, describe_bytes, race
 
 
 def load_deepspeed() -> Callable[[torch.Tensor], object] | None:
@@ -31,12 +29,12 @@ def load_deepspeed() -> Callable[[torch.Tensor], object] | None:
     return reduce
 
 
-def checked_calls(
+def measure(
     operation: str,
     count: int,
     gloo: dist.ProcessGroup,
     deepspeed: Callable[[torch.Tensor], object] | None,
-) -> dict[str, Call]:
+) -> dict[str, float]:
     rank, size = dist.get_rank(), dist.get_world_size()
     whole, part = torch.empty(count), torch.empty(count // size)
     values = torch.arange(count) % 251.0
@@ -54,8 +52,8 @@ def checked_calls(
         "meshard": lambda: function(*tensors),
         "Gloo": lambda: function(*tensors, group=gloo),
     }
+    world = meshard.torch.context().world
     if operation == "all_reduce" and deepspeed:
-        world = meshard.torch.context().world
         calls |= {"direct": lambda: world.all_reduce(whole), "DeepSpeed": lambda: deepspeed(whole)}
     for name, call in calls.items():
         for tensor in (whole, part):
@@ -63,9 +61,7 @@ def checked_calls(
         call()
         if not torch.equal(tensors[0], expected):
             sys.exit(f"error: {name}'s {operation} of {count} elements is wrong")
-    # Sums in place would otherwise overflow.
-    whole.zero_()
-    return calls
+    return race(world, calls, lambda: tensors[-1].fill_(1), 4 * count)
 
 
 def main() -> None:
@@ -79,7 +75,7 @@ def main() -> None:
         ratios = []
         for shift in range(12, 28):
             count = (1 << shift) // 4 // world.size * world.size
-            times = race(world, checked_calls(operation, count, gloo, deepspeed))
+            times = measure(operation, count, gloo, deepspeed)
             ratios.append(times["Gloo"] / times["meshard"])
             shown = "  ".join(f"{name} {value:9.1f}" for name, value in times.items())
             say(f"{operation} {describe_bytes(1 << shift):>8}  µs: {shown}  {ratios[-1]:5.1f}x")

@@ -12,7 +12,7 @@ from meshard._core import ANY_SOURCE, Group
 from meshard._launcher import Place
 from meshard.errors import Error
 from meshard.torch import world
-from meshard.torch.backend_call import Call, lengths, reduction, split_lengths, uneven
+from meshard.torch.backend_call import Call, is_plain, lengths, reduction, split_lengths, uneven
 from meshard.torch.work import Work
 
 if torch.__version__ < "2.14":
@@ -55,6 +55,7 @@ class Backend(torch._C._distributed_c10d.Backend):
 
     def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
+        self._host = group
         self._groups = {_CPU: group}
         # A thread may send or receive while another is blocked in a collective.
         self._messages = group.duplicate(name=f"{group.name}, messages")
@@ -90,7 +91,7 @@ class Backend(torch._C._distributed_c10d.Backend):
             raise Error("the process group has been destroyed", "misuse")
         if device.type != "cuda" or len(self._groups) > 1:
             raise Error(f"a meshard process group works on the CPU and one GPU, not on {device}")
-        host = self._groups[_CPU]
+        host = self._host
         context = world.context_for(tuple(host.ranks), device)
         group = context.make_group(range(host.size), name=host.name, timeout=host.timeout)
         return self._groups.setdefault(device, group)
@@ -102,8 +103,15 @@ class Backend(torch._C._distributed_c10d.Backend):
         return work
 
     def allreduce(self, tensors: Tensors, options: Options) -> Work | None:
-        if _only(tensors).is_sparse:
+        tensor = _only(tensors)
+        if tensor.is_sparse:
             return self.allreduce_sparse(tensors, options)
+        # The commonest call takes a third less time without a Call.
+        if not options.asyncOp and tensor.is_cpu and is_plain(tensor) and self._groups:
+            with self._collective_lock:
+                self._collectives += 1
+                self._host.all_reduce(tensor, **reduction(options.reduceOp, tensor))
+            return None
         return self.allreduce_coalesced(tensors, options)
 
     def allreduce_coalesced(self, tensors: Tensors, options: Options) -> Work | None:
@@ -305,7 +313,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def split(self, _store: dist.Store, ranks: list[int], options: Options) -> "Backend | None":
         if self.rank() not in ranks:
             return None
-        parent = self._groups[_CPU]
+        parent = self._host
         group = world.context().make_group(
             [parent.ranks[rank] for rank in ranks],
             name=f"{parent.name}/{ranks[0]}",

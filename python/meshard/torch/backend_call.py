@@ -34,7 +34,7 @@ def reduction(op: ReduceOp, tensor: torch.Tensor) -> dict[str, Any]:
     return {"op": _BOOL_OPS.get(name, name) if tensor.dtype is torch.bool else name}
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
+def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
@@ -56,12 +56,12 @@ class Call:
         self._copies: list[Callable[[], object]] = []
 
     def input(self, tensor: torch.Tensor) -> torch.Tensor:
-        if _is_plain(tensor) and tensor.device == self._device:
+        if is_plain(tensor) and tensor.device == self._device:
             return tensor
         return self._empty(tensor.shape, tensor).copy_(_memory_of(tensor))
 
     def output(self, tensor: torch.Tensor, *, is_read: bool = False) -> torch.Tensor:
-        if _is_plain(tensor) and tensor.device == self._device:
+        if is_plain(tensor) and tensor.device == self._device:
             return tensor
         staged = self.input(tensor) if is_read else self._empty(tensor.shape, tensor)
         self.copy_later(staged, tensor)
