@@ -14,6 +14,7 @@ from training_runs import CHECKED_STEPS, Contender, measure, report, train
 
 PEER = [sys.executable, str(ROOT / "bench" / "torch_gpt2.py")]
 
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a model and tokens.bin, from fetch.py")

@@ -34,4 +34,8 @@ def race(
 
 
 def describe_bytes(count: int) -> str:
-    return next(f"{count >> shift} {unit}" for shift, unit in ((20, "MiB"), (10, "KiB"), (0, "B")) if count >> shift)
+    return next(
+        f"{count >> shift} {unit}"
+        for shift, unit in ((20, "MiB"), (10, "KiB"), (0, "B"))
+        if count >> shift
+    )

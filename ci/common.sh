@@ -50,12 +50,37 @@ install_build_packages() {
   use_ccache
 }
 
-install_lint_packages() { install_packages clang-format-19 clang-tidy-22 git jq python3-venv shellcheck; }
+install_python_packages() { install_packages git python3-dev python3-venv; }
+
+install_lint_packages() {
+  install_python_packages
+  install_packages clang-format-19 clang-tidy-22 jq shellcheck
+}
+
+# Takes a folder, and arguments for `pip install`. Makes a Python environment there if there is none.
+# PYTHON chooses the interpreter.
+python_environment() {
+  [[ -x $1/bin/pip ]] || "${PYTHON:-python3}" -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+# Takes a Python environment, a number of ranks, and arguments for pytest, which runs on each rank.
+# A rank stops at its first failure, and that ends the job.
+pytest_on_ranks() {
+  PATH=$1/bin:$PATH mpiexec -n "$2" --bind-to none \
+    "$1/bin/python" -m pytest -qx --color=no --disable-warnings -p no:cacheprovider "${@:3}"
+}
 
 # Open MPI refuses root, and more ranks than cores, unless told.
 allow_any_mpirun() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+# The ranks may outnumber the cores, and must keep to the loopback interface.
+prepare_python_tests() {
+  allow_any_mpirun
+  export OMPI_MCA_btl_tcp_if_include=lo GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1
 }
 
 # Takes a name and a command. Runs it, and says how long it took.

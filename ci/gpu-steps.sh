@@ -2,7 +2,7 @@
 # shellcheck disable=SC2034,SC2154 # The variables are shared with ci/gpu, which sources this.
 # The steps of ci/gpu. Each ends within 9 minutes, and `first` within 5. `all` runs them in turn.
 
-known_steps=(first kernels smoke train host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer
+known_steps=(first kernels smoke train python llama host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer
   tuning benchmarks all)
 
 # These judge a run. Their last two arguments are its log and its status.
@@ -101,6 +101,35 @@ step_first() {
   step_smoke
   step_ends=$((step_ends + 70))
   step_train
+}
+
+# Takes a step's name and Python modules. Says why the step cannot run, unless python3 imports them.
+has_python_with() {
+  local problem
+  if ! problem=$(python3 -c "import $2" 2>&1); then
+    skip "$1" "python3 cannot import $2: ${problem##*$'\n'}"
+    return 1
+  fi
+}
+
+# Takes a name, a limit, a number of ranks or 0, and a test of tests/python.
+run_pytest() {
+  local check=(showing ' passed') wrapper=(python3 -m pytest -qx --color=no -p no:cacheprovider)
+  run "$1" "$2" "$3" "$PWD/tests/python/$4"
+}
+
+step_python() {
+  has_python_with python "meshard, numpy, pytest" || return 0
+  run_pytest python-arrays-np2 90 2 numpy_ranks/test_gpu.py
+  has_python_with python-torch torch || return 0
+  run_pytest python-torch-np1 180 1 torch_ranks
+  run_pytest python-torch-np2 260 2 torch_ranks
+}
+
+# examples/llama on a small random model. Its test starts jobs of 1, 2 and 3 ranks.
+step_llama() {
+  has_python_with llama "meshard, pytest, torch, transformers" || return 0
+  TEST_RANK_WRAPPER=$( ((gpus >= 3)) || echo "$PWD/ci/share-gpu") run_pytest llama 500 0 test_llama_example.py
 }
 
 step_host() { run_trainer host f32 1e-4; }
@@ -216,7 +245,7 @@ run_step() {
   local each
   step_ends=$((SECONDS + 540))
   case $1 in
-    all) for each in first host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer tuning benchmarks; do
+    all) for each in first python llama host jobs suites-{1,2,3,4,6,8} peers-{2,3,4,6,8} sanitizer tuning benchmarks; do
       run_step "$each"
     done ;;
     suites-*) MESHARD_GPU_PEERS=off run_all_suites suites "${1#suites-}" ;;

@@ -1,4 +1,4 @@
-# The extension meshard._core, with the whole library linked in.
+# The extension meshard._core, with the whole library linked in. pyproject.toml builds it.
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
@@ -45,3 +45,13 @@ nanobind_add_stub(meshard-python-stub MODULE meshard._core OUTPUT ${package}/_co
 install(TARGETS meshard-python LIBRARY DESTINATION meshard COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES ${package}/_core.pyi DESTINATION meshard COMPONENT python EXCLUDE_FROM_ALL)
 install(FILES _meshard_torch_plugin.py DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+
+# The same extension on the GPU simulator, for ci/wheel.
+if(TARGET meshard-simulated)
+  set(simulated_package ${CMAKE_CURRENT_BINARY_DIR}/simulated/meshard)
+  add_library(meshard-python-simulated MODULE EXCLUDE_FROM_ALL $<TARGET_OBJECTS:meshard-python>)
+  target_link_libraries(meshard-python-simulated PRIVATE meshard-simulated nanobind-static)
+  set_target_properties(meshard-python-simulated PROPERTIES
+    PREFIX "" OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${simulated_package} LINKER_LANGUAGE CXX)
+  add_dependencies(meshard-python-simulated meshard-python)
+endif()

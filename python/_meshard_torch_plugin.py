@@ -26,7 +26,7 @@ def _replaces_gloo() -> bool:
 
 def _with_mpi_fallback(handler: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
     def rendezvous(url: str, **options: object) -> Iterator[Any]:
-        if os.environ.get("MASTER_ADDR"):
+        if all(os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "RANK")):
             return handler(url, **options)
         from meshard.torch.rendezvous import meet_over_mpi
 

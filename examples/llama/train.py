@@ -71,7 +71,9 @@ for step in range((done or 0) + 1, args.steps + 1):
     starts = torch.randint(len(tokens) - args.seq + 1, (args.batch,), generator=generator)
     own = tokens[starts.tensor_split(world.size)[world.rank][:, None] + torch.arange(args.seq)]
     # meshard averages the ranks' gradients, so a rank with more sequences must weigh more.
-    loss = model(input_ids=own, labels=own, use_cache=False).loss * len(own) * world.size / args.batch
+    loss = (
+        model(input_ids=own, labels=own, use_cache=False).loss * len(own) * world.size / args.batch
+    )
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
@@ -80,7 +82,9 @@ for step in range((done or 0) + 1, args.steps + 1):
     world.all_reduce(mean, op="avg")
     if world.rank == 0:
         speed = args.batch * args.seq / (time.perf_counter() - started)
-        print(f"step {step} loss {mean:.6f} of {args.steps} steps, {speed:.0f} tokens/s", flush=True)
+        print(
+            f"step {step} loss {mean:.6f} of {args.steps} steps, {speed:.0f} tokens/s", flush=True
+        )
     must_stop = preemption.should_stop()
     if must_stop or step % args.save_every == 0 or step == args.steps:
         series.save_async(state, step)

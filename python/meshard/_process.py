@@ -1,6 +1,8 @@
-"""Makes an uncaught exception on one rank end the whole job."""
+"""The end of a rank's process. An uncaught exception on one rank ends the whole job."""
 
 import atexit
+import functools
+import multiprocessing.util
 import sys
 import threading
 import traceback
@@ -12,6 +14,9 @@ from meshard.errors import Error
 
 has_uncaught_exception = False
 
+# Python waits for its other threads before it exits, while the other ranks wait for this one.
+_SECONDS_FOR_THREADS = 5
+
 
 def describe(error: BaseException) -> str:
     """One line for other ranks: the exception, and where it was raised."""
@@ -22,6 +27,24 @@ def describe(error: BaseException) -> str:
         return line.removeprefix("meshard.errors.Error: ")
     place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno}"
     return f"{line} ({place.encode(errors='backslashreplace').decode()})"
+
+
+def _other_threads_block_the_exit() -> bool:
+    return any(not t.daemon and t is not threading.main_thread() for t in threading.enumerate())
+
+
+def _abort_if_still_blocked() -> None:
+    if _other_threads_block_the_exit():
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        _core.abort_if_uncaught()
+
+
+@functools.cache
+def finish_saves_of_forked_rank() -> None:
+    """A forked child of multiprocessing runs that module's finalizers, but no exit handlers."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
+        multiprocessing.util.Finalize(None, _core.finish_saves, exitpriority=1)
 
 
 def install_hooks() -> None:
@@ -37,6 +60,10 @@ def install_hooks() -> None:
         if not is_interactive and threading.current_thread() is threading.main_thread():
             has_uncaught_exception = True
             _core.abort_at_exit(describe(error), is_consequence)
+            if _other_threads_block_the_exit():
+                timer = threading.Timer(_SECONDS_FOR_THREADS, _abort_if_still_blocked)
+                timer.daemon = True
+                timer.start()
             # Thousands of ranks would each print the same error as the one that caused it.
             if is_consequence and str(error).splitlines()[0].count("the job is ending: "):
                 return

@@ -42,6 +42,7 @@ class Context(_core.Context):
             start_mpi()
         else:
             _launcher.start_mpi()
+        _process.finish_saves_of_forked_rank()
         handle = None if comm is None else comm.py2f()
         super().__init__(handle, device, gpu, timeout, end_timeout, name)
 

@@ -1,8 +1,11 @@
 """What a checkpoint holds."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from meshard import _core
 from meshard._core import Box, DistTensor, Group
@@ -64,13 +67,19 @@ class StateDict(_core.StateDict):
     def __init__(self, group: Group) -> None:
         super().__init__(group)
         self.group = group
+        self._owners: list[object] = []
+
+    def _lend(self, owner: object) -> Any:  # noqa: ANN401
+        """The extension gets weak references, so that a cycle through an owner can be collected."""
+        self._owners.append(owner)
+        return weakref.proxy(owner)
 
     def add(self, section: str, name: str, value: DistTensor | Array) -> None:
         """Add a DistTensor, or an array that is the same on all ranks, which a save checks."""
         if isinstance(value, DistTensor):
             self._add_tensor(section, name, value)
         elif hasattr(value, "shape"):
-            self._add_owner(section, _WholeArray(name, value))
+            self.add_owner(section, _WholeArray(name, value))
         else:
             raise TypeError(
                 f"{name!r} is a {type(value).__name__}, but a load must be able to write to it; "
@@ -79,4 +88,31 @@ class StateDict(_core.StateDict):
 
     def add_owner(self, section: str, owner: Stateful) -> None:
         """Add all tensors of an object that lists them anew for each save and load."""
-        self._add_owner(section, owner)
+        self._add_owner(section, self._lend(owner))
+
+    def add_rows(
+        self, section: str, name: str, get: Callable[[], Array], resize: Callable[[int], object]
+    ) -> None:
+        """Add an array of which each rank has any number of rows, such as particles.
+
+        `get` returns the array. A load first calls `resize` with this rank's number of rows.
+        """
+        self._add_rows(section, name, self._lend(partial(get)), self._lend(partial(resize)))
+
+    def add_extra(
+        self,
+        section: str,
+        owner: str,
+        get: Callable[[], bytes],
+        set: Callable[[bytes], object],
+        *,
+        per_rank: bool = False,
+        set_all: Callable[[dict[int, bytes]], object] | None = None,
+    ) -> None:
+        """Add bytes of any length, which must be the same on all ranks unless `per_rank`.
+
+        If another number of ranks saved per-rank bytes, a load passes all of them to `set_all`.
+        """
+        getter, setter = self._lend(partial(get)), self._lend(partial(set))
+        all_setter = set_all and self._lend(partial(set_all))
+        self._add_extra(section, owner, getter, setter, per_rank, all_setter)

@@ -58,9 +58,9 @@ Enum choice(nb::handle given, const std::array<std::string_view, kCount>& names,
 
 /// NumPy's and PyTorch's names, in the order of DType.
 inline constexpr std::array<std::string_view, 17> kDTypeNames = {
-    "float64",    "float32", "float16", "bfloat16", "int8",          "uint8",
-    "int32",      "uint32",  "int64",   "uint64",   "complex64",     "complex128",
-    "int16",      "uint16",  "bool",    "float8_e4m3fn", "float8_e5m2"};
+    "float64", "float32", "float16", "bfloat16",      "int8",       "uint8",
+    "int32",   "uint32",  "int64",   "uint64",        "complex64",  "complex128",
+    "int16",   "uint16",  "bool",    "float8_e4m3fn", "float8_e5m2"};
 inline constexpr std::array<std::string_view, 2> kDeviceNames = {"cpu", "cuda"};
 
 inline std::string_view python_name(DType dtype) {

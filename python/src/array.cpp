@@ -38,12 +38,21 @@ std::optional<DType> dtype_of(nb::dlpack::dtype described) {
   return std::nullopt;
 }
 
+/// A record moves as its bytes, which must not be the addresses of Python objects.
+bool holds_objects(std::string_view record_format) {
+  bool is_in_name = false;
+  for (const char letter : record_format) {
+    if (letter == ':') is_in_name = !is_in_name;
+    if (letter == 'O' && !is_in_name) return true;
+  }
+  return false;
+}
+
 /// From a format of Python's `struct` module.
 std::optional<DType> dtype_of(std::string_view format, std::size_t bytes) {
   if (format.find_first_of("@=<") == 0) format.remove_prefix(1);
-  // A record moves as its bytes, which must not be the addresses of Python objects.
   if (format.starts_with("T{"))
-    return format.find("O:") == std::string_view::npos ? std::optional(DType::bytes) : std::nullopt;
+    return holds_objects(format) ? std::nullopt : std::optional(DType::bytes);
   const auto is_one_of = [&](std::string_view letters) {
     return format.size() == 1 && letters.find(format[0]) != std::string_view::npos;
   };
@@ -82,10 +91,9 @@ bool has_lazy_sign(nb::handle tensor, View view) {
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   constexpr std::array<Code, kDTypeNames.size()> kCodes = {
-      Code::Float, Code::Float, Code::Float, Code::Bfloat,        Code::Int,
-      Code::UInt,  Code::Int,   Code::UInt,  Code::Int,           Code::UInt,
-      Code::Complex, Code::Complex, Code::Int, Code::UInt, Code::Bool, Code::Float8_E4M3FN,
-      Code::Float8_E5M2};
+      Code::Float, Code::Float, Code::Float, Code::Bfloat,        Code::Int,        Code::UInt,
+      Code::Int,   Code::UInt,  Code::Int,   Code::UInt,          Code::Complex,    Code::Complex,
+      Code::Int,   Code::UInt,  Code::Bool,  Code::Float8_E4M3FN, Code::Float8_E5M2};
   return {static_cast<std::uint8_t>(kCodes.at(static_cast<std::size_t>(dtype))),
           static_cast<std::uint8_t>(size_of(dtype) * 8), 1};
 }
@@ -108,8 +116,10 @@ Array::Array(nb::handle object, Use use, const char* role) : Array() {
 
 Array::Array(Array&& other) noexcept
     : object_(std::move(other.object_)),
+      storage_(std::move(other.storage_)),
       role_(other.role_),
       view_(other.view_),
+      item_size_(other.item_size_),
       row_size_(other.row_size_),
       is_dense_(other.is_dense_),
       stream_(other.stream_),
@@ -137,7 +147,7 @@ void Array::take_buffer(Use use) {
            format);
   }
   view_ = {buffer.buf, static_cast<std::size_t>(buffer.len) / size_of(*dtype), *dtype};
-  row_size_ = static_cast<std::size_t>(buffer.itemsize) / size_of(*dtype);
+  row_size_ = item_size_ = static_cast<std::size_t>(buffer.itemsize) / size_of(*dtype);
   measure(buffer.shape, buffer.ndim);
   is_dense_ = PyBuffer_IsContiguous(&buffer, 'C') != 0;
 }
@@ -196,18 +206,27 @@ void Array::describe(const nb::dlpack::dltensor& tensor) {
   measure(tensor.shape, tensor.ndim);
   const std::size_t count = row_size_ * (tensor.ndim > 0 ? tensor.shape[0] : 1);
   if (tensor.data == nullptr && count > 0) {
-    refuse("{} is a {}, which has no memory of its own; pass its to_local()", role_,
-           nb::inst_name(object_).c_str());
+    refuse(
+        "{} is a {}, which has no memory: it was freed, or the tensor is distributed and you must "
+        "pass its to_local()",
+        role_, nb::inst_name(object_).c_str());
   }
   view_ = {count > 0 ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr, count,
            *dtype, is_on_gpu ? Device::cuda : Device::host};
   is_dense_ = count == 0 || is_row_major(tensor);
 }
 
+void Array::hold_storage() {
+  if (object_ && !buffer_ && !capsule_.is_valid() && nb::hasattr(object_, "untyped_storage"))
+    storage_ = object_.attr("untyped_storage")();
+}
+
 View Array::view() const {
   if (!is_dense_) {
-    refuse("{} is not contiguous in row-major order; pass a copy that is, as from "
-           "numpy.ascontiguousarray or Tensor.contiguous", role_);
+    refuse(
+        "{} is not contiguous in row-major order; pass a copy that is, as from "
+        "numpy.ascontiguousarray or Tensor.contiguous",
+        role_);
   }
   return view_;
 }

@@ -31,11 +31,18 @@ class Array {
 
   explicit operator bool() const { return object_.is_valid(); }
 
+  /// For a use beyond the present call. A PyTorch tensor can be given other memory meanwhile, as by
+  /// `module.half()`, which would free this memory.
+  void hold_storage();
+
   /// Refuses an array that is not dense and row-major.
   [[nodiscard]] View view() const;
 
   /// The same. A record is a row: all elements that share their first index.
   [[nodiscard]] Records rows() const { return {view(), row_size_}; }
+
+  /// The same. A record is one item of a structured array, or else one number.
+  [[nodiscard]] Records items() const { return {view(), item_size_}; }
 
   /// With any strides that are not negative.
   [[nodiscard]] LocalArray strided() const;
@@ -56,8 +63,10 @@ class Array {
   void measure(const Integer* shape, int dims);
 
   nb::object object_;
+  nb::object storage_;
   const char* role_ = "";
   View view_;
+  std::size_t item_size_ = 1;
   std::size_t row_size_ = 1;
   bool is_dense_ = true;
   void* stream_ = nullptr;

@@ -76,8 +76,7 @@ using PyTensor = Bound<DistTensor>;
 /// Memory that meshard owns, for an array library to wrap.
 struct PyView {
   template <class T>
-  PyView(ConstView memory, const Bound<T>& of)
-      : PyView(memory, of.handle, of.context->gpu()) {}
+  PyView(ConstView memory, const Bound<T>& of) : PyView(memory, of.handle, of.context->gpu()) {}
 
   PyView(ConstView memory, std::shared_ptr<const void> held, int on_gpu)
       : data(memory),
@@ -102,7 +101,7 @@ struct PyView {
 template <class T, class Result, class... Arguments>
 auto released(Result (T::*method)(Arguments...) const) {
   return [method](const Bound<T>& self, Arguments... arguments) -> std::decay_t<Result> {
-    const nb::gil_scoped_release no_gil;
+    const LeavePython left;
     return (*self.*method)(arguments...);
   };
 }
@@ -110,7 +109,7 @@ auto released(Result (T::*method)(Arguments...) const) {
 template <class T, class Result, class... Arguments>
 auto released(Result (T::*method)(Arguments...)) {
   return [method](const Bound<T>& self, Arguments... arguments) -> std::decay_t<Result> {
-    const nb::gil_scoped_release no_gil;
+    const LeavePython left;
     return (*self.*method)(arguments...);
   };
 }

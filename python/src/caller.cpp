@@ -65,7 +65,8 @@ Caller python_caller() {
     const SourceFile& file = file_of(frame);
     nb::object outer;
     if (file.is_skipped) outer = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
-    if (!outer) return {file.name.c_str(), static_cast<std::uint32_t>(PyFrame_GetLineNumber(frame))};
+    if (!outer)
+      return {file.name.c_str(), static_cast<std::uint32_t>(PyFrame_GetLineNumber(frame))};
     current = std::move(outer);
   }
   return {};
@@ -80,7 +81,7 @@ void skip_frames_in(std::string folder) {
 void set_main_thread(unsigned long identifier) { caller_state().main_thread = identifier; }
 
 bool signal_has_raised() {
-  if (!is_main_thread()) return false;
+  if (!is_main_thread()) return daemon_threads_must_stop();
   CallerState& state = caller_state();
   if (state.interruption) return true;
   const SignalClock::time_point now = SignalClock::now();

@@ -21,30 +21,35 @@ void bind_options(nb::module_& module) {
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def(nb::new_([](const std::map<std::string, nb::bytes>& files,
                        const std::map<std::string, DTypeArgument>& narrow,
-                       const std::vector<Mapping>& mappings, std::optional<std::uint64_t> file_bytes) {
-        SaveOptions options{.mappings = mappings};
-        options.file_bytes = file_bytes.value_or(options.file_bytes);
-        for (const auto& [name, bytes] : files) options.files[name] = {bytes.c_str(), bytes.size()};
-        for (const auto& [section, dtype] : narrow)
-          options.narrow.push_back({.section = section, .dtype = dtype_from(dtype)});
-        return options;
-      }), "files"_a, "narrow"_a, "mappings"_a, "file_bytes"_a.none());
+                       const std::vector<Mapping>& mappings,
+                       std::optional<std::uint64_t> file_bytes) {
+             SaveOptions options{.mappings = mappings};
+             options.file_bytes = file_bytes.value_or(options.file_bytes);
+             for (const auto& [name, bytes] : files)
+               options.files[name] = {bytes.c_str(), bytes.size()};
+             for (const auto& [section, dtype] : narrow)
+               options.narrow.push_back({.section = section, .dtype = dtype_from(dtype)});
+             return options;
+           }),
+           "files"_a, "narrow"_a, "mappings"_a, "file_bytes"_a.none());
 
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def(nb::new_([](bool strict, const std::optional<Rename>& rename,
                        const std::optional<Filter>& filter, const std::vector<Mapping>& mappings,
                        bool verify_first) {
-        LoadOptions options{.strict = strict,
-                            .verify_first = verify_first,
-                            .mappings = mappings};
-        if (rename) options.rename = Callback<std::optional<std::string>(std::string_view)>(*rename);
-        if (filter) options.filter = Callback<bool(std::string_view)>(*filter);
-        return options;
-      }), "strict"_a, "rename"_a.none(), "filter"_a.none(), "mappings"_a, "verify_first"_a);
+             LoadOptions options{
+                 .strict = strict, .verify_first = verify_first, .mappings = mappings};
+             if (rename)
+               options.rename = Callback<std::optional<std::string>(std::string_view)>(*rename);
+             if (filter) options.filter = Callback<bool(std::string_view)>(*filter);
+             return options;
+           }),
+           "strict"_a, "rename"_a.none(), "filter"_a.none(), "mappings"_a, "verify_first"_a);
 }
 
 void bind_results(nb::module_& module) {
-  nb::class_<LoadReport>(module, "LoadReport", "The names that a load without `strict` passed over.")
+  nb::class_<LoadReport>(module, "LoadReport",
+                         "The names that a load without `strict` passed over.")
       .def_ro("missing", &LoadReport::missing, "In the state only. These were left as they were.")
       .def_ro("unexpected", &LoadReport::unexpected, "In the files only.");
 
@@ -52,9 +57,10 @@ void bind_results(nb::module_& module) {
       .def_ro("section", &TensorInfo::section)
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("shape", [](const TensorInfo& self) { return as_tuple(self.shape); })
-      .def_prop_ro("dtype", [](const TensorInfo& self) {
-        return self.dtype ? std::string(python_name(*self.dtype)) : self.dtype_name;
-      })
+      .def_prop_ro("dtype",
+                   [](const TensorInfo& self) {
+                     return self.dtype ? std::string(python_name(*self.dtype)) : self.dtype_name;
+                   })
       .def("__repr__", [](const TensorInfo& self) {
         return fmt::format("<meshard.TensorInfo {}/{} [{}]>", self.section, self.name,
                            detail::join(self.shape));
@@ -115,7 +121,8 @@ void bind_checkpoint(nb::module_& module) {
   module.def(
       "list_tensors",
       [](const Path& path, const std::optional<PyGroup>& group) {
-        return without_gil([&] { return group ? list_tensors(**group, path) : list_tensors(path); });
+        return without_gil(
+            [&] { return group ? list_tensors(**group, path) : list_tensors(path); });
       },
       "path"_a, "group"_a = nb::none(),
       "What a checkpoint holds, from its headers alone. With a group, the call is collective and "

@@ -51,13 +51,15 @@ void bind_context(nb::module_& module) {
       .def_prop_ro("name", [](const ContextHandle& self) { return self->name(); })
       .def_prop_ro("rank", [](const ContextHandle& self) { return self->rank(); })
       .def_prop_ro("size", [](const ContextHandle& self) { return self->size(); })
-      .def_prop_ro("local_rank", [](const ContextHandle& self) { return self->local_rank(); },
-                   "This rank's place among the ranks of its node.")
+      .def_prop_ro(
+          "local_rank", [](const ContextHandle& self) { return self->local_rank(); },
+          "This rank's place among the ranks of its node.")
       .def_prop_ro("local_size", [](const ContextHandle& self) { return self->local_size(); })
       .def_prop_ro("node_count", [](const ContextHandle& self) { return self->node_count(); })
       .def_prop_ro("device", [](const ContextHandle& self) { return python_name(self->device()); })
-      .def_prop_ro("gpu", [](const ContextHandle& self) { return self->gpu(); },
-                   "This rank's GPU, as CUDA counts them, or None.")
+      .def_prop_ro(
+          "gpu", [](const ContextHandle& self) { return self->gpu(); },
+          "This rank's GPU, as CUDA counts them, or None.")
       .def_prop_ro("has_ended", [](const ContextHandle& self) { return self.context->has_ended(); })
       .def_prop_ro(
           "world",
@@ -67,8 +69,9 @@ void bind_context(nb::module_& module) {
           "make_group",
           [](const ContextHandle& self, const std::vector<int>& ranks, const std::string& name,
              std::optional<double> timeout) {
-            return self.derive(
-                [&](const Context& open) { return open.make_group(ranks, {name, seconds(timeout)}); });
+            return self.derive([&](const Context& open) {
+              return open.make_group(ranks, {name, seconds(timeout)});
+            });
           },
           "ranks"_a, nb::kw_only(), "name"_a = "", "timeout"_a = nb::none(),
           "A new group of these ranks, in this order. Collective over them alone.")

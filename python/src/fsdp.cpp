@@ -52,7 +52,8 @@ void bind_unit(nb::module_& module) {
           "add",
           [](const PyUnit& self, const std::string& name, const Shape& shape,
              const DTypeArgument& stored, const DTypeArgument& gathered, bool trainable) {
-            ParamOptions options{.precision = {.stored = dtype_from(stored)}, .trainable = trainable};
+            ParamOptions options{.precision = {.stored = dtype_from(stored)},
+                                 .trainable = trainable};
             const DType kept = *options.precision.stored;
             if (kept == DType::f32 || kept == DType::bf16 || kept == DType::f16) {
               options.precision.param = dtype_from(gathered);
@@ -63,6 +64,7 @@ void bind_unit(nb::module_& module) {
           },
           "name"_a, "shape"_a, "stored"_a, "gathered"_a, "trainable"_a)
       .def("uses", [](const PyUnit& self, const PyParam& param) { self->uses(*param); })
+      .def("release", released(&Unit::release))
       .def("begin_forward", begin(&Unit::begin_forward))
       .def("end_forward", traced(&Unit::end_forward))
       .def("begin_backward", begin(&Unit::begin_backward))
@@ -109,11 +111,10 @@ void bind_fsdp(nb::module_& module) {
       .def("cancel_passes", released(&Fsdp::cancel_passes))
       .def("zero_grad", released(&Fsdp::zero_grad))
       .def("invalidate", released(&Fsdp::invalidate))
-      .def("finish_backward",
-           [](const PyFsdp& self) {
-             const Caller caller = python_caller();
-             without_gil([&] { self->finish_backward(caller); });
-           });
+      .def("finish_backward", [](const PyFsdp& self) {
+        const Caller caller = python_caller();
+        without_gil([&] { self->finish_backward(caller); });
+      });
 }
 
 }  // namespace meshard::python

@@ -14,16 +14,34 @@ namespace meshard::python {
 
 namespace nb = nanobind;
 
-using NoGil = nb::call_guard<nb::gil_scoped_release>;
+/// Releases the GIL for a call into meshard. A daemon thread that outlives the interpreter stops in
+/// the destructor for good, where Python would end it by unwinding, which aborts the process.
+class LeavePython {
+ public:
+  LeavePython();
+  LeavePython(const LeavePython&) = delete;
+  LeavePython& operator=(const LeavePython&) = delete;
+  ~LeavePython();
+
+ private:
+  PyThreadState* thread_;
+};
+
+using NoGil = nb::call_guard<LeavePython>;
 
 template <class Body>
 decltype(auto) without_gil(const Body& body) {
-  const nb::gil_scoped_release released;
+  const LeavePython left;
   return body();
 }
 
-/// Whether the interpreter is shutting down. A thread that takes the GIL then is killed.
-bool python_is_ending();
+/// After Python has shut down. Interrupts the waits of daemon threads, and waits for those to leave
+/// meshard, so that the contexts can end.
+void stop_daemon_threads();
+bool daemon_threads_must_stop();
+
+/// In a forked child. A destructor would free memory that the parent still uses.
+void leak_all_handles();
 
 /// With the GIL, before the interpreter shuts down. Waits for the threads that hold an EnterPython.
 void stop_entering_python();
@@ -63,6 +81,20 @@ std::shared_ptr<T> share_with_python(T* handle) {
           }};
 }
 
+/// With the GIL. Throws an Error that tells, in one line, what Python has raised and where.
+[[noreturn]] void throw_as_error(const nb::python_error& raised);
+
+/// Runs Python code from inside a call of meshard's, whose other ranks may have to hear its error.
+template <class Body>
+decltype(auto) with_gil(const Body& body) {
+  const nb::gil_scoped_acquire acquired;
+  try {
+    return body();
+  } catch (const nb::python_error& raised) {
+    throw_as_error(raised);
+  }
+}
+
 /// A Python function that meshard calls. Copies may be dropped on any thread.
 template <class Signature>
 class Callback;
@@ -73,8 +105,7 @@ class Callback<Result(Arguments...)> {
   explicit Callback(nb::object function) : function_(share_from_python(std::move(function))) {}
 
   Result operator()(Arguments... arguments) const {
-    const nb::gil_scoped_acquire acquired;
-    return nb::cast<Result>((*function_)(arguments...));
+    return with_gil([&] { return nb::cast<Result>((*function_)(arguments...)); });
   }
 
  private:

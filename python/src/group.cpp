@@ -8,7 +8,14 @@ using CountList = std::vector<std::size_t>;
 using GroupClass = nb::class_<PyGroup>;
 
 Operands operands_of(nb::handle input, nb::handle output) {
-  return {{input, Array::Use::read, "the input"}, {output, Array::Use::write, "the output"}};
+  Operands operands{{input, Array::Use::read, "the input"},
+                    {output, Array::Use::write, "the output"}};
+  if (operands.input && operands.output &&
+      operands.input.items().record_size() != operands.output.items().record_size()) {
+    detail::refuse(
+        "the input and the output are structured arrays of different dtypes, or only one is");
+  }
+  return operands;
 }
 
 /// One call of a group from Python, in its blocking or its non-blocking form.
@@ -16,7 +23,9 @@ template <bool kBlocks>
 class GroupCall {
  public:
   GroupCall(const PyGroup& group, nb::handle input, nb::handle output)
-      : group_(group), operands_(operands_of(input, output)), stream_(operands_.stream(*group.context)) {}
+      : group_(group),
+        operands_(operands_of(input, output)),
+        stream_(operands_.stream(*group.context)) {}
 
   /// For a call that works in place if it has no output.
   static GroupCall in_place(const PyGroup& group, nb::handle input, nb::handle output) {
@@ -40,7 +49,7 @@ class GroupCall {
            Request (Group::*nonblocking)(Parameters...) const, const Arguments&... arguments) {
     const Caller caller = python_caller();
     if constexpr (kBlocks) {
-      const nb::gil_scoped_release no_gil;
+      const LeavePython left;
       (*group_.*blocking)(arguments..., caller);
       if (stream_) stream_.synchronize();
     } else {
@@ -204,11 +213,12 @@ void bind_moves(Form<kBlocks> form) {
                           call.out().rows(), *input_counts, *output_counts, call.options());
         }
         if (input_counts || output_counts) {
-          detail::refuse("all_to_all needs both input_counts and output_counts, or neither; "
-                         "receive_counts turns the first into the second");
+          detail::refuse(
+              "all_to_all needs both input_counts and output_counts, or neither; "
+              "receive_counts turns the first into the second");
         }
-        return call.run(&Group::all_to_all, &Group::iall_to_all, call.in().view(),
-                        call.out().view(), call.options());
+        return call.run(&Group::all_to_all, &Group::iall_to_all, call.in().items(),
+                        call.out().items(), call.options());
       },
       "input"_a, "output"_a = nb::none(), nb::kw_only(), "input_counts"_a = nb::none(),
       "output_counts"_a = nb::none());
@@ -350,8 +360,9 @@ void bind_group(nb::module_& module) {
   group.def_prop_ro("name", [](const PyGroup& self) { return self->name(); })
       .def_prop_ro("rank", [](const PyGroup& self) { return self->rank(); })
       .def_prop_ro("size", [](const PyGroup& self) { return self->size(); })
-      .def_prop_ro("ranks", [](const PyGroup& self) { return self->ranks(); },
-                   "The context rank of each member.")
+      .def_prop_ro(
+          "ranks", [](const PyGroup& self) { return self->ranks(); },
+          "The context rank of each member.")
       .def_prop_rw(
           "timeout", [](const PyGroup& self) { return self->timeout().count(); },
           [](const PyGroup& self, double limit) { self->set_timeout(*seconds(limit)); },

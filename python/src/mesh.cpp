@@ -44,8 +44,9 @@ void bind_mesh(nb::module_& module) {
            "context"_a, "axes"_a, nb::kw_only(), "ranks"_a = nb::none(),
            "Collective over the context. One size may be -1, for whatever the others leave. "
            "`ranks` lists the context rank at each position; by default all, in order.")
-      .def_prop_ro("axes", [](const PyMesh& self) { return as_dict(self->axes()); },
-                   "The size of each axis.")
+      .def_prop_ro(
+          "axes", [](const PyMesh& self) { return as_dict(self->axes()); },
+          "The size of each axis.")
       .def_prop_ro("ranks", [](const PyMesh& self) { return self->ranks(); })
       .def_prop_ro("size", [](const PyMesh& self) { return self->size(); })
       .def("coordinate", released(&Mesh::coordinate), "axis"_a, "This rank's place along an axis.")

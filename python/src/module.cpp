@@ -16,7 +16,12 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    if (!restore_interruption()) PyErr_SetObject(error_class, exception_for(error).ptr());
+    try {
+      if (!restore_interruption()) PyErr_SetObject(error_class, exception_for(error).ptr());
+    } catch (nb::python_error& raised) {
+      // A signal's handler has run while the exception was being made.
+      raised.restore();
+    }
   }
 }
 

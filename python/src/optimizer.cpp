@@ -1,6 +1,7 @@
 // The fused optimizers, for meshard.torch.
 
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/set.h>
 
 #include "bindings.hpp"
 
@@ -23,7 +24,7 @@ nb::class_<Bound<Kind>> bind_kind(nb::module_& module, const char* name) {
       .def("set_options",
            [](const Self& self, const ParamList& params, const Options& options) {
              const std::vector<Param> handles = params_in(params);
-             const nb::gil_scoped_release no_gil;
+             const LeavePython left;
              for (const Param& param : handles)
                self->edit_options(param, [&](Options& own) { own = options; });
            })
@@ -31,6 +32,10 @@ nb::class_<Bound<Kind>> bind_kind(nb::module_& module, const char* name) {
            [](const Self& self) {
              const Caller caller = python_caller();
              without_gil([&] { self->step(caller); });
+           })
+      .def("reserve",
+           [](const Self& self, const std::set<std::string>& stored) {
+             self->prepare_entries([&](const std::string& key) { return stored.contains(key); });
            })
       .def("state", [](const Self& self) {
         std::map<std::string, PyView> arrays;
@@ -53,13 +58,15 @@ Bound<Muon> make_muon(const ParamList& params, const MuonOptions& options, nb::c
   const auto call = [function = share_from_python(std::move(multiply)),
                      gpu = params[0].context->gpu()](const MatrixProduct& product) {
     const auto matrix = [&](ConstView data, std::int64_t rows, std::int64_t columns, bool swaps) {
-      return PyView(data, nullptr, gpu).with_shape(swaps ? Shape{columns, rows} : Shape{rows, columns});
+      return PyView(data, nullptr, gpu)
+          .with_shape(swaps ? Shape{columns, rows} : Shape{rows, columns});
     };
-    const nb::gil_scoped_acquire acquired;
-    (*function)(matrix(product.left, product.rows, product.depth, product.transposes_left),
-                matrix(product.right, product.depth, product.columns, product.transposes_right),
-                matrix(product.output, product.rows, product.columns, false),
-                product.transposes_left, product.transposes_right, product.alpha, product.beta);
+    with_gil([&] {
+      (*function)(matrix(product.left, product.rows, product.depth, product.transposes_left),
+                  matrix(product.right, product.depth, product.columns, product.transposes_right),
+                  matrix(product.output, product.rows, product.columns, false),
+                  product.transposes_left, product.transposes_right, product.alpha, product.beta);
+    });
   };
   const MatrixMultiplier multiplier{.multiply = call, .dtype = dtype_from(dtype)};
   return params[0].derive([&] { return Muon(handles, multiplier, options); });
@@ -78,9 +85,10 @@ void bind_optimizer(nb::module_& module) {
       .value("ORIGINAL", MuonScaling::original)
       .value("MATCH_RMS_ADAMW", MuonScaling::match_rms_adamw);
   nb::class_<MuonOptions>(module, "MuonOptions")
-      .def(nb::init<double, double, double, bool, MuonScaling, int, std::array<double, 3>, double>(),
-           "learning_rate"_a, "weight_decay"_a, "momentum"_a, "nesterov"_a, "scaling"_a,
-           "iterations"_a, "coefficients"_a, "epsilon"_a);
+      .def(
+          nb::init<double, double, double, bool, MuonScaling, int, std::array<double, 3>, double>(),
+          "learning_rate"_a, "weight_decay"_a, "momentum"_a, "nesterov"_a, "scaling"_a,
+          "iterations"_a, "coefficients"_a, "epsilon"_a);
 
   bind_kind<AdamW, AdamWOptions>(module, "AdamW")
       .def(nb::new_(&make_optimizer<AdamW, AdamWOptions>), "params"_a, "options"_a);

@@ -1,6 +1,7 @@
 #include "process.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -44,11 +45,27 @@ bool is_running_rank() { return process_state().pid == getpid() && !detail::mpi_
   std::exit(EXIT_FAILURE);
 }
 
+void abort_if_uncaught() {
+  if (const std::optional<Error>& error = process_state().uncaught; error && is_running_rank())
+    abort_process(*error);
+}
+
+void finish_saves() {
+  if (!is_running_rank()) return;
+  for (const ContextPointer& context : std::vector(process_state().contexts)) {
+    const std::shared_ptr<Context> open = context->get();
+    const LeavePython left;
+    for (const auto& group : detail::Access::state(*open).groups().live_groups(/*cached=*/true))
+      group->finish_pending_operation_alone();
+  }
+}
+
 // Python calls this when it has shut down, so the program's files are flushed. It comes before
 // mpi4py's handler, which would wait for all ranks in MPI_Finalize.
 void after_python() {
-  if (const std::optional<Error>& error = process_state().uncaught; error && is_running_rank())
-    abort_process(*error);
+  if (!is_running_rank()) return;
+  stop_daemon_threads();
+  abort_if_uncaught();
 }
 
 // Only the C library's handlers learn the status of a sys.exit.
@@ -57,7 +74,8 @@ void at_exit(int status, void* /*argument*/) {
   ProcessState& state = process_state();
   state.pid = 0;
   if (status != EXIT_SUCCESS) {
-    const Error error(ErrorCode::cancelled, fmt::format("the program exited with status {}", status));
+    const Error error(ErrorCode::cancelled,
+                      fmt::format("the program exited with status {}", status));
     for (const ContextPointer& context : state.contexts) context->get()->fail(error);
     // Without MPI_Finalize, the launcher ends the other ranks and reports this status.
     if (detail::ranks_in(MPI_COMM_WORLD) > 1) return;
@@ -77,14 +95,14 @@ void at_exit(int status, void* /*argument*/) {
 void report_termination(int signal) {
   constexpr std::string_view kMessage =
       "error: rank 0 got SIGTERM: the job was interrupted or cancelled, or a rank has failed\n";
-  if (process_state().pid == getpid())
-    [[maybe_unused]] const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  if (process_state().pid == getpid()) [[maybe_unused]]
+    const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
 
 void report_termination_unless_handled() {
-  struct sigaction present {};
+  struct sigaction present{};
   sigaction(SIGTERM, nullptr, &present);
   if (present.sa_handler == SIG_DFL) std::signal(SIGTERM, report_termination);
 }
@@ -104,6 +122,7 @@ void start_mpi() {
   }
   if (state.pid != 0) return;
   state.pid = getpid();
+  pthread_atfork(nullptr, nullptr, leak_all_handles);
   Py_AtExit(after_python);
   on_exit(at_exit, nullptr);
   if (!detail::mpi_ended() && detail::rank_in(MPI_COMM_WORLD) == 0 &&
@@ -149,7 +168,8 @@ ContextPointer open_context(std::optional<MPI_Fint> comm, ContextOptions options
 
 void announce_departure(Context& context, const std::string& reason) {
   if (detail::Access::state(context).rank().has_ended()) return;
-  for (const Group& group : context.groups()) detail::GroupState::of(group).announce_departure(reason);
+  for (const Group& group : context.groups())
+    detail::GroupState::of(group).announce_departure(reason);
 }
 
 void end_context(PyContext& context) {
@@ -164,6 +184,13 @@ void bind_process(nb::module_& module) {
   module.def("mpi_library_version", &mpi_library_version);
   module.def("mpi_library_path", &mpi_library_path);
   module.attr("built_mpiexec") = MESHARD_BUILT_MPIEXEC;
+  module.def("mpi_allows_threads", [] {
+    int level = MPI_THREAD_SINGLE;
+    MPI_Query_thread(&level);
+    return level == MPI_THREAD_MULTIPLE;
+  });
+  module.def("finish_saves", &finish_saves);
+  module.def("abort_if_uncaught", &abort_if_uncaught, NoGil());
   module.def("stop_entering_python", &stop_entering_python);
   module.def(
       "abort_at_exit",

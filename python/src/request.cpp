@@ -17,17 +17,27 @@ PyRequest::PyRequest(Request request, ContextPointer context, Operands operands,
     : request_(std::move(request)),
       context_(std::move(context)),
       operands_(share_from_python(std::move(operands))),
-      info_(std::move(info)) {}
+      info_(std::move(info)) {
+  operands_->input.hold_storage();
+  operands_->output.hold_storage();
+}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
 PyRequest::~PyRequest() {
-  if (!request_ || !operands_) return;
-  without_gil([&] {
-    request_.keep(operands_);
-    request_.keep(info_);
-    request_.detach();
-    request_ = {};
-  });
+  if (!request_) return;
+  struct Dropped {
+    Request request;
+    std::shared_ptr<Operands> operands;
+    std::shared_ptr<MessageInfo> info;
+  };
+  destroy_without_gil(new Dropped{std::move(request_), std::move(operands_), std::move(info_)},
+                      [](void* object) {
+                        const std::unique_ptr<Dropped> dropped(static_cast<Dropped*>(object));
+                        if (!dropped->operands) return;
+                        dropped->request.keep(dropped->operands);
+                        dropped->request.keep(dropped->info);
+                        dropped->request.detach();
+                      });
 }
 
 bool PyRequest::test() {
@@ -43,7 +53,7 @@ void PyRequest::wait() {
 
 void PyRequest::wait_on(std::uintptr_t cuda_stream) const {
   const std::shared_ptr<Context> context = context_->get();
-  const nb::gil_scoped_release no_gil;
+  const LeavePython left;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's libraries give streams as integers.
   detail::wrap_cuda_stream(*context, reinterpret_cast<void*>(cuda_stream), "Python's")
       .wait(request_.event());
@@ -53,12 +63,7 @@ void PyRequest::then(nb::callable callback) const {
   const auto run = [function = share_from_python(std::move(callback))](const Error* error) {
     const EnterPython entered;
     if (!entered) return;
-    try {
-      (*function)(error != nullptr ? exception_for(*error) : nb::none());
-    } catch (const nb::python_error& raised) {
-      // The exception must be read and destroyed while this thread has the GIL.
-      throw Error(ErrorCode::cancelled, nb::repr(raised.value()).c_str());
-    }
+    with_gil([&] { (*function)(error != nullptr ? exception_for(*error) : nb::none()); });
   };
   without_gil([&] { request_.then(run); });
 }
@@ -75,11 +80,13 @@ void bind_request(nb::module_& module) {
   nb::class_<MessageInfo>(module, "MessageInfo", "A message that was received, or that is waiting.")
       .def_ro("source", &MessageInfo::source)
       .def_ro("tag", &MessageInfo::tag)
-      .def_ro("count", &MessageInfo::count, "Rows of a receive's output, or from a probe elements.");
+      .def_ro("count", &MessageInfo::count,
+              "Rows of a receive's output, or from a probe elements.");
 
-  nb::class_<PyRequest>(module, "Request",
-                        "A call that is under way. Leave its arrays untouched until it is complete. "
-                        "If you drop the request, the call goes on and keeps them alive.")
+  nb::class_<PyRequest>(
+      module, "Request",
+      "A call that is under way. Leave its arrays untouched until it is complete. "
+      "If you drop the request, the call goes on and keeps them alive.")
       .def("test", &PyRequest::test, "Whether the call is complete. Raises if it has failed.")
       .def("wait", &PyRequest::wait, "Block until the call is complete. Raises if it has failed.")
       .def("wait_on", &PyRequest::wait_on, "cuda_stream"_a,
@@ -90,7 +97,8 @@ void bind_request(nb::module_& module) {
                    "None], object]) -> None"),
            "Call `callback` with None or the error when the call has ended. It may run on another "
            "thread, and must neither block nor communicate.")
-      .def("cancel", &PyRequest::cancel, "Drop the call unless it is complete. Its group then fails.")
+      .def("cancel", &PyRequest::cancel,
+           "Drop the call unless it is complete. Its group then fails.")
       .def_prop_ro("message", &PyRequest::message,
                    "What `irecv_up_to` has received, once `wait` or `test` has seen it complete.");
 }

@@ -21,7 +21,10 @@ class PythonStateful final : public Stateful {
       : python_(share_from_python(Held{std::move(owner), {}})), context_(std::move(context)) {}
 
   std::vector<StateEntry> state_entries() override {
-    const nb::gil_scoped_acquire acquired;
+    return with_gil([this] { return list_entries(); });
+  }
+
+  std::vector<StateEntry> list_entries() {
     python_->arrays.clear();
     const Array::Use use = std::exchange(is_loading_, false) ? Array::Use::write : Array::Use::read;
     std::vector<StateEntry> entries;
@@ -32,13 +35,12 @@ class PythonStateful final : public Stateful {
                          .boxes = nb::cast<std::vector<Box>>(entry.attr("boxes")),
                          .data = settled_view(array, *context_),
                          .aliases = nb::cast<std::vector<std::string>>(entry.attr("aliases")),
- .is_trained = nb::cast<bool>(entry.attr("is_trained"))});
+                         .is_trained = nb::cast<bool>(entry.attr("is_trained"))});
     }
     return entries;
   }
 
   void prepare_entries(const std::function<bool(const std::string&)>& is_stored) override {
-    const nb::gil_scoped_acquire acquired;
     // Python might keep the function beyond this call.
     const auto shared = std::make_shared<std::function<bool(const std::string&)>>(is_stored);
     const auto ask = [weak = std::weak_ptr(shared)](const std::string& name) {
@@ -46,13 +48,12 @@ class PythonStateful final : public Stateful {
       if (!alive) detail::fail(ErrorCode::misuse, "is_stored was called after prepare_entries");
       return (*alive)(name);
     };
-    python_->owner.attr("prepare_entries")(nb::cpp_function(ask));
+    with_gil([&] { python_->owner.attr("prepare_entries")(nb::cpp_function(ask)); });
     is_loading_ = true;
   }
 
   void after_load() override {
-    const nb::gil_scoped_acquire acquired;
-    python_->owner.attr("after_load")();
+    with_gil([this] { python_->owner.attr("after_load")(); });
   }
 
  private:
@@ -87,16 +88,21 @@ void add_rows(const PyStateDict& self, const std::string& section, const std::st
   const auto held = share_from_python(Held{std::move(get), std::move(resize), std::nullopt});
   const Shape row_shape(shape.begin() + 1, shape.end());
   const auto get_rows = [held, name, row_shape, context = self.context] {
-    const nb::gil_scoped_acquire acquired;
-    const Array& array = held->latest.emplace(held->get(), Array::Use::write, "the array of rows");
-    if (const Shape now = array.shape(); now.empty() || !std::ranges::equal(std::span(now).subspan(1), row_shape))
-      detail::refuse("the rows \"{}\" had the shape [{}] when they were added", name, detail::join(row_shape));
-    return settled_view(array, *context);
+    return with_gil([&] {
+      const Array& array =
+          held->latest.emplace(held->get(), Array::Use::write, "the array of rows");
+      if (const Shape now = array.shape();
+          now.empty() || !std::ranges::equal(std::span(now).subspan(1), row_shape))
+        detail::refuse("the rows \"{}\" had the shape [{}] when they were added", name,
+                       detail::join(row_shape));
+      return settled_view(array, *context);
+    });
   };
   const auto resize_rows = [held](std::int64_t count) {
-    const nb::gil_scoped_acquire acquired;
-    held->latest.reset();
-    held->resize(count);
+    return with_gil([&] {
+      held->latest.reset();
+      held->resize(count);
+    });
   };
   self->state.add_rows(section, name, Rows{first.view().dtype(), row_shape, get_rows, resize_rows});
 }
@@ -108,27 +114,28 @@ void add_extra(const PyStateDict& self, const std::string& section, const std::s
                std::optional<nb::callable> set_all) {
   ExtraState extra{.get = {}, .set = {}, .per_rank = per_rank};
   extra.get = [owner, function = share_from_python(std::move(get))] {
-    const nb::gil_scoped_acquire acquired;
-    const nb::object result = (*function)();
-    nb::bytes bytes;
-    if (!nb::try_cast(result, bytes)) {
-      detail::refuse("the extra state of \"{}\" is a {}, but must be bytes", owner,
-                     nb::inst_name(result).c_str());
-    }
-    const auto* const first = static_cast<const std::byte*>(bytes.data());
-    return Bytes(first, first + bytes.size());
+    return with_gil([&] {
+      const nb::object result = (*function)();
+      nb::bytes bytes;
+      if (!nb::try_cast(result, bytes)) {
+        detail::refuse("the extra state of \"{}\" is a {}, but must be bytes", owner,
+                       nb::inst_name(result).c_str());
+      }
+      const auto* const first = static_cast<const std::byte*>(bytes.data());
+      return Bytes(first, first + bytes.size());
+    });
   };
   extra.set = [function = share_from_python(std::move(set))](const Bytes& bytes) {
-    const nb::gil_scoped_acquire acquired;
-    (*function)(as_python(bytes));
+    return with_gil([&] { (*function)(as_python(bytes)); });
   };
   if (set_all) {
-    extra.set_all = [function = share_from_python(std::move(*set_all))](
-                        const std::map<int, Bytes>& all) {
-      const nb::gil_scoped_acquire acquired;
-      const nb::dict by_rank;
-      for (const auto& [rank, bytes] : all) by_rank[nb::int_(rank)] = as_python(bytes);
-      (*function)(by_rank);
+    extra.set_all = [function =
+                         share_from_python(std::move(*set_all))](const std::map<int, Bytes>& all) {
+      return with_gil([&] {
+        const nb::dict by_rank;
+        for (const auto& [rank, bytes] : all) by_rank[nb::int_(rank)] = as_python(bytes);
+        (*function)(by_rank);
+      });
     };
   }
   self->state.add_extra(section, owner, std::move(extra));
@@ -148,20 +155,9 @@ void bind_state_dict(nb::module_& module) {
            [](const PyStateDict& self, const std::string& section, const std::string& name,
               const PyTensor& tensor) { self->state.add(section, name, std::as_const(*tensor)); })
       .def("_add_owner", &add_owner)
-      .def("add_rows", &add_rows, "section"_a, "name"_a, "get"_a, "resize"_a,
-           nb::sig("def add_rows(self, section: str, name: str, get: "
-                   "collections.abc.Callable[[], meshard.typing.Array], resize: "
-                   "collections.abc.Callable[[int], object]) -> None"),
-           "An array of which each rank has any number of rows, such as particles. `get` returns "
-           "it. A load first calls `resize` with this rank's number of rows.")
-      .def("add_extra", &add_extra, "section"_a, "owner"_a, "get"_a, "set"_a, nb::kw_only(),
-           "per_rank"_a = false, "set_all"_a = nb::none(),
-           nb::sig("def add_extra(self, section: str, owner: str, get: "
-                   "collections.abc.Callable[[], bytes], set: collections.abc.Callable[[bytes], "
-                   "object], *, per_rank: bool = False, set_all: "
-                   "collections.abc.Callable[[dict[int, bytes]], object] | None = None) -> None"),
-           "Bytes of any length, which must be the same on all ranks unless `per_rank`. If another "
-           "number of ranks saved per-rank bytes, a load passes all of them to `set_all`.");
+      .def("_add_rows", &add_rows)
+      .def("_add_extra", &add_extra, "section"_a, "owner"_a, "get"_a, "set"_a, "per_rank"_a,
+           "set_all"_a.none());
 }
 
 }  // namespace meshard::python

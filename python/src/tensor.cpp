@@ -34,6 +34,7 @@ PyTensor wrap_array(const PyMesh& mesh, const Shape& shape, const std::optional<
                     const ArrayArgument& memory, const PartialAxes& partial,
                     const std::optional<Ghosts>& ghosts) {
   const auto array = share_from_python(Array(memory, Array::Use::write, "the array"));
+  array->hold_storage();
   finish_work_on(*array, *mesh.context);
   LocalArray local = array->strided();
   local.ghosts = ghosts.value_or(Ghosts());
@@ -46,8 +47,8 @@ PyTensor wrap_array(const PyMesh& mesh, const Shape& shape, const std::optional<
   PyTensor tensor = mesh.derive([&] { return DistTensor::wrap(*mesh, shape, layout, local); });
   // The array must live while any copy of the handle does, also inside a StateDict or a halo plan.
   auto& state = detail::Access::pointer(*tensor);
-  const auto both = std::make_shared<std::pair<decltype(array), std::decay_t<decltype(state)>>>(
-      array, state);
+  const auto both =
+      std::make_shared<std::pair<decltype(array), std::decay_t<decltype(state)>>>(array, state);
   *tensor = detail::Access::make<DistTensor>(std::decay_t<decltype(state)>(both, state.get()));
   return tensor;
 }
@@ -79,13 +80,12 @@ void bind_descriptions(nb::module_& module) {
                            detail::join(self.shape));
       });
   nb::class_<Ghosts>(module, "Ghosts", "The ghost cells around each rank's part of a tensor.")
-      .def(nb::new_([](const OneOrEach<std::int64_t>& width, const OneOrEach<bool>& periodic,
-                       bool corners) {
-             return Ghosts{as_list(width), as_list(periodic), corners};
-           }),
-           "width"_a, nb::kw_only(), "periodic"_a = false, "corners"_a = false,
-           "`width` and `periodic` have one value for all dimensions, or one for each. With "
-           "`corners`, edges and corners are exchanged too.");
+      .def(
+          nb::new_([](const OneOrEach<std::int64_t>& width, const OneOrEach<bool>& periodic,
+                      bool corners) { return Ghosts{as_list(width), as_list(periodic), corners}; }),
+          "width"_a, nb::kw_only(), "periodic"_a = false, "corners"_a = false,
+          "`width` and `periodic` have one value for all dimensions, or one for each. With "
+          "`corners`, edges and corners are exchanged too.");
   module.def(
       "box_of",
       [](const PyMesh& mesh, const Shape& shape, const std::optional<std::string>& split,
@@ -104,7 +104,8 @@ void bind_memory(TensorClass& tensor) {
                        const std::optional<Ghosts>& ghosts, const DeviceArgument& device) {
              const DType type = dtype_from(dtype);
              const Layout layout = layout_from(split, partial);
-             const TensorOptions options{unless_none(device, device_from), ghosts.value_or(Ghosts())};
+             const TensorOptions options{unless_none(device, device_from),
+                                         ghosts.value_or(Ghosts())};
              return mesh.derive([&] { return DistTensor(*mesh, shape, type, layout, options); });
            }),
            "mesh"_a, "shape"_a, "dtype"_a, "split"_a = nb::none(), nb::kw_only(),
@@ -119,8 +120,9 @@ void bind_memory(TensorClass& tensor) {
       .def_prop_ro("shape", [](const PyTensor& self) { return as_tuple(self->shape()); })
       .def_prop_ro("dtype", [](const PyTensor& self) { return python_name(self->dtype()); })
       .def_prop_ro("device", [](const PyTensor& self) { return python_name(self->device()); })
-      .def_prop_ro("box", [](const PyTensor& self) { return self->box(); },
-                   "Where this rank's part lies in the whole tensor.")
+      .def_prop_ro(
+          "box", [](const PyTensor& self) { return self->box(); },
+          "Where this rank's part lies in the whole tensor.")
       .def("box_of", released(&DistTensor::box_of), "rank"_a, "The part of a context rank.")
       .def_prop_ro(
           "local",

@@ -15,7 +15,8 @@ nb::object export_view(const PyView& view) {
   const std::vector<std::size_t> shape(view.shape.begin(), view.shape.end());
   return nb::ndarray<Library>(const_cast<void*>(view.data.data()), shape.size(), shape.data(),
                               nb::find(view), view.strides.empty() ? nullptr : view.strides.data(),
-                              dlpack_dtype(view.data.dtype()), dlpack_device(view), dlpack_gpu(view))
+                              dlpack_dtype(view.data.dtype()), dlpack_device(view),
+                              dlpack_gpu(view))
       .cast();
 }
 
@@ -33,7 +34,8 @@ nb::object as_numpy(const PyView& view) {
 void bind_view(nb::module_& module) {
   nb::class_<PyView>(module, "View",
                      "Memory that meshard owns. `numpy()`, `torch.from_dlpack` and "
-                     "`cupy.from_dlpack` wrap it without a copy, and keep it alive.")
+                     "`cupy.from_dlpack` wrap it without a copy. Host memory lives as long as "
+                     "those arrays do, but GPU memory ends with its context.")
       .def_prop_ro("shape", [](const PyView& self) { return as_tuple(self.shape); })
       .def_prop_ro("dtype", [](const PyView& self) { return python_name(self.data.dtype()); })
       .def_prop_ro("device", [](const PyView& self) { return python_name(self.data.device()); })
@@ -42,7 +44,8 @@ void bind_view(nb::module_& module) {
       .def("__dlpack_device__",
            [](const PyView& self) { return std::pair(dlpack_device(self), dlpack_gpu(self)); })
       .def("__dlpack__", [](const PyView& self, const nb::kwargs& options) {
-        // meshard's calls that return a View have finished their work on it, so no stream must wait.
+        // meshard's calls that return a View have finished their work on it, so no stream must
+        // wait.
         options.attr("pop")("stream", nb::none());
         return export_view<nb::array_api>(self).attr("__dlpack__")(**options);
       });

@@ -45,8 +45,10 @@ int shard_group_for(const ModelSpec& spec, Plan& plan, const Roles& roles, int u
   const auto shard_group = static_cast<int>(found - plan.shard_groups.begin());
   if (shard_group == std::ssize(plan.shard_groups)) {
     const auto ranks = static_cast<std::size_t>(roles.size_of(axes));
-    plan.shard_groups.push_back(
-        {.axes = axes, .level = level, .ranks = ranks, .fewest_on_a_node = fewest_on_a_node(spec, axes, ranks)});
+    plan.shard_groups.push_back({.axes = axes,
+                                 .level = level,
+                                 .ranks = ranks,
+                                 .fewest_on_a_node = fewest_on_a_node(spec, axes, ranks)});
   }
   return shard_group;
 }

@@ -97,9 +97,11 @@ kernels::BoxCopy box_of(const TensorState& x, const TensorState& y, bool in_any_
   const std::size_t dims = x.strides.size();
   std::array<std::size_t, kMostDimensions> order{};
   std::iota(order.begin(), order.end(), 0);
-  if (in_any_order)
-    std::ranges::sort(std::span(order).first(dims), std::greater(),
-                      [&](std::size_t dim) { return x.strides[dim]; });
+  // A heap sort, because GCC 12 warns that std::sort might index past so short an array.
+  if (const std::span used = std::span(order).first(dims); in_any_order) {
+    std::ranges::partial_sort(used, used.end(), std::greater(),
+                              [&](std::size_t dim) { return x.strides[dim]; });
+  }
   std::array<std::array<std::int64_t, kMostDimensions>, 3> lists{};
   for (std::size_t dim = 0; dim < dims; ++dim) {
     lists[0][dim] = x.box.shape[order[dim]];

@@ -50,7 +50,9 @@ class Job:
 
     def __init__(self, script, launcher, ranks, variables, arguments):
         if launcher == "mpirun":
-            command = [os.environ.get("MPIEXEC", "mpiexec"), "-n", str(ranks), sys.executable]
+            command = [os.environ.get("MPIEXEC", "mpiexec"), "-n", str(ranks)]
+            # ci/gpu needs a wrapper where ranks share a GPU.
+            command += [*filter(None, [os.environ.get("TEST_RANK_WRAPPER")]), sys.executable]
         elif launcher == "torchrun":
             command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
             command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
@@ -63,20 +65,20 @@ class Job:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
+            bufsize=0,
         )
         self.output = ""
         self.status = None
 
     def read_until(self, text, times=1):
         while self.output.count(text) < times:
-            line = self.process.stdout.readline()
+            line = self.process.stdout.readline().decode()
             assert line, f"the job ended without printing {text!r}:\n{self.output}"
             self.output += line
 
     def finish(self):
         # Far below meshard's own timeout, so a rank that is left waiting fails the test.
-        self.output += self.process.communicate(timeout=240)[0]
+        self.output += self.process.communicate(timeout=240)[0].decode()
         self.status = self.process.returncode
         return self
 

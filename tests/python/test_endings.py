@@ -13,10 +13,10 @@ import os, signal, sys, time
 import meshard, numpy
 {opening}
     if context.rank == 1:
-        print("ready", os.getpid())
+        sys.stdout.write("ready %d\\n" % os.getpid())
         {statement}
     else:
-        print("waiting", os.getpid())
+        sys.stdout.write("waiting %d\\n" % os.getpid())
     context.world.all_reduce(numpy.ones(4))
 """
 OPENINGS = {
@@ -60,7 +60,9 @@ def test_an_exit_status_ends_the_job(start):
 
 def test_a_rank_that_returns_early_ends_the_job(start):
     output = start(program("sys.exit(0)")).fail()
-    assert re.search(r"job.py:9: rank 1 .* will not come to this call: its program has ended", output)
+    assert re.search(
+        r"job.py:9: rank 1 .* will not come to this call: its program has ended", output
+    )
 
 
 def test_a_killed_rank_ends_the_job(start):
@@ -113,6 +115,66 @@ def test_a_background_save_survives_an_exception(start, tmp_path):
     assert [tensor.shape for tensor in meshard.list_tensors(tmp_path / "saved")] == [(1 << 22,)]
 
 
+def test_a_forked_child_leaves_the_parents_memory_alone(start):
+    script = """
+    import os
+    import meshard
+    view = meshard.Context().world.allocate(1 << 26, "uint8")
+    view.numpy()[:] = 7
+    if os.fork() == 0:
+        del view
+        os._exit(0)
+    os.wait()
+    assert view.numpy().min() == 7
+    """
+    start(script).succeed()
+
+
+def test_a_forked_rank_finishes_its_save(start, tmp_path):
+    script = """
+    import multiprocessing, sys
+    import meshard, numpy
+    def run():
+        state = meshard.StateDict(meshard.Context().world)
+        state.add("model", "values", numpy.ones(1 << 24))
+        meshard.save_async(state, sys.argv[1])
+    multiprocessing.get_context("fork").Process(target=run).start()
+    """
+    start(script, launcher=None, arguments=[tmp_path / "saved"]).succeed()
+    assert len(meshard.list_tensors(tmp_path / "saved")) == 1
+
+
+@pytest.mark.parametrize("call", ["world.recv(values, 1 - world.rank)", "own.all_reduce(values)"])
+def test_a_daemon_thread_in_a_call_does_not_crash_the_exit(start, call):
+    script = f"""
+    import threading, time
+    import meshard, numpy
+    world, values = meshard.Context().world, numpy.ones(1)
+    own = world.split(world.rank)
+    def run():
+        while True:
+            {call}
+    threading.Thread(target=run, daemon=True).start()
+    time.sleep(0.2)
+    """
+    start(script).succeed()
+
+
+def test_an_exception_ends_the_job_although_a_thread_lives_on(start):
+    statement = "import threading; threading.Thread(target=time.sleep, args=[600]).start(); 1 / 0"
+    assert "error: rank 1: ZeroDivisionError" in start(program(statement)).fail()
+
+
+def test_a_receive_from_a_rank_that_has_ended_is_an_error(start):
+    script = """
+    import meshard, numpy
+    world = meshard.Context().world
+    if world.rank == 0:
+        world.recv(numpy.ones(1), 1)
+    """
+    assert "will not come to this call: its program has ended" in start(script).fail()
+
+
 def test_runs_as_one_rank_and_imports_no_other_package(start):
     script = """
     import sys, meshard
@@ -122,5 +184,7 @@ def test_runs_as_one_rank_and_imports_no_other_package(start):
 
 
 def test_the_launcher_of_another_mpi_is_an_error(start):
-    job = start("import meshard; meshard.Context()", launcher=None, PMIX_RANK="0", SLURM_STEP_NUM_TASKS="2")
+    job = start(
+        "import meshard; meshard.Context()", launcher=None, PMIX_RANK="0", SLURM_STEP_NUM_TASKS="2"
+    )
     assert "the launcher started 2 ranks, but MPI sees 1" in job.fail()

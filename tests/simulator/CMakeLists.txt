@@ -2,6 +2,7 @@ meshard_test_code(simulator STATIC
   communicator.cpp cuda_driver.cpp cuda_runtime.cpp graphs.cpp kernel.cpp mailbox.cpp memory.cpp
   nccl_operations.cpp nccl_setup.cpp peer_memory.cpp state.cpp streams.cpp)
 target_link_libraries(simulator PUBLIC meshard-cuda-headers Threads::Threads)
+set_target_properties(simulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Optimised more than other test code, since it runs every thread of every simulated kernel.
 target_compile_options(simulator PRIVATE $<$<CONFIG:Release>:-O1>)
 

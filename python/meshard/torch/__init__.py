@@ -11,6 +11,7 @@ The `torch.distributed` backend needs no import: call `init_process_group("mesha
 
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
 
+from meshard.torch import full_state_dicts
 from meshard.torch.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
 from meshard.torch.optim import SGD, AdamW, Muon
 from meshard.torch.pretrained import load_pretrained, meta_parameters, save_pretrained
@@ -35,3 +36,5 @@ __all__ = [
     "register_fsdp_forward_method",
     "save_pretrained",
 ]
+
+full_state_dicts.install()

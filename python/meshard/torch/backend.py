@@ -1,6 +1,8 @@
 """The `torch.distributed` backend "meshard"."""
 
+import os
 import threading
+import weakref
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from meshard import _core
 from meshard._core import ANY_SOURCE, Group
 from meshard._launcher import Place
 from meshard.errors import Error
 from meshard.torch import world
 from meshard.torch.backend_call import Call, is_plain, lengths, reduction, split_lengths, uneven
-from meshard.torch.work import Work
+from meshard.torch.work import JoinedWork, Work, side_stream
 
 if torch.__version__ < "2.14":
     raise ImportError(f"the meshard backend needs PyTorch 2.14 or newer, not {torch.__version__}")
@@ -39,10 +42,20 @@ def make_backend(options: Options) -> "Backend":
     description = options.group_desc
     name = f"process group {options.group_id}" if description == "undefined" else description
     timeout = options.timeout.total_seconds()
-    return Backend(world.context().make_group(ranks, name=name, timeout=timeout))
+    context = world.context()
+    # Without the progress thread nothing would complete the futures that DDP waits for.
+    needs_mpi = context.node_count > 1 or "MESHARD_SHM_BYTES" in os.environ
+    if os.environ.get("MESHARD_PROGRESS") == "caller" or (
+        needs_mpi and not _core.mpi_allows_threads()
+    ):
+        raise Error(
+            "the meshard backend needs its progress thread, so it cannot run with "
+            "MESHARD_PROGRESS=caller, or between nodes below MPI_THREAD_MULTIPLE"
+        )
+    return Backend(context.make_group(ranks, name=name, timeout=timeout))
 
 
-def _only(tensors: Sequence[Any]) -> Any:  # noqa: ANN401 - a tensor, or a list of them
+def _only(tensors: Sequence[Any]) -> Any:
     if len(tensors) != 1:
         raise Error(f"the meshard backend takes one tensor a rank, not a list of {len(tensors)}")
     return tensors[0]
@@ -65,6 +78,7 @@ class Backend(torch._C._distributed_c10d.Backend):
         self._options.global_ranks_in_group = group.ranks
         self._coalesced: list[Work] | None = None
         self._collectives = 0
+        self._earlier: list[weakref.ref[Work]] = []
 
     @property
     def options(self) -> Options:
@@ -84,7 +98,9 @@ class Backend(torch._C._distributed_c10d.Backend):
         self._collectives += 1
         device = tensor.device
         group = self._groups.get(device) or self._connect(device)
-        return Call(group, device, blocks=not options.asyncOp)
+        earlier = [w for each in self._earlier if (w := each()) and not w.was_waited_for]
+        self._earlier = [weakref.ref(work) for work in earlier]
+        return Call(group, device, earlier, blocks=not options.asyncOp)
 
     def _connect(self, device: torch.device) -> Group:
         if not self._groups:
@@ -96,8 +112,13 @@ class Backend(torch._C._distributed_c10d.Backend):
         group = context.make_group(range(host.size), name=host.name, timeout=host.timeout)
         return self._groups.setdefault(device, group)
 
-    def _end(self, call: Call, outputs: Tensors, source: int | None = None) -> Work | None:
-        work = call.end(outputs, source)
+    def _end(self, call: Call, outputs: Tensors) -> Work | None:
+        work = call.end(outputs)
+        if work is not None:
+            self._earlier.append(weakref.ref(work))
+        return self._coalesce(work)
+
+    def _coalesce(self, work: Work | None) -> Work | None:
         if work is not None and self._coalesced is not None:
             self._coalesced.append(work)
         return work
@@ -107,7 +128,8 @@ class Backend(torch._C._distributed_c10d.Backend):
         if tensor.is_sparse:
             return self.allreduce_sparse(tensors, options)
         # The commonest call takes a third less time without a Call.
-        if not options.asyncOp and tensor.is_cpu and is_plain(tensor) and self._groups:
+        is_simple = tensor.is_cpu and is_plain(tensor) and not self._earlier
+        if is_simple and not options.asyncOp and self._groups:
             with self._collective_lock:
                 self._collectives += 1
                 self._host.all_reduce(tensor, **reduction(options.reduceOp, tensor))
@@ -135,7 +157,9 @@ class Backend(torch._C._distributed_c10d.Backend):
             for rows in (own.indices().T, own.values()):
                 gathered.append(rows.new_empty((sum(counts), *rows.shape[1:])))
                 group.all_gather(rows.contiguous(), gathered[-1], counts=counts)
-        total = torch.sparse_coo_tensor(gathered[0].T, gathered[1], own.shape, check_invariants=True)
+        total = torch.sparse_coo_tensor(
+            gathered[0].T, gathered[1], own.shape, check_invariants=True
+        )
         with torch.no_grad():
             tensor.copy_(total.coalesce())
         return Work([], tensors)
@@ -269,6 +293,7 @@ class Backend(torch._C._distributed_c10d.Backend):
         with self._collective_lock:
             for device in self._groups.keys() - {_CPU}:
                 torch.cuda.current_stream(device).synchronize()
+                side_stream(device).synchronize()
             call = self._begin(torch.empty(0, device=_CPU), options)
             before = call.group.timeout
             if options.timeout > timedelta(0) and not options.asyncOp:
@@ -289,10 +314,10 @@ class Backend(torch._C._distributed_c10d.Backend):
         """GPU tensors pass through host memory, since NCCL has no tags and no wildcards."""
         tensor = _only(tensors)
         with self._message_lock:
-            call = Call(self._messages, _CPU, blocks=False)
+            call = Call(self._messages, _CPU, [], blocks=False)
             values = call.input(tensor) if name == "send" else call.output(tensor, is_read=True)
-            call.run(name, values, peer, tag=tag)
-            return self._end(call, tensors, peer if name == "recv" else None)
+            call.run(name, values.view(-1), peer, tag=tag)
+            return self._coalesce(call.end(tensors, peer if name == "recv" else None))
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work | None:
         return self._message("send", tensors, peer, tag)
@@ -308,7 +333,7 @@ class Backend(torch._C._distributed_c10d.Backend):
 
     def end_coalescing(self) -> Work:
         works, self._coalesced = self._coalesced or [], None
-        return Work.joined(works)
+        return JoinedWork(works)
 
     def split(self, _store: dist.Store, ranks: list[int], options: Options) -> "Backend | None":
         if self.rank() not in ranks:
@@ -332,7 +357,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def shutdown(self) -> None:
         """Calls that are under way go on, and keep their group until they are complete."""
         groups, self._groups = self._groups, {}
-        for group in groups.values():
+        for group in (*groups.values(), self._messages):
             group._announce_departure("it has destroyed the process group")
 
     abort = shutdown

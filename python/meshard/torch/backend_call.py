@@ -1,7 +1,7 @@
 """One call of the backend: from PyTorch's tensors and options to those of a meshard group."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch.distributed import ReduceOp
 
 from meshard._core import Group, Request
 from meshard.errors import Error
-from meshard.torch.work import Work
+from meshard.torch.work import GpuWork, Work, copy_out
 
 _OPS = {
     int(ReduceOp.SUM): "sum",
@@ -38,58 +38,66 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
-def _memory_of(tensor: torch.Tensor) -> torch.Tensor:
-    """Without its history, so that a copy into it is allowed and is not recorded."""
-    return tensor.detach() if tensor.requires_grad else tensor
-
-
 class Call:
-    """Stages the tensors that meshard cannot use where they lie, and starts the requests."""
+    """Stages the tensors that meshard cannot use where they lie, and starts the requests.
 
-    __slots__ = ("_blocks", "_copies", "_device", "_requests", "group")
+    `earlier` are the group's calls that may still be under way. meshard runs calls in order, but
+    the copies around them are outside that order, so those of the same memory are waited for.
+    """
 
-    def __init__(self, group: Group, device: torch.device, *, blocks: bool) -> None:
+    __slots__ = ("_blocks", "_copies", "_device", "_earlier", "_requests", "group")
+
+    def __init__(
+        self, group: Group, device: torch.device, earlier: Sequence[Work], *, blocks: bool
+    ) -> None:
         self.group = group
         self._device = device
+        self._earlier = earlier
         self._blocks = blocks
         self._requests: list[Request] = []
-        self._copies: list[Callable[[], object]] = []
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def _follow_earlier(self, tensor: torch.Tensor, *, is_staged: bool) -> None:
+        for work in self._earlier:
+            if is_staged or work.has_copies:
+                storage = tensor.untyped_storage()
+                if any(not t.is_sparse and t.untyped_storage() is storage for t in work.outputs):
+                    work.wait()
+
+    def _is_direct(self, tensor: torch.Tensor) -> bool:
+        is_direct = is_plain(tensor) and tensor.device == self._device
+        self._follow_earlier(tensor, is_staged=not is_direct)
+        return is_direct
 
     def input(self, tensor: torch.Tensor) -> torch.Tensor:
-        if is_plain(tensor) and tensor.device == self._device:
+        if self._is_direct(tensor):
             return tensor
-        return self._empty(tensor.shape, tensor).copy_(_memory_of(tensor))
+        return self._empty(tensor.shape, tensor).copy_(tensor.detach())
 
     def output(self, tensor: torch.Tensor, *, is_read: bool = False) -> torch.Tensor:
-        if is_plain(tensor) and tensor.device == self._device:
+        if self._is_direct(tensor):
             return tensor
         staged = self.input(tensor) if is_read else self._empty(tensor.shape, tensor)
-        self.copy_later(staged, tensor)
+        self._copies.append((staged, tensor))
         return staged
 
     def joined_input(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """The tensors' elements, end to end."""
         joined, slices = self._joined(tensors)
         for tensor, part in zip(tensors, slices, strict=True):
-            part.copy_(_memory_of(tensor))
+            part.copy_(tensor.detach())
         return joined
 
     def joined_output(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         joined, slices = self._joined(tensors)
-        for tensor, part in zip(tensors, slices, strict=True):
-            self.copy_later(part, tensor)
+        self._copies += zip(slices, tensors, strict=True)
         return joined
-
-    def copy_later(self, source: torch.Tensor, target: torch.Tensor) -> None:
-        def copy() -> None:
-            # Another thread may run this, outside the caller's inference mode.
-            with torch.inference_mode(target.is_inference()):
-                _memory_of(target).copy_(source)
-
-        self._copies.append(copy)
 
     def run(self, name: str, *arguments: object, **options: object) -> None:
         """Run the group's call of that name, or start its non-blocking form."""
+        dtypes = {argument.dtype for argument in arguments if isinstance(argument, torch.Tensor)}
+        if len(dtypes) > 1:
+            raise Error(f"the tensors of {name} must have one dtype, but have {dtypes}")
         if self._blocks and self._device.type == "cpu":
             getattr(self.group, name)(*arguments, **options)
         else:
@@ -97,12 +105,17 @@ class Call:
 
     def end(self, outputs: list[torch.Tensor], source: int | None = None) -> Work | None:
         """PyTorch takes None for a blocking call that is done."""
-        if self._blocks and not self._requests and not self._copies:
-            return None
-        gpu = self._device if self._device.type == "cuda" else None
-        work = Work(self._requests, outputs, self._copies, gpu, source)
+        work = None
+        if self._device.type == "cuda":
+            work = GpuWork(self._requests, outputs, self._copies, self._device)
+        elif not self._blocks:
+            work = Work(self._requests, outputs, self._copies, source)
         if self._blocks:
-            work.wait()
+            # Scripts take the end of a blocking call to mean that all earlier ones are done.
+            for each in (*self._earlier, work) if work else self._earlier:
+                each.wait()
+            if work is None:
+                copy_out(self._copies)
         return work
 
     def _empty(self, shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
@@ -113,6 +126,8 @@ class Call:
             raise Error(f"the list has {len(tensors)} tensors, but needs {self.group.size}")
         if len({tensor.dtype for tensor in tensors}) > 1:
             raise Error("the tensors of a list must have one dtype")
+        for tensor in tensors:
+            self._follow_earlier(tensor, is_staged=True)
         counts = lengths(tensors)
         joined = self._empty([sum(counts)], tensors[0])
         parts = joined.split(counts)

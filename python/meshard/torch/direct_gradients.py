@@ -40,12 +40,13 @@ def _target_for(weight: Tensor, input: Tensor) -> Target | None:
     return None if weight._backward_hooks or input.numel() == 0 else getattr(weight, _TARGET, None)
 
 
-def _accumulates(ctx: Any) -> bool:  # noqa: ANN401
+def _accumulates(ctx: Any) -> bool:
     """Whether this backward adds to the weight's `grad`, which torch.autograd.grad does not."""
+    accumulator = ctx.next_functions[1][0]
+    if torch.is_grad_enabled() or not accumulator.variable.requires_grad:
+        return False
     try:
-        return not torch.is_grad_enabled() and torch._C._will_engine_execute_node(
-            ctx.next_functions[1][0]
-        )
+        return torch._C._will_engine_execute_node(accumulator)
     except RuntimeError:
         # PyTorch refuses the question for a tensor whose gradient torch.autograd.grad returns.
         return False
@@ -53,17 +54,20 @@ def _accumulates(ctx: Any) -> bool:  # noqa: ANN401
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, target: Target) -> Tensor:  # noqa: ANN401
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, target: Target
+    ) -> Tensor:
         ctx.save_for_backward(rows, weight)
         ctx.target = target
         return nn.functional.linear(rows, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        # First, since its error is clearer than autograd's if the weight is not gathered.
+        memory, is_empty = ctx.target(True) if _accumulates(ctx) else (None, False)
         rows, weight = ctx.saved_tensors
         of_weight = None
-        if _accumulates(ctx):
-            memory, is_empty = ctx.target(True)
+        if memory is not None:
             memory.addmm_(gradient.T, rows, beta=0 if is_empty else 1)
         else:
             of_weight = gradient.T @ rows
@@ -73,21 +77,23 @@ class _Linear(torch.autograd.Function):
 
 class _Embedding(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, indices: Tensor, weight: Tensor, padding: int, target: Target) -> Tensor:  # noqa: ANN401
+    def forward(ctx: Any, indices: Tensor, weight: Tensor, padding: int, target: Target) -> Tensor:
         ctx.save_for_backward(indices)
         ctx.rows, ctx.padding, ctx.target = len(weight), padding, target
         return nn.functional.embedding(indices, weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # noqa: ANN401
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (indices,) = ctx.saved_tensors
         dense_backward = torch.ops.aten.embedding_dense_backward
         if not _accumulates(ctx):
             return None, dense_backward(gradient, indices, ctx.rows, ctx.padding, False), None, None
         # Adding equal indices straight into the table would round after each, in any order on a
-        # GPU. So their sum goes to the first of their places in the sorted list, and the rest are 0.
+        # GPU. So their sum goes to their first place in the sorted list, and the rest are 0.
         ordered = indices.sort().values
-        sums = dense_backward(gradient, torch.searchsorted(ordered, indices), len(indices), -1, False)
+        sums = dense_backward(
+            gradient, torch.searchsorted(ordered, indices), len(indices), -1, False
+        )
         sums.masked_fill_((ordered == ctx.padding)[:, None], 0)
         ctx.target(False)[0].index_add_(0, ordered, sums)
         return None, None, None, None

@@ -11,7 +11,8 @@ from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, Offlo
 from meshard.errors import Error
 from meshard.torch import data_mesh, direct_gradients
 from meshard.torch.model import model_of
-from meshard.torch.unit import Location, Unit, weight_of
+from meshard.torch.sharded_tensor import ShardedTensor
+from meshard.torch.unit import TRAINABLE_DTYPES, Location, Unit, weight_of
 
 Modules = TypeVar("Modules", nn.Module, list[nn.Module])
 
@@ -44,7 +45,6 @@ def fully_shard(
             raise Error(f"fully_shard was called twice on a {type(each).__name__}")
         if type(each).forward is nn.Module.forward:
             raise Error(f"a {type(each).__name__} has no forward; shard the modules inside it")
-    ignored = set(ignored_params or ())
     unit = Unit(
         modules,
         data_mesh.resolve(mesh, dp_mesh_dims),
@@ -53,20 +53,25 @@ def fully_shard(
         isinstance(offload_policy, CPUOffloadPolicy),
     )
 
+    unit.ignored = set(ignored_params or ())
+
     own_modules, inner_units = _divide(modules)
     found: list[tuple[str, Location, nn.Parameter]] = []
     for path, each in own_modules:
         for name, parameter in each._parameters.items():
-            if parameter is not None and parameter not in ignored:
+            if parameter is not None and parameter not in unit.ignored:
                 _check_parameter(path + name, parameter)
                 found.append((path + name, (each, name), parameter))
     with torch.inference_mode(False):
         unit.take(found)
+    # A buffer that several modules share must stay one tensor.
+    move = functools.cache(lambda buffer: buffer.to(unit.mesh.device))
     for _, each in own_modules:
         direct_gradients.install(each)
+        each.register_load_state_dict_pre_hook(_copy_instead_of_assigning)
         for name, buffer in each._buffers.items():
             if buffer is not None and not buffer.is_meta:
-                each._buffers[name] = buffer.to(unit.mesh.device)
+                each._buffers[name] = move(buffer)
 
     # A module that has run already is a model of its own.
     unit.children = [inner for inner in inner_units if not inner.model and not inner.parent]
@@ -76,6 +81,22 @@ def fully_shard(
         each.__class__ = _sharded_class(type(each))
         each._meshard_unit = unit
     return module
+
+
+def _copy_instead_of_assigning(
+    module: nn.Module, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: object
+) -> None:
+    """For `load_state_dict(assign=True)`: a piece must stay in the scheduler's memory."""
+    if not metadata.get("assign_to_params_buffers"):
+        return
+    for name, parameter in module._parameters.items():
+        value = state.get(prefix + name)
+        if (
+            isinstance(parameter, ShardedTensor)
+            and getattr(value, "shape", None) == parameter.shape
+        ):
+            parameter.detach().copy_(state[prefix + name].detach())
+            state[prefix + name] = parameter
 
 
 def _divide(modules: Sequence[nn.Module]) -> tuple[list[tuple[str, nn.Module]], list[Unit]]:
@@ -100,6 +121,8 @@ def _check_parameter(name: str, parameter: nn.Parameter) -> None:
     is_subclass = type(parameter).__torch_dispatch__ is not nn.Parameter.__torch_dispatch__
     if nn.parameter.is_lazy(parameter):
         raise Error(f'"{name}" has no shape yet; run the module once before fully_shard')
+    if parameter.requires_grad and parameter.dtype not in TRAINABLE_DTYPES:
+        raise Error(f'"{name}" is {parameter.dtype}, but meshard trains only f32, bf16 and f16')
     if (is_subclass and not weight_of(parameter)) or parameter.layout is not torch.strided:
         kind = type(parameter).__name__ if is_subclass else f"{parameter.layout} tensor"
         raise Error(
@@ -116,7 +139,7 @@ def _sharded_class(original: type[nn.Module]) -> type:
 
 
 @torch.compiler.disable(recursive=False)
-def _call(unit: Unit, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+def _call(unit: Unit, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return model_of(unit).call(unit, function, args, kwargs)
 
 
@@ -148,7 +171,7 @@ class FSDPModule:
         """A slice of a sharded nn.Sequential is an ordinary one."""
         return cls._original_class(*args, **kwargs)
 
-    def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+    def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         # Not in hooks: so it also encloses a layer's own activation checkpointing and compilation.
         return _call(self._meshard_unit, super().__call__, *args, **kwargs)
 
@@ -164,7 +187,9 @@ class FSDPModule:
     ) -> nn.Module:
         """`to` and `to_empty` convert the buffers. The pieces stay where the scheduler has them."""
         unit = self._meshard_unit
+        self.reshard()
         for weight in unit.weights:
+            weight.check_not_replaced()
             sample = convert(torch.empty(0, dtype=weight.stored_dtype, device=unit.shard_device))
             if sample.dtype != weight.stored_dtype or sample.device.type not in (
                 unit.shard_device.type,
@@ -189,31 +214,30 @@ class FSDPModule:
                 yield module._meshard_unit
 
     def unshard(self, async_op: bool = False) -> UnshardHandle | None:
-        """Collective. Show copies of this module's own whole parameters, for reading.
+        """Collective. Show copies of this module's own whole parameters.
 
         They stay until `reshard()` or the module's next call. With `async_op`, the handle's
         `wait()` does the work.
         """
         if async_op:
             return UnshardHandle(self)
-        unit = self._meshard_unit
-        for weight in unit.weights:
-            whole = weight.sharded.full_tensor().to(unit.mesh.device, weight.gathered_dtype)
-            weight.show(nn.Parameter(whole, requires_grad=False))
+        for weight in self._meshard_unit.weights:
+            if weight.shown is weight.sharded:
+                weight.show_copy()
         return None
 
     def reshard(self) -> None:
         """Show this module's own sharded parameters again."""
-        unit = self._meshard_unit
-        for weight in unit.weights:
-            if not (unit.model and unit.model.gathered.is_shown(weight)):
-                weight.show(weight.sharded)
+        for weight in self._meshard_unit.weights:
+            weight.drop_copy()
 
     def reset_iter_state(self) -> None:
         """Collective. Drop the gradients, and what a backward that raised has left open."""
         model_of(self._meshard_unit).recover()
 
-    def set_requires_gradient_sync(self, requires_gradient_sync: bool, *, recurse: bool = True) -> None:
+    def set_requires_gradient_sync(
+        self, requires_gradient_sync: bool, *, recurse: bool = True
+    ) -> None:
         """If it is off for any module, the whole model's gradients add up on each rank, in f32."""
         for unit in self._units(recurse):
             unit.reduces_gradients = unit.reduces_over_replicas = requires_gradient_sync
@@ -228,10 +252,8 @@ class FSDPModule:
         self._meshard_unit.gradient_divisor = factor
 
     def set_reshard_after_forward(self, reshard_after_forward: bool, recurse: bool = True) -> None:
-        """Before the model's first call, which plans its memory."""
+        """It has no effect after the model's first call, which plans the memory."""
         for unit in self._units(recurse):
-            if unit.model and unit.reshard_after_forward != reshard_after_forward:
-                raise Error("set_reshard_after_forward must come before the first call", "misuse")
             unit.reshard_after_forward = reshard_after_forward
 
     def set_modules_to_forward_prefetch(self, modules: Sequence["FSDPModule"]) -> None:

@@ -8,7 +8,7 @@ from torch import nn
 
 from meshard import _core
 from meshard.errors import Error
-from meshard.torch.unit import Unit, Weight
+from meshard.torch.unit import CheckedParameter, Unit, Weight
 from meshard.torch.world import as_tensor
 
 # Outside its passes a weight's memory holds another unit. The weight then has the second version,
@@ -46,15 +46,15 @@ class GatheredWeights:
             if self._users[weight] > 0:
                 continue
             parameter = self._parameters[weight]
-            if parameter._version != _PRESENT and parameter.data_ptr() == self._addresses[weight]:
-                changed = weight
-            torch._C._autograd._unsafe_set_version_counter((parameter,), (_ABSENT,))
+            if parameter.data_ptr() == self._addresses[weight]:
+                changed = weight if parameter._version != _PRESENT else changed
+                torch._C._autograd._unsafe_set_version_counter((parameter,), (_ABSENT,))
             weight.show(weight.sharded)
         if changed:
             raise Error(
                 f'"{changed.name}" was changed in place during a pass, but the ranks of a node '
-                "share that copy, and the change would be lost; change it between steps, or pass it "
-                "to fully_shard in ignored_params",
+                "share that copy, and the change would be lost; change it between steps, or "
+                "pass it to fully_shard in ignored_params",
                 "misuse",
             )
 
@@ -62,7 +62,10 @@ class GatheredWeights:
         return self._users[weight] > 0
 
     def is_view_of_weight(self, unit: Unit, tensor: torch.Tensor) -> bool:
-        if type(tensor) not in (torch.Tensor, nn.Parameter) or tensor.layout is not torch.strided:
+        if (
+            type(tensor) not in (torch.Tensor, CheckedParameter)
+            or tensor.layout is not torch.strided
+        ):
             return False
         address = tensor.untyped_storage().data_ptr()
         return any(address == self._addresses[weight] for weight in unit.weights)
@@ -70,7 +73,7 @@ class GatheredWeights:
     def _wrap(self, weight: Weight, opened: _core.Pass) -> nn.Parameter:
         with torch.inference_mode(False):
             values = as_tensor(opened.value(weight.native), weight.unit.mesh.device)
-            parameter = nn.Parameter(values, requires_grad=values.is_floating_point())
+            parameter = CheckedParameter(values, requires_grad=values.is_floating_point())
             if parameter.requires_grad:
                 self._watch_gradient(weight, parameter)
         self._parameters[weight] = parameter

@@ -1,6 +1,7 @@
 """Keeps each parameter's `grad` and the scheduler's gradient for it the same."""
 
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
@@ -20,7 +21,8 @@ class Gradients:
         self._mesh = mesh
         self._weights = weights
         self._trainable = {weight for weight in weights if weight.was_trainable}
-        self._tensors: dict[Weight, ShardedTensor] = {}
+        self._pieces: dict[Weight, weakref.ref[torch.Tensor]] = {}
+        """The scheduler's memory as the script has got it."""
         self._held: set[Weight] = set()
         """Those for which the scheduler has a reduced gradient."""
         self._written: set[Weight] = set()
@@ -33,16 +35,33 @@ class Gradients:
             if weight.sharded.requires_grad and weight not in self._trainable:
                 weight.native.set_trainable(True)
                 self._trainable.add(weight)
-            elif not weight.sharded.requires_grad and weight in self._trainable:
-                # Freezing drops the scheduler's gradient, but PyTorch keeps it.
-                if weight.sharded.grad is None and not self.are_unreduced:
-                    weight.native.set_trainable(False)
-                    self._trainable.remove(weight)
-                    self._held.discard(weight)
+            elif weight in self._trainable and self._can_freeze(weight):
+                self._take_back([weight])
+                weight.native.set_trainable(False)
+                self._trainable.remove(weight)
+                self._held.discard(weight)
+
+    def _can_freeze(self, weight: Weight) -> bool:
+        # Freezing drops the scheduler's gradient, but PyTorch keeps it.
+        is_idle = weight.sharded.grad is None and not self.are_unreduced
+        return is_idle and not weight.sharded.requires_grad
+
+    def _has_own_grad(self, weight: Weight) -> bool:
+        grad = weight.sharded.grad
+        piece = self._pieces[weight]() if weight in self._pieces else None
+        return isinstance(grad, ShardedTensor) and grad.piece is piece
+
+    def _take_back(self, weights: Iterable[Weight]) -> None:
+        """Before their memory is zeroed. A gradient that the script has kept gets a copy."""
+        for weight in weights:
+            if self._has_own_grad(weight):
+                weight.sharded.grad = None
+            if weight in self._pieces and (kept := self._pieces.pop(weight)()) is not None:
+                kept.data = kept.clone()
 
     def drop_cleared(self) -> None:
         """Zero the gradients whose `grad` the script has cleared or replaced."""
-        cleared = {w for w in self._held if w.sharded.grad is not self._tensors[w]}
+        cleared = {weight for weight in self._held if not self._has_own_grad(weight)}
         if cleared and cleared == self._held:
             self.drop_all()
         elif cleared and self.are_unreduced:
@@ -52,21 +71,17 @@ class Gradients:
                 "misuse",
             )
         else:
+            self._take_back(cleared)
             for weight in cleared:
                 weight.native.zero_grad()
             self._held -= cleared
 
     def drop_all(self) -> None:
+        self._take_back(self._held)
         self._native.zero_grad()
-        self.mark_zeroed(self._held)
+        self._held.clear()
         self._written.clear()
         self.are_unreduced = False
-
-    def mark_zeroed(self, weights: Iterable[Weight]) -> None:
-        for weight in list(weights):
-            if weight.sharded.grad is self._tensors.get(weight):
-                weight.sharded.grad = None
-            self._held.discard(weight)
 
     def target(
         self, weight: Weight, opened: _core.Pass, may_overwrite: bool
@@ -103,13 +118,25 @@ class Gradients:
             if weight.sharded.grad is not None and weight in self._trainable:
                 self._adopt(weight)
 
+    def step(self, weights: Sequence[Weight], run: Callable[[], None]) -> None:
+        """Run a fused optimizer's step, which zeroes these gradients unless it raises."""
+        held = [weight for weight in weights if weight in self._held]
+        self._take_back(held)
+        try:
+            run()
+        except Error:
+            for weight in held:
+                self._adopt(weight)
+            raise
+        self._held.difference_update(held)
+
     def _adopt(self, weight: Weight) -> None:
-        if weight not in self._tensors:
-            piece = as_tensor(weight.native.shard_grad(), weight.unit.shard_device)
-            self._tensors[weight] = ShardedTensor(piece, weight.sharded.sharding)
-        own, present = self._tensors[weight], weight.sharded.grad
-        if present is not own:
-            if present is not None:
-                own.add_(present.detach())
-            weight.sharded.grad = own
         self._held.add(weight)
+        if self._has_own_grad(weight):
+            return
+        piece = as_tensor(weight.native.shard_grad(), weight.unit.shard_device)
+        own = ShardedTensor(piece, weight.sharded.sharding)
+        if weight.sharded.grad is not None:
+            own.add_(weight.sharded.grad.detach())
+        weight.sharded.grad = own
+        self._pieces[weight] = weakref.ref(piece)

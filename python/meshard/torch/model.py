@@ -57,6 +57,12 @@ class ShardedModel:
         self._sync = _core.GradSync.ALL
         self._divisor: float | None = None
         self._copies_may_be_stale = False
+        self._written: set[Unit] = set()
+        """Those whose pieces the script has changed since their copies were last dropped."""
+        self._needs_recovery = False
+        self._has_run = False
+        for weight in self.weights:
+            self._watch_writes(weight)
 
     def _check(self, root: Unit) -> None:
         for unit in self.units:
@@ -66,6 +72,8 @@ class ShardedModel:
                     "policies, but meshard needs one of each for a whole model"
                 )
             for weight in unit.weights:
+                weight.drop_copy()
+                weight.check_not_replaced()
                 if weight.unit not in self.units:
                     raise Error(
                         f'"{weight.name}" of {weight.unit.name} is tied to a parameter of '
@@ -79,6 +87,12 @@ class ShardedModel:
         for name, parameter in top.named_parameters():
             if weight := weight_of(parameter):
                 weight.name = name
+            elif parameter.requires_grad and not any(parameter in u.ignored for u in self.units):
+                raise Error(
+                    f'the parameter "{name}" was added after fully_shard, so its gradient would not '
+                    "be reduced; add it before",
+                    "misuse",
+                )
         weights = []
         for unit in self.units:
             unit.name = paths[unit.modules[0]] or "(root)"
@@ -105,13 +119,23 @@ class ShardedModel:
             piece = weight.sharded.piece
             # The tensor stays the same object, which earlier state dicts share.
             piece.data = as_tensor(weight.native.shard(), piece.device).copy_(piece)
-            # Replicas that were initialized from different seeds would never become equal.
-            if self.mesh.replicas.size > 1:
-                self.mesh.replicas.broadcast(piece, root=0)
         # The allocators would keep the memory of the old pieces, which meshard's cannot reuse.
         ctypes.CDLL(None).malloc_trim(0)
         if self.mesh.device.type == "cuda":
             torch.cuda.empty_cache()
+
+    def _watch_writes(self, weight: Weight) -> None:
+        model_reference, unit_reference = weakref.ref(self), weakref.ref(weight.unit)
+
+        def note_write() -> None:
+            model, unit = model_reference(), unit_reference()
+            if model and unit:
+                model._written.add(unit)
+                if unit.offloads:
+                    # This waits for the copies to the GPU that still read the pieces.
+                    unit.weights[0].native.shard()
+
+        weight.sharded.watch_writes(note_write)
 
     def _current_stream(self) -> object:
         device = self.mesh.device
@@ -120,7 +144,11 @@ class ShardedModel:
     # Forward
 
     def call(
-        self, unit: Unit, function: Callable[..., object], args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        unit: Unit,
+        function: Callable[..., object],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
     ) -> object:
         """Run a module's function with the unit gathered."""
         if not self._calls and not _in_backward():
@@ -145,17 +173,35 @@ class ShardedModel:
     def _start_forward(self) -> None:
         if self._current_stream() != self._stream:
             raise Error("a sharded model must run on the CUDA stream of its first call", "misuse")
-        if self._is_in_backward:
+        if self._needs_recovery:
             self.recover()
+        # Replicas that were initialized from different seeds would never become equal.
+        if not self._has_run and self.mesh.replicas.size > 1:
+            for weight in self.weights:
+                weight.drop_copy()
+                self.mesh.replicas.broadcast(weight.sharded.piece, root=0)
+        self._has_run = True
         self.gradients.follow_requires_grad()
         # A backward pass ends by dropping all gathered copies. Without one, the script may have
-        # changed a weight that was gathered.
-        if self._copies_may_be_stale:
+        # changed a weight in a way that is not seen here, such as through to_local().
+        if self._copies_may_be_stale or self._written:
             self.native.invalidate()
+            self._written.clear()
         self._copies_may_be_stale = True
+
+    def _prepare_pass(self, unit: Unit) -> None:
+        for weight in unit.weights:
+            weight.check_not_replaced()
+            weight.drop_copy()
+        # As when a model updates a moving average in its forward, after the prefetch.
+        for owner in dict.fromkeys(w.unit for w in unit.weights if w.unit in self._written):
+            if not any(self.gathered.is_shown(weight) for weight in owner.weights):
+                owner.native.release()
+                self._written.remove(owner)
 
     def _begin_forward(self, unit: Unit) -> None:
         if not self._forward_passes[unit]:
+            self._prepare_pass(unit)
             try:
                 opened = unit.native.begin_forward()
             except Error as error:
@@ -187,7 +233,7 @@ class ShardedModel:
 
     def _watch_outputs(self, output: object, first_node: int) -> None:
         units = tuple(self._calls)
-        for tensor in tensors_in(output):
+        for tensor in tensors_in(output, set()):
             # An operation in place on a view bypasses the view's node, but not that of its base.
             for node in (tensor.grad_fn, getattr(tensor._base, "grad_fn", None)):
                 # An older node belongs to an input that was passed through.
@@ -208,7 +254,10 @@ class ShardedModel:
             self._begin_backward(unit)
 
     def _start_backward(self) -> None:
+        if self._needs_recovery:
+            self.recover()
         self.gradients.drop_cleared()
+        self.gradients.follow_requires_grad()
         self._sync = _core.GradSync.ALL
         if not all(unit.reduces_gradients for unit in self.units):
             self.native.enable_local_accumulation()
@@ -223,7 +272,7 @@ class ShardedModel:
             self.native.set_grad_divisor(divisor)
             self._divisor = divisor
         self._is_in_backward = True
-        torch.autograd.Variable._execution_engine.queue_callback(self._finish_backward)
+        torch.autograd.Variable._execution_engine.queue_callback(_AtEndOfBackward(self))
 
     def _passes_apart_from(self, units: Sequence[Unit]) -> list[Unit]:
         kept = {outer for unit in units for outer in unit.lineage()}
@@ -231,6 +280,7 @@ class ShardedModel:
 
     def _begin_backward(self, unit: Unit) -> None:
         if unit not in self._backward_passes:
+            self._prepare_pass(unit)
             self._backward_passes[unit] = unit.native.begin_backward()
             self.gathered.show(unit, self._backward_passes[unit])
 
@@ -243,8 +293,11 @@ class ShardedModel:
         for unit, opened in reversed(self._backward_passes.items()):
             if weight in unit.weights:
                 return opened
-        self.open_backward([weight.unit])
-        return self._backward_passes[weight.unit]
+        raise Error(
+            f'backward has reached "{weight.name}" before any output of its module, so that weight '
+            "was not gathered; return every tensor that the loss uses from the module's forward",
+            "misuse",
+        )
 
     def _watch_gradient(self, weight: Weight, parameter: nn.Parameter) -> None:
         # The garbage collector cannot follow a cycle through autograd's hooks.
@@ -265,7 +318,7 @@ class ShardedModel:
         parameter.register_post_accumulate_grad_hook(move_gradient)
         direct_gradients.set_target(parameter, target)
 
-    def _finish_backward(self) -> None:
+    def finish_backward(self) -> None:
         for unit in list(reversed(self._backward_passes)):
             self._end_backward(unit)
         self.native.finish_backward()
@@ -276,15 +329,35 @@ class ShardedModel:
         else:
             self.gradients.are_unreduced = True
 
-    def recover(self) -> None:
-        """Collective. Drop what a backward that raised an exception has left, with its gradients."""
+    def abandon_backward(self) -> None:
+        """Local. Close the passes of a backward that has raised, so the modules show pieces again."""
         self.native.cancel_passes()
         while self._backward_passes:
             self.gathered.hide(self._backward_passes.popitem()[0])
         self._suspended.clear()
         self._is_in_backward = False
+        self._needs_recovery = self._copies_may_be_stale = True
+
+    def recover(self) -> None:
+        """Collective. Drop the gradients, which such a backward has left incomplete."""
         self.gradients.drop_all()
-        self._copies_may_be_stale = True
+        self._needs_recovery = False
+
+
+class _AtEndOfBackward:
+    """Autograd calls it when backward is done, and drops it uncalled after an exception."""
+
+    def __init__(self, model: ShardedModel) -> None:
+        self._model: ShardedModel | None = model
+
+    def __call__(self) -> None:
+        if self._model:
+            self._model.finish_backward()
+            self._model = None
+
+    def __del__(self) -> None:
+        if self._model:
+            self._model.abandon_backward()
 
 
 def _units_in_order(root: Unit) -> list[Unit]:
@@ -292,5 +365,5 @@ def _units_in_order(root: Unit) -> list[Unit]:
     return [root, *(unit for child in root.children for unit in _units_in_order(child))]
 
 
-def _cast(nested: Any, dtype: torch.dtype) -> Any:  # noqa: ANN401
+def _cast(nested: Any, dtype: torch.dtype) -> Any:
     return map_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, nested)

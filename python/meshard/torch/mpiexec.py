@@ -17,6 +17,7 @@ import secrets
 import select
 import shlex
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -26,7 +27,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch.distributed as dist
 
@@ -118,7 +119,8 @@ class _Start:
         except BaseException as error:
             self._store.compare_set("error", "", _process.describe(error))
             if self._launched:
-                self._launched.terminate()
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._launched.pid, signal.SIGTERM)
             raise
         finally:
             self._scratch.cleanup()
@@ -126,7 +128,7 @@ class _Start:
         if descriptors:
             os.set_inheritable(descriptors[0], False)
             os.environ["PMI_FD"] = str(descriptors[0])
-        _follow_helper(helper, rank)
+        _follow_helper(helper, rank, self._launched.stdin if self._launched else None)
 
     def _run_mpiexec(self, job: str) -> None:
         size = self._place.size
@@ -157,7 +159,7 @@ class _Start:
                 options = ["-launcher", "ssh", "-launcher-exec", str(agent), "-hosts", slots]
                 variables = {}
             command = [_find_mpiexec(), *options, "-wdir", "/", "-n", str(size), *_HELPER]
-            self._launch([*command, "rank", job], variables)
+            self._launch([*_HELPER, "run", job, *command, "rank", job], variables)
             for _ in names:
                 connection, (name, daemon), _ = self._accept(listener)
                 connection.close()
@@ -169,7 +171,7 @@ class _Start:
             self._launched = subprocess.Popen(
                 command,
                 env=os.environ | (variables or {}),
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if variables is not None else subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -205,7 +207,7 @@ def _listen(job: str, purpose: str) -> socket.socket:
     return listener
 
 
-def _follow_helper(helper: socket.socket, rank: int) -> None:
+def _follow_helper(helper: socket.socket, rank: int, supervisor: IO[bytes] | None) -> None:
     """mpiexec ends all helpers when one rank dies. End this process with its helper."""
     process = os.getpid()
 
@@ -225,10 +227,13 @@ def _follow_helper(helper: socket.socket, rank: int) -> None:
                 helper.send(mpiexec_helper.GOODBYE)
                 # The helper must outlive Python's objects, until MPI_Finalize has returned.
                 os.dup(helper.fileno())
+                if supervisor:
+                    os.write(supervisor.fileno(), mpiexec_helper.GOODBYE)
 
     threading.Thread(target=watch, name="meshard-helper", daemon=True).start()
     atexit.register(say_goodbye)
     # A forked child of multiprocessing runs these, but no exit handlers.
     finalizer = multiprocessing.util.Finalize(None, say_goodbye, exitpriority=0)
     # Otherwise a DataLoader's worker would keep the helper alive after this process has died.
-    os.register_at_fork(after_in_child=helper.close)
+    for connection in filter(None, (helper, supervisor)):
+        os.register_at_fork(after_in_child=connection.close)

@@ -1,13 +1,17 @@
 """The program that mpiexec runs for meshard.torch.mpiexec. It imports nothing of meshard.
 
-    mpiexec_helper.py rank JOB               as each rank
-    mpiexec_helper.py agent JOB HOST WORD... in place of ssh
+mpiexec_helper.py run JOB COMMAND...     around mpiexec itself
+mpiexec_helper.py rank JOB               as each rank
+mpiexec_helper.py agent JOB HOST WORD... in place of ssh
 """
 
 import json
 import os
 import socket
+import subprocess
 import sys
+import threading
+import time
 
 GOODBYE = b"."
 
@@ -44,6 +48,22 @@ def _forward_command(job: str, words: list[str]) -> int:
     return 0
 
 
+def _supervise(command: list[str]) -> int:
+    """Run mpiexec. If a host is lost, it waits for that host for ever, so end it when rank 0 dies."""
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+
+    def watch() -> None:
+        if os.read(0, 1) != GOODBYE:
+            for end in (child.terminate, child.kill):
+                time.sleep(10)
+                end()
+
+    threading.Thread(target=watch, daemon=True).start()
+    return child.wait()
+
+
 if __name__ == "__main__":
     _, _mode, _job, *_words = sys.argv
+    if _mode == "run":
+        sys.exit(_supervise(_words))
     sys.exit(_stand_in_for_rank(_job) if _mode == "rank" else _forward_command(_job, _words))

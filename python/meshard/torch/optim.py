@@ -1,6 +1,6 @@
 """meshard's fused optimizers, with the arguments of those in torch.optim."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +47,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         """The arguments of `_options_class`."""
         raise NotImplementedError
 
-    def _make_native(self, params: list[_core.Param], options: Any) -> object:  # noqa: ANN401
+    def _make_native(self, params: list[_core.Param], options: Any) -> object:
         raise NotImplementedError
 
     def _checked_settings(self, group: ParamGroup) -> tuple[Any, ...]:
@@ -89,8 +89,7 @@ class FusedOptimizer(torch.optim.Optimizer):
             self._follow_settings(part)
             part.model.gradients.prepare_step(part.weights)
         for part in self._parts:
-            part.native.step()
-            part.model.gradients.mark_zeroed(part.weights)
+            part.model.gradients.step(part.weights, part.native.step)
         # The step has allocated moments for parameters that were unfrozen.
         if self._describe_needs() != self._exposed_for:
             self.expose_state()
@@ -98,19 +97,32 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def _describe_needs(self) -> list[object]:
         return [
-            (bool(group.get("momentum")), [parameter.requires_grad for parameter in group["params"]])
+            (
+                bool(group.get("momentum")),
+                [parameter.requires_grad for parameter in group["params"]],
+            )
             for group in self.param_groups
         ]
 
-    def expose_state(self) -> None:
-        """Collective if moments are missing. Make `state` show the scheduler's own memory."""
+    @property
+    def state_keys(self) -> tuple[str, ...]:
+        return ("step", "step_without_momentum", *self._moments)
+
+    def expose_state(self, stored: Mapping[torch.Tensor, Iterable[str]] | None = None) -> None:
+        """Collective if moments are missing. Make `state` show the scheduler's own memory.
+
+        Before a load, `stored` has the keys of each parameter's state, which then get memory too.
+        """
         self._exposed_for = self._describe_needs()
         for part in self._parts:
             self._follow_settings(part)
+            if stored is not None:
+                keys = {f"{w.name}.{k}" for w in part.weights for k in stored.get(w.sharded, ())}
+                part.native.reserve(keys)
             views = part.native.state()
             for weight in part.weights:
                 device, state = weight.unit.shard_device, {}
-                for key in ("step", "plain_steps", *self._moments):
+                for key in self.state_keys:
                     if view := views.get(f"{weight.name}.{key}"):
                         values = as_tensor(view, device)
                         is_moment = key in self._moments
@@ -124,15 +136,16 @@ class FusedOptimizer(torch.optim.Optimizer):
         own_state = self.state
         super().load_state_dict({**state_dict, "state": {}})
         self.state = own_state
-        self.expose_state()
-        stored_ids = (key for group in state_dict["param_groups"] for key in group["params"])
+        ids = (key for group in state_dict["param_groups"] for key in group["params"])
         parameters = (parameter for group in self.param_groups for parameter in group["params"])
-        for stored_id, parameter in zip(stored_ids, parameters, strict=True):
-            stored = state_dict["state"].get(stored_id, {})
+        states = {p: state_dict["state"].get(i, {}) for p, i in zip(parameters, ids, strict=True)}
+        self.expose_state(states)
+        for parameter, stored in states.items():
             for key, tensor in self.state.get(parameter, {}).items():
                 # torch.optim.SGD counts no steps, and has a momentum only after its first.
                 absent = int(key == "step" and bool(stored))
                 tensor.copy_(torch.as_tensor(stored.get(key, absent)))
+        self.expose_state()
 
 
 class AdamW(FusedOptimizer):
@@ -148,11 +161,20 @@ class AdamW(FusedOptimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        *,
+        fused: bool | None = None,
+        foreach: bool | None = None,
     ) -> None:
+        del fused, foreach
         super().__init__(params, dict(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay))  # noqa: C408
 
     def _settings(self, group: ParamGroup) -> tuple[Any, ...]:
-        return (float(group["lr"]), *map(float, group["betas"]), group["eps"], group["weight_decay"])
+        return (
+            float(group["lr"]),
+            *map(float, group["betas"]),
+            group["eps"],
+            group["weight_decay"],
+        )
 
     def _make_native(self, params: list[_core.Param], options: _core.AdamWOptions) -> object:
         return _core.AdamW(params, options)
@@ -173,7 +195,11 @@ class SGD(FusedOptimizer):
         dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        *,
+        fused: bool | None = None,
+        foreach: bool | None = None,
     ) -> None:
+        del fused, foreach
         values = (momentum, dampening, weight_decay, nesterov)
         super().__init__(params, {"lr": lr, **dict(zip(self._NAMES, values, strict=True))})
 

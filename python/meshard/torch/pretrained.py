@@ -59,7 +59,11 @@ def load_pretrained(
 
     renamed, conversions = plan_load(model, stored)
     return meshard.load(
-        state, folder, strict=strict, rename=lambda name: renamed.get(name, name), mappings=conversions
+        state,
+        folder,
+        strict=strict,
+        rename=lambda name: renamed.get(name, name),
+        mappings=conversions,
     )
 
 

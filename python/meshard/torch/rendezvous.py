@@ -1,4 +1,4 @@
-"""PyTorch's `env://` rendezvous under mpirun, where no MASTER_ADDR is set."""
+"""PyTorch's `env://` rendezvous under mpirun, which sets none of its variables."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def meet_over_mpi(url: str, timeout: timedelta | None) -> Iterator[tuple[dist.St
         # The store has no password, so a job on one node keeps it off the network.
         is_local = world.node_count == 1
         server = socket.create_server(("127.0.0.1" if is_local else "", 0))
-        host = "127.0.0.1" if is_local else socket.gethostname()
+        host = "127.0.0.1" if is_local else os.environ.get("MASTER_ADDR") or socket.gethostname()
         address[:] = json.dumps([host, server.getsockname()[1]]).encode().ljust(_ADDRESS_BYTES)
         listener = server.detach()
     world.world.broadcast(address, root=0)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from meshard.errors import Error
 from meshard.torch import sharded_tensor as tensors
 
 aten = torch.ops.aten
@@ -37,7 +38,21 @@ def dispatch(op: Op, args: Args, kwargs: Kwargs) -> object:
     try:
         return _rule_for(op)(op, args, kwargs)
     except _NeedsWholeError:
+        if op.overloadpacket.__name__.startswith("_foreach_") and len(args[0]) > 1:
+            return _one_by_one(op, args, kwargs)
         return _on_wholes(op, args, kwargs)
+
+
+def _one_by_one(op: Op, args: Args, kwargs: Kwargs) -> object:
+    """An operation on lists, of which only some tensors need gathering, and not all at once."""
+
+    def at(index: int, value: object) -> object:
+        return value[index : index + 1] if isinstance(value, list) else value
+
+    results: list[Any] = [
+        dispatch(op, tuple(at(index, arg) for arg in args), kwargs) for index in range(len(args[0]))
+    ]
+    return None if results[0] is None else [result[0] for result in results]
 
 
 @cache
@@ -54,6 +69,8 @@ def _rule_for(op: Op) -> Callable[[Op, Args, Kwargs], object]:
     if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         # They get this far only in inference mode.
         return lambda op, args, kwargs: op.decompose(*args, **kwargs)
+    if torch.Tag.inplace_view in op.tags:
+        raise Error(f"{name} would change the shape of a sharded tensor in place", "misuse")
     if op.is_view:
         return _view
     gives_tensors = all("Tensor" in str(result.type) for result in op._schema.returns)
@@ -91,11 +108,11 @@ def _alias(op: Op, args: Args, kwargs: Kwargs) -> object:
 
 
 def _new_empty(op: Op, args: Args, kwargs: Kwargs) -> object:
-    """PyTorch's asynchronous checkpoints make their copy of a tensor with this."""
+    """PyTorch's asynchronous checkpoints make their copy of a tensor with this, on a named device."""
     tensor, shape = args
     if isinstance(tensor, tensors.ShardedView):
         return op(tensor.source.piece, shape, **kwargs)
-    if tuple(shape) != tensor.shape:
+    if tuple(shape) != tensor.shape or kwargs.get("device") is None:
         return op(tensor.piece, shape, **kwargs)
     return tensors.ShardedTensor(op(tensor.piece, tensor.piece.shape, **kwargs), tensor.sharding)
 
@@ -107,7 +124,7 @@ def _view(op: Op, args: Args, kwargs: Kwargs) -> object:
     if not isinstance(source, tensors.ShardedTensor):
         raise _NeedsWholeError
 
-    def select(whole: torch.Tensor) -> Any:  # noqa: ANN401 - a tensor, or a list of them
+    def select(whole: torch.Tensor) -> Any:
         return op(tensor.select_from(whole) if is_view else whole, *rest, **kwargs)
 
     def select_part(index: int) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -124,6 +141,8 @@ def _piece(value: object, sharding: "tensors.Sharding | None", is_written: bool)
     if not isinstance(value, torch.Tensor):
         return value
     if isinstance(value, tensors.ShardedTensor) and value.sharding == sharding:
+        if is_written:
+            value.announce_write()
         return value.piece
     if isinstance(value, tensors.ShardedTensor | tensors.ShardedView):
         raise _NeedsWholeError
@@ -198,6 +217,7 @@ def _on_wholes(op: Op, args: Args, kwargs: Kwargs) -> object:
         **{key: convert(key, value) for key, value in kwargs.items()},
     )
     for source in changed:
+        source.announce_write()
         source.piece.copy_(source.sharding.piece_of(wholes[id(source.piece)]))
     results = op._schema.returns
     if len(results) == 1 and results[0].alias_info and results[0].alias_info.is_write:

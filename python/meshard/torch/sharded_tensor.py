@@ -109,6 +109,14 @@ class ShardedTensor(_Distributed):
         tensor.sharding = sharding
         return tensor
 
+    def watch_writes(self, callback: Callable[[], None]) -> None:
+        """It is called before each operation that changes the piece, through any alias."""
+        self.piece._meshard_before_write = callback
+
+    def announce_write(self) -> None:
+        if callback := getattr(self.piece, "_meshard_before_write", None):
+            callback()
+
     def to_local(self) -> torch.Tensor:
         """This rank's piece, without a copy: a run of the flattened tensor, which may be empty."""
         return self.piece

@@ -21,9 +21,9 @@ _EXTRA_STATE = "_extra_state"
 
 
 class HasStateDict(Protocol):
-    def state_dict(self) -> Any: ...  # noqa: ANN401
+    def state_dict(self) -> Any: ...
 
-    def load_state_dict(self, state: Any, /) -> object: ...  # noqa: ANN401
+    def load_state_dict(self, state: Any, /) -> object: ...
 
 
 class StateDict(meshard.StateDict):
@@ -116,7 +116,7 @@ def _deserialize(owner: str, stored: bytes) -> object:
         ) from error
 
 
-def _are_equal(first: Any, second: Any) -> bool:  # noqa: ANN401
+def _are_equal(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     if isinstance(first, torch.Tensor):
@@ -176,6 +176,9 @@ class _ModuleState(Stateful):
     def after_load(self) -> None:
         if self._staged:
             self._module.load_state_dict(self._staged, strict=False)
+        for parameter in self._module.parameters():
+            if isinstance(parameter, ShardedTensor):
+                parameter.announce_write()
         self._staged = {}
 
 
@@ -210,22 +213,31 @@ class _OptimizerState(Stateful):
         for group, values in zip(self._optimizer.param_groups, stored, strict=True):
             # How a step is computed is this run's choice, not the checkpoint's.
             kept = ("params", "param_names", "foreach", "fused", "capturable", "differentiable")
-            group.update({key: value for key, value in values.items() if key not in kept})
+            for key in values.keys() - kept:
+                # An optimizer that is captured in a graph reads its learning rate from a tensor.
+                is_tensor = isinstance(group.get(key), torch.Tensor)
+                group[key] = group[key].fill_(values[key]) if is_tensor else values[key]
 
     def prepare_entries(self, is_stored: Callable[[str], bool]) -> None:
         self._is_loading = True
         self._loaded = {}
         for group in self._optimizer.param_groups:
             for parameter in group["params"]:
-                state = self._optimizer.state.get(parameter)
-                if not state and not isinstance(self._optimizer, FusedOptimizer):
-                    state = _blank_state(self._optimizer, group, parameter, is_stored, self._name_of(parameter))
+                name, state = self._name_of(parameter), self._optimizer.state.get(parameter)
+                if isinstance(self._optimizer, FusedOptimizer):
+                    keys = self._optimizer.state_keys
+                    state = dict.fromkeys(key for key in keys if is_stored(f"{name}.{key}"))
+                elif not state:
+                    state = _blank_state(self._optimizer, group, parameter, is_stored, name)
                 # A parameter that has had no gradient yet has no state in the files.
-                if state and any(is_stored(f"{self._name_of(parameter)}.{key}") for key in state):
+                if any(is_stored(f"{name}.{key}") for key in state):
                     self._loaded[parameter] = state
 
     def state_entries(self) -> Iterable[StateEntry]:
         is_loading, self._is_loading = self._is_loading, False
+        if isinstance(self._optimizer, FusedOptimizer):
+            self._optimizer.expose_state(self._loaded if is_loading else None)
+            self._loaded = {each: self._optimizer.state[each] for each in self._loaded}
         self._steps = []
         for parameter, state in (self._loaded if is_loading else self._optimizer.state).items():
             for key, value in state.items():
@@ -266,9 +278,7 @@ def _blank_state(
     """
     if not parameter.is_floating_point():
         return {}
-    stand_in = torch.zeros(
-        [2] * parameter.dim(), dtype=parameter.dtype, device=parameter.device
-    )
+    stand_in = torch.zeros([2] * parameter.dim(), dtype=parameter.dtype, device=parameter.device)
     stand_in.grad = torch.ones_like(stand_in)
     twin = object.__new__(type(optimizer))
     # A scheduler replaces the object's `step`, and hooks must not see this step.

@@ -41,7 +41,7 @@ def plan_load(
     return renamed, list(mappings.values())
 
 
-def _mapping_for(name: str, stored: str, converter: Any) -> Mapping:  # noqa: ANN401
+def _mapping_for(name: str, stored: str, converter: Any) -> Mapping:
     """Knows stacks of experts, each of which may be joined from several tensors."""
     steps = [(type(step).__name__, getattr(step, "dim", None)) for step in converter.operations]
     joins = [dim for kind, dim in steps[1:] if kind == "Concatenate" and dim > 0]

@@ -18,12 +18,26 @@ if TYPE_CHECKING:
 
 Location = tuple[nn.Module, str]
 
+TRAINABLE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
 # The attribute under which a sharded parameter, and the one that it replaced, name their Weight.
 _WEIGHT = "_meshard_weight"
 
 
 def weight_of(parameter: torch.Tensor) -> "Weight | None":
     return getattr(parameter, _WEIGHT, None)
+
+
+class CheckedParameter(nn.Parameter):
+    """Its version also counts the changes that are made through `data`."""
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        self.detach().copy_(value.detach())
 
 
 class Weight:
@@ -39,7 +53,9 @@ class Weight:
         """When it was sharded. That decides which parameters share a buffer, and so the pieces."""
         self.locations: list[Location] = []
         self.sharded: ShardedTensor
+        self.shown: torch.Tensor | None = None
         self.native: _core.Param
+        self._copy_version: int | None = None
 
     def add_to(self, unit: _core.Unit) -> _core.Param:
         return unit.add(
@@ -61,18 +77,47 @@ class Weight:
         self.sharded.__dict__.update({**vars(original), **vars(self.sharded), _WEIGHT: self})
         setattr(original, _WEIGHT, self)
 
-    def show(self, parameter: torch.Tensor) -> None:
+    def show(self, parameter: torch.Tensor | None) -> None:
         """Make the modules see that tensor as this parameter."""
         for module, name in self.locations:
             module._parameters[name] = parameter
+        self.shown = parameter
+
+    def check_not_replaced(self) -> None:
+        if any(module._parameters.get(name) is not self.shown for module, name in self.locations):
+            raise Error(
+                f'the parameter "{self.name}" was replaced after fully_shard; tie and replace '
+                "parameters before it, or copy values into them",
+                "misuse",
+            )
+
+    def show_copy(self) -> None:
+        """Collective. For FSDPModule.unshard."""
+        with torch.inference_mode(False):
+            whole = self.sharded.full_tensor().to(self.unit.mesh.device, self.gathered_dtype)
+            copy = CheckedParameter(whole, requires_grad=self.sharded.requires_grad)
+        if copy.requires_grad:
+            copy.register_hook(_refusal(self.name))
+        self.show(copy)
+        self._copy_version = copy._version
+
+    def drop_copy(self) -> None:
+        """Keeps what the script has written to the copy."""
+        if self._copy_version is None or self.shown is None:
+            return
+        if self.shown._version != self._copy_version:
+            self.sharded.detach().copy_(self.shown.detach())
+        self._copy_version = None
+        self.show(self.sharded)
 
 
 def _refusal(name: str) -> Callable[[torch.Tensor], NoReturn]:
     def refuse(_gradient: torch.Tensor) -> NoReturn:
         raise Error(
             f'the loss uses the parameter "{name}" outside a call of the module that was sharded '
-            "with it, so its gradient cannot be reduced; call that module, and not its forward, or "
-            "shard the parameter with a module around that use, or use register_fsdp_forward_method",
+            "with it, so its gradient cannot be reduced; call that module, and not its forward, "
+            "or shard the parameter with a module around that use, or use "
+            "register_fsdp_forward_method",
             "misuse",
         )
 
@@ -99,6 +144,7 @@ class Unit:
         self.children: list[Unit] = []
         self.weights: list[Weight] = []
         """All that its modules use, also those that another unit owns."""
+        self.ignored: set[nn.Parameter] = set()
 
         self.model: ShardedModel | None = None
         self.native: _core.Unit
@@ -116,7 +162,7 @@ class Unit:
     def gathered_dtype(self, parameter: nn.Parameter) -> torch.dtype:
         override = getattr(self.policy, "param_dtype_override_fn", None)
         wanted = (override and override(parameter)) or self.policy.param_dtype
-        is_cast = parameter.dtype in (torch.float32, torch.bfloat16, torch.float16)
+        is_cast = parameter.dtype in TRAINABLE_DTYPES
         return wanted if wanted and is_cast else parameter.dtype
 
     def lineage(self) -> list["Unit"]:
@@ -143,7 +189,12 @@ class Unit:
         native = trial.add_unit(self.name, True, False, False, 0)
         for weight in new.values():
             weight.add_to(native)
-        facts = [(w.shape, w.stored_dtype, w.gathered_dtype, w.was_trainable) for w in new.values()]
+        # Parameters of one kind share a buffer. Which kind that is does not move their pieces.
+        kinds = [(w.stored_dtype, w.gathered_dtype, w.was_trainable) for w in new.values()]
+        facts = [
+            (weight.shape, weight.stored_dtype.itemsize == 1, kinds.index(kind))
+            for weight, kind in zip(new.values(), kinds, strict=True)
+        ]
         digest = hashlib.sha256(repr(facts).encode()).digest()
         for index, (original, piece) in enumerate(zip(new, trial.pieces(), strict=True)):
             key = (id(self.mesh), digest, index)

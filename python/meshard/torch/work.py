@@ -1,10 +1,12 @@
 """The handles of the backend's calls."""
 
+import itertools
+import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import cache
 
 import torch
 import torch.distributed as dist
@@ -12,49 +14,76 @@ import torch.distributed as dist
 from meshard._core import Request
 from meshard.errors import Error
 
-# A future's callbacks may communicate and wait, as DDP's hooks do, so they cannot run on meshard's
-# progress thread. The pool starts a thread only when all others are busy.
-_completers = ThreadPoolExecutor(max_workers=256, thread_name_prefix="meshard-future")
+Tensors = list[torch.Tensor]
+Copies = Sequence[tuple[torch.Tensor, torch.Tensor]]
+"""Each from a staged result to the caller's tensor."""
+
+
+def copy_out(copies: Copies) -> None:
+    for source, target in copies:
+        # Another thread may run this, outside the caller's inference mode.
+        with torch.inference_mode(target.is_inference()):
+            target.detach().copy_(source)
+
+
+class _Completers:
+    """Threads that complete futures. One starts only when all others are busy.
+
+    A future's callbacks may communicate and wait, as DDP's hooks do, so they cannot run on
+    meshard's progress thread. Python's own pools stop as soon as the main thread returns.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], object]) -> None:
+        self._jobs.put(job)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="meshard-future", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+            self._idle.release()
+
+
+_completers = _Completers()
 
 
 class Work(dist.Work):
-    """Requests that are under way, and the copies that must follow them."""
+    """Requests on the host, and the copies that follow them whether or not anyone waits."""
 
     def __init__(
         self,
         requests: Sequence[Request],
-        outputs: list[torch.Tensor],
-        copies: Sequence[Callable[[], object]] = (),
-        gpu: torch.device | None = None,
+        outputs: Tensors,
+        copies: Copies = (),
         source: int | None = None,
     ) -> None:
         super().__init__()
         self.requests = requests
         self.outputs = outputs
+        self.has_copies = bool(copies)
+        self.was_waited_for = False
         self._copies = copies
-        self.gpu = gpu
         self._source = source
         self._lock = threading.Lock()
-        self._future: torch.futures.Future[list[torch.Tensor]] | None = None
-
-    @classmethod
-    def joined(cls, works: Sequence["Work"]) -> "Work":
-        """A handle that is complete when all of these are."""
-        return cls(
-            [request for work in works for request in work.requests],
-            [output for work in works for output in work.outputs],
-            [work.wait for work in works],
-            works[0].gpu if works and all(work.gpu for work in works) else None,
-        )
+        self._future: torch.futures.Future[Tensors] | None = None
+        if copies:
+            _after_all(self.requests, lambda error: error or self._copy_out())
 
     def _copy_out(self) -> None:
         with self._lock:
             copies, self._copies = self._copies, ()
-            for copy in copies:
-                copy()
+            copy_out(copies)
+
+    def _join(self) -> None:
+        for request in self.requests:
+            request.wait()
+        self._copy_out()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """On a GPU, as with NCCL, it holds back the current stream and not the caller."""
         if timeout:
             deadline = time.monotonic() + timeout.total_seconds()
             while not self.is_completed():
@@ -62,12 +91,8 @@ class Work(dist.Work):
                     seconds = timeout.total_seconds()
                     raise Error(f"the call was not complete within {seconds} s", "timeout")
                 time.sleep(1e-4)
-        for request in self.requests:
-            if self.gpu is None:
-                request.wait()
-            else:
-                request.wait_on(torch.cuda.current_stream(self.gpu).cuda_stream)
-        self._copy_out()
+        self._join()
+        self.was_waited_for = True
         return True
 
     def is_completed(self) -> bool:
@@ -76,7 +101,7 @@ class Work(dist.Work):
         self._copy_out()
         return True
 
-    def result(self) -> list[torch.Tensor]:
+    def result(self) -> Tensors:
         self.wait()
         return self.outputs
 
@@ -88,19 +113,83 @@ class Work(dist.Work):
             raise Error("only a receive that is complete has a source rank", "misuse")
         return self._source
 
-    def get_future(self) -> torch.futures.Future[list[torch.Tensor]]:
-        if self._future is not None:
-            return self._future
-        ended = torch.futures.Future(devices=[self.gpu] if self.gpu else None)
-        # Only an exception from a callback marks a future as failed for PyTorch's C++ code.
-        self._future = ended.then(lambda _: self.result())
-        pending = list(self.requests)
-
-        def follow_next(_error: Error | None = None) -> None:
-            if pending:
-                pending.pop().then(follow_next)
-            else:
-                _completers.submit(ended.set_result, None)
-
-        follow_next()
+    def get_future(self) -> torch.futures.Future[Tensors]:
+        if self._future is None:
+            self._future = self._make_future()
         return self._future
+
+    def _make_future(self) -> torch.futures.Future[Tensors]:
+        ended = torch.futures.Future()
+        # Only an exception from a callback marks a future as failed for PyTorch's C++ code.
+        future = ended.then(lambda _: self.result())
+        _after_all(self.requests, lambda _: _completers.submit(lambda: ended.set_result(None)))
+        return future
+
+
+def _after_all(requests: Sequence[Request], action: Callable[[Error | None], object]) -> None:
+    """`action` gets the error of the first request that has failed, or None."""
+    errors: list[Error] = []
+    remaining = itertools.count(len(requests) - 1, -1)
+
+    def note(error: Error | None) -> None:
+        errors.extend([error] if error else [])
+        if next(remaining) == 0:
+            action(errors[0] if errors else None)
+
+    for request in requests:
+        request.then(note)
+    if not requests:
+        action(None)
+
+
+@cache
+def side_stream(gpu: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(gpu)
+
+
+class GpuWork(Work):
+    """As with NCCL, a wait holds back the current stream and not the caller."""
+
+    def __init__(
+        self, requests: Sequence[Request], outputs: Tensors, copies: Copies, gpu: torch.device
+    ) -> None:
+        super().__init__(requests, outputs)
+        self.has_copies = bool(copies)
+        self._gpu = gpu
+        stream = side_stream(gpu)
+        with torch.cuda.stream(stream):
+            for request in requests:
+                request.wait_on(stream.cuda_stream)
+            copy_out(copies)
+            for tensor in (tensor for pair in copies for tensor in pair):
+                tensor.record_stream(stream)
+            self._done = stream.record_event()
+
+    def _join(self) -> None:
+        torch.cuda.current_stream(self._gpu).wait_event(self._done)
+
+    def is_completed(self) -> bool:
+        return super().is_completed() and self._done.query()
+
+    def _make_future(self) -> torch.futures.Future[Tensors]:
+        """It is complete at once, so that callbacks issue their calls in one order on all ranks."""
+        future = torch.futures.Future(devices=[self._gpu])
+        with torch.cuda.stream(side_stream(self._gpu)):
+            future.set_result(self.outputs)
+        return future
+
+
+class JoinedWork(Work):
+    """It is complete when all of some others are."""
+
+    def __init__(self, works: Sequence[Work]) -> None:
+        requests = [request for work in works for request in work.requests]
+        super().__init__(requests, [output for work in works for output in work.outputs])
+        self._works = works
+
+    def _join(self) -> None:
+        for work in self._works:
+            work.wait()
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)

@@ -56,7 +56,7 @@ class GroupState final : public Communicator {
   void announce_refusal(const Error& error) override {
     announce_refusal(error, Refusals::Reach::collectives, {});
   }
-  /// Tells the other members that this rank makes no more collective calls on the group, so that
+  /// Tells the other members that this rank makes no more calls on the group, so that
   /// one of theirs fails at once, and not at its timeout.
   void announce_departure(const std::string& reason) {
     announce_refusal({ErrorCode::cancelled, reason}, Refusals::Reach::departed, {});

@@ -99,8 +99,10 @@ const Refusals::Notice* Refusals::blocking_notice(const Operation& operation) co
       if (is_peer) return &notice;
       continue;
     }
-    // A message of a rank that has departed may still be on its way.
-    if (notice.reach == Reach::departed && operation.is_pairwise()) continue;
+    if (notice.reach == Reach::departed && operation.is_pairwise()) {
+      if (notice.rank == operation.to || notice.rank == operation.from) return &notice;
+      continue;
+    }
     // Ranks that were refused the same calls are still in step.
     if (own != own_.end() && own->second >= notice.standing) continue;
     const std::uint64_t last =

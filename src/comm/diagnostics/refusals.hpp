@@ -17,7 +17,7 @@ class Refusals {
   /// Which calls of the other ranks cannot finish.
   enum class Reach : std::uint8_t {
     collectives,  ///< The group's collectives after the last one that the rank has issued.
-    departed,     ///< The same, because the rank will make no more.
+    departed,     ///< The same, and its messages, because the rank will make no more calls.
     messages,     ///< The group's point-to-point calls with the rank.
     cancelled,    ///< The same, because the rank has cancelled such a call.
     everything,   ///< All calls that involve the rank, which has ended its context.

@@ -14,6 +14,8 @@ namespace {
 constexpr std::chrono::milliseconds kControlPollInterval{2};
 constexpr std::chrono::milliseconds kIdleListenerInterval{100};
 constexpr Seconds kTimeToTryAgain{2.0};
+// A rank that has departed still completes the messages that it has started.
+constexpr Seconds kTimeForLastMessages{10.0};
 constexpr Seconds kLongestFlush{0.25};
 constexpr std::size_t kOperationsInAMessage = 8;
 
@@ -146,6 +148,7 @@ void Watchdog::throw_if_refused(const Operation& operation, Seconds waited, bool
   } else if (notice->reach == Refusals::Reach::cancelled) {
     event = "has left the group";
   } else if (notice->reach == Refusals::Reach::departed) {
+    if (operation.is_pairwise() && waited < kTimeForLastMessages) return;
     event = "will not come to this call";
   } else if (waited < kTimeToTryAgain) {
     return;

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import meshard
 import numpy as np
 import pytest
@@ -68,8 +71,8 @@ def test_renames_maps_and_narrows(world, folder):
     state.add("model", "old", WHOLE)
     state.add("model", "other", WHOLE)
     meshard.save(state, folder / "a", narrow={"model": np.float16})
-    listed = meshard.list_tensors(folder / "a", world)
-    assert [(t.name, t.shape, t.dtype) for t in listed][0] == ("old", (7, 5), "float16")
+    first = meshard.list_tensors(folder / "a", world)[0]
+    assert (first.name, first.shape, first.dtype) == ("old", (7, 5), "float16")
 
     state = meshard.StateDict(world)
     state.add("model", "new", transposed)
@@ -105,6 +108,12 @@ def test_an_exception_in_a_callback_reaches_all_ranks(world, folder):
     with pytest.raises(meshard.Error, match="ValueError: the loader is closed"):
         meshard.save(state, folder / "a")
     assert not (folder / "a").exists()
+
+
+def test_an_object_that_owns_its_state_dict_is_freed(context):
+    reference = weakref.ref(Run(context, "x,-"))
+    gc.collect()
+    assert reference() is None
 
 
 def test_refusals(world, folder, refused):

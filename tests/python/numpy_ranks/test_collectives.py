@@ -28,10 +28,7 @@ def call(request, world):
     return run
 
 
-@pytest.mark.parametrize(
-    "dtype",
-    "float64 float32 float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 complex64".split(),
-)
+@pytest.mark.parametrize("dtype", list(map(np.dtype, "dfebBhHiIqQFD")), ids=str)
 def test_all_reduce_adds_each_dtype(world, call, dtype):
     values = values_of(world.rank, dtype=dtype)
     call("all_reduce", values)
@@ -232,6 +229,11 @@ def test_refuses_other_arguments(world, refused):
         world.all_reduce([1.0])
     with refused("the op is 'mean', but must be one of sum, avg"):
         world.all_reduce(np.ones(1), op="mean")
+    with refused("structured arrays of different dtypes"):
+        world.all_gather(np.ones(world.size, "i4,i4"), np.ones(1, "i4,i4,i4"))
+    if world.size > 1:
+        with refused("record"):
+            world.all_to_all(np.ones(1, [("CO", "float64", world.size)]))
     with refused("needs both input_counts and output_counts"):
         world.all_to_all(np.ones(1), np.ones(1), input_counts=[1])
 

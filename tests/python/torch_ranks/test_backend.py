@@ -1,6 +1,7 @@
 """The torch.distributed backend, beyond what PyTorch's own suite checks."""
 
 import copy
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -82,6 +83,28 @@ def test_strided_messages_in_a_ring(world):
         work.wait()
     torch.testing.assert_close(received[:, 0], matrix(before)[:, 2])
     assert not received[:, 1:].any()
+
+
+def test_staged_calls_keep_their_order_without_a_wait(world):
+    values, parts = matrix(0).T, [torch.zeros(1) for _ in range(world.size)]
+    for _ in range(2):
+        dist.all_reduce(values, async_op=True)
+    older = dist.all_gather(parts, torch.ones(1), async_op=True)
+    dist.barrier()
+    assert torch.cat(parts).tolist() == [1] * world.size
+    dist.all_gather(parts, torch.full((1,), 2.0))
+    older.wait()
+    assert torch.cat(parts).tolist() == [2] * world.size
+    torch.testing.assert_close(values, world.size**2 * matrix(0).T)
+
+
+def test_a_request_outlives_a_change_of_its_tensors_memory(world):
+    values = torch.ones(1 << 20, device="cpu")
+    request, storage = world.iall_reduce(values), weakref.ref(values.untyped_storage())
+    values.data = torch.zeros(1, device="cpu")
+    assert storage() is not None
+    request.wait()
+    assert storage() is None
 
 
 def test_uneven_lists(world, call):
@@ -214,6 +237,8 @@ def test_refusals(world, refused):
         dist.all_reduce(torch.ones(2), ReduceOp.BAND)
     with refused("has a dtype that meshard lacks"):
         dist.all_reduce(torch.empty(2, dtype=torch.float8_e4m3fnuz))
+    with refused("must have one dtype"):
+        dist.all_gather_into_tensor(torch.ones(world.size).half(), torch.ones(1))
     with refused("do not add up to the tensor's 3 rows"):
         dist.all_to_all_single(torch.ones(3), torch.ones(3), [4] * world.size, [4] * world.size)
     dist.barrier()

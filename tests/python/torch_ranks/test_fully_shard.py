@@ -1,5 +1,6 @@
 """fully_shard on modules of many shapes, against one plain PyTorch process."""
 
+import contextlib
 import copy
 import dataclasses
 import gc
@@ -97,8 +98,9 @@ def test_a_model_on_each_slice_of_a_mesh(world):
 
 def test_replicas_start_equal_whatever_their_seeds(world):
     plain = Net()
-    torch.manual_seed(world.rank)
-    model = shard_layers(Net(), mesh=(world.size, 1))
+    model = shard_layers(copy.deepcopy(plain), mesh=(world.size, 1))
+    meshard.torch.AdamW(model.parameters())
+    model.head.weight.data.add_(world.rank)
     model(batch(0))
     assert_same_parameters(model, plain, 0)
 
@@ -382,14 +384,90 @@ def test_another_method_than_forward():
     assert_same_gradients(model, plain)
 
 
-def test_unshard_and_reshard():
+def test_unshard_shows_copies_whose_changes_are_kept(refused):
     plain = Block()
     model = fully_shard(copy.deepcopy(plain))
     model.unshard(async_op=True).wait()
-    assert type(model.up.weight) is nn.Parameter
-    assert torch.equal(model.up.weight, plain.up.weight)
+    assert model.up.weight.tolist() == plain.up.weight.tolist()
+    with refused("outside a call of the module", "misuse"):
+        model.up.weight.sum().backward()
+    for each in (model, plain):
+        each.up.weight.data[0] = 5
     model.reshard()
     assert isinstance(model.up.weight, meshard.torch.ShardedTensor)
+    assert_same_parameters(model, plain, 0)
+
+
+def test_unshard_inside_a_pass_changes_nothing():
+    def shard(model):
+        for layer in shard_layers(model).layers:
+            layer.register_forward_pre_hook(lambda module, _: module.unshard())
+
+    train_both(Net(), shard)
+
+
+def test_a_moving_average_that_is_updated_in_forward():
+    class Averaging(Net):
+        def run_layers(self, x):
+            x = self.layers[0](x)
+            pairs = zip(self.layers[1].parameters(), self.layers[0].parameters(), strict=True)
+            for average, online in pairs:
+                average.data = 0.5 * average.data + 0.5 * online.data
+            return self.layers[1](x)
+
+    model = Averaging(layers=2)
+    model.layers[1].requires_grad_(False)
+    train_both(model)
+
+
+def test_sees_a_load_after_a_backward_without_sync():
+    plain, model = Net(), shard_layers(Net(), reshard_after_forward=False)
+    model.set_requires_gradient_sync(False)
+    model(batch(0)).backward()
+    model.load_state_dict(plain.state_dict(), assign=True)
+    torch.testing.assert_close(model(batch(0)), plain(batch(0)))
+
+
+def test_freezing_for_a_moment_between_forward_and_backward():
+    plain = Net()
+    model = shard_layers(copy.deepcopy(plain))
+    for each in (model, plain):
+        loss = each(batch(0))
+        each.requires_grad_(False)
+        each(batch(1))
+        each.layers.requires_grad_(True)
+        loss.backward()
+    assert_same_gradients(model, plain)
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_a_gradient_that_the_script_keeps_stays_as_it_was(is_fused):
+    plain = Net()
+    model, kept = shard_layers(copy.deepcopy(plain)), []
+    for each in (model, plain):
+        kind = meshard.torch.SGD if is_fused and each is model else torch.optim.SGD
+        optimizer = kind(each.parameters(), lr=0.1)
+        each(batch(0)).backward()
+        each.head.bias.grad = each.head.bias.grad.detach()
+        each(batch(1)).backward()
+        kept.append(each.head.weight.grad.detach())
+        optimizer.step()
+        optimizer.zero_grad()
+        each(batch(2)).backward()
+    torch.testing.assert_close(kept[0].full_tensor(), kept[1])
+    assert_same_parameters(model, plain)
+
+
+def test_an_output_that_is_any_object():
+    class Policy(Block):
+        def forward(self, x):
+            return torch.distributions.Normal(super().forward(x), self.gain.exp())
+
+    plain = Policy()
+    model = fully_shard(copy.deepcopy(plain))
+    for each in (model, plain):
+        each(torch.ones(WIDTH)).log_prob(torch.zeros(WIDTH)).sum().backward()
+    assert_same_gradients(model, plain)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -414,6 +492,7 @@ def test_goes_on_after_an_exception(plan):
         with pytest.raises(ZeroDivisionError):
             model(batch(1)).backward()
         hook.remove()
+        assert all(isinstance(each, meshard.torch.ShardedTensor) for each in model.parameters())
     for each in (model, plain):
         each(batch(0)).backward()
     assert_same_gradients(model, plain)
@@ -447,18 +526,41 @@ def test_refuses_a_weight_that_is_used_outside_its_module(refused):
 def test_refuses_a_weight_that_changes_in_forward(refused):
     with refused('"weight" was changed in place during a pass', "misuse"):
         fully_shard(nn.Embedding(4, 4, max_norm=0.1))(torch.tensor([1]))
+    clamped = nn.Linear(2, 2)
+    clamped.register_forward_hook(lambda module, *_: module.weight.data.clamp_(0, 0).sum())
+    with refused('"weight" was changed in place during a pass', "misuse"):
+        fully_shard(clamped)(torch.ones(2))
 
 
-def test_a_weight_that_autograd_needs_outside_its_pass_is_an_error():
+@pytest.mark.parametrize("saving", [contextlib.nullcontext, torch.autograd.graph.save_on_cpu])
+def test_a_weight_that_autograd_needs_outside_its_pass_is_an_error(refused, saving):
     class Hiding(Block):
         def forward(self, x):
             self.hidden = self.up(x)
             return x
 
     model = shard_layers(Net(Hiding))
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        (model(batch(0)) + model.layers[0].hidden.sum()).backward()
-    model.reset_iter_state()
+    with saving():
+        loss = model(batch(0)) + model.layers[0].hidden.sum()
+    with refused('reached "layers.0.up.weight" before any output of its module', "misuse"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_refuses_a_parameter_that_was_replaced(refused, has_run):
+    model = shard_layers(Net())
+    if has_run:
+        model(batch(0))
+    model.head.weight = model.embedding.weight
+    with refused('"head.weight" was replaced after fully_shard', "misuse"):
+        model(batch(0))
+
+
+def test_refuses_a_parameter_that_was_added(refused):
+    model = shard_layers(Net())
+    model.adapter = nn.Linear(2, 2)
+    with refused('"adapter.weight" was added after fully_shard', "misuse"):
+        model(batch(0))
 
 
 def test_other_refusals(refused):
@@ -473,5 +575,5 @@ def test_other_refusals(refused):
         copy.deepcopy(model)
     with refused("has no shape yet"):
         fully_shard(nn.LazyLinear(3))
-    with refused("weight.*f64"):
+    with refused('"weight" is torch.float64, but meshard trains only f32'):
         fully_shard(nn.Linear(2, 2).double())

@@ -89,7 +89,9 @@ def test_clipping_measures_whole_gradients(order, foreach):
     norms = []
     for each in (model, plain):
         each(batch(0)).backward()
-        norms.append(torch.nn.utils.clip_grad_norm_(each.parameters(), 0.01, order, foreach=foreach))
+        norms.append(
+            torch.nn.utils.clip_grad_norm_(each.parameters(), 0.01, order, foreach=foreach)
+        )
     torch.testing.assert_close(*norms)
     assert_same_gradients(model, plain)
 

@@ -38,6 +38,8 @@ CHANGES = {
     "a transposed view": lambda t: t.T.copy_(OTHER.T),
     "out": lambda t: torch.add(t, 1, out=t),
     "orthogonal": nn.init.orthogonal_,
+    "orthogonal, wide": lambda t: nn.init.orthogonal_(t.T),
+    "lists": lambda t: torch._foreach_add_([t, t], [t * 2, (t + 1).T.T]),
     "truncated normal": nn.init.trunc_normal_,
     "eye": nn.init.eye_,
 }
@@ -84,5 +86,5 @@ def test_a_piece_is_never_taken_for_the_whole(modules, refused, use):
 
 
 def test_a_collective_refuses_it(modules, world, refused):
-    with refused("ShardedTensor, which has no memory of its own|is no dense tensor"):
+    with refused("ShardedTensor, which has no memory.*to_local"):
         world.all_reduce(modules[0].weight)

@@ -10,7 +10,13 @@ import torch.distributed.checkpoint as dcp
 from meshard.torch import StateDict
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_model_state_dict,
+    get_state_dict,
+    set_model_state_dict,
+    set_state_dict,
+)
 from training import WIDTH, Block, Net, assert_same_parameters, batch, own, shard_layers, whole
 
 
@@ -98,6 +104,43 @@ def test_rolls_back_a_run_that_is_under_way(folder, kind):
     run.assert_same(fresh)
 
 
+@pytest.mark.parametrize("through_files", [False, True])
+@pytest.mark.parametrize("kind", [FUSED, meshard.torch.SGD])
+def test_a_fused_optimizer_resumes_exactly_after_unfreezing(folder, kind, through_files):
+    def make():
+        model = Net().bfloat16()
+        model.head.requires_grad_(False)
+        return shard_layers(model), kind(model.parameters(), lr=0.01)
+
+    def step(model, optimizer):
+        model.requires_grad_(True)(own(batch(0))).backward()
+        optimizer.step()
+
+    first, second = make(), make()
+    step(*first)
+    if through_files:
+        meshard.save(StateDict(first[0], optimizer=first[1]), folder / "a")
+        meshard.load(StateDict(second[0], optimizer=second[1]), folder / "a")
+    else:
+        for saved, loaded in zip(first, second, strict=True):
+            loaded.load_state_dict(saved.state_dict())
+    step(*first)
+    step(*second)
+    assert all(map(torch.equal, first[0].parameters(), second[0].parameters()))
+
+
+@pytest.mark.parametrize("cpu_offload", [False, True])
+def test_pytorchs_full_state_dicts(world, cpu_offload):
+    plain = Net()
+    model = shard_layers(Net())
+    options = StateDictOptions(full_state_dict=True, cpu_offload=cpu_offload)
+    set_model_state_dict(model, plain.state_dict(), options=options)
+    found = get_model_state_dict(model, options=options)
+    if world.rank == 0 or not cpu_offload:
+        assert {type(tensor) for tensor in found.values()} == {torch.Tensor}
+        torch.testing.assert_close(found, dict(plain.state_dict()), check_device=False)
+
+
 def test_wrappers_leave_no_trace_in_the_names(folder):
     wrapped, bare = Run(FUSED, lambda: checkpoint_wrapper(Counting())), Run(FUSED)
     wrapped.train(range(1))
@@ -137,11 +180,13 @@ def test_each_rank_gets_its_own_object_back(world, folder):
     assert position.value == world.rank
     if world.size > 1:
         with pytest.raises(meshard.Error, match='saved "loader" had different states'):
-            meshard.load(StateDict(model, loader=position, group=world.split(world.rank)), folder / "a")
+            meshard.load(
+                StateDict(model, loader=position, group=world.split(world.rank)), folder / "a"
+            )
 
 
 def test_state_that_could_not_be_loaded_is_not_saved(folder):
-    with pytest.raises(meshard.Error, match="allow its classes with torch.serialization"):
+    with pytest.raises(meshard.Error, match="allow its classes with torch"):
         meshard.save(StateDict(nn.Linear(2, 2), loader=Position(Position(1))), folder / "a")
 
 
@@ -177,7 +222,10 @@ def test_pytorchs_own_checkpoints(world, folder, in_background):
     state = state_of(second)
     dcp.load(state, checkpoint_id=folder)
     set_state_dict(
-        second.model, second.optimizer, model_state_dict=state["model"], optim_state_dict=state["optim"]
+        second.model,
+        second.optimizer,
+        model_state_dict=state["model"],
+        optim_state_dict=state["optim"],
     )
     for run in (first, second):
         run.train(range(1, 2))

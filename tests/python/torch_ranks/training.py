@@ -39,7 +39,9 @@ class Net(nn.Module):
 
     def forward(self, tokens):
         logits = self.head(self.run_layers(self.embedding(tokens)))
-        return nn.functional.cross_entropy(logits.float().flatten(0, 1), tokens.roll(1, 1).flatten())
+        return nn.functional.cross_entropy(
+            logits.float().flatten(0, 1), tokens.roll(1, 1).flatten()
+        )
 
 
 def shard_layers(model, **options):
@@ -69,7 +71,9 @@ def whole(tensor):
 
 
 def assert_same_parameters(model, plain, tolerance=1e-5):
-    for (name, parameter), expected in zip(model.named_parameters(), plain.parameters(), strict=True):
+    for (name, parameter), expected in zip(
+        model.named_parameters(), plain.parameters(), strict=True
+    ):
         torch.testing.assert_close(
             whole(parameter).to(expected.device),
             expected,
@@ -95,7 +99,10 @@ def train_both(plain, shard=shard_layers, optimizers=(momentum_sgd, momentum_sgd
     """Trains a sharded copy beside the plain model, and checks each loss and gradient."""
     model = copy.deepcopy(plain)
     shard(model)
-    optimizer, plain_optimizer = optimizers[0](model.parameters()), optimizers[1](plain.parameters())
+    optimizer, plain_optimizer = (
+        optimizers[0](model.parameters()),
+        optimizers[1](plain.parameters()),
+    )
     for step in range(steps):
         loss, expected = model(own(batch(step))), plain(batch(step))
         loss.backward()
