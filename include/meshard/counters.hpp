@@ -22,7 +22,7 @@ struct Counters {
 
 /// Who came last to a group's recent calls.
 struct Lateness {
-  /// By rank in the group: in how many calls all others waited for it.
+  /// By rank in the group: in how many calls it came last, and kept another rank waiting.
   std::vector<std::uint64_t> times_last;
 
   /// The rank in the group with the most, or nothing if no rank has kept another waiting.

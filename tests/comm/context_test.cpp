@@ -65,6 +65,28 @@ TEST(Context, OnTheHostRefusesWorkForAGpu) {
   EXPECT_EQ(pinned.as<int>().back(), 0);
 }
 
+TEST(Context, LetsTheApplicationInterruptAWait) {
+  NEEDS_RANKS(world_size() > 1);
+  bool must_stop = false;
+  const Context context(MPI_COMM_WORLD, {.is_interrupted = [&] { return must_stop; }});
+  must_stop = world_rank() == 0;
+  if (must_stop) {
+    EXPECT_TRUE(fails(ErrorCode::cancelled, {"interrupted"}, [&] { context.world().barrier(); }));
+  }
+  must_stop = false;
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(Context, ItsEndHasATimeoutOfItsOwn) {
+  NEEDS_RANKS(world_size() > 1);
+  Context context(MPI_COMM_WORLD, {.end_timeout = std::chrono::milliseconds(20)});
+  if (world_rank() == 0) {
+    EXPECT_TRUE(fails(ErrorCode::timeout, {"within 0.02 s"}, [&] { context.close(); }));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  context.fail(std::runtime_error("the test is over"));
+}
+
 TEST(Context, HandlesThatOutliveItThrow) {
   auto context = std::make_unique<Context>(MPI_COMM_WORLD);
   const Group world = context->world();

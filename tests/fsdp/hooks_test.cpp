@@ -63,6 +63,53 @@ class Hooks : public WithContext {
   }
 };
 
+TEST_F(Hooks, UnitsOfAnotherLevelLeaveTheSlotsAlone) {
+  Autograd net(context, {.prefetch = 0}, 3, {.level = 1});
+  for (int index = 0; index < 3; ++index) net.forward(index);
+  const Pass outer = net.units[0].begin_backward();
+  for (const int index : {2, 1}) {
+    net.write_grad(net.units[index].begin_backward(), index);
+    net.units[index].end_backward();
+  }
+  net.write_grad(outer, 0);
+  net.units[0].end_backward();
+  net.finish_and_check();
+}
+
+TEST_F(Hooks, PiecesAreKnownBeforeTheBuild) {
+  const Mesh mesh(context, {{"a", size % 2 == 0 ? 2 : 1}, {"b", kRest}});
+  Fsdp model(mesh, {.shard = {"b", "a"}});
+  const Unit unit = model.add_unit("u");
+  const std::array params = {unit.add("w", {7, 31}), unit.add("b", {5})};
+  const std::vector<PieceRange> planned = model.pieces();
+  std::ignore = model.add_unit("later").add("w", {300});
+  model.build();
+  for (std::size_t index = 0; index < params.size(); ++index) {
+    EXPECT_EQ(planned[index].offset, params[index].shard_offset());
+    EXPECT_EQ(planned[index].count, params[index].shard().count());
+  }
+}
+
+TEST_F(Hooks, AccumulationCanBeEnabledLateAndOneGradientZeroed) {
+  Autograd net(context, {}, 2);
+  const auto run = [&](GradSync sync) {
+    net.model.set_grad_sync(sync);
+    for (const int index : {0, 1}) net.forward(index);
+    for (const int index : {1, 0}) {
+      net.write_grad(net.units[index].begin_backward(), index);
+      net.units[index].end_backward();
+    }
+    net.model.finish_backward();
+  };
+  net.model.enable_local_accumulation();
+  run(GradSync::none);
+  run(GradSync::all);
+  net.params[0].zero_grad();
+  run(GradSync::all);
+  EXPECT_TRUE(has_grad(net.params[0], net.values(0)));
+  EXPECT_TRUE(has_grad(net.params[1], ramp(net.params[1], 150, 1.5)));
+}
+
 TEST_F(Hooks, AUnitHasOneAddressInAnyOrder) {
   std::mt19937_64 random(test_seed());
   for (int prefetch = 0; prefetch < 3; ++prefetch) {

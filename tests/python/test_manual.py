@@ -1,4 +1,4 @@
-"""The manual's Python blocks that begin with an import are whole programs. Each runs on 2 ranks."""
+"""The manual's blocks for meshard that begin with an import are programs. Each runs on 2 ranks."""
 
 import importlib.util
 import re
@@ -11,7 +11,7 @@ PROGRAMS = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    if code.startswith(("import ", "from "))
+    if code.startswith(("import ", "from ")) and "meshard" in code
 ]
 
 

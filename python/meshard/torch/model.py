@@ -89,8 +89,8 @@ class ShardedModel:
                 weight.name = name
             elif parameter.requires_grad and not any(parameter in u.ignored for u in self.units):
                 raise Error(
-                    f'the parameter "{name}" was added after fully_shard, so its gradient would not '
-                    "be reduced; add it before",
+                    f'the parameter "{name}" was added after fully_shard, so its gradient would '
+                    "not be reduced; add it before",
                     "misuse",
                 )
         weights = []
@@ -330,7 +330,7 @@ class ShardedModel:
             self.gradients.are_unreduced = True
 
     def abandon_backward(self) -> None:
-        """Local. Close the passes of a backward that has raised, so the modules show pieces again."""
+        """Local. Close the passes of a backward that has raised, and show the pieces again."""
         self.native.cancel_passes()
         while self._backward_passes:
             self.gathered.hide(self._backward_passes.popitem()[0])

@@ -49,7 +49,7 @@ def _forward_command(job: str, words: list[str]) -> int:
 
 
 def _supervise(command: list[str]) -> int:
-    """Run mpiexec. If a host is lost, it waits for that host for ever, so end it when rank 0 dies."""
+    """Run mpiexec, and end it if rank 0 dies: it would wait for a lost host for ever."""
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def watch() -> None:

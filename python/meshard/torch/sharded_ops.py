@@ -108,7 +108,7 @@ def _alias(op: Op, args: Args, kwargs: Kwargs) -> object:
 
 
 def _new_empty(op: Op, args: Args, kwargs: Kwargs) -> object:
-    """PyTorch's asynchronous checkpoints make their copy of a tensor with this, on a named device."""
+    """PyTorch's asynchronous checkpoints copy a tensor with this, and name the device."""
     tensor, shape = args
     if isinstance(tensor, tensors.ShardedView):
         return op(tensor.source.piece, shape, **kwargs)

@@ -36,9 +36,9 @@ def start_mpi(store: dist.Store | None = None, place: Place | None = None) -> No
     found = _launcher.start_mpi()
     if place and place != found:
         raise Error(
-            f"PyTorch calls this process rank {place.rank} of {place.size}, but MPI is running "
-            f"with it as rank {found.rank} of {found.size}; a process can start MPI only once, so keep "
-            "its rank and size, and import mpi4py only after init_process_group",
+            f"PyTorch calls this process rank {place.rank} of {place.size}, but MPI runs it as "
+            f"rank {found.rank} of {found.size}; a process can start MPI only once, so keep its "
+            "rank and size, and import mpi4py only after init_process_group",
             "misuse",
         )
 
