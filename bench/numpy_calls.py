@@ -17,11 +17,12 @@ OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter")
 
 def measure(world: meshard.Group, operation: str, count: int) -> dict[str, float]:
     part = count // world.size
-    ours, theirs, inputs, outputs = {
-        "all_reduce": (world.all_reduce, MPI.COMM_WORLD.Allreduce, count, count),
-        "all_gather": (world.all_gather, MPI.COMM_WORLD.Allgather, part, count),
-        "reduce_scatter": (world.reduce_scatter, MPI.COMM_WORLD.Reduce_scatter_block, count, part),
+    mpi_name, inputs, outputs = {
+        "all_reduce": ("Allreduce", count, count),
+        "all_gather": ("Allgather", part, count),
+        "reduce_scatter": ("Reduce_scatter_block", count, part),
     }[operation]
+    ours, theirs = getattr(world, operation), getattr(MPI.COMM_WORLD, mpi_name)
     values = (np.arange(inputs) % 251 + world.rank).astype("float32")
     result, expected = np.zeros(outputs, "float32"), np.ones(outputs, "float32")
     ours(values, result)

@@ -25,7 +25,7 @@ def _replaces_gloo() -> bool:
 
 
 def _with_mpi_fallback(handler: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
-    def rendezvous(url: str, **options: object) -> Iterator[Any]:
+    def rendezvous(url: str, **options: Any) -> Iterator[Any]:  # noqa: ANN401
         if all(os.environ.get(name) for name in ("MASTER_ADDR", "MASTER_PORT", "RANK")):
             return handler(url, **options)
         from meshard.torch.rendezvous import meet_over_mpi

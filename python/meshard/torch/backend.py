@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from meshard import _core
 from meshard._core import ANY_SOURCE, Group
@@ -21,7 +22,6 @@ from meshard.torch.work import JoinedWork, Work, side_stream
 if torch.__version__ < "2.14":
     raise ImportError(f"the meshard backend needs PyTorch 2.14 or newer, not {torch.__version__}")
 
-Tensor = torch.Tensor
 Tensors = list[torch.Tensor]
 Options = Any  # PyTorch has a class of options for each call.
 _CPU = torch.device("cpu")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeAlias
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -11,7 +12,7 @@ from meshard.context import Context
 from meshard.errors import Error
 from meshard.torch import world
 
-MeshArgument = DeviceMesh | tuple[int, int] | None
+MeshArgument: TypeAlias = DeviceMesh | tuple[int, int] | None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from meshard.torch.model import model_of
 from meshard.torch.sharded_tensor import ShardedTensor
 from meshard.torch.unit import TRAINABLE_DTYPES, Location, Unit, weight_of
 
-Modules = TypeVar("Modules", nn.Module, list[nn.Module])
+Modules = TypeVar("Modules", bound=nn.Module | Sequence[nn.Module])
 
 
 def fully_shard(
@@ -78,7 +78,7 @@ def fully_shard(
     for child in unit.children:
         child.parent = unit
     for each in modules:
-        each.__class__ = _sharded_class(type(each))
+        each.__class__ = _sharded_class(each.__class__)
         each._meshard_unit = unit
     return module
 
@@ -167,13 +167,13 @@ class FSDPModule:
     _original_class: type[nn.Module]
     _meshard_unit: Unit
 
-    def __new__(cls, *args: object, **kwargs: object) -> nn.Module:  # type: ignore[misc]
+    def __new__(cls, *args: object, **kwargs: object) -> nn.Module:
         """A slice of a sharded nn.Sequential is an ordinary one."""
         return cls._original_class(*args, **kwargs)
 
     def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         # Not in hooks: so it also encloses a layer's own activation checkpointing and compilation.
-        return _call(self._meshard_unit, super().__call__, *args, **kwargs)
+        return _call(self._meshard_unit, super().__call__, *args, **kwargs)  # type: ignore[misc]
 
     def __reduce_ex__(self, _protocol: object) -> NoReturn:
         raise Error(
@@ -203,7 +203,7 @@ class FSDPModule:
         try:
             for weight in unit.weights:
                 weight.show(None)
-            return super()._apply(convert, recurse)
+            return super()._apply(convert, recurse)  # type: ignore[misc]
         finally:
             for weight in unit.weights:
                 weight.show(weight.sharded)

@@ -235,5 +235,6 @@ def _follow_helper(helper: socket.socket, rank: int, supervisor: IO[bytes] | Non
     # A forked child of multiprocessing runs these, but no exit handlers.
     finalizer = multiprocessing.util.Finalize(None, say_goodbye, exitpriority=0)
     # Otherwise a DataLoader's worker would keep the helper alive after this process has died.
-    for connection in filter(None, (helper, supervisor)):
-        os.register_at_fork(after_in_child=connection.close)
+    os.register_at_fork(after_in_child=helper.close)
+    if supervisor:
+        os.register_at_fork(after_in_child=supervisor.close)

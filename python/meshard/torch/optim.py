@@ -38,6 +38,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     _options_class: Callable[..., object]
     _moments: tuple[str, ...]
+    state: dict[torch.Tensor, dict[str, torch.Tensor]]
 
     def __init__(self, params: Parameters, defaults: ParamGroup) -> None:
         self._parts: list[_Part] = []

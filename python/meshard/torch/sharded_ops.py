@@ -6,7 +6,7 @@ Every choice here depends only on shapes and on Sharding.key, so all ranks make 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -15,7 +15,7 @@ from meshard.errors import Error
 from meshard.torch import sharded_tensor as tensors
 
 aten = torch.ops.aten
-Op = torch._ops.OpOverload
+Op: TypeAlias = torch._ops.OpOverload
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
@@ -160,7 +160,7 @@ def _sharding_among(values: Iterator[object]) -> "tensors.Sharding | None":
 def _on_pieces(op: Op, args: Args, kwargs: Kwargs) -> object:
     """An element-wise operation. In lists, the tensors at each index go together."""
     written = _written(op)
-    has_lists = isinstance(args[0], list) or any(isinstance(arg, list) for arg in args[1:2])
+    has_lists = any(isinstance(arg, list) for arg in args[:2])
     lists = [arg for arg in args if isinstance(arg, list) and arg] if has_lists else []
     if lists:
         shardings = [_sharding_among(iter(values)) for values in zip(*lists, strict=True)]
@@ -183,7 +183,7 @@ def _on_pieces(op: Op, args: Args, kwargs: Kwargs) -> object:
     if written:
         changed = tuple(value for key, value in _keyed(args, kwargs) if key in written)
         return changed[0] if len(changed) == 1 else changed
-    if lists:
+    if single is None:
         pairs = zip(result, shardings, strict=True)
         return [tensors.ShardedTensor(piece, s) if s else piece for piece, s in pairs]
     return tree_map_only(torch.Tensor, lambda piece: tensors.ShardedTensor(piece, single), result)

@@ -43,7 +43,7 @@ def plan_load(
 
 def _mapping_for(name: str, stored: str, converter: Any) -> Mapping:
     """Knows stacks of experts, each of which may be joined from several tensors."""
-    steps = [(type(step).__name__, getattr(step, "dim", None)) for step in converter.operations]
+    steps = [(type(step).__name__, getattr(step, "dim", -1)) for step in converter.operations]
     joins = [dim for kind, dim in steps[1:] if kind == "Concatenate" and dim > 0]
     if steps[0] != ("MergeModulelist", 0) or len(joins) != len(steps) - 1 or len(joins) > 1:
         raise Error(

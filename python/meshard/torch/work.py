@@ -71,7 +71,7 @@ class Work(dist.Work):
         self._lock = threading.Lock()
         self._future: torch.futures.Future[Tensors] | None = None
         if copies:
-            _after_all(self.requests, lambda error: error or self._copy_out())
+            _after_all(self.requests, lambda error: None if error else self._copy_out())
 
     def _copy_out(self) -> None:
         with self._lock:
