@@ -32,10 +32,9 @@ target_link_options(meshard-python PRIVATE "LINKER:--exclude-libs,ALL" "LINKER:-
 meshard_warnings(meshard-python)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/meshard)
-# An MPI from PyPI or conda lies in the environment's lib folder, and comes before the build's own.
 set_target_properties(meshard-python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD_BATCH_SIZE 0
-  INSTALL_RPATH "$ORIGIN/../../.." INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH_USE_LINK_PATH ON)
 
 # The stub is made by importing the extension. This file hides any meshard that is installed.
 file(WRITE ${package}/__init__.py "")

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import importlib.util
+import sys
 from pathlib import Path
 
 _ADVICE = {
@@ -10,6 +11,14 @@ _ADVICE = {
     "libmpi.so.12": "load your site's MPICH or Intel MPI, or run `pip install mpich`",
     "libnccl.so.2": "add NCCL's folder to LD_LIBRARY_PATH, or install it from PyPI",
 }
+
+
+def _load_mpi_of_environment() -> None:
+    """An MPI from PyPI or conda is on no search path. The extension binds to it by its name."""
+    for name in ("libmpi.so.40", "libmpi.so.12"):
+        library = Path(sys.prefix, "lib", name)
+        if library.exists():
+            ctypes.CDLL(str(library))
 
 
 def _load_nccl_from_pypi() -> None:
@@ -22,6 +31,7 @@ def _load_nccl_from_pypi() -> None:
             return
 
 
+_load_mpi_of_environment()
 _load_nccl_from_pypi()
 try:
     importlib.import_module("meshard._core")

@@ -5,7 +5,9 @@ tests/python/numpy_ranks`. The tests in this folder start jobs of their own.
 """
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -67,6 +69,7 @@ class Job:
             stderr=subprocess.STDOUT,
             bufsize=0,
         )
+        self.is_mpirun = launcher == "mpirun"
         self.output = ""
         self.status = None
 
@@ -81,6 +84,14 @@ class Job:
         self.output += self.process.communicate(timeout=240)[0].decode()
         self.status = self.process.returncode
         return self
+
+    def interrupt(self):
+        """A Ctrl-C to the launcher, which must end the job and say why."""
+        self.process.send_signal(signal.SIGINT)
+        self.fail()
+        # Open MPI 5's mpirun discards all that the ranks print from then on.
+        is_silent = "Open MPI v5" in meshard._core.mpi_library_version() and self.is_mpirun
+        assert is_silent or re.search("KeyboardInterrupt|got SIGTERM", self.output), self.output
 
     def succeed(self):
         assert self.finish().status == 0, self.output

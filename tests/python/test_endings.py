@@ -82,8 +82,7 @@ def test_ctrl_c_to_mpirun_ends_the_job(start):
     job = start(program("time.sleep(600)"))
     job.read_until("waiting")
     job.read_until("ready")
-    job.process.send_signal(signal.SIGINT)
-    assert re.search("KeyboardInterrupt|SIGTERM", job.fail())
+    job.interrupt()
 
 
 def test_a_handler_that_does_not_raise_leaves_the_wait_alone(start):
@@ -187,4 +186,5 @@ def test_the_launcher_of_another_mpi_is_an_error(start):
     job = start(
         "import meshard; meshard.Context()", launcher=None, PMIX_RANK="0", SLURM_STEP_NUM_TASKS="2"
     )
-    assert "the launcher started 2 ranks, but MPI sees 1" in job.fail()
+    # MPICH notices this launcher itself.
+    assert re.search("started 2 ranks, but MPI sees 1|launcher not compatible", job.fail())

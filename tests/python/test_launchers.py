@@ -1,7 +1,6 @@
 """How jobs with PyTorch start and end, under mpirun and under torchrun."""
 
 import re
-import signal
 import time
 from pathlib import Path
 
@@ -60,8 +59,7 @@ def test_one_rank_ends_the_job(start, launcher, statement, message):
 def test_ctrl_c_ends_the_job(start, launcher):
     job = start(PROGRAM.format(statement="time.sleep(600)"), launcher)
     job.read_until("ready", times=2)
-    job.process.send_signal(signal.SIGINT)
-    assert re.search("KeyboardInterrupt|got SIGTERM", job.fail()), job.output
+    job.interrupt()
     assert_ranks_end(job.output)
 
 
