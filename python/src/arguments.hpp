@@ -111,6 +111,6 @@ inline std::optional<std::chrono::duration<double>> seconds(std::optional<double
 
 using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 
-inline ShapeTuple as_tuple(const Shape& shape) { return ShapeTuple(nb::tuple(nb::cast(shape))); }
+inline ShapeTuple as_tuple(const Shape& shape) { return {nb::tuple(nb::cast(shape))}; }
 
 }  // namespace meshard::python

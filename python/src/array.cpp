@@ -23,8 +23,8 @@ struct ExchangeApi {
 };
 
 const ExchangeApi* exchange_api_of(nb::handle object) {
-  static PyObject* const kAttribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  const nb::object capsule = nb::getattr(object.type(), kAttribute, nb::none());
+  static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(object.type(), attribute, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
   const auto* api =
       static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));

@@ -47,7 +47,7 @@ struct Bound {
 
   /// Binds the handle that `make` returns. It runs without the GIL.
   template <class Make>
-  auto derive(const Make& make) const {
+  [[nodiscard]] auto derive(const Make& make) const {
     return Bound<decltype(make())>(without_gil(make), context);
   }
 

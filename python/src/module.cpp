@@ -9,6 +9,7 @@ PyObject* error_class = nullptr;
 
 // A path in a message may hold any bytes.
 nb::object as_text(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the length follows.
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

@@ -22,7 +22,8 @@ PyRequest::PyRequest(Request request, ContextPointer context, Operands operands,
   operands_->output.hold_storage();
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): only for want of a few bytes of memory.
+// It throws only for want of a few bytes of memory, and leaks only in a process that is ending.
+// NOLINTBEGIN(bugprone-exception-escape,bugprone-unhandled-exception-at-new,*NewDeleteLeaks)
 PyRequest::~PyRequest() {
   if (!request_) return;
   struct Dropped {
@@ -39,6 +40,7 @@ PyRequest::~PyRequest() {
                         dropped->request.detach();
                       });
 }
+// NOLINTEND(bugprone-exception-escape,bugprone-unhandled-exception-at-new,*NewDeleteLeaks)
 
 bool PyRequest::test() {
   const bool is_complete = without_gil([&] { return request_.test(); });

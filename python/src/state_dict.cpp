@@ -99,7 +99,7 @@ void add_rows(const PyStateDict& self, const std::string& section, const std::st
     });
   };
   const auto resize_rows = [held](std::int64_t count) {
-    return with_gil([&] {
+    with_gil([&] {
       held->latest.reset();
       held->resize(count);
     });
@@ -126,12 +126,12 @@ void add_extra(const PyStateDict& self, const std::string& section, const std::s
     });
   };
   extra.set = [function = share_from_python(std::move(set))](const Bytes& bytes) {
-    return with_gil([&] { (*function)(as_python(bytes)); });
+    with_gil([&] { (*function)(as_python(bytes)); });
   };
   if (set_all) {
     extra.set_all = [function =
                          share_from_python(std::move(*set_all))](const std::map<int, Bytes>& all) {
-      return with_gil([&] {
+      with_gil([&] {
         const nb::dict by_rank;
         for (const auto& [rank, bytes] : all) by_rank[nb::int_(rank)] = as_python(bytes);
         (*function)(by_rank);

@@ -46,7 +46,7 @@ PyTensor wrap_array(const PyMesh& mesh, const Shape& shape, const std::optional<
   const Layout layout = layout_from(split, partial);
   PyTensor tensor = mesh.derive([&] { return DistTensor::wrap(*mesh, shape, layout, local); });
   // The array must live while any copy of the handle does, also inside a StateDict or a halo plan.
-  auto& state = detail::Access::pointer(*tensor);
+  const auto& state = detail::Access::pointer(*tensor);
   const auto both =
       std::make_shared<std::pair<decltype(array), std::decay_t<decltype(state)>>>(array, state);
   *tensor = detail::Access::make<DistTensor>(std::decay_t<decltype(state)>(both, state.get()));

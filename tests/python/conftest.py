@@ -59,6 +59,13 @@ class Job:
             command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
             command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
             command += ["--local-addr=127.0.0.1"]
+        elif launcher == "torchrun on hosts":
+            # Each torchrun must end by itself, so the mpirun of ci/hosts does not see its status.
+            line = f"""{sys.executable} -m torch.distributed.run --nnodes={ranks} \
+                --node-rank=$OMPI_COMM_WORLD_RANK --master-addr=10.77.0.1 "$@"
+                echo torchrun ended with $?"""
+            hosts = Path(__file__).parents[2] / "ci" / "hosts"
+            command = [hosts, ",".join("1" * ranks), "sh", "-c", line, "sh"]
         else:
             command = [sys.executable]
         self.process = subprocess.Popen(

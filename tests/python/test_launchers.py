@@ -1,5 +1,6 @@
 """How jobs with PyTorch start and end, under mpirun and under torchrun."""
 
+import os
 import re
 import time
 from pathlib import Path
@@ -60,6 +61,18 @@ def test_ctrl_c_ends_the_job(start, launcher):
     job = start(PROGRAM.format(statement="time.sleep(600)"), launcher)
     job.read_until("ready", times=2)
     job.interrupt()
+    assert_ranks_end(job.output)
+
+
+@needs_backend
+@pytest.mark.skipif(os.getuid() != 0, reason="ci/hosts needs root")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_torchrun_on_two_hosts(start, is_killed):
+    statement = "os.kill(os.getpid(), signal.SIGKILL)" if is_killed else "pass"
+    job = start(PROGRAM.format(statement=statement), "torchrun on hosts")
+    statuses = re.findall(r"torchrun ended with (\d+)", job.succeed())
+    assert statuses == ["1" if is_killed else "0"] * 2, job.output
+    assert ("SIGKILL" in job.output) == is_killed
     assert_ranks_end(job.output)
 
 

@@ -39,7 +39,7 @@ def make_backend(options: Options) -> "Backend":
             "meshard.torch.context() on all ranks first",
             "misuse",
         )
-    description = options.group_desc
+    description = getattr(options, "group_desc", "undefined")
     name = f"process group {options.group_id}" if description == "undefined" else description
     timeout = options.timeout.total_seconds()
     context = world.context()

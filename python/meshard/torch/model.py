@@ -23,6 +23,7 @@ from meshard.torch.unit import Unit, Weight, weight_of
 from meshard.torch.world import as_tensor
 
 
+@torch.compiler.disable
 def model_of(unit: Unit) -> "ShardedModel":
     """Collective at the first call, which builds the model of the outermost unit."""
     return unit.model or ShardedModel(unit.lineage()[-1])
@@ -143,6 +144,9 @@ class ShardedModel:
 
     # Forward
 
+    # torch.compile must compile `function` alone. It would take up each Python frame below this
+    # one, so the work before and after is in methods that turn it off for all that they call.
+    @torch.compiler.disable(recursive=False)
     def call(
         self,
         unit: Unit,
@@ -151,6 +155,17 @@ class ShardedModel:
         kwargs: dict[str, Any],
     ) -> object:
         """Run a module's function with the unit gathered."""
+        args, kwargs = self._begin_call(unit, args, kwargs)
+        try:
+            first_node = torch.autograd._get_sequence_nr()
+            return self._take_output(unit, function(*args, **kwargs), first_node)
+        finally:
+            self._end_forward(unit)
+
+    @torch.compiler.disable
+    def _begin_call(
+        self, unit: Unit, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
         if not self._calls and not _in_backward():
             self._start_forward()
         policy = unit.policy
@@ -158,17 +173,15 @@ class ShardedModel:
             args, kwargs = map_tensors(lambda t: t.to(self.mesh.device), (args, kwargs))
         if policy.cast_forward_inputs and policy.param_dtype:
             args, kwargs = _cast((args, kwargs), policy.param_dtype)
-
         self._begin_forward(unit)
-        try:
-            first_node = torch.autograd._get_sequence_nr()
-            output = function(*args, **kwargs)
-            output = map_tensors(lambda tensor: self._copy_if_weight(unit, tensor), output)
-            if torch.is_grad_enabled():
-                self._watch_outputs(output, first_node)
-        finally:
-            self._end_forward(unit)
-        return _cast(output, policy.output_dtype) if policy.output_dtype else output
+        return args, kwargs
+
+    @torch.compiler.disable
+    def _take_output(self, unit: Unit, output: object, first_node: int) -> object:
+        output = map_tensors(lambda tensor: self._copy_if_weight(unit, tensor), output)
+        if torch.is_grad_enabled():
+            self._watch_outputs(output, first_node)
+        return _cast(output, unit.policy.output_dtype) if unit.policy.output_dtype else output
 
     def _start_forward(self) -> None:
         if self._current_stream() != self._stream:
@@ -217,6 +230,7 @@ class ShardedModel:
         self._forward_passes[unit] += 1
         self._calls.append(unit)
 
+    @torch.compiler.disable
     def _end_forward(self, unit: Unit) -> None:
         self._calls.pop()
         self._forward_passes[unit] -= 1

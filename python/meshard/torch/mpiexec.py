@@ -48,13 +48,14 @@ _FOREIGN_VARIABLE = re.compile(
 
 def start_mpi_with_mpiexec(store: dist.Store, place: Place) -> None:
     """Collective."""
-    with _environment_restored():
+    with _environment_restored(), contextlib.ExitStack() as agents:
         for name in list(filter(_FOREIGN_VARIABLE.match, os.environ)):
             del os.environ[name]
         if place.size > 1:
             # torchrun keeps its store when it restarts the workers.
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-            _Start(dist.PrefixStore(f"meshard/mpiexec/{attempt}", store), place).take_rank()
+            own_keys = dist.PrefixStore(f"meshard/mpiexec/{attempt}", store)
+            _Start(own_keys, place, agents).take_rank()
         _core.start_mpi()
 
 
@@ -89,7 +90,9 @@ def _find_mpiexec() -> str:
 class _Start:
     """One rank's part in the start."""
 
-    def __init__(self, store: dist.Store, place: Place) -> None:
+    def __init__(self, store: dist.Store, place: Place, agents: contextlib.ExitStack) -> None:
+        """`agents` takes the connections that keep the stand-ins for ssh running."""
+        self._agents = agents
         self._store = store
         self._place = place
         self._deadline = time.monotonic() + store.timeout.total_seconds()
@@ -139,6 +142,9 @@ class _Start:
         # The names are never resolved. Each holds its host's first rank.
         names = [f"meshard-{first}.invalid" for first in itertools.accumulate(counts[:-1])]
         own_name = socket.gethostname() if names else "localhost"
+        if names and not _is_open_mpi():
+            # MPICH's daemons call back by this name, and the host's own may resolve only here.
+            own_name = os.environ.get("MASTER_ADDR", own_name)
         slots = ",".join(f"{name}:{n}" for name, n in zip([own_name, *names], counts, strict=True))
 
         with _listen(job, "agent") as listener:
@@ -157,12 +163,13 @@ class _Start:
                 }
             else:
                 options = ["-launcher", "ssh", "-launcher-exec", str(agent), "-hosts", slots]
+                options += ["-localhost", own_name]
                 variables = {}
             command = [_find_mpiexec(), *options, "-wdir", "/", "-n", str(size), *_HELPER]
             self._launch([*_HELPER, "run", job, *command, "rank", job], variables)
             for _ in names:
                 connection, (name, daemon), _ = self._accept(listener)
-                connection.close()
+                self._agents.enter_context(connection)
                 self._store.set(f"command/{name.split('.')[0].removeprefix('meshard-')}", daemon)
 
     def _launch(self, command: list[str], variables: dict[str, str] | None = None) -> None:

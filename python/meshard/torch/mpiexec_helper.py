@@ -7,6 +7,7 @@ mpiexec_helper.py agent JOB HOST WORD... in place of ssh
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -37,14 +38,18 @@ def _stand_in_for_rank(job: str) -> int:
     connection = _send(job, rank, variables, descriptors)
     has_said_goodbye = connection.recv(1) == GOODBYE
     connection.recv(1)
-    return 0 if has_said_goodbye else 1
+    if not has_said_goodbye:
+        # MPICH ends the ranks of other hosts only when one has died of a signal.
+        signal.raise_signal(signal.SIGKILL)
+    return 0
 
 
 def _forward_command(job: str, words: list[str]) -> int:
     """Hand the command that starts a host's daemon to rank 0."""
     # The options are meant for ssh.
     host, *command = words[next(at for at, word in enumerate(words) if word[0] != "-") :]
-    _send(job, "agent", [host, " ".join(command)], [])
+    # MPICH takes a host for lost if ssh ends before that host's daemon has called back.
+    _send(job, "agent", [host, " ".join(command)], []).recv(1)
     return 0
 
 

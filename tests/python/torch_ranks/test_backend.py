@@ -191,6 +191,7 @@ def test_coalescing_and_objects(world):
     assert objects == ["x" * rank for rank in range(world.size)]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="PyTorch splits only groups of GPUs")
 def test_split_group(world):
     halves = [list(range(first, world.size, 2)) for first in range(min(2, world.size))]
     total = torch.tensor([world.rank])
