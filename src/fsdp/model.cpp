@@ -217,7 +217,7 @@ std::vector<PieceRange> Model::pieces() const {
 
 void Model::enable_local_accumulation() {
   constexpr std::string_view kCall = "Fsdp::enable_local_accumulation";
-  Shards& shards = between_phases(kCall).shards;
+  const Shards& shards = between_phases(kCall).shards;
   if (spec_.options().local_accumulation) return;
   shards.compute.refuse_capture(kCall);
   const SetupLock setting_up = shards.everyone.environment().lock_setup();

@@ -85,31 +85,27 @@ void Refusals::poll() {
 }
 
 const Refusals::Notice* Refusals::blocking_notice(const Operation& operation) const {
-  const auto own = own_.find(operation.scope->id);
-  for (const auto& [key, notice] : notices_) {
-    const bool is_peer = notice.rank == operation.to || notice.rank == operation.from ||
-                         operation.signature.collective == Collective::neighbor_exchange;
-    if (notice.reach == Reach::everything) {
-      const bool is_member = std::ranges::count(operation.scope->ranks, notice.rank) > 0;
-      if (operation.is_pairwise() ? is_peer : is_member) return &notice;
-      continue;
-    }
-    if (notice.scope != operation.scope->id || notice.error.empty()) continue;
-    if (notice.reach == Reach::cancelled) {
-      if (is_peer) return &notice;
-      continue;
-    }
-    if (notice.reach == Reach::departed && operation.is_pairwise()) {
-      if (notice.rank == operation.to || notice.rank == operation.from) return &notice;
-      continue;
-    }
-    // Ranks that were refused the same calls are still in step.
-    if (own != own_.end() && own->second >= notice.standing) continue;
-    const std::uint64_t last =
-        notice.standing.issued.at(static_cast<std::size_t>(operation.call_kind));
-    if (notice.reach == Reach::messages ? is_peer : operation.number > last) return &notice;
-  }
+  for (const auto& [key, notice] : notices_)
+    if (blocks(notice, operation)) return &notice;
   return nullptr;
+}
+
+bool Refusals::blocks(const Notice& notice, const Operation& operation) const {
+  const bool is_partner = notice.rank == operation.to || notice.rank == operation.from;
+  const bool is_peer =
+      is_partner || operation.signature.collective == Collective::neighbor_exchange;
+  if (notice.reach == Reach::everything)
+    return operation.is_pairwise() ? is_peer
+                                   : std::ranges::count(operation.scope->ranks, notice.rank) > 0;
+  if (notice.scope != operation.scope->id || notice.error.empty()) return false;
+  if (notice.reach == Reach::cancelled) return is_peer;
+  if (notice.reach == Reach::departed && operation.is_pairwise()) return is_partner;
+  // Ranks that were refused the same calls are still in step.
+  const auto own = own_.find(operation.scope->id);
+  if (own != own_.end() && own->second >= notice.standing) return false;
+  const std::uint64_t last =
+      notice.standing.issued.at(static_cast<std::size_t>(operation.call_kind));
+  return notice.reach == Reach::messages ? is_peer : operation.number > last;
 }
 
 }  // namespace meshard::detail

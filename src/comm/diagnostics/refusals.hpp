@@ -59,6 +59,7 @@ class Refusals {
 
   /// A notice that keeps this operation from finishing unless its rank tries again, or null.
   [[nodiscard]] const Notice* blocking_notice(const Operation& operation) const;
+  [[nodiscard]] bool blocks(const Notice& notice, const Operation& operation) const;
 
   /// Sends the notice to this rank's gossip partners among `ranks`. In a large group, most ranks
   /// get a notice only when another rank forwards it. `peers` get it directly.
