@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ from meshard._launcher import Place
 from meshard.errors import Error
 from meshard.torch import world
 from meshard.torch.backend_call import Call, is_plain, lengths, reduction, split_lengths, uneven
-from meshard.torch.work import JoinedWork, Work, side_stream
+from meshard.torch.work import JoinedWork, Work, hook_callbacks, side_stream
 
 if torch.__version__ < "2.14":
     raise ImportError(f"the meshard backend needs PyTorch 2.14 or newer, not {torch.__version__}")
@@ -93,6 +94,10 @@ class Backend(torch._C._distributed_c10d.Backend):
     def _set_sequence_number_for_group(self) -> None:
         """All ranks count from 0."""
 
+    def _lock_for_collective(self) -> AbstractContextManager[object]:
+        hook_callbacks.wait()
+        return self._collective_lock
+
     def _begin(self, tensor: Tensor, options: Options) -> Call:
         """The caller holds the lock for collectives."""
         self._collectives += 1
@@ -130,14 +135,14 @@ class Backend(torch._C._distributed_c10d.Backend):
         # The commonest call takes a third less time without a Call.
         is_simple = tensor.is_cpu and is_plain(tensor) and not self._earlier
         if is_simple and not options.asyncOp and self._groups:
-            with self._collective_lock:
+            with self._lock_for_collective():
                 self._collectives += 1
                 self._host.all_reduce(tensor, **reduction(options.reduceOp, tensor))
             return None
         return self.allreduce_coalesced(tensors, options)
 
     def allreduce_coalesced(self, tensors: Tensors, options: Options) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(tensors[0], options)
             for tensor in tensors:
                 values = call.output(tensor, is_read=True)
@@ -150,7 +155,7 @@ class Backend(torch._C._distributed_c10d.Backend):
             raise Error("the meshard backend reduces sparse tensors only with ReduceOp.SUM")
         tensor = _only(tensors)
         own = tensor.detach().coalesce()
-        with self._collective_lock:
+        with self._lock_for_collective():
             group = self._begin(tensor, options).group
             counts = group.receive_counts([len(own.values())] * group.size)
             gathered = []
@@ -166,7 +171,7 @@ class Backend(torch._C._distributed_c10d.Backend):
 
     def reduce(self, tensors: Tensors, options: Options) -> Work | None:
         tensor, root = _only(tensors), options.rootRank
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(tensor, options)
             is_root = self.rank() == root
             values = call.output(tensor, is_read=True) if is_root else call.input(tensor)
@@ -175,7 +180,7 @@ class Backend(torch._C._distributed_c10d.Backend):
 
     def broadcast(self, tensors: Tensors, options: Options) -> Work | None:
         tensor, root = _only(tensors), options.rootRank
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(tensor, options)
             values = call.input(tensor) if self.rank() == root else call.output(tensor)
             call.run("broadcast", values, root=root)
@@ -187,7 +192,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, options: Options
     ) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(outputs[0], options)
             for output, input in zip(outputs, inputs, strict=True):
                 call.run("all_gather", call.input(input), call.output(output))
@@ -202,7 +207,7 @@ class Backend(torch._C._distributed_c10d.Backend):
         """`outputs` has a list for each rank, with a tensor for each input."""
         if any(len(of_rank) != len(inputs) for of_rank in outputs):
             raise Error(f"each list of outputs needs {len(inputs)} tensors, one for each input")
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(inputs[0], options)
             for input, *parts in zip(inputs, *outputs, strict=True):
                 own, joined = call.input(input).view(-1), call.joined_output(parts)
@@ -212,14 +217,14 @@ class Backend(torch._C._distributed_c10d.Backend):
     def gather(self, outputs: list[Tensors], inputs: Tensors, options: Options) -> Work | None:
         input, root = _only(inputs), options.rootRank
         parts = _only(outputs) if self.rank() == root else []
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(input, options)
             joined = call.joined_output(parts) if self.rank() == root else None
             call.run("gather", call.input(input).view(-1), joined, root=root, counts=lengths(parts))
             return self._end(call, parts)
 
     def gather_single(self, output: Tensor, input: Tensor, options: Options) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(input, options)
             whole = call.output(output) if self.rank() == options.rootRank else None
             call.run("gather", call.input(input), whole, root=options.rootRank)
@@ -228,7 +233,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def scatter(self, outputs: Tensors, inputs: list[Tensors], options: Options) -> Work | None:
         output, root = _only(outputs), options.rootRank
         parts = _only(inputs) if self.rank() == root else []
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(output, options)
             joined = call.joined_input(parts) if self.rank() == root else None
             own = call.output(output).view(-1)
@@ -241,7 +246,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, options: Options
     ) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(outputs[0], options)
             for output, input in zip(outputs, inputs, strict=True):
                 how = reduction(options.reduceOp, input)
@@ -251,7 +256,7 @@ class Backend(torch._C._distributed_c10d.Backend):
     def reduce_scatter(
         self, outputs: Tensors, inputs: list[Tensors], options: Options
     ) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(outputs[0], options)
             for output, parts in zip(outputs, inputs, strict=True):
                 joined, own = call.joined_input(parts), call.output(output).view(-1)
@@ -267,7 +272,7 @@ class Backend(torch._C._distributed_c10d.Backend):
         input_rows: list[int],
         options: Options,
     ) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(output, options)
             sent = call.input(input)
             if sent.untyped_storage() is output.untyped_storage():
@@ -283,14 +288,14 @@ class Backend(torch._C._distributed_c10d.Backend):
             return self._end(call, [output])
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, options: Options) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             call = self._begin(outputs[0], options)
             counts = {"input_counts": lengths(inputs), "output_counts": lengths(outputs)}
             call.run("all_to_all", call.joined_input(inputs), call.joined_output(outputs), **counts)
             return self._end(call, outputs)
 
     def barrier(self, options: Options) -> Work | None:
-        with self._collective_lock:
+        with self._lock_for_collective():
             for device in self._groups.keys() - {_CPU}:
                 torch.cuda.current_stream(device).synchronize()
                 side_stream(device).synchronize()

@@ -2,11 +2,13 @@
 
 import itertools
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
+from types import FrameType
 
 import torch
 import torch.distributed as dist
@@ -49,6 +51,33 @@ class _Completers:
 
 
 _completers = _Completers()
+
+
+class _HookCallbacks(threading.local):
+    """Keeps a thread's next collective behind the callbacks of its DDP communication hooks.
+
+    Those callbacks may issue collectives from another thread, as PowerSGD's do. Without this wait,
+    the order of the two threads' calls would depend on timing, and so differ between ranks.
+    """
+
+    def __init__(self) -> None:
+        self._running: list[threading.Event] = []
+
+    def add(self, have_run: threading.Event) -> None:
+        self._running.append(have_run)
+
+    def wait(self) -> None:
+        while self._running:
+            self._running.pop().wait()
+
+
+hook_callbacks = _HookCallbacks()
+
+
+def _is_in_python_hook(caller: FrameType | None) -> bool:
+    """DDP's built-in all-reduce has no Python frame, and no callback that communicates."""
+    in_backward = torch._C._current_graph_task_id() != -1
+    return in_backward and caller is not None and caller.f_code.co_name != "_engine_run_backward"
 
 
 class Work(dist.Work):
@@ -115,14 +144,23 @@ class Work(dist.Work):
 
     def get_future(self) -> torch.futures.Future[Tensors]:
         if self._future is None:
-            self._future = self._make_future()
+            self._future = self._make_future(_is_in_python_hook(sys._getframe().f_back))
         return self._future
 
-    def _make_future(self) -> torch.futures.Future[Tensors]:
-        ended = torch.futures.Future()
+    def _make_future(self, is_for_hook: bool) -> torch.futures.Future[Tensors]:
+        ended, have_run = torch.futures.Future(), threading.Event()
+        if is_for_hook:
+            hook_callbacks.add(have_run)
+
+        def run_callbacks() -> None:
+            try:
+                ended.set_result(None)
+            finally:
+                have_run.set()
+
         # Only an exception from a callback marks a future as failed for PyTorch's C++ code.
         future = ended.then(lambda _: self.result())
-        _after_all(self.requests, lambda _: _completers.submit(lambda: ended.set_result(None)))
+        _after_all(self.requests, lambda _: _completers.submit(run_callbacks))
         return future
 
 
@@ -171,7 +209,7 @@ class GpuWork(Work):
     def is_completed(self) -> bool:
         return super().is_completed() and self._done.query()
 
-    def _make_future(self) -> torch.futures.Future[Tensors]:
+    def _make_future(self, is_for_hook: bool) -> torch.futures.Future[Tensors]:
         """It is complete at once, so that callbacks issue their calls in one order on all ranks."""
         future = torch.futures.Future(devices=[self._gpu])
         with torch.cuda.stream(side_stream(self._gpu)):

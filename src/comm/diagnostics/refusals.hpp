@@ -59,13 +59,14 @@ class Refusals {
 
   /// A notice that keeps this operation from finishing unless its rank tries again, or null.
   [[nodiscard]] const Notice* blocking_notice(const Operation& operation) const;
-  [[nodiscard]] bool blocks(const Notice& notice, const Operation& operation) const;
 
   /// Sends the notice to this rank's gossip partners among `ranks`. In a large group, most ranks
   /// get a notice only when another rank forwards it. `peers` get it directly.
   void pass_on(const std::vector<int>& ranks, const Notice& notice, std::set<int> peers = {});
 
  private:
+  [[nodiscard]] bool blocks(const Notice& notice, const Operation& operation) const;
+
   ControlChannel channel_;
   int rank_ = 0;
   std::vector<int> all_ranks_;

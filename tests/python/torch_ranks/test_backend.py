@@ -1,6 +1,7 @@
 """The torch.distributed backend, beyond what PyTorch's own suite checks."""
 
 import copy
+import time
 import weakref
 from datetime import timedelta
 
@@ -154,6 +155,29 @@ def test_ddp(hook):
         model(own(batch(step))).backward()
         plain(batch(step)).backward()
     assert_same_gradients(model, plain, 1e-3 if hook == "powerSGD" else 1e-5)
+
+
+def test_the_calls_of_a_hooks_callbacks_have_one_order_on_all_ranks(world):
+    def hook(_state, bucket):
+        def average(future):
+            if world.rank == 0:
+                time.sleep(0.02)
+            ranks = torch.ones(1)
+            dist.all_reduce(ranks)
+            return future.value()[0] / ranks
+
+        # The others complete last, so their callbacks tend to run at once.
+        time.sleep(0.01 * world.rank)
+        return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(average)
+
+    plain = without_scalars()
+    model = DistributedDataParallel(
+        copy.deepcopy(plain), find_unused_parameters=True, bucket_cap_mb=0.005
+    )
+    model.register_comm_hook(None, hook)
+    model(own(batch(0))).backward()
+    plain(batch(0)).backward()
+    assert_same_gradients(model, plain)
 
 
 def test_pytorchs_fsdp_and_checkpoints(mesh, folder):
