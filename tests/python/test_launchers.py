@@ -131,6 +131,24 @@ def test_ddp_in_a_thread_that_outlives_the_main_thread(start):
 
 
 @needs_backend
+def test_a_futures_callback_finishes_before_the_interpreter_ends(start):
+    script = """
+    import threading, time
+    import torch, torch.distributed as dist
+    dist.init_process_group("meshard")
+    has_begun = threading.Event()
+    def callback(_):
+        has_begun.set()
+        time.sleep(1)
+        print("called back")
+    time.sleep(0.5 * dist.get_rank())
+    dist.all_reduce(torch.ones(1), async_op=True).get_future().then(callback)
+    has_begun.wait()
+    """
+    assert start(script).succeed().count("called back") == 2
+
+
+@needs_backend
 def test_the_backend_refuses_to_run_without_a_progress_thread(start):
     job = start(PROGRAM.format(statement="pass"), MESHARD_PROGRESS="caller")
     assert "the meshard backend needs its progress thread" in job.fail()

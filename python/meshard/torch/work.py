@@ -1,5 +1,6 @@
 """The handles of the backend's calls."""
 
+import atexit
 import itertools
 import queue
 import sys
@@ -37,17 +38,34 @@ class _Completers:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._changed = threading.Condition()
+        self._threads = self._unfinished = 0
+        self._is_closed = False
+        atexit.register(self._close)
 
     def submit(self, job: Callable[[], object]) -> None:
-        self._jobs.put(job)
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, name="meshard-future", daemon=True).start()
+        with self._changed:
+            if self._is_closed:
+                return
+            self._jobs.put(job)
+            self._unfinished += 1
+            if self._unfinished > self._threads:
+                self._threads += 1
+                threading.Thread(target=self._serve, name="meshard-future", daemon=True).start()
 
     def _serve(self) -> None:
         while True:
             self._jobs.get()()
-            self._idle.release()
+            with self._changed:
+                self._unfinished -= 1
+                self._changed.notify()
+
+    def _close(self) -> None:
+        """A thread that is inside PyTorch when the interpreter ends aborts the process."""
+        with self._changed:
+            # After an exception, a callback may wait for a call that never completes.
+            self._changed.wait_for(lambda: self._unfinished == 0, timeout=5)
+            self._is_closed = True
 
 
 _completers = _Completers()
