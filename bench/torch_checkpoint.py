@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import DTensor, Shard
-from torch_ranks import join_ranks
+from torch_ranks import join_ranks, leave_ranks
 
 ROUNDS = 3
 TENSORS = 64
@@ -57,7 +57,7 @@ def main() -> None:
             os.sync()
     if dist.get_rank() == 0:
         print(1e3 * statistics.median(seconds))
-    dist.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Shard
-from torch_ranks import join_ranks
+from torch_ranks import join_ranks, leave_ranks
 
 WARM_UP = 3
 TIMED = 10
@@ -41,7 +41,7 @@ def main() -> None:
         seconds.append(elapsed.item())
     if rank == 0:
         print(1e6 * statistics.median(seconds[WARM_UP:]))
-    dist.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
-from torch_ranks import join_ranks
+from torch_ranks import join_ranks, leave_ranks
 from transformers import GPT2LMHeadModel
 
 
@@ -82,7 +82,7 @@ def main() -> None:
         if rank == 0:
             print(f"step {step + 1} loss {total / size:.6f} grad_norm {norm:.6f}", flush=True)
     if args.rendezvous:
-        dist.destroy_process_group()
+        leave_ranks()
 
 
 if __name__ == "__main__":

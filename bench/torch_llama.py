@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch_ranks import join_ranks
+from torch_ranks import join_ranks, leave_ranks
 from transformers import AutoModelForCausalLM
 
 
@@ -56,7 +56,7 @@ def main() -> None:
         if rank == 0:
             print(f"step {step} loss {total.item() / size:.6f}", flush=True)
     if dist.is_initialized():
-        dist.destroy_process_group()
+        leave_ranks()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Starts PyTorch's Gloo backend on the ranks that mpirun made."""
 
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -14,3 +15,9 @@ def join_ranks(rendezvous: Path) -> DeviceMesh:
     rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
     dist.init_process_group("gloo", f"file://{rendezvous.absolute()}", rank=rank, world_size=size)
     return init_device_mesh("cpu", (size,))
+
+
+def leave_ranks() -> None:
+    dist.destroy_process_group()
+    # Gloo aborts the process if its threads are still freeing tensors when Python ends.
+    time.sleep(0.5)

@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch.autograd.function import FunctionCtx
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
-from torch_ranks import join_ranks
+from torch_ranks import join_ranks, leave_ranks
 
 WARM_UP = 2
 TIMED = 5
@@ -80,7 +80,7 @@ def main() -> None:
         seconds.append(elapsed.item())
     if dist.get_rank() == 0:
         print(1e3 * statistics.median(seconds[WARM_UP:]))
-    dist.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":
