@@ -238,7 +238,7 @@ def test_refuses_other_arguments(world, refused):
         world.all_to_all(np.ones(1), np.ones(1), input_counts=[1])
 
 
-def test_an_error_names_the_python_lines(refused):
+def test_an_error_names_the_python_lines(world, refused):
     context = meshard.Context()
     if context.size == 1:
         context.close()
@@ -246,6 +246,8 @@ def test_an_error_names_the_python_lines(refused):
     with refused(r"disagree.*test_collectives\.py:\d+", "mismatch") as raised:
         context.world.all_reduce(np.ones(1 + context.rank))
     assert "test_collectives.py" in raised.value.flight_record
+    # A rank that is still in the call would learn of the failure, and not of the mismatch.
+    world.barrier()
     context.fail("the test is over")
     with refused("the context has ended", "misuse"):
         _ = context.world
