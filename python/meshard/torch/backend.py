@@ -66,6 +66,12 @@ class Backend(torch._C._distributed_c10d.Backend):
     """One process group. Its methods are those that PyTorch calls."""
 
     supports_splitting = True
+    # In PyTorch 2.14, reading a flag that the subclass leaves out recurses without end.
+    supports_coalescing = False
+    supports_reconfigure = False
+    supports_shrinking = False
+    supports_time_estimate = False
+    supports_window = False
 
     def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)

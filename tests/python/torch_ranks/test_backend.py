@@ -75,6 +75,13 @@ def test_ranks_may_have_different_strides(world, call):
     torch.testing.assert_close(whole, matrix(world.rank).repeat(world.size, 1))
 
 
+def test_pytorch_can_read_every_flag_of_the_backend():
+    backend, base = dist.group.WORLD._get_backend(torch.device("cpu")), torch._C._distributed_c10d
+    properties = [name for name, each in vars(base.Backend).items() if isinstance(each, property)]
+    flags = [name for name in properties if "supports_" in name]
+    assert [flag for flag in flags if getattr(backend, flag)] == ["supports_splitting"]
+
+
 def test_strided_messages_in_a_ring(world):
     if world.size == 1:
         pytest.skip("it needs a peer")
