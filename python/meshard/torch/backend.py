@@ -16,7 +16,7 @@ from meshard import _core
 from meshard._core import ANY_SOURCE, Group
 from meshard._launcher import Place
 from meshard.errors import Error
-from meshard.torch import world
+from meshard.torch import before_2_16, world
 from meshard.torch.backend_call import Call, is_plain, lengths, reduction, split_lengths, uneven
 from meshard.torch.work import JoinedWork, Work, hook_callbacks, side_stream
 
@@ -66,12 +66,6 @@ class Backend(torch._C._distributed_c10d.Backend):
     """One process group. Its methods are those that PyTorch calls."""
 
     supports_splitting = True
-    # In PyTorch 2.14, reading a flag that the subclass leaves out recurses without end.
-    supports_coalescing = False
-    supports_reconfigure = False
-    supports_shrinking = False
-    supports_time_estimate = False
-    supports_window = False
 
     def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
@@ -372,3 +366,7 @@ class Backend(torch._C._distributed_c10d.Backend):
             group._announce_departure("it has destroyed the process group")
 
     abort = shutdown
+
+
+if torch.__version__ < "2.16":
+    before_2_16.install(Backend)

@@ -82,6 +82,32 @@ def test_pytorch_can_read_every_flag_of_the_backend():
     assert [flag for flag in flags if getattr(backend, flag)] == ["supports_splitting"]
 
 
+@pytest.mark.parametrize("backend", ["meshard", "gloo"])
+def test_a_handle_can_be_polled_and_asked_for_its_results(world, backend):
+    group, values = dist.new_group(backend=backend), torch.ones(3)
+    work, deadline = dist.all_reduce(values, group=group, async_op=True), time.monotonic() + 30
+    while not work.is_completed():
+        assert time.monotonic() < deadline
+    assert values.tolist() == work.result()[0].tolist() == [world.size] * 3
+    if world.rank == 0:
+        sources = [dist.recv(values, group=group) for _ in range(1, world.size)]
+        assert sorted(sources) == list(range(1, world.size))
+    else:
+        dist.send(values, 0, group=group)
+    dist.barrier()
+    dist.destroy_process_group(group)
+
+
+def test_a_group_works_in_pytorchs_debug_mode(world):
+    before = dist.get_debug_level()
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    group, values = dist.new_group(), torch.ones(1)
+    dist.set_debug_level(before)
+    dist.all_reduce(values, group=group)
+    assert values.item() == world.size
+    dist.destroy_process_group(group)
+
+
 def test_strided_messages_in_a_ring(world):
     if world.size == 1:
         pytest.skip("it needs a peer")
