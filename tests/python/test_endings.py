@@ -1,8 +1,6 @@
 """How a job without PyTorch ends."""
 
-import os
 import re
-import signal
 
 import meshard
 import pytest
@@ -71,11 +69,20 @@ def test_a_killed_rank_ends_the_job(start):
 
 
 def test_ctrl_c_interrupts_a_wait(start):
-    job = start(program("time.sleep(600)"))
-    job.read_until("waiting")
-    job.read_until("ready")
-    os.kill(int(re.search(r"waiting (\d+)", job.output)[1]), signal.SIGINT)
-    assert "error: rank 0: KeyboardInterrupt (job.py:" in job.fail()
+    script = """
+    import os, signal, sys, threading, time
+    import meshard, numpy
+    world, values, gate = meshard.Context().world, numpy.ones(4), threading.Lock()
+    if world.rank == 1:
+        time.sleep(600)
+    # Once the gate is open, the other thread runs only when the wait releases the GIL.
+    sys.setswitchinterval(600)
+    gate.acquire()
+    threading.Thread(target=lambda: gate.acquire() and os.kill(os.getpid(), signal.SIGINT)).start()
+    gate.release()
+    world.all_reduce(values)
+    """
+    assert "error: rank 0: KeyboardInterrupt (job.py:11)" in start(script).fail()
 
 
 def test_ctrl_c_to_mpirun_ends_the_job(start):
